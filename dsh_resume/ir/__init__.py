@@ -1,0 +1,91 @@
+"""The IR: a session in no agent's format. See docs/ir.md."""
+
+from dsh_resume.ir.actions import (
+    Action,
+    Delegate,
+    Delete,
+    Edit,
+    Fetch,
+    FileChange,
+    Hunk,
+    ListFiles,
+    Move,
+    Patch,
+    Plan,
+    PlanItem,
+    Read,
+    Replacement,
+    Run,
+    Search,
+    Write,
+)
+from dsh_resume.ir.base import Image, Text
+from dsh_resume.ir.branch import Branch, branch_of
+from dsh_resume.ir.environment import Environment, Git
+from dsh_resume.ir.extension import (
+    Content,
+    Nested,
+    Opaque,
+    Origin,
+    Reasoning,
+    Spill,
+    Subagent,
+    ToolCall,
+    ToolResult,
+    Usage,
+)
+from dsh_resume.ir.log import Log
+from dsh_resume.ir.migrations import VERSION, IRError, NewerVersion
+from dsh_resume.ir.node import OURS, Node, Part, Role, text_of
+from dsh_resume.ir.notes import Note, Report, Tally
+from dsh_resume.ir.session import Head, Session
+
+__all__ = [
+    "OURS",
+    "VERSION",
+    "Action",
+    "Branch",
+    "Content",
+    "Delegate",
+    "Delete",
+    "Edit",
+    "Environment",
+    "Fetch",
+    "FileChange",
+    "Git",
+    "Head",
+    "Hunk",
+    "IRError",
+    "Image",
+    "ListFiles",
+    "Log",
+    "Move",
+    "Nested",
+    "NewerVersion",
+    "Node",
+    "Note",
+    "Opaque",
+    "Origin",
+    "Part",
+    "Patch",
+    "Plan",
+    "PlanItem",
+    "Read",
+    "Reasoning",
+    "Replacement",
+    "Report",
+    "Role",
+    "Run",
+    "Search",
+    "Session",
+    "Spill",
+    "Subagent",
+    "Tally",
+    "Text",
+    "ToolCall",
+    "ToolResult",
+    "Usage",
+    "Write",
+    "branch_of",
+    "text_of",
+]

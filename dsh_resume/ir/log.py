@@ -1,0 +1,73 @@
+"""A list of nodes whose bodies move to a temporary file once they outgrow a memory budget."""
+
+import os
+import tempfile
+import weakref
+from collections.abc import Iterable, Iterator
+from typing import IO
+
+from msgspec import json
+
+from dsh_resume.ir.base import Text
+from dsh_resume.ir.extension import ToolCall, ToolResult
+from dsh_resume.ir.node import Node, Part
+
+MEMORY_BUDGET = 32 << 20
+
+_encode = json.Encoder().encode
+_decode = json.Decoder(Node).decode
+
+
+class Log:
+    """`log[i]` is a whole node. `log.outline[i]` costs nothing, and has its links and call ids but maybe no bodies."""
+
+    def __init__(self, nodes: Iterable[Node] = (), *, budget: int = MEMORY_BUDGET) -> None:
+        self.outline: list[Node] = []
+        self._room = budget
+        self._spilled: dict[int, tuple[int, int]] = {}
+        self._file: IO[bytes] | None = None
+        for node in nodes:
+            self.append(node)
+
+    def append(self, node: Node, encoded: bytes | None = None) -> None:
+        """`encoded` is the node as JSON, for a caller that has it anyway."""
+        if node.parts or node.native:
+            encoded = encoded or _encode(node)
+            self._room -= len(encoded)
+            if self._room < 0:
+                self._spill(encoded)
+                node = node.with_parts(_hollow(node.parts))
+        self.outline.append(node)
+
+    def _spill(self, encoded: bytes) -> None:
+        if self._file is None:
+            self._file = tempfile.TemporaryFile()  # noqa: SIM115 (it lives as long as the log)
+            weakref.finalize(self, self._file.close)
+        self._spilled[len(self.outline)] = (self._file.seek(0, os.SEEK_END), len(encoded))
+        self._file.write(encoded)
+
+    def __getitem__(self, index: int) -> Node:
+        if self._file is None or index not in self._spilled:
+            return self.outline[index]
+        offset, length = self._spilled[index]
+        self._file.seek(offset)
+        return _decode(self._file.read(length))
+
+    def __iter__(self) -> Iterator[Node]:
+        return (self[index] for index in range(len(self)))
+
+    def __len__(self) -> int:
+        return len(self.outline)
+
+
+_SOME_TEXT = {injected: Text("", injected) for injected in (False, True)}
+
+
+def _hollow(parts: Iterable[Part]) -> Iterator[Part]:
+    for part in parts:
+        if isinstance(part, ToolCall):
+            yield ToolCall(part.id, part.name, "")
+        elif isinstance(part, ToolResult):
+            yield ToolResult(part.call_id, is_error=part.is_error)
+        else:
+            yield _SOME_TEXT[isinstance(part, Text) and part.injected]

@@ -1,0 +1,41 @@
+"""A session: its head and its log."""
+
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from dsh_resume.ir.environment import Environment
+from dsh_resume.ir.extension import Origin, Subagent
+from dsh_resume.ir.log import Log
+from dsh_resume.ir.node import Node
+from dsh_resume.ir.notes import Note
+
+
+class Head(Struct, omit_defaults=True, kw_only=True):
+    """All of a session but its nodes.
+
+    `leaf` ends the live branch: absent, it is the last node of the main thread; empty, the conversation is empty.
+    `notes` are what reading found.
+    """
+
+    title: str = ""
+    adapter: str = ""
+    session_id: str = ""
+    leaf: str | None = None
+    environment: Environment = Environment()
+    origin: Origin | None = None
+    subagents: tuple[Subagent, ...] = ()
+    notes: tuple[Note, ...] = ()
+    meta: dict[str, str] | None = None
+
+
+class Document(Head, kw_only=True):
+    """A DSH-Resume session. Messages without an `id` follow each other in order."""
+
+    version: int
+    messages: list[Node]
+
+
+class Session(NamedTuple):
+    head: Head
+    log: Log
