@@ -1,0 +1,34 @@
+"""All that an adapter may use besides `dsh_resume.ir`."""
+
+from dsh_resume.errors import DshError
+from dsh_resume.sdk.adapter import Adapter
+from dsh_resume.sdk.files import write_new
+from dsh_resume.sdk.jsonl import Lines, dump_line
+from dsh_resume.sdk.reading import read_session
+from dsh_resume.sdk.types import Call, Capability, Setup, SideFile, Source, Stream, Summary, Target, Transcript
+from dsh_resume.sdk.values import data_url, derived_uuid, format_time, image_from_url, parse_time, shaped, title_from
+
+__all__ = [
+    "Adapter",
+    "Call",
+    "Capability",
+    "DshError",
+    "Lines",
+    "Setup",
+    "SideFile",
+    "Source",
+    "Stream",
+    "Summary",
+    "Target",
+    "Transcript",
+    "data_url",
+    "derived_uuid",
+    "dump_line",
+    "format_time",
+    "image_from_url",
+    "parse_time",
+    "read_session",
+    "shaped",
+    "title_from",
+    "write_new",
+]

@@ -1,0 +1,90 @@
+"""Conversions between the two forms of an edit: text replacements, and hunks of whole lines."""
+
+import difflib
+import re
+from collections.abc import Iterable, Sequence
+
+from dsh_resume.ir import Edit, Hunk, Replacement
+
+_CONTEXT = 3
+_HUNK_HEADER = re.compile(r"@@ -(\d{1,12})(?:,\d+)? \+\d+(?:,\d+)? @@")
+
+
+def old_lines(hunk: Hunk) -> list[str]:
+    return [line[1:] for line in hunk.lines if line[:1] != "+"]
+
+
+def new_lines(hunk: Hunk) -> list[str]:
+    return [line[1:] for line in hunk.lines if line[:1] != "-"]
+
+
+def replacements_of(edit: Edit) -> tuple[Replacement, ...] | None:
+    """The edit as replacements; `None` if a hunk has no old text to find its place by."""
+    if edit.replacements:
+        return edit.replacements
+    replacements = []
+    for hunk in edit.hunks:
+        old, new = old_lines(hunk), new_lines(hunk)
+        if not any(old):
+            return None
+        end = "" if new else "\n"  # Lines that go without a successor take their line end along.
+        replacements.append(Replacement("\n".join(old) + end, "\n".join(new)))
+    return tuple(replacements) or None
+
+
+def apply_replacements(text: str, replacements: Iterable[Replacement]) -> str | None:
+    """The text after the replacements; `None` if one finds nothing."""
+    for replacement in replacements:
+        if not replacement.old or replacement.old not in text:
+            return None
+        text = text.replace(replacement.old, replacement.new, -1 if replacement.everywhere else 1)
+    return text
+
+
+def hunks_between(before: str, after: str) -> tuple[Hunk, ...]:
+    """The hunks that turn one text into another."""
+    old, new = _lines(before), _lines(after)
+    # Only the part that differs is compared: the matcher is quadratic.
+    shared = min(len(old), len(new))
+    head = next((at for at in range(shared) if old[at] != new[at]), shared)
+    tail = next((at for at in range(shared - head) if old[-1 - at] != new[-1 - at]), shared - head)
+    head, tail = max(0, head - _CONTEXT), max(0, tail - _CONTEXT)
+    old, new = old[head : len(old) - tail], new[head : len(new) - tail]
+    hunks = []
+    for group in difflib.SequenceMatcher(None, old, new).get_grouped_opcodes(_CONTEXT):
+        lines: list[str] = []
+        for tag, old_from, old_to, new_from, new_to in group:
+            lines += ((" " if tag == "equal" else "-") + line for line in old[old_from:old_to])
+            lines += ("+" + line for line in new[new_from:new_to] if tag != "equal")
+        hunks.append(Hunk(tuple(lines), start=head + group[0][1] + 1))
+    return tuple(hunks)
+
+
+def _lines(text: str) -> list[str]:
+    return text.removesuffix("\n").split("\n") if text else []
+
+
+def parse_unified(diff: str) -> tuple[Hunk, ...]:
+    """The hunks of one file's unified diff."""
+    hunks: list[tuple[int, list[str]]] = []
+    for line in _lines(diff):
+        if header := _HUNK_HEADER.match(line):
+            hunks.append((int(header[1]), []))
+        elif hunks and line[:1] in ("", " ", "-", "+"):
+            hunks[-1][1].append(line or " ")
+    return tuple(Hunk(tuple(lines), start) for start, lines in hunks)
+
+
+def format_unified(hunks: Sequence[Hunk]) -> str:
+    """Hunks as a unified diff without file names. One whose place is unknown is numbered from 1."""
+    out, shift = [], 0
+    for hunk in hunks:
+        old, new, start = len(old_lines(hunk)), len(new_lines(hunk)), hunk.start or 1
+        out += [f"@@ -{start},{old} +{max(start + shift, 1)},{new} @@", *hunk.lines]
+        shift += new - old
+    return "".join(line + "\n" for line in out)
+
+
+def shown_hunks(edit: Edit) -> tuple[Hunk, ...]:
+    """Hunks to display: the real ones where known, else the replaced text as if it were whole lines."""
+    return edit.hunks or tuple(hunk for each in edit.replacements for hunk in hunks_between(each.old, each.new))

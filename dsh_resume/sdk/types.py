@@ -1,0 +1,122 @@
+"""The values that pass between the core and an adapter."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from datetime import datetime
+from functools import partial
+from pathlib import Path
+from typing import Any, BinaryIO, Literal, NamedTuple
+
+from msgspec import Struct
+
+from dsh_resume.ir import Node, Origin
+
+Capability = Literal["read", "write", "images", "tools", "compaction", "native", "liveness"]
+"""What an adapter can do. A restore leaves out, with a note, what the target does not declare.
+
+`images`, `tools`, `compaction`: `write` takes such content. `native`: `write` takes the records that `read` attaches.
+"""
+
+
+class Setup(Struct, frozen=True):
+    """All that an adapter may know of the machine. `session_dir` and `options` are its section of the config."""
+
+    home: Path
+    env: Mapping[str, str] = {}
+    session_dir: Path | None = None
+    options: Mapping[str, Any] = {}
+
+
+class Source(Struct, frozen=True):
+    """Where a session lies. `thread` picks it out of a database. `marker` changes whenever the session does."""
+
+    path: Path
+    marker: str
+    thread: str | None = None
+
+    @classmethod
+    def of_file(cls, path: Path, extra: str = "") -> "Source":
+        """`extra` is for what describes the session from outside its file, such as a title in an index."""
+        status = path.stat()
+        return cls(path, f"{status.st_size}:{status.st_mtime_ns}:{status.st_ino}{extra}")
+
+
+class Summary(Struct, frozen=True, omit_defaults=True):
+    """A line in a list of sessions. `updated` is the last activity. A `subagent` is captured only when asked for."""
+
+    session_id: str
+    title: str = ""
+    cwd: str | None = None
+    created: datetime | None = None
+    updated: datetime | None = None
+    subagent: bool = False
+
+
+class Stream(NamedTuple):
+    """Named bytes of a session. The name is a relative POSIX path: `export --format native` writes the file there.
+
+    `open` may be called many times, and gives a seekable file.
+    """
+
+    name: str
+    open: Callable[[], BinaryIO]
+
+    @classmethod
+    def of_file(cls, name: str, path: Path) -> "Stream":
+        return cls(name, partial(_open_binary, path))
+
+
+def _open_binary(path: Path) -> BinaryIO:
+    return path.open("rb")
+
+
+class Target(Struct, frozen=True, kw_only=True):
+    """A session that is about to be written.
+
+    `window` is the model's context window in tokens, where the agent's config tells it. `signer` names the provider
+    that will be sent the history: reasoning and compactions sealed by another are left out. `spill_dir` is where the
+    agent keeps large outputs, if it has such a place. `options` is the adapter's own.
+    """
+
+    session_id: str
+    path: Path
+    cwd: Path
+    now: datetime
+    window: int | None = None
+    signer: str | None = None
+    spill_dir: Path | None = None
+    options: Mapping[str, Any] = {}
+
+
+class Transcript(NamedTuple):
+    """What to write. The core has made it valid, so a writer drops and invents nothing:
+
+    - It is one line of history. Ignore the nodes' `id`, `parent` and `keeps`. Every node has a `time`.
+    - A response's assistant nodes are followed at once by one tool node for each call. Call ids are unique.
+    - A compaction replaces all before it. Its parts are text.
+    - The last node is our message to the model, a `context` node.
+    - A node with `native` set comes from this agent: write that record, under the new id, without recorded
+      permissions. Events, injected text, reasoning and opaque parts occur only in such nodes.
+    - Any other node holds only text that is not blank, valid images, calls and results. Write each text as it is, so
+      that reading gives it back. A result may be empty, unless it is an error; an error holds only text.
+
+    `streams` are the files of the newest snapshot of this same agent that the history comes from, if there is one.
+    """
+
+    title: str
+    origin: Origin
+    nodes: Iterable[Node]
+    streams: Sequence[Stream] = ()
+
+
+class SideFile(NamedTuple):
+    """A new file that belongs to a written session. The core creates it, and removes it if the restore fails."""
+
+    path: Path
+    chunks: Iterable[bytes]
+
+
+class Call(NamedTuple):
+    """A call of one of the agent's own tools."""
+
+    name: str
+    arguments: dict[str, Any] | str

@@ -1,0 +1,66 @@
+"""Small conversions that every adapter needs."""
+
+import hashlib
+import re
+import uuid
+from datetime import UTC, datetime
+from typing import TypeVar
+
+import msgspec
+
+from dsh_resume.ir import Image, Opaque
+
+T = TypeVar("T")
+
+_TITLE_LENGTH = 80
+_DATA_URL = re.compile(r"data:([\w.+/-]*);base64,")
+
+
+def shaped(value: object, kind: type[T]) -> T | None:
+    """`value` (decoded JSON, or `msgspec.Raw`) as a `kind`; `None` if it has another shape."""
+    try:
+        if isinstance(value, msgspec.Raw):
+            return msgspec.json.decode(value, type=kind, strict=False)
+        return msgspec.convert(value, kind, strict=False)
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
+        return None
+
+
+def parse_time(value: object) -> datetime | None:
+    """An ISO time or Unix milliseconds, in UTC; `None` for anything else."""
+    try:
+        if isinstance(value, str):
+            time = datetime.fromisoformat(value)
+            return time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)
+        if isinstance(value, int | float):
+            return datetime.fromtimestamp(value / 1000, UTC)
+    except (ValueError, OverflowError, OSError):
+        pass
+    return None
+
+
+def format_time(time: datetime) -> str:
+    """As JavaScript writes it: `2026-01-05T10:00:00.000Z`."""
+    return time.astimezone(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def derived_uuid(session_id: str, key: object) -> str:
+    """A UUID that depends only on its arguments, so that a writer needs no randomness."""
+    return str(uuid.UUID(bytes=hashlib.sha256(f"{session_id}/{key}".encode()).digest()[:16], version=4))
+
+
+def title_from(prompt: str) -> str:
+    """A title for a session that has none: the start of its first prompt, on one line."""
+    words = " ".join(prompt[: _TITLE_LENGTH * 20].split())
+    return words if len(words) <= _TITLE_LENGTH else words[: _TITLE_LENGTH - 1].rstrip() + "…"
+
+
+def image_from_url(url: str) -> Image | Opaque:
+    """The image in a data URL. Any other URL is only named: nothing is ever fetched."""
+    if match := _DATA_URL.match(url):
+        return Image(match[1], url[match.end() :])
+    return Opaque("image", f"[image: {url}]" if url.startswith("http") else "")
+
+
+def data_url(image: Image) -> str:
+    return f"data:{image.media_type};base64,{image.data}"
