@@ -1,0 +1,171 @@
+"""Snapshot rows: adding, naming, finding and listing them."""
+
+import time
+from collections.abc import Collection, Iterable
+from functools import cache, partial
+
+from dsh_resume.store import values
+from dsh_resume.store.database import Database
+from dsh_resume.store.manifest import Key
+from dsh_resume.store.model import MANUAL, Capture, Damage, Snapshot
+
+_ID_DIGITS = 32
+_HEX = frozenset("0123456789abcdef")
+
+
+def _now() -> int:
+    return time.time_ns() // 1_000_000
+
+
+def with_prefix(db: Database, prefix: str) -> list[Key]:
+    if not 0 < len(prefix) <= _ID_DIGITS or not _HEX.issuperset(prefix):
+        return []
+    low, high = (bytes.fromhex(prefix.ljust(_ID_DIGITS, digit)) for digit in "0f")
+    query = "SELECT session, adapter, seq FROM snapshot WHERE substr(id, 1, 3) BETWEEN ? AND ? AND id BETWEEN ? AND ?"
+    return [Key(*row) for row in db.run(query, low[:3], high[:3], low, high)]
+
+
+def find(db: Database, snapshot_id: str) -> Key | None:
+    return next(iter(with_prefix(db, snapshot_id)), None) if len(snapshot_id) == _ID_DIGITS else None
+
+
+def named(db: Database, name: str) -> list[int]:
+    query = (
+        "SELECT seq FROM event CROSS JOIN snapshot ON substr(id, 1, 3) = substr(subject, 1, 3) AND id = subject"
+        " WHERE kind = 'name' AND value = ?"
+    )
+    return [seq for (seq,) in db.run(query, values.find(db, name))]
+
+
+def newest(db: Database, adapter: str, session_id: str) -> Key | None:
+    row = db.one(
+        "SELECT session, adapter, seq FROM snapshot WHERE session = ? AND adapter = ? ORDER BY seq DESC LIMIT 1",
+        values.find(db, session_id),
+        values.find(db, adapter),
+    )
+    return Key(*row) if row else None
+
+
+def add(db: Database, snapshot_id: str, capture: Capture, files: int) -> Key:
+    parent = newest(db, capture.adapter, capture.session_id)
+    adapter, session = values.intern(db, capture.adapter), values.intern(db, capture.session_id)
+    seq = db.insert(
+        "INSERT INTO snapshot (id, adapter, session, parent, created, updated, cause, title, cwd, observed, files)"
+        " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        bytes.fromhex(snapshot_id),
+        adapter,
+        session,
+        parent.seq if parent else None,
+        _now(),
+        # A session's own clock can say anything, and must not cost its bytes.
+        capture.updated if capture.updated is not None and abs(capture.updated) < 1 << 63 else None,
+        values.intern(db, capture.trigger),
+        values.intern(db, capture.title),
+        values.NONE if capture.cwd is None else values.intern(db, capture.cwd),
+        values.intern(db, capture.observed),
+        files,
+    )
+    return Key(session, adapter, seq)
+
+
+def mark_captured(db: Database, key: Key, capture: Capture) -> Snapshot:
+    """What every capture does, also of an unchanged session."""
+    subject, cwd = db.one("SELECT id, cwd FROM snapshot WHERE seq = ?", key.seq)
+    if capture.trigger == MANUAL:
+        db.run("UPDATE snapshot SET cause = ?1 WHERE seq = ?2 AND cause != ?1", values.intern(db, MANUAL), key.seq)
+    if capture.name is not None and _names(db, subject)[-1:] != (capture.name,):
+        db.run(
+            "INSERT INTO event SELECT ?1, coalesce(max(n), 0) + 1, 'name', ?2, ?3, NULL FROM event WHERE subject = ?1",
+            subject,
+            values.intern(db, capture.name),
+            _now(),
+        )
+    # A counter and not the time: clocks tie, and step back.
+    db.run("REPLACE INTO latest SELECT ?, ?, ?, coalesce(max(tick), 0) + 1 FROM latest", cwd, key.adapter, key.seq)
+    return describe(db, [key.seq])[0]
+
+
+def _places(db: Database, adapter: str | None, cwds: Collection[str] | None) -> list[tuple[int, int, int, int]]:
+    """(tick, snapshot, cwd, adapter) of each folder and adapter that fit and have snapshots."""
+    query = "SELECT tick, snapshot, cwd, adapter FROM latest"
+    if cwds is None:
+        places = db.run(query).fetchall()
+    else:
+        places = [place for cwd in set(cwds) for place in db.run(f"{query} WHERE cwd = ?", values.find(db, cwd))]
+    if adapter is not None:
+        wanted = values.find(db, adapter)
+        places = [place for place in places if place[3] == wanted]
+    for place in places:
+        values.integers(*place)
+    return places
+
+
+def latest(db: Database, adapter: str | None, cwds: Collection[str] | None) -> list[int]:
+    return [max(places)[1]] if (places := _places(db, adapter, cwds)) else []
+
+
+def page(
+    db: Database, adapter: str | None, session_id: str | None, cwds: Collection[str] | None, limit: int | None
+) -> list[int]:
+    """Newest first. Each query walks one index backwards and stops at `limit`; their results are merged."""
+    scopes: list[dict[str, int | None]]
+    if cwds is not None:
+        scopes = [{"cwd": cwd, "adapter": agent} for _, _, cwd, agent in _places(db, adapter, cwds)]
+    elif adapter is not None:
+        scopes = [{"adapter": values.find(db, adapter)}]
+    elif session_id is not None:
+        scopes = [{"adapter": agent} for (agent,) in db.run("SELECT DISTINCT adapter FROM latest")]
+    else:
+        scopes = [{}]
+    table, session = "snapshot", {}
+    if session_id is not None:
+        table, session = "snapshot INDEXED BY snapshot_session", {"session": values.find(db, session_id)}
+    found: list[int] = []
+    for scope in scopes:
+        terms = scope | session
+        where = " AND ".join(f"{column} = ?" for column in terms) or "1"
+        query = f"SELECT seq FROM {table} WHERE {where} ORDER BY seq DESC LIMIT ?"
+        found += (seq for (seq,) in db.run(query, *terms.values(), -1 if limit is None else min(limit, 1 << 62)))
+    values.integers(*found)
+    return sorted(found, reverse=True)[:limit]
+
+
+def session_heads(db: Database) -> list[int]:
+    return [seq for (seq,) in db.run("SELECT max(seq) FROM snapshot GROUP BY session, adapter ORDER BY 1 DESC")]
+
+
+def describe(db: Database, seqs: Iterable[int]) -> list[Snapshot]:
+    text = cache(partial(values.text, db))
+    snapshots = []
+    for seq in seqs:
+        row = db.one(
+            "SELECT id, adapter, session, (SELECT id FROM snapshot WHERE seq = s.parent), created, updated, cause,"
+            " title, cwd, reader FROM snapshot s WHERE seq = ?",
+            seq,
+        )
+        if row is None:
+            raise Damage("a snapshot's row is missing")
+        subject, adapter, session, parent, created, updated, cause, title, cwd, reader = row
+        if not isinstance(subject, bytes) or not isinstance(parent, bytes | None):
+            raise Damage("a row is garbled")
+        snapshots.append(
+            Snapshot(
+                id=subject.hex(),
+                adapter=text(adapter),
+                session_id=text(session),
+                parent=parent.hex() if parent else None,
+                created=created,
+                updated=updated,
+                trigger=text(cause),
+                names=_names(db, subject),
+                title=text(title),
+                cwd=None if cwd == values.NONE else text(cwd),
+                reader=reader,
+            )
+        )
+    return snapshots
+
+
+def _names(db: Database, subject: bytes) -> tuple[str, ...]:
+    rows = db.run("SELECT value FROM event WHERE subject = ? AND kind = 'name' ORDER BY n DESC", subject).fetchall()
+    return tuple(values.text(db, value) for (value,) in reversed(dict.fromkeys(rows)))

@@ -1,0 +1,214 @@
+"""The SQLite file: opening, creating, migrating, transactions, and its failures in a user's words."""
+
+import errno
+import os
+import sqlite3
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from dsh_resume.errors import DshError
+from dsh_resume.store.schema import APPLICATION_ID, MIGRATIONS, PAGE_SIZE
+
+_ELSEWHERE = "set storage.path in the config to another folder"
+_FULL = ("the disk is full", f"Free some space, or {_ELSEWHERE}.")
+_DENIED = ("it is read-only or access is denied", f"Check its permissions and mount options, or {_ELSEWHERE}.")
+_LOCKED = ("another process keeps it locked", "Wait for that process to finish, then try again.")
+_CORRUPT = ("the file is corrupt", "Put back a backup of it, or move its folder aside to start an empty store.")
+_OTHER = ("the system refused", f"Check that this is a writable folder on a healthy disk with room, or {_ELSEWHERE}.")
+_BY_SQLITE_CODE = {
+    sqlite3.SQLITE_FULL: _FULL,
+    sqlite3.SQLITE_READONLY: _DENIED,
+    sqlite3.SQLITE_PERM: _DENIED,
+    sqlite3.SQLITE_CANTOPEN: _DENIED,
+    sqlite3.SQLITE_BUSY: _LOCKED,
+    sqlite3.SQLITE_PROTOCOL: _LOCKED,
+    sqlite3.SQLITE_IOERR: ("the disk is full or failing", _OTHER[1]),
+}
+_BY_ERRNO = {
+    errno.ENOSPC: _FULL,
+    errno.EDQUOT: _FULL,
+    errno.EFBIG: _FULL,
+    errno.EROFS: _DENIED,
+    errno.EACCES: _DENIED,
+    errno.EPERM: _DENIED,
+}
+
+
+def _code(error: Exception) -> int:
+    return int(getattr(error, "sqlite_errorcode", 0)) & 0xFF
+
+
+class Database:
+    """One lazily opened connection. Queries belong inside `reading()` or `writing()`."""
+
+    def __init__(self, folder: Path, timeout: float) -> None:
+        self.folder = folder
+        self.file = folder / "store.db"
+        self._timeout = timeout
+        self._connection: sqlite3.Connection | None = None
+
+    def close(self) -> None:
+        if self._connection is not None:
+            self._connection.close()
+            self._connection = None
+
+    def exists(self) -> bool:
+        """Whether there is a store to read. Creates nothing."""
+        if self._connection is None:
+            with self.explained():
+                self._open(create=False)
+        return self._connection is not None
+
+    def run(self, sql: str, *parameters: object) -> sqlite3.Cursor:
+        assert self._connection is not None
+        return self._connection.execute(sql, parameters)
+
+    def one(self, sql: str, *parameters: object) -> Any:
+        """The first row, or None."""
+        return self.run(sql, *parameters).fetchone()
+
+    def insert(self, sql: str, *parameters: object) -> int:
+        row = self.run(sql, *parameters).lastrowid
+        assert row is not None
+        return row
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        """A consistent view of a store that exists. Never hold it across a `yield` to the caller."""
+        with self.explained(), self._transaction("DEFERRED"):
+            yield
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """The write lock, creating the store if need be. All or nothing, and durable once left."""
+        with self.explained():
+            if self._connection is None:
+                self._open(create=True)
+            with self._transaction("IMMEDIATE"):
+                self._version()  # a newer release may have migrated the store since we opened it
+                yield
+
+    @contextmanager
+    def explained(self) -> Iterator[None]:
+        """Blames the store for system errors, so the caller's files must not be read inside."""
+        try:
+            yield
+        except OSError as error:
+            raise self._failure(_BY_ERRNO.get(error.errno or 0, _OTHER), error.strerror) from error
+        except (sqlite3.DatabaseError, UnicodeDecodeError) as error:  # the latter: SQLite quoting a garbled schema
+            if isinstance(error, sqlite3.ProgrammingError):
+                raise
+            raise self._failure(_BY_SQLITE_CODE.get(_code(error), _CORRUPT), error) from error
+
+    def make_folder(self) -> None:
+        missing = [folder for folder in (self.folder, *self.folder.parents) if not folder.exists()]
+        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        for folder in missing:
+            _sync_folder(folder.parent)
+
+    def _failure(self, reason: tuple[str, str], detail: object) -> DshError:
+        cause, hint = reason
+        return DshError(f"Cannot use the store {self.file}: {cause} ({detail}).", hint=hint)
+
+    @contextmanager
+    def _transaction(self, kind: str) -> Iterator[None]:
+        assert self._connection is not None
+        if kind == "DEFERRED" and self._connection.in_transaction:
+            yield
+            return
+        self.run(f"BEGIN {kind}")
+        with self._connection:
+            yield
+
+    def _open(self, *, create: bool) -> None:
+        try:
+            self.file.stat()
+        except FileNotFoundError:
+            if not create:
+                return
+            self._create_file()
+        self._connection = sqlite3.connect(self._uri(), uri=True, timeout=self._timeout, isolation_level=None)
+        try:
+            self.run("PRAGMA synchronous = FULL")
+            self.run("PRAGMA fullfsync = ON")  # on macOS a plain fsync stops at the drive's cache
+            self.run(f"PRAGMA journal_size_limit = {4 << 20}")
+            with self._transaction("DEFERRED"):
+                version = self._version()
+            if version == 0 and not create:
+                self.close()  # its first writer has not committed yet
+            elif version < len(MIGRATIONS):
+                self._migrate(version)
+        except BaseException:
+            self.close()
+            raise
+
+    def _uri(self) -> str:
+        uri = self.file.absolute().as_uri()
+        if os.access(self.folder, os.W_OK) or self.file.with_name("store.db-wal").exists():
+            return f"{uri}?mode=rw"
+        # Reading in WAL mode needs side files, which cannot be made here. With no log, the file is the whole store.
+        return f"{uri}?mode=ro&immutable=1"
+
+    def _create_file(self) -> None:
+        """SQLite would make it world-readable; its side files take this file's mode."""
+        self.make_folder()
+        try:
+            self.file.touch(mode=0o600, exist_ok=False)
+        except FileExistsError:
+            return
+        _sync_folder(self.folder)
+
+    def _version(self) -> int:
+        version: int = self.one("PRAGMA user_version")[0]
+        if version == 0 and not self.one("SELECT 1 FROM sqlite_master"):
+            return 0
+        if version < 1 or self.one("PRAGMA application_id")[0] != APPLICATION_ID:
+            raise DshError(f"{self.file} is not a DSH-Resume store.", hint=f"Move it aside, or {_ELSEWHERE}.")
+        if version > len(MIGRATIONS):
+            raise DshError(
+                f"The store {self.file} has format {version}, newer than this release reads ({len(MIGRATIONS)}).",
+                hint="Upgrade dsh-resume.",
+            )
+        return version
+
+    def _migrate(self, version: int) -> None:
+        assert self._connection is not None
+        if version == 0:
+            self._lay_out()
+        with self._transaction("IMMEDIATE"):
+            for migration in MIGRATIONS[self._version() :]:
+                migration(self._connection)
+            self.run(f"PRAGMA user_version = {len(MIGRATIONS)}")
+
+    def _lay_out(self) -> None:
+        """Settings that must precede the first table. SQLite does not wait for the lock that WAL needs, so we do."""
+        deadline = time.monotonic() + self._timeout
+        while True:
+            try:
+                self.run(f"PRAGMA page_size = {PAGE_SIZE}")
+                self.run("PRAGMA auto_vacuum = INCREMENTAL")
+                self.one("PRAGMA journal_mode = WAL")
+            except sqlite3.OperationalError as error:
+                if _code(error) != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                    raise
+                time.sleep(0.01)
+            else:
+                return
+
+
+def _sync_folder(folder: Path) -> None:
+    """Makes a new name in it durable, where the system can: Windows and some file systems cannot."""
+    try:
+        descriptor = os.open(folder, os.O_RDONLY)
+    except PermissionError:
+        return
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP):
+            raise
+    finally:
+        os.close(descriptor)

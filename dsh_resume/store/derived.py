@@ -1,0 +1,115 @@
+"""A snapshot's IR, as opaque bytes: nodes compressed against the main file, and a head kept as a delta."""
+
+import zlib
+from contextlib import suppress
+from typing import BinaryIO, NamedTuple
+
+from dsh_resume.store import manifest, values
+from dsh_resume.store.database import Database
+from dsh_resume.store.frames import BLOCK
+from dsh_resume.store.manifest import Content, Key
+from dsh_resume.store.model import Damage
+from dsh_resume.store.packing import Guide, Packed, Packer, Source
+from dsh_resume.store.unpacking import Span, Unpacker
+
+CHECK = 4  # bytes kept of the nodes' SHA-256; every extent has a checksum of its own besides
+_STRIDE = 12 << 20  # native bytes that one extent of nodes is taken to come from
+_DRIFT = (BLOCK - _STRIDE) // 2  # how far off that guess may be
+_LOOK_BACK = 64 << 10  # a line that was torn at the last capture began before that capture's end
+
+
+class Earlier(NamedTuple):
+    """The session's newest IR by the same reader: the one that a new IR most likely extends."""
+
+    stream: int
+    length: int
+    head: int
+    native_length: int
+
+
+def main_file(db: Database, key: Key) -> Content | None:
+    return next(iter(manifest.load(db, key).values()), None)
+
+
+def earlier(db: Database, key: Key, reader: int) -> Earlier | None:
+    row = db.one(
+        "SELECT seq, nodes, nodes_length, head FROM snapshot WHERE session = ? AND adapter = ? AND reader = ?"
+        " ORDER BY seq DESC LIMIT 1",
+        key.session,
+        key.adapter,
+        reader,
+    )
+    with suppress(Damage):  # another snapshot's damage must not cost this one its IR
+        if row:
+            values.integers(*row)
+            main = main_file(db, key._replace(seq=row[0]))
+            return Earlier(row[1], row[2], row[3], main.length if main else 0)
+    return None
+
+
+def pack(db: Database, packer: Packer, nodes: BinaryIO, main: Content | None, before: Earlier | None) -> Packed:
+    source = Source(nodes)
+    if before:
+        source.skip_common(db, before.stream)
+    parent = before.stream if before else None
+    if main is None or source.position == source.size:
+        return packer.pack(source, parent)
+    start = main.length * source.position // source.size
+    if before and 0 < before.native_length <= main.length and source.position <= before.length:
+        start = before.native_length * source.position // max(1, before.length)
+    return packer.pack(source, parent, _guide(db, main, max(0, start - _LOOK_BACK), source.position, source.size))
+
+
+def _guide(db: Database, main: Content, native_start: int, start: int, end: int) -> Guide:
+    """Pairs the new nodes with the new native bytes in proportion. A wrong guess costs only space."""
+    unpacker = Unpacker(db)
+    native, nodes = max(1, main.length - native_start), end - start
+    count = max(_LOOK_BACK, _STRIDE * nodes // native)
+
+    def guide(position: int) -> tuple[int, Span, bytes]:
+        low = max(native_start, native_start + (position - start) * native // nodes - _DRIFT)
+        span = Span(main.stream, low, min(BLOCK, main.length - low))
+        return count, span, unpacker.read(span)
+
+    return guide
+
+
+def store(db: Database, key: Key, reader: int, stream: int, packed: Packed, head: tuple[int, bytes | None]) -> None:
+    db.run(
+        "UPDATE snapshot SET reader = ?, nodes = ?, nodes_length = ?, nodes_check = ?, head = ?, head_delta = ?"
+        " WHERE seq = ?",
+        reader,
+        stream,
+        packed.length,
+        packed.digest[:CHECK],
+        *head,
+        key.seq,
+    )
+
+
+def store_head(db: Database, head: bytes, before: Earlier | None) -> tuple[int, bytes | None]:
+    """(a value, a delta against it), or a value of its own once the head has drifted too far from the earlier one."""
+    with suppress(Damage):
+        if before:
+            delta = _deflate(head, values.load(db, before.head))
+            if len(delta) * 2 < len(_deflate(head, b"")):
+                return before.head, zlib.crc32(head).to_bytes(4) + delta
+    return values.intern(db, head), None
+
+
+def load_head(db: Database, value: int, delta: object) -> bytes:
+    base = values.load(db, value)
+    if delta is None:
+        return base
+    if isinstance(delta, bytes):
+        with suppress(zlib.error):
+            head = zlib.decompressobj(wbits=-15, zdict=base).decompress(delta[4:])
+            if zlib.crc32(head).to_bytes(4) == delta[:4]:
+                return head
+    raise Damage("the IR's head fails its checksum")
+
+
+def _deflate(data: bytes, base: bytes) -> bytes:
+    """Raw deflate: at this size a Zstandard frame's headers would outweigh the difference."""
+    compressor = zlib.compressobj(9, wbits=-15, zdict=base)
+    return compressor.compress(data) + compressor.flush()

@@ -1,0 +1,43 @@
+"""Zstandard frames, compressed against a prefix of bytes that the reader will already have."""
+
+import zstandard
+
+from dsh_resume.store.model import Damage
+
+BLOCK = 16 << 20  # no extent, and no extent's history, crosses a multiple of this
+HISTORY = 1 << 20  # how much of a stream's past its new bytes are compressed against
+BULK = 1 << 20  # more new bytes than this are compressed for speed
+
+
+def _dictionary(prefix: bytes) -> zstandard.ZstdCompressionDict | None:
+    if len(prefix) < 8:  # zstd's minimum
+        return None
+    return zstandard.ZstdCompressionDict(prefix, dict_type=zstandard.DICT_TYPE_RAWCONTENT)
+
+
+def _tuning(size: int, prefix: int, bulk: bool) -> tuple[int, dict[str, int]]:
+    if not bulk:
+        return 9, {}
+    if prefix > HISTORY:
+        # Long-distance matching does not see a dictionary, so the hash table itself has to span it.
+        return 1, {"hash_log": min(20, prefix.bit_length() - 3), "min_match": 7}
+    return 3, {"enable_ldm": size > BULK}  # finds an image that a record holds twice
+
+
+def compress(data: bytes, prefix: bytes, *, bulk: bool) -> bytes:
+    level, options = _tuning(len(data), len(prefix), bulk)
+    parameters = zstandard.ZstdCompressionParameters.from_level(
+        level, source_size=len(data), dict_size=len(prefix), window_log=25, write_checksum=1, **options
+    )
+    return zstandard.ZstdCompressor(compression_params=parameters, dict_data=_dictionary(prefix)).compress(data)
+
+
+def decompress(frame: bytes, prefix: bytes, length: int) -> bytes:
+    """Exactly `length` bytes that pass the frame's checksum. A garbled header cannot make it allocate more."""
+    try:
+        header = zstandard.get_frame_parameters(frame)
+        if header.content_size != length or not header.has_checksum:
+            raise Damage("a compressed piece has a garbled header")
+        return zstandard.ZstdDecompressor(dict_data=_dictionary(prefix)).decompress(frame)
+    except zstandard.ZstdError as error:
+        raise Damage("a compressed piece fails its checksum") from error

@@ -1,0 +1,83 @@
+"""A snapshot's files. An entry holds for a run of its session's snapshots, so only changes add rows."""
+
+import hashlib
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from dsh_resume.store import values
+from dsh_resume.store.database import Database
+from dsh_resume.store.model import Damage
+from dsh_resume.store.packing import Packed, Packer
+
+NATIVE = 0  # the layer of the agent's own files
+_OPEN = 1 << 62  # `until` of the entries of a session's newest snapshot
+
+
+class Key(NamedTuple):
+    """Where a snapshot's rows are."""
+
+    session: int
+    adapter: int
+    seq: int
+
+
+class Content(NamedTuple):
+    """Known bytes: the first `length` of a stream."""
+
+    id: int
+    stream: int
+    length: int
+    digest: bytes
+
+
+def snapshot_id(adapter: str, session_id: str, layer: str, digests: Iterable[tuple[str, bytes]]) -> str:
+    """Part of the format: other machines compute the same id, and no release may change it."""
+    fields = [values.to_bytes(adapter), values.to_bytes(session_id)]
+    for name, digest in digests:
+        fields += [layer.encode(), values.to_bytes(name), digest]
+    return hashlib.sha256(b"".join(len(field).to_bytes(4) + field for field in fields)).hexdigest()[:32]
+
+
+def load(db: Database, key: Key) -> dict[str, Content]:
+    """The files by name, in order. Each entry names the one it follows, so a new file renumbers none."""
+    rows = db.run(
+        "SELECT follows, name, id, stream, length, digest FROM entry JOIN content ON id = content"
+        " WHERE session = ?1 AND adapter = ?2 AND until > ?3 AND since <= ?3 AND layer = ?4",
+        *key,
+        NATIVE,
+    )
+    following = {follows: (name, Content(*content)) for follows, name, *content in rows}
+    files = {}
+    name = values.NONE
+    while name in following:
+        name, content = following.pop(name)
+        values.integers(content.stream, content.length)
+        if not isinstance(content.digest, bytes):
+            raise Damage("a row is garbled")
+        files[values.text(db, name)] = content
+    return files
+
+
+def store_content(db: Database, packer: Packer, packed: Packed, *, deduplicate: bool) -> int:
+    if deduplicate and (
+        row := db.one(
+            "SELECT id FROM content WHERE substr(digest, 1, 3) = ? AND digest = ? ORDER BY id DESC",
+            packed.digest[:3],
+            packed.digest,
+        )
+    ):
+        return int(row[0])
+    return db.insert("INSERT INTO content VALUES (NULL, ?, ?, ?)", packer.store(packed), packed.length, packed.digest)
+
+
+def store(db: Database, key: Key, contents: dict[str, int]) -> None:
+    """Makes `contents` the files of `key`, which is its session's newest snapshot."""
+    names = [values.intern(db, name) for name in contents]
+    wanted = set(zip(names, [values.NONE, *names], contents.values(), strict=False))
+    scope = (key.session, key.adapter, NATIVE, _OPEN)
+    where = "session = ? AND adapter = ? AND layer = ? AND until = ?"
+    current = set(db.run(f"SELECT name, follows, content FROM entry WHERE {where}", *scope))
+    for name, _, _ in current - wanted:
+        db.run(f"UPDATE entry SET until = ? WHERE {where} AND name = ?", key.seq, *scope, name)
+    for name, follows, content in sorted(wanted - current):
+        db.run("INSERT INTO entry VALUES (?, ?, ?, ?, ?, ?, ?, ?, NULL)", *scope, name, key.seq, follows, content)

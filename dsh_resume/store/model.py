@@ -1,0 +1,57 @@
+"""What the store takes, gives and raises."""
+
+from typing import NamedTuple
+
+from dsh_resume.errors import DshError
+
+MANUAL = "manual"
+
+
+class Snapshot(NamedTuple):
+    """One kept state of a session. Times are milliseconds since the epoch."""
+
+    id: str
+    adapter: str
+    session_id: str
+    parent: str | None  # the session's previous snapshot
+    created: int  # when it was kept
+    updated: int | None  # the session's last activity
+    trigger: str  # "manual", or the name of an automatic one
+    names: tuple[str, ...]  # newest last
+    title: str
+    cwd: str | None
+    reader: int | None  # version of the reader that made its IR; None while it has no IR
+
+
+class Written(NamedTuple):
+    """A session that a restore wrote from the snapshot `origin`."""
+
+    adapter: str
+    session_id: str
+    path: str
+    origin: str
+    digest: str
+    created: int
+
+
+class Capture(NamedTuple):
+    """What the caller says about a snapshot, apart from its bytes."""
+
+    adapter: str
+    session_id: str
+    title: str
+    cwd: str | None
+    updated: int | None
+    observed: bytes
+    trigger: str
+    name: str | None
+
+
+class SnapshotDamaged(DshError):
+    """What is stored is not what was kept."""
+
+    kind = "damaged"
+
+
+class Damage(Exception):
+    """A failed check. It leaves the package as a `SnapshotDamaged` that says where."""

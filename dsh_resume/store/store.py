@@ -1,0 +1,276 @@
+"""The store's public face."""
+
+import hashlib
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from typing import Any, BinaryIO, Self
+
+from dsh_resume.errors import DshError, NotFound
+from dsh_resume.store import catalog, derived, manifest, values
+from dsh_resume.store.database import Database
+from dsh_resume.store.manifest import Content, Key
+from dsh_resume.store.model import MANUAL, Capture, Damage, Snapshot, SnapshotDamaged, Written
+from dsh_resume.store.packing import Packed, Packer, Shrank, Source
+from dsh_resume.store.unpacking import Unpacker
+
+Opener = Callable[[], BinaryIO]
+_ATTEMPTS = 3
+
+
+class Store:
+    """The snapshots in the folder `path`, which the first write creates.
+
+    Any number of processes may use one store, with one `Store` per thread. A write is durable when it returns, and
+    leaves nothing when it raises. `timeout` is how many seconds a write waits for another one.
+    """
+
+    def __init__(self, path: Path, *, compression: bool = True, incremental: bool = True, timeout: float = 60) -> None:
+        self.path = path
+        self._db = Database(path, timeout)
+        self._compression = compression
+        self._incremental = incremental
+        self._last_manifest: tuple[str, dict[str, Content]] | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._db.close()
+
+    def keep(
+        self,
+        adapter: str,
+        session_id: str,
+        files: Iterable[tuple[str, Opener]],
+        *,
+        title: str,
+        cwd: str | None,
+        updated: int | None,
+        observed: bytes,
+        trigger: str = MANUAL,
+        name: str | None = None,
+    ) -> tuple[Snapshot, bool]:
+        """Keeps the files, the main one first. Returns the snapshot, and whether it existed already.
+
+        An opener may be called more than once. Its seekable file is read up to its size at opening, and closed;
+        its errors pass through. An unchanged capture still applies `name` and a manual trigger, and is the `latest`.
+        """
+        capture = Capture(adapter, session_id, title, cwd, updated, observed, trigger, name)
+        db, before = self._db, self._previous_files(adapter, session_id)
+        with closing(Packer(db, compression=self._compression)) as packer:
+            packs: dict[str, Packed] = {}
+            for file, opener in files:
+                if file in packs:
+                    raise ValueError(f"two files are named {file!r}")
+                packs[file] = self._pack(packer, file, opener, before.get(file))
+            if not packs:
+                raise ValueError("a snapshot needs a file; keep_ir keeps an IR alone")
+            id_ = manifest.snapshot_id(adapter, session_id, "native", ((file, p.digest) for file, p in packs.items()))
+            with self._checked(id_), db.writing():
+                if key := catalog.find(db, id_):
+                    return catalog.mark_captured(db, key, capture), True
+                key = catalog.add(db, id_, capture, len(packs))
+                contents = {
+                    file: manifest.store_content(db, packer, packed, deduplicate=self._incremental)
+                    for file, packed in packs.items()
+                }
+                manifest.store(db, key, contents)
+                return catalog.mark_captured(db, key, capture), False
+
+    def keep_ir(
+        self,
+        adapter: str,
+        session_id: str,
+        *,
+        reader: int,
+        nodes: BinaryIO,
+        head: bytes,
+        title: str,
+        cwd: str | None,
+        updated: int | None,
+        observed: bytes,
+        trigger: str = MANUAL,
+        name: str | None = None,
+    ) -> tuple[Snapshot, bool]:
+        """As `keep`, for a snapshot that holds an IR and no files. It shares no bytes with any other."""
+        capture = Capture(adapter, session_id, title, cwd, updated, observed, trigger, name)
+        db = self._db
+        with closing(Packer(db, compression=self._compression)) as packer:
+            packed = packer.pack(Source(nodes), None)
+            digests = [("head", hashlib.sha256(head).digest()), ("nodes", packed.digest)]
+            id_ = manifest.snapshot_id(adapter, session_id, "ir", digests)
+            with self._checked(id_), db.writing():
+                if key := catalog.find(db, id_):
+                    return catalog.mark_captured(db, key, capture), True
+                key = catalog.add(db, id_, capture, 0)
+                derived.store(db, key, reader, packer.store(packed), packed, derived.store_head(db, head, None))
+                return catalog.mark_captured(db, key, capture), False
+
+    def put_ir(self, snapshot_id: str, *, reader: int, nodes: BinaryIO, head: bytes) -> None:
+        """Gives a snapshot its IR, replacing any earlier one atomically. `nodes` is read from its start."""
+        db = self._db
+        with self._snapshot(snapshot_id) as key:
+            main = derived.main_file(db, key)
+            before = derived.earlier(db, key, reader) if self._incremental and main else None
+        with self._checked(snapshot_id), closing(Packer(db, compression=self._compression)) as packer:
+            packed = derived.pack(db, packer, nodes, main if self._compression else None, before)
+            with db.writing():
+                stored_head = derived.store_head(db, head, before if self._compression else None)
+                derived.store(db, key, reader, packer.store(packed), packed, stored_head)
+
+    def files(self, snapshot_id: str) -> list[tuple[str, int, str]]:
+        """(name, length, SHA-256 in hex) of each file, in order."""
+        return [(name, file.length, file.digest.hex()) for name, file in self._manifest(snapshot_id).items()]
+
+    def chunks(self, snapshot_id: str, name: str) -> Iterator[bytes]:
+        """A file's exact bytes. `SnapshotDamaged` can come after some chunks: publish nothing before the end."""
+        file = self._manifest(snapshot_id).get(name)
+        if file is None:
+            raise NotFound(f"Snapshot {snapshot_id} has no file {name!r}.", hint="`dsh inspect` shows what it holds.")
+        return self._verified(snapshot_id, file.stream, file.length, file.digest)
+
+    def observed(self, snapshot_id: str) -> bytes:
+        """The `observed` of the capture that first kept this snapshot."""
+        with self._snapshot(snapshot_id) as key:
+            return values.load(self._db, *self._columns(key, "observed"))
+
+    def ir_head(self, snapshot_id: str) -> bytes:
+        with self._snapshot(snapshot_id) as key:
+            return derived.load_head(self._db, *self._ir_columns(snapshot_id, key, "head, head_delta"))
+
+    def ir_nodes(self, snapshot_id: str) -> Iterator[bytes]:
+        """The nodes as they were put, in chunks that ignore line ends. Checked as `chunks` are."""
+        with self._snapshot(snapshot_id) as key:
+            stream, length, check = self._ir_columns(snapshot_id, key, "nodes, nodes_length, nodes_check")
+            if not isinstance(check, bytes) or len(check) != derived.CHECK:
+                raise Damage("a row is garbled")
+        return self._verified(snapshot_id, stream, length, check)
+
+    def get(self, snapshot_id: str) -> Snapshot | None:
+        found = self._list(lambda db: [key.seq] if (key := catalog.find(db, snapshot_id)) else [])
+        return found[0] if found else None
+
+    def matching(self, ref: str) -> list[Snapshot]:
+        """The snapshot with this id; else those with this name or whose id starts with it, newest first."""
+
+        def select(db: Database) -> list[int]:
+            if key := catalog.find(db, ref):
+                return [key.seq]
+            return sorted({*catalog.named(db, ref), *(key.seq for key in catalog.with_prefix(db, ref))}, reverse=True)
+
+        return self._list(select)
+
+    def snapshots(
+        self,
+        *,
+        adapter: str | None = None,
+        session_id: str | None = None,
+        cwds: Collection[str] | None = None,
+        limit: int | None = None,
+    ) -> list[Snapshot]:
+        """Those that pass every given filter, newest first."""
+        return self._list(lambda db: catalog.page(db, adapter, session_id, cwds, limit))
+
+    def latest(self, *, cwds: Collection[str] | None = None, adapter: str | None = None) -> Snapshot | None:
+        """The one captured most recently, even if that capture found it unchanged."""
+        found = self._list(lambda db: catalog.latest(db, adapter, cwds))
+        return found[0] if found else None
+
+    def sessions(self) -> list[Snapshot]:
+        """Each session's newest snapshot, newest first."""
+        return self._list(catalog.session_heads)
+
+    def record_written(self, written: Written) -> None:
+        """Replaces any record of the same adapter, session id and path."""
+        with self._db.writing():
+            texts = map(values.to_bytes, written[:-1])
+            self._db.run("REPLACE INTO written VALUES (?, ?, ?, ?, ?, ?)", *texts, written.created)
+
+    def written(self) -> list[Written]:
+        """Oldest first."""
+        if not self._db.exists():
+            return []
+        with self._checked(), self._db.reading():
+            rows = self._db.run("SELECT * FROM written ORDER BY created").fetchall()
+            return [Written._make([*map(values.to_text, texts), created]) for *texts, created in rows]
+
+    def _previous_files(self, adapter: str, session_id: str) -> dict[str, Content]:
+        if not self._db.exists() or not self._incremental:
+            return {}
+        with suppress(Damage), self._db.reading():  # damage to the past must not stop a capture
+            if key := catalog.newest(self._db, adapter, session_id):
+                return manifest.load(self._db, key)
+        return {}
+
+    def _pack(self, packer: Packer, name: str, opener: Opener, before: Content | None) -> Packed:
+        for _ in range(_ATTEMPTS):
+            with suppress(Shrank), opener() as file:
+                source = Source(file)
+                if before and not source.skip_known(before.length, before.digest):
+                    source.skip_common(self._db, before.stream)
+                return packer.pack(source, before.stream if before else None)
+        raise DshError(f"{name} shrank each time it was read.", hint="Try again when its agent is idle.")
+
+    def _manifest(self, snapshot_id: str) -> dict[str, Content]:
+        """The files, proven by the id. Remembered, or reading each of n files would cost n squared."""
+        if self._last_manifest is None or self._last_manifest[0] != snapshot_id:
+            with self._snapshot(snapshot_id) as key:
+                files = manifest.load(self._db, key)
+                adapter, session_id = values.text(self._db, key.adapter), values.text(self._db, key.session)
+                digests = ((name, file.digest) for name, file in files.items())
+                ir_alone = not files and self._columns(key, "files") == (0,)
+                if not ir_alone and manifest.snapshot_id(adapter, session_id, "native", digests) != snapshot_id:
+                    raise Damage("its list of files does not match its id")
+            self._last_manifest = snapshot_id, files
+        return self._last_manifest[1]
+
+    def _verified(self, snapshot_id: str, stream: int, length: int, digest: bytes) -> Iterator[bytes]:
+        """Holds the last chunk back until the digest is known, for a caller that stops at the length."""
+        sha, held = hashlib.sha256(), b""
+        with self._checked(snapshot_id):
+            for chunk in Unpacker(self._db).chunks(stream, length):
+                if held:
+                    yield held
+                sha.update(held := chunk)
+            if not sha.digest().startswith(digest):
+                raise Damage("its bytes fail their checksum")
+        if held:
+            yield held
+
+    def _list(self, select: Callable[[Database], list[int]]) -> list[Snapshot]:
+        if not self._db.exists():
+            return []
+        with self._checked(), self._db.reading():
+            return catalog.describe(self._db, select(self._db))
+
+    def _columns(self, key: Key, columns: str) -> Any:
+        return self._db.one(f"SELECT {columns} FROM snapshot WHERE seq = ?", key.seq)
+
+    def _ir_columns(self, snapshot_id: str, key: Key, columns: str) -> Any:
+        if self._columns(key, "reader") == (None,):
+            raise NotFound(f"Snapshot {snapshot_id} has no IR yet.", hint="`dsh inspect` makes it.")
+        return self._columns(key, columns)
+
+    @contextmanager
+    def _snapshot(self, snapshot_id: str) -> Iterator[Key]:
+        if self._db.exists():
+            with self._checked(snapshot_id), self._db.reading():
+                if key := catalog.find(self._db, snapshot_id):
+                    yield key
+                    return
+        raise NotFound(f"The store {self.path} has no snapshot {snapshot_id}.", hint="`dsh list` shows those it has.")
+
+    @contextmanager
+    def _checked(self, snapshot_id: str | None = None) -> Iterator[None]:
+        try:
+            yield
+        except Damage as damage:
+            what = f"Snapshot {snapshot_id} in the store" if snapshot_id else "The store"
+            raise SnapshotDamaged(
+                f"{what} {self._db.file} is damaged: {damage}.",
+                hint="Use an earlier snapshot, put back a backup of the store, or move it aside and capture again.",
+            ) from damage

@@ -1,0 +1,55 @@
+"""Short ways to put bytes into a store and get them back."""
+
+import io
+import json
+import random
+import sqlite3
+from contextlib import closing
+
+WORDS = [f"{random.Random(n).getrandbits(40):x}" for n in range(500)]
+
+
+def lines(count, seed=0):
+    """JSON lines that compress about as well as prose. A larger count extends a smaller one."""
+    rng = random.Random(seed)
+    return b"".join(
+        json.dumps({"n": n, "text": " ".join(rng.choices(WORDS, k=30))}).encode() + b"\n" for n in range(count)
+    )
+
+
+def noise(size, seed=0):
+    return random.Random(seed).randbytes(size)
+
+
+def keep(store, files, session="s1", adapter="cc", **details):
+    """`files` is the main file's bytes, or a dict of bytes or openers by name."""
+    files = files if isinstance(files, dict) else {"main": files}
+    openers = [(name, data if callable(data) else lambda data=data: io.BytesIO(data)) for name, data in files.items()]
+    details = {"title": "Title", "cwd": "/project", "updated": 1000, "observed": b"{}"} | details
+    return store.keep(adapter, session, openers, **details)
+
+
+def kept(store, files, *args, **details):
+    return keep(store, files, *args, **details)[0].id
+
+
+def read(store, snapshot_id, name="main"):
+    return b"".join(store.chunks(snapshot_id, name))
+
+
+def put_ir(store, snapshot_id, nodes, head=b"{}", reader=1):
+    store.put_ir(snapshot_id, reader=reader, nodes=io.BytesIO(nodes), head=head)
+
+
+def read_ir(store, snapshot_id):
+    return b"".join(store.ir_nodes(snapshot_id))
+
+
+def sql(store, statement, *parameters):
+    with closing(sqlite3.connect(store.path / "store.db")) as db, db:
+        return db.execute(statement, parameters).fetchall()
+
+
+def payload(store):
+    """Bytes in all frames."""
+    return sql(store, "SELECT coalesce(sum(length(frame)), 0) FROM extent")[0][0]
