@@ -1,0 +1,131 @@
+"""What a test can ask of any agent, and the little that a driver must supply."""
+
+import subprocess
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, ClassVar
+
+from tests.conformance.mocks import Reply
+from tests.conformance.mocks.server import is_aside
+from tests.conformance.processes import describe, wait_until
+from tests.conformance.request import Call, Request
+from tests.conformance.terminal import Terminal
+
+if TYPE_CHECKING:
+    from tests.conformance.world import World
+
+
+@dataclass(frozen=True)
+class Recording:
+    id: str
+    path: Path
+
+
+class Agent(ABC):
+    name: ClassVar[str]  # also the name of its adapter
+    command: ClassVar[str]
+    version: ClassVar[str]
+
+    def __init__(self, world: "World") -> None:
+        self.world = world
+
+    def record(
+        self, prompt: str, script: Sequence[Reply] = (), *, image: Path | None = None, title: str | None = None
+    ) -> Recording:
+        """Make a new session of one turn, in which the model answers from `script` and the tools really run."""
+        self.world.model.script(script)
+        start = len(self.world.model.requests)
+        session_id, done = self._begin(prompt, image, title)
+        self._check_turn(start, done)
+        return Recording(session_id, self.path(session_id))
+
+    def say(self, prompt: str, session_id: str, script: Sequence[Reply] = ()) -> None:
+        """Add a turn to a session. Unlike `resume`, this fails if the model refuses a request."""
+        self.world.model.script(script)
+        start = len(self.world.model.requests)
+        self._check_turn(start, self._continue(session_id, prompt))
+
+    def resume(self, session_id: str, prompt: str = "Please go on.") -> Request:
+        """Add a turn and return its first request, valid or not: what follows may be the agent's own repair."""
+        self.world.model.script([])
+        start = len(self.world.model.requests)
+        done = self._continue(session_id, prompt)
+        request = self._first_request(start, prompt)
+        assert request, f"The prompt never reached the model. {describe(done)}"
+        return request
+
+    def tui(self, session_id: str) -> Terminal:
+        return Terminal(self.world, self._tui_command(session_id))
+
+    def picker(self) -> Terminal:
+        return Terminal(self.world, self._picker_command())
+
+    def ask(self, terminal: Terminal, prompt: str) -> Request:
+        """Enter a prompt in a TUI that has finished starting, and return its first request."""
+        self.world.model.script([])
+        start = len(self.world.model.requests)
+        terminal.submit(prompt)
+        sent = self.world.model.requests
+        wait_until(lambda: not all(map(is_aside, sent[start:])), lambda: f"Nothing was sent:\n{terminal.screen()}")
+        request = self._first_request(start, prompt)
+        assert request, f"The prompt never reached the model:\n{terminal.screen()}"
+        return request
+
+    def _first_request(self, start: int, prompt: str) -> Request | None:
+        sent = self.world.model.requests[start:]
+        candidates = sorted((request for request in sent if request.mentions(prompt)), key=is_aside)
+        refused = sum(bool(request.problems) for request in sent)
+        return replace(candidates[0], refused=refused) if candidates else None
+
+    def _check_turn(self, start: int, done: subprocess.CompletedProcess) -> None:
+        """Agents exit 0 on failure, so look at what the model saw."""
+        sent = self.world.model.requests[start:]
+        assert sent, f"Nothing reached the model. {describe(done)}"
+        problems = [problem for request in sent for problem in request.problems]
+        assert not problems, f"The model refused a request: {problems}"
+        unused = [reply for reply in self.world.model.pending if reply.status == 200]
+        assert not unused, f"The turn ended before {unused}. {describe(done)}"
+
+    def show_calls(self, terminal: Terminal) -> None:  # noqa: B027 - most agents fold nothing away
+        """Unfold earlier tool calls in a TUI that shows a session."""
+
+    @classmethod
+    @abstractmethod
+    def install(cls) -> dict[str, Path]:
+        """Return the programs to put on PATH, by name, or raise `Unavailable`."""
+
+    @abstractmethod
+    def configure(self) -> None:
+        """Point the agent at the mock model, with no telemetry, update check or first-run question."""
+
+    @abstractmethod
+    def path(self, session_id: str) -> Path:
+        """The file that holds a session."""
+
+    @abstractmethod
+    def run(self, command: str) -> Call:
+        """The call with which this agent's model runs a shell command."""
+
+    @abstractmethod
+    def write(self, name: str, content: str) -> Call:
+        """The call that creates a file in the project."""
+
+    @abstractmethod
+    def view(self, name: str) -> Call:
+        """The call that looks at an image in the project."""
+
+    @abstractmethod
+    def _begin(self, prompt: str, image: Path | None, title: str | None) -> tuple[str, subprocess.CompletedProcess]:
+        """Run the first turn of a session without a terminal, and return its id."""
+
+    @abstractmethod
+    def _continue(self, session_id: str, prompt: str) -> subprocess.CompletedProcess:
+        """Run one more turn without a terminal."""
+
+    @abstractmethod
+    def _tui_command(self, session_id: str) -> list[str]: ...
+
+    @abstractmethod
+    def _picker_command(self) -> list[str]: ...

@@ -1,0 +1,83 @@
+"""Claude Code, on the Anthropic Messages API."""
+
+import base64
+import json
+import uuid
+
+from tests.conformance import install
+from tests.conformance.agents.base import Agent
+from tests.conformance.request import Call
+
+KEY = "sk-ant-made-up-for-the-mock-model-only"
+HEADLESS = ("claude", "--print", "--allowedTools", "Bash,Read,Write,Edit")
+
+
+class ClaudeCode(Agent):
+    name = "cc"
+    command = "claude"
+    version = "2.1.358"
+
+    @classmethod
+    def install(cls):
+        return {cls.command: install.npm_program("@anthropic-ai/claude-code", cls.version, cls.command)}
+
+    def configure(self):
+        self.world.env |= {
+            "ANTHROPIC_BASE_URL": self.world.model.url,
+            "ANTHROPIC_API_KEY": KEY,
+            "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+            "CLAUDE_CODE_MAX_RETRIES": "0",
+            "CLAUDE_CODE_TMPDIR": self.world.env["TMPDIR"],
+            "DISABLE_AUTOUPDATER": "1",
+            "DISABLE_TELEMETRY": "1",
+        }
+        state = {
+            "hasCompletedOnboarding": True,
+            "theme": "dark",
+            "customApiKeyResponses": {"approved": [KEY[-20:]], "rejected": []},
+            "projects": {str(self.world.project): {"hasTrustDialogAccepted": True}},
+        }
+        (self.world.home / ".claude.json").write_text(json.dumps(state))
+        (self.world.home / ".claude").mkdir(exist_ok=True)
+        settings = {"permissions": {"defaultMode": "manual"}}
+        (self.world.home / ".claude/settings.json").write_text(json.dumps(settings))
+
+    def path(self, session_id):
+        (found,) = self.world.home.glob(f".claude/projects/*/{session_id}.jsonl")
+        return found
+
+    def run(self, command):
+        return Call("Bash", {"command": command})
+
+    def write(self, name, content):
+        return Call("Write", {"file_path": str(self.world.project / name), "content": content})
+
+    def view(self, name):
+        return Call("Read", {"file_path": str(self.world.project / name)})
+
+    def show_calls(self, terminal):
+        terminal.press("C-o")
+
+    def _begin(self, prompt, image, title):
+        session_id = str(uuid.uuid4())
+        content = [{"type": "text", "text": prompt}]
+        if image:
+            source = {
+                "type": "base64",
+                "media_type": "image/png",
+                "data": base64.b64encode(image.read_bytes()).decode(),
+            }
+            content.append({"type": "image", "source": source})
+        line = json.dumps({"type": "user", "message": {"role": "user", "content": content}})
+        streams = ["--input-format", "stream-json", "--output-format", "stream-json", "--verbose"]
+        named = ["--name", title] if title else []
+        return session_id, self.world.run(*HEADLESS, *streams, *named, "--session-id", session_id, stdin=line + "\n")
+
+    def _continue(self, session_id, prompt):
+        return self.world.run(*HEADLESS, "--resume", session_id, stdin=prompt)
+
+    def _tui_command(self, session_id):
+        return ["claude", "--resume", session_id]
+
+    def _picker_command(self):
+        return ["claude", "--resume"]

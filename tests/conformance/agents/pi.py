@@ -1,0 +1,62 @@
+"""pi, on the Chat Completions API."""
+
+import json
+import uuid
+
+from tests.conformance import install
+from tests.conformance.agents.base import Agent
+from tests.conformance.request import Call
+
+
+class Pi(Agent):
+    name = "pi"
+    command = "pi"
+    version = "1.10.0"
+
+    @classmethod
+    def install(cls):
+        program = install.npm_program("@earendil-works/pi-coding-agent", cls.version, cls.command)
+        return {"node": install.node(), cls.command: program}
+
+    def configure(self):
+        self.world.env |= {"PI_OFFLINE": "1", "PI_TELEMETRY": "0", "PI_SKIP_VERSION_CHECK": "1"}
+        # Shared by all worlds, which spares each start the compiling of pi's bundle.
+        self.world.env["NODE_COMPILE_CACHE"] = str(install.cache_dir() / "node-compile-cache")
+        provider = {
+            "baseUrl": f"{self.world.model.url}/v1",
+            "api": "openai-completions",
+            "apiKey": "made-up",
+            "models": [{"id": "mock-1", "reasoning": True, "input": ["text", "image"]}],
+        }
+        settings = {"defaultProvider": "mock", "defaultModel": "mock-1", "retry": {"enabled": False}}
+        folder = self.world.home / ".pi/agent"
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / "models.json").write_text(json.dumps({"providers": {"mock": provider}}))
+        (folder / "settings.json").write_text(json.dumps(settings))
+
+    def path(self, session_id):
+        (found,) = self.world.home.glob(f".pi/agent/sessions/*/*_{session_id}.jsonl")
+        return found
+
+    def run(self, command):
+        return Call("bash", {"command": command})
+
+    def write(self, name, content):
+        return Call("write", {"path": name, "content": content})
+
+    def view(self, name):
+        return Call("read", {"path": name})
+
+    def _begin(self, prompt, image, title):
+        session_id = str(uuid.uuid4())
+        options = [*(["--name", title] if title else []), *([f"@{image}"] if image else [])]
+        return session_id, self.world.run("pi", "--session-id", session_id, *options, "--print", prompt)
+
+    def _continue(self, session_id, prompt):
+        return self.world.run("pi", "--session", session_id, "--print", prompt)
+
+    def _tui_command(self, session_id):
+        return ["pi", "--session", session_id]
+
+    def _picker_command(self):
+        return ["pi", "--resume"]

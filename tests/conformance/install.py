@@ -1,0 +1,97 @@
+"""Install the real agents, at pinned versions, into a cache that all test processes share."""
+
+import fcntl
+import os
+import re
+import shutil
+import subprocess
+from collections.abc import Callable
+from pathlib import Path
+
+import platformdirs
+
+OLDEST_NODE = (22, 19)
+INSTALL_SECONDS = 900
+
+
+class Unavailable(Exception):
+    """Something that a test needs cannot be had on this machine. The message says why."""
+
+
+def cache_dir() -> Path:
+    return Path(os.environ.get("DSH_RESUME_TEST_CACHE") or platformdirs.user_cache_dir("dsh-resume-tests")).absolute()
+
+
+def cached(name: str, build: Callable[[Path], None]) -> Path:
+    """Return the cache folder `name`, which `build` fills once however many processes ask at the same time.
+
+    Installers record absolute paths, so the folder is built in place and a marker tells a whole one from a torn one.
+    """
+    folder = cache_dir() / name
+    marker = folder / ".complete"
+    if marker.exists():
+        return folder
+    try:
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with (folder.parent / f"{name}.lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not marker.exists():
+                shutil.rmtree(folder, ignore_errors=True)
+                build(folder)
+                marker.touch()
+    except OSError as error:
+        raise Unavailable(f"cannot install {name} in {folder.parent}: {error}") from error
+    return folder
+
+
+def run_installer(*command: str | Path, env: dict[str, str] | None = None) -> None:
+    """Run a package manager with the user's own settings, so that mirrors and proxies apply."""
+    shown = " ".join([Path(command[0]).name, *map(str, command[1:])])
+    try:
+        done = subprocess.run(
+            command, env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=INSTALL_SECONDS
+        )
+    except subprocess.TimeoutExpired as error:
+        raise Unavailable(f"`{shown}` did not finish in {INSTALL_SECONDS} s") from error
+    if done.returncode:
+        raise Unavailable(f"`{shown}` failed: {(done.stderr or done.stdout).strip()[-600:]}")
+
+
+def node() -> Path:
+    """Return a Node.js that every agent accepts: the one on PATH, else conda-forge's."""
+    found = shutil.which("node")
+    if found and _node_version(found) >= OLDEST_NODE:
+        return Path(found)
+    return cached("node-22", _install_node) / "bin" / "node"
+
+
+def npm_program(package: str, version: str, command: str) -> Path:
+    """Return the executable `command` of an npm package."""
+    node_dir = node().parent
+
+    def build(folder: Path) -> None:
+        path = f"{node_dir}{os.pathsep}{os.environ.get('PATH', os.defpath)}"
+        npm = shutil.which("npm", path=path)
+        if not npm:
+            raise Unavailable(f"npm is not on PATH, so {package} cannot be installed")
+        folder.mkdir()
+        quiet = ["--no-audit", "--no-fund", "--no-update-notifier"]
+        run_installer(
+            npm, "install", "--prefix", folder, *quiet, f"{package}@{version}", env={**os.environ, "PATH": path}
+        )
+
+    return cached(f"{command}-{version}", build) / "node_modules" / ".bin" / command
+
+
+def _node_version(program: str) -> tuple[int, ...]:
+    printed = subprocess.run([program, "--version"], capture_output=True, text=True).stdout
+    return tuple(map(int, re.findall(r"\d+", printed)))
+
+
+def _install_node(folder: Path) -> None:
+    oldest = ".".join(map(str, OLDEST_NODE))
+    micromamba = shutil.which("micromamba")
+    if not micromamba:
+        raise Unavailable(f"the agents need Node.js {oldest} or newer: put it, or micromamba, on PATH")
+    channel = ["--override-channels", "--channel", "conda-forge"]
+    run_installer(micromamba, "create", "--yes", "--prefix", folder, *channel, f"nodejs>={oldest},<23")

@@ -1,0 +1,106 @@
+"""One scratch home and project folder, shared by the real agents, the mock model and `dsh`."""
+
+import json
+import subprocess
+import sysconfig
+import tempfile
+from collections.abc import Sequence
+from contextlib import ExitStack
+from functools import cache
+from pathlib import Path
+from typing import Any, Self
+
+from tests.conformance.agents import DRIVERS, Agent
+from tests.conformance.install import Unavailable
+from tests.conformance.mocks import MockModel
+from tests.conformance.network import Network
+from tests.conformance.processes import describe, kill_tree
+
+RUN_SECONDS = 120  # only a hang takes this long
+
+
+class World:
+    """Nothing run here inherits the caller's environment. Without `root`, the files are deleted on closing."""
+
+    def __init__(self, root: Path | str | None = None) -> None:
+        with ExitStack() as cleanup:
+            self.root = Path(root or cleanup.enter_context(tempfile.TemporaryDirectory(prefix="dsh-"))).resolve()
+            self.home = self.root / "home"
+            self.project = self.home / "my project"  # the space tries the quoting of every path
+            self.bin = self.root / "bin"
+            for folder in (self.project, self.bin, self.root / "tmp"):
+                folder.mkdir(parents=True)
+            self.env = {
+                "HOME": str(self.home),
+                "PATH": f"{self.bin}:/usr/bin:/bin",
+                "TMPDIR": str(self.root / "tmp"),
+                "LANG": "C.UTF-8",
+                "SHELL": "/bin/sh",
+            }
+            self.network = Network()
+            cleanup.callback(self.network.close)
+            self.model = MockModel(self.network.listener)
+            cleanup.callback(self.model.close)
+            self._link_programs()
+            self.cleanup = cleanup.pop_all()
+
+    def _link_programs(self) -> None:
+        (self.bin / "dsh").symlink_to(Path(sysconfig.get_path("scripts"), "dsh"))
+        for driver in DRIVERS.values():
+            programs = _installed(driver)
+            if isinstance(programs, Unavailable):
+                # Shadow the name, so that nothing falls through to a copy that the machine has.
+                programs = {driver.command: Path("/usr/bin/false")}
+            for name, program in programs.items():
+                (self.bin / name).unlink(missing_ok=True)
+                (self.bin / name).symlink_to(program)
+
+    def agent(self, name: str, **options: Any) -> Agent:
+        """Configure an agent for the mock model and return its driver. Asking again replaces the configuration."""
+        if isinstance(failure := _installed(DRIVERS[name]), Unavailable):
+            raise failure
+        agent = DRIVERS[name](self, **options)
+        agent.configure()
+        return agent
+
+    def spawn(self, command: Sequence[str | Path], **options: Any) -> subprocess.Popen:
+        """Start a command in the project folder. It ends with the world at the latest."""
+        pipe = subprocess.PIPE
+        defaults = {"cwd": self.project, "stdin": pipe, "stdout": pipe, "stderr": pipe, "encoding": "utf-8"}
+        process = subprocess.Popen([*self.network.prefix, *command], env=self.env, **{**defaults, **options})
+        self.cleanup.enter_context(process)
+        self.cleanup.callback(lambda: process.poll() is None and kill_tree(process.pid))
+        return process
+
+    def run(self, *command: str | Path, stdin: str = "") -> subprocess.CompletedProcess:
+        """Run a command in the project folder to its end, whatever its exit code."""
+        process = self.spawn(command)
+        stdout, stderr = process.communicate(stdin, timeout=RUN_SECONDS)
+        return subprocess.CompletedProcess(command, process.returncode, stdout, stderr)
+
+    def dsh(self, *args: str | Path) -> subprocess.CompletedProcess:
+        return self.run("dsh", *args)
+
+    def dsh_json(self, *args: str | Path) -> Any:
+        """Run `dsh … --json`, which must succeed, and return the value that it prints."""
+        done = self.dsh(*args, "--json")
+        assert done.returncode == 0, describe(done)
+        return json.loads(done.stdout)
+
+    def close(self) -> None:
+        self.cleanup.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+@cache
+def _installed(driver: type[Agent]) -> dict[str, Path] | Unavailable:
+    """A failure is remembered too: without a network, each attempt can take minutes."""
+    try:
+        return driver.install()
+    except Unavailable as failure:
+        return failure
