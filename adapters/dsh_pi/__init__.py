@@ -1,0 +1,88 @@
+"""The adapter for pi. See docs/agents/pi.md."""
+
+import re
+import secrets
+import shutil
+import uuid
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from datetime import datetime
+from pathlib import Path
+
+from dsh_pi import live, locate, read, tools, write
+from dsh_pi.settings import Settings
+from dsh_resume.ir import Action, Head, Node, Report, ToolCall, ToolResult
+from dsh_resume.sdk import Adapter, Call, Source, Stream, Summary, Target, Transcript, format_time
+
+__all__ = ["Pi"]
+
+_JOINED_CALL_ID = re.compile(r"[\w-]+\|[\w+/=-]+", re.ASCII)
+
+
+class Pi(Adapter):
+    name = "pi"
+    title = "pi"
+    capabilities = frozenset({"read", "write", "images", "tools", "compaction", "native", "liveness"})
+    tested_version = "1.10.0"
+
+    @property
+    def session_dir(self) -> Path:
+        return self.setup.session_dir or Settings(self.setup).session_dir
+
+    def locate(self, cwd: Path | None) -> Iterable[Source]:
+        return locate.locate(self.setup.session_dir or Settings(self.setup, cwd).session_dir, cwd)
+
+    def recognise(self, path: Path, thread: str | None) -> Source | None:
+        return Source.of_file(path) if thread is None and locate.is_session(path) else None
+
+    def describe(self, source: Source) -> Summary | None:
+        return locate.describe(source.path)
+
+    def collect(self, source: Source) -> Sequence[Stream]:
+        return locate.collect(source.path)
+
+    def read(self, streams: Sequence[Stream], report: Report) -> Generator[Node, None, Head]:
+        return read.read(streams, report)
+
+    def live(self, sessions: Mapping[str, Source]) -> Mapping[str, bool]:
+        return live.live(sessions)
+
+    def program(self) -> str | None:
+        return shutil.which("pi", path=self.setup.env.get("PATH", ""))
+
+    def target(self, cwd: Path, now: datetime) -> Target:
+        settings = Settings(self.setup, cwd)
+        root, model, session_id = self.setup.session_dir or settings.session_dir, settings.model, _uuid7(now)
+        folder = root if root == settings.flat_dir else root / locate.folder_name(cwd)
+        return Target(
+            session_id=session_id,
+            path=folder / f"{re.sub('[:.]', '-', format_time(now))}_{session_id}.jsonl",
+            cwd=cwd.resolve(),
+            now=now,
+            window=settings.window,
+            signer=model.provider if model else None,
+            options={"model": model, "found_by_id": root == settings.session_dir},
+        )
+
+    def express(self, action: Action, target: Target) -> Call | None:
+        return tools.express(action, target.cwd)
+
+    def present(self, call: ToolCall, result: ToolResult, target: Target) -> ToolResult:
+        return tools.present(result)
+
+    def keeps_call_id(self, call_id: str) -> bool:
+        """For OpenAI's Responses API pi joins two ids with a bar, and shortens them for any other model."""
+        return _JOINED_CALL_ID.fullmatch(call_id) is not None
+
+    def write(self, transcript: Transcript, target: Target) -> Iterator[bytes]:
+        return write.write(transcript, target)
+
+    def resume_command(self, target: Target) -> Sequence[str]:
+        return ["pi", "--session", target.session_id if target.options["found_by_id"] else str(target.path)]
+
+
+def _uuid7(now: datetime) -> str:
+    """Milliseconds, the version, 12 random bits, the variant and 62 more."""
+    milliseconds = int(now.timestamp() * 1000)
+    return str(
+        uuid.UUID(int=milliseconds << 80 | 7 << 76 | secrets.randbits(12) << 64 | 2 << 62 | secrets.randbits(62))
+    )

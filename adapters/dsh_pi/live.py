@@ -1,0 +1,46 @@
+"""Which sessions are open. pi holds no lock and no descriptor, and its command line is only its name."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from dsh_pi.locate import describe
+from dsh_resume.sdk import Source
+
+_PROCESS_NAMES = ("pi", "pi-rpc")
+
+
+def live(sessions: Mapping[str, Source]) -> dict[str, bool]:
+    """Closed if no pi runs in its folder; open if it is the last one written there since such a pi started."""
+    started = _running()
+    if not started:
+        return dict.fromkeys(sessions, False)
+    states = {}
+    for session_id, source in sessions.items():
+        with suppress(OSError):
+            summary = describe(source.path)
+            if summary is None or summary.cwd is None:
+                continue
+            if summary.cwd not in started:
+                states[session_id] = False
+            elif _written_last(source.path, since=started[summary.cwd]):
+                states[session_id] = True
+    return states
+
+
+def _running() -> dict[str, float]:
+    """When the oldest pi in each folder started."""
+    import psutil  # Slow to import, and most commands never ask.
+
+    started: dict[str, float] = {}
+    for process in psutil.process_iter():
+        with suppress(psutil.Error):
+            if process.name() in _PROCESS_NAMES:
+                cwd, start = process.cwd(), process.create_time()
+                started[cwd] = min(start, started.get(cwd, start))
+    return started
+
+
+def _written_last(path: Path, since: float) -> bool:
+    written = path.stat().st_mtime
+    return written >= since and all(other.stat().st_mtime <= written for other in path.parent.glob("*.jsonl"))

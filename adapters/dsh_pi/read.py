@@ -1,0 +1,162 @@
+"""A pi session file, of format 1, 2 or 3, as nodes."""
+
+from collections.abc import Container, Generator, Sequence
+from pathlib import PurePosixPath
+
+from msgspec import Raw, structs
+
+from dsh_pi import messages, records
+from dsh_pi.records import ENTRIES, Entry
+from dsh_resume.ir import Environment, Head, Node, Note, Origin, Report, Text
+from dsh_resume.sdk import Stream, parse_time, shaped, title_from
+from dsh_resume.sdk.jsonl import SKIPPED
+
+HEADER_MISSING = Note(
+    "header-missing",
+    "The file has lost its header, so pi cannot open it; the session's id is taken from the file's name.",
+    "warning",
+)
+
+_SETTINGS = ("model_change", "thinking_level_change", "label")
+_CONVERSATION = ("message", "custom_message", "compaction", "branch_summary", "context_edit")
+
+
+def read(streams: Sequence[Stream], report: Report) -> Generator[Node, None, Head]:
+    main = streams[0]
+    reader = Reader(main.name, {stream.name for stream in streams}, report)
+    with main.open() as file:
+        for line, raw, entry in ENTRIES.read(file, main.name, report):
+            if node := reader.take(line, raw, entry):
+                yield node
+    if reader.header is None and reader.leaf:
+        report.add(HEADER_MISSING)
+    return reader.head()
+
+
+class Reader:
+    """Turns entries into nodes, in file order, and gathers the head on the way."""
+
+    def __init__(self, name: str, streams: Container[str], report: Report) -> None:
+        self._name, self._streams, self._report = name, streams, report
+        self.header: records.Header | None = None
+        self.leaf: str | None = None
+        self._count = 0
+        self._earlier: dict[str, str | None] = {}  # The entry before each one on its branch, across gaps too.
+        self._title = self._prompt = ""
+        self._cwd: str | None = None
+        self._model: str | None = None
+        self._origin: Origin | None = None
+
+    def head(self) -> Head:
+        header = self.header or records.Header(_id_in_name(self._name))
+        return Head(
+            title=self._title or self._prompt,
+            session_id=header.id,
+            leaf=self.leaf,
+            environment=Environment(cwd=header.cwd or self._cwd, model=self._model or header.model_id),
+            origin=self._origin,
+        )
+
+    def take(self, line: int, raw: bytes, entry: Entry) -> Node | None:
+        """The entry's node. A header has none, nor has a line that another program added."""
+        if entry.type == "session":
+            header = shaped(Raw(raw), records.Header)
+            self.header = self.header or (header if header and header.id else None)
+            return None
+        self._count += 1
+        node = self._body(entry, raw)
+        if node is None:
+            self._report.count(SKIPPED, f"{self._name} line {line}")
+            node = Node("event")
+        has_id = isinstance(entry.id, str) and entry.id
+        if not has_id and entry.type not in _CONVERSATION + _SETTINGS:
+            return None
+
+        # Format 1 has no links: each entry follows the one before.
+        node.id = entry.id if has_id else _id_at(self._count)
+        node.parent = entry.parent_id if isinstance(entry.parent_id, str | None) and has_id else self.leaf
+        node.time, node.line = parse_time(entry.timestamp), line
+        if node.role == "assistant":
+            node.reply, self._model = node.id, node.model or self._model
+        elif node.role == "user" and not self._prompt:
+            self._prompt = title_from(node.text)
+        earlier = node.parent if node.parent is None or node.parent in self._earlier else self.leaf
+        self._earlier.setdefault(node.id, earlier)
+        if node.role == "compaction":
+            node.keeps = self._kept(node.keeps[0], earlier)
+        self.leaf = node.id
+        return node
+
+    def _body(self, entry: Entry, raw: bytes) -> Node | None:
+        """The node without its links; `None` if the entry has the wrong shape."""
+        if entry.type == "message":
+            message = shaped(entry.message, records.Message)
+            if message and message.role == "system" and not self._cwd:
+                self._cwd = _cwd_in_prompt(entry.message)
+            return messages.node_of(message, raw, self._streams) if message else None
+        if entry.type == "custom_message":
+            message = shaped(Raw(raw), records.Message)
+            return messages.node_of(structs.replace(message, role="custom"), raw, self._streams) if message else None
+        if entry.type in ("compaction", "branch_summary"):
+            return _digest(entry.type, raw)
+        if entry.type == "context_edit":
+            return _amendment(raw)
+        self._learn(entry.type, Raw(raw))
+        # An extension's own entries are not written back: they may hold approvals.
+        return Node("event", native=raw if entry.type in _SETTINGS else None)
+
+    def _learn(self, kind: str, raw: Raw) -> None:
+        if kind == "session_info" and (info := shaped(raw, records.SessionInfo)):
+            self._title = (info.name or "").strip()
+        elif kind == "model_change" and (change := shaped(raw, records.ModelChange)):
+            self._model = change.model_id
+        elif kind == "custom" and (custom := shaped(raw, records.Custom)) and custom.custom_type == records.ORIGIN_TYPE:
+            self._origin = self._origin or shaped(custom.data, Origin)
+
+    def _kept(self, first: str, last: str | None) -> tuple[str, ...]:
+        """The entries from `first` to `last`; none if they are not on one branch."""
+        kept = []
+        while last is not None and first in self._earlier:
+            kept.append(last)
+            if last == first:
+                return tuple(reversed(kept))
+            last = self._earlier[last]
+        return ()
+
+
+def _digest(kind: str, raw: bytes) -> Node | None:
+    """A compaction's `keeps` holds only its first kept entry as yet."""
+    digest = shaped(Raw(raw), records.Digest)
+    if digest is None:
+        return None
+    if kind == "compaction":
+        first = digest.first_kept_entry_id or _id_at(digest.first_kept_entry_index or 0)
+        return Node("compaction", (Text(digest.summary),), keeps=(first,), native=raw)
+    if not digest.summary:
+        return Node("event")
+    return Node("context", (Text(f"Summary of a branch that was tried and left:\n\n{digest.summary}"),), native=raw)
+
+
+def _amendment(raw: bytes) -> Node | None:
+    edit = shaped(Raw(raw), records.ContextEdit)
+    if edit is None:
+        return None
+    # No parts would hide the target, which an empty replacement does not.
+    parts = () if edit.replacement is None else messages.parts_of(edit.replacement.content) or (Text(""),)
+    return Node("event", parts, amends=edit.target_id)
+
+
+def _id_at(index: int) -> str:
+    """The id of an entry that has none. The header has index 0."""
+    return f"#{index}"
+
+
+def _id_in_name(name: str) -> str:
+    """pi names a file `<time>_<id>.jsonl`."""
+    stem = PurePosixPath(name).stem
+    return stem.partition("Z_")[2] or stem
+
+
+def _cwd_in_prompt(message: Raw) -> str | None:
+    system = shaped(message, records.SystemMessage)
+    return system.sections.cwd.removeprefix("<cwd>\n").removesuffix("\n</cwd>") if system else None

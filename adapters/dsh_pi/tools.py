@@ -1,0 +1,174 @@
+"""pi's tools as actions, and actions as pi's tools."""
+
+import re
+import shlex
+from collections.abc import Sequence
+from itertools import combinations
+from pathlib import Path
+from typing import Any
+
+from msgspec import structs
+
+from dsh_pi.records import Record
+from dsh_resume.ir import Action, Edit, ListFiles, Read, Replacement, Run, Search, Text, ToolResult, Write, text_of
+from dsh_resume.sdk import Call, shaped
+from dsh_resume.sdk.edits import replacements_of
+
+_IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".webp")
+_EXIT_LINE = re.compile(r"Command exited with code (-?\d{1,10})\s*\Z")
+
+
+class _Tool(Record):
+    """The arguments of a built-in tool."""
+
+    def action(self) -> Action | None:
+        raise NotImplementedError
+
+
+class _Bash(_Tool):
+    command: str
+
+    def action(self) -> Action:
+        return Run(self.command)
+
+
+class _Read(_Tool):
+    path: str
+    offset: int | None = None
+    limit: int | None = None
+
+    def action(self) -> Action:
+        return Read(_path(self.path), self.offset or None, self.limit, self.path.lower().endswith(_IMAGE_SUFFIXES))
+
+
+class _Write(_Tool):
+    path: str
+    content: str
+
+    def action(self) -> Action:
+        return Write(_path(self.path), self.content)
+
+
+class _Change(Record):
+    old_text: str
+    new_text: str
+
+
+class _Edit(_Tool):
+    """Older releases took one change, beside the path."""
+
+    path: str
+    edits: tuple[_Change, ...] = ()
+    old_text: str | None = None
+    new_text: str | None = None
+
+    def action(self) -> Action | None:
+        changes = [Replacement(edit.old_text, edit.new_text) for edit in self.edits]
+        if self.old_text is not None and self.new_text is not None:
+            changes.append(Replacement(self.old_text, self.new_text))
+        # pi finds all places in the original file, while an action's replacements apply one after another.
+        for order in (changes, changes[::-1]):
+            if order and not _feeds_later(order):
+                return Edit(_path(self.path), tuple(order))
+        return None
+
+
+class _Grep(_Tool):
+    pattern: str
+    path: str | None = None
+    glob: str | None = None
+    ignore_case: bool = False
+    literal: bool = False
+    context: int | None = None
+
+    def action(self) -> Action:
+        return Search(self.pattern, self.path, self.glob, self.ignore_case, self.literal, self.context)
+
+
+class _Find(_Tool):
+    pattern: str
+    path: str | None = None
+
+    def action(self) -> Action:
+        return ListFiles(self.path, self.pattern)
+
+
+class _Ls(_Tool):
+    path: str | None = None
+
+    def action(self) -> Action:
+        return ListFiles(self.path)
+
+
+_TOOLS: dict[str, type[_Tool]] = {
+    "bash": _Bash,
+    "read": _Read,
+    "write": _Write,
+    "edit": _Edit,
+    "grep": _Grep,
+    "find": _Find,
+    "ls": _Ls,
+}
+
+
+def _path(path: str) -> str:
+    """Models copy the `@` of a file mention, and pi ignores it."""
+    return path.removeprefix("@")
+
+
+def _feeds_later(changes: Sequence[Replacement]) -> bool:
+    """Whether one replacement writes the text that a later one looks for."""
+    return any(later.old in earlier.new for earlier, later in combinations(changes, 2))
+
+
+def action_of(name: str, arguments: dict[str, Any] | str) -> Action | None:
+    """`None` for an extension's tool, and for arguments that the tool would refuse."""
+    tool = shaped(arguments, _TOOLS[name]) if name in _TOOLS else None
+    return None if tool is None else tool.action()
+
+
+def exit_code_in(text: str) -> int | None:
+    """The code with which a failed `bash` result ends."""
+    match = _EXIT_LINE.search(text[-64:])
+    return int(match[1]) if match else None
+
+
+def express(action: Action, cwd: Path) -> Call | None:
+    """Only `bash`, `read`, `write` and `edit` are on by default."""
+    match action:
+        case Run(command, folder):
+            elsewhere = folder and cwd / folder != cwd
+            return Call("bash", {"command": f"cd {shlex.quote(str(folder))} && {command}" if elsewhere else command})
+        case Read(path, first, limit):
+            window = {"offset": first, "limit": limit}
+            return Call("read", {"path": path} | {key: value for key, value in window.items() if value is not None})
+        case Write(path, content):
+            return Call("write", {"path": path, "content": content})
+        case Edit():
+            return _express_edit(action)
+    return None
+
+
+def _express_edit(edit: Edit) -> Call | None:
+    changes = (
+        edit.replacements if _fit_one_call(edit.replacements) else replacements_of(Edit(edit.path, (), edit.hunks))
+    )
+    if not changes:
+        return None
+    return Call("edit", {"path": edit.path, "edits": [{"oldText": each.old, "newText": each.new} for each in changes]})
+
+
+def _fit_one_call(changes: Sequence[Replacement]) -> bool:
+    """Each must name one place in the original file, so none may build on an earlier one."""
+    if not changes or any(change.everywhere or not change.old for change in changes) or _feeds_later(changes):
+        return False
+    return not any(earlier.new and earlier.new in later.old for earlier, later in combinations(changes, 2))
+
+
+def present(result: ToolResult) -> ToolResult:
+    """Most providers are not sent `isError`, so a failed command must say so in its text, as pi's own do."""
+    if not result.is_error or not result.exit_code:
+        return result
+    if re.search(rf"code:? {result.exit_code}\b", text_of(result.content), re.IGNORECASE):
+        return result
+    return structs.replace(result, content=(*result.content, Text(f"Command exited with code {result.exit_code}")))
