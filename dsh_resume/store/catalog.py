@@ -4,10 +4,10 @@ import time
 from collections.abc import Collection, Iterable
 from functools import cache, partial
 
-from dsh_resume.store import values
+from dsh_resume.store import rows, values
 from dsh_resume.store.database import Database
 from dsh_resume.store.manifest import Key
-from dsh_resume.store.model import MANUAL, Capture, Damage, Snapshot
+from dsh_resume.store.model import MANUAL, Capture, Snapshot
 
 _ID_DIGITS = 32
 _HEX = frozenset("0123456789abcdef")
@@ -49,39 +49,39 @@ def newest(db: Database, adapter: str, session_id: str) -> Key | None:
 def add(db: Database, snapshot_id: str, capture: Capture, files: int) -> Key:
     parent = newest(db, capture.adapter, capture.session_id)
     adapter, session = values.intern(db, capture.adapter), values.intern(db, capture.session_id)
-    seq = db.insert(
-        "INSERT INTO snapshot (id, adapter, session, parent, created, updated, cause, title, cwd, observed, files)"
-        " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-        bytes.fromhex(snapshot_id),
-        adapter,
-        session,
-        parent.seq if parent else None,
-        _now(),
+    row = rows.Row(
+        seq=rows.next_seq(db),
+        id=bytes.fromhex(snapshot_id),
+        adapter=adapter,
+        session=session,
+        parent=parent.seq if parent else None,
+        created=_now(),
         # A session's own clock can say anything, and must not cost its bytes.
-        capture.updated if capture.updated is not None and abs(capture.updated) < 1 << 63 else None,
-        values.intern(db, capture.trigger),
-        values.intern(db, capture.title),
-        values.NONE if capture.cwd is None else values.intern(db, capture.cwd),
-        values.intern(db, capture.observed),
-        files,
+        updated=capture.updated if capture.updated is not None and abs(capture.updated) < 1 << 63 else None,
+        cause=values.intern(db, capture.trigger),
+        title=values.intern(db, capture.title),
+        cwd=values.NONE if capture.cwd is None else values.intern(db, capture.cwd),
+        observed=values.intern(db, capture.observed),
+        files=files,
     )
-    return Key(session, adapter, seq)
+    rows.add(db, row)
+    return Key(session, adapter, row.seq)
 
 
 def mark_captured(db: Database, key: Key, capture: Capture) -> Snapshot:
     """What every capture does, also of an unchanged session."""
-    subject, cwd = db.one("SELECT id, cwd FROM snapshot WHERE seq = ?", key.seq)
-    if capture.trigger == MANUAL:
-        db.run("UPDATE snapshot SET cause = ?1 WHERE seq = ?2 AND cause != ?1", values.intern(db, MANUAL), key.seq)
-    if capture.name is not None and _names(db, subject)[-1:] != (capture.name,):
+    row = rows.load(db, key.seq)
+    if capture.trigger == MANUAL and row.cause != (manual := values.intern(db, MANUAL)):
+        rows.change(db, key.seq, cause=manual)
+    if capture.name is not None and _names(db, row.id)[-1:] != (capture.name,):
         db.run(
             "INSERT INTO event SELECT ?1, coalesce(max(n), 0) + 1, 'name', ?2, ?3, NULL FROM event WHERE subject = ?1",
-            subject,
+            row.id,
             values.intern(db, capture.name),
             _now(),
         )
     # A counter and not the time: clocks tie, and step back.
-    db.run("REPLACE INTO latest SELECT ?, ?, ?, coalesce(max(tick), 0) + 1 FROM latest", cwd, key.adapter, key.seq)
+    db.run("REPLACE INTO latest SELECT ?, ?, ?, coalesce(max(tick), 0) + 1 FROM latest", row.cwd, key.adapter, key.seq)
     return describe(db, [key.seq])[0]
 
 
@@ -138,34 +138,26 @@ def describe(db: Database, seqs: Iterable[int]) -> list[Snapshot]:
     text = cache(partial(values.text, db))
     snapshots = []
     for seq in seqs:
-        row = db.one(
-            "SELECT id, adapter, session, (SELECT id FROM snapshot WHERE seq = s.parent), created, updated, cause,"
-            " title, cwd, reader FROM snapshot s WHERE seq = ?",
-            seq,
-        )
-        if row is None:
-            raise Damage("a snapshot's row is missing")
-        subject, adapter, session, parent, created, updated, cause, title, cwd, reader = row
-        if not isinstance(subject, bytes) or not isinstance(parent, bytes | None):
-            raise Damage("a row is garbled")
+        row = rows.load(db, seq)
+        (parent,) = db.one("SELECT lower(hex(id)) FROM snapshot WHERE seq = ?", row.parent) or (None,)
         snapshots.append(
             Snapshot(
-                id=subject.hex(),
-                adapter=text(adapter),
-                session_id=text(session),
-                parent=parent.hex() if parent else None,
-                created=created,
-                updated=updated,
-                trigger=text(cause),
-                names=_names(db, subject),
-                title=text(title),
-                cwd=None if cwd == values.NONE else text(cwd),
-                reader=reader,
+                id=row.id.hex(),
+                adapter=text(row.adapter),
+                session_id=text(row.session),
+                parent=parent,
+                created=row.created,
+                updated=row.updated,
+                trigger=text(row.cause),
+                names=_names(db, row.id),
+                title=text(row.title),
+                cwd=None if row.cwd == values.NONE else text(row.cwd),
+                reader=row.reader,
             )
         )
     return snapshots
 
 
 def _names(db: Database, subject: bytes) -> tuple[str, ...]:
-    rows = db.run("SELECT value FROM event WHERE subject = ? AND kind = 'name' ORDER BY n DESC", subject).fetchall()
-    return tuple(values.text(db, value) for (value,) in reversed(dict.fromkeys(rows)))
+    found = db.run("SELECT value FROM event WHERE subject = ? AND kind = 'name' ORDER BY n DESC", subject).fetchall()
+    return tuple(values.text(db, value) for (value,) in reversed(dict.fromkeys(found)))

@@ -10,19 +10,21 @@ from pathlib import Path
 from typing import Any
 
 from dsh_resume.errors import DshError
+from dsh_resume.store.model import SnapshotDamaged
 from dsh_resume.store.schema import APPLICATION_ID, MIGRATIONS, PAGE_SIZE
 
 _ELSEWHERE = "set storage.path in the config to another folder"
 _FULL = ("the disk is full", f"Free some space, or {_ELSEWHERE}.")
 _DENIED = ("it is read-only or access is denied", f"Check its permissions and mount options, or {_ELSEWHERE}.")
 _LOCKED = ("another process keeps it locked", "Wait for that process to finish, then try again.")
-_CORRUPT = ("the file is corrupt", "Put back a backup of it, or move its folder aside to start an empty store.")
+_FOREIGN = ("it is not a DSH-Resume store, or its start is overwritten", f"Move it aside, or {_ELSEWHERE}.")
 _OTHER = ("the system refused", f"Check that this is a writable folder on a healthy disk with room, or {_ELSEWHERE}.")
 _BY_SQLITE_CODE = {
     sqlite3.SQLITE_FULL: _FULL,
     sqlite3.SQLITE_READONLY: _DENIED,
     sqlite3.SQLITE_PERM: _DENIED,
     sqlite3.SQLITE_CANTOPEN: _DENIED,
+    sqlite3.SQLITE_NOTADB: _FOREIGN,
     sqlite3.SQLITE_BUSY: _LOCKED,
     sqlite3.SQLITE_PROTOCOL: _LOCKED,
     sqlite3.SQLITE_IOERR: ("the disk is full or failing", _OTHER[1]),
@@ -101,7 +103,16 @@ class Database:
         except (sqlite3.DatabaseError, UnicodeDecodeError) as error:  # the latter: SQLite quoting a garbled schema
             if isinstance(error, sqlite3.ProgrammingError):
                 raise
-            raise self._failure(_BY_SQLITE_CODE.get(_code(error), _CORRUPT), error) from error
+            reason = _BY_SQLITE_CODE.get(_code(error))
+            raise self._failure(reason, error) if reason else self.damaged(error) from error
+
+    def damaged(self, cause: Exception, snapshot_id: str | None = None) -> SnapshotDamaged:
+        what = f"Snapshot {snapshot_id} in the store" if snapshot_id else "The store"
+        other = "Use an earlier snapshot, put" if snapshot_id else "Put"
+        return SnapshotDamaged(
+            f"{what} {self.file} is damaged: {cause}.",
+            hint=f"{other} back a backup of the store, or move its folder aside and capture again.",
+        )
 
     def make_folder(self) -> None:
         missing = [folder for folder in (self.folder, *self.folder.parents) if not folder.exists()]
@@ -125,7 +136,8 @@ class Database:
 
     def _open(self, *, create: bool) -> None:
         try:
-            self.file.stat()
+            if self.file.stat().st_size == 1:  # SQLite would take it for empty, and overwrite it
+                raise self._failure(_FOREIGN, "it has one byte")
         except FileNotFoundError:
             if not create:
                 return
@@ -147,9 +159,11 @@ class Database:
 
     def _uri(self) -> str:
         uri = self.file.absolute().as_uri()
-        if os.access(self.folder, os.W_OK) or self.file.with_name("store.db-wal").exists():
+        writable = os.access(self.folder, os.W_OK) and os.access(self.file, os.W_OK)
+        if writable or self.file.with_name("store.db-wal").exists():
             return f"{uri}?mode=rw"
-        # Reading in WAL mode needs side files, which cannot be made here. With no log, the file is the whole store.
+        # Reading in WAL mode needs side files. Here they cannot be made, or would stay behind read-only and block
+        # later writes. With no log, the file is the whole store.
         return f"{uri}?mode=ro&immutable=1"
 
     def _create_file(self) -> None:

@@ -4,7 +4,7 @@ import zlib
 from contextlib import suppress
 from typing import BinaryIO, NamedTuple
 
-from dsh_resume.store import manifest, values
+from dsh_resume.store import manifest, rows, values
 from dsh_resume.store.database import Database
 from dsh_resume.store.frames import BLOCK
 from dsh_resume.store.manifest import Content, Key
@@ -12,7 +12,7 @@ from dsh_resume.store.model import Damage
 from dsh_resume.store.packing import Guide, Packed, Packer, Source
 from dsh_resume.store.unpacking import Span, Unpacker
 
-CHECK = 4  # bytes kept of the nodes' SHA-256; every extent has a checksum of its own besides
+_CHECK = 4  # bytes kept of the nodes' SHA-256; every extent has a checksum of its own besides
 _STRIDE = 12 << 20  # native bytes that one extent of nodes is taken to come from
 _DRIFT = (BLOCK - _STRIDE) // 2  # how far off that guess may be
 _LOOK_BACK = 64 << 10  # a line that was torn at the last capture began before that capture's end
@@ -28,22 +28,21 @@ class Earlier(NamedTuple):
 
 
 def main_file(db: Database, key: Key) -> Content | None:
-    return next(iter(manifest.load(db, key).values()), None)
+    return next(iter(manifest.proven(db, key).values()), None)
 
 
 def earlier(db: Database, key: Key, reader: int) -> Earlier | None:
-    row = db.one(
-        "SELECT seq, nodes, nodes_length, head FROM snapshot WHERE session = ? AND adapter = ? AND reader = ?"
-        " ORDER BY seq DESC LIMIT 1",
+    found = db.one(
+        "SELECT seq FROM snapshot WHERE session = ? AND adapter = ? AND reader = ? ORDER BY seq DESC LIMIT 1",
         key.session,
         key.adapter,
         reader,
     )
     with suppress(Damage):  # another snapshot's damage must not cost this one its IR
-        if row:
-            values.integers(*row)
-            main = main_file(db, key._replace(seq=row[0]))
-            return Earlier(row[1], row[2], row[3], main.length if main else 0)
+        if found:
+            row = rows.load(db, found[0])
+            main = main_file(db, key._replace(seq=row.seq))
+            return Earlier(row.nodes, row.nodes_length, row.head, main.length if main else 0)
     return None
 
 
@@ -75,15 +74,15 @@ def _guide(db: Database, main: Content, native_start: int, start: int, end: int)
 
 
 def store(db: Database, key: Key, reader: int, stream: int, packed: Packed, head: tuple[int, bytes | None]) -> None:
-    db.run(
-        "UPDATE snapshot SET reader = ?, nodes = ?, nodes_length = ?, nodes_check = ?, head = ?, head_delta = ?"
-        " WHERE seq = ?",
-        reader,
-        stream,
-        packed.length,
-        packed.digest[:CHECK],
-        *head,
+    rows.change(
+        db,
         key.seq,
+        reader=reader,
+        nodes=stream,
+        nodes_length=packed.length,
+        nodes_check=packed.digest[:_CHECK],
+        head=head[0],
+        head_delta=head[1],
     )
 
 
@@ -93,20 +92,16 @@ def store_head(db: Database, head: bytes, before: Earlier | None) -> tuple[int, 
         if before:
             delta = _deflate(head, values.load(db, before.head))
             if len(delta) * 2 < len(_deflate(head, b"")):
-                return before.head, zlib.crc32(head).to_bytes(4) + delta
+                return before.head, delta
     return values.intern(db, head), None
 
 
-def load_head(db: Database, value: int, delta: object) -> bytes:
-    base = values.load(db, value)
-    if delta is None:
+def load_head(db: Database, row: rows.Row) -> bytes:
+    """The value and the row each have a checksum, so the delta needs none."""
+    base = values.load(db, row.head)
+    if row.head_delta is None:
         return base
-    if isinstance(delta, bytes):
-        with suppress(zlib.error):
-            head = zlib.decompressobj(wbits=-15, zdict=base).decompress(delta[4:])
-            if zlib.crc32(head).to_bytes(4) == delta[:4]:
-                return head
-    raise Damage("the IR's head fails its checksum")
+    return zlib.decompressobj(wbits=-15, zdict=base).decompress(row.head_delta)
 
 
 def _deflate(data: bytes, base: bytes) -> bytes:

@@ -20,7 +20,7 @@ def _tuning(size: int, prefix: int, bulk: bool) -> tuple[int, dict[str, int]]:
         return 9, {}
     if prefix > HISTORY:
         # Long-distance matching does not see a dictionary, so the hash table itself has to span it.
-        return 1, {"hash_log": min(20, prefix.bit_length() - 3), "min_match": 7}
+        return 1, {"hash_log": min(22, prefix.bit_length() - 2), "min_match": 7}
     return 3, {"enable_ldm": size > BULK}  # finds an image that a record holds twice
 
 

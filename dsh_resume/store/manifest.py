@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from dsh_resume.store import values
+from dsh_resume.store import rows, values
 from dsh_resume.store.database import Database
 from dsh_resume.store.model import Damage
 from dsh_resume.store.packing import Packed, Packer
@@ -40,13 +40,13 @@ def snapshot_id(adapter: str, session_id: str, layer: str, digests: Iterable[tup
 
 def load(db: Database, key: Key) -> dict[str, Content]:
     """The files by name, in order. Each entry names the one it follows, so a new file renumbers none."""
-    rows = db.run(
+    entries = db.run(
         "SELECT follows, name, id, stream, length, digest FROM entry JOIN content ON id = content"
         " WHERE session = ?1 AND adapter = ?2 AND until > ?3 AND since <= ?3 AND layer = ?4",
         *key,
         NATIVE,
     )
-    following = {follows: (name, Content(*content)) for follows, name, *content in rows}
+    following = {follows: (name, Content(*content)) for follows, name, *content in entries}
     files = {}
     name = values.NONE
     while name in following:
@@ -55,6 +55,18 @@ def load(db: Database, key: Key) -> dict[str, Content]:
         if not isinstance(content.digest, bytes):
             raise Damage("a row is garbled")
         files[values.text(db, name)] = content
+    return files
+
+
+def proven(db: Database, key: Key) -> dict[str, Content]:
+    """As `load`, checked against the snapshot's id. An IR alone has no files, whatever entries span it."""
+    row = rows.load(db, key.seq)
+    if not row.files:
+        return {}
+    files = load(db, key)
+    digests = ((name, file.digest) for name, file in files.items())
+    if snapshot_id(values.text(db, row.adapter), values.text(db, row.session), "native", digests) != row.id.hex():
+        raise Damage("its list of files does not match its id")
     return files
 
 

@@ -22,7 +22,7 @@ CREATE INDEX content_digest ON content (substr(digest, 1, 3));
 
 CREATE TABLE snapshot (seq INTEGER PRIMARY KEY AUTOINCREMENT, id BLOB, adapter INT, session INT, parent INT,
     created INT, updated INT, cause INT, title INT, cwd INT, observed INT, files INT,
-    reader INT, nodes INT, nodes_length INT, nodes_check BLOB, head INT, head_delta BLOB);
+    reader INT, nodes INT, nodes_length INT, nodes_check BLOB, head INT, head_delta BLOB, crc INT);
 CREATE INDEX snapshot_id ON snapshot (substr(id, 1, 3));
 CREATE INDEX snapshot_session ON snapshot (session, adapter);
 CREATE INDEX snapshot_cwd ON snapshot (cwd, adapter);

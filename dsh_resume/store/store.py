@@ -4,13 +4,13 @@ import hashlib
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import Any, BinaryIO, Self
+from typing import BinaryIO, Self
 
 from dsh_resume.errors import DshError, NotFound
-from dsh_resume.store import catalog, derived, manifest, values
+from dsh_resume.store import catalog, derived, manifest, rows, values
 from dsh_resume.store.database import Database
 from dsh_resume.store.manifest import Content, Key
-from dsh_resume.store.model import MANUAL, Capture, Damage, Snapshot, SnapshotDamaged, Written
+from dsh_resume.store.model import MANUAL, Capture, Damage, Snapshot, Written
 from dsh_resume.store.packing import Packed, Packer, Shrank, Source
 from dsh_resume.store.unpacking import Unpacker
 
@@ -115,7 +115,9 @@ class Store:
         db = self._db
         with self._snapshot(snapshot_id) as key:
             main = derived.main_file(db, key)
-            before = derived.earlier(db, key, reader) if self._incremental and main else None
+            if main is None:
+                raise ValueError("this snapshot is an IR alone, which its id vouches for")
+            before = derived.earlier(db, key, reader) if self._incremental else None
         with self._checked(snapshot_id), closing(Packer(db, compression=self._compression)) as packer:
             packed = derived.pack(db, packer, nodes, main if self._compression else None, before)
             with db.writing():
@@ -136,19 +138,17 @@ class Store:
     def observed(self, snapshot_id: str) -> bytes:
         """The `observed` of the capture that first kept this snapshot."""
         with self._snapshot(snapshot_id) as key:
-            return values.load(self._db, *self._columns(key, "observed"))
+            return values.load(self._db, rows.load(self._db, key.seq).observed)
 
     def ir_head(self, snapshot_id: str) -> bytes:
         with self._snapshot(snapshot_id) as key:
-            return derived.load_head(self._db, *self._ir_columns(snapshot_id, key, "head, head_delta"))
+            return derived.load_head(self._db, self._ir_row(key))
 
     def ir_nodes(self, snapshot_id: str) -> Iterator[bytes]:
         """The nodes as they were put, in chunks that ignore line ends. Checked as `chunks` are."""
         with self._snapshot(snapshot_id) as key:
-            stream, length, check = self._ir_columns(snapshot_id, key, "nodes, nodes_length, nodes_check")
-            if not isinstance(check, bytes) or len(check) != derived.CHECK:
-                raise Damage("a row is garbled")
-        return self._verified(snapshot_id, stream, length, check)
+            row = self._ir_row(key)
+        return self._verified(snapshot_id, row.nodes, row.nodes_length, row.nodes_check)
 
     def get(self, snapshot_id: str) -> Snapshot | None:
         found = self._list(lambda db: [key.seq] if (key := catalog.find(db, snapshot_id)) else [])
@@ -195,8 +195,9 @@ class Store:
         if not self._db.exists():
             return []
         with self._checked(), self._db.reading():
-            rows = self._db.run("SELECT * FROM written ORDER BY created").fetchall()
-            return [Written._make([*map(values.to_text, texts), created]) for *texts, created in rows]
+            found = self._db.run("SELECT * FROM written ORDER BY created").fetchall()
+            values.integers(*(row[-1] for row in found))
+            return [Written._make([*map(values.to_text, texts), created]) for *texts, created in found]
 
     def _previous_files(self, adapter: str, session_id: str) -> dict[str, Content]:
         if not self._db.exists() or not self._incremental:
@@ -216,16 +217,10 @@ class Store:
         raise DshError(f"{name} shrank each time it was read.", hint="Try again when its agent is idle.")
 
     def _manifest(self, snapshot_id: str) -> dict[str, Content]:
-        """The files, proven by the id. Remembered, or reading each of n files would cost n squared."""
+        """Remembered, or reading each of n files would cost n squared."""
         if self._last_manifest is None or self._last_manifest[0] != snapshot_id:
             with self._snapshot(snapshot_id) as key:
-                files = manifest.load(self._db, key)
-                adapter, session_id = values.text(self._db, key.adapter), values.text(self._db, key.session)
-                digests = ((name, file.digest) for name, file in files.items())
-                ir_alone = not files and self._columns(key, "files") == (0,)
-                if not ir_alone and manifest.snapshot_id(adapter, session_id, "native", digests) != snapshot_id:
-                    raise Damage("its list of files does not match its id")
-            self._last_manifest = snapshot_id, files
+                self._last_manifest = snapshot_id, manifest.proven(self._db, key)
         return self._last_manifest[1]
 
     def _verified(self, snapshot_id: str, stream: int, length: int, digest: bytes) -> Iterator[bytes]:
@@ -247,13 +242,11 @@ class Store:
         with self._checked(), self._db.reading():
             return catalog.describe(self._db, select(self._db))
 
-    def _columns(self, key: Key, columns: str) -> Any:
-        return self._db.one(f"SELECT {columns} FROM snapshot WHERE seq = ?", key.seq)
-
-    def _ir_columns(self, snapshot_id: str, key: Key, columns: str) -> Any:
-        if self._columns(key, "reader") == (None,):
-            raise NotFound(f"Snapshot {snapshot_id} has no IR yet.", hint="`dsh inspect` makes it.")
-        return self._columns(key, columns)
+    def _ir_row(self, key: Key) -> rows.Row:
+        row = rows.load(self._db, key.seq)
+        if row.reader is None:
+            raise NotFound(f"Snapshot {row.id.hex()} has no IR yet.", hint="`dsh inspect` makes it.")
+        return row
 
     @contextmanager
     def _snapshot(self, snapshot_id: str) -> Iterator[Key]:
@@ -269,8 +262,4 @@ class Store:
         try:
             yield
         except Damage as damage:
-            what = f"Snapshot {snapshot_id} in the store" if snapshot_id else "The store"
-            raise SnapshotDamaged(
-                f"{what} {self._db.file} is damaged: {damage}.",
-                hint="Use an earlier snapshot, put back a backup of the store, or move it aside and capture again.",
-            ) from damage
+            raise self._db.damaged(damage, snapshot_id) from damage
