@@ -1,0 +1,77 @@
+"""The adapter for Claude Code. See docs/agents/cc.md."""
+
+import shutil
+import uuid
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from datetime import datetime
+from pathlib import Path
+
+from dsh_cc import live, locate, native, read, settings, tools, write
+from dsh_cc.records import SIGNER
+from dsh_resume.ir import Action, Head, Node, Report
+from dsh_resume.sdk import Adapter, Call, SideFile, Source, Stream, Summary, Target, Transcript
+
+__all__ = ["ClaudeCode"]
+
+
+class ClaudeCode(Adapter):
+    name = "cc"
+    title = "Claude Code"
+    aliases = ("claude",)
+    capabilities = frozenset({"read", "write", "images", "tools", "compaction", "native", "liveness"})
+    tested_version = "2.1.358"
+
+    @property
+    def session_dir(self) -> Path:
+        return self.setup.session_dir or self._config_dir / "projects"
+
+    @property
+    def _config_dir(self) -> Path:
+        if self.setup.session_dir and self.setup.session_dir.name == "projects":
+            return self.setup.session_dir.parent
+        return Path(self.setup.env.get("CLAUDE_CONFIG_DIR") or self.setup.home / ".claude")
+
+    def locate(self, cwd: Path | None) -> Iterable[Source]:
+        return locate.locate(self.session_dir, cwd)
+
+    def recognise(self, path: Path, thread: str | None) -> Source | None:
+        return locate.source_of(path) if thread is None and path.is_file() and locate.recognise(path) else None
+
+    def describe(self, source: Source) -> Summary | None:
+        return locate.describe(source.path)
+
+    def collect(self, source: Source) -> Sequence[Stream]:
+        projects = source.path.absolute().parent.parent
+        return list(locate.collect(source.path, projects.with_name("tasks") if projects.name == "projects" else None))
+
+    def read(self, streams: Sequence[Stream], report: Report) -> Generator[Node, None, Head]:
+        return read.read(streams, report)
+
+    def live(self, sessions: Mapping[str, Source]) -> Mapping[str, bool]:
+        return live.live(self._config_dir / "sessions", sessions)
+
+    def program(self) -> str | None:
+        return shutil.which("claude", path=self.setup.env.get("PATH", ""))
+
+    def target(self, cwd: Path, now: datetime) -> Target:
+        session_id, cwd = str(uuid.uuid4()), cwd.resolve()
+        folder = self.session_dir / locate.folder_name(str(cwd))
+        return Target(
+            session_id=session_id,
+            path=folder / f"{session_id}.jsonl",
+            cwd=cwd,
+            now=now,
+            window=settings.window(self._config_dir, cwd, self.setup.env),
+            signer=SIGNER,
+            spill_dir=folder / session_id / "tool-results",
+        )
+
+    def express(self, action: Action, target: Target) -> Call | None:
+        return tools.express(action, target.cwd)
+
+    def write(self, transcript: Transcript, target: Target) -> Iterator[bytes | SideFile]:
+        yield from native.side_files(transcript.streams, target, self._config_dir / "tasks")
+        yield from write.write(transcript, target)
+
+    def resume_command(self, target: Target) -> Sequence[str]:
+        return ["claude", "--resume", target.session_id]

@@ -1,0 +1,108 @@
+"""Content blocks as IR parts, and which text Claude Code injected."""
+
+import re
+from collections.abc import Iterator
+
+from msgspec import Raw, json
+
+from dsh_cc.records import SIGNER, Block, BlockSource, Body
+from dsh_resume.ir import Content, Image, Opaque, Reasoning, Text
+from dsh_resume.sdk import image_from_url
+
+_INJECTED_TAGS = (
+    "system-reminder",
+    "command-name",
+    "command-message",
+    "command-args",
+    "local-command-caveat",
+    "local-command-stdout",
+    "local-command-stderr",
+    "user-prompt-submit-hook",
+    "session-start-hook",
+    "ide_opened_file",
+    "ide_selection",
+    "ide_diagnostics",
+)
+_INJECTED_OPENING = re.compile(rf"\s*<({'|'.join(_INJECTED_TAGS)})>")
+_NOT_A_PROMPT = re.compile(
+    r"\s*(<(bash-input|bash-stdout|bash-stderr|task-notification)>|\[Request interrupted by user)"
+)
+_REMINDER, _REMINDER_END = "<system-reminder>", "</system-reminder>"
+_SIGNATURE = re.compile(r"[A-Za-z0-9+/]{40,}={0,2}")
+
+decode_body = json.Decoder(Body | None).decode
+
+
+def blocks_of(body: Body | None) -> list[Block]:
+    return [Block("text", body)] if isinstance(body, str) else body or []
+
+
+def blocks_in(raw: Raw) -> list[Block]:
+    """Raises `msgspec.DecodeError` if it is neither text nor blocks."""
+    return blocks_of(decode_body(raw))
+
+
+def content_of(block: Block) -> Content:
+    """A block that is neither thinking, a call nor a result, taken literally."""
+    if block.type == "text":
+        return Text(block.text)
+    source = block.source if isinstance(block.source, BlockSource) else BlockSource()
+    if block.type == "image":
+        return Image(source.media_type, source.data) if source.type == "base64" else image_from_url(source.url)
+    if block.type == "tool_reference":
+        return Opaque(block.type, f"[tool loaded: {block.tool_name}]")
+    return Opaque(block.type, source.data if source.type == "text" else "")
+
+
+def reasoning_of(block: Block) -> Reasoning:
+    """A signature that was cut, redacted or made up by a proxy would make the provider refuse the history."""
+    seal = block.signature if block.type == "thinking" else block.data
+    intact = isinstance(seal, str) and len(seal) % 4 == 0 and "REDACTED" not in seal and _SIGNATURE.fullmatch(seal)
+    return Reasoning(block.thinking, SIGNER if intact else None)
+
+
+def split_prompt(text: str) -> Iterator[Text]:
+    """The text of a user line, with the tagged blocks before it and the reminders after it marked as injected."""
+    end = 0
+    while opening := _INJECTED_OPENING.match(text, end):
+        closing = text.find(f"</{opening[1]}>", opening.end())
+        if closing < 0:
+            break
+        end = closing + len(opening[1]) + len("</>")
+    if end and not text[end:].strip():
+        yield Text(text, injected=True)
+        yield from _typed_command(text)
+        return
+    if end:
+        yield Text(text[:end], injected=True)
+    yield from split_reminders(text[end:])
+
+
+def _typed_command(tags: str) -> Iterator[Text]:
+    """A slash command that prompts the model is the user's request. A local one has `<command-name>` first."""
+    if tags.startswith("<command-message>") and (name := _between(tags, "command-name")):
+        yield Text(f"{name} {_between(tags, 'command-args')}".strip())
+
+
+def _between(text: str, tag: str) -> str:
+    return text.partition(f"<{tag}>")[2].partition(f"</{tag}>")[0]
+
+
+def split_reminders(text: str) -> list[Text]:
+    """The text, and then the reminders that were appended to it on lines of their own."""
+    end = len(text)
+    while text[max(0, end - 40) : end].rstrip().endswith(_REMINDER_END):
+        start = text.rfind(_REMINDER, 0, end)
+        if start < 0 or (start and text[start - 1] != "\n"):
+            break
+        end = start
+    if end == len(text):
+        return [Text(text)]
+    reminders = Text(text[end:], injected=True)
+    return [Text(text[:end]), reminders] if end else [reminders]
+
+
+def is_prompt(parts: tuple[Content, ...]) -> bool:
+    """Whether a person addressed these parts to the model."""
+    first = next((part for part in parts if not (isinstance(part, Text) and part.injected)), None)
+    return first is not None and not (isinstance(first, Text) and _NOT_A_PROMPT.match(first.text))

@@ -1,0 +1,118 @@
+"""Where sessions lie, which files belong to one, and what a list says of it."""
+
+import os
+import re
+import struct
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+
+from dsh_cc.facts import Facts
+from dsh_cc.nodes import NodeMaker
+from dsh_cc.read import WRONG_SHAPE, is_subagent
+from dsh_cc.records import RECORDS
+from dsh_resume.sdk import Source, Stream, Summary, parse_time
+
+_NAME_LIMIT = 200
+_DIGITS = "0123456789abcdefghijklmnopqrstuvwxyz"
+_RECOGNISE_WITHIN = 8 << 20
+_WHOLE = sys.maxsize
+
+
+def folder_name(cwd: str) -> str:
+    """The name of a project's folder, computed over UTF-16 code units as JavaScript does."""
+    units = [unit for (unit,) in struct.iter_unpack("<H", cwd.encode("utf-16-le", "surrogatepass"))]
+    name = re.sub("[^A-Za-z0-9]", "-", "".join(map(chr, units)))
+    if len(name) <= _NAME_LIMIT:
+        return name
+    digest = 0
+    for unit in units:
+        digest = (digest * 31 + unit) % 2**32
+    digest, suffix = min(digest, 2**32 - digest), ""  # The magnitude of a signed 32-bit integer.
+    while digest:
+        digest, digit = divmod(digest, 36)
+        suffix = _DIGITS[digit] + suffix
+    return f"{name[:_NAME_LIMIT]}-{suffix or 0}"
+
+
+def locate(projects: Path, cwd: Path | None) -> Iterator[Source]:
+    """With `cwd`, the folders of that project and of those below it."""
+    prefixes = ("",) if cwd is None else tuple(folder_name(str(path))[:_NAME_LIMIT] for path in (cwd, cwd.resolve()))
+    for folder in (projects, *(path for path in projects.glob("*") if path.name.startswith(prefixes))):
+        for path in sorted(folder.glob("*.jsonl")):
+            with suppress(FileNotFoundError):  # Claude Code may be cleaning up.
+                if path.is_file():
+                    yield source_of(path)
+
+
+def source_of(path: Path) -> Source:
+    """A subagent in the background can grow while the transcript rests."""
+    side = 0
+    for file in _files_below(path.with_suffix("") / "subagents"):
+        with suppress(FileNotFoundError):
+            side += file.stat().st_size
+    return Source.of_file(path, f":{side}" if side else "")
+
+
+def recognise(path: Path) -> bool:
+    """Other agents also have a `type`, but none has these together with a `uuid` or a `sessionId`."""
+    for record in RECORDS.first(path, _RECOGNISE_WITHIN):
+        if record.type in ("user", "assistant", "attachment", "system", "progress") and record.uuid:
+            return True
+        if record.type in ("summary", "last-prompt") and record.leaf_uuid:
+            return True
+        if record.type in ("file-history-snapshot", "queue-operation", "permission-mode", "custom-title"):
+            return True
+    return False
+
+
+def describe(path: Path) -> Summary | None:
+    """Reads up to the first prompt, and the end of the file, where titles are repeated."""
+    facts = Facts(path.name, subagent=is_subagent(RECORDS.first(path, _WHOLE)))
+    maker = NodeMaker({})
+    created, spoken = None, False
+    for record in RECORDS.first(path, _WHOLE):
+        facts.see(record)
+        if (record.is_message or record.type == "attachment") and facts.is_main(record):
+            created = created or parse_time(record.timestamp)
+            with suppress(*WRONG_SHAPE):
+                for node in maker.nodes(record):
+                    facts.see_node(node)
+                    spoken = spoken or node.role in ("user", "tool") or bool(node.text or node.calls)
+        if facts.prompt:
+            break
+    if not spoken:
+        return None
+    updated = None
+    for record in RECORDS.last(path):
+        facts.see(record)
+        updated = (parse_time(record.timestamp) if record.is_message else None) or updated
+    updated = updated or datetime.fromtimestamp(path.stat().st_mtime, UTC)
+    return Summary(facts.session_id, facts.title, facts.cwd, created, updated, facts.subagent)
+
+
+def collect(path: Path, tasks: Path | None) -> Iterator[Stream]:
+    """The transcript, its subagents, saved outputs and title, and its list from the folder `tasks`."""
+    yield Stream.of_file(path.name, path)
+    side = path.with_suffix("")
+    files = [*_files_below(side / "subagents"), *_files_below(side / "tool-results")]
+    if _is_plain_file(title := side / "custom-title.json"):
+        files.append(title)
+    for file in files:
+        yield Stream.of_file(file.relative_to(path.parent).as_posix(), file)
+    if tasks:
+        for file in filter(_is_plain_file, sorted((tasks / path.stem).glob("*.json"))):
+            yield Stream.of_file(f"{path.stem}/tasks/{file.name}", file)
+
+
+def _files_below(folder: Path) -> list[Path]:
+    """Links are not followed: they could lead to anything."""
+    if folder.is_symlink():
+        return []
+    return sorted(filter(_is_plain_file, (Path(root, name) for root, _, names in os.walk(folder) for name in names)))
+
+
+def _is_plain_file(path: Path) -> bool:
+    return path.is_file() and not path.is_symlink() and path.suffix != ".key"

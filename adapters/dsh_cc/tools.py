@@ -1,0 +1,211 @@
+"""Claude Code's tools as actions, and actions as calls of the tools that it offers by default."""
+
+import shlex
+from pathlib import Path
+from typing import Any, Literal
+
+from msgspec import Struct, field
+
+from dsh_resume.ir import (
+    Action,
+    Delegate,
+    Edit,
+    Fetch,
+    ListFiles,
+    Plan,
+    PlanItem,
+    Read,
+    Replacement,
+    Run,
+    Search,
+    Write,
+)
+from dsh_resume.sdk import Call, shaped, title_from
+from dsh_resume.sdk.edits import replacements_of
+
+_IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".webp")
+_GREP_OUTPUT: dict[str, Literal["lines", "files", "count"]] = {"content": "lines", "count": "count"}
+
+Status = Literal["pending", "in_progress", "completed"]
+
+
+class _Bash(Struct):
+    command: str
+    description: str | None = None
+
+    def action(self) -> Action:
+        return Run(self.command, description=self.description)
+
+
+class _Read(Struct):
+    file_path: str
+    offset: int | None = None
+    limit: int | None = None
+
+    def action(self) -> Action:
+        return Read(self.file_path, self.offset or None, self.limit, self.file_path.lower().endswith(_IMAGE_SUFFIXES))
+
+
+class _Write(Struct):
+    file_path: str
+    content: str
+
+    def action(self) -> Action:
+        return Write(self.file_path, self.content)
+
+
+class Change(Struct, kw_only=True):
+    old_string: str
+    new_string: str
+    replace_all: bool = False
+
+    def replacement(self) -> Replacement:
+        return Replacement(self.old_string, self.new_string, self.replace_all)
+
+
+class _Edit(Change):
+    file_path: str
+
+    def action(self) -> Action:
+        """Replacing nothing is how the tool creates a file."""
+        if not self.old_string:
+            return Write(self.file_path, self.new_string)
+        return Edit(self.file_path, (self.replacement(),))
+
+
+class _MultiEdit(Struct):
+    file_path: str
+    edits: list[Change]
+
+    def action(self) -> Action | None:
+        if not self.edits or not all(change.old_string for change in self.edits):
+            return None
+        return Edit(self.file_path, tuple(change.replacement() for change in self.edits))
+
+
+class _Grep(Struct):
+    pattern: str
+    path: str | None = None
+    glob: str | None = None
+    include: str | None = None  # Release 1.0 has this in place of `glob`.
+    type: str | None = None
+    output_mode: str = ""
+    ignore_case: bool = field(default=False, name="-i")
+    around: int | None = field(default=None, name="-C")
+    after: int | None = field(default=None, name="-A")
+    before: int | None = field(default=None, name="-B")
+    context: int | None = None
+
+    def action(self) -> Action:
+        context = max(lines or 0 for lines in (self.context, self.around, self.after, self.before))
+        return Search(
+            self.pattern,
+            self.path,
+            self.glob or self.include or (f"*.{self.type}" if self.type else None),
+            self.ignore_case,
+            context=context or None,
+            output=_GREP_OUTPUT.get(self.output_mode, "files"),
+        )
+
+
+class _Glob(Struct):
+    pattern: str
+    path: str | None = None
+
+    def action(self) -> Action:
+        return ListFiles(self.path, self.pattern)
+
+
+class _List(Struct):
+    path: str
+
+    def action(self) -> Action:
+        return ListFiles(self.path)
+
+
+class _WebFetch(Struct):
+    url: str
+    prompt: str | None = None
+
+    def action(self) -> Action:
+        return Fetch(self.url, self.prompt)
+
+
+class _Agent(Struct):
+    prompt: str
+    description: str | None = None
+
+    def action(self) -> Action:
+        return Delegate(self.prompt, self.description)
+
+
+class _Todo(Struct):
+    content: str
+    status: Status
+
+
+class _TodoWrite(Struct):
+    todos: list[_Todo]
+
+    def action(self) -> Action:
+        return Plan(tuple(PlanItem(todo.content, todo.status) for todo in self.todos))
+
+
+_Arguments = _Bash | _Read | _Write | _Edit | _MultiEdit | _Grep | _Glob | _List | _WebFetch | _Agent | _TodoWrite
+_TOOLS: dict[str, type[_Arguments]] = {
+    "Bash": _Bash,
+    "Read": _Read,
+    "Write": _Write,
+    "Edit": _Edit,
+    "MultiEdit": _MultiEdit,
+    "Grep": _Grep,
+    "Glob": _Glob,
+    "LS": _List,
+    "WebFetch": _WebFetch,
+    "Agent": _Agent,
+    "Task": _Agent,
+    "TodoWrite": _TodoWrite,
+}
+
+
+def action_of(name: str, arguments: object) -> Action | None:
+    """What a call means; `None` for another tool, or for arguments that do not fit."""
+    fitting = shaped(arguments, _TOOLS[name]) if name in _TOOLS else None
+    return fitting.action() if fitting else None
+
+
+def express(action: Action, cwd: Path) -> Call | None:
+    """Glob, Grep and the plan tools are not offered by default, so searches, listings and plans have no call."""
+    match action:
+        case Run():
+            elsewhere = action.cwd and action.cwd != str(cwd)
+            command = f"cd {shlex.quote(action.cwd or '')} && {action.command}" if elsewhere else action.command
+            return _call("Bash", command=command, description=action.description)
+        case Read():
+            return _call("Read", file_path=action.path, offset=_positive(action.first), limit=_positive(action.limit))
+        case Write():
+            return _call("Write", file_path=action.path, content=action.content)
+        case Edit():
+            return _edit(action)
+        case Fetch():
+            return _call("WebFetch", url=action.url, prompt=action.question or "Return the content of the page.")
+        case Delegate():
+            return _call("Agent", description=action.description or title_from(action.task), prompt=action.task)
+        case _:
+            return None
+
+
+def _edit(edit: Edit) -> Call | None:
+    replacements = replacements_of(edit) or ()
+    if len(replacements) != 1:
+        return None
+    (only,) = replacements
+    return _call("Edit", file_path=edit.path, old_string=only.old, new_string=only.new, replace_all=only.everywhere)
+
+
+def _positive(number: int | None) -> int | None:
+    return number if number and number > 0 else None
+
+
+def _call(name: str, **arguments: Any) -> Call:
+    return Call(name, {key: value for key, value in arguments.items() if value is not None})
