@@ -22,26 +22,30 @@ def cache_dir() -> Path:
     return Path(os.environ.get("DSH_RESUME_TEST_CACHE") or platformdirs.user_cache_dir("dsh-resume-tests")).absolute()
 
 
-def cached(name: str, build: Callable[[Path], None]) -> Path:
-    """Return the cache folder `name`, which `build` fills once however many processes ask at the same time.
+def build_once(folder: Path, build: Callable[[Path], None]) -> Path:
+    """Return `folder`, which `build` creates once however many processes ask at the same time.
 
     Installers record absolute paths, so the folder is built in place and a marker tells a whole one from a torn one.
     """
-    folder = cache_dir() / name
     marker = folder / ".complete"
     if marker.exists():
         return folder
-    try:
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with (folder.parent / f"{name}.lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            if not marker.exists():
-                shutil.rmtree(folder, ignore_errors=True)
-                build(folder)
-                marker.touch()
-    except OSError as error:
-        raise Unavailable(f"cannot install {name} in {folder.parent}: {error}") from error
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with (folder.parent / f"{folder.name}.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not marker.exists():
+            shutil.rmtree(folder, ignore_errors=True)
+            build(folder)
+            marker.touch()
     return folder
+
+
+def cached(name: str, build: Callable[[Path], None]) -> Path:
+    """Return the cache folder `name`, which outlives the test run."""
+    try:
+        return build_once(cache_dir() / name, build)
+    except OSError as error:
+        raise Unavailable(f"cannot install {name} in {cache_dir()}: {error}") from error
 
 
 def run_installer(*command: str | Path, env: dict[str, str] | None = None) -> None:

@@ -2,7 +2,7 @@
 
 import json
 import subprocess
-import sysconfig
+import sys
 import tempfile
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -22,16 +22,17 @@ RUN_SECONDS = 120  # only a hang takes this long
 class World:
     """Nothing run here inherits the caller's environment. Without `root`, the files are deleted on closing."""
 
-    def __init__(self, root: Path | str | None = None) -> None:
+    def __init__(self, root: Path | str | None = None, *, project: Path | None = None) -> None:
         with ExitStack() as cleanup:
             self.root = Path(root or cleanup.enter_context(tempfile.TemporaryDirectory(prefix="dsh-"))).resolve()
             self.home = self.root / "home"
-            self.project = self.home / "my project"  # the space tries the quoting of every path
+            self.project = project or self.home / "my project"  # the space tries the quoting of every path
             self.bin = self.root / "bin"
-            for folder in (self.project, self.bin, self.root / "tmp"):
-                folder.mkdir(parents=True)
+            for folder in (self.home, self.project, self.bin, self.root / "tmp"):
+                folder.mkdir(parents=True, exist_ok=True)
             self.env = {
                 "HOME": str(self.home),
+                "DSH_RESUME_HOME": str(self.root / "dsh"),
                 "PATH": f"{self.bin}:/usr/bin:/bin",
                 "TMPDIR": str(self.root / "tmp"),
                 "LANG": "C.UTF-8",
@@ -45,7 +46,6 @@ class World:
             self.cleanup = cleanup.pop_all()
 
     def _link_programs(self) -> None:
-        (self.bin / "dsh").symlink_to(Path(sysconfig.get_path("scripts"), "dsh"))
         for driver in DRIVERS.values():
             programs = _installed(driver)
             if isinstance(programs, Unavailable):
@@ -79,7 +79,7 @@ class World:
         return subprocess.CompletedProcess(command, process.returncode, stdout, stderr)
 
     def dsh(self, *args: str | Path) -> subprocess.CompletedProcess:
-        return self.run("dsh", *args)
+        return self.run(sys.executable, "-m", "dsh_resume", *args)
 
     def dsh_json(self, *args: str | Path) -> Any:
         """Run `dsh … --json`, which must succeed, and return the value that it prints."""

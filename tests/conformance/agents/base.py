@@ -27,6 +27,10 @@ class Agent(ABC):
     name: ClassVar[str]  # also the name of its adapter
     command: ClassVar[str]
     version: ClassVar[str]
+    session_files: ClassVar[tuple[str, ...]]  # globs under the home: all that it takes to move sessions by hand
+    ready: ClassVar[str]  # on the screen once the TUI takes a prompt
+    injects: ClassVar[tuple[str, ...]] = ()  # text that this agent, and no other, adds to a conversation
+    shows_liveness: ClassVar[bool] = True  # whether a running process can be matched to its session from outside
 
     def __init__(self, world: "World") -> None:
         self.world = world
@@ -56,14 +60,16 @@ class Agent(ABC):
         assert request, f"The prompt never reached the model. {describe(done)}"
         return request
 
-    def tui(self, session_id: str) -> Terminal:
-        return Terminal(self.world, self._tui_command(session_id))
+    def tui(self, session_id: str | None = None) -> Terminal:
+        """Open a session, or a new one."""
+        return Terminal(self.world, self._tui_command(session_id) if session_id else [self.command])
 
     def picker(self) -> Terminal:
         return Terminal(self.world, self._picker_command())
 
     def ask(self, terminal: Terminal, prompt: str) -> Request:
-        """Enter a prompt in a TUI that has finished starting, and return its first request."""
+        """Enter a prompt in a TUI, and return its first request."""
+        terminal.wait_for(self.ready)
         self.world.model.script([])
         start = len(self.world.model.requests)
         terminal.submit(prompt)
@@ -89,7 +95,7 @@ class Agent(ABC):
         assert not unused, f"The turn ended before {unused}. {describe(done)}"
 
     def show_calls(self, terminal: Terminal) -> None:  # noqa: B027 - most agents fold nothing away
-        """Unfold earlier tool calls in a TUI that shows a session."""
+        """Unfold earlier tool calls in a TUI that shows a session, or fold them again."""
 
     @classmethod
     @abstractmethod

@@ -9,13 +9,21 @@ from tests.conformance.agents.base import Agent
 from tests.conformance.request import Call
 
 KEY = "sk-ant-made-up-for-the-mock-model-only"
-HEADLESS = ("claude", "--print", "--allowedTools", "Bash,Read,Write,Edit")
 
 
 class ClaudeCode(Agent):
+    """`permissions` are the options that say what a run without a terminal may do."""
+
     name = "cc"
     command = "claude"
     version = "2.1.358"
+    session_files = (".claude/projects/**/*",)
+    ready = "? for shortcuts"
+    injects = ("<system-reminder>",)
+
+    def __init__(self, world, *, permissions=("--allowedTools", "Bash,Read,Write,Edit")):
+        super().__init__(world)
+        self._headless = ("claude", *permissions, "--print")
 
     @classmethod
     def install(cls):
@@ -33,6 +41,7 @@ class ClaudeCode(Agent):
         }
         state = {
             "hasCompletedOnboarding": True,
+            "hasSeenAutoDefaultNudge": True,
             "theme": "dark",
             "customApiKeyResponses": {"approved": [KEY[-20:]], "rejected": []},
             "projects": {str(self.world.project): {"hasTrustDialogAccepted": True}},
@@ -71,10 +80,11 @@ class ClaudeCode(Agent):
         line = json.dumps({"type": "user", "message": {"role": "user", "content": content}})
         streams = ["--input-format", "stream-json", "--output-format", "stream-json", "--verbose"]
         named = ["--name", title] if title else []
-        return session_id, self.world.run(*HEADLESS, *streams, *named, "--session-id", session_id, stdin=line + "\n")
+        command = [*self._headless, *streams, *named, "--session-id", session_id]
+        return session_id, self.world.run(*command, stdin=line + "\n")
 
     def _continue(self, session_id, prompt):
-        return self.world.run(*HEADLESS, "--resume", session_id, stdin=prompt)
+        return self.world.run(*self._headless, "--resume", session_id, stdin=prompt)
 
     def _tui_command(self, session_id):
         return ["claude", "--resume", session_id]

@@ -48,6 +48,9 @@ class Codex(Agent):
     name = "codex"
     command = "codex"
     version = "0.177.3"
+    session_files = (".codex/sessions/**/*", ".codex/session_index.jsonl")
+    ready = "? for shortcuts"
+    injects = ("<environment_context>", "<permissions instructions>")
 
     def __init__(self, world, *, code_mode=False, sandbox="danger-full-access"):
         super().__init__(world)

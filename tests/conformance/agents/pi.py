@@ -12,6 +12,9 @@ class Pi(Agent):
     name = "pi"
     command = "pi"
     version = "1.10.0"
+    session_files = (".pi/agent/sessions/**/*",)
+    ready = "mock-1 •"
+    shows_liveness = False
 
     @classmethod
     def install(cls):

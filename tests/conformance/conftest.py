@@ -1,0 +1,47 @@
+"""Worlds for the tests, and what happens when an agent cannot be installed."""
+
+import os
+from contextlib import ExitStack
+
+import pytest
+
+from tests.conformance.install import Unavailable
+from tests.conformance.recordings import Recordings
+from tests.conformance.world import World
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    """A green CI must mean that the agents ran."""
+    try:
+        return (yield)
+    except Unavailable as reason:
+        if os.environ.get("CI", "").lower() in ("true", "1"):
+            raise
+        pytest.skip(str(reason))
+
+
+@pytest.fixture
+def world(tmp_path):
+    with World(tmp_path) as world:
+        yield world
+
+
+@pytest.fixture(scope="session")
+def recordings(tmp_path_factory):
+    base = tmp_path_factory.getbasetemp()
+    run = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+    return Recordings(run / "recordings")
+
+
+@pytest.fixture
+def recorded(recordings, tmp_path):
+    """`recorded(name)` gives an agent, in a world of its own, and the marked session that is all it has."""
+    with ExitStack() as cleanup:
+
+        def make(name):
+            world = cleanup.enter_context(World(tmp_path / name, project=recordings.project(name)))
+            agent = world.agent(name)
+            return agent, recordings.copy_to(agent)
+
+        yield make

@@ -1,0 +1,60 @@
+"""The harness measures what it claims to: each agent, without `dsh`, resumes its own recording."""
+
+import pytest
+
+from tests.conformance import marked
+from tests.conformance.moves import each_agent
+
+pytestmark = pytest.mark.conformance
+
+
+@each_agent
+def test_an_agent_sends_all_of_its_own_session(recorded, name):
+    agent, session = recorded(name)
+
+    request = agent.resume(session.id)
+
+    assert request.problems == []
+    assert list(marked.grade(request).values()) == [True] * 13
+    assert [reasoning.text for reasoning in request.reasoning] == [marked.THINKING]
+    assert [text for text in agent.injects if not request.mentions(text)] == []
+
+
+def test_codex_sends_all_of_a_code_mode_session(world):
+    codex = world.agent("codex", code_mode=True)
+
+    request = codex.resume(marked.record(codex).id)
+
+    assert request.problems == []
+    assert marked.missing(request) == []
+    assert {call.name for call in request.calls} == {"exec"}
+
+
+@each_agent
+def test_another_session_in_the_same_project_scores_nothing(recorded, name):
+    agent, _ = recorded(name)
+
+    request = agent.resume(agent.record("Good morning.").id)
+
+    assert request.mentions("Good morning.")
+    assert not any(marked.grade(request).values())
+
+
+@each_agent
+def test_a_lost_output_is_noticed(recorded, name):
+    agent, session = recorded(name)
+    session.path.write_bytes(session.path.read_bytes().replace(marked.OUTPUTS["south.txt"].encode(), b"Lost."))
+
+    assert marked.missing(agent.resume(session.id)) == ["second parallel result"]
+
+
+@pytest.mark.parametrize("name", ["cc", "codex"])
+def test_a_refusal_is_noticed_even_if_the_agent_recovers(recorded, name):
+    """Edited thinking no longer fits its signature. Claude Code then drops it, tries again and exits 0."""
+    agent, session = recorded(name)
+    session.path.write_bytes(session.path.read_bytes().replace(marked.THINKING.encode(), b"Edited."))
+
+    request = agent.resume(session.id)
+
+    assert request.problems
+    assert request.refused

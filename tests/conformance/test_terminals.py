@@ -1,0 +1,47 @@
+"""What a user sees of a restored session. A TUI can hide, or crash on, a file that a headless run accepts."""
+
+import pytest
+
+from tests.conformance import marked
+from tests.conformance.mocks.server import DEFAULT_REPLY
+from tests.conformance.moves import MOVED, capture, each_pair, move, restore
+from tests.conformance.terminal import Terminal
+
+pytestmark = pytest.mark.conformance
+
+
+@each_pair
+def test_the_printed_command_opens_the_session(recorded, source_name, target_name):
+    source, _ = recorded(source_name)
+    world = source.world
+    target = world.agent(target_name)
+    restored = move(source, target)
+
+    with Terminal(world, ["sh", "-c", restored["resume_command"]], cwd=world.home) as terminal:
+        terminal.wait_for(marked.PROMPT, marked.ANSWER, target.ready)
+        target.show_calls(terminal)
+        commands = [f"cat {name}" for name in marked.OUTPUTS]
+        terminal.wait_for(marked.OPENING, *commands, *marked.OUTPUTS.values(), "upkeep.md", "lamp.png")
+        target.show_calls(terminal)
+        request = target.ask(terminal, "What is left to do?")
+
+    assert request.problems == []
+    assert marked.missing(request) == []
+    assert any(MOVED in text for text in request.texts("user"))
+
+
+@each_pair
+def test_the_picker_lists_the_session_under_its_title(recorded, source_name, target_name):
+    source, session = recorded(source_name)
+    target = source.world.agent(target_name)
+    capture(source)
+    session.path.unlink()  # it has the same title
+    # Codex finds unregistered files only until it knows of one session in the project.
+    with target.tui() as terminal:
+        target.ask(terminal, "An earlier chat.")
+        terminal.wait_for(DEFAULT_REPLY.text)
+
+    restore(target)
+
+    with target.picker() as terminal:
+        terminal.wait_for(marked.TITLE)
