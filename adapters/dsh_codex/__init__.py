@@ -1,0 +1,117 @@
+"""The adapter for OpenAI's Codex CLI. See docs/agents/codex.md."""
+
+import shutil
+import uuid
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from datetime import datetime
+from functools import cached_property
+from pathlib import Path
+
+from dsh_codex import outputs, tools
+from dsh_codex.live import is_loaded
+from dsh_codex.locate import Folder, Locator
+from dsh_codex.read import Reader
+from dsh_codex.settings import load_config
+from dsh_codex.write import Writer
+from dsh_resume.ir import Action, Head, Node, Note, Report, ToolCall, ToolResult
+from dsh_resume.sdk import Adapter, Call, Source, Stream, Summary, Target, Transcript, write_new
+
+__all__ = ["Codex"]
+
+_TESTED_VERSION = "0.177.3"
+
+
+class Codex(Adapter):
+    name = "codex"
+    title = "Codex"
+    capabilities = frozenset({"read", "write", "images", "tools", "compaction", "native", "liveness"})
+    tested_version = _TESTED_VERSION
+
+    @property
+    def session_dir(self) -> Path:
+        return self._folder.sessions
+
+    @property
+    def _usual_home(self) -> Path:
+        return Path(self.setup.env.get("CODEX_HOME") or self.setup.home / ".codex").absolute()
+
+    @cached_property
+    def _folder(self) -> Folder:
+        """A configured `session_dir` may be the `sessions` of another Codex home, or that home itself."""
+        chosen = self.setup.session_dir or self._usual_home / "sessions"
+        if chosen.name != "sessions" and (chosen / "sessions").is_dir():
+            chosen /= "sessions"
+        return Folder(chosen, chosen.parent if chosen.name == "sessions" else self._usual_home)
+
+    @cached_property
+    def _locator(self) -> Locator:
+        return Locator(self._folder)
+
+    def locate(self, cwd: Path | None) -> Iterable[Source]:
+        return self._locator.threads()
+
+    def recognise(self, path: Path, thread: str | None) -> Source | None:
+        return self._locator.recognise(path) if thread is None and path.is_file() else None
+
+    def describe(self, source: Source) -> Summary | None:
+        return self._locator.describe(source)
+
+    def collect(self, source: Source) -> Sequence[Stream]:
+        return self._locator.collect(source.path)
+
+    def read(self, streams: Sequence[Stream], report: Report) -> Generator[Node, None, Head]:
+        reader = Reader(streams, report)
+        yield from reader.nodes()
+        return reader.head()
+
+    def live(self, sessions: Mapping[str, Source]) -> Mapping[str, bool]:
+        return {key: loaded for key in sessions if (loaded := is_loaded(self._folder.home, key)) is not None}
+
+    def program(self) -> str | None:
+        return shutil.which("codex", path=self.setup.env.get("PATH", ""))
+
+    def target(self, cwd: Path, now: datetime) -> Target:
+        thread, config = str(uuid.uuid4()), load_config(self._folder.home)
+        return Target(
+            session_id=thread,
+            path=self.session_dir / f"{now.astimezone():%Y/%m/%d/rollout-%Y-%m-%dT%H-%M-%S}-{thread}.jsonl",
+            cwd=cwd,
+            now=now,
+            window=config.window,
+            signer=config.provider,
+            options={"config": config},
+        )
+
+    def express(self, action: Action, target: Target) -> Call | None:
+        return tools.express(action, target.options["config"])
+
+    def present(self, call: ToolCall, result: ToolResult, target: Target) -> ToolResult:
+        return outputs.present(result)
+
+    def write(self, transcript: Transcript, target: Target) -> Iterator[bytes]:
+        return Writer(target, _TESTED_VERSION).lines(transcript)
+
+    def install(self, records: Iterable[bytes], transcript: Transcript, target: Target, report: Report) -> None:
+        from dsh_codex.register import NotRegistered, register  # Only a restore pays for loading psutil.
+
+        write_new(target.path, records)
+        if problem := target.options["config"].problem:
+            message = f"{problem}, so the session is tied to the provider {target.signer}. Mend it and restore again."
+            report.add(Note("config-unreadable", message, "warning"))
+        home = self._folder.home
+        env = {**self.setup.env, "HOME": str(self.setup.home), "CODEX_HOME": str(home)}
+        try:
+            if (program := self.program()) is None:
+                raise NotRegistered("Codex is not installed")
+            register(program, env, target.path.parent, target.session_id, transcript.title)
+        except NotRegistered as reason:
+            message = (
+                f"The session may be missing from Codex's picker ({reason}). "
+                f"Resume it by id: codex resume {target.session_id}"
+            )
+            report.add(Note("not-registered", message, "warning"))
+
+    def resume_command(self, target: Target) -> Sequence[str]:
+        home = self._folder.home
+        prefix = [] if home == self._usual_home else ["env", f"CODEX_HOME={home}"]
+        return [*prefix, "codex", "resume", target.session_id]

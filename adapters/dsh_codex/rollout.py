@@ -1,0 +1,84 @@
+"""One rollout file, packed or not: its name, its lines and its header; and the chain of files that make a thread."""
+
+import io
+import re
+from collections.abc import Callable, Generator
+from contextlib import closing
+from itertools import islice
+from typing import NamedTuple
+
+import zstandard
+from msgspec import Raw
+
+from dsh_codex.records import Header, HistoryBase, Line
+from dsh_resume.ir import Report, Tally
+from dsh_resume.sdk import Lines, Stream, shaped
+
+BAD_PACKING = Tally(
+    "packing-damaged",
+    "loss",
+    "A compressed file is damaged ({which}); only its start could be read.",
+    "{n} compressed files are damaged ({which}); only their starts could be read.",
+)
+
+_ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
+_NAME = re.compile(r"rollout-(\d{4}-\d\d-\d\d)T\d\d-\d\d-\d\d-([\w-]+?)(?:_([\w-]+))?\.jsonl(?:\.zst)?", re.ASCII)
+_HEADER_WITHIN = 3
+_LINES = Lines(Line)
+
+
+class FileName(NamedTuple):
+    """`rollout` differs from `thread` in the file that continues a reverted thread. `day` is local."""
+
+    day: str
+    thread: str
+    rollout: str
+
+
+def parse_name(name: str) -> FileName | None:
+    match = _NAME.fullmatch(name)
+    return FileName(match[1], match[2], match[3] or match[2]) if match else None
+
+
+def lines_of(stream: Stream, report: Report | None = None) -> Generator[tuple[int, bytes, Line], None, None]:
+    with stream.open() as file:
+        packed = file.read(len(_ZSTD_MAGIC)) == _ZSTD_MAGIC
+        file.seek(0)
+        if not packed:
+            yield from _LINES.read(file, stream.name, report)
+            return
+        unpacked = zstandard.ZstdDecompressor().stream_reader(file, read_across_frames=True)
+        try:
+            yield from _LINES.read(io.BufferedReader(unpacked), stream.name, report)  # type: ignore[type-var]
+        except zstandard.ZstdError:
+            if report:
+                report.count(BAD_PACKING, stream.name)
+
+
+def header_of(stream: Stream) -> Header | None:
+    with closing(lines_of(stream)) as lines:
+        for number, raw, line in islice(lines, _HEADER_WITHIN):
+            if line.type == "session_meta":
+                return shaped(line.payload, Header)
+            if number == 1 and not line.type and b'"instructions"' in raw:
+                return shaped(Raw(raw), Header)
+    return None
+
+
+class Link(NamedTuple):
+    """A file of a thread's history, which counts up to the ordinal `end`."""
+
+    stream: Stream
+    header: Header | None
+    end: int | None
+
+
+def chain_of(main: Stream, find: Callable[[str], Stream | None]) -> list[Link]:
+    """The files that hold a thread, oldest first. If the first has a `history_base`, that file was not found."""
+    chain = [Link(main, header_of(main), None)]
+    while (header := chain[0].header) and (base := shaped(header.history_base, HistoryBase)):
+        stream = find(base.thread_id)
+        if stream is None or any(link.stream.name == stream.name for link in chain):
+            break
+        chain.insert(0, Link(stream, header_of(stream), base.end_ordinal_exclusive))
+    return chain

@@ -1,0 +1,82 @@
+"""What Codex's configuration says about the model that a new session will meet."""
+
+import re
+import tomllib
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from msgspec import Raw, Struct
+
+from dsh_resume.sdk import shaped
+
+DEFAULT_PROVIDER = "openai"
+
+# The models that Codex ships with, for when it has not cached a list. Its default model is one of the code-mode ones.
+_CODE_MODE = re.compile(r"gpt-(5\.[6-9]|[6-9]|daybreak)")
+_BUNDLED_WINDOW = 272_000
+
+
+class Model(Struct):
+    slug: str
+    tool_mode: str | None = None
+    context_window: int | None = None
+    apply_patch_tool_type: str | None = None
+
+
+class _Catalog(Struct):
+    models: list[Model]
+
+
+class Config(NamedTuple):
+    """`problem` says why the file could not be used, in which case the rest are Codex's defaults."""
+
+    provider: str
+    window: int | None
+    code_mode: bool
+    patch_tool: bool
+    plan_tool: bool
+    problem: str | None
+
+
+def load_config(home: Path) -> Config:
+    path = home / "config.toml"
+    values: dict[str, Any] = {}
+    problem = None
+    try:
+        values = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except FileNotFoundError:
+        pass
+    except (OSError, ValueError, RecursionError) as error:
+        problem = f"{path} cannot be read ({error})"
+    values |= shaped(_at(values, "profiles", str(values.get("profile"))), dict[str, Any]) or {}
+    model = _model(home, shaped(values.get("model"), str))
+    window = shaped(values.get("model_context_window"), int)
+    return Config(
+        provider=shaped(values.get("model_provider"), str) or DEFAULT_PROVIDER,
+        window=window if window and window > 0 else model.context_window,
+        code_mode=model.tool_mode == "code_mode_only",
+        patch_tool=model.apply_patch_tool_type is not None,
+        plan_tool=_at(values, "tools", "update_plan", "enabled") is True,
+        problem=problem,
+    )
+
+
+def _at(value: object, *keys: str) -> object:
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
+def _model(home: Path, slug: str | None) -> Model:
+    try:
+        catalog = shaped(Raw((home / "models_cache.json").read_bytes()), _Catalog)
+    except OSError:
+        catalog = None
+    for model in catalog.models if catalog else ():
+        if model.slug == slug:
+            return model
+    if slug is None or _CODE_MODE.match(slug):
+        return Model(slug or "", "code_mode_only", _BUNDLED_WINDOW, "freeform")
+    if slug.startswith("gpt-5.5"):
+        return Model(slug, None, _BUNDLED_WINDOW, "freeform")
+    return Model(slug)

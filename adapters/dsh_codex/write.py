@@ -1,0 +1,187 @@
+"""From a transcript to a paginated rollout."""
+
+import re
+from collections.abc import Iterable, Iterator
+from itertools import groupby
+
+from msgspec import json
+
+from dsh_codex import display
+from dsh_codex.calls import OUTPUT_TYPES
+from dsh_codex.display import Json
+from dsh_codex.messages import is_setup
+from dsh_codex.records import Item, Provenance
+from dsh_resume.ir import Image, Node, Part, Text, ToolCall, ToolResult
+from dsh_resume.sdk import Target, Transcript, data_url, derived_uuid, dump_line, format_time, shaped
+
+_ITEM_ID = re.compile(r"([a-z]+)_[\w-]+", re.ASCII)
+_LONGEST_ID = 64
+_ID_PREFIXES = {"message": "msg", "reasoning": "rs", "function_call": "fc", "custom_tool_call": "ctc"}
+
+
+class Writer:
+    """Settings, permissions and instructions are never written: Codex adds the user's own when it resumes."""
+
+    def __init__(self, target: Target, version: str) -> None:
+        self._target, self._version = target, version
+        self._time = format_time(target.now)
+        self._ordinal = 0
+        self._turn: str | None = None
+        self._prompted = False
+        self._reasoned = False
+        self._ids: set[str] = set()
+        self._calls: dict[str, tuple[ToolCall, str]] = {}  # Open calls, each with the type that its output must have.
+
+    def lines(self, transcript: Transcript) -> Iterator[bytes]:
+        yield self._line("session_meta", self._header(transcript))
+        for node in transcript.nodes:
+            if node.role == "event":
+                continue
+            self._time = format_time(node.time or self._target.now)
+            if node.role == "user" or self._turn is None:
+                yield from self._end_turn()
+                self._turn = derived_uuid(self._target.session_id, f"turn {self._ordinal}")
+                yield self._line("event_msg", {"type": "task_started", "turn_id": self._turn})
+            yield from self._node(node)
+        yield from self._end_turn()
+
+    def _header(self, transcript: Transcript) -> Json:
+        return {
+            "id": self._target.session_id,
+            "timestamp": self._time,
+            "cwd": str(self._target.cwd),
+            "originator": "dsh-resume",
+            "cli_version": self._version,
+            "source": "cli",
+            "model_provider": self._target.signer,
+            "history_mode": "paginated",
+            "dsh": Provenance(transcript.title, transcript.origin),
+        }
+
+    def _end_turn(self) -> Iterator[bytes]:
+        if self._turn:
+            yield self._line("event_msg", {"type": "task_complete", "turn_id": self._turn})
+
+    def _node(self, node: Node) -> Iterator[bytes]:
+        record: Json = json.decode(node.native) if node.native else {}
+        native = record.get("payload", record)
+        written_as = record.get("dsh_role") if native else node.role
+        if node.role == "assistant":
+            yield from self._reply(node, native)
+            return
+        self._reasoned = False
+        if node.role == "tool":
+            for result in node.results:
+                yield from self._result(result, native)
+        elif node.role == "compaction":
+            payload = _without_setup(native, written_as) if native else _compacted(node)
+            yield self._line("compacted", payload, written_as)
+            yield self._show({"type": "ContextCompaction"})
+        elif native or _pieces(node.parts):
+            yield self._line("response_item", self._checked(native) or _message("user", node.parts), written_as)
+            # The picker hides a thread that shows no prompt.
+            if node.role == "user" or (node.ours and not self._prompted):
+                self._prompted = True
+                yield self._show(display.prompt_item(node))
+
+    def _reply(self, node: Node, native: Json) -> Iterator[bytes]:
+        if native.get("type") == "reasoning":
+            self._reasoned = True
+        elif not self._reasoned:
+            native.pop("id", None)  # The provider refuses an item of its own that has lost its reasoning.
+        calls = iter(node.calls)
+        for item in [self._checked(native)] if native else _reply_items(node.parts):
+            if item["type"] in OUTPUT_TYPES:
+                call = next(calls)
+                self._calls[call.id] = call, OUTPUT_TYPES[item["type"]]
+            yield self._line("response_item", item)
+        yield from map(self._show, display.reply_items(node))
+
+    def _result(self, result: ToolResult, native: Json) -> Iterator[bytes]:
+        call, kind = self._calls.pop(result.call_id)
+        yield from map(self._show, display.call_items(call, result, self._target.cwd))
+        yield self._line(
+            "response_item", self._checked(native) if native.get("type") == kind else _output(kind, result)
+        )
+
+    def _checked(self, item: Json) -> Json:
+        """The native item, without an id that the provider would refuse."""
+        key = item.get("id")
+        match = _ITEM_ID.fullmatch(key) if isinstance(key, str) and len(key) <= _LONGEST_ID else None
+        if match and match[0] not in self._ids and _ID_PREFIXES.get(item["type"], match[1]) == match[1]:
+            self._ids.add(match[0])
+        else:
+            item.pop("id", None)
+        return item
+
+    def _show(self, item: Json) -> bytes:
+        event = {"type": "item_completed", "thread_id": self._target.session_id, "turn_id": self._turn}
+        return self._line("event_msg", event | {"item": {"id": f"item-{self._ordinal}", **item}})
+
+    def _line(self, kind: str, payload: Json, role: str | None = None) -> bytes:
+        line = {"timestamp": self._time, "ordinal": self._ordinal, "type": kind, "payload": payload}
+        self._ordinal += 1
+        return dump_line(line | {"dsh_role": role} if role else line)
+
+
+def _pieces(parts: Iterable[Part], text_type: str = "input_text") -> list[Json]:
+    return [
+        {"type": text_type, "text": part.text}
+        if isinstance(part, Text)
+        else {"type": "input_image", "image_url": data_url(part)}
+        for part in parts
+        if isinstance(part, Image) or (isinstance(part, Text) and not part.injected)
+    ]
+
+
+def _message(role: str, parts: Iterable[Part]) -> Json:
+    return {
+        "type": "message",
+        "role": role,
+        "content": _pieces(parts, "input_text" if role == "user" else "output_text"),
+    }
+
+
+def _reply_items(parts: Iterable[Part]) -> Iterator[Json]:
+    for kind, group in groupby(parts, type):
+        if kind is Text:
+            yield _message("assistant", group)
+        elif kind is Image:
+            yield _message("user", group)  # The API takes no image from the assistant.
+        else:
+            yield from (_call(part) for part in group if isinstance(part, ToolCall))
+
+
+def _call(call: ToolCall) -> Json:
+    item = {"call_id": call.id, "name": call.name} | ({"namespace": call.namespace} if call.namespace else {})
+    if isinstance(call.arguments, str):
+        return {"type": "custom_tool_call", **item, "input": call.arguments}
+    return {"type": "function_call", **item, "arguments": json.encode(call.arguments).decode()}
+
+
+def _output(kind: str, result: ToolResult) -> Json:
+    item = {"type": kind, "call_id": result.call_id}
+    if kind == "tool_search_output":
+        return item | {"status": "completed", "execution": "client", "tools": []}
+    match _pieces(result.content):
+        case []:
+            return item | {"output": ""}
+        case [{"text": text}]:
+            return item | {"output": text}
+        case pieces:
+            return item | {"output": pieces}
+
+
+def _compacted(node: Node) -> Json:
+    texts = [part for part in node.parts if isinstance(part, Text) and not part.injected]
+    history = [_message("user", [text]) for text in texts]
+    return {"message": texts[-1].text if texts else "", "replacement_history": history}
+
+
+def _without_setup(compacted: Json, written_as: str | None) -> Json:
+    """Its other fields describe the old thread's settings and context windows."""
+    payload = {"message": compacted.get("message", "")}
+    if (history := compacted.get("replacement_history")) is not None:
+        kept = [each for each in history if (item := shaped(each, Item)) and not is_setup(item, written_as)]
+        payload["replacement_history"] = kept
+    return payload
