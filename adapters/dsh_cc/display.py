@@ -3,7 +3,7 @@
 from typing import Any
 
 from dsh_cc.tools import action_of
-from dsh_resume.ir import Delegate, Edit, Fetch, Hunk, Image, Read, Run, ToolCall, ToolResult, Write, text_of
+from dsh_resume.ir import Delegate, Edit, Hunk, Image, Read, Run, ToolCall, ToolResult, Write, text_of
 from dsh_resume.sdk.edits import new_lines, old_lines, shown_hunks
 
 
@@ -22,12 +22,8 @@ def display_of(call: ToolCall, result: ToolResult) -> dict[str, Any] | str:
             first = action.replacements[0]
             strings = {"oldString": first.old, "newString": first.new, "replaceAll": first.everywhere}
             return {**strings, **_patch(action.path, result.hunks or shown_hunks(action))}
-        case Fetch():
-            status = {"code": 200, "codeText": "OK", "durationMs": 0}
-            return {"url": action.url, "result": text, "bytes": len(text.encode()), **status}
         case Delegate():
-            totals = {"totalDurationMs": 0, "totalTokens": 0, "totalToolUseCount": 0}
-            return {"status": "completed", "prompt": action.task, "content": [{"type": "text", "text": text}], **totals}
+            return _report(action, text)
         case _:
             return text
 
@@ -39,6 +35,19 @@ def _read(action: Read, result: ToolResult, text: str) -> dict[str, Any]:
     lines = text.removesuffix("\n").count("\n") + 1 if text else 0
     extent = {"numLines": lines, "startLine": action.first or 1, "totalLines": lines}
     return {"type": "text", "file": {"filePath": action.path, "content": text, **extent}}
+
+
+def _report(action: Delegate, text: str) -> dict[str, Any]:
+    """The TUI draws a report only if all these fields are there."""
+    unknown = ("cache_creation_input_tokens", "cache_read_input_tokens", "server_tool_use", "service_tier")
+    return {
+        "status": "completed",
+        "agentId": "",
+        "prompt": action.task,
+        "content": [{"type": "text", "text": text}],
+        **dict.fromkeys(("totalDurationMs", "totalTokens", "totalToolUseCount"), 0),
+        "usage": {"input_tokens": 0, "output_tokens": 0, "cache_creation": None, **dict.fromkeys(unknown)},
+    }
 
 
 def _patch(path: str, hunks: tuple[Hunk, ...]) -> dict[str, Any]:

@@ -25,7 +25,7 @@ class Facts:
         self._branch: str | None = None
         self._version: str | None = None
         self._model: str | None = None
-        self._summary = ""
+        self._uuids: set[str] = set()
 
     def is_main(self, record: Record) -> bool:
         return self.subagent or not record.is_sidechain
@@ -37,8 +37,7 @@ class Facts:
             self._summaries[record.leaf_uuid] = record.summary
         if not record.uuid or not self.is_main(record):
             return
-        # A summary heads the file, and is often about another session.
-        self._summary = self._summaries.get(record.uuid, self._summary)
+        self._uuids.add(record.uuid)
         # The cwd follows the shell. The first one is the project.
         self.cwd = self.cwd or record.cwd
         self._branch = record.git_branch or self._branch
@@ -62,7 +61,9 @@ class Facts:
 
     @property
     def title(self) -> str:
-        return self._custom_title or self._ai_title or self._summary or self.prompt
+        """The `summary` records of old releases are often about another session."""
+        summaries = (text for leaf, text in reversed(self._summaries.items()) if leaf in self._uuids)
+        return self._custom_title or self._ai_title or next(summaries, "") or self.prompt
 
     @property
     def environment(self) -> Environment:

@@ -175,7 +175,7 @@ def action_of(name: str, arguments: object) -> Action | None:
 
 
 def express(action: Action, cwd: Path) -> Call | None:
-    """Glob, Grep and the plan tools are not offered by default, so searches, listings and plans have no call."""
+    """Glob, Grep, WebFetch and the plan tools are not offered by default, so their actions have no call."""
     match action:
         case Run():
             elsewhere = action.cwd and action.cwd != str(cwd)
@@ -187,8 +187,6 @@ def express(action: Action, cwd: Path) -> Call | None:
             return _call("Write", file_path=action.path, content=action.content)
         case Edit():
             return _edit(action)
-        case Fetch():
-            return _call("WebFetch", url=action.url, prompt=action.question or "Return the content of the page.")
         case Delegate():
             return _call("Agent", description=action.description or title_from(action.task), prompt=action.task)
         case _:

@@ -88,7 +88,10 @@ class _Writer:
         }
 
     def _boundary(self, node: Node) -> bytes:
-        """What a compaction kept already follows it in the transcript, so the boundary preserves nothing."""
+        """What a compaction kept already follows it in the transcript, so the boundary preserves nothing.
+
+        Unlike Claude Code's own it has a parent: the TUI then shows the turns before it, which are still not sent.
+        """
         record = {
             "type": "system",
             "subtype": "compact_boundary",
@@ -97,7 +100,6 @@ class _Writer:
             "logicalParentUuid": self._last,
             "compactMetadata": {"trigger": "manual", "preTokens": 0},
         }
-        self._last = None
         return self._line(node, record)
 
     def _line(self, node: Node, record: Fields) -> bytes:
@@ -112,8 +114,7 @@ class _Writer:
         }
         origin = {} if self._count else {ORIGIN_KEY: self._origin}
         self._count += 1
-        # Claude Code scans large files for lines that start with `parentUuid`, so that key comes first.
-        return dump_line(links | record | links | place | origin)
+        return dump_line(links | record | links | place | origin)  # The links come first, as in Claude Code's lines.
 
 
 def _user_side(node: Node) -> Fields:

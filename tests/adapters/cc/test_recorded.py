@@ -1,0 +1,78 @@
+"""Sessions that Claude Code itself wrote."""
+
+import json
+
+import pytest
+
+from dsh_resume.ir import Image, Reasoning, Text, ToolCall, ToolResult
+from dsh_resume.sdk import read_session
+from tests.adapters.cc.build import ADAPTER, context, problems
+from tests.support.shared import SHARED, shared_files
+
+SAMPLES = "agents/cc/samples/projects/*/*.jsonl"
+DAMAGED = {"03a1382e": ["gap-bridged"], "130d7b7e": ["record-salvaged"], "agent-ac": ["gap-bridged"]}
+CRASH_REPAIR = ("[Tool call interrupted", "No response requested.")
+
+
+def load(path):
+    return read_session(ADAPTER, ADAPTER.collect(ADAPTER.recognise(path, None)))
+
+
+@pytest.mark.parametrize("path", shared_files(SAMPLES, "corpus/cc/**/*.jsonl"))
+def test_only_real_damage_is_reported(path):
+    if not path.stat().st_size:
+        assert ADAPTER.recognise(path, None) is None
+        return
+    session = load(path)
+    assert problems(session) == DAMAGED.get(path.name[:8], [])
+    summary = ADAPTER.describe(ADAPTER.recognise(path, None))
+    assert summary.session_id == session.head.session_id if summary else not context(session)
+
+
+@pytest.mark.parametrize("path", shared_files("corpus/codex/**/*.jsonl", "corpus/pi/**/*.jsonl"))
+def test_other_agents_are_not_mistaken(path):
+    assert ADAPTER.recognise(path, None) is None
+
+
+def sent_blocks(content):
+    for block in [{"type": "text", "text": content}] if isinstance(content, str) else content:
+        match block["type"]:
+            case "tool_use":
+                yield block["id"], block["name"], block["input"]
+            case "tool_result":
+                yield block["tool_use_id"], bool(block.get("is_error")), list(sent_blocks(block["content"]))
+            case "image":
+                yield block["source"]["data"]
+            case kind:
+                yield block[kind].strip()
+
+
+def read_blocks(parts):
+    for part in parts:
+        match part:
+            case ToolCall():
+                yield part.id, part.name, part.arguments
+            case ToolResult():
+                yield part.call_id, part.is_error, list(read_blocks(part.content))
+            case Image():
+                yield part.data
+            case Text() | Reasoning():
+                yield part.text.strip()
+
+
+def in_order(blocks):
+    """The results of parallel calls may come in any order."""
+    results = {block[0]: block for block in blocks if isinstance(block, tuple) and isinstance(block[1], bool)}
+    return [block for block in blocks if block not in results.values()], results
+
+
+@pytest.mark.parametrize("path", shared_files(SAMPLES))
+def test_the_context_is_what_claude_code_sends_on_resume(path):
+    lines = (SHARED / "agents/cc/samples/extras/sent-on-resume.jsonl").read_bytes().splitlines()
+    (messages,) = (each["messages"] for each in map(json.loads, lines) if each["sessionId"] == path.stem)
+    *sent, new_prompt = (block for message in messages for block in sent_blocks(message["content"]))
+    assert new_prompt == "NEXT"
+    sent = [block for block in sent if not any(repair in str(block) for repair in CRASH_REPAIR)]
+    # The recording leaves out attachments.
+    nodes = [node for node in context(load(path)) if json.loads(node.native or "{}").get("type") != "attachment"]
+    assert in_order([block for node in nodes for block in read_blocks(node.parts)]) == in_order(sent)
