@@ -62,6 +62,7 @@ class _Chain:
         self.provider: str | None = None
         self._now = now
         self._count = 0
+        self._characters = 0  # Of the context so far.
         self._new_ids: dict[str | None, str] = {}
         self._calls: dict[str, ToolCall] = {}
 
@@ -80,6 +81,7 @@ class _Chain:
             self._calls = {call.id: call for call in node.calls}
         for fields in self._native(node.native) if node.native else self._translated(node):
             yield self.line(fields, node.time)
+        self._characters = _length(node.parts) + (0 if node.role == "compaction" else self._characters)
 
     def _native(self, record: bytes) -> Iterator[Fields]:
         fields: Fields = _fields_of(record)
@@ -114,7 +116,12 @@ class _Chain:
     def _translated(self, node: Node) -> Iterator[Fields]:
         if node.role == "compaction":
             # What a compaction keeps follows it in a transcript, so it names itself, which keeps nothing earlier.
-            yield {"type": "compaction", "summary": node.text, "firstKeptEntryId": self._next_id, "tokensBefore": 0}
+            yield {
+                "type": "compaction",
+                "summary": node.text,
+                "firstKeptEntryId": self._next_id,
+                "tokensBefore": self._characters // 4,  # Only shown, and estimated as pi does.
+            }
         elif node.role == "context":
             yield {
                 "type": "custom_message",
@@ -143,6 +150,15 @@ class _Chain:
             }
         else:
             yield from (_result(self._calls[result.call_id], result) for result in node.results)
+
+
+def _length(parts: Iterable[Part]) -> int:
+    """The characters of text, in results too."""
+    return sum(
+        len(part.text) if isinstance(part, Text) else _length(part.content)
+        for part in parts
+        if isinstance(part, Text | ToolResult)
+    )
 
 
 def _blocks(parts: Iterable[Part]) -> list[Fields]:
