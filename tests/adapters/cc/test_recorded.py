@@ -10,7 +10,7 @@ from tests.adapters.cc.build import ADAPTER, context, problems
 from tests.support.shared import SHARED, shared_files
 
 SAMPLES = "agents/cc/samples/projects/*/*.jsonl"
-DAMAGED = {"03a1382e": ["gap-bridged"], "130d7b7e": ["record-salvaged"], "agent-ac": ["gap-bridged"]}
+DAMAGED = {"03a1382e": ["gap-bridged"], "130d7b7e": ["record-salvaged"], "agent-acompact": ["gap-bridged"]}
 CRASH_REPAIR = ("[Tool call interrupted", "No response requested.")
 
 
@@ -24,7 +24,7 @@ def test_only_real_damage_is_reported(path):
         assert ADAPTER.recognise(path, None) is None
         return
     session = load(path)
-    assert problems(session) == DAMAGED.get(path.name[:8], [])
+    assert problems(session) == next((kinds for name, kinds in DAMAGED.items() if path.name.startswith(name)), [])
     summary = ADAPTER.describe(ADAPTER.recognise(path, None))
     assert summary.session_id == session.head.session_id if summary else not context(session)
 
