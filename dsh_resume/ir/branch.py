@@ -146,7 +146,7 @@ def _split_at_compaction(
     if cut is None:
         return [], path
     later = set(path[cut:])
-    wanted = (places[key] for key in outline[path[cut]].keeps if key in places)
+    wanted = (places[key] for key in outline[path[cut]].keeps if key in places and outline[places[key]].thread is None)
     kept = dict.fromkeys(at for at in wanted if at not in later and at not in gone and outline[at].role != "compaction")
     return [index for index in path[:cut] if index not in kept], [path[cut], *kept, *path[cut + 1 :]]
 

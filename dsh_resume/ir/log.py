@@ -47,6 +47,8 @@ class Log:
         self._file.write(encoded)
 
     def __getitem__(self, index: int) -> Node:
+        if -len(self.outline) <= index < 0:
+            index += len(self.outline)
         if self._file is None or index not in self._spilled:
             return self.outline[index]
         offset, length = self._spilled[index]
