@@ -38,7 +38,7 @@ from dsh_resume.ir.log import Log
 from dsh_resume.ir.migrations import VERSION, IRError, NewerVersion
 from dsh_resume.ir.node import OURS, Node, Part, Role, text_of
 from dsh_resume.ir.notes import Note, Report, Tally
-from dsh_resume.ir.session import Head, Session
+from dsh_resume.ir.session import Head, Overview, Session
 
 __all__ = [
     "OURS",
@@ -66,6 +66,7 @@ __all__ = [
     "Note",
     "Opaque",
     "Origin",
+    "Overview",
     "Part",
     "Patch",
     "Plan",

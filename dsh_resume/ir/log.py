@@ -39,6 +39,10 @@ class Log:
                 node = node.with_parts(_hollow(node.parts))
         self.outline.append(node)
 
+    def append_outline(self, node: Node) -> None:
+        """For a log that is only followed and counted: the node's bodies are forgotten."""
+        self.outline.append(node.with_parts(_hollow(node.parts)))
+
     def _spill(self, encoded: bytes) -> None:
         if self._file is None:
             self._file = tempfile.TemporaryFile()  # noqa: SIM115 (it lives as long as the log)

@@ -11,11 +11,19 @@ from dsh_resume.ir.node import Node
 from dsh_resume.ir.notes import Note
 
 
+class Overview(Struct, frozen=True, omit_defaults=True):
+    """The size of the live branch, and what following it found."""
+
+    messages: int
+    turns: int
+    notes: tuple[Note, ...] = ()
+
+
 class Head(Struct, omit_defaults=True, kw_only=True):
     """All of a session but its nodes.
 
     `leaf` ends the live branch: absent, it is the last node of the main thread; empty, the conversation is empty.
-    `notes` are what reading found.
+    `notes` are what reading found. `overview` is derived from the nodes, and saves reading them.
     """
 
     title: str = ""
@@ -26,6 +34,7 @@ class Head(Struct, omit_defaults=True, kw_only=True):
     origin: Origin | None = None
     subagents: tuple[Subagent, ...] = ()
     notes: tuple[Note, ...] = ()
+    overview: Overview | None = None
     meta: dict[str, str] | None = None
 
 

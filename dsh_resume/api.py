@@ -1,0 +1,130 @@
+"""The public functions. Each does what the command of its name does, and raises `DshError` where that fails."""
+
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from os import PathLike
+from pathlib import Path
+from typing import Literal
+
+from dsh_resume.errors import Ambiguous, DshError, NotFound
+from dsh_resume.ir import Note
+from dsh_resume.ops import capture as capturing
+from dsh_resume.ops import export as exporting
+from dsh_resume.ops import inspection
+from dsh_resume.ops import restore as restoring
+from dsh_resume.ops.agents import AdapterInfo
+from dsh_resume.ops.capture import Captured
+from dsh_resume.ops.export import Exported
+from dsh_resume.ops.inspection import Inspection
+from dsh_resume.ops.restore import Options, Restored
+from dsh_resume.ops.runtime import Runtime
+from dsh_resume.ops.sessions import SessionInfo, list_sessions
+from dsh_resume.ops.snapshots import SnapshotInfo, list_snapshots
+
+__all__ = [
+    "AdapterInfo",
+    "Ambiguous",
+    "Captured",
+    "DshError",
+    "Exported",
+    "Inspection",
+    "NotFound",
+    "Note",
+    "Restored",
+    "SessionInfo",
+    "SnapshotInfo",
+    "adapters",
+    "capture",
+    "export",
+    "inspect",
+    "restore",
+    "sessions",
+    "snapshots",
+    "switch",
+]
+
+_Path = str | PathLike[str]
+
+
+def adapters() -> list[AdapterInfo]:
+    """The installed adapters."""
+    with _runtime() as runtime:
+        return runtime.agents.describe()
+
+
+def sessions(*, adapter: str | None = None, everywhere: bool = False) -> list[SessionInfo]:
+    """The sessions of the current project, or of all projects; the last active first."""
+    with _runtime() as runtime:
+        return list_sessions(runtime, adapter=adapter, everywhere=everywhere)
+
+
+def capture(*, adapter: str | None = None, session: _Path | None = None, name: str | None = None) -> Captured:
+    """Keep a session: an id, a unique prefix or a file; by default the current project's latest."""
+    with _runtime() as runtime:
+        return capturing.capture(runtime, adapter=adapter, session=_text(session), name=name)
+
+
+def snapshots(
+    *, adapter: str | None = None, session: _Path | None = None, limit: int | None = None
+) -> list[SnapshotInfo]:
+    """The snapshots in the store, newest first."""
+    with _runtime() as runtime:
+        return list_snapshots(runtime, adapter=adapter, session=_text(session), limit=limit)
+
+
+def inspect(ref: str) -> Inspection:
+    """What a snapshot holds. `ref` is an id, a unique prefix, a name or `latest`."""
+    with _runtime() as runtime:
+        return inspection.inspect(runtime, ref)
+
+
+def restore(
+    ref: str,
+    *,
+    adapter: str | None = None,
+    cwd: _Path | None = None,
+    layers: Literal["all", "base"] = "all",
+    dry_run: bool = False,
+    strict: bool = False,
+) -> Restored:
+    """Write a snapshot as a new session. With `strict`, a loss leaves `written` false."""
+    with _runtime() as runtime:
+        return restoring.restore(runtime, ref, adapter, Options(_path(cwd), layers, dry_run, strict))
+
+
+def switch(
+    adapter: str,
+    *,
+    source: str | None = None,
+    session: _Path | None = None,
+    cwd: _Path | None = None,
+    layers: Literal["all", "base"] = "all",
+    dry_run: bool = False,
+    strict: bool = False,
+) -> Restored:
+    """Capture a session of the agent `source`, and restore it into `adapter`."""
+    with _runtime() as runtime:
+        return restoring.switch(runtime, adapter, source, _text(session), Options(_path(cwd), layers, dry_run, strict))
+
+
+def export(refs: str | Sequence[str], path: _Path, *, format: exporting.Format) -> Exported:  # noqa: A002
+    """Write snapshots as their exact native files into the folder `path`, or as IR documents."""
+    with _runtime() as runtime:
+        return exporting.export(runtime, [refs] if isinstance(refs, str) else refs, Path(path), format)
+
+
+@contextmanager
+def _runtime() -> Iterator[Runtime]:
+    with Runtime() as runtime:
+        yield runtime
+    for note in runtime.warnings.notes:
+        warnings.warn(note.message, stacklevel=4)
+
+
+def _text(value: _Path | None) -> str | None:
+    return None if value is None else str(value)
+
+
+def _path(value: _Path | None) -> Path | None:
+    return None if value is None else Path(value)

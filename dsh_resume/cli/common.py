@@ -1,0 +1,88 @@
+"""What all commands share: `--json`, the runtime, the one place where errors are shown, and completion."""
+
+import functools
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+from dsh_resume.errors import Ambiguous, DshError, explained
+
+if TYPE_CHECKING:
+    from dsh_resume.cli.console import Console
+
+T = TypeVar("T")
+
+FAILED, PROBLEMS = 1, 3
+"""Exit codes. Click gives 2 for wrong usage."""
+
+
+def command(*examples: str, name: str | None = None) -> Callable[[Callable[..., int | None]], click.Command]:
+    """The function takes the runtime, the console and its options. It may return an exit code."""
+
+    def decorate(function: Callable[..., int | None]) -> click.Command:
+        @click.option("--json", "as_json", is_flag=True, help="Print one JSON value, and never prompt.")
+        @functools.wraps(function)
+        def run(as_json: bool, **options: Any) -> None:
+            raise SystemExit(_run(function, as_json, options))
+
+        epilog = "\b\nExamples:\n" + "\n".join(f"  {example}" for example in examples)
+        made = click.command(name, epilog=epilog)(run)
+        made.params.append(made.params.pop(0))
+        return made
+
+    return decorate
+
+
+def _run(function: Callable[..., int | None], as_json: bool, options: dict[str, Any]) -> int:
+    from dsh_resume.cli.console import Console
+    from dsh_resume.ops.runtime import Runtime
+
+    console = Console(as_json)
+    try:
+        with explained("finish the command"), Runtime(console.progress) as runtime:
+            try:
+                return function(runtime, console, **options) or 0
+            finally:
+                console.end_progress()
+                for note in runtime.warnings.notes:
+                    console.warn(note.message)
+    except DshError as error:
+        console.fail(error)
+        return FAILED
+
+
+def asking(console: "Console", attempt: Callable[[Any], T], selector: str | None) -> T:
+    """`attempt(selector)`, and if that is in doubt, again with the user's choice."""
+    try:
+        return attempt(selector)
+    except Ambiguous as doubt:
+        return attempt(console.choose(doubt))
+
+
+def complete_adapter(_context: click.Context, _parameter: click.Parameter, start: str) -> list[str]:
+    from importlib.metadata import entry_points
+
+    return sorted(entry.name for entry in entry_points(group="dsh_resume.adapters") if entry.name.startswith(start))
+
+
+def complete_ref(_context: click.Context, _parameter: click.Parameter, start: str) -> list[str]:
+    from dsh_resume.ops import SHORT_ID
+    from dsh_resume.ops.runtime import Runtime
+
+    refs = ["latest"]
+    with suppress(DshError), Runtime() as runtime:
+        refs += (ref for each in runtime.store.snapshots(limit=200) for ref in (*each.names, each.id[:SHORT_ID]))
+    return [ref for ref in dict.fromkeys(refs) if ref.startswith(start)]
+
+
+def adapter_option(purpose: str, flag: str = "--adapter", name: str = "adapter") -> Callable[[T], T]:
+    decorator: Callable[[Any], Any] = click.option(
+        flag, name, metavar="AGENT", shell_complete=complete_adapter, help=purpose
+    )
+    return decorator
+
+
+ref_argument = click.argument("ref", shell_complete=complete_ref)
+session_option = click.option("--session", metavar="SESSION", help="A session's id, a unique prefix, or its file.")

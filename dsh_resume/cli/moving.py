@@ -1,0 +1,128 @@
+"""Commands that take snapshots out of the store."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from dsh_resume.cli.common import (
+    PROBLEMS,
+    adapter_option,
+    asking,
+    command,
+    complete_adapter,
+    complete_ref,
+    ref_argument,
+    session_option,
+)
+from dsh_resume.errors import DshError
+
+if TYPE_CHECKING:
+    from dsh_resume.cli.console import Console
+    from dsh_resume.ops.export import Format
+    from dsh_resume.ops.restore import Options, Restored
+    from dsh_resume.ops.runtime import Runtime
+
+_RESTORE_OPTIONS = [
+    click.option(
+        "--cwd", type=click.Path(path_type=Path), metavar="DIR", help="The project's folder, if it has moved."
+    ),
+    click.option("--layers", type=click.Choice(["all", "base"]), default="all", help="`base` writes plain text only."),
+    click.option("--dry-run", is_flag=True, help="Report what would be lost, and write no session."),
+    click.option("--strict", is_flag=True, help="If anything would be lost, write no session and exit with 3."),
+    click.option("--launch", is_flag=True, help="Start the agent on the new session."),
+]
+
+
+def _restore_options(function: Callable[..., int]) -> Callable[..., int]:
+    for option in reversed(_RESTORE_OPTIONS):
+        function = option(function)
+    return function
+
+
+@command("dsh restore latest --adapter codex", "dsh restore 7c1e --cwd ~/src/app --launch")
+@ref_argument
+@adapter_option("The agent to continue in; by default the snapshot's own.")
+@_restore_options
+def restore(runtime: Runtime, console: Console, ref: str, adapter: str | None, launch: bool, **given: Any) -> int:
+    """Write a snapshot as a new session, in any agent.
+
+    REF is a snapshot's id, a unique prefix, its name, or `latest` for this project's newest. No existing session is
+    changed, and nothing that the session ran is run again.
+    """
+    from dsh_resume.ops import restore as ops
+
+    options = _options(console, launch, given)
+    restored = asking(console, lambda which: ops.restore(runtime, which, adapter, options), ref)
+    return _finish(runtime, console, restored, options, launch)
+
+
+@command("dsh switch codex", "dsh switch pi --from cc --launch")
+@click.argument("agent", shell_complete=complete_adapter)
+@adapter_option("The agent that has the session.", "--from", "source")
+@session_option
+@_restore_options
+def switch(
+    runtime: Runtime, console: Console, agent: str, source: str | None, session: str | None, launch: bool, **given: Any
+) -> int:
+    """Capture a session and continue it in AGENT.
+
+    Without --session, that is this project's latest session in another agent.
+    """
+    from dsh_resume.ops import restore as ops
+
+    options = _options(console, launch, given)
+    restored = asking(console, lambda which: ops.switch(runtime, agent, source, which, options), session)
+    return _finish(runtime, console, restored, options, launch)
+
+
+def _options(console: Console, launch: bool, given: dict[str, Any]) -> Options:
+    from dsh_resume.ops.restore import Options
+
+    if launch and (console.as_json or given["dry_run"]):
+        raise click.UsageError("--launch goes with neither --json nor --dry-run.")
+    return Options(**given)
+
+
+def _finish(runtime: Runtime, console: Console, restored: Restored, options: Options, launch: bool) -> int:
+    from dsh_resume.ops.restore import has_losses
+    from dsh_resume.render.results import restored_lines
+
+    console.result(restored, restored_lines(restored, console.width))
+    if options.strict and has_losses(restored.notes):
+        console.aside("--strict allows no loss. Leave it out to accept these.")
+        return PROBLEMS
+    if launch:
+        runtime.store.close()
+        try:
+            os.chdir(restored.cwd)
+            os.execvpe(restored.argv[0], restored.argv, {**os.environ, "PWD": restored.cwd})
+        except OSError as error:
+            message = f"The session is written, but `{restored.argv[0]}` cannot be started: {error.strerror}."
+            raise DshError(message, hint="Install it, and run the command above.") from error
+    return 0
+
+
+@command("dsh export latest --format native -o ./original", "dsh export 7c1e --format ir -o session.json")
+@click.argument("refs", metavar="REF...", nargs=-1, required=True, shell_complete=complete_ref)
+@click.option("-o", "--output", type=click.Path(path_type=Path), required=True, help="A new file, or a folder.")
+@click.option("--format", "kind", type=click.Choice(["native", "ir"]), required=True, help="What to write.")
+def export(runtime: Runtime, console: Console, refs: tuple[str, ...], output: Path, kind: Format) -> None:
+    """Write snapshots out as files.
+
+    `native` puts the agent's exact files into the folder PATH. `ir` is one JSON document in no agent's format. With
+    several snapshots, PATH is a folder with an entry for each. No file is overwritten.
+    """
+    from dsh_resume.ops import SHORT_ID
+    from dsh_resume.ops import export as ops
+    from dsh_resume.ops.snapshots import resolve
+    from dsh_resume.passes.wording import counted
+
+    ids = [asking(console, lambda which: resolve(runtime, which), ref).id for ref in refs]
+    done = ops.export(runtime, ids, output, kind)
+    which = ", ".join(each[:SHORT_ID] for each in done.snapshots)
+    console.result(done, [f"Exported {which} to {done.path} ({counted(len(done.files), 'file')})."])

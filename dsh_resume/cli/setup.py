@@ -1,0 +1,51 @@
+"""Commands about the installation."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import click
+
+from dsh_resume.cli.common import command
+
+if TYPE_CHECKING:
+    from dsh_resume.cli.console import Console
+    from dsh_resume.ops.runtime import Runtime
+
+
+@command("dsh init")
+def init(runtime: Runtime, console: Console) -> None:
+    """Write a config file, and look for sessions.
+
+    No command needs this first. An existing config is left as it is.
+    """
+    from dsh_resume.ops import setup as ops
+    from dsh_resume.passes.wording import counted
+    from dsh_resume.render.table import fields
+
+    done = ops.init(runtime)
+    found = [(name, counted(count, "session")) for name, count in done.sessions.items()]
+    places = [("config", f"{done.config} ({'new' if done.created else 'unchanged'})"), ("store", done.store)]
+    console.result(done, [*fields([*places, *found]), "", "`dsh capture --all` keeps them all."])
+
+
+@command("dsh adapters")
+def adapters(runtime: Runtime, console: Console) -> None:
+    """List the agents that can be read and written."""
+    from dsh_resume.render.lists import adapter_table
+
+    found = runtime.agents.describe()
+    console.result(found, adapter_table(found, console.width))
+
+
+@command('eval "$(dsh completion bash)"', "dsh completion fish > ~/.config/fish/completions/dsh.fish")
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
+def completion(_runtime: Runtime, console: Console, shell: str) -> None:
+    """Print the script that completes commands in a shell."""
+    from click.shell_completion import BashComplete, FishComplete, ZshComplete
+
+    root = click.get_current_context().find_root()
+    name = root.info_name or "dsh"
+    kind = {"bash": BashComplete, "zsh": ZshComplete, "fish": FishComplete}[shell]
+    script = kind(root.command, {}, name, f"_{name.replace('-', '_').upper()}_COMPLETE").source()
+    console.result({"script": script}, [script])

@@ -1,0 +1,155 @@
+"""The installed adapters, set up as the config says."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+from msgspec import Struct
+
+from dsh_resume.config import AdapterSettings
+from dsh_resume.errors import DshError, NotFound, closest, explained, suggestion
+from dsh_resume.ir import Note, Report
+from dsh_resume.sdk import Adapter, Setup
+from dsh_resume.sdk.registry import installed_adapters
+
+
+class AdapterInfo(Struct, frozen=True):
+    """An installed adapter. `version` is its reader's. `program` is the agent's executable, if that is installed."""
+
+    name: str
+    title: str
+    version: int
+    capabilities: tuple[str, ...]
+    enabled: bool
+    session_dir: str
+    program: str | None
+    tested_version: str | None
+
+
+class Agents:
+    def __init__(self, sections: Mapping[str, AdapterSettings], config_file: Path, warnings: Report) -> None:
+        self._config_file, self._warnings = config_file, warnings
+        self._kinds = installed_adapters(warnings)
+        self._names = {alias: name for name, kind in self._kinds.items() for alias in kind.aliases}
+        self._names.update({name: name for name in self._kinds})
+        self._sections = {name: AdapterSettings() for name in self._kinds}
+        self._made: dict[str, Adapter] = {}
+        for name, section in sections.items():
+            self._configure(name, section)
+
+    def canonical(self, name: str) -> str:
+        """An adapter's name for any of its aliases. A name that is not installed stays as it is."""
+        return self._names.get(name.lower(), name)
+
+    def get(self, name: str) -> Adapter:
+        """The adapter that a user asked for; it must be installed and enabled."""
+        adapter = self.installed(name)
+        if adapter is None:
+            raise NotFound(f"There is no adapter `{name}`.", hint=suggestion(name, self._names))
+        if not self._sections[adapter.name].enabled:
+            raise DshError(
+                f"The {adapter.name} adapter is disabled in {self._config_file}.",
+                hint=f"Set `adapters.{adapter.name}.enabled: true` there.",
+            )
+        return adapter
+
+    def installed(self, name: str) -> Adapter | None:
+        """Even a disabled adapter reads the snapshots that were made with it."""
+        name = self.canonical(name)
+        if name in self._kinds and name not in self._made:
+            section = self._sections[name]
+            with guarded(name, "start"):
+                self._made[name] = self._kinds[name](
+                    Setup(Path.home(), os.environ, section.session_dir, section.options)
+                )
+        return self._made.get(name)
+
+    def chosen(self, name: str | None) -> list[Adapter]:
+        """The one named, or else all that are enabled and work."""
+        if name is not None:
+            return [self.get(name)]
+        adapters = []
+        for each in (each for each, section in self._sections.items() if section.enabled):
+            with self.tolerated():
+                adapters.append(self.get(each))
+        return adapters
+
+    def describe(self) -> list[AdapterInfo]:
+        found = []
+        for name, section in self._sections.items():
+            with self.tolerated(), guarded(name, "describe itself"):
+                if adapter := self.installed(name):
+                    found.append(_info(adapter, section))
+        return found
+
+    def check_session_dir(self, adapter: Adapter) -> None:
+        """A configured folder that is not there is a mistake, unless the agent would make that very one."""
+        folder = adapter.setup.session_dir
+        if folder is None or folder.is_dir():
+            return
+        if folder.exists() or folder != type(adapter)(Setup(adapter.setup.home, adapter.setup.env)).session_dir:
+            raise DshError(
+                f"`adapters.{adapter.name}.session_dir` in {self._config_file} is {folder}, which is not a folder.",
+                hint=f"Correct it, or remove it to use the place where {adapter.title} keeps its sessions.",
+            )
+
+    @contextmanager
+    def tolerated(self) -> Iterator[None]:
+        """One agent's failure is a warning, so that the others still work."""
+        try:
+            yield
+        except DshError as error:
+            self._warnings.add(Note(error.kind, f"{error.message} {error.hint}".strip(), "warning"))
+
+    def _configure(self, name: str, section: AdapterSettings) -> None:
+        kind = self._kinds.get(self.canonical(name))
+        if kind is None:
+            message = f"{self._config_file} has a section `adapters.{name}`, but there is no such adapter."
+            if closest(name, self._names):
+                raise DshError(message, hint=suggestion(name, self._names))
+            self._warnings.add(Note("adapter-missing", message, "warning"))
+            return
+        for key in section.options:
+            if key not in kind.options:
+                raise DshError(
+                    f"{self._config_file} has an unknown setting `adapters.{name}.{key}`.",
+                    hint=suggestion(key, ["enabled", "session_dir", *kind.options]),
+                )
+        self._sections[kind.name] = section
+
+
+class AdapterFailed(DshError):
+    """An adapter raised what it should not."""
+
+    kind = "adapter-failed"
+
+
+@contextmanager
+def guarded(adapter: str, doing: str) -> Iterator[None]:
+    """Around an adapter's code, which may be a stranger's. `DSH_RESUME_DEBUG=1` lets the traceback through."""
+    try:
+        with explained(doing):
+            yield
+    except (DshError, BrokenPipeError):
+        raise
+    except Exception as error:
+        if os.environ.get("DSH_RESUME_DEBUG"):
+            raise
+        raise AdapterFailed(
+            f"The {adapter} adapter failed to {doing}: {type(error).__name__}: {error}.",
+            hint="Run it again with DSH_RESUME_DEBUG=1, and send the traceback to the adapter's authors.",
+        ) from error
+
+
+def _info(adapter: Adapter, section: AdapterSettings) -> AdapterInfo:
+    return AdapterInfo(
+        name=adapter.name,
+        title=adapter.title,
+        version=adapter.version,
+        capabilities=tuple(sorted(adapter.capabilities)),
+        enabled=section.enabled,
+        session_dir=str(adapter.session_dir),
+        program=adapter.program(),
+        tested_version=adapter.tested_version,
+    )

@@ -1,0 +1,117 @@
+"""Capture: keep a session's bytes, then read them."""
+
+import re
+from collections.abc import Iterator
+
+from msgspec import Struct, json
+
+from dsh_resume.errors import DshError
+from dsh_resume.ir import Head, Note, Report
+from dsh_resume.ops.agents import AdapterFailed, guarded
+from dsh_resume.ops.kept import Kept
+from dsh_resume.ops.runtime import Runtime
+from dsh_resume.ops.sessions import Found, choose_session, find_sessions
+from dsh_resume.ops.snapshots import check_name
+from dsh_resume.sdk import Adapter
+from dsh_resume.store import Snapshot
+from dsh_resume.workspace.environment import observe
+from dsh_resume.workspace.git import would_track
+
+
+class Captured(Struct, frozen=True):
+    """A snapshot that is durable. `unchanged` says that the store had it already."""
+
+    id: str
+    adapter: str
+    session_id: str
+    title: str
+    name: str | None
+    messages: int
+    turns: int
+    unchanged: bool
+    notes: tuple[Note, ...]
+
+
+def capture(
+    runtime: Runtime, *, adapter: str | None = None, session: str | None = None, name: str | None = None
+) -> Captured:
+    if name is not None:
+        check_name(name)
+    return capture_found(runtime, choose_session(runtime, adapter, session), name)
+
+
+def capture_all(runtime: Runtime, *, adapter: str | None = None) -> tuple[list[Captured], list[DshError]]:
+    """Every session that could be kept, and why the others could not. The last active becomes the `latest`."""
+    found, failures = find_sessions(runtime, adapter, everywhere=True)
+    captured, progress = [], runtime.progress
+    runtime.progress = lambda _doing, _done, _total: None
+    try:
+        for done, each in enumerate(reversed(found)):
+            progress("Capturing sessions", done, len(found))
+            try:
+                captured.append(capture_found(runtime, each))
+            except DshError as error:
+                if error.message not in (failure.message for failure in failures):
+                    failures.append(error)
+    finally:
+        runtime.progress = progress
+    return captured, failures
+
+
+def capture_found(runtime: Runtime, found: Found, name: str | None = None) -> Captured:
+    snapshot, unchanged = keep(runtime, found, name=name)
+    report, messages, turns = Report(), 0, 0
+    try:
+        head = Kept(runtime, snapshot).head
+    except AdapterFailed as error:
+        report.add(Note(error.kind, f"{error.message} Its bytes are kept all the same.", "warning"))
+    else:
+        report.add(*head.notes, *_newer_agent(found.adapter, head))
+        if head.overview:
+            messages, turns = head.overview.messages, head.overview.turns
+            report.add(*head.overview.notes)
+    if not unchanged and (repository := would_track(runtime.store_path)):
+        message = f"The store {runtime.store_path} lies in the git repository {repository}; add it to .gitignore."
+        runtime.warnings.add(Note("store-in-git", message, "warning"))
+    return Captured(
+        id=snapshot.id,
+        adapter=snapshot.adapter,
+        session_id=snapshot.session_id,
+        title=snapshot.title,
+        name=snapshot.names[-1] if snapshot.names else None,
+        messages=messages,
+        turns=turns,
+        unchanged=unchanged,
+        notes=report.notes,
+    )
+
+
+def keep(runtime: Runtime, found: Found, *, name: str | None = None) -> tuple[Snapshot, bool]:
+    """The first step alone, which cannot fail on content. Returns the snapshot, and whether the store had it."""
+    adapter, source, summary = found
+    runtime.progress("Keeping the session", 0, 0)
+    store = runtime.store
+    with guarded(adapter.name, f"capture {source.path}"):
+        return store.keep(
+            adapter.name,
+            summary.session_id,
+            adapter.collect(source),
+            title=summary.title,
+            cwd=summary.cwd,
+            updated=int(summary.updated.timestamp() * 1000) if summary.updated else None,
+            observed=json.encode(observe(summary.cwd)),
+            name=name,
+        )
+
+
+def _newer_agent(adapter: Adapter, head: Head) -> Iterator[Note]:
+    used, tested = head.environment.agent_version, adapter.tested_version
+    if used and tested and _numbers(used) > _numbers(tested):
+        message = (
+            f"{adapter.title} {used} is newer than {tested}, the last that was tested; check the restored session."
+        )
+        yield Note("agent-newer", message, "warning")
+
+
+def _numbers(version: str) -> list[int]:
+    return [int(number) for number in re.findall(r"\d{1,9}", version)[:3]]

@@ -1,0 +1,139 @@
+"""What a snapshot holds: its native streams and its IR, which is made when it is missing or out of date."""
+
+import io
+import tempfile
+from collections.abc import Iterable, Iterator
+from functools import cached_property, partial
+from typing import BinaryIO, cast
+
+from msgspec import json, structs
+
+from dsh_resume.errors import DshError, explained
+from dsh_resume.ir import Environment, Head, IRError, Log, NewerVersion, Node, Overview, Report, Session, branch_of
+from dsh_resume.ir.codec import decode_head, decode_session, encode_head, encode_node
+from dsh_resume.ops.agents import guarded
+from dsh_resume.ops.runtime import Runtime
+from dsh_resume.ops.scratch import Scratch
+from dsh_resume.sdk import Adapter, Stream
+from dsh_resume.sdk.reading import read_nodes, read_session
+from dsh_resume.store import Snapshot
+from dsh_resume.workspace.environment import completed
+
+_IN_MEMORY = 16 << 20
+
+
+class Kept:
+    """One snapshot, read through the store's checksums."""
+
+    def __init__(self, runtime: Runtime, snapshot: Snapshot) -> None:
+        self.snapshot = snapshot
+        self._runtime, self._store = runtime, runtime.store
+        self._unpacked: dict[str, bytes | Scratch] = {}
+        self._room = _IN_MEMORY
+
+    @cached_property
+    def adapter(self) -> Adapter | None:
+        """The adapter that reads it, if that is still installed and works."""
+        with self._runtime.agents.tolerated():
+            return self._runtime.agents.installed(self.snapshot.adapter)
+        return None
+
+    @cached_property
+    def streams(self) -> list[Stream]:
+        """Each is unpacked and checked as a whole when it is first opened."""
+        return [Stream(name, partial(self._open, name, size)) for name, size, _ in self._store.files(self.snapshot.id)]
+
+    @cached_property
+    def head(self) -> Head:
+        self._ensure_ir()
+        try:
+            return self._finished(decode_head(self._store.ir_head(self.snapshot.id)))
+        except IRError as error:
+            raise self._unreadable(error) from error
+
+    def session(self) -> Session:
+        head, key = self.head, self.snapshot.id
+        self._runtime.progress("Loading the conversation", 0, 0)
+        try:
+            with explained("use a temporary file"):
+                return Session(head, decode_session(self._store.ir_head(key), _lines(self._store.ir_nodes(key))).log)
+        except IRError as error:
+            raise self._unreadable(error) from error
+
+    def native_session(self, adapter: Adapter) -> Session:
+        """Read anew, so that each node carries its native record."""
+        self._runtime.progress("Reading the conversation", 0, 0)
+        with guarded(adapter.name, f"read snapshot {self.snapshot.id}"):
+            head, log = read_session(adapter, self.streams)
+        return Session(self._finished(head), log)
+
+    def _ensure_ir(self) -> None:
+        adapter, reader = self.adapter, self.snapshot.reader
+        if reader is None and adapter is None:
+            raise DshError(
+                f"Snapshot {self.snapshot.id} was never read, and its adapter `{self.snapshot.adapter}` is gone.",
+                hint="Install that adapter, or get the files with `dsh export --format native`.",
+            )
+        if adapter and reader is None:
+            self._make_ir(adapter)
+        elif adapter and reader is not None and reader < adapter.version and self.streams:
+            with self._runtime.agents.tolerated():  # The old IR stays until a new one is made.
+                self._make_ir(adapter)
+
+    def _make_ir(self, adapter: Adapter) -> None:
+        self._runtime.progress("Reading the conversation", 0, 0)
+        outline = Log()
+        with tempfile.SpooledTemporaryFile(_IN_MEMORY) as nodes:
+
+            def receive(node: Node) -> None:
+                nodes.write(encode_node(node) + b"\n")
+                outline.append_outline(node)
+
+            with guarded(adapter.name, f"read snapshot {self.snapshot.id}"):
+                head = read_nodes(adapter, self.streams, receive)
+                found = Report()
+                branch = branch_of(Session(head, outline), found)
+                encoded = encode_head(
+                    structs.replace(head, overview=Overview(branch.messages, branch.turns, found.notes))
+                )
+            self._store.put_ir(self.snapshot.id, reader=adapter.version, nodes=cast(BinaryIO, nodes), head=encoded)
+        self.snapshot = self.snapshot._replace(reader=adapter.version)
+
+    def _finished(self, head: Head) -> Head:
+        """With what the capture knew beside the bytes: the title may come from an index."""
+        observed = json.decode(self._store.observed(self.snapshot.id) or b"{}", type=Environment)
+        recorded = structs.replace(head.environment, cwd=self.snapshot.cwd or head.environment.cwd)
+        return structs.replace(
+            head,
+            title=self.snapshot.title or head.title,
+            session_id=self.snapshot.session_id,
+            environment=completed(recorded, observed),
+        )
+
+    def _unreadable(self, error: IRError) -> DshError:
+        hint = "Upgrade DSH-Resume." if isinstance(error, NewerVersion) else "Capture the session again."
+        return DshError(f"Snapshot {self.snapshot.id} cannot be read: {error}.", hint=hint)
+
+    def _open(self, name: str, size: int) -> BinaryIO:
+        if name not in self._unpacked:
+            chunks = self._store.chunks(self.snapshot.id, name)
+            if size <= self._room:
+                self._room -= size
+                self._unpacked[name] = b"".join(chunks)
+            else:
+                self._unpacked[name] = Scratch(chunks)
+        content = self._unpacked[name]
+        return io.BytesIO(content) if isinstance(content, bytes) else content.open()
+
+
+def _lines(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    pieces: list[bytes] = []
+    for chunk in chunks:
+        *whole, rest = chunk.split(b"\n")
+        if whole:
+            whole[0] = b"".join([*pieces, whole[0]])
+            pieces.clear()
+            yield from whole
+        pieces.append(rest)
+    if last := b"".join(pieces):
+        yield last

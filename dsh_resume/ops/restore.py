@@ -1,0 +1,172 @@
+"""Restore: write a snapshot as a new session of an agent."""
+
+import os
+import re
+import shlex
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from msgspec import Struct
+
+from dsh_resume.errors import DshError, explained
+from dsh_resume.ir import Note, Origin, Report
+from dsh_resume.ops.agents import guarded
+from dsh_resume.ops.capture import capture_found
+from dsh_resume.ops.history import segment_of
+from dsh_resume.ops.kept import Kept
+from dsh_resume.ops.runtime import Runtime
+from dsh_resume.ops.sessions import choose_session
+from dsh_resume.ops.snapshots import resolve
+from dsh_resume.passes.notice import Move
+from dsh_resume.passes.prepare import Destination, prepare
+from dsh_resume.passes.spills import Spills
+from dsh_resume.passes.wording import shortened
+from dsh_resume.sdk import Adapter, SideFile, Transcript
+from dsh_resume.sdk.files import NewFiles
+from dsh_resume.store import Snapshot, Written
+from dsh_resume.workspace.environment import is_folder_here
+
+_TITLE_LENGTH = 120
+_TITLE_MARK = re.compile(r" \(from [^()]+\)$")
+
+
+class Options(NamedTuple):
+    """How to restore; `dsh restore --help` explains each."""
+
+    cwd: Path | None = None
+    layers: Literal["all", "base"] = "all"
+    dry_run: bool = False
+    strict: bool = False
+
+
+class Restored(Struct, frozen=True):
+    """A new session. Unless `written`, it is the one that would have been: a dry run, or a strict one with losses.
+
+    `resume_command` is for a shell; `argv` is the same without the `cd`. `hint` is for an agent that is already open.
+    """
+
+    adapter: str
+    session_id: str
+    path: str
+    cwd: str
+    resume_command: str
+    argv: tuple[str, ...]
+    snapshot: str
+    title: str
+    grade: Literal["native", "translated", "base"]
+    written: bool
+    hint: str
+    notes: tuple[Note, ...]
+
+
+def restore(runtime: Runtime, ref: str, adapter: str | None, options: Options) -> Restored:
+    """Into `adapter`, by default the snapshot's own."""
+    snapshot = resolve(runtime, ref)
+    if adapter is None and runtime.agents.installed(snapshot.adapter) is None:
+        raise DshError(f"The adapter `{snapshot.adapter}` is not installed.", hint="Choose another with --adapter.")
+    return _restore(runtime, snapshot, _writer(runtime, adapter or snapshot.adapter), options, Report())
+
+
+def switch(runtime: Runtime, adapter: str, source: str | None, session: str | None, options: Options) -> Restored:
+    """Capture, then restore. The capture is kept even if nothing is written."""
+    writer = _writer(runtime, adapter)
+    captured = capture_found(runtime, choose_session(runtime, source, session, rather_not=writer.name))
+    report = Report(note for note in captured.notes if note.kind == "agent-newer")
+    return _restore(runtime, resolve(runtime, captured.id), writer, options, report)
+
+
+def _writer(runtime: Runtime, name: str) -> Adapter:
+    adapter = runtime.agents.get(name)
+    if "write" not in adapter.capabilities:
+        raise DshError(f"The {adapter.name} adapter cannot write sessions.", hint="Choose another with --adapter.")
+    with guarded(adapter.name, "find its folder"):
+        runtime.agents.check_session_dir(adapter)
+    return adapter
+
+
+def _restore(runtime: Runtime, snapshot: Snapshot, adapter: Adapter, options: Options, report: Report) -> Restored:
+    kept, cwd = Kept(runtime, snapshot), _working_folder(runtime, snapshot, options.cwd)
+    with guarded(adapter.name, f"plan a {adapter.title} session"):
+        target = adapter.target(cwd, runtime.now())
+        argv = tuple(adapter.resume_command(target))
+    to = Destination(adapter, target, adapter.capabilities if options.layers == "all" else frozenset())
+    segment = segment_of(kept, to, report)
+    source = kept.adapter.title if kept.adapter else snapshot.adapter
+    spills = Spills(target.spill_dir or runtime.folders.data / "outputs" / target.session_id)
+    runtime.progress("Converting the conversation", 0, 0)
+    with guarded(adapter.name, f"convert snapshot {snapshot.id}"):
+        prepared = prepare(segment, to, Move(source, adapter.title, snapshot.cwd, str(cwd)), spills, report)
+        if adapter.program() is None and argv:
+            report.add(
+                Note("agent-missing", f"`{argv[0]}` is not on PATH: install {adapter.title} to resume.", "warning")
+            )
+    transcript = Transcript(
+        title=_title(segment.branch.session.head.title, source),
+        origin=Origin(snapshot.adapter, snapshot.session_id, snapshot.id, segment.branch.leaf, prepared.digest),
+        nodes=prepared.log,
+        streams=kept.streams if segment.native else (),
+    )
+    written = not options.dry_run and not (options.strict and has_losses(report.notes))
+    if written:
+        _write(runtime, to, transcript, spills.files(), report)
+    return Restored(
+        adapter=adapter.name,
+        session_id=target.session_id,
+        path=str(target.path),
+        cwd=str(cwd),
+        resume_command=f"cd {shlex.quote(str(cwd))} && {shlex.join(argv)}",
+        argv=argv,
+        snapshot=snapshot.id,
+        title=transcript.title,
+        grade="native" if segment.native else "translated" if "tools" in to.capabilities else "base",
+        written=written,
+        hint=adapter.restart_hint,
+        notes=report.notes,
+    )
+
+
+def has_losses(notes: Iterable[Note]) -> bool:
+    return any(note.level == "loss" for note in notes)
+
+
+def _working_folder(runtime: Runtime, snapshot: Snapshot, chosen: Path | None) -> Path:
+    """Without links, as an agent that is started there sees it."""
+    if chosen is not None:
+        folder = str(chosen if chosen.is_absolute() else runtime.cwd / chosen)
+        if not is_folder_here(folder):
+            raise DshError(f"{folder} is not a folder.", hint="Give --cwd the project's folder on this machine.")
+    elif is_folder_here(snapshot.cwd):
+        folder = snapshot.cwd or ""
+    else:
+        problem = f"ran in {snapshot.cwd}, which is not a folder here" if snapshot.cwd else "does not say where it ran"
+        raise DshError(f"The session {problem}.", hint="Say where the project is now with --cwd DIR.")
+    return Path(os.path.realpath(folder))
+
+
+def _title(title: str, source: str) -> str:
+    plain = "".join(each if each.isprintable() else " " for each in _TITLE_MARK.sub("", title))
+    return f"{shortened(plain, _TITLE_LENGTH) or 'Untitled'} (from {source})"
+
+
+def _write(runtime: Runtime, to: Destination, transcript: Transcript, side: Iterable[SideFile], report: Report) -> None:
+    adapter, target, origin = to.adapter, to.target, transcript.origin
+    runtime.progress("Writing the session", 0, 0)
+    with guarded(adapter.name, f"write {target.path}"), NewFiles.all_or_none() as files:
+        for file in side:
+            with explained(f"write {file.path}"):
+                files.write(*file)
+        adapter.install(_records(adapter.write(transcript, target), files), transcript, target, report)
+    created = int(target.now.timestamp() * 1000)
+    with runtime.agents.tolerated():  # The session is whole and carries its origin, even if the store is read-only.
+        runtime.store.record_written(
+            Written(adapter.name, target.session_id, str(target.path), origin.snapshot, origin.digest, created)
+        )
+
+
+def _records(output: Iterable[bytes | SideFile], files: NewFiles) -> Iterator[bytes]:
+    for item in output:
+        if isinstance(item, SideFile):
+            files.write(*item)
+        else:
+            yield item

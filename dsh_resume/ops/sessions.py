@@ -1,0 +1,240 @@
+"""Finds the sessions that agents hold now, and the one that a user means."""
+
+import os
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from dsh_resume.errors import Ambiguous, DshError, NoConversation, NotFound, explained
+from dsh_resume.ops.agents import guarded
+from dsh_resume.ops.runtime import Runtime
+from dsh_resume.ops.summaries import SummaryCache
+from dsh_resume.sdk import Adapter, Source, Summary
+from dsh_resume.workspace.environment import project_folders
+
+_NEVER = datetime.min.replace(tzinfo=UTC)
+
+
+class SessionInfo(Struct, frozen=True):
+    """A session in an agent. `live` says whether a process has it loaded, and is `None` if that cannot be known."""
+
+    adapter: str
+    session_id: str
+    title: str
+    cwd: str | None
+    created: datetime | None
+    updated: datetime | None
+    live: bool | None
+    path: str
+
+
+class Found(NamedTuple):
+    adapter: Adapter
+    source: Source
+    summary: Summary
+
+    @property
+    def selector(self) -> str:
+        """A SESSION that means only this one."""
+        return f"{self.source.path}#{self.source.thread}" if self.source.thread else str(self.source.path)
+
+    @property
+    def updated(self) -> datetime:
+        return self.summary.updated or self.summary.created or _NEVER
+
+
+class Listing(NamedTuple):
+    """The sessions, last active first, and what could not be read."""
+
+    found: list[Found]
+    failures: list[DshError]
+
+
+def list_sessions(runtime: Runtime, *, adapter: str | None = None, everywhere: bool = False) -> list[SessionInfo]:
+    listing = find_sessions(runtime, adapter, everywhere=everywhere)
+    _warn(runtime, listing.failures)
+    found = [each for each in listing.found if not each.summary.subagent]
+    live: dict[str, dict[str, bool]] = {}
+    for agent in {each.adapter for each in found}:
+        sources = {each.summary.session_id: each.source for each in found if each.adapter is agent}
+        live[agent.name] = {}
+        with runtime.agents.tolerated(), guarded(agent.name, "tell which sessions are live"):
+            live[agent.name].update(agent.live(sources))
+    return [
+        SessionInfo(
+            agent.name,
+            s.session_id,
+            s.title,
+            s.cwd,
+            s.created,
+            s.updated,
+            live[agent.name].get(s.session_id),
+            str(source.path),
+        )
+        for agent, source, s in found
+    ]
+
+
+def find_sessions(runtime: Runtime, adapter: str | None, *, everywhere: bool) -> Listing:
+    """This project's, or all. If an adapter is named, its failure as a whole is raised."""
+    folders = None if everywhere else project_folders(runtime.cwd)
+    found: list[Found] = []
+    failures: list[DshError] = []
+    for agent in runtime.agents.chosen(adapter):
+        try:
+            with guarded(agent.name, f"list the sessions of {agent.title}"):
+                runtime.agents.check_session_dir(agent)
+                found += _sessions_of(runtime, agent, folders, failures)
+        except DshError as error:
+            if adapter is not None:
+                raise
+            failures.append(error)
+    found.sort(key=lambda each: each.updated, reverse=True)
+    newest: dict[tuple[str, str], Found] = {}
+    for each in found:  # One id can lie in several files.
+        newest.setdefault((each.adapter.name, each.summary.session_id), each)
+    return Listing(list(newest.values()), failures)
+
+
+def _sessions_of(
+    runtime: Runtime, agent: Adapter, folders: Sequence[Path] | None, failures: list[DshError]
+) -> Iterator[Found]:
+    cache = SummaryCache(runtime.folders.cache, agent)
+    places: Sequence[Path | None] = folders or [None]
+    sources = list(dict.fromkeys(source for folder in places for source in agent.locate(folder)))
+    wanted = {str(folder) for folder in folders or ()}
+    for done, source in enumerate(sources):
+        runtime.progress(f"Looking at {agent.title} sessions", done, len(sources))
+        try:
+            with guarded(agent.name, f"read {source.path}"):
+                summary = cache.describe(source)
+        except DshError as error:
+            if not isinstance(error.__cause__, FileNotFoundError):
+                failures.append(error)
+            continue
+        if summary and (folders is None or _is_among(summary.cwd, wanted)):
+            yield Found(agent, source, summary)
+    cache.save(complete=folders is None)
+
+
+def _is_among(cwd: str | None, folders: set[str]) -> bool:
+    if cwd is None or cwd in folders:
+        return cwd is not None
+    return cwd.startswith(os.sep) and "\0" not in cwd and os.path.realpath(cwd) in folders
+
+
+def choose_session(runtime: Runtime, adapter: str | None, session: str | None, *, rather_not: str = "") -> Found:
+    """The session that SESSION means, or this project's latest, in an agent other than `rather_not` if there is one."""
+    if session is None:
+        return _latest(runtime, adapter, rather_not)
+    if place := _as_file(session):
+        return _in_file(runtime, adapter, *place)
+    listing = find_sessions(runtime, adapter, everywhere=True)
+    fitting = [each for each in listing.found if each.summary.session_id == session] or [
+        each for each in listing.found if session and each.summary.session_id.startswith(session)
+    ]
+    if len(fitting) > 1:
+        raise _doubt(f"{len(fitting)} sessions fit `{session}`.", fitting)
+    if not fitting:
+        _raise_first([error for error in listing.failures if session in error.message])
+        _warn(runtime, listing.failures)
+        raise NotFound(
+            f"No session with a conversation has the id `{session}`, and there is no such file.",
+            hint="`dsh sessions --all` lists them.",
+        )
+    return fitting[0]
+
+
+def _latest(runtime: Runtime, adapter: str | None, rather_not: str) -> Found:
+    listing = find_sessions(runtime, adapter, everywhere=False)
+    found = [each for each in listing.found if not each.summary.subagent]
+    found = [each for each in found if each.adapter.name != rather_not] or found
+    if not found:
+        _raise_first(listing.failures)
+        raise _nothing_here(runtime, adapter)
+    _warn(runtime, listing.failures)
+    newest = max(found, key=lambda each: each.summary.created or _NEVER)
+    if newest is not found[0] and newest.updated < found[0].updated:
+        raise _doubt("The session that was last active is not the one that was started last.", [found[0], newest])
+    return newest
+
+
+def _nothing_here(runtime: Runtime, adapter: str | None) -> NotFound:
+    hint = "Run it in the project's folder, or pick one from `dsh sessions --all` with --session."
+    if adapter is None:
+        return NotFound(f"No agent has a session with a conversation in {runtime.cwd}.", hint=hint)
+    agent = runtime.agents.get(adapter)
+    if not agent.session_dir.exists():
+        return NotFound(
+            f"{agent.title} has no sessions here: {agent.session_dir} does not exist.",
+            hint=f"If they are elsewhere, set `adapters.{agent.name}.session_dir` in {runtime.folders.config_file}.",
+        )
+    return NotFound(
+        f"{agent.session_dir} has no {agent.title} session with a conversation in {runtime.cwd}.", hint=hint
+    )
+
+
+def _as_file(session: str) -> tuple[Path, str | None] | None:
+    name, _, thread = session.rpartition("#")
+    for text, which in ((session, None), (name, thread)):
+        path = Path(os.path.expanduser(text))  # noqa: PTH111 (never raises)
+        if text and os.path.isfile(path):  # noqa: PTH113 (never raises)
+            return path.absolute(), which
+    return None
+
+
+def _in_file(runtime: Runtime, adapter: str | None, path: Path, thread: str | None) -> Found:
+    with explained(f"read {path}"), path.open("rb") as file:
+        if not file.read(1):
+            raise _empty(path)
+    for agent in runtime.agents.chosen(adapter):
+        if source := _recognised(runtime, agent, path, thread, alone=adapter is not None):
+            with guarded(agent.name, f"read {path}"):
+                summary = agent.describe(source)
+            if summary is None:
+                raise _empty(path)
+            return Found(agent, source, summary)
+    whose = runtime.agents.get(adapter).title if adapter else "any enabled agent"
+    hint = "Leave --adapter out, and the file's content decides." if adapter else "`dsh adapters` lists the agents."
+    raise NotFound(f"{path} is not a session of {whose}.", hint=hint)
+
+
+def _recognised(runtime: Runtime, agent: Adapter, path: Path, thread: str | None, *, alone: bool) -> Source | None:
+    try:
+        with guarded(agent.name, f"read {path}"):
+            return agent.recognise(path, thread)
+    except DshError as error:
+        if alone or error.kind != "adapter-failed":
+            raise
+        _warn(runtime, [error])
+        return None
+
+
+def _empty(path: Path) -> NoConversation:
+    return NoConversation(f"{path} holds no conversation.", hint="Pick another from `dsh sessions --all`.")
+
+
+def _doubt(message: str, candidates: Sequence[Found]) -> Ambiguous:
+    ids = [each.summary.session_id for each in candidates]
+    described = [
+        (
+            key if ids.count(key) == 1 else each.selector,
+            f"{each.adapter.name}, active {each.updated:%Y-%m-%d %H:%M} UTC: {each.summary.title}",
+        )
+        for key, each in zip(ids, candidates, strict=True)
+    ]
+    return Ambiguous(message, described, hint="Choose one with --session.")
+
+
+def _raise_first(failures: Sequence[DshError]) -> None:
+    if failures:
+        raise failures[0]
+
+
+def _warn(runtime: Runtime, failures: Sequence[DshError]) -> None:
+    for error in failures:
+        with runtime.agents.tolerated():
+            raise error

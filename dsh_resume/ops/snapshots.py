@@ -1,0 +1,112 @@
+"""Lists snapshots, and finds the one that a user means."""
+
+from datetime import UTC, datetime
+
+from msgspec import Struct
+
+from dsh_resume.errors import Ambiguous, DshError, NotFound, suggestion
+from dsh_resume.ops import SHORT_ID
+from dsh_resume.ops.runtime import Runtime
+from dsh_resume.ops.sessions import choose_session
+from dsh_resume.store import Snapshot
+from dsh_resume.workspace.environment import project_folders
+
+LATEST = "latest"
+
+
+class SnapshotInfo(Struct, frozen=True):
+    """A line in the list of snapshots. `name` is its newest name. `created` is when it was kept."""
+
+    id: str
+    adapter: str
+    session_id: str
+    name: str | None
+    title: str
+    created: datetime
+    cwd: str | None
+    parent: str | None
+
+
+def describe(snapshot: Snapshot) -> SnapshotInfo:
+    return SnapshotInfo(
+        id=snapshot.id,
+        adapter=snapshot.adapter,
+        session_id=snapshot.session_id,
+        name=snapshot.names[-1] if snapshot.names else None,
+        title=snapshot.title,
+        created=datetime.fromtimestamp(snapshot.created / 1000, UTC),
+        cwd=snapshot.cwd,
+        parent=snapshot.parent,
+    )
+
+
+def list_snapshots(
+    runtime: Runtime, *, adapter: str | None = None, session: str | None = None, limit: int | None = None
+) -> list[SnapshotInfo]:
+    """Newest first."""
+    session_id = None
+    if adapter is not None:
+        adapter = _stored_adapter(runtime, adapter)
+    if session is not None:
+        adapter, session_id = stored_session(runtime, adapter, session)
+    return [describe(each) for each in runtime.store.snapshots(adapter=adapter, session_id=session_id, limit=limit)]
+
+
+def _stored_adapter(runtime: Runtime, name: str) -> str:
+    """Snapshots outlive their adapter, so a name may be known to the store alone."""
+    if runtime.store.snapshots(adapter=name, limit=1):
+        return name
+    if adapter := runtime.agents.installed(name):
+        return adapter.name
+    names = [each.name for each in runtime.agents.describe()]
+    raise NotFound(f"There is no adapter `{name}`.", hint=suggestion(name, names))
+
+
+def stored_session(runtime: Runtime, adapter: str | None, session: str) -> tuple[str, str]:
+    """The adapter and id that SESSION means. The store is asked first: the agent may have deleted the session."""
+    heads = [each for each in runtime.store.sessions() if adapter in (None, each.adapter)]
+    fitting = [each for each in heads if each.session_id == session] or [
+        each for each in heads if session and each.session_id.startswith(session)
+    ]
+    if len(fitting) > 1:
+        candidates = [(each.session_id, f"{each.adapter}: {each.title}") for each in fitting]
+        raise Ambiguous(
+            f"{len(fitting)} sessions fit `{session}`.", candidates, hint="Give more of the id, or --adapter."
+        )
+    if fitting:
+        return fitting[0].adapter, fitting[0].session_id
+    found = choose_session(runtime, adapter, session)
+    return found.adapter.name, found.summary.session_id
+
+
+def resolve(runtime: Runtime, ref: str) -> Snapshot:
+    """The snapshot that REF means."""
+    if ref == LATEST:
+        return _latest(runtime)
+    fitting = runtime.store.matching(ref) if ref else []
+    if len(fitting) > 1:
+        candidates = [
+            (each.id, f"{each.adapter}, kept {describe(each).created:%Y-%m-%d %H:%M} UTC: {each.title}")
+            for each in fitting
+        ]
+        raise Ambiguous(f"{len(fitting)} snapshots fit `{ref}`.", candidates, hint="Name one by its id.")
+    if not fitting:
+        raise NotFound(
+            f"No snapshot in {runtime.store_path} has the id or name `{ref}`.",
+            hint="`dsh list` shows the snapshots, and `dsh capture` makes one.",
+        )
+    return fitting[0]
+
+
+def _latest(runtime: Runtime) -> Snapshot:
+    if snapshot := runtime.store.latest(cwds=[str(folder) for folder in project_folders(runtime.cwd)]):
+        return snapshot
+    hint = "Run `dsh capture` first."
+    if other := runtime.store.latest():
+        hint = f"The newest of any project is {other.id[:SHORT_ID]}: give that id, or pick one from `dsh list`."
+    raise NotFound(f"The project {runtime.cwd} has no snapshot.", hint=hint)
+
+
+def check_name(name: str) -> None:
+    if name == LATEST or not name.strip() or not name.isprintable():
+        raise DshError(f"{name!r} cannot name a snapshot.", hint=f"Use printable text, other than `{LATEST}`.")

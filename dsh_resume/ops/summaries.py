@@ -1,0 +1,50 @@
+"""A cache of what adapters say about each session, so that a list opens only the files that changed."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from dsh_resume import __version__
+from dsh_resume.sdk import Adapter, Source, Summary
+
+_Entries = dict[bytes, tuple[bytes, Summary | None]]
+
+
+class SummaryCache:
+    """It may be missing, damaged or unwritable at any time."""
+
+    def __init__(self, folder: Path, adapter: Adapter) -> None:
+        self._adapter = adapter
+        self._file = folder / f"sessions-{adapter.name}.msgpack"
+        self._version = f"{__version__}/{adapter.version}"
+        self._old: _Entries = {}
+        self._seen: _Entries = {}
+        with suppress(OSError, ValueError, msgspec.DecodeError):
+            version, entries = msgspec.msgpack.decode(self._file.read_bytes(), type=tuple[str, _Entries])
+            self._old = entries if version == self._version else {}
+
+    def describe(self, source: Source) -> Summary | None:
+        key, marker = os.fsencode(f"{source.path}#{source.thread or ''}"), os.fsencode(source.marker)
+        entry = self._old.get(key)
+        if entry is None or entry[0] != marker:
+            entry = marker, self._adapter.describe(source)
+        self._seen[key] = entry
+        return entry[1]
+
+    def save(self, *, complete: bool) -> None:
+        """After a `complete` listing, sessions that were not seen are forgotten."""
+        entries = self._seen if complete else self._old | self._seen
+        if entries == self._old:
+            return
+        partial = self._file.with_suffix(f".{os.getpid()}")
+        try:
+            self._file.parent.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self._file.parent.mkdir(mode=0o700, exist_ok=True)
+            partial.touch(0o600)
+            partial.write_bytes(msgspec.msgpack.encode((self._version, entries)))
+            partial.replace(self._file)
+        except (OSError, UnicodeError):
+            with suppress(OSError):
+                partial.unlink()

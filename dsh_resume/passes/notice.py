@@ -1,0 +1,77 @@
+"""The message that tells the model what happened to its session."""
+
+from collections.abc import Iterator
+from datetime import datetime
+from typing import NamedTuple
+
+from dsh_resume.ir import OURS, Node, Plan, ToolCall
+from dsh_resume.passes.pairs import is_unknown, pairs_of
+from dsh_resume.passes.wording import ago, call_line, shortened
+
+_LISTED = 10
+
+
+class Pending:
+    """Watches the paired steps go by, and knows what was left open at the end."""
+
+    def __init__(self) -> None:
+        self.last_active: datetime | None = None
+        self.plan: Plan | None = None
+        self._unknown: list[ToolCall] = []
+        self._last_role = ""
+        self._failed = False
+
+    def see(self, step: list[Node]) -> None:
+        for node in step:
+            if node.error is not None:
+                self._failed = True
+            elif node.role in ("user", "assistant", "tool"):
+                self._last_role, self._failed = node.role, False
+                self.last_active = max(filter(None, (self.last_active, node.time)), default=None)
+                if node.role == "user":
+                    self._unknown = []
+        for call, answer in pairs_of(step):
+            result = answer.results[0]
+            if is_unknown(result):
+                self._unknown.append(call)
+            for made in (call, *(inner.call for inner in result.nested)):
+                if isinstance(made.action, Plan) and not result.is_error:
+                    self.plan = made.action
+
+    def sentences(self) -> Iterator[str]:
+        if self._unknown:
+            calls = "; ".join(call_line(call) for call in self._unknown[-_LISTED:])
+            yield f"The outcome of these calls is unknown, so check before repeating them: {calls}."
+        if self._failed:
+            yield "The last turn was cut short by a provider error."
+        elif self._last_role == "user":
+            yield "The user's last message has not been answered."
+        elif self._last_role == "tool":
+            yield "The last turn was not finished."
+        if self.plan and (items := [item.text for item in self.plan.items if item.status != "completed"]):
+            more = f"; and {len(items) - _LISTED} more" if len(items) > _LISTED else ""
+            yield f"Open in the plan: {'; '.join(shortened(item, 200) for item in items[:_LISTED])}{more}."
+
+
+class Move(NamedTuple):
+    """The agents' names, the folders, and any further sentences for the model."""
+
+    source: str
+    target: str
+    old_cwd: str | None
+    new_cwd: str
+    remarks: tuple[str, ...] = ()
+
+
+def notice_text(move: Move, pending: Pending, now: datetime) -> str:
+    if move.source == move.target:
+        sentences = [f"This session was moved here from a snapshot of an earlier {move.source} session."]
+    else:
+        sentences = [f"This session was moved from {move.source} to {move.target}. Use only the tools you have now."]
+    if last := pending.last_active:
+        sentences.append(f"It was last active {ago(now - last)} ({last:%Y-%m-%d %H:%M} UTC); files may have changed.")
+    if move.old_cwd and move.old_cwd != move.new_cwd:
+        sentences.append(f"The project was in {move.old_cwd} and is now in {move.new_cwd}.")
+    sentences += move.remarks
+    sentences += list(pending.sentences()) or ["Nothing was left pending."]
+    return " ".join([OURS, *sentences])

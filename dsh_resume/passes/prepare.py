@@ -1,0 +1,99 @@
+"""Runs the passes: from branches of the IR to the nodes of a `Transcript`."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
+from typing import NamedTuple
+
+from msgspec import structs
+
+from dsh_resume.ir import OURS, Branch, Log, Node, Report, Text
+from dsh_resume.passes.degrade import calls_as_text, drop_images
+from dsh_resume.passes.digest import ContentDigest
+from dsh_resume.passes.ids import CallIds
+from dsh_resume.passes.notice import Move, Pending, notice_text
+from dsh_resume.passes.pairs import drop_dangling_reasoning, pair_calls
+from dsh_resume.passes.paths import PathMap
+from dsh_resume.passes.plain import make_plain
+from dsh_resume.passes.refused import drop_refused
+from dsh_resume.passes.scripts import unfold_scripts
+from dsh_resume.passes.spills import Spills
+from dsh_resume.passes.translate import Translator
+from dsh_resume.sdk import Adapter, Capability, Stream, Target
+
+_LOST_START = f"{OURS} The start of this conversation is not recorded."
+
+
+class Segment(NamedTuple):
+    """A stretch of history from one snapshot. If `native`, its nodes carry records of the target's own agent."""
+
+    branch: Branch
+    native: bool
+    streams: Mapping[str, Stream]
+
+
+class Destination(NamedTuple):
+    """`capabilities` are the adapter's, or fewer if the user asked for less."""
+
+    adapter: Adapter
+    target: Target
+    capabilities: frozenset[Capability]
+
+
+class Prepared(NamedTuple):
+    log: Log
+    digest: str
+
+
+def prepare(segment: Segment, to: Destination, move: Move, spills: Spills, report: Report) -> Prepared:
+    """The notes count only what the model would be sent, not what was compacted away."""
+    log, digest, pending = Log(), ContentDigest(), Pending()
+    time: datetime | None = None
+    opened = False
+    for step in _Passes(to, spills, pending).steps(segment, report):
+        if not opened and step[0].role != "event":
+            opened = True
+            if step[0].role == "assistant":  # Providers want the user to speak first.
+                step = [Node("context", (Text(_LOST_START),), step[0].time, ours=True), *step]
+        for node in step:
+            time = node.time or time or to.target.now
+            digest.add(node)
+            log.append(node if node.time else structs.replace(node, time=time))
+    notice = Text(notice_text(move, pending, to.target.now))
+    log.append(Node("context", (notice,), to.target.now, ours=True))
+    return Prepared(log, digest.hex())
+
+
+class _Passes:
+    def __init__(self, to: Destination, spills: Spills, pending: Pending) -> None:
+        self._to, self._spills, self._pending = to, spills, pending
+        self._ids = CallIds(to.adapter.keeps_call_id)
+
+    def steps(self, segment: Segment, report: Report) -> Iterator[list[Node]]:
+        to, branch, unheard = self._to, segment.branch, Report()
+        translate = Translator(to.adapter, to.target, PathMap(branch.session.head.environment.cwd, to.target.cwd))
+        for at, indexes in enumerate(branch.steps):
+            notes = report if at >= branch.start else unheard
+            step = branch.load(indexes)
+            if step[0].ours and step[0].role == "context":
+                continue
+            step = pair_calls(step, notes)
+            self._pending.see(step)
+            if at < branch.start and "compaction" not in to.capabilities:
+                continue
+            step = drop_refused(step, to.target.signer if segment.native else None, notes)
+            step = self._spills.relocate(step, segment.streams)
+            step = self._own(step, notes) if segment.native else self._foreign(step, translate, notes)
+            if step:
+                yield step
+
+    def _own(self, step: Sequence[Node], report: Report) -> list[Node]:
+        return drop_dangling_reasoning(make_plain(self._ids(list(step)), report))
+
+    def _foreign(self, step: list[Node], translate: Translator, report: Report) -> list[Node]:
+        able = self._to.capabilities
+        step = make_plain(unfold_scripts(step, report), report)
+        if "images" not in able:
+            step = drop_images(step, report)
+        if "compaction" not in able:
+            step = [structs.replace(node, role="context") if node.role == "compaction" else node for node in step]
+        return self._ids(translate(step, report)) if "tools" in able else calls_as_text(step, report)

@@ -1,0 +1,72 @@
+"""Calls, plans and times in words, for a model or a person."""
+
+from datetime import timedelta
+
+from msgspec import json
+
+from dsh_resume.ir import (
+    Delegate,
+    Delete,
+    Edit,
+    Fetch,
+    ListFiles,
+    Move,
+    Patch,
+    Plan,
+    Read,
+    Run,
+    Search,
+    ToolCall,
+    Write,
+)
+
+_BOXES = {"pending": "[ ]", "in_progress": "[~]", "completed": "[x]"}
+_UNITS = (("day", 86400), ("hour", 3600), ("minute", 60))
+
+
+def plan_text(plan: Plan) -> str:
+    return "\n".join(["Plan ([x] done, [~] in progress):", *(f"- {_BOXES[i.status]} {i.text}" for i in plan.items)])
+
+
+def arguments_text(call: ToolCall) -> str:
+    return call.arguments if isinstance(call.arguments, str) else json.encode(call.arguments).decode()
+
+
+def call_text(call: ToolCall) -> str:
+    """The whole call."""
+    if isinstance(call.action, Plan):
+        return plan_text(call.action)
+    return f"[Called {call.name}: {call.action.command if isinstance(call.action, Run) else arguments_text(call)}]"
+
+
+def call_line(call: ToolCall, width: int = 120) -> str:
+    """The tool's name and what it was aimed at, on one line."""
+    return shortened(f"{call.name}: {_subject(call)}", width)
+
+
+def _subject(call: ToolCall) -> str:
+    match call.action:
+        case Run(command=subject) | Search(pattern=subject) | Fetch(url=subject) | Delegate(task=subject):
+            return subject
+        case Read(path=path) | Write(path=path) | Edit(path=path) | Delete(path=path) | Move(path=path):
+            return path
+        case Patch(changes=changes):
+            return ", ".join(change.path for change in changes)
+        case ListFiles(path=folder, glob=glob):
+            return " ".join(filter(None, (folder, glob))) or "."
+    return arguments_text(call)
+
+
+def shortened(text: str, width: int) -> str:
+    """On one line of at most `width` characters."""
+    line = " ".join(text[: width * 8].split())
+    return line if len(line) <= width else line[: width - 1] + "…"
+
+
+def counted(n: int, noun: str) -> str:
+    return f"{n:,} {noun}{'' if n == 1 else 's'}"
+
+
+def ago(elapsed: timedelta) -> str:
+    seconds = elapsed.total_seconds()
+    return next((f"{counted(int(seconds // size), unit)} ago" for unit, size in _UNITS if seconds >= size), "just now")

@@ -1,0 +1,69 @@
+"""The tables of adapters, sessions and snapshots."""
+
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from pathlib import Path, PureWindowsPath
+from typing import TYPE_CHECKING
+
+from dsh_resume.ops import SHORT_ID
+from dsh_resume.render.table import table
+from dsh_resume.render.text import local_time
+
+if TYPE_CHECKING:
+    from dsh_resume.ops.agents import AdapterInfo
+    from dsh_resume.ops.sessions import SessionInfo
+    from dsh_resume.ops.snapshots import SnapshotInfo
+
+
+def adapter_table(adapters: Sequence["AdapterInfo"], width: int) -> Iterator[str]:
+    rows = [
+        (
+            each.name,
+            each.title,
+            "disabled" if not each.enabled else "installed" if each.program else "not on PATH",
+            each.tested_version or "",
+            from_home(each.session_dir),
+        )
+        for each in adapters
+    ]
+    return table(("ADAPTER", "AGENT", "STATE", "TESTED", "SESSIONS IN"), rows, width, elastic=["SESSIONS IN"])
+
+
+def session_table(sessions: Sequence["SessionInfo"], width: int, *, projects: bool) -> Iterator[str]:
+    short = _prefixes([each.session_id for each in sessions])
+    rows = [
+        (
+            short[each.session_id],
+            each.adapter,
+            local_time(each.updated),
+            "live" if each.live else "",
+            PureWindowsPath(each.cwd).name if projects and each.cwd else "",  # It splits at either kind of slash.
+            each.title,
+        )
+        for each in sessions
+    ]
+    return table(
+        ("SESSION", "AGENT", "LAST ACTIVE", "NOW", "PROJECT", "TITLE"), rows, width, elastic=["PROJECT", "TITLE"]
+    )
+
+
+def snapshot_table(snapshots: Sequence["SnapshotInfo"], width: int) -> Iterator[str]:
+    rows = [
+        (each.id[:SHORT_ID], each.adapter, local_time(each.created), each.name or "", each.title) for each in snapshots
+    ]
+    return table(("SNAPSHOT", "AGENT", "KEPT", "NAME", "TITLE"), rows, width, elastic=["NAME", "TITLE"])
+
+
+def from_home(path: str) -> str:
+    home = str(Path.home())
+    return "~" + path.removeprefix(home) if path.startswith(home.rstrip("/") + "/") and home != "/" else path
+
+
+def _prefixes(ids: Sequence[str]) -> dict[str, str]:
+    """Short, but long enough to tell each from the others: ids that begin with a time share their start."""
+    ordered = sorted(set(ids))
+    lengths = dict.fromkeys(ordered, 13)
+    for before, after in pairwise(ordered):
+        needed = 1 + next((at for at, letter in enumerate(before) if letter != after[at]), len(before))
+        lengths[before], lengths[after] = max(lengths[before], needed), max(lengths[after], needed)
+    return {key: key[:length] for key, length in lengths.items()}

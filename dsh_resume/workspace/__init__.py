@@ -1,0 +1,1 @@
+"""The machine's side of the environment layer: the project folder and its repository."""
