@@ -30,7 +30,7 @@ class Agent(ABC):
     session_files: ClassVar[tuple[str, ...]]  # globs under the home: all that it takes to move sessions by hand
     ready: ClassVar[str]  # on the screen once the TUI takes a prompt
     injects: ClassVar[tuple[str, ...]] = ()  # text that this agent, and no other, adds to a conversation
-    shows_liveness: ClassVar[bool] = True  # whether a running process can be matched to its session from outside
+    marks_open_sessions: ClassVar[bool] = True  # with a lock or a pid file; if not, liveness can be unknown
 
     def __init__(self, world: "World") -> None:
         self.world = world

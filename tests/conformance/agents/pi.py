@@ -14,7 +14,7 @@ class Pi(Agent):
     version = "1.10.0"
     session_files = (".pi/agent/sessions/**/*",)
     ready = "mock-1 •"
-    shows_liveness = False
+    marks_open_sessions = False
 
     @classmethod
     def install(cls):
