@@ -1,0 +1,17 @@
+"""Sets up `.venv` and runs the tests. Needs only Python; arguments go to pytest."""
+
+import os
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+
+if __name__ == "__main__":
+    python = ROOT / ".venv" / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+    if not python.exists():
+        venv.create(ROOT / ".venv", with_pip=True)
+    install = [python, "-m", "pip", "install", "-q", "--disable-pip-version-check", "-e", ".[dev]"]
+    test = [python, "-m", "pytest", "-q", "-n", "auto", "--maxprocesses", "4", *sys.argv[1:]]
+    sys.exit(subprocess.call(install, cwd=ROOT) or subprocess.call(test, cwd=ROOT))

@@ -1,0 +1,53 @@
+"""The package works as users install it, away from this checkout."""
+
+import os
+import shutil
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parent.parent
+# Taken at import: the package index's settings may lie in the real home, which tests are otherwise kept from.
+PIP_ENV = dict(os.environ)
+
+
+def run(*command, cwd, env=PIP_ENV):
+    done = subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.fixture
+def source(tmp_path):
+    """A repository that holds the work tree as it is now."""
+    copy = tmp_path / "source"
+    shutil.copytree(ROOT, copy, ignore=shutil.ignore_patterns(".*", "__pycache__", "tests"))
+    git = ["git", "-c", "user.name=Test", "-c", "user.email=test@example.invalid", "-c", "commit.gpgsign=false"]
+    for arguments in (["init", "-q"], ["add", "."], ["commit", "-qm", "All"]):
+        run(*git, *arguments, cwd=copy)
+    return copy
+
+
+@pytest.mark.parametrize("route", ["wheel", "git"])
+def test_an_install_runs_the_main_job(tmp_path, source, route):
+    requirement = f"git+{source.as_uri()}"
+    if route == "wheel":
+        run(sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", "-w", "dist", source, cwd=tmp_path)
+        (requirement,) = (tmp_path / "dist").glob("*.whl")
+    venv.create(tmp_path / "env")
+    programs = tmp_path / "env" / "bin"
+    pip = [sys.executable, "-m", "pip", "--python", programs / "python"]
+    run(*pip, "install", "-q", "--no-compile", requirement, cwd=tmp_path)
+    shutil.move(source / "examples", tmp_path)
+    shutil.rmtree(source)
+
+    env = {"HOME": str(tmp_path), "LANG": "C.UTF-8"}
+    output = run(programs / "python", "examples/quickstart.py", cwd=tmp_path, env=env)
+    assert "Saved snapshot" in output
+    assert "&& codex resume " in output
+    assert "Fix the rounding bug in the cart total (from Claude Code)" in output
+    for name in ("dsh", "dsh-resume"):
+        assert run(programs / name, "--version", cwd=tmp_path, env=env).startswith("dsh-resume")
