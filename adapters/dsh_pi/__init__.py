@@ -59,7 +59,7 @@ class Pi(Adapter):
             cwd=cwd.resolve(),
             now=now,
             window=settings.window,
-            signer=model.provider if model else None,
+            signer=model.provider if model else "*",
             options={"model": model, "found_by_id": root == settings.session_dir},
         )
 

@@ -20,7 +20,7 @@ def segment_of(kept: Kept, to: Destination, report: Report) -> Segment:
     report.add(*session.head.notes)
 
     def undo(compaction: Node) -> bool:
-        unreadable = compaction.sealed_by is not None and not (native and compaction.sealed_by == to.target.signer)
+        unreadable = compaction.sealed_by is not None and not (native and to.target.verifies(compaction.sealed_by))
         report.count(UNSEALED, n=unreadable)
         return unreadable
 

@@ -80,7 +80,7 @@ class _Passes:
             self._pending.see(step)
             if at < branch.start and "compaction" not in to.capabilities:
                 continue
-            step = drop_refused(step, to.target.signer if segment.native else None, notes)
+            step = drop_refused(step, to.target.verifies if segment.native else lambda _: False, notes)
             step = self._spills.relocate(step, segment.streams)
             step = self._own(step, notes) if segment.native else self._foreign(step, translate, notes)
             if step:

@@ -1,10 +1,14 @@
 """Content that a provider refuses. The history is sent on every turn, so one such part blocks a session for good."""
 
+from collections.abc import Callable
+
 from msgspec import structs
 
 from dsh_resume.ir import Content, Image, Node, Part, Reasoning, Report, Tally, Text, ToolResult
 from dsh_resume.passes.images import media_type_of
 from dsh_resume.passes.plain import REASONING_DROPPED
+
+Verifies = Callable[[str | None], bool]
 
 BAD_IMAGE = Tally(
     "image-invalid",
@@ -20,14 +24,14 @@ NUL_ESCAPED = Tally(
 )
 
 
-def drop_refused(step: list[Node], signer: str | None, report: Report) -> list[Node]:
-    """Without blank text, invalid images, zero bytes, and reasoning that `signer` cannot verify."""
+def drop_refused(step: list[Node], verifies: Verifies, report: Report) -> list[Node]:
+    """Without blank text, invalid images, zero bytes, and reasoning that the provider cannot verify."""
     kept = []
     for node in step:
         if node.role == "event":
             kept.append(node)
             continue
-        parts = [mended for part in node.parts if (mended := _mended(part, signer, report)) is not None]
+        parts = [mended for part in node.parts if (mended := _mended(part, verifies, report)) is not None]
         if _same(parts, node.parts) or _only_blanks_beside_reasoning(node, parts):
             if parts or node.role == "compaction":
                 kept.append(node)
@@ -51,11 +55,11 @@ def _is_blank(part: Part) -> bool:
     return isinstance(part, Text) and (not part.text or part.text.isspace())
 
 
-def _mended(part: Part, signer: str | None, report: Report) -> Part | None:
+def _mended(part: Part, verifies: Verifies, report: Report) -> Part | None:
     if isinstance(part, ToolResult):
         return _mended_result(part, report)
     if isinstance(part, Reasoning):
-        if part.signer is not None and part.signer == signer:
+        if verifies(part.signer):
             return part
         report.count(REASONING_DROPPED)
         return None

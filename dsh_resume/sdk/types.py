@@ -73,8 +73,9 @@ class Target(Struct, frozen=True, kw_only=True):
     """A session that is about to be written.
 
     `window` is the model's context window in tokens, where the agent's config tells it. `signer` names the provider
-    that will be sent the history: reasoning and compactions sealed by another are left out. `spill_dir` is where the
-    agent keeps large outputs, if it has such a place. `options` is the adapter's own.
+    that will be sent the history: reasoning and compactions sealed by another are left out. It is `*` if the agent
+    goes on with the provider that the session used. `spill_dir` is where the agent keeps large outputs, if it has such
+    a place. `options` is the adapter's own.
     """
 
     session_id: str
@@ -85,6 +86,10 @@ class Target(Struct, frozen=True, kw_only=True):
     signer: str | None = None
     spill_dir: Path | None = None
     options: Mapping[str, Any] = {}
+
+    def verifies(self, signer: str | None) -> bool:
+        """Whether what `signer` signed or sealed, in a session of this same agent, can be sent again."""
+        return signer is not None and self.signer in (signer, "*")
 
 
 class Transcript(NamedTuple):
