@@ -1,24 +1,16 @@
 """Calls and their results, completed from the display records that lie between them."""
 
-import re
-from collections import Counter
-from collections.abc import Iterator
 from typing import Any
-from urllib.parse import unquote
 
 from msgspec import Raw, structs
 
-from dsh_codex.outputs import STILL_RUNNING, content_of, result_of
-from dsh_codex.patches import as_action, format_patch
-from dsh_codex.records import Change, Item, Piece, Shown
-from dsh_codex.scripts import Script, Written, parse_script
-from dsh_codex.tools import SCRIPT, action_of, command_of
-from dsh_resume.ir import Delete, Edit, FileChange, Image, Move, Nested, Read, Run, Text, ToolCall, ToolResult, Write
+from dsh_codex.outputs import result_of
+from dsh_codex.records import Item, Shown
+from dsh_codex.steps import Steps
+from dsh_codex.tools import SCRIPT, action_of
+from dsh_resume.ir import ToolCall, ToolResult
 from dsh_resume.sdk import shaped
 from dsh_resume.sdk.edits import parse_unified
-
-STEP_PREFIX = "exec-"
-"""Opens the id of each display record that a script caused."""
 
 OUTPUT_TYPES = {
     "function_call": "function_call_output",
@@ -35,12 +27,10 @@ class Calls:
         self.spawned: dict[str, str] = {}
         self._open: dict[str, ToolCall] = {}
         self._shown: dict[str, Shown] = {}
-        self._scripts: set[str] = set()
-        self._steps: list[Nested] = []
-        self._overlapping = False
+        self._steps = Steps()
 
     def new_turn(self) -> None:
-        self._scripts.clear()
+        self._steps.new_turn()
 
     def call(self, item: Item) -> ToolCall:
         name = item.name or item.type.removesuffix("_call")
@@ -49,11 +39,8 @@ class Calls:
             item.call_id or item.id or "", name, arguments, action_of(name, arguments, item.namespace), item.namespace
         )
         self._open[call.id] = call
-        if name == SCRIPT:
-            self._overlapping = bool(self._scripts)
-            if not self._scripts:
-                self._steps.clear()
-            self._scripts.add(call.id)
+        if name == SCRIPT and isinstance(arguments, str):
+            self._steps.begin(call.id)
         return call
 
     def shown(self, shown: Shown) -> None:
@@ -63,8 +50,8 @@ class Calls:
             for thread in (shown.agent_thread_id, shown.new_thread_id, *(shown.receiver_thread_ids or ())):
                 if thread:
                     self.spawned.setdefault(thread, key)
-        elif self._scripts and key.startswith(STEP_PREFIX) and (step := _step(key, shown)):
-            self._steps.append(step)
+        else:
+            self._steps.add(key, shown)
 
     def result(self, item: Item) -> ToolResult:
         key = item.call_id or ""
@@ -73,53 +60,10 @@ class Calls:
         if shown:
             changes = list((shown.changes or {}).values())
             hunks = parse_unified(changes[0].unified_diff) if len(changes) == 1 else ()
-            result = structs.replace(result, is_error=result.is_error or _failed(shown), hunks=hunks)
-        self._scripts.discard(key)
-        if call and call.name == SCRIPT and isinstance(call.arguments, str) and not _is_running(result):
-            result = structs.replace(result, nested=self._nested(parse_script(call.arguments), result))
+            result = structs.replace(result, is_error=result.is_error or shown.failed, hunks=hunks)
+        if call and call.name == SCRIPT and isinstance(call.arguments, str):
+            result = structs.replace(result, nested=self._steps.finish(call.arguments, result))
         return result
-
-    def _nested(self, script: Script, result: ToolResult) -> tuple[Nested, ...]:
-        """All that a script ran, or nothing: a part of it would hide the output of the rest."""
-        steps = self._matched(script, result.call_id) or self._recorded(script, result.call_id)
-        if steps:
-            return _with_images(steps, result)
-        match script:
-            # The legacy format records no commands. A script of one call has that call's output.
-            case Script([Written(name, arguments)], True) if arguments is not None:
-                content = tuple(part for part in result.content if not (isinstance(part, Text) and part.injected))
-                return (Nested(_call(f"{result.call_id}-0", name, arguments), content, result.is_error),)
-        return ()
-
-    def _matched(self, script: Script, call_id: str) -> list[Nested]:
-        """The record of each call that the script spells out. This also tells parallel scripts apart."""
-        left, steps = list(self._steps), []
-        for index, (name, arguments) in enumerate(script.calls):
-            if arguments is None:
-                return []
-            call = _call(f"{call_id}-{index}", name, arguments)
-            if name == "update_plan":
-                steps.append(_plan_step(call))
-            elif found := next((step for step in left if _same(step.call, call)), None):
-                left.remove(found)
-                steps.append(structs.replace(found, call=structs.replace(call, id=found.call.id)))
-            else:
-                return []
-        if left and not script.straight and not self._overlapping:
-            return []  # A loop may have run a call more than once.
-        self._steps = left
-        return steps
-
-    def _recorded(self, script: Script, call_id: str) -> list[Nested]:
-        """The records since the script began, if every call in it left one. A plan update leaves none."""
-        plans = [
-            _plan_step(_call(f"{call_id}-{index}", name, arguments))
-            for index, (name, arguments) in enumerate(script.calls)
-            if name == "update_plan" and arguments is not None
-        ]
-        steps = [*self._steps, *plans]
-        missing = Counter(call.name for call in script.calls) - Counter(step.call.name for step in steps)
-        return [] if missing or self._overlapping or not script.calls else steps
 
 
 def _arguments(item: Item) -> dict[str, Any] | str:
@@ -133,82 +77,3 @@ def _arguments(item: Item) -> dict[str, Any] | str:
 
 def _tool_names(tools: list[dict[str, Any]]) -> str:
     return "Tools found: " + (", ".join(str(tool.get("name")) for tool in tools) or "none")
-
-
-def _is_running(result: ToolResult) -> bool:
-    return any(isinstance(part, Text) and part.text.startswith(STILL_RUNNING) for part in result.content[:1])
-
-
-def _failed(shown: Shown) -> bool:
-    match shown.result:
-        case {"Err": _} | {"isError": True} | {"Ok": {"isError": True}}:
-            return True
-    return shown.status in ("failed", "declined")
-
-
-def _call(key: str, name: str, arguments: dict[str, Any] | str) -> ToolCall:
-    return ToolCall(key, name, arguments, action_of(name, arguments))
-
-
-def _plan_step(call: ToolCall) -> Nested:
-    return Nested(call, (Text("Plan updated"),))
-
-
-def _same(recorded: ToolCall, written: ToolCall) -> bool:
-    if isinstance(recorded.action, Run) and isinstance(written.action, Run):
-        return recorded.action.command == written.action.command
-    return recorded.name == written.name
-
-
-def _with_images(steps: list[Nested], result: ToolResult) -> tuple[Nested, ...]:
-    """Only the script's output has the images: each goes to the step that viewed it, any others to the last step."""
-    images = [part for part in result.content if isinstance(part, Image)]
-    filled = []
-    for step in steps:
-        count = len(images) if step is steps[-1] else int(isinstance(step.call.action, Read))
-        filled.append(structs.replace(step, content=(*step.content, *images[:count])))
-        del images[:count]
-    return tuple(filled)
-
-
-def _step(key: str, shown: Shown) -> Nested | None:
-    if shown.command:
-        arguments = {"cmd": command_of(shown.command)} | ({"workdir": _path(shown.cwd)} if shown.cwd else {})
-        call, output = _call(key, "exec_command", arguments), shown.aggregated_output
-    elif shown.changes:
-        changes = [each for path, change in shown.changes.items() for each in _changes(path, change)]
-        call = ToolCall(key, "apply_patch", format_patch(changes) or "", as_action(changes))
-        output = (shown.stdout or "") + (shown.stderr or "")
-    elif shown.path:
-        call, output = _call(key, "view_image", {"path": _path(shown.path)}), None
-    elif shown.tool or shown.invocation:
-        return _mcp_step(key, shown)
-    else:
-        return None
-    return Nested(call, tuple(content_of(output or None)), _failed(shown), shown.exit_code)
-
-
-def _mcp_step(key: str, shown: Shown) -> Nested | None:
-    use = shown.invocation or {"server": shown.server, "tool": shown.tool, "arguments": shown.arguments}
-    call = ToolCall(key, f"mcp__{use.get('server')}__{use.get('tool')}", shaped(use.get("arguments"), dict) or {})
-    match shown.result:
-        case {"content": pieces} | {"Ok": {"content": pieces}}:
-            return Nested(call, tuple(content_of(shaped(pieces, list[Piece]))), _failed(shown))
-    return None
-
-
-def _changes(path: str, change: Change) -> Iterator[FileChange]:
-    if change.type == "add":
-        yield Write(path, change.content)
-    elif change.type == "delete":
-        yield Delete(path)
-    elif hunks := parse_unified(change.unified_diff):
-        yield Edit(path, hunks=hunks)
-    if change.move_path:
-        yield Move(path, change.move_path)
-
-
-def _path(location: str) -> str:
-    if not location.startswith("file://"):
-        return location
-    return re.sub(r"^/(?=[A-Za-z]:)", "", unquote(location.removeprefix("file://")))

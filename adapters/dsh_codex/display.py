@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from dsh_codex.calls import STEP_PREFIX
 from dsh_codex.outputs import shown_text
 from dsh_codex.scripts import Script, Written, parse_script
+from dsh_codex.steps import STEP_PREFIX
 from dsh_codex.tools import SCRIPT, action_of
 from dsh_resume.ir import (
     Action,

@@ -22,7 +22,7 @@ _NAMES, _LINES = Lines(Name), Lines(Line)
 
 
 class Folder(NamedTuple):
-    """Where rollouts lie, and the home that has their titles and their archive. A loose folder is not searched below."""
+    """Where rollouts lie, and the home with their titles and archive. A loose folder is not searched below."""
 
     sessions: Path
     home: Path

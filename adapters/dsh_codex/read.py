@@ -121,7 +121,7 @@ class Reader:
     def _node(self, line: Line, raw: bytes) -> Node | None:
         if line.type == "event_msg":
             event = shaped(line.payload, Event)
-            return event and self._event(event, line.payload)
+            return self._event(event, line.payload) if event else None
         if line.type == "response_item":
             return self._item(line, line.payload, raw)
         if line.type in _BARE_ITEMS:
@@ -191,7 +191,7 @@ class Reader:
             self._calls.new_turn()
         elif event.type in ("task_complete", "error"):
             failure = shaped(payload if event.type == "error" else event.error, records.Failure)
-            return failure and Node("event", error=failure.message)
+            return Node("event", error=failure.message) if failure else None
         elif event.type == "thread_settings_applied":
             self._apply(event.thread_settings)
         elif event.type == "thread_name_updated":

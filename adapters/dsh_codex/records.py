@@ -162,6 +162,13 @@ class Shown(Struct, gc=False):
     new_thread_id: str | None = None
     receiver_thread_ids: list[str] | None = None
 
+    @property
+    def failed(self) -> bool:
+        match self.result:
+            case {"Err": _} | {"isError": True} | {"Ok": {"isError": True}}:
+                return True
+        return self.status in ("failed", "declined")
+
 
 class Event(Struct, gc=False):
     """An `event_msg`. Its other fields differ in shape from type to type, so they are decoded when needed."""

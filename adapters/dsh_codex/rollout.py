@@ -2,10 +2,10 @@
 
 import io
 import re
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from itertools import islice
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import zstandard
 from msgspec import Raw
@@ -13,6 +13,7 @@ from msgspec import Raw
 from dsh_codex.records import Header, HistoryBase, Line
 from dsh_resume.ir import Report, Tally
 from dsh_resume.sdk import Lines, Stream, shaped
+from dsh_resume.sdk.jsonl import SALVAGED
 
 BAD_PACKING = Tally(
     "packing-damaged",
@@ -24,7 +25,8 @@ BAD_PACKING = Tally(
 _ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 _NAME = re.compile(r"rollout-(\d{4}-\d\d-\d\d)T\d\d-\d\d-\d\d-([\w-]+?)(?:_([\w-]+))?\.jsonl(?:\.zst)?", re.ASCII)
 _HEADER_WITHIN = 3
-_LINES = Lines(Line)
+_SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
+_LINES, _OBJECTS = Lines(Line), Lines(dict)
 
 
 class FileName(NamedTuple):
@@ -45,14 +47,25 @@ def lines_of(stream: Stream, report: Report | None = None) -> Generator[tuple[in
         packed = file.read(len(_ZSTD_MAGIC)) == _ZSTD_MAGIC
         file.seek(0)
         if not packed:
-            yield from _LINES.read(file, stream.name, report)
+            yield from _read(file, stream.name, report)
             return
-        unpacked = zstandard.ZstdDecompressor().stream_reader(file, read_across_frames=True)
+        unpacked = zstandard.ZstdDecompressor().stream_reader(file)
         try:
-            yield from _LINES.read(io.BufferedReader(unpacked), stream.name, report)  # type: ignore[type-var]
+            yield from _read(io.BufferedReader(unpacked), stream.name, report)
         except zstandard.ZstdError:
             if report:
                 report.count(BAD_PACKING, stream.name)
+
+
+def _read(file: BinaryIO, name: str, report: Report | None) -> Iterator[tuple[int, bytes, Line]]:
+    """A payload is decoded later, where a lone surrogate would cost the whole record: have those mended now."""
+    for number, raw, line in _LINES.read(file, name, report):
+        if b"\\u" in raw and _SURROGATE.search(raw):
+            for _, mended, _ in _OBJECTS.read(io.BytesIO(raw)):
+                if report and mended != raw:
+                    report.count(SALVAGED, f"{name} line {number}")
+                raw, line = mended, shaped(Raw(mended), Line) or line
+        yield number, raw, line
 
 
 def header_of(stream: Stream) -> Header | None:

@@ -21,6 +21,7 @@ class Model(Struct):
     tool_mode: str | None = None
     context_window: int | None = None
     apply_patch_tool_type: str | None = None
+    multi_agent_version: str | None = None
 
 
 class _Catalog(Struct):
@@ -35,6 +36,7 @@ class Config(NamedTuple):
     code_mode: bool
     patch_tool: bool
     plan_tool: bool
+    multi_agent_version: str | None
     problem: str | None
 
 
@@ -57,6 +59,7 @@ def load_config(home: Path) -> Config:
         code_mode=model.tool_mode == "code_mode_only",
         patch_tool=model.apply_patch_tool_type is not None,
         plan_tool=_at(values, "tools", "update_plan", "enabled") is True,
+        multi_agent_version=model.multi_agent_version,
         problem=problem,
     )
 
@@ -76,7 +79,9 @@ def _model(home: Path, slug: str | None) -> Model:
         if model.slug == slug:
             return model
     if slug is None or _CODE_MODE.match(slug):
-        return Model(slug or "", "code_mode_only", _BUNDLED_WINDOW, "freeform")
+        return Model(
+            slug or "", "code_mode_only", _BUNDLED_WINDOW, "freeform", None if slug == "gpt-5.6-luna" else "v2"
+        )
     if slug.startswith("gpt-5.5"):
         return Model(slug, None, _BUNDLED_WINDOW, "freeform")
     return Model(slug)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from itertools import groupby
 
-from msgspec import json
+from msgspec import Raw, json
 
 from dsh_codex import display
 from dsh_codex.calls import OUTPUT_TYPES
@@ -16,6 +16,7 @@ from dsh_resume.sdk import Target, Transcript, data_url, derived_uuid, dump_line
 
 _ITEM_ID = re.compile(r"([a-z]+)_[\w-]+", re.ASCII)
 _LONGEST_ID = 64
+_UNCUT_BYTES = 10_000
 _ID_PREFIXES = {"message": "msg", "reasoning": "rs", "function_call": "fc", "custom_tool_call": "ctc"}
 
 
@@ -46,7 +47,7 @@ class Writer:
         yield from self._end_turn()
 
     def _header(self, transcript: Transcript) -> Json:
-        return {
+        header: Json = {
             "id": self._target.session_id,
             "timestamp": self._time,
             "cwd": str(self._target.cwd),
@@ -57,13 +58,17 @@ class Writer:
             "history_mode": "paginated",
             "dsh": Provenance(transcript.title, transcript.origin),
         }
+        # A thread that does not say so gets the first version's subagent tools, which newer models are not offered.
+        if self._target.options["config"].multi_agent_version == "v2":
+            header["multi_agent_version"] = "v2"
+        return header
 
     def _end_turn(self) -> Iterator[bytes]:
         if self._turn:
             yield self._line("event_msg", {"type": "task_complete", "turn_id": self._turn})
 
     def _node(self, node: Node) -> Iterator[bytes]:
-        record: Json = json.decode(node.native) if node.native else {}
+        record = (node.native and shaped(Raw(node.native), Json)) or {}
         native = record.get("payload", record)
         written_as = record.get("dsh_role") if native else node.role
         if node.role == "assistant":
@@ -75,10 +80,12 @@ class Writer:
                 yield from self._result(result, native)
         elif node.role == "compaction":
             payload = _without_setup(native, written_as) if native else _compacted(node)
-            yield self._line("compacted", payload, written_as)
+            yield self._line("compacted", payload, dsh_role=written_as)
             yield self._show({"type": "ContextCompaction"})
         elif native or _pieces(node.parts):
-            yield self._line("response_item", self._checked(native) or _message("user", node.parts), written_as)
+            yield self._line(
+                "response_item", self._checked(native) or _message("user", node.parts), dsh_role=written_as
+            )
             # The picker hides a thread that shows no prompt.
             if node.role == "user" or (node.ours and not self._prompted):
                 self._prompted = True
@@ -100,9 +107,11 @@ class Writer:
     def _result(self, result: ToolResult, native: Json) -> Iterator[bytes]:
         call, kind = self._calls.pop(result.call_id)
         yield from map(self._show, display.call_items(call, result, self._target.cwd))
-        yield self._line(
-            "response_item", self._checked(native) if native.get("type") == kind else _output(kind, result)
-        )
+        item = self._checked(native) if native.get("type") == kind else _output(kind, result)
+        # Codex cuts a longer output without a word when it loads it. The core has fitted the window already.
+        size = sum(len(part.text.encode()) for part in result.content if isinstance(part, Text))
+        limit = {"fallback_token_limit_override": size} if size > _UNCUT_BYTES and not native else None
+        yield self._line("response_item", item, metadata=limit)
 
     def _checked(self, item: Json) -> Json:
         """The native item, without an id that the provider would refuse."""
@@ -118,10 +127,10 @@ class Writer:
         event = {"type": "item_completed", "thread_id": self._target.session_id, "turn_id": self._turn}
         return self._line("event_msg", event | {"item": {"id": f"item-{self._ordinal}", **item}})
 
-    def _line(self, kind: str, payload: Json, role: str | None = None) -> bytes:
+    def _line(self, kind: str, payload: Json, **beside: object) -> bytes:
         line = {"timestamp": self._time, "ordinal": self._ordinal, "type": kind, "payload": payload}
         self._ordinal += 1
-        return dump_line(line | {"dsh_role": role} if role else line)
+        return dump_line(line | {key: value for key, value in beside.items() if value})
 
 
 def _pieces(parts: Iterable[Part], text_type: str = "input_text") -> list[Json]:
