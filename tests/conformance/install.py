@@ -10,6 +10,8 @@ from pathlib import Path
 
 import platformdirs
 
+from tests.support.isolation import installer_environment
+
 OLDEST_NODE = (22, 19)
 INSTALL_SECONDS = 900
 
@@ -51,6 +53,7 @@ def cached(name: str, build: Callable[[Path], None]) -> Path:
 def run_installer(*command: str | Path, env: dict[str, str] | None = None) -> None:
     """Run a package manager with the user's own settings, so that mirrors and proxies apply."""
     shown = " ".join([Path(command[0]).name, *map(str, command[1:])])
+    env = {**installer_environment(), **(env or {})}
     try:
         done = subprocess.run(
             command, env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=INSTALL_SECONDS
@@ -81,7 +84,7 @@ def npm_program(package: str, version: str, command: str) -> Path:
         folder.mkdir()
         quiet = ["--no-audit", "--no-fund", "--no-update-notifier"]
         run_installer(
-            npm, "install", "--prefix", folder, *quiet, f"{package}@{version}", env={**os.environ, "PATH": path}
+            npm, "install", "--prefix", folder, *quiet, f"{package}@{version}", env={"PATH": path}
         )
 
     return cached(f"{command}-{version}", build) / "node_modules" / ".bin" / command

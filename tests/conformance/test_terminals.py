@@ -3,6 +3,7 @@
 import pytest
 
 from tests.conformance import marked
+from tests.conformance.mocks import Reply
 from tests.conformance.mocks.server import DEFAULT_REPLY
 from tests.conformance.moves import MOVED, capture, each_pair, move, restore
 from tests.conformance.terminal import Terminal
@@ -23,11 +24,14 @@ def test_the_printed_command_opens_the_session(recorded, source_name, target_nam
         commands = [f"cat {name}" for name in marked.OUTPUTS]
         terminal.wait_for(marked.OPENING, *commands, *marked.OUTPUTS.values(), "upkeep.md", "lamp.png")
         target.show_calls(terminal)
-        request = target.ask(terminal, "What is left to do?")
+        request = target.ask(terminal, "Where are we?", [Reply(calls=[target.run("pwd")])])
+        terminal.wait_for(DEFAULT_REPLY.text)
 
     assert request.problems == []
     assert marked.missing(request) == []
     assert any(MOVED in text for text in request.texts("user"))
+    (where,) = next(filter(None, (marked.results_of(sent, "'pwd'") for sent in world.model.requests)))
+    assert str(world.project) in where.text
 
 
 @each_pair

@@ -67,10 +67,10 @@ class Agent(ABC):
     def picker(self) -> Terminal:
         return Terminal(self.world, self._picker_command())
 
-    def ask(self, terminal: Terminal, prompt: str) -> Request:
+    def ask(self, terminal: Terminal, prompt: str, script: Sequence[Reply] = ()) -> Request:
         """Enter a prompt in a TUI, and return its first request."""
         terminal.wait_for(self.ready)
-        self.world.model.script([])
+        self.world.model.script(script)
         start = len(self.world.model.requests)
         terminal.submit(prompt)
         sent = self.world.model.requests
