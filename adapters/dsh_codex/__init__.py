@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from dsh_codex import outputs, tools
-from dsh_codex.live import is_loaded
+from dsh_codex.live import loaded
 from dsh_codex.locate import Folder, Locator
 from dsh_codex.read import Reader
 from dsh_codex.settings import load_config
@@ -65,7 +65,7 @@ class Codex(Adapter):
         return reader.head()
 
     def live(self, sessions: Mapping[str, Source]) -> Mapping[str, bool]:
-        return {key: loaded for key in sessions if (loaded := is_loaded(self._folder.home, key)) is not None}
+        return loaded(self._folder.home, sessions)
 
     def program(self) -> str | None:
         return shutil.which("codex", path=self.setup.env.get("PATH", ""))

@@ -1,24 +1,25 @@
-"""Whether a Codex process has a thread loaded."""
+"""Which threads a Codex process has loaded."""
 
-import sys
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
-if sys.platform != "win32":
-    import fcntl
 
+def loaded(home: Path, threads: Iterable[str]) -> dict[str, bool]:
+    """Empty if it cannot be known, as with releases that keep no locks. A lock file outlives a killed holder.
 
-def is_loaded(home: Path, thread: str) -> bool | None:
-    """`None` if it cannot be known, as with releases that keep no locks. The lock file outlives a killed holder."""
-    locks = home / "thread-writer-locks"
-    if sys.platform == "win32" or not locks.is_dir() or Path(thread).name != thread:
-        return None
+    The kernel's list is read, because even trying a lock for a moment could make Codex fail to get it.
+    """
+    folder = home / "thread-writer-locks"
     try:
-        with (locks / f"{thread}.lock").open("rb") as file:
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)  # Closing the file releases it at once.
-    except BlockingIOError:
-        return True
-    except FileNotFoundError:
-        return False
-    except (OSError, ValueError):
-        return None
-    return False
+        locks = [line.split() for line in Path("/proc/locks").read_text("ascii").splitlines()]
+        names = {file.name for file in folder.iterdir()}
+    except OSError:
+        return {}
+    # The device is left out: on overlays and btrfs the list has another than `stat` gives.
+    held = {fields[5].rpartition(":")[2] for fields in locks if fields[1] == "FLOCK" and fields[3] == "WRITE"}
+    found = dict.fromkeys(threads, False)
+    for thread in (thread for thread in found if f"{thread}.lock" in names):
+        with suppress(FileNotFoundError):
+            found[thread] = str((folder / f"{thread}.lock").stat().st_ino) in held
+    return found
