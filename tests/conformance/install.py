@@ -83,9 +83,7 @@ def npm_program(package: str, version: str, command: str) -> Path:
             raise Unavailable(f"npm is not on PATH, so {package} cannot be installed")
         folder.mkdir()
         quiet = ["--no-audit", "--no-fund", "--no-update-notifier"]
-        run_installer(
-            npm, "install", "--prefix", folder, *quiet, f"{package}@{version}", env={"PATH": path}
-        )
+        run_installer(npm, "install", "--prefix", folder, *quiet, f"{package}@{version}", env={"PATH": path})
 
     return cached(f"{command}-{version}", build) / "node_modules" / ".bin" / command
 
