@@ -51,12 +51,16 @@ def pack(db: Database, packer: Packer, nodes: BinaryIO, main: Content | None, be
     if before:
         source.skip_common(db, before.stream)
     parent = before.stream if before else None
+    tail = packer.tail(source, parent)
     if main is None or source.position == source.size:
-        return packer.pack(source, parent)
+        return packer.pack(source, parent, tail)
     start = main.length * source.position // source.size
     if before and 0 < before.native_length <= main.length and source.position <= before.length:
         start = before.native_length * source.position // max(1, before.length)
-    return packer.pack(source, parent, _guide(db, main, max(0, start - _LOOK_BACK), source.position, source.size))
+    start = max(0, start - _LOOK_BACK)
+    if tail and tail.base_start is not None:
+        start = min(start, tail.base_start)
+    return packer.pack(source, parent, tail, _guide(db, main, start, source.position, source.size))
 
 
 def _guide(db: Database, main: Content, native_start: int, start: int, end: int) -> Guide:

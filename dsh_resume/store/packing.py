@@ -11,9 +11,11 @@ from dsh_resume.store import frames
 from dsh_resume.store.database import Database
 from dsh_resume.store.frames import BLOCK, BULK, HISTORY
 from dsh_resume.store.model import Damage
-from dsh_resume.store.unpacking import CHUNK, Extent, Span, Unpacker
+from dsh_resume.store.unpacking import CHUNK, EXTENT_COLUMNS, Extent, Span, Unpacker
+from dsh_resume.store.values import integers
 
 _SPOOL_IN_MEMORY = 16 << 20
+_MERGED = 128 << 10  # small appends join the last extent up to this size: a row each would cost a fifth more room
 _WORTH_SHARING = 256  # a shorter common start saves less than depending on another stream costs
 
 
@@ -100,7 +102,7 @@ def _common_length(a: bytes, b: bytes) -> int:
 
 
 class Packed(NamedTuple):
-    """Bytes ready to store: the first `shared` are those of `parent`, and the extents hold the rest."""
+    """Bytes ready to store: the first `shared` are those of `parent`, and the extents hold at least the rest."""
 
     length: int
     digest: bytes
@@ -129,8 +131,24 @@ class Packer:
         with suppress(OSError):  # closing flushes, which fails again on a full disk
             self._spool.close()
 
-    def pack(self, source: Source, parent: int | None, guide: Guide = _unguided) -> Packed:
-        """Packs the rest of `source`, whose bytes so far are those of the stream `parent`."""
+    def tail(self, source: Source, parent: int | None) -> Extent | None:
+        """The last extent of `parent`, if it ends where `source` is and has room for the rest of it."""
+        if parent is None or not self._compression:
+            return None
+        with suppress(Damage), self._db.reading():
+            row = self._db.one(
+                f"SELECT {EXTENT_COLUMNS} FROM extent WHERE stream = ? ORDER BY start DESC LIMIT 1", parent
+            )
+            if row:
+                tail = Extent(*row)
+                integers(tail.start, tail.length, tail.base_start or 0, tail.base_length or 0)
+                fits = source.size - tail.start <= _MERGED and (tail.base_length or 0) <= HISTORY
+                if fits and tail.start + tail.length == source.position and tail.length <= source.position % BLOCK:
+                    return tail
+        return None
+
+    def pack(self, source: Source, parent: int | None, tail: Extent | None, guide: Guide = _unguided) -> Packed:
+        """Packs the rest of `source`, whose bytes so far are those of the stream `parent`, and `tail`'s anew."""
         shared = source.position
         bulk = source.size - shared > BULK
         extents = []
@@ -138,6 +156,9 @@ class Packer:
             count, span, base = guide(start)
             history = source.history()
             data = source.take(min(count, BLOCK - start % BLOCK, source.size - start))
+            if tail and start == shared:
+                cut = len(history) - tail.length
+                start, history, data = tail.start, history[:cut], history[cut:] + data
             if self._compression:
                 frame = frames.compress(data, base + history, bulk=bulk)
                 base_stream, base_start, base_length = span or (None, None, None)
@@ -157,8 +178,13 @@ class Packer:
         if stream is not None and not packed.extents:
             return stream
         grow = "UPDATE stream SET length = ? WHERE id = ? AND length = ?"
-        if stream is None or not db.run(grow, packed.length, stream, packed.shared).rowcount:
-            stream = db.insert("INSERT INTO stream VALUES (NULL, ?, ?, ?)", packed.length, stream, packed.shared)
+        start = packed.extents[0][0].start if packed.extents else 0
+        if stream is not None and db.run(grow, packed.length, stream, packed.shared).rowcount:
+            db.run("DELETE FROM extent WHERE stream = ? AND start >= ?", stream, start)  # a tail that was packed anew
+        else:
+            stream = db.insert(
+                "INSERT INTO stream VALUES (NULL, ?, ?, ?)", packed.length, stream if start else None, start
+            )
         for extent, offset, size in packed.extents:
             self._spool.seek(offset)
             db.run("INSERT INTO extent VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", stream, *extent, self._spool.read(size))

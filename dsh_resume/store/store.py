@@ -100,7 +100,7 @@ class Store:
         capture = Capture(adapter, session_id, title, cwd, updated, observed, trigger, name)
         db = self._db
         with closing(Packer(db, compression=self._compression)) as packer:
-            packed = packer.pack(Source(nodes), None)
+            packed = packer.pack(Source(nodes), None, None)
             digests = [("head", hashlib.sha256(head).digest()), ("nodes", packed.digest)]
             id_ = manifest.snapshot_id(adapter, session_id, "ir", digests)
             with self._checked(id_), db.writing():
@@ -213,7 +213,8 @@ class Store:
                 source = Source(file)
                 if before and not source.skip_known(before.length, before.digest):
                     source.skip_common(self._db, before.stream)
-                return packer.pack(source, before.stream if before else None)
+                parent = before.stream if before else None
+                return packer.pack(source, parent, packer.tail(source, parent))
         raise DshError(f"{name} shrank each time it was read.", hint="Try again when its agent is idle.")
 
     def _manifest(self, snapshot_id: str) -> dict[str, Content]:

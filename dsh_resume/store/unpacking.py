@@ -35,6 +35,9 @@ class Extent(NamedTuple):
     crc: int | None
 
 
+EXTENT_COLUMNS = ", ".join(Extent._fields)
+
+
 class Unpacker:
     """Decodes streams and remembers the last blocks. Make one per job: it never notices a later change."""
 
@@ -98,7 +101,7 @@ class Unpacker:
         while len(block) < needed and first + len(block) < end:
             position = first + len(block)
             row = self._db.one(
-                "SELECT start, length, history, base, base_start, base_length, crc, frame FROM extent"
+                f"SELECT {EXTENT_COLUMNS}, frame FROM extent"
                 " WHERE stream = ? AND start <= ? ORDER BY start DESC LIMIT 1",
                 owned.stream,
                 position,

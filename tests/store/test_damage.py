@@ -30,10 +30,11 @@ def flip(store, data):
 @pytest.mark.parametrize("compression", [True, False])
 def test_a_flipped_bit_costs_the_snapshots_from_there_on(tmp_path, compression):
     with Store(tmp_path, compression=compression) as store:
-        first, *later = fill(store)
-        [(frame,)] = sql(store, "SELECT frame FROM extent WHERE stream = 1 AND start = ?", len(lines(10)))
-        flip(store, frame[30:45])
-        assert read(store, first) == lines(10)
+        first, *later = (kept(store, lines(count)) for count in (400, 800, 1200))
+        store.close()
+        [(frame,)] = sql(store, "SELECT frame FROM extent WHERE start = ?", len(lines(400)))
+        flip(store, frame[300:400])
+        assert read(store, first) == lines(400)
         for id_ in later:
             with pytest.raises(SnapshotDamaged, match=f"Snapshot {id_} in the store .*store.db is damaged"):
                 next(store.chunks(id_, "main"))

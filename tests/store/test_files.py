@@ -8,7 +8,7 @@ import pytest
 from dsh_resume.errors import DshError, NotFound
 from dsh_resume.store import Store
 from dsh_resume.store.frames import BLOCK
-from tests.store.helpers import keep, kept, lines, noise, payload, read
+from tests.store.helpers import keep, kept, lines, noise, payload, read, sql
 
 START = noise(20_000)
 EDITS = {
@@ -30,6 +30,12 @@ def test_an_edit_costs_its_new_bytes_and_leaves_the_past_intact(store, edit):
     third = kept(store, data + b"more")
     assert [read(store, id_) for id_ in (first, second, third)] == [START, data, data + b"more"]
     assert store.files(second) == [("main", len(data), hashlib.sha256(data).hexdigest())]
+
+
+def test_small_appends_share_extents(store):
+    ids = {count: kept(store, lines(count)) for count in range(20, 1001, 20)}
+    assert sql(store, "SELECT count(*) FROM extent") == [(3,)]  # 350 kB
+    assert all(read(store, id_) == lines(count) for count, id_ in ids.items())
 
 
 def test_side_files_come_change_and_go_in_order(store):

@@ -52,7 +52,7 @@ def test_a_growing_ir_costs_a_fraction_of_its_source(tmp_path):
             id_, head = kept(store, lines(count)), lines(2) + str(count).encode()
             put_ir(store, id_, ir_of(lines(count)), head)
             assert (read_ir(store, id_), store.ir_head(id_)) == (ir_of(lines(count)), head)
-        assert payload(store) < payload(plain) * 1.15
+        assert payload(store) < payload(plain) * 1.3
 
 
 def test_an_ir_of_several_blocks_finds_its_source(store):

@@ -3,10 +3,11 @@
 import tempfile
 from pathlib import Path
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dsh_resume.store import Store
+from dsh_resume.store import Store, derived, packing, unpacking
 from tests.store.helpers import keep, lines, noise, put_ir, read, read_ir
 
 STEP = st.tuples(
@@ -28,6 +29,21 @@ def edited(data, edit, n):
     }.get(edit, data)
 
 
+@pytest.fixture(scope="module", params=["real sizes", "tiny blocks"])
+def _sizes(request):
+    """With tiny blocks, small files meet every boundary."""
+    with pytest.MonkeyPatch.context() as patch:
+        if request.param == "tiny blocks":
+            for module in (derived, packing, unpacking):
+                patch.setattr(module, "BLOCK", 4096)
+            for name, size in {"HISTORY": 2048, "CHUNK": 700, "_MERGED": 2000}.items():
+                patch.setattr(packing, name, size)
+            for name, size in {"_STRIDE": 3072, "_DRIFT": 512, "_LOOK_BACK": 300}.items():
+                patch.setattr(derived, name, size)
+        yield
+
+
+@pytest.mark.usefixtures("_sizes")
 @settings(derandomize=True, database=None, deadline=None, max_examples=40)
 @given(st.lists(STEP, min_size=5, max_size=25))
 def test_every_snapshot_and_ir_reads_back_exactly(steps):
