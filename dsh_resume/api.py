@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from os import PathLike
+from os import PathLike, fspath
 from pathlib import Path
 from typing import Literal
 
@@ -123,7 +123,7 @@ def _runtime() -> Iterator[Runtime]:
 
 
 def _text(value: _Path | None) -> str | None:
-    return None if value is None else str(value)
+    return None if value is None else fspath(value)
 
 
 def _path(value: _Path | None) -> Path | None:

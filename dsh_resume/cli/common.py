@@ -42,12 +42,12 @@ def _run(function: Callable[..., int | None], as_json: bool, options: dict[str, 
     console = Console(as_json)
     try:
         with explained("finish the command"), Runtime(console.progress) as runtime:
+            console.warnings = runtime.warnings
             try:
                 return function(runtime, console, **options) or 0
             finally:
                 console.end_progress()
-                for note in runtime.warnings.notes:
-                    console.warn(note.message)
+                console.show_warnings()
     except DshError as error:
         console.fail(error)
         return FAILED

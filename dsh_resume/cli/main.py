@@ -16,9 +16,9 @@ _SECTIONS = {
 
 _EPILOG = """\b
 Examples:
-  dsh switch codex                      continue this project's session in Codex
-  dsh capture --adapter cc              keep the latest Claude Code session
-  dsh restore latest --adapter pi       and continue it in pi
+  dsh switch codex                  continue the latest session in Codex
+  dsh capture --adapter cc          keep the latest Claude Code session
+  dsh restore latest --adapter pi   and continue it in pi
 """
 
 

@@ -1,5 +1,6 @@
 """Reads the config as people type it, and says what is wrong in their terms."""
 
+import os
 from collections.abc import Hashable
 from dataclasses import fields, is_dataclass, replace
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Any
 import yaml
 from pydantic import TypeAdapter, ValidationError
 
-from dsh_resume.config.settings import AdapterSettings, Settings
+from dsh_resume.config.settings import AdapterSettings, Settings, expanded
 from dsh_resume.errors import DshError, suggestion
 
 _ADAPTER_KEYS = [each.name for each in fields(AdapterSettings) if each.name != "options"]
@@ -94,11 +95,10 @@ def _with_options(section: object) -> object:
 
 
 def _absolute(path: Path | None, file: Path) -> Path | None:
-    try:
-        if path is not None and "\0" not in str(path):
-            return file.parent / path.expanduser()
-    except RuntimeError:
-        pass
-    if path is not None:
+    """A `~user` or a variable that stays unexpanded would become a folder of that name."""
+    if path is None:
+        return None
+    whole = None if "\0" in str(path) else expanded(os.path.expandvars(path))
+    if whole is None or str(whole).startswith(("~", "$", "%")):
         raise DshError(f"In {file}, {str(path)!r} is not a usable path.", hint="Write it as `~/folder`, or in full.")
-    return None
+    return file.parent / whole

@@ -10,6 +10,11 @@ from dsh_resume.errors import DshError
 _APP = "dsh-resume"
 
 
+def expanded(path: str | Path) -> Path:
+    """With a leading `~` replaced, as a shell would: one that names no user stays."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111 (never raises)
+
+
 class Folders(NamedTuple):
     """`data` holds the store by default. `cache` can be deleted at any time."""
 
@@ -20,7 +25,7 @@ class Folders(NamedTuple):
     @classmethod
     def find(cls) -> "Folders":
         if chosen := os.environ.get("DSH_RESUME_HOME"):
-            home = Path(chosen).expanduser().absolute()
+            home = expanded(chosen).absolute()
             return cls(home / "config.yaml", home, home / "cache")
         from platformdirs import PlatformDirs
 

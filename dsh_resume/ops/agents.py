@@ -1,15 +1,16 @@
 """The installed adapters, set up as the config says."""
 
 import os
+import re
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from msgspec import Struct
 
 from dsh_resume.config import AdapterSettings
 from dsh_resume.errors import DshError, NotFound, closest, explained, suggestion
-from dsh_resume.ir import Note, Report
+from dsh_resume.ir import Head, Note, Report
 from dsh_resume.sdk import Adapter, Setup
 from dsh_resume.sdk.registry import installed_adapters
 
@@ -34,6 +35,7 @@ class Agents:
         self._names = {alias: name for name, kind in self._kinds.items() for alias in kind.aliases}
         self._names.update({name: name for name in self._kinds})
         self._sections = {name: AdapterSettings() for name in self._kinds}
+        self._configured: dict[str, str] = {}
         self._made: dict[str, Adapter] = {}
         for name, section in sections.items():
             self._configure(name, section)
@@ -85,6 +87,8 @@ class Agents:
 
     def check_session_dir(self, adapter: Adapter) -> None:
         """A configured folder that is not there is a mistake, unless the agent would make that very one."""
+        with suppress(FileNotFoundError, NotADirectoryError):  # A search would take an unreadable one for empty.
+            os.scandir(adapter.session_dir).close()
         folder = adapter.setup.session_dir
         if folder is None or folder.is_dir():
             return
@@ -116,6 +120,11 @@ class Agents:
                     f"{self._config_file} has an unknown setting `adapters.{name}.{key}`.",
                     hint=suggestion(key, ["enabled", "session_dir", *kind.options]),
                 )
+        if (other := self._configured.setdefault(kind.name, name)) != name:
+            raise DshError(
+                f"{self._config_file} sets up one adapter twice, as `{other}` and as `{name}`.",
+                hint="Merge the two sections.",
+            )
         self._sections[kind.name] = section
 
 
@@ -140,6 +149,20 @@ def guarded(adapter: str, doing: str) -> Iterator[None]:
             f"The {adapter} adapter failed to {doing}: {type(error).__name__}: {error}.",
             hint="Run it again with DSH_RESUME_DEBUG=1, and send the traceback to the adapter's authors.",
         ) from error
+
+
+def newer_agent(adapter: Adapter | None, head: Head) -> Iterator[Note]:
+    """A warning if the session was recorded by a release that the adapter was not tested with."""
+    used, tested = head.environment.agent_version, adapter.tested_version if adapter else None
+    if adapter and used and tested and _numbers(used) > _numbers(tested):
+        message = (
+            f"{adapter.title} {used} is newer than {tested}, the last that was tested; check the restored session."
+        )
+        yield Note("agent-newer", message, "warning")
+
+
+def _numbers(version: str) -> list[int]:
+    return [int(number) for number in re.findall(r"\d{1,9}", version)[:3]]
 
 
 def _info(adapter: Adapter, section: AdapterSettings) -> AdapterInfo:

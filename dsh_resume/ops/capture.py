@@ -1,18 +1,14 @@
 """Capture: keep a session's bytes, then read them."""
 
-import re
-from collections.abc import Iterator
-
 from msgspec import Struct, json
 
 from dsh_resume.errors import DshError
-from dsh_resume.ir import Head, Note, Report
-from dsh_resume.ops.agents import AdapterFailed, guarded
+from dsh_resume.ir import Note, Report
+from dsh_resume.ops.agents import AdapterFailed, guarded, newer_agent
 from dsh_resume.ops.kept import Kept
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.ops.sessions import Found, choose_session, find_sessions
 from dsh_resume.ops.snapshots import check_name
-from dsh_resume.sdk import Adapter
 from dsh_resume.store import Snapshot
 from dsh_resume.workspace.environment import observe
 from dsh_resume.workspace.git import would_track
@@ -66,7 +62,7 @@ def capture_found(runtime: Runtime, found: Found, name: str | None = None) -> Ca
     except AdapterFailed as error:
         report.add(Note(error.kind, f"{error.message} Its bytes are kept all the same.", "warning"))
     else:
-        report.add(*head.notes, *_newer_agent(found.adapter, head))
+        report.add(*head.notes, *newer_agent(found.adapter, head))
         if head.overview:
             messages, turns = head.overview.messages, head.overview.turns
             report.add(*head.overview.notes)
@@ -102,16 +98,3 @@ def keep(runtime: Runtime, found: Found, *, name: str | None = None) -> tuple[Sn
             observed=json.encode(observe(summary.cwd)),
             name=name,
         )
-
-
-def _newer_agent(adapter: Adapter, head: Head) -> Iterator[Note]:
-    used, tested = head.environment.agent_version, adapter.tested_version
-    if used and tested and _numbers(used) > _numbers(tested):
-        message = (
-            f"{adapter.title} {used} is newer than {tested}, the last that was tested; check the restored session."
-        )
-        yield Note("agent-newer", message, "warning")
-
-
-def _numbers(version: str) -> list[int]:
-    return [int(number) for number in re.findall(r"\d{1,9}", version)[:3]]

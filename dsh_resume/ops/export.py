@@ -6,6 +6,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from dsh_resume.config import expanded
 from dsh_resume.errors import DshError, explained, suggestion
 from dsh_resume.ir.codec import encode_document
 from dsh_resume.ops import SHORT_ID
@@ -34,7 +35,7 @@ def export(runtime: Runtime, refs: Sequence[str], path: Path, format: Format) ->
     snapshots = list({snapshot.id: snapshot for snapshot in (resolve(runtime, ref) for ref in refs)}.values())
     written = []
     with explained(f"export to {path}"), NewFiles.all_or_none() as files:
-        path = path.absolute()
+        path = expanded(path).absolute()
         for done, snapshot in enumerate(snapshots):
             runtime.progress("Exporting", done, len(snapshots))
             own = path / snapshot.id[:SHORT_ID]

@@ -2,6 +2,7 @@
 
 from dsh_resume.errors import NoConversation
 from dsh_resume.ir import Node, Report, Tally, branch_of
+from dsh_resume.ops.agents import newer_agent
 from dsh_resume.ops.kept import Kept
 from dsh_resume.passes.prepare import Destination, Segment
 
@@ -17,7 +18,7 @@ def segment_of(kept: Kept, to: Destination, report: Report) -> Segment:
     """The live branch: as native records if the target is the snapshot's own agent, else from the IR."""
     native = kept.snapshot.adapter == to.adapter.name and "native" in to.capabilities and bool(kept.streams)
     session = kept.native_session(to.adapter) if native else kept.session()
-    report.add(*session.head.notes)
+    report.add(*session.head.notes, *newer_agent(kept.adapter, session.head))
 
     def undo(compaction: Node) -> bool:
         unreadable = compaction.sealed_by is not None and not (native and to.target.verifies(compaction.sealed_by))

@@ -6,6 +6,7 @@ from datetime import datetime
 from msgspec import Struct
 
 from dsh_resume.ir import Environment, Node, Note, Origin, Overview, Report, branch_of
+from dsh_resume.ops.agents import newer_agent
 from dsh_resume.ops.kept import Kept
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.ops.snapshots import describe, resolve
@@ -54,7 +55,7 @@ def inspect(runtime: Runtime, ref: str) -> Inspection:
         environment=head.environment,
         origin=head.origin,
         files=tuple(FileInfo(*file) for file in runtime.store.files(info.id)),
-        notes=(*head.notes, *overview.notes),
+        notes=(*head.notes, *newer_agent(kept.adapter, head), *overview.notes),
     )
 
 

@@ -9,7 +9,8 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
-from dsh_resume.errors import DshError, explained
+from dsh_resume.config import expanded
+from dsh_resume.errors import DshError, explained, suggestion
 from dsh_resume.ir import Note, Origin, Report
 from dsh_resume.ops.agents import guarded
 from dsh_resume.ops.capture import capture_found
@@ -27,6 +28,7 @@ from dsh_resume.sdk.files import NewFiles
 from dsh_resume.store import Snapshot, Written
 from dsh_resume.workspace.environment import is_folder_here
 
+_LAYERS = ("all", "base")
 _TITLE_LENGTH = 120
 _TITLE_MARK = re.compile(r" \(from [^()]+\)$")
 
@@ -65,15 +67,14 @@ def restore(runtime: Runtime, ref: str, adapter: str | None, options: Options) -
     snapshot = resolve(runtime, ref)
     if adapter is None and runtime.agents.installed(snapshot.adapter) is None:
         raise DshError(f"The adapter `{snapshot.adapter}` is not installed.", hint="Choose another with --adapter.")
-    return _restore(runtime, snapshot, _writer(runtime, adapter or snapshot.adapter), options, Report())
+    return _restore(runtime, snapshot, _writer(runtime, adapter or snapshot.adapter), options)
 
 
 def switch(runtime: Runtime, adapter: str, source: str | None, session: str | None, options: Options) -> Restored:
     """Capture, then restore. The capture is kept even if nothing is written."""
     writer = _writer(runtime, adapter)
     captured = capture_found(runtime, choose_session(runtime, source, session, rather_not=writer.name))
-    report = Report(note for note in captured.notes if note.kind == "agent-newer")
-    return _restore(runtime, resolve(runtime, captured.id), writer, options, report)
+    return _restore(runtime, resolve(runtime, captured.id), writer, options)
 
 
 def _writer(runtime: Runtime, name: str) -> Adapter:
@@ -85,7 +86,10 @@ def _writer(runtime: Runtime, name: str) -> Adapter:
     return adapter
 
 
-def _restore(runtime: Runtime, snapshot: Snapshot, adapter: Adapter, options: Options, report: Report) -> Restored:
+def _restore(runtime: Runtime, snapshot: Snapshot, adapter: Adapter, options: Options) -> Restored:
+    if options.layers not in _LAYERS:
+        raise DshError(f"There are no layers `{options.layers}`.", hint=suggestion(options.layers, _LAYERS))
+    report = Report()
     kept, cwd = Kept(runtime, snapshot), _working_folder(runtime, snapshot, options.cwd)
     with guarded(adapter.name, f"plan a {adapter.title} session"):
         target = adapter.target(cwd, runtime.now())
@@ -133,6 +137,7 @@ def has_losses(notes: Iterable[Note]) -> bool:
 def _working_folder(runtime: Runtime, snapshot: Snapshot, chosen: Path | None) -> Path:
     """Without links, as an agent that is started there sees it."""
     if chosen is not None:
+        chosen = expanded(chosen)
         folder = str(chosen if chosen.is_absolute() else runtime.cwd / chosen)
         if not is_folder_here(folder):
             raise DshError(f"{folder} is not a folder.", hint="Give --cwd the project's folder on this machine.")

@@ -8,12 +8,14 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from dsh_resume.config import expanded
 from dsh_resume.errors import Ambiguous, DshError, NoConversation, NotFound, explained
 from dsh_resume.ops.agents import guarded
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.ops.summaries import SummaryCache
+from dsh_resume.ops.times import local_time
 from dsh_resume.sdk import Adapter, Source, Summary
-from dsh_resume.workspace.environment import project_folders
+from dsh_resume.workspace.environment import is_among, project_folders
 
 _NEVER = datetime.min.replace(tzinfo=UTC)
 
@@ -44,6 +46,14 @@ class Found(NamedTuple):
     @property
     def updated(self) -> datetime:
         return self.summary.updated or self.summary.created or _NEVER
+
+
+class _Unreadable(DshError):
+    """A session's file that could not be looked into."""
+
+    def __init__(self, error: DshError, path: Path) -> None:
+        super().__init__(error.message, hint=error.hint)
+        self.kind, self.path = error.kind, path
 
 
 class Listing(NamedTuple):
@@ -113,17 +123,11 @@ def _sessions_of(
                 summary = cache.describe(source)
         except DshError as error:
             if not isinstance(error.__cause__, FileNotFoundError):
-                failures.append(error)
+                failures.append(_Unreadable(error, source.path))
             continue
-        if summary and (folders is None or _is_among(summary.cwd, wanted)):
+        if summary and (folders is None or is_among(summary.cwd, wanted)):
             yield Found(agent, source, summary)
     cache.save(complete=folders is None)
-
-
-def _is_among(cwd: str | None, folders: set[str]) -> bool:
-    if cwd is None or cwd in folders:
-        return cwd is not None
-    return cwd.startswith(os.sep) and "\0" not in cwd and os.path.realpath(cwd) in folders
 
 
 def choose_session(runtime: Runtime, adapter: str | None, session: str | None, *, rather_not: str = "") -> Found:
@@ -155,11 +159,20 @@ def _latest(runtime: Runtime, adapter: str | None, rather_not: str) -> Found:
     if not found:
         _raise_first(listing.failures)
         raise _nothing_here(runtime, adapter)
+    since = _modified(found[0].source.path)  # A newer file that cannot be read may be the session that is meant.
+    _raise_first([each for each in listing.failures if isinstance(each, _Unreadable) and _modified(each.path) > since])
     _warn(runtime, listing.failures)
     newest = max(found, key=lambda each: each.summary.created or _NEVER)
     if newest is not found[0] and newest.updated < found[0].updated:
         raise _doubt("The session that was last active is not the one that was started last.", [found[0], newest])
     return newest
+
+
+def _modified(path: Path) -> float:
+    try:
+        return path.stat().st_mtime
+    except OSError:
+        return 0
 
 
 def _nothing_here(runtime: Runtime, adapter: str | None) -> NotFound:
@@ -180,7 +193,7 @@ def _nothing_here(runtime: Runtime, adapter: str | None) -> NotFound:
 def _as_file(session: str) -> tuple[Path, str | None] | None:
     name, _, thread = session.rpartition("#")
     for text, which in ((session, None), (name, thread)):
-        path = Path(os.path.expanduser(text))  # noqa: PTH111 (never raises)
+        path = expanded(text)
         if text and os.path.isfile(path):  # noqa: PTH113 (never raises)
             return path.absolute(), which
     return None
@@ -222,7 +235,7 @@ def _doubt(message: str, candidates: Sequence[Found]) -> Ambiguous:
     described = [
         (
             key if ids.count(key) == 1 else each.selector,
-            f"{each.adapter.name}, active {each.updated:%Y-%m-%d %H:%M} UTC: {each.summary.title}",
+            f"{each.adapter.name}, active {local_time(each.updated)}: {each.summary.title}",
         )
         for key, each in zip(ids, candidates, strict=True)
     ]

@@ -8,8 +8,9 @@ from dsh_resume.errors import Ambiguous, DshError, NotFound, suggestion
 from dsh_resume.ops import SHORT_ID
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.ops.sessions import choose_session
+from dsh_resume.ops.times import local_time
 from dsh_resume.store import Snapshot
-from dsh_resume.workspace.environment import project_folders
+from dsh_resume.workspace.environment import is_among, project_folders
 
 LATEST = "latest"
 
@@ -83,11 +84,10 @@ def resolve(runtime: Runtime, ref: str) -> Snapshot:
     """The snapshot that REF means."""
     if ref == LATEST:
         return _latest(runtime)
-    fitting = runtime.store.matching(ref) if ref else []
+    fitting = runtime.store.matching(ref) if ref and ref.isprintable() else []
     if len(fitting) > 1:
         candidates = [
-            (each.id, f"{each.adapter}, kept {describe(each).created:%Y-%m-%d %H:%M} UTC: {each.title}")
-            for each in fitting
+            (each.id, f"{each.adapter}, kept {local_time(describe(each).created)}: {each.title}") for each in fitting
         ]
         raise Ambiguous(f"{len(fitting)} snapshots fit `{ref}`.", candidates, hint="Name one by its id.")
     if not fitting:
@@ -99,7 +99,9 @@ def resolve(runtime: Runtime, ref: str) -> Snapshot:
 
 
 def _latest(runtime: Runtime) -> Snapshot:
-    if snapshot := runtime.store.latest(cwds=[str(folder) for folder in project_folders(runtime.cwd)]):
+    folders = {str(folder) for folder in project_folders(runtime.cwd)}
+    recorded = {each.cwd for each in runtime.store.sessions()}
+    if snapshot := runtime.store.latest(cwds=[*folders, *(cwd for cwd in recorded if cwd and is_among(cwd, folders))]):
         return snapshot
     hint = "Run `dsh capture` first."
     if other := runtime.store.latest():

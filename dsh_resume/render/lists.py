@@ -6,8 +6,8 @@ from pathlib import Path, PureWindowsPath
 from typing import TYPE_CHECKING
 
 from dsh_resume.ops import SHORT_ID
+from dsh_resume.ops.times import local_time
 from dsh_resume.render.table import table
-from dsh_resume.render.text import local_time
 
 if TYPE_CHECKING:
     from dsh_resume.ops.agents import AdapterInfo

@@ -7,11 +7,12 @@ from dsh_resume.ops import SHORT_ID
 from dsh_resume.ops.capture import Captured
 from dsh_resume.ops.inspection import Inspection
 from dsh_resume.ops.restore import Restored, has_losses
+from dsh_resume.ops.times import local_time
 from dsh_resume.passes.wording import call_line, counted
 from dsh_resume.render.lists import from_home
 from dsh_resume.render.notes import note_lines
-from dsh_resume.render.table import fields
-from dsh_resume.render.text import joined, local_time, one_line, size, styled
+from dsh_resume.render.table import cut, fields
+from dsh_resume.render.text import joined, one_line, size, styled
 
 _RESULT_LINES = 12
 _SPEAKERS = {"assistant": "Assistant", "context": "Context", "compaction": "Summary of all above"}
@@ -22,18 +23,18 @@ def captured_lines(captured: Captured, width: int) -> Iterator[str]:
     opening = "Unchanged since snapshot " if captured.unchanged else "Saved snapshot "
     counts = f"{counted(captured.messages, 'message')} in {counted(captured.turns, 'turn')}"
     yield joined(opening, styled(captured.id[:SHORT_ID], "bold"), f"{name}: {counts}")
-    yield from fields([("  title", captured.title), ("  session", f"{captured.adapter} {captured.session_id}")])
+    title = cut(captured.title, width - len("  session  "))
+    yield from fields([("  title", title), ("  session", f"{captured.adapter} {captured.session_id}")])
     yield from note_lines(captured.notes, width)
 
 
 def all_captured_lines(captured: Sequence[Captured]) -> Iterator[str]:
     new = [each for each in captured if not each.unchanged]
-    unchanged = counted(len(captured) - len(new), "session")
-    yield (
-        f"Saved {counted(len(new), 'snapshot')}; {unchanged} unchanged."
-        if new
-        else f"Nothing new; {unchanged} unchanged."
-    )
+    unchanged = f"; {counted(len(captured) - len(new), 'session')} unchanged" if len(new) < len(captured) else ""
+    if new:
+        yield f"Saved {counted(len(new), 'snapshot')}{unchanged}."
+    else:
+        yield f"Nothing new{unchanged}." if captured else "No sessions. `dsh adapters` shows where they are looked for."
     if doubtful := [each.id[:SHORT_ID] for each in new if any(note.level != "info" for note in each.notes)]:
         yield f"`dsh inspect` has warnings for: {' '.join(doubtful)}"
 
@@ -41,7 +42,8 @@ def all_captured_lines(captured: Sequence[Captured]) -> Iterator[str]:
 def restored_lines(restored: Restored, width: int) -> Iterator[str]:
     opening = "Restored snapshot " if restored.written else "Nothing was written. This would restore snapshot "
     yield joined(opening, styled(restored.snapshot[:SHORT_ID], "bold"), f" as a new {restored.adapter} session")
-    yield from fields([("  title", restored.title), ("  file", from_home(restored.path) if restored.written else None)])
+    title = cut(restored.title, width - len("  title  "))
+    yield from fields([("  title", title), ("  file", from_home(restored.path) if restored.written else None)])
     yield from note_lines(restored.notes, width)
     if not has_losses(restored.notes):
         yield "Nothing of the conversation is lost."

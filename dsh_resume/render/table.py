@@ -33,6 +33,11 @@ def fields(pairs: Sequence[tuple[str, str | None]]) -> Iterator[str]:
     return (Styled(f"{styled(label.ljust(room), 'dim')}{_GAP}{one_line(value)}") for label, value in pairs if value)
 
 
+def cut(text: str, room: int) -> str:
+    """One line of at most `room` cells."""
+    return _fitted(one_line(text), max(room, _NARROWEST)).rstrip()
+
+
 def _width(text: str) -> int:
     if text.isascii():
         return len(text)

@@ -1,7 +1,6 @@
 """Text that is safe to show. Sessions hold any bytes, and a terminal obeys some of them."""
 
 import re
-from datetime import datetime
 
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _CODES = {"bold": "1", "dim": "2", "red": "31", "green": "32", "yellow": "33", "cyan": "36"}
@@ -28,13 +27,6 @@ def styled(text: str, style: str) -> Styled:
 
 def joined(*pieces: str) -> Styled:
     return Styled("".join(piece if isinstance(piece, Styled) else safe(piece) for piece in pieces))
-
-
-def local_time(time: datetime | None) -> str:
-    try:
-        return f"{time.astimezone():%Y-%m-%d %H:%M}" if time else ""
-    except (OverflowError, ValueError, OSError):
-        return ""
 
 
 def size(count: float) -> str:

@@ -38,6 +38,13 @@ def completed(recorded: Environment, observed: Environment) -> Environment:
     )
 
 
+def is_among(cwd: str | None, folders: set[str]) -> bool:
+    """Whether a recorded folder is one of these, perhaps by way of a link."""
+    if cwd is None or cwd in folders:
+        return cwd is not None
+    return cwd.startswith(os.sep) and "\0" not in cwd and os.path.realpath(cwd) in folders
+
+
 def project_folders(cwd: Path) -> list[Path]:
     """The folders whose sessions count as this project's: `cwd`, and those above it up to its repository's top."""
     root = git.root_of(cwd)

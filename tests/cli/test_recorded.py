@@ -1,0 +1,29 @@
+"""Other people's sessions go into the store and come out exactly."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from tests.support.sessions import AGENTS
+from tests.support.shared import shared_files
+
+FILES = shared_files("corpus/**/*.jsonl*", *(f"agents/{agent}/**/*.jsonl*" for agent in AGENTS))
+NOT_SESSIONS = ("history.jsonl", "session_index.jsonl", "hook-inputs.jsonl", "sent-on-resume.jsonl")
+
+
+@pytest.mark.parametrize("path", FILES)
+def test_a_recorded_file_is_captured_and_exported_exactly_or_holds_no_conversation(dsh, path):
+    done = dsh("capture", "--session", path, "--json")
+    if done.code:
+        kind = json.loads(done.out)["error"]["kind"]
+        assert kind == ("not-found" if path.name in NOT_SESSIONS else "no-conversation")
+        return
+    captured = json.loads(done.out)
+    assert captured["adapter"] in path.parts
+    assert "adapter-failed" not in [note["kind"] for note in captured["notes"]]
+    files = dsh.json("export", captured["id"], "--format", "native", "-o", "out")["files"]
+    assert Path("out", path.name).read_bytes() == path.read_bytes()
+    for file in (Path(each).relative_to(dsh.project / "out") for each in files):
+        if (original := path.parent / file).exists():
+            assert Path("out", file).read_bytes() == original.read_bytes()

@@ -1,0 +1,8 @@
+"""Fixtures for every test: a scratch home, and `dsh` in a home of its own."""
+
+import pytest
+
+pytest.register_assert_rewrite("tests.support")
+
+from tests.support.dsh import dsh  # noqa: E402, F401
+from tests.support.isolation import scratch_home  # noqa: E402, F401

@@ -1,0 +1,37 @@
+"""Keeps every test away from the home, the agents and the settings of whoever runs it."""
+
+import os
+
+import platformdirs
+import pytest
+
+_PERSONAL = (
+    *("HOME", "USERPROFILE", "APPDATA", "LOCALAPPDATA", "XDG_", "DSH_", "GIT_"),
+    *("CLAUDE", "ANTHROPIC_", "CODEX_", "OPENAI_", "PI_", "SYNAPSE_"),
+    *("NO_COLOR", "FORCE_COLOR", "COLUMNS", "LINES", "TMUX"),
+)
+_USERS_OWN = {name: value for name, value in os.environ.items() if name.startswith(_PERSONAL)}
+_AGENT_CACHE = os.environ.get("DSH_RESUME_TEST_CACHE") or platformdirs.user_cache_dir("dsh-resume-tests")
+
+
+def installer_environment():
+    """For package managers alone: their mirrors, proxies and caches are set up in the real home."""
+    return {**os.environ, **_USERS_OWN}
+
+
+def move_home(patch, home):
+    for name in [name for name in os.environ if name.startswith(_PERSONAL)]:
+        if not name.startswith("DSH_RESUME_TEST_"):
+            patch.delenv(name)
+    patch.setenv("HOME", str(home))
+    patch.setenv("USERPROFILE", str(home))
+    patch.setenv("GIT_CONFIG_NOSYSTEM", "1")
+    patch.setenv("DSH_RESUME_TEST_CACHE", _AGENT_CACHE)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def scratch_home(tmp_path_factory):
+    home = tmp_path_factory.mktemp("home")
+    with pytest.MonkeyPatch.context() as patch:
+        move_home(patch, home)
+        yield home
