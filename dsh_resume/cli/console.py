@@ -65,7 +65,8 @@ class Console:
         shown = doubt.candidates[:_CANDIDATES]
         self.aside(doubt.message)
         self._list([(f"{number}. {key}", about) for number, (key, about) in enumerate(doubt.candidates, 1)])
-        return shown[int(click.prompt("Which one?", type=click.IntRange(1, len(shown)), err=True)) - 1][0]
+        number = click.prompt("Which one?", type=click.IntRange(1, len(shown)), prompt_suffix=" ", err=True)
+        return shown[int(number) - 1][0]
 
     def progress(self, doing: str, done: int, total: int) -> None:
         if self._shows_progress:

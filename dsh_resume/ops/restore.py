@@ -29,6 +29,7 @@ from dsh_resume.store import Snapshot, Written
 from dsh_resume.workspace.environment import is_folder_here
 
 _LAYERS = ("all", "base")
+_UNDECODED = re.compile("[\udc80-\udcff]")
 _TITLE_LENGTH = 120
 _TITLE_MARK = re.compile(r" \(from [^()]+\)$")
 
@@ -146,7 +147,10 @@ def _working_folder(runtime: Runtime, snapshot: Snapshot, chosen: Path | None) -
     else:
         problem = f"ran in {snapshot.cwd}, which is not a folder here" if snapshot.cwd else "does not say where it ran"
         raise DshError(f"The session {problem}.", hint="Say where the project is now with --cwd DIR.")
-    return Path(os.path.realpath(folder))
+    folder = os.path.realpath(folder)
+    if _UNDECODED.search(folder):
+        raise DshError(f"The name of {folder} is not UTF-8, so no session can record it.", hint="Rename the folder.")
+    return Path(folder)
 
 
 def _title(title: str, source: str) -> str:

@@ -102,6 +102,7 @@ def test_a_path_that_is_not_utf8(dsh):
     dsh.json("capture")
     folder = dsh.home / "caf\udce9"
     assert dsh.json("export", "latest", "--format", "native", "-o", folder)["path"] == str(folder)
+    assert "not UTF-8" in dsh("restore", "latest", "--cwd", folder).refusal()
 
 
 @pytest.mark.parametrize("agent", AGENTS)
