@@ -1,6 +1,5 @@
 """The package works as users install it, away from this checkout."""
 
-import os
 import shutil
 import subprocess
 import sys
@@ -9,13 +8,13 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.isolation import installer_environment
+
 ROOT = Path(__file__).resolve().parent.parent
-# Taken at import: the package index's settings may lie in the real home, which tests are otherwise kept from.
-PIP_ENV = dict(os.environ)
 
 
-def run(*command, cwd, env=PIP_ENV):
-    done = subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True)
+def run(*command, cwd, env=None):
+    done = subprocess.run(command, cwd=cwd, env=env or installer_environment(), capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
 

@@ -103,9 +103,7 @@ def _restore(runtime: Runtime, snapshot: Snapshot, adapter: Adapter, options: Op
     with guarded(adapter.name, f"convert snapshot {snapshot.id}"):
         prepared = prepare(segment, to, Move(source, adapter.title, snapshot.cwd, str(cwd)), spills, report)
         if adapter.program() is None and argv:
-            report.add(
-                Note("agent-missing", f"`{argv[0]}` is not on PATH: install {adapter.title} to resume.", "warning")
-            )
+            report.add(Note("agent-missing", f"{adapter.title} is not on PATH: install it to resume.", "warning"))
     transcript = Transcript(
         title=_title(segment.branch.session.head.title, source),
         origin=Origin(snapshot.adapter, snapshot.session_id, snapshot.id, segment.branch.leaf, prepared.digest),
