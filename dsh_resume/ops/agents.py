@@ -12,7 +12,7 @@ from dsh_resume.config import AdapterSettings
 from dsh_resume.errors import DshError, NotFound, closest, explained, suggestion
 from dsh_resume.ir import Head, Note, Report
 from dsh_resume.sdk import Adapter, Setup
-from dsh_resume.sdk.registry import installed_adapters
+from dsh_resume.sdk.registry import installed_adapters, registered_names
 
 
 class AdapterInfo(Struct, frozen=True):
@@ -61,7 +61,7 @@ class Agents:
         name = self.canonical(name)
         if name in self._kinds and name not in self._made:
             section = self._sections[name]
-            with guarded(name, "start"):
+            with guarded(name, f"set up {self._kinds[name].title}"):
                 self._made[name] = self._kinds[name](
                     Setup(Path.home(), os.environ, section.session_dir, section.options)
                 )
@@ -80,7 +80,7 @@ class Agents:
     def describe(self) -> list[AdapterInfo]:
         found = []
         for name, section in self._sections.items():
-            with self.tolerated(), guarded(name, "describe itself"):
+            with self.tolerated(), guarded(name, f"look for {self._kinds[name].title}"):
                 if adapter := self.installed(name):
                     found.append(_info(adapter, section))
         return found
@@ -108,6 +108,8 @@ class Agents:
 
     def _configure(self, name: str, section: AdapterSettings) -> None:
         kind = self._kinds.get(self.canonical(name))
+        if kind is None and name in registered_names():  # It failed to load, which is a warning already.
+            return
         if kind is None:
             message = f"{self._config_file} has a section `adapters.{name}`, but there is no such adapter."
             if closest(name, self._names):
@@ -142,7 +144,7 @@ def guarded(adapter: str, doing: str) -> Iterator[None]:
             yield
     except (DshError, BrokenPipeError):
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         if os.environ.get("DSH_RESUME_DEBUG"):
             raise
         raise AdapterFailed(

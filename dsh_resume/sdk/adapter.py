@@ -103,5 +103,13 @@ class Adapter(ABC):
         """The command that continues the new session when it is run in `target.cwd`."""
         raise self._read_only()
 
+    @classmethod
+    def contract_setup(cls, home: Path, project: Path) -> Mapping[str, object]:
+        """Prepare an empty `home` for the contract suite, and return the adapter's section of the config there.
+
+        An adapter that cannot write must also put a sample session of `project` where `locate` finds it.
+        """
+        return {}
+
     def _read_only(self) -> DshError:
         return DshError(f"The {self.name} adapter cannot write sessions.", hint="Choose another with --adapter.")

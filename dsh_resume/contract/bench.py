@@ -1,0 +1,106 @@
+"""One adapter in a scratch home, driven through the real core."""
+
+import io
+import sqlite3
+from collections.abc import Iterable, Mapping
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+from uuid import uuid4
+
+from msgspec import structs
+
+from dsh_resume.contract.samples import TITLE, chat
+from dsh_resume.ir import Environment, Head, Node, Session, branch_of
+from dsh_resume.ir.codec import encode_head, encode_node
+from dsh_resume.ops.capture import capture_found
+from dsh_resume.ops.kept import Kept
+from dsh_resume.ops.restore import Options, Restored, restore
+from dsh_resume.ops.runtime import Runtime
+from dsh_resume.ops.sessions import Found, find_sessions
+from dsh_resume.ops.snapshots import resolve
+from dsh_resume.sdk import Adapter, Stream
+
+_FOREIGN = "another-agent"
+_SQLITE_HEADER = b"SQLite format 3\0"
+_SQLITE_COMPANIONS = ("-wal", "-shm", "-journal")
+
+
+class Bench(NamedTuple):
+    runtime: Runtime
+    adapter: Adapter
+    home: Path
+    project: Path
+
+    def foreign_snapshot(self, nodes: Iterable[Node]) -> str:
+        """Stores the nodes, one after another, as a snapshot of an agent that is not installed."""
+        store, cwd = self.runtime.store, str(self.project)
+        linked = (
+            structs.replace(node, id=f"n{at}", parent=f"n{at - 1}" if at else None) for at, node in enumerate(nodes)
+        )
+        data = b"".join(encode_node(node) + b"\n" for node in linked)
+        snapshot, _ = store.keep(_FOREIGN, str(uuid4()), in_memory({"nodes": data}), title=TITLE, cwd=cwd)
+        head = Head(title=TITLE, adapter=_FOREIGN, environment=Environment(cwd))
+        store.put_ir(snapshot.id, reader=1, nodes=io.BytesIO(data), head=encode_head(head))
+        return snapshot.id
+
+    def restore(self, snapshot: str, *, dry_run: bool = False) -> Restored:
+        return restore(self.runtime, snapshot, self.adapter.name, Options(dry_run=dry_run))
+
+    def write(self, nodes: Iterable[Node]) -> Restored:
+        return self.restore(self.foreign_snapshot(nodes))
+
+    def sessions(self, *, everywhere: bool = False) -> dict[str, Found]:
+        found, failures = find_sessions(self.runtime, self.adapter.name, everywhere=everywhere)
+        if failures:
+            raise failures[0]
+        return {each.summary.session_id: each for each in found}
+
+    def find(self, restored: Restored) -> Found:
+        sessions = self.sessions()
+        assert restored.session_id in sessions, "`locate` and `describe` must find a written session in its project"
+        return sessions[restored.session_id]
+
+    def sample(self) -> Found:
+        """A session of the project: one that the adapter writes, or else the one that it supplied."""
+        if "write" in self.adapter.capabilities:
+            return self.find(self.write(chat()))
+        sessions = self.sessions()
+        assert sessions, "an adapter that cannot write must put a sample session in place in `contract_setup`"
+        return next(iter(sessions.values()))
+
+    def capture(self, found: Found) -> str:
+        return capture_found(self.runtime, found).id
+
+    def read(self, found: Found) -> Session:
+        """As a capture stores it."""
+        return Kept(self.runtime, resolve(self.runtime, self.capture(found))).session()
+
+    def context(self, restored: Restored) -> list[Node]:
+        """What the agent would send its model."""
+        return list(branch_of(self.read(self.find(restored))).context())
+
+    def collected(self, found: Found) -> dict[str, bytes]:
+        contents = {}
+        for stream in self.adapter.collect(found.source):
+            with stream.open() as file:
+                contents[stream.name] = file.read()
+        return contents
+
+    def files(self) -> dict[Path, bytes | list[str]]:
+        """All that the home holds. A database counts by its rows, since SQLite moves pages between its files."""
+        paths = [path for path in self.home.rglob("*") if path.is_file() and not path.name.endswith(_SQLITE_COMPANIONS)]
+        return {path: _content(path) for path in paths}
+
+
+def in_memory(contents: Mapping[str, bytes]) -> list[Stream]:
+    return [Stream(name, partial(io.BytesIO, data)) for name, data in contents.items()]
+
+
+def _content(path: Path) -> bytes | list[str]:
+    data = path.read_bytes()
+    if not data.startswith(_SQLITE_HEADER):
+        return data
+    with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True)) as database:
+        return list(database.iterdump())

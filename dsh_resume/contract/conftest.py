@@ -1,0 +1,53 @@
+"""Runs each test once for every registered adapter that declares what the test needs."""
+
+import json
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import pytest
+
+from dsh_resume.contract.bench import Bench
+from dsh_resume.ir import Report
+from dsh_resume.ops.runtime import Runtime
+from dsh_resume.sdk import Adapter
+from dsh_resume.sdk.registry import installed_adapters, registered_names
+
+_KEPT_VARIABLES = ("PYTEST_", "SYSTEMROOT", "TMP", "TEMP")
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", "needs(*capabilities): only for adapters that declare all of these")
+
+
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    if "registered" in metafunc.fixturenames:
+        metafunc.parametrize("registered", registered_names())
+    if "kind" in metafunc.fixturenames:
+        needed = {each for mark in metafunc.definition.iter_markers("needs") for each in mark.args}
+        able = {name: kind for name, kind in installed_adapters(Report()).items() if needed <= kind.capabilities}
+        metafunc.parametrize("kind", able.values(), ids=list(able))
+
+
+@pytest.fixture
+def bench(kind: type[Adapter], tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> Iterator[Bench]:
+    """An empty environment: no variable leads to the user's own sessions, and PATH leads to no agent."""
+    root = tmp_path.resolve()
+    home, data = root / "home", root / "dsh"
+    project = home / "my project"
+    project.mkdir(parents=True)
+    data.mkdir()
+    for name in [name for name in os.environ if not name.startswith(_KEPT_VARIABLES)]:
+        monkeypatch.delenv(name)
+    scratch = {"HOME": home, "USERPROFILE": home, "DSH_RESUME_HOME": data, "PATH": root / "bin"}
+    for name, value in {**scratch, "DSH_RESUME_DEBUG": 1}.items():
+        monkeypatch.setenv(name, str(value))
+    monkeypatch.chdir(project)
+    config = {"adapters": {kind.name: dict(kind.contract_setup(home, project))}}
+    (data / "config.yaml").write_text(json.dumps(config, default=os.fspath))
+    umask = os.umask(0o022)  # A strict one would hide a file that is created readable to all.
+    try:
+        with Runtime() as runtime:
+            yield Bench(runtime, runtime.agents.get(kind.name), home, project)
+    finally:
+        os.umask(umask)
