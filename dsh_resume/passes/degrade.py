@@ -21,6 +21,12 @@ IMAGES_DROPPED = Tally(
     "1 image is left out: only text is written.",
     "{n} images are left out: only text is written.",
 )
+COMPACTED_LEFT_OUT = Tally(
+    "compacted-left-out",
+    "info",
+    "1 message that a summary replaced stays in the snapshot only.",
+    "{n} messages that a summary replaced stay in the snapshot only.",
+)
 
 
 def calls_as_text(step: list[Node], report: Report) -> list[Node]:

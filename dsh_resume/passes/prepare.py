@@ -7,7 +7,7 @@ from typing import NamedTuple
 from msgspec import structs
 
 from dsh_resume.ir import OURS, Branch, Log, Node, Report, Text
-from dsh_resume.passes.degrade import calls_as_text, drop_images
+from dsh_resume.passes.degrade import COMPACTED_LEFT_OUT, calls_as_text, drop_images
 from dsh_resume.passes.digest import ContentDigest
 from dsh_resume.passes.ids import CallIds
 from dsh_resume.passes.notice import Move, Pending, notice_text
@@ -79,6 +79,7 @@ class _Passes:
             step = pair_calls(step, notes)
             self._pending.see(step)
             if at < branch.start and "compaction" not in to.capabilities:
+                report.count(COMPACTED_LEFT_OUT, n=step[0].role in ("user", "assistant"))
                 continue
             step = drop_refused(step, to.target.verifies if segment.native else lambda _: False, notes)
             step = self._spills.relocate(step, segment.streams)
