@@ -29,7 +29,7 @@ class SummaryCache:
         key, marker = os.fsencode(f"{source.path}#{source.thread or ''}"), os.fsencode(source.marker)
         entry = self._old.get(key)
         if entry is None or entry[0] != marker:
-            entry = marker, self._adapter.describe(source)
+            entry = marker, _checked(self._adapter.describe(source))
         self._seen[key] = entry
         return entry[1]
 
@@ -48,3 +48,13 @@ class SummaryCache:
         except (OSError, UnicodeError):
             with suppress(OSError):
                 partial.unlink()
+
+
+def _checked(summary: Summary | None) -> Summary | None:
+    """One adapter's summaries are sorted and printed among all the others, where a wrong type would break the list."""
+    if summary is not None:
+        if not (isinstance(summary.session_id, str) and isinstance(summary.title, str)):
+            raise TypeError("a summary's id and title must be text")
+        if any(time and time.utcoffset() is None for time in (summary.created, summary.updated)):
+            raise TypeError("a summary's times must have a time zone")
+    return summary
