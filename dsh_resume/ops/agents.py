@@ -73,14 +73,14 @@ class Agents:
             return [self.get(name)]
         adapters = []
         for each in (each for each, section in self._sections.items() if section.enabled):
-            with self.tolerated():
+            with self.tolerated(each):
                 adapters.append(self.get(each))
         return adapters
 
     def describe(self) -> list[AdapterInfo]:
         found = []
         for name, section in self._sections.items():
-            with self.tolerated(), guarded(name, f"look for {self._kinds[name].title}"):
+            with self.tolerated(name), guarded(name, f"look for {self._kinds[name].title}"):
                 if adapter := self.installed(name):
                     found.append(_info(adapter, section))
         return found
@@ -99,12 +99,13 @@ class Agents:
             )
 
     @contextmanager
-    def tolerated(self) -> Iterator[None]:
-        """One agent's failure is a warning, so that the others still work."""
+    def tolerated(self, adapter: str | None = None) -> Iterator[None]:
+        """A failure is a warning, so that the rest still works. The warning names `adapter`, if the fault is one's."""
         try:
             yield
         except DshError as error:
-            self._warnings.add(Note(error.kind, f"{error.message} {error.hint}".strip(), "warning"))
+            whose = f"The {adapter} adapter: " if adapter and error.kind != AdapterFailed.kind else ""
+            self._warnings.add(Note(error.kind, f"{whose}{error.message} {error.hint}".strip(), "warning"))
 
     def _configure(self, name: str, section: AdapterSettings) -> None:
         kind = self._kinds.get(self.canonical(name))

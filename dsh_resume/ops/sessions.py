@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from dsh_resume.config import expanded
 from dsh_resume.errors import Ambiguous, DshError, NoConversation, NotFound, explained
-from dsh_resume.ops.agents import guarded
+from dsh_resume.ops.agents import AdapterFailed, guarded
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.ops.summaries import SummaryCache
 from dsh_resume.ops.times import local_time
@@ -48,12 +48,20 @@ class Found(NamedTuple):
         return self.summary.updated or self.summary.created or _NEVER
 
 
-class _Unreadable(DshError):
+class _Failure(DshError):
+    """What one adapter could not do."""
+
+    def __init__(self, error: DshError, adapter: Adapter) -> None:
+        super().__init__(error.message, hint=error.hint)
+        self.kind, self.adapter = error.kind, adapter.name
+
+
+class _Unreadable(_Failure):
     """A session's file that could not be looked into."""
 
-    def __init__(self, error: DshError, path: Path) -> None:
-        super().__init__(error.message, hint=error.hint)
-        self.kind, self.path = error.kind, path
+    def __init__(self, error: DshError, adapter: Adapter, path: Path) -> None:
+        super().__init__(error, adapter)
+        self.path = path
 
 
 class Listing(NamedTuple):
@@ -71,7 +79,7 @@ def list_sessions(runtime: Runtime, *, adapter: str | None = None, everywhere: b
     for agent in {each.adapter for each in found}:
         sources = {each.summary.session_id: each.source for each in found if each.adapter is agent}
         live[agent.name] = {}
-        with runtime.agents.tolerated(), guarded(agent.name, "tell which sessions are live"):
+        with runtime.agents.tolerated(agent.name), guarded(agent.name, "tell which sessions are live"):
             live[agent.name].update(agent.live(sources))
     return [
         SessionInfo(
@@ -101,7 +109,7 @@ def find_sessions(runtime: Runtime, adapter: str | None, *, everywhere: bool) ->
         except DshError as error:
             if adapter is not None:
                 raise
-            failures.append(error)
+            failures.append(_Failure(error, agent))
     found.sort(key=lambda each: each.updated, reverse=True)
     newest: dict[tuple[str, str], Found] = {}
     for each in found:  # One id can lie in several files.
@@ -123,7 +131,7 @@ def _sessions_of(
                 summary = cache.describe(source)
         except DshError as error:
             if not isinstance(error.__cause__, FileNotFoundError):
-                failures.append(_Unreadable(error, source.path))
+                failures.append(_Unreadable(error, agent, source.path))
             continue
         if summary and (folders is None or is_among(summary.cwd, wanted)):
             yield Found(agent, source, summary)
@@ -160,7 +168,8 @@ def _latest(runtime: Runtime, adapter: str | None, rather_not: str) -> Found:
         _raise_first(listing.failures)
         raise _nothing_here(runtime, adapter)
     since = _modified(found[0].source.path)  # A newer file that cannot be read may be the session that is meant.
-    _raise_first([each for each in listing.failures if isinstance(each, _Unreadable) and _modified(each.path) > since])
+    newer = [each for each in listing.failures if isinstance(each, _Unreadable) and _modified(each.path) > since]
+    _raise_first([each for each in newer if each.kind != AdapterFailed.kind])  # A plugin's bug stops no other.
     _warn(runtime, listing.failures)
     newest = max(found, key=lambda each: each.summary.created or _NEVER)
     if newest is not found[0] and newest.updated < found[0].updated:
@@ -203,26 +212,29 @@ def _in_file(runtime: Runtime, adapter: str | None, path: Path, thread: str | No
     with explained(f"read {path}"), path.open("rb") as file:
         if not file.read(1):
             raise _empty(path)
+    failures: list[DshError] = []
     for agent in runtime.agents.chosen(adapter):
-        if source := _recognised(runtime, agent, path, thread, alone=adapter is not None):
+        if source := _recognised(agent, path, thread, failures):
+            _warn(runtime, failures)
             with guarded(agent.name, f"read {path}"):
                 summary = agent.describe(source)
             if summary is None:
                 raise _empty(path)
             return Found(agent, source, summary)
+    _raise_first([each for each in failures if adapter or each.kind != AdapterFailed.kind])
+    _warn(runtime, failures)
     whose = runtime.agents.get(adapter).title if adapter else "any enabled agent"
     hint = "Leave --adapter out, and the file's content decides." if adapter else "`dsh adapters` lists the agents."
     raise NotFound(f"{path} is not a session of {whose}.", hint=hint)
 
 
-def _recognised(runtime: Runtime, agent: Adapter, path: Path, thread: str | None, *, alone: bool) -> Source | None:
+def _recognised(agent: Adapter, path: Path, thread: str | None, failures: list[DshError]) -> Source | None:
+    """A refusal waits until all have been asked: the file may be another agent's."""
     try:
         with guarded(agent.name, f"read {path}"):
             return agent.recognise(path, thread)
     except DshError as error:
-        if alone or error.kind != "adapter-failed":
-            raise
-        _warn(runtime, [error])
+        failures.append(error if isinstance(error, Ambiguous | NotFound | NoConversation) else _Failure(error, agent))
         return None
 
 
@@ -249,5 +261,5 @@ def _raise_first(failures: Sequence[DshError]) -> None:
 
 def _warn(runtime: Runtime, failures: Sequence[DshError]) -> None:
     for error in failures:
-        with runtime.agents.tolerated():
+        with runtime.agents.tolerated(error.adapter if isinstance(error, _Failure) else None):
             raise error

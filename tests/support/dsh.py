@@ -26,7 +26,7 @@ class Done(NamedTuple):
     def refusal(self, code=1):
         """The message of a failure, which must be the only one, name a next step, and claim no success."""
         assert (self.code, self.out) == (code, ""), self
-        assert self.err.count("Error: ") == 1, self.err
+        assert f"\n{self.err}".count("\nError: ") == 1, self.err
         assert len(self.err.strip().splitlines()) > 1, self.err
         assert "Traceback" not in self.err
         assert "saved" not in self.err.lower()
