@@ -46,9 +46,12 @@ def test_an_expressed_action_reads_back_as_the_same_call(bench: Bench) -> None:
     for number, action in enumerate(actions(bench.project)):
         if bench.adapter.express(action, target):
             nodes += [node("assistant", ToolCall(f"call_{number}", "tool", {}, action)), result(f"call_{number}", "OK")]
-    back = calls(bench.context(bench.write(nodes)))
+    context = bench.context(bench.write(nodes))
+    back = calls(context)
     assert [(call.name, call.arguments) for call in back] == expressed
-    assert [call.action and bench.adapter.express(call.action, target) for call in back] == expressed
+    scripted = {each.call_id: each.nested[0].call for each in results(context) if len(each.nested) == 1}
+    understood = [scripted.get(call.id, call).action for call in back]  # A script's action is its one inner call's.
+    assert [action and bench.adapter.express(action, target) for action in understood] == expressed
 
 
 @pytest.mark.needs("compaction")
