@@ -84,13 +84,15 @@ def restore(
     *,
     adapter: str | None = None,
     cwd: _Path | None = None,
+    max_tokens: int | None = None,
     layers: Literal["all", "base"] = "all",
     dry_run: bool = False,
     strict: bool = False,
 ) -> Restored:
     """Write a snapshot as a new session. With `strict`, a loss leaves `written` false."""
+    options = Options(_path(cwd), layers, dry_run, strict, max_tokens)
     with _runtime() as runtime:
-        return restoring.restore(runtime, ref, adapter, Options(_path(cwd), layers, dry_run, strict))
+        return restoring.restore(runtime, ref, adapter, options)
 
 
 def switch(
@@ -99,13 +101,15 @@ def switch(
     source: str | None = None,
     session: _Path | None = None,
     cwd: _Path | None = None,
+    max_tokens: int | None = None,
     layers: Literal["all", "base"] = "all",
     dry_run: bool = False,
     strict: bool = False,
 ) -> Restored:
     """Capture a session of the agent `source`, and restore it into `adapter`."""
+    options = Options(_path(cwd), layers, dry_run, strict, max_tokens)
     with _runtime() as runtime:
-        return restoring.switch(runtime, adapter, source, _text(session), Options(_path(cwd), layers, dry_run, strict))
+        return restoring.switch(runtime, adapter, source, _text(session), options)
 
 
 def export(refs: str | Sequence[str], path: _Path, *, format: exporting.Format) -> Exported:  # noqa: A002

@@ -31,6 +31,7 @@ _RESTORE_OPTIONS = [
     click.option(
         "--cwd", type=click.Path(path_type=Path), metavar="DIR", help="The project's folder, if it has moved."
     ),
+    click.option("--max-tokens", type=int, metavar="N", help="The model's context window; by default as configured."),
     click.option("--layers", type=click.Choice(["all", "base"]), default="all", help="`base` writes plain text only."),
     click.option("--dry-run", is_flag=True, help="Report what would be lost, and write no session."),
     click.option("--strict", is_flag=True, help="If anything would be lost, write no session and exit with 3."),

@@ -43,6 +43,12 @@ class Log:
         """For a log that is only followed and counted: the node's bodies are forgotten."""
         self.outline.append(node.with_parts(_hollow(node.parts)))
 
+    def truncate(self, length: int) -> None:
+        """Forget the nodes from this index on."""
+        for index in range(length, len(self.outline)):
+            self._spilled.pop(index, None)
+        del self.outline[length:]
+
     def _spill(self, encoded: bytes) -> None:
         if self._file is None:
             self._file = tempfile.TemporaryFile()  # noqa: SIM115 (it lives as long as the log)

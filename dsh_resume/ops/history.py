@@ -1,10 +1,15 @@
-"""Chooses the history that a restore writes."""
+"""Chooses the history that a restore writes: the snapshot's live branch, or on the way back its origin's records."""
 
-from dsh_resume.errors import NoConversation
-from dsh_resume.ir import Node, Report, Tally, branch_of
+from typing import NamedTuple
+
+from dsh_resume.errors import DshError, NoConversation
+from dsh_resume.ir import Node, Note, Report, Tally, branch_of
+from dsh_resume.ops import SHORT_ID
 from dsh_resume.ops.agents import newer_agent
 from dsh_resume.ops.kept import Kept
+from dsh_resume.ops.runtime import Runtime
 from dsh_resume.passes.prepare import Destination, Segment
+from dsh_resume.passes.splice import joined, shared_length
 
 UNSEALED = Tally(
     "compaction-undone",
@@ -14,20 +19,86 @@ UNSEALED = Tally(
 )
 
 
-def segment_of(kept: Kept, to: Destination, report: Report) -> Segment:
-    """The live branch: as native records if the target is the snapshot's own agent, else from the IR."""
-    native = kept.snapshot.adapter == to.adapter.name and "native" in to.capabilities and bool(kept.streams)
-    session = kept.native_session(to.adapter) if native else kept.session()
-    report.add(*session.head.notes, *newer_agent(kept.adapter, session.head))
+class _Hop(NamedTuple):
+    """A snapshot on the way from the target's own session to the one that is restored, and where it was left."""
 
-    def undo(compaction: Node) -> bool:
-        unreadable = compaction.sealed_by is not None and not (native and to.target.verifies(compaction.sealed_by))
-        report.count(UNSEALED, n=unreadable)
-        return unreadable
+    kept: Kept
+    leaf: str | None
 
-    branch = branch_of(session, report, undo=undo)
-    if not branch.count("user", "assistant", "tool", "context", "compaction"):
+
+def history_of(runtime: Runtime, kept: Kept, to: Destination, report: Report) -> list[Segment]:
+    """Oldest first. The last is of `kept`, and only the first can be native."""
+    found = Report()
+    try:
+        segments = _way_back(runtime, kept, to, found)
+    except DshError as error:
+        message = f"All turns are translated, also those that {to.adapter.title} made itself. {error.message}"
+        report.add(Note("origin-unusable", message, "warning"))
+        segments = None
+    if segments:
+        report.add(*found.notes)
+        return segments
+    segment = _segment(_Hop(kept, None), to, report)
+    if not segment.branch.count("user", "assistant", "tool", "context", "compaction"):
         raise NoConversation(
             f"Snapshot {kept.snapshot.id} holds no conversation.", hint="Pick another from `dsh list`."
         )
-    return Segment(branch, native, {stream.name: stream for stream in kept.streams})
+    return [segment]
+
+
+def _way_back(runtime: Runtime, kept: Kept, to: Destination, report: Report) -> list[Segment] | None:
+    """`None` unless the session descends from one of the target's."""
+    hops = _hops(runtime, kept, to)
+    if hops is None:
+        return None
+    segments = [_segment(hops[-1], to, report)]
+    for hop in reversed(hops[:-1]):
+        later = _segment(hop, to, report)
+        shared = shared_length(later.branch)
+        if shared is None:
+            raise DshError(f"The past of session {hop.kept.snapshot.session_id} has changed since it was restored.")
+        segments = joined(segments, later, shared)
+    which = hops[-1].kept.snapshot.id[:SHORT_ID]
+    report.add(
+        Note("original-records", f"The turns from {to.adapter.title} are its own records, from snapshot {which}.")
+    )
+    return segments
+
+
+def _hops(runtime: Runtime, kept: Kept, to: Destination) -> list[_Hop] | None:
+    """From `kept` along its origins, to the nearest snapshot of the target."""
+    if "native" not in to.capabilities or kept.snapshot.adapter == to.adapter.name:
+        return None
+    hops = [_Hop(kept, None)]
+    while origin := hops[-1].kept.head.origin:
+        snapshot = runtime.store.get(origin.snapshot)
+        if snapshot is None and origin.adapter == to.adapter.name:
+            raise DshError(f"Their snapshot, {origin.snapshot[:SHORT_ID]}, is not in the store.")
+        if snapshot is None or any(hop.kept.snapshot.id == snapshot.id for hop in hops):
+            return None
+        hops.append(_Hop(Kept(runtime, snapshot), origin.leaf))
+        if snapshot.adapter == to.adapter.name:
+            return hops if _is_native(hops[-1].kept, to) else None
+    return None
+
+
+def _is_native(kept: Kept, to: Destination) -> bool:
+    return kept.snapshot.adapter == to.adapter.name and "native" in to.capabilities and bool(kept.streams)
+
+
+def _segment(hop: _Hop, to: Destination, report: Report) -> Segment:
+    """As native records if the target is the snapshot's own agent, else from the IR."""
+    kept, native = hop.kept, _is_native(hop.kept, to)
+    session = kept.native_session(to.adapter) if native else kept.session()
+    report.add(*session.head.notes, *newer_agent(kept.adapter, session.head))
+    undone = []
+
+    def undo(compaction: Node) -> bool:
+        if compaction.sealed_by is not None and not (native and to.target.verifies(compaction.sealed_by)):
+            undone.append(compaction)
+            return True
+        return compaction.ours and not native  # It was made for another window.
+
+    branch = branch_of(session, report, leaf=hop.leaf, undo=undo)
+    report.count(UNSEALED, n=len(undone))
+    return Segment(branch, native, {stream.name: stream for stream in kept.streams}, native and not undone)

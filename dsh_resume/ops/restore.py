@@ -7,18 +7,19 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from dsh_resume.config import expanded
 from dsh_resume.errors import DshError, explained, suggestion
 from dsh_resume.ir import Note, Origin, Report
 from dsh_resume.ops.agents import guarded
 from dsh_resume.ops.capture import capture_found
-from dsh_resume.ops.history import segment_of
+from dsh_resume.ops.history import history_of
 from dsh_resume.ops.kept import Kept
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.ops.sessions import choose_session
 from dsh_resume.ops.snapshots import resolve
+from dsh_resume.passes.fit import SMALLEST_WINDOW
 from dsh_resume.passes.notice import Move
 from dsh_resume.passes.prepare import Destination, prepare
 from dsh_resume.passes.spills import Spills
@@ -41,6 +42,7 @@ class Options(NamedTuple):
     layers: Literal["all", "base"] = "all"
     dry_run: bool = False
     strict: bool = False
+    max_tokens: int | None = None
 
 
 class Restored(Struct, frozen=True):
@@ -90,25 +92,31 @@ def _writer(runtime: Runtime, name: str) -> Adapter:
 def _restore(runtime: Runtime, snapshot: Snapshot, adapter: Adapter, options: Options) -> Restored:
     if options.layers not in _LAYERS:
         raise DshError(f"There are no layers `{options.layers}`.", hint=suggestion(options.layers, _LAYERS))
+    if options.max_tokens is not None and options.max_tokens < SMALLEST_WINDOW:
+        hint = f"Give --max-tokens the model's context window: {SMALLEST_WINDOW:,} or more."
+        raise DshError(f"No session fits in {options.max_tokens:,} tokens.", hint=hint)
     report = Report()
     kept, cwd = Kept(runtime, snapshot), _working_folder(runtime, snapshot, options.cwd)
     with guarded(adapter.name, f"plan a {adapter.title} session"):
         target = adapter.target(cwd, runtime.now())
         argv = tuple(adapter.resume_command(target))
+    target = structs.replace(target, window=options.max_tokens or target.window)
     to = Destination(adapter, target, adapter.capabilities if options.layers == "all" else frozenset())
-    segment = segment_of(kept, to, report)
+    segments = history_of(runtime, kept, to, report)
+    first, last = segments[0], segments[-1]
+    cwds = tuple(filter(None, (segment.branch.session.head.environment.cwd for segment in segments)))
     source = kept.adapter.title if kept.adapter else snapshot.adapter
     spills = Spills(target.spill_dir or runtime.folders.data / "outputs" / target.session_id)
     runtime.progress("Converting the conversation", 0, 0)
     with guarded(adapter.name, f"convert snapshot {snapshot.id}"):
-        prepared = prepare(segment, to, Move(source, adapter.title, snapshot.cwd, str(cwd)), spills, report)
+        prepared = prepare(segments, to, Move(source, adapter.title, cwds, str(cwd)), spills, report)
         if adapter.program() is None and argv:
             report.add(Note("agent-missing", f"{adapter.title} is not on PATH: install it to resume.", "warning"))
     transcript = Transcript(
-        title=_title(segment.branch.session.head.title, source),
-        origin=Origin(snapshot.adapter, snapshot.session_id, snapshot.id, segment.branch.leaf, prepared.digest),
+        title=_title(last.branch.session.head.title, source),
+        origin=Origin(snapshot.adapter, snapshot.session_id, snapshot.id, last.branch.leaf, prepared.digest),
         nodes=prepared.log,
-        streams=kept.streams if segment.native else (),
+        streams=tuple(first.streams.values()) if first.native else (),
     )
     written = not options.dry_run and not (options.strict and has_losses(report.notes))
     if written:
@@ -122,7 +130,7 @@ def _restore(runtime: Runtime, snapshot: Snapshot, adapter: Adapter, options: Op
         argv=argv,
         snapshot=snapshot.id,
         title=transcript.title,
-        grade="native" if segment.native else "translated" if "tools" in to.capabilities else "base",
+        grade="native" if last.native else "translated" if "tools" in to.capabilities else "base",
         written=written,
         hint=adapter.restart_hint,
         notes=report.notes,

@@ -24,5 +24,10 @@ class ContentDigest:
                     "".join(each.text for each in part.content if isinstance(each, Text)).strip().encode()
                 )
 
+    def copy(self) -> "ContentDigest":
+        other = ContentDigest()
+        other._hash = self._hash.copy()
+        return other
+
     def hex(self) -> str:
         return self._hash.hexdigest()[:32]

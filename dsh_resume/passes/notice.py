@@ -6,8 +6,10 @@ from typing import NamedTuple
 
 from dsh_resume.ir import OURS, Node, Plan, ToolCall
 from dsh_resume.passes.pairs import is_unknown, pairs_of
+from dsh_resume.passes.paths import PathMap, changed_files
 from dsh_resume.passes.wording import ago, call_line, shortened
 
+MOVED = f"{OURS} This session was moved"
 _LISTED = 10
 
 
@@ -17,11 +19,12 @@ class Pending:
     def __init__(self) -> None:
         self.last_active: datetime | None = None
         self.plan: Plan | None = None
+        self.files: dict[str, None] = {}  # Those that were changed, where they are now.
         self._unknown: list[ToolCall] = []
         self._last_role = ""
         self._failed = False
 
-    def see(self, step: list[Node]) -> None:
+    def see(self, step: list[Node], paths: PathMap) -> None:
         for node in step:
             if node.error is not None:
                 self._failed = True
@@ -34,9 +37,10 @@ class Pending:
             result = answer.results[0]
             if is_unknown(result):
                 self._unknown.append(call)
-            for made in (call, *(inner.call for inner in result.nested)):
-                if isinstance(made.action, Plan) and not result.is_error:
-                    self.plan = made.action
+            for made, failed in ((call, result.is_error), *((each.call, each.is_error) for each in result.nested)):
+                if made.action and not failed:
+                    self.plan = made.action if isinstance(made.action, Plan) else self.plan
+                    self.files.update(dict.fromkeys(map(paths, changed_files(made.action))))
 
     def sentences(self) -> Iterator[str]:
         if self._unknown:
@@ -54,24 +58,24 @@ class Pending:
 
 
 class Move(NamedTuple):
-    """The agents' names, the folders, and any further sentences for the model."""
+    """The agents' names, the folders that the history ran in, the new one, and any further sentences for the model."""
 
     source: str
     target: str
-    old_cwd: str | None
+    old_cwds: tuple[str, ...]
     new_cwd: str
     remarks: tuple[str, ...] = ()
 
 
 def notice_text(move: Move, pending: Pending, now: datetime) -> str:
     if move.source == move.target:
-        sentences = [f"This session was moved here from a snapshot of an earlier {move.source} session."]
+        sentences = [f"{MOVED} here from a snapshot of an earlier {move.source} session."]
     else:
-        sentences = [f"This session was moved from {move.source} to {move.target}. Use only the tools you have now."]
+        sentences = [f"{MOVED} from {move.source} to {move.target}. Use only the tools you have now."]
     if last := pending.last_active:
         sentences.append(f"It was last active {ago(now - last)} ({last:%Y-%m-%d %H:%M} UTC); files may have changed.")
-    if move.old_cwd and move.old_cwd != move.new_cwd:
-        sentences.append(f"The project was in {move.old_cwd} and is now in {move.new_cwd}.")
+    if earlier := [cwd for cwd in dict.fromkeys(move.old_cwds) if cwd != move.new_cwd]:
+        sentences.append(f"The project was in {', then in '.join(earlier)} and is now in {move.new_cwd}.")
     sentences += move.remarks
     sentences += list(pending.sentences()) or ["Nothing was left pending."]
-    return " ".join([OURS, *sentences])
+    return " ".join(sentences)

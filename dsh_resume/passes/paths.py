@@ -7,7 +7,21 @@ from typing import TypeVar
 
 from msgspec import structs
 
-from dsh_resume.ir import Action, Delete, Edit, ListFiles, Move, Patch, Read, Run, Search, Write
+from dsh_resume.ir import (
+    Action,
+    Delete,
+    Edit,
+    ListFiles,
+    Move,
+    Node,
+    Patch,
+    Read,
+    Reasoning,
+    Run,
+    Search,
+    ToolCall,
+    Write,
+)
 
 A = TypeVar("A", bound=Action)
 
@@ -26,6 +40,15 @@ def normal_form(path: str) -> str:
     return posixpath.normpath(slashed if path.startswith("\\\\") else path)
 
 
+def changed_files(action: Action) -> list[str]:
+    """The paths that an action writes or removes."""
+    if isinstance(action, Patch):
+        return [path for change in action.changes for path in changed_files(change)]
+    if isinstance(action, Move):
+        return [action.path, action.to]
+    return [action.path] if isinstance(action, Write | Edit | Delete) else []
+
+
 class PathMap:
     """Makes a path absolute, and moves it from below `old` to below `new`."""
 
@@ -33,12 +56,13 @@ class PathMap:
         self._old = normal_form(old).rstrip("/") if old else None
         self._windows = bool(self._old and _WINDOWS.match(self._old))
         self._new = new
+        self._moved = self._old not in (None, normal_form(str(new)).rstrip("/"))
 
     def __call__(self, path: str) -> str:
         normal = normal_form(path)
         if path.startswith("~"):
             return path
-        if not normal.startswith("/") and not _WINDOWS.match(normal):
+        if not _is_absolute(normal):
             return posixpath.normpath(str(self._new / (normal.replace("\\", "/") if self._windows else normal)))
         if self._old is not None:
             head, rest = normal[: len(self._old)], normal[len(self._old) :]
@@ -58,3 +82,26 @@ class PathMap:
         if isinstance(action, Read | Write | Edit | Delete | Search | ListFiles) and action.path:
             return structs.replace(action, path=self(action.path))
         return action
+
+    def own_step(self, step: list[Node]) -> list[Node]:
+        """An agent's own calls, with their paths moved. A response with thinking is signed, and stays as it is."""
+        if not self._moved or any(isinstance(part, Reasoning) for node in step for part in node.parts):
+            return step
+        moved = []
+        for node in step:
+            parts = tuple(self._own_call(part) if isinstance(part, ToolCall) else part for part in node.parts)
+            moved.append(node if parts == node.parts else node.with_parts(parts))
+        return moved
+
+    def _own_call(self, call: ToolCall) -> ToolCall:
+        old = call.action and (getattr(call.action, "path", None) or getattr(call.action, "cwd", None))
+        if not (call.action and old and _is_absolute(normal_form(old)) and isinstance(call.arguments, dict)):
+            return call
+        arguments = {key: self(old) if value == old else value for key, value in call.arguments.items()}
+        if arguments == call.arguments:
+            return call
+        return structs.replace(call, arguments=arguments, action=self.action(call.action))
+
+
+def _is_absolute(normal: str) -> bool:
+    return normal.startswith("/") or bool(_WINDOWS.match(normal))

@@ -6,6 +6,7 @@ from typing import TypeVar
 from msgspec import structs
 
 from dsh_resume.ir import Content, Image, Node, Opaque, Part, Reasoning, Report, Tally, Text, ToolResult, text_of
+from dsh_resume.passes.notice import MOVED
 
 P = TypeVar("P", bound=Part)
 
@@ -44,11 +45,17 @@ def make_plain(step: list[Node], report: Report) -> list[Node]:
                 kept[-1], images = _without_images(node, result)
                 after.append(images)
         elif node.role == "compaction":
-            summary = text_of(plain_parts(node.parts, report)) or "Earlier messages were compacted without a summary."
+            said = (part for part in node.parts if node.ours or not _is_notice(part))
+            summary = text_of(plain_parts(said, report)) or "Earlier messages were compacted without a summary."
             kept.append(node.with_parts([Text(summary)]))
         elif node.role != "event" and (parts := plain_parts(node.parts, report)):
             kept.append(node.with_parts(_shown(parts) if node.role == "assistant" else parts))
     return kept + after
+
+
+def _is_notice(part: Part) -> bool:
+    """A compaction may quote our message to the model among the user's."""
+    return isinstance(part, Text) and part.text.startswith(MOVED)
 
 
 def plain_result(result: ToolResult, report: Report) -> ToolResult:

@@ -1,14 +1,13 @@
 """Runs the passes: from branches of the IR to the nodes of a `Transcript`."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from datetime import datetime
 from typing import NamedTuple
 
 from msgspec import structs
 
 from dsh_resume.ir import OURS, Branch, Log, Node, Report, Text
 from dsh_resume.passes.degrade import COMPACTED_LEFT_OUT, calls_as_text, drop_images
-from dsh_resume.passes.digest import ContentDigest
+from dsh_resume.passes.draft import Draft
 from dsh_resume.passes.ids import CallIds
 from dsh_resume.passes.notice import Move, Pending, notice_text
 from dsh_resume.passes.pairs import drop_dangling_reasoning, pair_calls
@@ -16,6 +15,7 @@ from dsh_resume.passes.paths import PathMap
 from dsh_resume.passes.plain import make_plain
 from dsh_resume.passes.refused import drop_refused
 from dsh_resume.passes.scripts import unfold_scripts
+from dsh_resume.passes.sizes import tokens_in
 from dsh_resume.passes.spills import Spills
 from dsh_resume.passes.translate import Translator
 from dsh_resume.sdk import Adapter, Capability, Stream, Target
@@ -24,11 +24,15 @@ _LOST_START = f"{OURS} The start of this conversation is not recorded."
 
 
 class Segment(NamedTuple):
-    """A stretch of history from one snapshot. If `native`, its nodes carry records of the target's own agent."""
+    """A stretch of history from one snapshot. If `native`, its nodes carry records of the target's own agent.
+
+    If `intact` too, its context is the very one that this agent last sent.
+    """
 
     branch: Branch
     native: bool
     streams: Mapping[str, Stream]
+    intact: bool = False
 
 
 class Destination(NamedTuple):
@@ -44,23 +48,22 @@ class Prepared(NamedTuple):
     digest: str
 
 
-def prepare(segment: Segment, to: Destination, move: Move, spills: Spills, report: Report) -> Prepared:
+def prepare(segments: Sequence[Segment], to: Destination, move: Move, spills: Spills, report: Report) -> Prepared:
     """The notes count only what the model would be sent, not what was compacted away."""
-    log, digest, pending = Log(), ContentDigest(), Pending()
-    time: datetime | None = None
+    draft, pending = Draft(to.target.now), Pending()
+    passes = _Passes(to, spills, pending)
     opened = False
-    for step in _Passes(to, spills, pending).steps(segment, report):
-        if not opened and step[0].role != "event":
-            opened = True
-            if step[0].role == "assistant":  # Providers want the user to speak first.
-                step = [Node("context", (Text(_LOST_START),), step[0].time, ours=True), *step]
-        for node in step:
-            time = node.time or time or to.target.now
-            digest.add(node)
-            log.append(node if node.time else structs.replace(node, time=time))
-    notice = Text(notice_text(move, pending, to.target.now))
-    log.append(Node("context", (notice,), to.target.now, ours=True))
-    return Prepared(log, digest.hex())
+    for segment in segments:
+        for step, sent in passes.steps(segment, report):
+            if not opened and step[0].role != "event":
+                opened = True
+                if step[0].role == "assistant":  # Providers want the user to speak first.
+                    draft.add([Node("context", (Text(_LOST_START),), step[0].time, ours=True)], sent=sent)
+            draft.add(step, sent=sent, as_counted=segment.intact)
+    notice = notice_text(move, pending, to.target.now)
+    draft.fit(to.target.window, tokens_in(notice), pending, report, compacts="compaction" in to.capabilities)
+    draft.add([Node("context", (Text(notice),), to.target.now, ours=True)])
+    return Prepared(draft.log, draft.digest.hex())
 
 
 class _Passes:
@@ -68,24 +71,27 @@ class _Passes:
         self._to, self._spills, self._pending = to, spills, pending
         self._ids = CallIds(to.adapter.keeps_call_id)
 
-    def steps(self, segment: Segment, report: Report) -> Iterator[list[Node]]:
+    def steps(self, segment: Segment, report: Report) -> Iterator[tuple[list[Node], bool]]:
+        """Each finished step, and whether it is in the context."""
         to, branch, unheard = self._to, segment.branch, Report()
-        translate = Translator(to.adapter, to.target, PathMap(branch.session.head.environment.cwd, to.target.cwd))
+        paths = PathMap(branch.session.head.environment.cwd, to.target.cwd)
+        translate = Translator(to.adapter, to.target, paths)
         for at, indexes in enumerate(branch.steps):
-            notes = report if at >= branch.start else unheard
+            sent = at >= branch.start
+            notes = report if sent else unheard
             step = branch.load(indexes)
             if step[0].ours and step[0].role == "context":
                 continue
             step = pair_calls(step, notes)
-            self._pending.see(step)
-            if at < branch.start and "compaction" not in to.capabilities:
+            self._pending.see(step, paths)
+            if not sent and "compaction" not in to.capabilities:
                 report.count(COMPACTED_LEFT_OUT, n=step[0].role in ("user", "assistant"))
                 continue
             step = drop_refused(step, to.target.verifies if segment.native else lambda _: False, notes)
             step = self._spills.relocate(step, segment.streams)
-            step = self._own(step, notes) if segment.native else self._foreign(step, translate, notes)
+            step = self._own(paths.own_step(step), notes) if segment.native else self._foreign(step, translate, notes)
             if step:
-                yield step
+                yield step, sent
 
     def _own(self, step: Sequence[Node], report: Report) -> list[Node]:
         return drop_dangling_reasoning(make_plain(self._ids(list(step)), report))

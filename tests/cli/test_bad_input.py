@@ -132,7 +132,10 @@ def test_a_read_only_or_full_disk(dsh, place, options, cause):
     folder, line = {
         "store": (dsh.store, ["capture"]),
         "export": (dsh.home / "out", ["export", "latest", "--format", "native", "-o", "~/out"]),
-    }.get(place) or (dsh.home / f".{place}".replace("cc", "claude"), ["restore", "latest", "--adapter", place])
+    }.get(place) or (
+        dsh.home / f".{place}".replace("cc", "claude"),
+        ["restore", "latest", "--adapter", place, "--max-tokens", 10**7],
+    )
     assert cause in dsh.process(*line, prefix=on_disk(folder, options)).refusal().lower()
 
 
