@@ -97,6 +97,9 @@ def _finish(runtime: Runtime, console: Console, restored: Restored, options: Opt
     if options.strict and has_losses(restored.notes):
         console.aside("--strict allows no loss. Leave it out to accept these.")
         return PROBLEMS
+    if launch and not restored.argv:
+        message = f"The session is written, but the {restored.adapter} adapter has no command to start."
+        raise DshError(message, hint="Open the session above in your application.")
     if launch:
         runtime.store.close()
         try:

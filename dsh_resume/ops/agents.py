@@ -63,7 +63,7 @@ class Agents:
             section = self._sections[name]
             with guarded(name, f"set up {self._kinds[name].title}"):
                 self._made[name] = self._kinds[name](
-                    Setup(Path.home(), os.environ, section.session_dir, section.options)
+                    Setup(Path.home(), os.environ, section.session_dir, section.options, _here())
                 )
         return self._made.get(name)
 
@@ -166,6 +166,13 @@ def newer_agent(adapter: Adapter | None, head: Head) -> Iterator[Note]:
 
 def _numbers(version: str) -> list[int]:
     return [int(number) for number in re.findall(r"\d{1,9}", version)[:3]]
+
+
+def _here() -> Path | None:
+    """A folder that was deleted matters only to the commands that need it."""
+    with suppress(OSError):
+        return Path.cwd()
+    return None
 
 
 def _info(adapter: Adapter, section: AdapterSettings) -> AdapterInfo:

@@ -126,7 +126,7 @@ def _restore(runtime: Runtime, snapshot: Snapshot, adapter: Adapter, options: Op
         session_id=target.session_id,
         path=str(target.path),
         cwd=str(cwd),
-        resume_command=f"cd {shlex.quote(str(cwd))} && {shlex.join(argv)}",
+        resume_command=f"cd {shlex.quote(str(cwd))} && {shlex.join(argv)}" if argv else "",
         argv=argv,
         snapshot=snapshot.id,
         title=transcript.title,

@@ -214,13 +214,16 @@ def _in_file(runtime: Runtime, adapter: str | None, path: Path, thread: str | No
             raise _empty(path)
     failures: list[DshError] = []
     for agent in runtime.agents.chosen(adapter):
-        if source := _recognised(agent, path, thread, failures):
+        if sources := _recognised(agent, path, thread, failures):
             _warn(runtime, failures)
             with guarded(agent.name, f"read {path}"):
-                summary = agent.describe(source)
-            if summary is None:
+                found = [Found(agent, source, summary) for source in sources if (summary := agent.describe(source))]
+            if not found:
                 raise _empty(path)
-            return Found(agent, source, summary)
+            if len(found) > 1:
+                found.sort(key=lambda each: each.updated, reverse=True)
+                raise _doubt(f"{path} holds {len(found)} sessions.", found, by_file=True)
+            return found[0]
     _raise_first([each for each in failures if adapter or each.kind != AdapterFailed.kind])
     _warn(runtime, failures)
     whose = runtime.agents.get(adapter).title if adapter else "any enabled agent"
@@ -228,25 +231,28 @@ def _in_file(runtime: Runtime, adapter: str | None, path: Path, thread: str | No
     raise NotFound(f"{path} is not a session of {whose}.", hint=hint)
 
 
-def _recognised(agent: Adapter, path: Path, thread: str | None, failures: list[DshError]) -> Source | None:
+def _recognised(agent: Adapter, path: Path, thread: str | None, failures: list[DshError]) -> Sequence[Source]:
     """A refusal waits until all have been asked: the file may be another agent's."""
     try:
         with guarded(agent.name, f"read {path}"):
-            return agent.recognise(path, thread)
+            if thread is None:
+                return agent.sessions_in(path)
+            source = agent.recognise(path, thread)
+            return [source] if source else []
     except DshError as error:
         failures.append(error if isinstance(error, Ambiguous | NotFound | NoConversation) else _Failure(error, agent))
-        return None
+        return []
 
 
 def _empty(path: Path) -> NoConversation:
     return NoConversation(f"{path} holds no conversation.", hint="Pick another from `dsh sessions --all`.")
 
 
-def _doubt(message: str, candidates: Sequence[Found]) -> Ambiguous:
+def _doubt(message: str, candidates: Sequence[Found], *, by_file: bool = False) -> Ambiguous:
     ids = [each.summary.session_id for each in candidates]
     described = [
         (
-            key if ids.count(key) == 1 else each.selector,
+            key if not by_file and ids.count(key) == 1 else each.selector,
             f"{each.adapter.name}, active {local_time(each.updated)}: {each.summary.title}",
         )
         for key, each in zip(ids, candidates, strict=True)

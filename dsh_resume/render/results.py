@@ -51,8 +51,8 @@ def restored_lines(restored: Restored, width: int) -> Iterator[str]:
         yield ""
         if restored.hint:
             yield restored.hint
-        yield "Continue with:"
-        yield styled(f"  {restored.resume_command}", "cyan")
+        yield "Continue with:" if restored.argv else "The session's id:"
+        yield styled(f"  {restored.resume_command or restored.session_id}", "cyan")
 
 
 def inspection_lines(found: Inspection, width: int) -> Iterator[str]:

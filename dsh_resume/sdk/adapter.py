@@ -48,6 +48,11 @@ class Adapter(ABC):
     def recognise(self, path: Path, thread: str | None) -> Source | None:
         """The session in a file of any name, anywhere, judged by its content; `None` if it is not this agent's."""
 
+    def sessions_in(self, path: Path) -> Sequence[Source]:
+        """All that `recognise` would find in a file, whichever thread is named. Only a database has several."""
+        source = self.recognise(path, None)
+        return [source] if source else []
+
     @abstractmethod
     def describe(self, source: Source) -> Summary | None:
         """`None` if it holds no conversation. Read as little as will do; damaged bytes must not make it fail."""
@@ -100,7 +105,7 @@ class Adapter(ABC):
         write_new(target.path, records)
 
     def resume_command(self, target: Target) -> Sequence[str]:
-        """The command that continues the new session when it is run in `target.cwd`."""
+        """The command that continues the new session when it is run in `target.cwd`; empty if there is none."""
         raise self._read_only()
 
     @classmethod

@@ -18,20 +18,28 @@ Capability = Literal["read", "write", "images", "tools", "compaction", "native",
 
 
 class Setup(Struct, frozen=True):
-    """All that an adapter may know of the machine. `session_dir` and `options` are its section of the config."""
+    """All that an adapter may know of the machine. `session_dir` and `options` are its section of the config.
+
+    `cwd` is where `dsh` runs: a project that the agent's own list may lack.
+    """
 
     home: Path
     env: Mapping[str, str] = {}
     session_dir: Path | None = None
     options: Mapping[str, Any] = {}
+    cwd: Path | None = None
 
 
 class Source(Struct, frozen=True):
-    """Where a session lies. `thread` picks it out of a database. `marker` changes whenever the session does."""
+    """Where a session lies. `thread` picks it out of a database. `marker` changes whenever the session does.
+
+    `cwd` is the project in which it was found, for an agent whose sessions do not record theirs.
+    """
 
     path: Path
     marker: str
     thread: str | None = None
+    cwd: Path | None = None
 
     @classmethod
     def of_file(cls, path: Path, extra: str = "") -> "Source":

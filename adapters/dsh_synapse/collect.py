@@ -1,0 +1,123 @@
+"""A thread in a database: how it is described, and its streams."""
+
+import io
+import os
+import re
+import sqlite3
+import tempfile
+import weakref
+from collections.abc import Iterable
+from contextlib import suppress
+from datetime import datetime
+from functools import partial
+from pathlib import Path
+from typing import BinaryIO
+
+from dsh_resume.ir import Report
+from dsh_resume.sdk import DshError, Source, Stream, Summary, dump_line, parse_time, shaped, title_from
+from dsh_synapse import rows, spills
+from dsh_synapse.database import reading
+from dsh_synapse.messages import MARK, section
+from dsh_synapse.nodes import Nodes
+from dsh_synapse.read import FACTS, MAIN, SUBGRAPHS
+from dsh_synapse.records import Checkpoint, Facts, Record, Unsupported
+from dsh_synapse.replay import Replay
+from dsh_synapse.values import MALFORMED
+
+_IN_MEMORY = 16 << 20
+
+
+def describe(source: Source, known: Facts) -> Summary | None:
+    """Replays only as far as the first message."""
+    with reading(source.path) as db:
+        ends = rows.ends(db, known.thread_id)
+        nodes = map(Nodes(None, ()), Replay(Report()).links(rows.records(db, known.thread_id)))
+        try:
+            first = next((node for node in nodes if node.role in ("user", "assistant", "compaction")), None)
+            if first is None:
+                return None
+            created, updated = map(_time, ends)
+        except Unsupported as error:
+            raise Unsupported(f"Cannot read {source.path}#{source.thread}. {error.message}", hint=error.hint) from None
+    facts = _completed(known, ends)
+    return Summary(facts.thread_id, facts.title or title_from(first.text), facts.cwd, created, updated)
+
+
+def collect(source: Source, known: Facts) -> list[Stream]:
+    """Offloaded results are looked for only if `known` has the workspace."""
+    thread = known.thread_id
+    with reading(source.path) as db:
+        if not (ends := rows.ends(db, thread)):
+            raise no_thread(source.path, thread)
+        named: dict[str, None] = {}
+        streams = [
+            _stream(MAIN, rows.records(db, thread), named),
+            Stream(FACTS, partial(io.BytesIO, dump_line(_completed(known, ends)))),
+            *_subgraphs(db, thread, named),
+        ]
+    return streams + (spills.streams_of(named, Path(known.cwd)) if known.cwd else [])
+
+
+def no_thread(path: Path, thread: str) -> DshError:
+    return DshError(f"{path} has no thread `{thread}`.", hint="Give the file without `#…` to see its threads.")
+
+
+def _subgraphs(db: sqlite3.Connection, thread: str, named: dict[str, None]) -> list[Stream]:
+    names: dict[str, str] = {}
+    for namespace in rows.subgraphs(db, thread):
+        name = re.sub(r"[^\w-]", "_", namespace)[-200:]
+        names[f"{len(names)}-{name}" if name in names else name] = namespace
+    return [_stream(f"{SUBGRAPHS}{name}.jsonl", rows.records(db, thread, ns), named) for name, ns in names.items()]
+
+
+def _completed(known: Facts, ends: list[Checkpoint]) -> Facts:
+    """LangGraph records no folder and no title. deepagents-code adds the one, and we add both."""
+    metadata = {key: value for checkpoint in ends for key, value in checkpoint.metadata.items()}
+    ours = section(metadata, MARK)
+    title = known.title or shaped(ours.get("title"), str) or ""
+    return Facts(known.thread_id, title, known.cwd or shaped(metadata.get("cwd") or ours.get("cwd"), str), known.model)
+
+
+def _time(checkpoint: Checkpoint) -> datetime | None:
+    with suppress(*MALFORMED):
+        match checkpoint.content():
+            case {"ts": time}:
+                return parse_time(time)
+    return None
+
+
+def _stream(name: str, records: Iterable[Record], named: dict[str, None]) -> Stream:
+    """Adds the offloaded results that the records name to `named`."""
+    spool = _Spool()
+    for line in map(dump_line, records):
+        if spills.FOLDER.encode() in line:
+            named.update(dict.fromkeys(spills.named_in(line.decode())))
+        spool.add(line)
+    return Stream(name, spool.open)
+
+
+class _Spool:
+    """Bytes that can be opened many times. A plain graph repeats all messages in each row, so they can be many."""
+
+    def __init__(self) -> None:
+        self._buffer = bytearray()
+        self._path: Path | None = None
+
+    def add(self, data: bytes) -> None:
+        self._buffer += data
+        if len(self._buffer) > _IN_MEMORY:
+            self._flush()
+
+    def open(self) -> BinaryIO:
+        return io.BytesIO(self._buffer) if self._path is None else self._flush().open("rb")
+
+    def _flush(self) -> Path:
+        if self._path is None:
+            descriptor, name = tempfile.mkstemp(prefix="dsh-thread-")
+            os.close(descriptor)
+            self._path = Path(name)
+            weakref.finalize(self, self._path.unlink, missing_ok=True)
+        with self._path.open("ab") as file:
+            file.write(self._buffer)
+        self._buffer.clear()
+        return self._path

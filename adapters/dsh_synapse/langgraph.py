@@ -1,0 +1,80 @@
+"""The adapter for any application that keeps a `messages` channel with LangGraph's `SqliteSaver`."""
+
+import uuid
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from datetime import datetime
+from pathlib import Path
+
+from dsh_resume.ir import Head, Node, Report
+from dsh_resume.sdk import Adapter, DshError, Source, Stream, Summary, Target, Transcript
+from dsh_synapse import collect, live, locate, read, rows, write
+from dsh_synapse.records import Facts
+
+_SET_IT = "Set `adapters.langgraph.database` in the config to the full path of the application's checkpoint file."
+
+
+class LangGraph(Adapter):
+    name = "langgraph"
+    title = "LangGraph"
+    capabilities = frozenset({"read", "write", "images", "tools", "native", "liveness"})
+    options = ("database",)
+    restart_hint = "Continue it by giving your application the id as its `thread_id`."
+
+    @property
+    def session_dir(self) -> Path:
+        """That of deepagents-code, the one application whose place is known."""
+        home = self.setup.env.get("DEEPAGENTS_HOME")
+        return self.setup.session_dir or (Path(home) if home else self.setup.home / ".deepagents") / ".state"
+
+    def locate(self, cwd: Path | None) -> Iterable[Source]:
+        for path in dict.fromkeys([self._database, self.session_dir / "sessions.db"]):
+            yield from locate.threads_at(path) if path else ()
+
+    def recognise(self, path: Path, thread: str | None) -> Source | None:
+        found = locate.threads_in(path, thread, synapse=False)
+        return found[0] if len(found) == 1 else None
+
+    def sessions_in(self, path: Path) -> Sequence[Source]:
+        return locate.threads_in(path, synapse=False)
+
+    def describe(self, source: Source) -> Summary | None:
+        return collect.describe(source, Facts(source.thread or ""))
+
+    def collect(self, source: Source) -> Sequence[Stream]:
+        return collect.collect(source, Facts(source.thread or ""))
+
+    def read(self, streams: Sequence[Stream], report: Report) -> Generator[Node, None, Head]:
+        return read.read(streams, report, virtual=False)
+
+    def live(self, sessions: Mapping[str, Source]) -> Mapping[str, bool]:
+        return live.live(sessions)
+
+    def target(self, cwd: Path, now: datetime) -> Target:
+        if self._database is None:
+            raise DshError("No database is set for new LangGraph threads.", hint=_SET_IT)
+        return Target(session_id=str(uuid.uuid4()), path=self._database, cwd=cwd, now=now, signer="*")
+
+    def write(self, transcript: Transcript, target: Target) -> Iterator[bytes]:
+        yield write.write(transcript, target, {})
+
+    def install(self, records: Iterable[bytes], transcript: Transcript, target: Target, report: Report) -> None:
+        head = write.written(records)
+        with rows.saving(target.path) as db:
+            rows.start_thread(db, target.path, target.session_id, head)
+
+    def resume_command(self, target: Target) -> Sequence[str]:
+        return ()
+
+    @classmethod
+    def contract_setup(cls, home: Path, project: Path) -> Mapping[str, object]:
+        return {"database": home / "application.sqlite"}
+
+    @property
+    def _database(self) -> Path | None:
+        given = self.setup.options.get("database")
+        if given is None:
+            return None
+        path = self.setup.home / str(given)[2:] if str(given).startswith("~/") else Path(str(given))
+        if not path.is_absolute():
+            raise DshError(f"`adapters.langgraph.database` is `{given}`, which is not a full path.", hint=_SET_IT)
+        return path

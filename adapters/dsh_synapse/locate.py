@@ -1,0 +1,104 @@
+"""Finds threads, and the workspace that each of Synapse's belongs to."""
+
+import os
+import sqlite3
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from dsh_resume.sdk import DshError, Setup, Source
+from dsh_synapse import rows
+from dsh_synapse.collect import no_thread
+from dsh_synapse.database import columns, is_database, reading
+from dsh_synapse.records import Facts
+from dsh_synapse.settings import FOLDER, Settings
+
+SYNAPSE_METADATA = {"ls_integration": "deepagents", "lc_agent_name": "coding-agent"}
+
+
+def threads_in(path: Path, thread: str | None = None, *, synapse: bool | None = None) -> list[Source]:
+    """All, or the one named. `synapse` keeps only the threads that are Synapse's, or only the others."""
+    if not is_database(path):
+        return []
+    with reading(path) as db:
+        if not rows.is_saver(db):
+            return []
+        sources = []
+        for key in rows.threads(db) if thread is None else [thread]:
+            if (marker := rows.marker(db, key)) is None:
+                raise no_thread(path, key)
+            if synapse is None or synapse == _is_synapse(db, path, key):
+                sources.append(Source(path, marker, key))
+        return sources
+
+
+def threads_at(path: Path) -> list[Source]:
+    """For a place where a checkpoint database belongs: anything else there is an error."""
+    if not path.exists() or not path.stat().st_size:
+        return []
+    if not is_database(path):
+        raise DshError(f"{path} is not a SQLite database.", hint="Put a backup in its place, or move it away.")
+    return threads_in(path)
+
+
+def _is_synapse(db: sqlite3.Connection, path: Path, thread: str) -> bool:
+    return path.parent.name == FOLDER or any(
+        SYNAPSE_METADATA.items() <= checkpoint.metadata.items() for checkpoint in rows.ends(db, thread)
+    )
+
+
+def workspaces(setup: Setup, cwd: Path) -> list[Path]:
+    """Synapse adds a project to its catalog only on a turn, so `cwd` counts too."""
+    found, catalog = [cwd], Settings(setup, cwd).catalog
+    if catalog.is_file():
+        with reading(catalog) as db:
+            if columns(db, "projects"):
+                found += (Path(str(path)) for (path,) in db.execute("SELECT workspace_path FROM projects"))
+    return list(dict.fromkeys(found))
+
+
+def threads_of(settings: Settings) -> Iterator[Source]:
+    """A database outside the workspace may be shared, and then its list of sessions tells which threads are its."""
+    path, workspace = settings.checkpoints, settings.workspace
+    sources = threads_at(path)
+    listed = _listed(settings.sessions) if sources else {}
+    for source in sources:
+        facts = listed.get(source.thread or "")
+        if facts or path.is_relative_to(workspace):
+            yield Source(path, f"{source.marker} {workspace} {facts.title if facts else ''}", source.thread, workspace)
+
+
+def with_workspace(setup: Setup, source: Source, cwd: Path) -> Source:
+    """For a thread that was named by its file."""
+    path, workspace = source.path, None
+    if path.parent.name == FOLDER and path.name == "checkpoints.sqlite":
+        workspace = Path(os.path.realpath(path.parent.parent))
+    else:
+        with suppress(DshError):
+            users = (each for place in workspaces(setup, cwd) if (each := Settings(setup, place)).checkpoints == path)
+            workspace = next((each.workspace for each in users if _listed(each.sessions, source.thread)), None)
+    return Source(path, source.marker, source.thread, workspace)
+
+
+def facts_of(setup: Setup, source: Source) -> Facts:
+    thread = source.thread or ""
+    sessions = Settings(setup, source.cwd).sessions if source.cwd else source.path.with_name("sessions.sqlite")
+    facts = _listed(sessions, thread).get(thread) or Facts(thread)
+    facts.cwd = source.cwd and str(source.cwd)
+    return facts
+
+
+def _listed(path: Path, thread: str | None = None) -> dict[str, Facts]:
+    """A damaged list costs only the titles."""
+    where, arguments = ("", []) if thread is None else (" WHERE thread_id = ?", [thread])
+    with suppress(DshError), reading(path) as db:
+        return {
+            key: Facts(key, _title(str(title), key), model=model and str(model))
+            for key, title, model in db.execute(f"SELECT thread_id, title, model FROM sessions{where}", arguments)
+        }
+    return {}
+
+
+def _title(title: str, thread: str) -> str:
+    placeholder = title == thread or title.lower() in ("untitled", "new session", f"session {thread}")
+    return "" if placeholder else title

@@ -1,0 +1,184 @@
+"""From a thread's rows to the messages that each of its checkpoints stands for."""
+
+from collections.abc import Iterable, Iterator
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from dsh_resume.ir import Report, Tally
+from dsh_resume.sdk import parse_time
+from dsh_synapse.messages import Channel, Message, calls_of, message_of, overwritten, section
+from dsh_synapse.records import FORMAT, Checkpoint, Record, Row, Unsupported, Write
+from dsh_synapse.tree import Link, Summary, Tree
+from dsh_synapse.values import EXT, MALFORMED, SNAPSHOT, instance, payload
+
+DAMAGED = Tally(
+    "record-skipped",
+    "loss",
+    "1 damaged value could not be read (checkpoint {which}); its bytes stay in the snapshot.",
+    "{n} damaged values could not be read (checkpoints {which}); their bytes stay in the snapshot.",
+)
+PARENT_MISSING = Tally(
+    "checkpoint-missing",
+    "loss",
+    "Checkpoint {which} is missing, and with it any messages that it added.",
+    "{n} checkpoints are missing ({which}), and with them any messages that they added.",
+)
+RESCUED = Tally(
+    "pending-rescued",
+    "info",
+    "1 message that no checkpoint had taken in yet is part of the conversation.",
+    "{n} messages that no checkpoint had taken in yet are part of the conversation.",
+)
+
+SUMMARY_CHANNEL = "_summarization_event"
+_BRANCH = "branch:to:"
+
+
+class _Step(NamedTuple):
+    """A checkpoint that was replayed. `values` lacks the messages, which `tip` leads to."""
+
+    id: str
+    time: datetime | None
+    values: dict[str, Any]
+    tip: Link | None
+    writes: list[Write]
+
+
+class Replay:
+    """`links` yields each message when it first appears. After that, the attributes describe the head."""
+
+    def __init__(self, report: Report) -> None:
+        self.tree = Tree()
+        self.status: dict[str, str] = {}
+        self._report = report
+        self._channel = Channel()
+        self._steps: dict[str, _Step] = {}
+        self._last: _Step | None = None
+
+    def links(self, records: Iterable[Record]) -> Iterator[Link]:
+        for record in records:
+            if isinstance(record, Checkpoint):
+                yield from self._checkpoint(record)
+            elif step := self._steps.get(record.checkpoint_id, self._last):  # A lost checkpoint's writes still count.
+                step.writes.append(record)
+        if self._steps:
+            yield from self._finish(self._steps[max(self._steps)])
+
+    def _checkpoint(self, record: Checkpoint) -> Iterator[Link]:
+        content = self._content(record)
+        if not isinstance(content, dict) or "v" not in content:
+            self._report.count(DAMAGED, record.checkpoint_id)
+            content = {"v": FORMAT, "channel_values": self._last.values if self._last else {}}
+        if content["v"] != FORMAT:
+            raise Unsupported(
+                f"Checkpoint {record.checkpoint_id} has format {content['v']!r}, and dsh reads only format {FORMAT}.",
+                hint="If the application is newer than dsh, upgrade dsh; if it is older, upgrade its LangGraph.",
+            )
+        values, time = dict(section(content, "channel_values")), parse_time(content.get("ts"))
+        parent = self._steps.get(record.parent_checkpoint_id or "")
+        if parent is None and record.parent_checkpoint_id and "messages" not in values:
+            self._report.count(PARENT_MISSING, record.parent_checkpoint_id)
+            parent = self._last
+        self._go_to(parent)
+        if parent:
+            yield from self._errors(parent)
+        began = time
+        if "messages" in values:
+            self._channel.reset(self._messages(_whole_list(values.pop("messages"), record), record))
+        elif parent:
+            self._apply(parent)
+            began = parent.time
+        yield from self.tree.grow(self._channel.messages, _summary(values), began)
+        self._last = self._steps[record.checkpoint_id] = _Step(record.checkpoint_id, time, values, self.tree.tip, [])
+
+    def _go_to(self, step: _Step | None) -> None:
+        if step is not self._last:
+            self._channel.reset(self.tree.go_to(step.tip if step else None))
+
+    def _finish(self, head: _Step) -> Iterator[Link]:
+        """Work that was finished when the process stopped lies in the head's writes, and a prompt in its input."""
+        self._go_to(head)
+        settled = len(self._channel.messages)
+        due = _due(head.values)
+        state = _state(head, self._channel.messages, due)
+        self.status = {"checkpoint": head.id, "state": state, "next": " ".join(due)}
+        yield from self._errors(head)
+        if not self._apply(head) and (prompt := section(head.values, "__start__").get("messages")):
+            self._update(prompt, Row(checkpoint_id=head.id, type="msgpack"))
+        self._report.count(RESCUED, n=max(0, len(self._channel.messages) - settled))
+        yield from self.tree.grow(self._channel.messages, _summary(head.values), head.time)
+
+    def _errors(self, step: _Step) -> Iterator[Link]:
+        for write in step.writes:
+            if write.channel == "__error__" and write.type == "msgpack":
+                yield from self.tree.fail(str(self._content(write)), step.time)
+
+    def _apply(self, step: _Step) -> bool:
+        writes = [write for write in step.writes if write.channel == "messages"]
+        for write in sorted(writes, key=lambda write: (write.task_path, write.task_id, write.idx)):
+            self._update(self._content(write), write)
+        return bool(writes)
+
+    def _update(self, update: object, row: Row) -> None:
+        if (whole := overwritten(update)) is not None:
+            self._channel.reset(self._messages(whole, row))
+        else:
+            for message in self._messages(update if isinstance(update, list) else [update], row):
+                self._channel.add(message)
+
+    def _messages(self, values: list[Any], row: Row) -> list[Message]:
+        messages = [message for value in values if (message := message_of(value))]
+        self._report.count(DAMAGED, row.checkpoint_id, n=len(values) - len(messages))
+        return messages
+
+    @staticmethod
+    def _content(row: Row) -> Any:
+        try:
+            return row.content()
+        except MALFORMED:
+            return None
+
+
+def _whole_list(value: object, row: Row) -> list[Any]:
+    messages = value if isinstance(value, list) else payload(value, SNAPSHOT)
+    if not isinstance(messages, list):
+        form = f"ext type {value[EXT]}" if isinstance(value, dict) and EXT in value else type(value).__name__
+        raise Unsupported(
+            f"Checkpoint {row.checkpoint_id} keeps its messages in a form that dsh does not know ({form}).",
+            hint="dsh reads a `messages` channel that is a list or a delta channel. A newer dsh may read more.",
+        )
+    return messages
+
+
+def _summary(values: dict[str, Any]) -> Summary | None:
+    event = section(values, SUMMARY_CHANNEL)
+    cutoff, message = event.get("cutoff_index"), message_of(event.get("summary_message"))
+    return Summary(max(cutoff, 0), message) if message and isinstance(cutoff, int) else None
+
+
+def _due(values: dict[str, Any]) -> list[str]:
+    """The nodes of the graph that would run next."""
+    tasks, nodes = values.get("__pregel_tasks"), []
+    for task in tasks if isinstance(tasks, list) else ():
+        match instance(task):
+            case (_, [str(node), *_]):
+                nodes.append(node)
+    nodes += (key.removeprefix(_BRANCH) for key in map(str, values) if key.startswith(_BRANCH))
+    return nodes + ["__start__"] * ("__start__" in values)
+
+
+def _state(head: _Step, messages: list[Message], due: list[str]) -> str:
+    """How the last turn ended. One that is still running looks like one that crashed."""
+    pending = {write.channel for write in head.writes}
+    answered = {str(message.get("tool_call_id")) for message in messages}
+    open_calls = any(call["id"] not in answered for message in messages for call in calls_of(message))
+    sealed = messages and section(messages[-1], "additional_kwargs").get("synapse_cancel_boundary")
+    if "__interrupt__" in pending:
+        return "approval"
+    if "__error__" in pending:
+        return "failed"
+    if open_calls or head.values.get("__pregel_tasks"):
+        return "crashed-in-tool"
+    if sealed and "__start__" not in due:
+        return "sealed"
+    return "crashed-in-turn" if due or pending else "idle"

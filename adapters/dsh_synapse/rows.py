@@ -1,0 +1,99 @@
+"""The tables of LangGraph's `SqliteSaver`. Every query about one thread is answered from the primary keys."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any
+
+from msgspec import Raw, json
+
+from dsh_resume.sdk import DshError, shaped
+from dsh_synapse.database import columns, writing
+from dsh_synapse.records import Checkpoint, Record, Write, stored
+
+_SCHEMA = (
+    """CREATE TABLE IF NOT EXISTS checkpoints (
+        thread_id TEXT NOT NULL, checkpoint_ns TEXT NOT NULL DEFAULT '', checkpoint_id TEXT NOT NULL,
+        parent_checkpoint_id TEXT, type TEXT, checkpoint BLOB, metadata BLOB,
+        PRIMARY KEY (thread_id, checkpoint_ns, checkpoint_id))""",
+    """CREATE TABLE IF NOT EXISTS writes (
+        thread_id TEXT NOT NULL, checkpoint_ns TEXT NOT NULL DEFAULT '', checkpoint_id TEXT NOT NULL,
+        task_id TEXT NOT NULL, idx INTEGER NOT NULL, channel TEXT NOT NULL, type TEXT, value BLOB,
+        PRIMARY KEY (thread_id, checkpoint_ns, checkpoint_id, task_id, idx))""",
+)
+_CHAIN = "thread_id = ? AND checkpoint_ns = ?"
+_ONE = f"{_CHAIN} AND checkpoint_id = ?"
+
+
+def is_saver(db: sqlite3.Connection) -> bool:
+    return {"thread_id", "checkpoint_ns", "checkpoint"} <= columns(db, "checkpoints") and bool(columns(db, "writes"))
+
+
+def threads(db: sqlite3.Connection) -> list[str]:
+    return [str(key) for (key,) in db.execute("SELECT DISTINCT thread_id FROM checkpoints WHERE checkpoint_ns = ''")]
+
+
+def subgraphs(db: sqlite3.Connection, thread: str) -> list[str]:
+    query = "SELECT DISTINCT checkpoint_ns FROM checkpoints WHERE thread_id = ? AND checkpoint_ns > '' ORDER BY 1"
+    return [str(name) for (name,) in db.execute(query, [thread])]
+
+
+def marker(db: sqlite3.Connection, thread: str) -> str | None:
+    """The head's id, and how many writes wait on it; `None` if there is no such thread."""
+    (head,) = db.execute(f"SELECT max(checkpoint_id) FROM checkpoints WHERE {_CHAIN}", [thread, ""]).fetchone()
+    (pending,) = db.execute(f"SELECT count(*) FROM writes WHERE {_ONE}", [thread, "", head]).fetchone()
+    return None if head is None else f"{head}+{pending}"
+
+
+def ends(db: sqlite3.Connection, thread: str) -> list[Checkpoint]:
+    """The first checkpoint and the head, or nothing."""
+    query = f"SELECT checkpoint_id FROM checkpoints WHERE {_CHAIN} ORDER BY checkpoint_id {{}} LIMIT 1"
+    keys = [key for order in ("ASC", "DESC") for (key,) in db.execute(query.format(order), [thread, ""])]
+    return [checkpoint for key in keys for checkpoint in _checkpoint(db, thread, "", key)]
+
+
+def records(db: sqlite3.Connection, thread: str, namespace: str = "") -> Iterator[Record]:
+    """In the order in which they were saved, each checkpoint before its writes, so that new rows come last."""
+    task_path = "task_path" if "task_path" in columns(db, "writes") else "''"
+    query = f"SELECT task_id, idx, channel, {task_path}, type, CAST(value AS BLOB) FROM writes WHERE {_ONE}"
+    for key in _parents_first(db, thread, namespace):
+        yield from _checkpoint(db, thread, namespace, key)
+        for task, idx, channel, path, kind, blob in db.execute(f"{query} ORDER BY rowid", [thread, namespace, key]):
+            content = stored(str(kind), blob or b"")
+            yield Write(checkpoint_id=key, task_id=task, idx=idx, channel=channel, task_path=path or "", **content)
+
+
+def _parents_first(db: sqlite3.Connection, thread: str, namespace: str) -> Iterator[str]:
+    query = f"SELECT checkpoint_id, parent_checkpoint_id FROM checkpoints WHERE {_CHAIN} ORDER BY rowid"
+    parents = dict(db.execute(query, [thread, namespace]))
+    for key in list(parents):
+        line = []
+        while key in parents:
+            line.append(key)
+            key = parents.pop(key)
+        yield from reversed(line)
+
+
+def _checkpoint(db: sqlite3.Connection, thread: str, namespace: str, key: str) -> Iterator[Checkpoint]:
+    fields = "parent_checkpoint_id, type, CAST(checkpoint AS BLOB), CAST(metadata AS BLOB)"
+    for parent, kind, blob, text in db.execute(
+        f"SELECT {fields} FROM checkpoints WHERE {_ONE}", [thread, namespace, key]
+    ):
+        metadata = shaped(Raw(text or b"{}"), dict[str, Any]) or {}
+        content = stored(str(kind), blob or b"")
+        yield Checkpoint(checkpoint_id=key, parent_checkpoint_id=parent, metadata=metadata, **content)
+
+
+def saving(path: Path) -> AbstractContextManager[sqlite3.Connection]:
+    return writing(path, _SCHEMA, wal=True)
+
+
+def start_thread(db: sqlite3.Connection, path: Path, thread: str, first: Checkpoint) -> None:
+    if db.execute("SELECT 1 FROM checkpoints WHERE thread_id = ?", [thread]).fetchone():
+        raise DshError(f"{path} already has a thread {thread}.", hint="Restore again: each try takes a new id.")
+    db.execute(
+        "INSERT INTO checkpoints (thread_id, checkpoint_ns, checkpoint_id, type, checkpoint, metadata)"
+        " VALUES (?, '', ?, ?, ?, ?)",
+        [thread, first.checkpoint_id, first.type, first.packed(), json.encode(first.metadata)],
+    )

@@ -1,0 +1,94 @@
+"""The adapter for Synapse."""
+
+import secrets
+import shutil
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from datetime import datetime
+from pathlib import Path
+
+from dsh_resume.ir import Action, Head, Node, Report, ToolCall, ToolResult
+from dsh_resume.sdk import Adapter, Call, DshError, Source, Stream, Summary, Target, Transcript
+from dsh_synapse import collect, live, locate, read, register, rows, spills, tools, write
+from dsh_synapse.settings import FOLDER, Settings
+
+
+class Synapse(Adapter):
+    name = "synapse"
+    title = "Synapse"
+    capabilities = frozenset({"read", "write", "images", "tools", "compaction", "native", "liveness"})
+    tested_version = "0.1.61"
+    restart_hint = "In a Synapse that is already open, type /switch and the id."
+
+    @property
+    def session_dir(self) -> Path:
+        return self.setup.session_dir or self.setup.home / FOLDER
+
+    def locate(self, cwd: Path | None) -> Iterable[Source]:
+        for workspace in [cwd] if cwd else locate.workspaces(self.setup, self._here):
+            settings = Settings(self.setup, workspace)
+            try:
+                yield from locate.threads_of(settings)
+            except (DshError, OSError):
+                if cwd:
+                    raise
+                yield Source(settings.checkpoints, "unreadable")  # `describe` says why, and other projects are listed.
+
+    def recognise(self, path: Path, thread: str | None) -> Source | None:
+        found = locate.threads_in(path, thread, synapse=True)
+        return locate.with_workspace(self.setup, found[0], self._here) if len(found) == 1 else None
+
+    def sessions_in(self, path: Path) -> Sequence[Source]:
+        return [locate.with_workspace(self.setup, each, self._here) for each in locate.threads_in(path, synapse=True)]
+
+    def describe(self, source: Source) -> Summary | None:
+        return collect.describe(source, locate.facts_of(self.setup, source))
+
+    def collect(self, source: Source) -> Sequence[Stream]:
+        return collect.collect(source, locate.facts_of(self.setup, source))
+
+    def read(self, streams: Sequence[Stream], report: Report) -> Generator[Node, None, Head]:
+        return read.read(streams, report, virtual=True)
+
+    def live(self, sessions: Mapping[str, Source]) -> Mapping[str, bool]:
+        return live.live(sessions)
+
+    def program(self) -> str | None:
+        return shutil.which("synapse", path=self.setup.env.get("PATH", ""))
+
+    def target(self, cwd: Path, now: datetime) -> Target:
+        settings, thread = Settings(self.setup, cwd), secrets.token_hex(6)
+        return Target(
+            session_id=thread,
+            path=settings.checkpoints,
+            cwd=cwd,
+            now=now,
+            window=settings.window,
+            signer=settings.provider or "*",
+            spill_dir=cwd / spills.FOLDER / thread,
+            options={"sessions": settings.sessions},
+        )
+
+    def express(self, action: Action, target: Target) -> Call | None:
+        return tools.express(action, target.cwd)
+
+    def present(self, call: ToolCall, result: ToolResult, target: Target) -> ToolResult:
+        return tools.present(call, result)
+
+    def write(self, transcript: Transcript, target: Target) -> Iterator[bytes]:
+        yield write.write(transcript, target, locate.SYNAPSE_METADATA)
+
+    def install(self, records: Iterable[bytes], transcript: Transcript, target: Target, report: Report) -> None:
+        head = write.written(records)
+        with (
+            register.registered(target.options["sessions"], head, transcript.title, target, report),
+            rows.saving(target.path) as db,
+        ):
+            rows.start_thread(db, target.path, target.session_id, head)
+
+    def resume_command(self, target: Target) -> Sequence[str]:
+        elsewhere = ["-w", str(target.cwd)] if self.setup.env.get("WORKSPACE") else []
+        return ["synapse", *elsewhere, "--thread-id", target.session_id]
+
+    @property
+    def _here(self) -> Path:
+        return self.setup.cwd or self.setup.home

@@ -1,0 +1,193 @@
+"""Synapse's tools as actions, and actions as its tools. Most are those of deepagents."""
+
+import posixpath
+import re
+import shlex
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Literal
+
+from msgspec import Struct, structs
+
+from dsh_resume.ir import (
+    Action,
+    Delegate,
+    Edit,
+    ListFiles,
+    Plan,
+    PlanItem,
+    Read,
+    Replacement,
+    Run,
+    Search,
+    Text,
+    ToolCall,
+    ToolResult,
+    Write,
+    text_of,
+)
+from dsh_resume.sdk import Call, shaped
+from dsh_resume.sdk.edits import format_unified, parse_unified, replacements_of
+
+Paths = Callable[[str], str]
+
+_IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".webp")
+_EXIT_LINE = re.compile(r"\[Command (?:succeeded|failed) with exit code (-?\d{1,10})\]")
+_OUTPUTS: dict[str, Literal["lines", "files", "count"]] = {
+    "content": "lines",
+    "files_with_matches": "files",
+    "count": "count",
+}
+
+
+class _Todo(Struct):
+    content: str
+    status: Literal["pending", "in_progress", "completed"]
+
+
+class _Arguments(Struct):
+    """Those of all tools: no name has two meanings."""
+
+    intent: str | None = None
+    command: str | None = None
+    file_path: str | None = None
+    path: str | None = None
+    offset: int = 0
+    limit: int | None = None
+    content: str | None = None
+    old_string: str | None = None
+    new_string: str | None = None
+    replace_all: bool = False
+    patch: str = ""
+    pattern: str | None = None
+    glob: str | None = None
+    case_insensitive: bool = False
+    context_lines: int = 0
+    output_mode: Literal["content", "files_with_matches", "count"] = "files_with_matches"
+    todos: list[_Todo] | None = None
+    description: str | None = None
+
+
+def from_virtual(path: str) -> str:
+    """To Synapse's file tools, `/` is the workspace."""
+    return path if re.match(r"[A-Za-z]:[\\/]", path) else posixpath.normpath(path.lstrip("/"))
+
+
+def action_of(name: str, arguments: dict[str, Any] | str, paths: Paths) -> Action | None:
+    """`None` for any other tool, and for arguments that the tool would refuse."""
+    given = shaped(arguments, _Arguments)
+    if given is None:
+        return None
+    if given.file_path is not None:
+        return _file_action(name, given, paths(given.file_path))
+    folder = paths(given.path) if given.path else None
+    match name:
+        case "execute" if given.command is not None:
+            return Run(given.command, description=given.intent)
+        case "ls":
+            return ListFiles(folder)
+        case "find_files" | "glob" if given.pattern is not None:
+            return ListFiles(folder, given.pattern.lstrip("/"))
+        case "search_files" | "grep" if given.pattern is not None:
+            context, output = given.context_lines or None, _OUTPUTS[given.output_mode]
+            return Search(given.pattern, folder, given.glob, given.case_insensitive, name == "grep", context, output)
+        case "write_todos" if given.todos is not None:
+            return Plan(tuple(PlanItem(todo.content, todo.status) for todo in given.todos))
+        case "task" if given.description is not None:
+            return Delegate(given.description, given.intent)
+    return None
+
+
+def _file_action(name: str, given: _Arguments, path: str) -> Action | None:
+    match name:
+        case "read_file":
+            first = given.offset + 1 if given.offset > 0 else None
+            return Read(path, first, given.limit, path.lower().endswith(_IMAGE_SUFFIXES))
+        case "write_file" if given.content is not None:
+            return Write(path, given.content)
+        case "edit_file" if given.old_string is not None and given.new_string is not None:
+            return Edit(path, (Replacement(given.old_string, given.new_string, given.replace_all),))
+        case "patch" if hunks := parse_unified(given.patch):
+            return Edit(path, hunks=hunks)
+    return None
+
+
+def exit_code_in(text: str) -> int | None:
+    """A command's `status` is `success` whatever happens; only the end of its text tells."""
+    codes = _EXIT_LINE.findall(text[-200:])
+    return int(codes[-1]) if codes else None
+
+
+def todos_of(plan: Plan) -> list[dict[str, str]]:
+    return [{"content": item.text, "status": item.status} for item in plan.items]
+
+
+def express(action: Action, cwd: Path) -> Call | None:
+    match action:
+        case Run(command, folder, description):
+            if folder and cwd / folder != cwd:
+                command = f"cd {shlex.quote(folder)} && {command}"
+            return _call("execute", description or "Run a command", command=command)
+        case Plan():
+            return _call("write_todos", "Update the plan", todos=todos_of(action))
+        case Delegate(task, description):
+            return _call("task", description or "Delegate a task", description=task, subagent_type="general-purpose")
+        case Read() | Write() | Edit() | Search() | ListFiles() if path := _virtual(action.path or ".", cwd):
+            return _express_at(action, path)
+    return None
+
+
+def _virtual(path: str, cwd: Path) -> str | None:
+    """`None` outside the workspace, which only the shell can reach."""
+    whole = Path(posixpath.normpath((cwd / path).as_posix()))
+    if not whole.is_relative_to(cwd) or (not Path(path).is_absolute() and re.match(r"~|[A-Za-z]:|\\\\", path)):
+        return None
+    return "/" + "/".join(whole.relative_to(cwd).parts)
+
+
+def _express_at(action: Read | Write | Edit | Search | ListFiles, path: str) -> Call | None:
+    match action:
+        case Read(_, first, limit):
+            offset = first - 1 if first and first > 1 else None
+            return _call("read_file", "Read a file", file_path=path, offset=offset, limit=limit)
+        case Write(_, content):
+            return _call("write_file", "Write a file", file_path=path, content=content)
+        case Edit():
+            return _express_edit(action, path)
+        case ListFiles(_, glob):
+            return _call("find_files", "Find files", pattern=glob or "*", path=path)
+        case Search():
+            return _call(
+                "search_files",
+                "Search files",
+                pattern=re.escape(action.pattern) if action.literal else action.pattern,
+                path=path,
+                glob=action.glob,
+                output_mode=next(mode for mode, output in _OUTPUTS.items() if output == action.output),
+                case_insensitive=action.ignore_case or None,
+                context_lines=action.context or None,
+            )
+
+
+def _express_edit(edit: Edit, path: str) -> Call | None:
+    if len(edit.replacements) != 1 and edit.hunks and all(hunk.start for hunk in edit.hunks):
+        return _call("patch", "Edit a file", file_path=path, patch=format_unified(edit.hunks))
+    match replacements_of(edit):
+        case [Replacement(old, new, everywhere)] if old:
+            every = everywhere or None
+            return _call("edit_file", "Edit a file", file_path=path, old_string=old, new_string=new, replace_all=every)
+    return None
+
+
+def _call(name: str, intent: str, **arguments: object) -> Call:
+    return Call(name, {"intent": intent} | {key: value for key, value in arguments.items() if value is not None})
+
+
+def present(call: ToolCall, result: ToolResult) -> ToolResult:
+    """Most providers are not sent `status`, so a failed command must say so in its text, as Synapse's own do."""
+    if call.name != "execute" or not result.is_error or not result.exit_code:
+        return result
+    if re.search(rf"code:? {result.exit_code}\b", text_of(result.content), re.IGNORECASE):
+        return result
+    failed = Text(f"\n[Command failed with exit code {result.exit_code}]")
+    return structs.replace(result, content=(*result.content, failed))
