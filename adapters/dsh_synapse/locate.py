@@ -84,7 +84,7 @@ def facts_of(setup: Setup, source: Source) -> Facts:
     thread = source.thread or ""
     sessions = Settings(setup, source.cwd).sessions if source.cwd else source.path.with_name("sessions.sqlite")
     facts = _listed(sessions, thread).get(thread) or Facts(thread)
-    facts.cwd = source.cwd and str(source.cwd)
+    facts.cwd = str(source.cwd) if source.cwd else None
     return facts
 
 

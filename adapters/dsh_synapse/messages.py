@@ -25,8 +25,8 @@ def message_of(value: object) -> Message | None:
             return {"type": "human", "content": text}
         case [str(role), content]:
             return {"type": _TYPES.get(role, role), "content": content}
-        case dict(fields) if EXT not in fields and isinstance(role := fields.get("role") or fields.get("type"), str):
-            return {key: each for key, each in fields.items() if key != "role"} | {"type": _TYPES.get(role, role)}
+        case dict(fields) if EXT not in fields and isinstance(kind := fields.get("role") or fields.get("type"), str):
+            return {key: each for key, each in fields.items() if key != "role"} | {"type": _TYPES.get(kind, kind)}
     return None
 
 

@@ -73,7 +73,7 @@ class Nodes:
             yield Reasoning(thought, provider or "openai")
         for block in content if isinstance(content, list) else [content]:
             kind = block.get("type") if isinstance(block, dict) else None
-            if kind in _REASONING_BLOCKS:
+            if isinstance(block, dict) and kind in _REASONING_BLOCKS:
                 yield Reasoning(_thought(block), provider or ("openai" if kind == "reasoning" else "anthropic"))
             elif kind not in _CALL_BLOCKS and block:
                 part = _block(block)
