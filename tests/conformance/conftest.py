@@ -29,9 +29,7 @@ def world(tmp_path):
 
 @pytest.fixture(scope="session")
 def recordings(tmp_path_factory):
-    base = tmp_path_factory.getbasetemp()
-    run = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
-    return Recordings(run / "recordings")
+    return Recordings(tmp_path_factory.mktemp("recordings"))
 
 
 @pytest.fixture

@@ -1,11 +1,14 @@
 """Install the real agents, at pinned versions, into a cache that all test processes share."""
 
 import fcntl
+import hashlib
 import os
 import re
 import shutil
 import subprocess
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 import platformdirs
@@ -88,6 +91,28 @@ def npm_program(package: str, version: str, command: str) -> Path:
     return cached(f"{command}-{version}", build) / "node_modules" / ".bin" / command
 
 
+def python(version: str) -> Path:
+    """Return a Python of this minor version: the one on PATH, else conda-forge's."""
+    if found := shutil.which(f"python{version}"):
+        # A version manager's shim is on PATH even when it cannot run, and a venv needs a module that Debian splits off.
+        probe = [found, "-c", "import ensurepip, sys; print(sys.executable)"]
+        done = subprocess.run(probe, env=installer_environment(), capture_output=True, text=True)
+        if done.returncode == 0:
+            return Path(done.stdout.strip())
+    install = partial(_from_conda_forge, f"python={version}", f"Python {version}")
+    return cached(f"python-{version}", install) / "bin" / "python"
+
+
+def python_environment(name: str, pins: Sequence[str], *, version: str | None = None) -> Path:
+    """Return the `bin` folder of a virtual environment with `pins`, on Python `version` or else on ours."""
+
+    def build(folder: Path) -> None:
+        run_installer(python(version) if version else sys.executable, "-m", "venv", folder)
+        run_installer(folder / "bin/python", "-m", "pip", "install", "--quiet", "--disable-pip-version-check", *pins)
+
+    return cached(f"{name}-{hashlib.sha256(' '.join(pins).encode()).hexdigest()[:8]}", build) / "bin"
+
+
 def _node_version(program: str) -> tuple[int, ...]:
     printed = subprocess.run([program, "--version"], capture_output=True, text=True).stdout
     return tuple(map(int, re.findall(r"\d+", printed)))
@@ -95,8 +120,12 @@ def _node_version(program: str) -> tuple[int, ...]:
 
 def _install_node(folder: Path) -> None:
     oldest = ".".join(map(str, OLDEST_NODE))
+    _from_conda_forge(f"nodejs>={oldest},<23", f"Node.js {oldest} or newer", folder)
+
+
+def _from_conda_forge(package: str, need: str, folder: Path) -> None:
     micromamba = shutil.which("micromamba")
     if not micromamba:
-        raise Unavailable(f"the agents need Node.js {oldest} or newer: put it, or micromamba, on PATH")
+        raise Unavailable(f"the agents need {need}: put it, or micromamba, on PATH")
     channel = ["--override-channels", "--channel", "conda-forge"]
-    run_installer(micromamba, "create", "--yes", "--prefix", folder, *channel, f"nodejs>={oldest},<23")
+    run_installer(micromamba, "create", "--yes", "--prefix", folder, *channel, package)

@@ -79,6 +79,11 @@ def missing(request: Request) -> list[str]:
     return [kind for kind, arrived in grade(request).items() if not arrived]
 
 
+def withheld(agent: Agent) -> list[str]:
+    """The kinds that an agent leaves out of its requests, even of its own session."""
+    return [] if agent.sees_images else ["pasted image", "tool's image"]
+
+
 def results_of(request: Request, mark: str) -> list[Result]:
     """The results of the calls whose arguments hold `mark`."""
     ids = {call.id for call in request.calls if mark in str(call.arguments)}

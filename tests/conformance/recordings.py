@@ -1,4 +1,4 @@
-"""Sessions that the real agents record once per test run, and that each test gets a copy of."""
+"""Sessions that the real agents record once per test process, and that each test gets a copy of."""
 
 import shutil
 from pathlib import Path
@@ -10,9 +10,10 @@ from tests.conformance.world import World
 
 
 class Recordings:
-    """`folder` may be shared by several test processes.
+    """For one test at a time.
 
-    A session names its project by absolute path, so all copies share that folder: a test must not write in it.
+    A session names its project by absolute path, and Synapse keeps its sessions inside the project. So each copy puts
+    that one folder back as it was recorded.
     """
 
     def __init__(self, folder: Path) -> None:
@@ -25,6 +26,8 @@ class Recordings:
     def copy_to(self, agent: Agent) -> Recording:
         """Put the agent's marked session into its world, whose project must be `project(agent.name)`."""
         folder = self._recorded(agent.name)
+        shutil.rmtree(folder / "my project")
+        shutil.copytree(folder / "as recorded", folder / "my project")
         home = folder / "home"
         for pattern in agent.session_files:
             for file in filter(Path.is_file, home.glob(pattern)):
@@ -38,5 +41,6 @@ class Recordings:
         def record(folder: Path) -> None:
             with World(folder, project=folder / "my project") as world:
                 (folder / "id").write_text(marked.record(world.agent(name)).id)
+            shutil.copytree(folder / "my project", folder / "as recorded")
 
         return build_once(self._folder / name, record)

@@ -28,6 +28,8 @@ def test_a_session_is_live_while_its_agent_has_it_open(recorded, name):
 
     if agent.marks_open_sessions:
         assert idle == used == {session.id: True, other.id: False}
+    elif agent.shares_one_file:
+        assert idle == used == {session.id: None, other.id: None}
     else:
         assert idle[session.id] is not False
         assert (used[session.id], bool(used[other.id])) == (True, False)

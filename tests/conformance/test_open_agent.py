@@ -13,10 +13,11 @@ pytestmark = pytest.mark.conformance
 def test_an_open_agent_lists_the_new_session_without_a_restart(recorded, name):
     source, session = recorded(name)
     capture(source)
-    session.path.unlink()  # it has the same title
+    source.delete(session.id)  # it has the same title
     with source.tui() as terminal:
         source.ask(terminal, "An earlier chat.")
         terminal.wait_for(DEFAULT_REPLY.text)
-        assert restore(source)["hint"] == ""
-        terminal.submit("/resume")
+        hint = restore(source)["hint"]
+        assert not hint or source.picker_command in hint
+        terminal.submit(source.picker_command)
         terminal.wait_for(marked.TITLE, seconds=15)

@@ -13,15 +13,11 @@ from tests.conformance.moves import MOVED, capture, each_pair, move, restore
 pytestmark = pytest.mark.conformance
 
 
-def state(path):
-    return path.read_bytes(), path.stat().st_mtime_ns, path.stat().st_mode
-
-
-def assert_whole(request):
+def assert_whole(request, target):
     """Valid at the first try, with every kind of content, each once and in order."""
     assert request.problems == []
     assert request.refused == 0
-    assert marked.missing(request) == []
+    assert marked.missing(request) == marked.withheld(target)
     said = "\n".join(request.texts("user", "assistant"))
     marks = [marked.PROMPT, marked.OPENING, marked.ANSWER]
     assert [said.count(mark) for mark in marks] == [1, 1, 1]
@@ -40,7 +36,9 @@ def assert_errors_flagged(request):
 def test_the_target_continues_the_session(recorded, source_name, target_name):
     source, session = recorded(source_name)
     target = source.world.agent(target_name)
-    before = state(session.path)
+    before = source.stored(session.id)
+    # A database that is there already keeps the mode that its owner gave it.
+    mode = stat.S_IMODE(session.path.stat().st_mode) if source_name == target_name and source.shares_one_file else 0o600
 
     snapshot = capture(source)
     restored = restore(target)
@@ -48,12 +46,12 @@ def test_the_target_continues_the_session(recorded, source_name, target_name):
     assert snapshot["session_id"] == session.id
     assert restored["session_id"] != session.id
     assert Path(restored["path"]) == target.path(restored["session_id"])
-    assert stat.S_IMODE(Path(restored["path"]).stat().st_mode) == 0o600
+    assert stat.S_IMODE(Path(restored["path"]).stat().st_mode) == mode
     assert len(source.world.model.requests) == 0, "dsh called a model"
 
     request = target.resume(restored["session_id"])
 
-    assert_whole(request)
+    assert_whole(request, target)
     assert_errors_flagged(request)
     assert target.run("true").name in request.tools, "the agent lost its tools"
     if source_name == target_name:
@@ -62,7 +60,7 @@ def test_the_target_continues_the_session(recorded, source_name, target_name):
     else:
         assert request.reasoning == []
         assert [text for text in (marked.THINKING, *source.injects) if request.mentions(text)] == []
-    assert state(session.path) == before
+    assert source.stored(session.id) == before
 
 
 def test_a_session_grows_on_a_tour_of_all_agents(recorded):
@@ -75,6 +73,6 @@ def test_a_session_grows_on_a_tour_of_all_agents(recorded):
         prompts.append(f"Carry on where {source.name} stopped.")
         request = target.resume(move(source, target)["session_id"], prompts[-1])
 
-        assert_whole(request)
+        assert_whole(request, target)
         said = "\n".join(request.texts("user"))
         assert [said.count(prompt) for prompt in prompts] == [1] * len(prompts)

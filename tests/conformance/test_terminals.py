@@ -22,13 +22,14 @@ def test_the_printed_command_opens_the_session(recorded, source_name, target_nam
         terminal.wait_for(marked.PROMPT, marked.ANSWER, target.ready)
         target.show_calls(terminal)
         commands = [f"cat {name}" for name in marked.OUTPUTS]
-        terminal.wait_for(marked.OPENING, *commands, *marked.OUTPUTS.values(), "upkeep.md", "lamp.png")
+        details = [*commands, *marked.OUTPUTS.values(), "upkeep.md", "lamp.png"]
+        terminal.wait_for(marked.OPENING, *(target.call_labels or details))
         target.show_calls(terminal)
         request = target.ask(terminal, "Where are we?", [Reply(calls=[target.run("pwd")])])
         terminal.wait_for(DEFAULT_REPLY.text)
 
     assert request.problems == []
-    assert marked.missing(request) == []
+    assert marked.missing(request) == marked.withheld(target)
     assert any(MOVED in text for text in request.texts("user"))
     (where,) = next(filter(None, (marked.results_of(sent, "'pwd'") for sent in world.model.requests)))
     assert str(world.project) in where.text
@@ -39,7 +40,7 @@ def test_the_picker_lists_the_session_under_its_title(recorded, source_name, tar
     source, session = recorded(source_name)
     target = source.world.agent(target_name)
     capture(source)
-    session.path.unlink()  # it has the same title
+    source.delete(session.id)  # it has the same title
     # Codex finds unregistered files only until it knows of one session in the project.
     with target.tui() as terminal:
         target.ask(terminal, "An earlier chat.")

@@ -31,6 +31,10 @@ class Agent(ABC):
     ready: ClassVar[str]  # on the screen once the TUI takes a prompt
     injects: ClassVar[tuple[str, ...]] = ()  # text that this agent, and no other, adds to a conversation
     marks_open_sessions: ClassVar[bool] = True  # with a lock or a pid file; if not, liveness can be unknown
+    shares_one_file: ClassVar[bool] = False  # among a project's sessions, so that no one of them is seen to be open
+    call_labels: ClassVar[tuple[str, ...]] = ()  # all that shows of the marked calls, if the TUI hides their details
+    picker_command: ClassVar[str] = "/resume"  # lists the sessions inside the TUI
+    sees_images = True  # if not, the agent keeps images in the session but out of the request
 
     def __init__(self, world: "World") -> None:
         self.world = world
@@ -64,8 +68,18 @@ class Agent(ABC):
         """Open a session, or a new one."""
         return Terminal(self.world, self._tui_command(session_id) if session_id else [self.command])
 
-    def picker(self) -> Terminal:
-        return Terminal(self.world, self._picker_command())
+    def stored(self, session_id: str) -> object:
+        """A value that changes if anything touches the session."""
+        path = self.path(session_id)
+        return path.read_bytes(), path.stat().st_mtime_ns, path.stat().st_mode
+
+    def delete(self, session_id: str) -> None:
+        self.path(session_id).unlink()
+
+    def damage(self, session_id: str, old: bytes, new: bytes) -> None:
+        """Replace a text in a stored session by a shorter one."""
+        path = self.path(session_id)
+        path.write_bytes(path.read_bytes().replace(old, new))
 
     def ask(self, terminal: Terminal, prompt: str, script: Sequence[Reply] = ()) -> Request:
         """Enter a prompt in a TUI, and return its first request."""
@@ -134,4 +148,5 @@ class Agent(ABC):
     def _tui_command(self, session_id: str) -> list[str]: ...
 
     @abstractmethod
-    def _picker_command(self) -> list[str]: ...
+    def picker(self) -> Terminal:
+        """Open the list of the project's sessions."""

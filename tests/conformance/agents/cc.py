@@ -7,6 +7,7 @@ import uuid
 from tests.conformance import install
 from tests.conformance.agents.base import Agent
 from tests.conformance.request import Call
+from tests.conformance.terminal import Terminal
 
 KEY = "sk-ant-made-up-for-the-mock-model-only"
 
@@ -89,5 +90,5 @@ class ClaudeCode(Agent):
     def _tui_command(self, session_id):
         return ["claude", "--resume", session_id]
 
-    def _picker_command(self):
-        return ["claude", "--resume"]
+    def picker(self):
+        return Terminal(self.world, ["claude", "--resume"])

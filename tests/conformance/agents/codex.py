@@ -9,6 +9,7 @@ from tests.conformance import install
 from tests.conformance.agents.base import Agent
 from tests.conformance.processes import PATIENCE_SECONDS, describe, kill_tree
 from tests.conformance.request import Call
+from tests.conformance.terminal import Terminal
 
 CONFIG = """\
 model = "{model}"
@@ -124,8 +125,8 @@ class Codex(Agent):
     def _tui_command(self, session_id):
         return ["codex", "resume", session_id]
 
-    def _picker_command(self):
-        return ["codex", "resume"]
+    def picker(self):
+        return Terminal(self.world, ["codex", "resume"])
 
 
 def _exchange(server, call):

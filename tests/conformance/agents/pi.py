@@ -6,6 +6,7 @@ import uuid
 from tests.conformance import install
 from tests.conformance.agents.base import Agent
 from tests.conformance.request import Call
+from tests.conformance.terminal import Terminal
 
 
 class Pi(Agent):
@@ -61,5 +62,5 @@ class Pi(Agent):
     def _tui_command(self, session_id):
         return ["pi", "--session", session_id]
 
-    def _picker_command(self):
-        return ["pi", "--resume"]
+    def picker(self):
+        return Terminal(self.world, ["pi", "--resume"])
