@@ -14,6 +14,7 @@ from pathlib import Path
 
 from dsh_resume.ops.capture import capture
 from dsh_resume.ops.runtime import Runtime
+from dsh_resume.ops.sessions import list_sessions
 from dsh_synapse import rows
 from dsh_synapse.messages import serialized
 from dsh_synapse.values import pack
@@ -40,9 +41,11 @@ def build(project: Path, threads: list[str]) -> Path:
 
 
 def cost(project: Path, session: str) -> float:
-    """The first run is not counted: it pays for imports, and fills the cache of the list."""
+    """The first run is not counted: it pays for imports. The cache holds every thread, as after `dsh sessions`."""
     times = []
     os.environ["DSH_RESUME_HOME"] = str(project / "dsh")
+    with chdir(project), Runtime() as runtime:
+        list_sessions(runtime, adapter="synapse")
     for _ in range(RUNS + 1):
         shutil.rmtree(project / "dsh" / "store", ignore_errors=True)
         with chdir(project), Runtime() as runtime:
@@ -64,7 +67,7 @@ def main() -> None:
         print(
             f"capture by FILE#THREAD   {cost(crowded, f'{large}#{THREAD}') / cost(alone, f'{small}#{THREAD}'):7.2f} x"
         )
-        print(f"capture by id, via list  {cost(crowded, THREAD) / cost(alone, THREAD):7.2f} x")
+        print(f"capture by id            {cost(crowded, THREAD) / cost(alone, THREAD):7.2f} x")
 
 
 if __name__ == "__main__":

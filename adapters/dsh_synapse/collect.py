@@ -1,4 +1,4 @@
-"""A thread in a database: how it is described, and its streams."""
+"""A thread in a database, or exported from one: how it is described, and its streams."""
 
 import io
 import os
@@ -15,7 +15,7 @@ from typing import BinaryIO
 
 from dsh_resume.ir import Report
 from dsh_resume.sdk import DshError, Source, Stream, Summary, dump_line, parse_time, shaped, title_from
-from dsh_synapse import rows, spills
+from dsh_synapse import exported, history, rows, spills
 from dsh_synapse.database import reading
 from dsh_synapse.messages import MARK, section
 from dsh_synapse.nodes import Nodes
@@ -28,23 +28,33 @@ _IN_MEMORY = 16 << 20
 
 
 def describe(source: Source, known: Facts) -> Summary | None:
-    """Replays only as far as the first message."""
+    """A source without a thread is an exported file."""
+    if source.thread is None:
+        ends = exported.ends(source.path)
+        return _summary(str(source.path), exported.facts(source.path, ends), ends, exported.records(source.path))
     with reading(source.path) as db:
-        ends = rows.ends(db, known.thread_id)
-        nodes = map(Nodes(None, ()), Replay(Report()).links(rows.records(db, known.thread_id)))
-        try:
-            first = next((node for node in nodes if node.role in ("user", "assistant", "compaction")), None)
-            if first is None:
-                return None
-            created, updated = map(_time, ends)
-        except Unsupported as error:
-            raise Unsupported(f"Cannot read {source.path}#{source.thread}. {error.message}", hint=error.hint) from None
+        thread = known.thread_id
+        return _summary(f"{source.path}#{thread}", known, rows.ends(db, thread), rows.records(db, thread))
+
+
+def _summary(place: str, known: Facts, ends: list[Checkpoint], records: Iterable[Record]) -> Summary | None:
+    """Replays only as far as the first message."""
+    nodes = map(Nodes(None, ()), Replay(Report()).links(records))
+    try:
+        first = next((node for node in nodes if node.role in ("user", "assistant", "compaction")), None)
+        if first is None:
+            return None
+        created, updated = map(_time, ends)
+    except Unsupported as error:
+        raise Unsupported(f"Cannot read {place}. {error.message}", hint=error.hint) from None
     facts = _completed(known, ends)
     return Summary(facts.thread_id, facts.title or title_from(first.text), facts.cwd, created, updated)
 
 
 def collect(source: Source, known: Facts) -> list[Stream]:
     """Offloaded results are looked for only if `known` has the workspace."""
+    if source.thread is None:
+        return _exported(source.path)
     thread = known.thread_id
     with reading(source.path) as db:
         if not (ends := rows.ends(db, thread)):
@@ -56,6 +66,23 @@ def collect(source: Source, known: Facts) -> list[Stream]:
             *_subgraphs(db, thread, named),
         ]
     return streams + (spills.streams_of(named, Path(known.cwd)) if known.cwd else [])
+
+
+def _exported(path: Path) -> list[Stream]:
+    ends, subgraphs = exported.ends(path), exported.subgraphs(path)
+    facts = Stream(FACTS, partial(io.BytesIO, dump_line(_completed(exported.facts(path, ends), ends))))
+    main = Stream.of_file(MAIN, path)
+    named: dict[str, None] = {}
+    for stream in (main, *subgraphs):
+        with stream.open() as file:
+            for line in file:
+                named.update(_files_in(line))
+    return [main, facts, *subgraphs, *spills.streams_of(named, path.parent)]
+
+
+def _files_in(line: bytes) -> dict[str, None]:
+    results = spills.named_in(line.decode(errors="replace")) if spills.FOLDER.encode() in line else []
+    return dict.fromkeys(results + history.named_in(line))
 
 
 def no_thread(path: Path, thread: str) -> DshError:
@@ -87,11 +114,10 @@ def _time(checkpoint: Checkpoint) -> datetime | None:
 
 
 def _stream(name: str, records: Iterable[Record], named: dict[str, None]) -> Stream:
-    """Adds the offloaded results that the records name to `named`."""
+    """Adds the files that the records name to `named`."""
     spool = _Spool()
     for line in map(dump_line, records):
-        if spills.FOLDER.encode() in line:
-            named.update(dict.fromkeys(spills.named_in(line.decode())))
+        named.update(_files_in(line))
         spool.add(line)
     return Stream(name, spool.open)
 

@@ -27,8 +27,11 @@ class LangGraph(Adapter):
         return self.setup.session_dir or (Path(home) if home else self.setup.home / ".deepagents") / ".state"
 
     def locate(self, cwd: Path | None) -> Iterable[Source]:
+        return self.locate_id("")
+
+    def locate_id(self, prefix: str) -> Iterable[Source]:
         for path in dict.fromkeys([self._database, self.session_dir / "sessions.db"]):
-            yield from locate.threads_at(path) if path else ()
+            yield from locate.threads_at(path, prefix) if path else ()
 
     def recognise(self, path: Path, thread: str | None) -> Source | None:
         found = locate.threads_in(path, thread, synapse=False)

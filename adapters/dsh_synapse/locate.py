@@ -7,24 +7,24 @@ from contextlib import suppress
 from pathlib import Path
 
 from dsh_resume.sdk import DshError, Setup, Source
-from dsh_synapse import rows
+from dsh_synapse import exported, rows
 from dsh_synapse.collect import no_thread
 from dsh_synapse.database import columns, is_database, reading
-from dsh_synapse.records import Facts
+from dsh_synapse.records import Checkpoint, Facts
 from dsh_synapse.settings import FOLDER, Settings
 
 SYNAPSE_METADATA = {"ls_integration": "deepagents", "lc_agent_name": "coding-agent"}
 
 
-def threads_in(path: Path, thread: str | None = None, *, synapse: bool | None = None) -> list[Source]:
-    """All, or the one named. `synapse` keeps only the threads that are Synapse's, or only the others."""
+def threads_in(path: Path, thread: str | None = None, *, synapse: bool | None = None, prefix: str = "") -> list[Source]:
+    """All with the prefix, or the one named. `synapse` keeps only the threads of Synapse, or only the others."""
     if not is_database(path):
-        return []
+        return _exported(path, thread, synapse)
     with reading(path) as db:
         if not rows.is_saver(db):
             return []
         sources = []
-        for key in rows.threads(db) if thread is None else [thread]:
+        for key in rows.threads(db, prefix) if thread is None else [thread]:
             if (marker := rows.marker(db, key)) is None:
                 raise no_thread(path, key)
             if synapse is None or synapse == _is_synapse(db, path, key):
@@ -32,19 +32,30 @@ def threads_in(path: Path, thread: str | None = None, *, synapse: bool | None = 
         return sources
 
 
-def threads_at(path: Path) -> list[Source]:
+def _exported(path: Path, thread: str | None, synapse: bool | None) -> list[Source]:
+    ends = exported.ends(path)
+    if not ends or synapse != _says_synapse(ends):
+        return []
+    if thread not in (None, exported.facts(path, ends).thread_id):
+        raise no_thread(path, str(thread))
+    return [Source.of_file(path)]
+
+
+def threads_at(path: Path, prefix: str = "") -> list[Source]:
     """For a place where a checkpoint database belongs: anything else there is an error."""
     if not path.exists() or not path.stat().st_size:
         return []
     if not is_database(path):
         raise DshError(f"{path} is not a SQLite database.", hint="Put a backup in its place, or move it away.")
-    return threads_in(path)
+    return threads_in(path, prefix=prefix)
 
 
 def _is_synapse(db: sqlite3.Connection, path: Path, thread: str) -> bool:
-    return path.parent.name == FOLDER or any(
-        SYNAPSE_METADATA.items() <= checkpoint.metadata.items() for checkpoint in rows.ends(db, thread)
-    )
+    return path.parent.name == FOLDER or _says_synapse(rows.ends(db, thread))
+
+
+def _says_synapse(ends: list[Checkpoint]) -> bool:
+    return any(SYNAPSE_METADATA.items() <= checkpoint.metadata.items() for checkpoint in ends)
 
 
 def workspaces(setup: Setup, cwd: Path) -> list[Path]:
@@ -57,11 +68,11 @@ def workspaces(setup: Setup, cwd: Path) -> list[Path]:
     return list(dict.fromkeys(found))
 
 
-def threads_of(settings: Settings) -> Iterator[Source]:
+def threads_of(settings: Settings, prefix: str) -> Iterator[Source]:
     """A database outside the workspace may be shared, and then its list of sessions tells which threads are its."""
     path, workspace = settings.checkpoints, settings.workspace
-    sources = threads_at(path)
-    listed = _listed(settings.sessions) if sources else {}
+    sources = threads_at(path, prefix)
+    listed = _listed(settings.sessions, prefix) if sources else {}
     for source in sources:
         facts = listed.get(source.thread or "")
         if facts or path.is_relative_to(workspace):
@@ -70,13 +81,17 @@ def threads_of(settings: Settings) -> Iterator[Source]:
 
 def with_workspace(setup: Setup, source: Source, cwd: Path) -> Source:
     """For a thread that was named by its file."""
+    if source.thread is None:
+        return source
     path, workspace = source.path, None
     if path.parent.name == FOLDER and path.name == "checkpoints.sqlite":
         workspace = Path(os.path.realpath(path.parent.parent))
     else:
         with suppress(DshError):
             users = (each for place in workspaces(setup, cwd) if (each := Settings(setup, place)).checkpoints == path)
-            workspace = next((each.workspace for each in users if _listed(each.sessions, source.thread)), None)
+            workspace = next(
+                (each.workspace for each in users if source.thread in _listed(each.sessions, source.thread)), None
+            )
     return Source(path, source.marker, source.thread, workspace)
 
 
@@ -88,13 +103,13 @@ def facts_of(setup: Setup, source: Source) -> Facts:
     return facts
 
 
-def _listed(path: Path, thread: str | None = None) -> dict[str, Facts]:
+def _listed(path: Path, prefix: str) -> dict[str, Facts]:
     """A damaged list costs only the titles."""
-    where, arguments = ("", []) if thread is None else (" WHERE thread_id = ?", [thread])
+    query = f"SELECT thread_id, title, model FROM sessions WHERE {rows.IN_RANGE}"
     with suppress(DshError), reading(path) as db:
         return {
             key: Facts(key, _title(str(title), key), model=model and str(model))
-            for key, title, model in db.execute(f"SELECT thread_id, title, model FROM sessions{where}", arguments)
+            for key, title, model in db.execute(query, rows.range_of(prefix))
         }
     return {}
 

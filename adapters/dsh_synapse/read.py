@@ -15,17 +15,17 @@ from dsh_synapse.replay import Replay
 
 MAIN, FACTS, SUBGRAPHS = "thread.jsonl", "thread.json", "subgraphs/"
 
-_LINES = Lines(cast("type[Record]", Record))
+LINES = Lines(cast("type[Record]", Record))
 
 
 def read(streams: Sequence[Stream], report: Report, *, virtual: bool) -> Generator[Node, None, Head]:
     """`virtual` says that the thread is Synapse's, whose tools see the workspace as `/`."""
     by_name = {stream.name: stream for stream in streams}
-    facts, replay, seen = _facts(by_name.get(FACTS)), Replay(report), _Seen()
+    facts, replay, seen = facts_in(by_name.get(FACTS)), Replay(report), _Seen()
     own, coding = Nodes(tools.from_virtual if virtual else None, by_name), Nodes(str, by_name)
     title, model, origin = facts.title, facts.model, None
     with streams[0].open() as file:
-        for link in replay.links(seen.watch(record for _, _, record in _LINES.read(file, MAIN, report))):
+        for link in replay.links(seen.watch(record for _, _, record in LINES.read(file, MAIN, report))):
             node = (coding if seen.deepagents_code else own)(link)
             origin = shaped(mark_of(link.message).get("origin"), Origin) or origin
             title = title or (title_from(node.text) if node.role == "user" else "")
@@ -43,7 +43,7 @@ def read(streams: Sequence[Stream], report: Report, *, virtual: bool) -> Generat
     )
 
 
-def _facts(stream: Stream | None) -> Facts:
+def facts_in(stream: Stream | None) -> Facts:
     if stream is None:
         return Facts()
     with stream.open() as file:

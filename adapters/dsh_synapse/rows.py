@@ -22,6 +22,7 @@ _SCHEMA = (
         task_id TEXT NOT NULL, idx INTEGER NOT NULL, channel TEXT NOT NULL, type TEXT, value BLOB,
         PRIMARY KEY (thread_id, checkpoint_ns, checkpoint_id, task_id, idx))""",
 )
+IN_RANGE = "thread_id BETWEEN CAST(? AS TEXT) AND CAST(? AS TEXT)"
 _CHAIN = "thread_id = ? AND checkpoint_ns = ?"
 _ONE = f"{_CHAIN} AND checkpoint_id = ?"
 
@@ -30,8 +31,15 @@ def is_saver(db: sqlite3.Connection) -> bool:
     return {"thread_id", "checkpoint_ns", "checkpoint"} <= columns(db, "checkpoints") and bool(columns(db, "writes"))
 
 
-def threads(db: sqlite3.Connection) -> list[str]:
-    return [str(key) for (key,) in db.execute("SELECT DISTINCT thread_id FROM checkpoints WHERE checkpoint_ns = ''")]
+def threads(db: sqlite3.Connection, prefix: str = "") -> list[str]:
+    query = f"SELECT DISTINCT thread_id FROM checkpoints WHERE {IN_RANGE} AND checkpoint_ns = ''"
+    return [str(key) for (key,) in db.execute(query, range_of(prefix))]
+
+
+def range_of(prefix: str) -> tuple[bytes, bytes]:
+    """The bounds of the ids that start so. Unlike LIKE, a range uses the index and has no wildcards."""
+    start = prefix.encode(errors="surrogatepass")
+    return start, start + b"\xff"
 
 
 def subgraphs(db: sqlite3.Connection, thread: str) -> list[str]:

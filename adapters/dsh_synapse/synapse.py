@@ -8,7 +8,7 @@ from pathlib import Path
 
 from dsh_resume.ir import Action, Head, Node, Report, ToolCall, ToolResult
 from dsh_resume.sdk import Adapter, Call, DshError, Source, Stream, Summary, Target, Transcript
-from dsh_synapse import collect, live, locate, read, register, rows, spills, tools, write
+from dsh_synapse import collect, history, live, locate, read, register, rows, spills, tools, write
 from dsh_synapse.settings import FOLDER, Settings
 
 
@@ -24,14 +24,20 @@ class Synapse(Adapter):
         return self.setup.session_dir or self.setup.home / FOLDER
 
     def locate(self, cwd: Path | None) -> Iterable[Source]:
+        return self._threads(cwd, "")
+
+    def locate_id(self, prefix: str) -> Iterable[Source]:
+        return self._threads(None, prefix)
+
+    def _threads(self, cwd: Path | None, prefix: str) -> Iterator[Source]:
         for workspace in [cwd] if cwd else locate.workspaces(self.setup, self._here):
             settings = Settings(self.setup, workspace)
             try:
-                yield from locate.threads_of(settings)
+                yield from locate.threads_of(settings, prefix)
             except (DshError, OSError):
                 if cwd:
                     raise
-                yield Source(settings.checkpoints, "unreadable")  # `describe` says why, and other projects are listed.
+                yield Source(settings.checkpoints, "unreadable", "")  # `describe` says why; other projects are listed.
 
     def recognise(self, path: Path, thread: str | None) -> Source | None:
         found = locate.threads_in(path, thread, synapse=True)
@@ -84,6 +90,7 @@ class Synapse(Adapter):
             rows.saving(target.path) as db,
         ):
             rows.start_thread(db, target.path, target.session_id, head)
+        history.put_back(transcript.streams, target.cwd, report)
 
     def resume_command(self, target: Target) -> Sequence[str]:
         elsewhere = ["-w", str(target.cwd)] if self.setup.env.get("WORKSPACE") else []

@@ -96,8 +96,11 @@ def list_sessions(runtime: Runtime, *, adapter: str | None = None, everywhere: b
     ]
 
 
-def find_sessions(runtime: Runtime, adapter: str | None, *, everywhere: bool) -> Listing:
-    """This project's, or all. If an adapter is named, its failure as a whole is raised."""
+def find_sessions(runtime: Runtime, adapter: str | None, *, everywhere: bool, prefix: str = "") -> Listing:
+    """This project's, or all. If an adapter is named, its failure as a whole is raised.
+
+    With a `prefix`, sessions whose id starts otherwise may be left out.
+    """
     folders = None if everywhere else project_folders(runtime.cwd)
     found: list[Found] = []
     failures: list[DshError] = []
@@ -105,7 +108,7 @@ def find_sessions(runtime: Runtime, adapter: str | None, *, everywhere: bool) ->
         try:
             with guarded(agent.name, f"list the sessions of {agent.title}"):
                 runtime.agents.check_session_dir(agent)
-                found += _sessions_of(runtime, agent, folders, failures)
+                found += _sessions_of(runtime, agent, folders, prefix, failures)
         except DshError as error:
             if adapter is not None:
                 raise
@@ -118,11 +121,12 @@ def find_sessions(runtime: Runtime, adapter: str | None, *, everywhere: bool) ->
 
 
 def _sessions_of(
-    runtime: Runtime, agent: Adapter, folders: Sequence[Path] | None, failures: list[DshError]
+    runtime: Runtime, agent: Adapter, folders: Sequence[Path] | None, prefix: str, failures: list[DshError]
 ) -> Iterator[Found]:
     cache = SummaryCache(runtime.folders.cache, agent)
     places: Sequence[Path | None] = folders or [None]
-    sources = list(dict.fromkeys(source for folder in places for source in agent.locate(folder)))
+    located = agent.locate_id(prefix) if prefix else (source for folder in places for source in agent.locate(folder))
+    sources = list(dict.fromkeys(located))
     wanted = {str(folder) for folder in folders or ()}
     for done, source in enumerate(sources):
         runtime.progress(f"Looking at {agent.title} sessions", done, len(sources))
@@ -135,7 +139,7 @@ def _sessions_of(
             continue
         if summary and (folders is None or is_among(summary.cwd, wanted)):
             yield Found(agent, source, summary)
-    cache.save(complete=folders is None)
+    cache.save(complete=folders is None and not prefix)
 
 
 def choose_session(runtime: Runtime, adapter: str | None, session: str | None, *, rather_not: str = "") -> Found:
@@ -144,7 +148,7 @@ def choose_session(runtime: Runtime, adapter: str | None, session: str | None, *
         return _latest(runtime, adapter, rather_not)
     if place := _as_file(session):
         return _in_file(runtime, adapter, *place)
-    listing = find_sessions(runtime, adapter, everywhere=True)
+    listing = find_sessions(runtime, adapter, everywhere=True, prefix=session)
     fitting = [each for each in listing.found if each.summary.session_id == session] or [
         each for each in listing.found if session and each.summary.session_id.startswith(session)
     ]

@@ -44,6 +44,10 @@ class Adapter(ABC):
     def locate(self, cwd: Path | None) -> Iterable[Source]:
         """The sessions of a project folder, or all. Be cheap: the core filters by `describe`, so too many is fine."""
 
+    def locate_id(self, prefix: str) -> Iterable[Source]:
+        """At least the sessions, of any project, whose id starts with `prefix`. For an agent that has an index."""
+        return self.locate(None)
+
     @abstractmethod
     def recognise(self, path: Path, thread: str | None) -> Source | None:
         """The session in a file of any name, anywhere, judged by its content; `None` if it is not this agent's."""

@@ -11,7 +11,7 @@ from msgspec import msgpack
 
 from dsh_resume.ir import text_of
 from dsh_resume.sdk import Setup
-from dsh_synapse import LangGraph, Synapse, database
+from dsh_synapse import LangGraph, Synapse, database, locate
 from tests.adapters.synapse.threads import Thread, calling, message, result
 
 PNG = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="
@@ -168,3 +168,52 @@ def test_langgraph_needs_a_database_and_a_folder_and_has_no_command(dsh):
     done = dsh("restore", snapshot, "--cwd", ".", "--launch")
     assert "no command" in done.err
     assert Thread(source.path, done.out.split()[-1]).said(LangGraph) == ["one", "two"]
+
+
+def test_an_id_is_looked_up_without_reading_other_threads(dsh):
+    for key in ("ab", "ab_1", "abc", "é1"):
+        Thread.of(dsh.project, key).chat(key)
+    Thread.of(dsh.project, "zz").checkpoint(kind="pickle")
+    adapter = Synapse(Setup(dsh.home, cwd=dsh.project))
+    assert [source.thread for source in adapter.locate_id("ab")] == ["ab", "ab_1", "abc"]
+    assert not list(adapter.locate_id("\udcff"))
+    for given, meant in {"ab": "ab", "ab_": "ab_1", "é": "é1"}.items():
+        assert dsh.json("capture", "--session", given)["session_id"] == meant
+    assert "pickle" not in dsh("capture", "--session", "none").refusal()
+
+
+def compacted(project):
+    event = {
+        "cutoff_index": 2,
+        "summary_message": message(
+            "human", "See /conversation_history/t1.md.", additional_kwargs={"lc_source": "summarization"}
+        ),
+    }
+    thread = Thread.of(project).chat("one", "There is /conversation_history/other.md")
+    thread.write(["two"]).checkpoint({"_summarization_event": event}, **locate.SYNAPSE_METADATA)
+    (project / "conversation_history").mkdir()
+    for name in ("t1", "other"):
+        (project / f"conversation_history/{name}.md").write_text(f"hidden in {name}")
+    return thread
+
+
+def test_the_history_that_a_summary_names_outlives_its_source_and_replaces_nothing(dsh):
+    snapshot = capture(dsh, compacted(dsh.home / "old"))["id"]
+    shutil.rmtree(dsh.home / "old")
+    dsh.json("restore", snapshot, "--cwd", dsh.project)
+    [path] = (dsh.project / "conversation_history").iterdir()
+    assert (path.name, path.read_text()) == ("t1.md", "hidden in t1")
+    path.write_text("edited")
+    dsh.json("restore", snapshot, "--cwd", dsh.project)
+    assert path.read_text() == "edited"
+
+
+def test_an_exported_thread_is_captured_again(dsh):
+    thread, out = compacted(dsh.project), dsh.home / "out"
+    Thread.of(dsh.project, "t1", "tools:a").chat("sub")
+    first = capture(dsh, thread)
+    dsh.json("export", first["id"], "--format", "native", "-o", out)
+    again = dsh.json("capture", "--session", out / "thread.jsonl")
+    assert (again["id"], again["unchanged"]) == (first["id"], True)
+    alone = dsh.json("capture", "--session", shutil.copy(out / "thread.jsonl", dsh.home / "renamed"))
+    assert (alone["adapter"], alone["messages"]) == ("synapse", first["messages"])
