@@ -8,7 +8,7 @@ import pytest
 from tests.conformance import install, marked
 from tests.conformance.agents.synapse import thread_rows
 from tests.conformance.mocks import Reply
-from tests.conformance.moves import capture, restore
+from tests.conformance.moves import capture
 from tests.conformance.processes import describe
 from tests.conformance.request import Call
 
@@ -46,7 +46,9 @@ def test_a_thread_continues_in_another_agent(world):
     before = application.database.read_bytes()
 
     snapshot = world.dsh_json("capture", "--session", f"{application.database}#skipper 1")
-    request = cc.resume(restore(cc)["session_id"])
+    # The application records no folder, so the user names one.
+    restored = world.dsh_json("restore", snapshot["id"], "--adapter", "cc", "--cwd", world.project)
+    request = cc.resume(restored["session_id"])
 
     assert (snapshot["adapter"], snapshot["session_id"]) == ("langgraph", "skipper 1")
     assert (request.problems, request.refused) == ([], 0)

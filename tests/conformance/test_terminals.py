@@ -19,7 +19,7 @@ def test_the_printed_command_opens_the_session(recorded, source_name, target_nam
     restored = move(source, target)
 
     with Terminal(world, ["sh", "-c", restored["resume_command"]], cwd=world.home) as terminal:
-        terminal.wait_for(marked.PROMPT, marked.ANSWER, target.ready)
+        terminal.wait_for(*marked.PROMPT.split(), marked.ANSWER, target.ready)  # the prompt may be wrapped
         target.show_calls(terminal)
         commands = [f"cat {name}" for name in marked.OUTPUTS]
         details = [*commands, *marked.OUTPUTS.values(), "upkeep.md", "lamp.png"]
@@ -41,10 +41,10 @@ def test_the_picker_lists_the_session_under_its_title(recorded, source_name, tar
     target = source.world.agent(target_name)
     capture(source)
     source.delete(session.id)  # it has the same title
-    # Codex finds unregistered files only until it knows of one session in the project.
-    with target.tui() as terminal:
-        target.ask(terminal, "An earlier chat.")
-        terminal.wait_for(DEFAULT_REPLY.text)
+    if target_name == "codex":  # it finds unregistered files only until it knows of one session in the project
+        with target.tui() as terminal:
+            target.ask(terminal, "An earlier chat.")
+            terminal.wait_for(DEFAULT_REPLY.text)
 
     restore(target)
 

@@ -39,7 +39,7 @@ class Synapse(Agent):
     ready = "mcp off"
     marks_open_sessions = False
     shares_one_file = True
-    call_labels = ("Ran 1 command", "Ran 2 commands", "✗", "Edited 1 file", "Read 1 file")
+    call_labels = ("Ran 1 command", "Ran 2 commands", "Edited 1 file", "Read 1 file")
     picker_command = "/switch"
 
     def __init__(self, world, *, sees_images=False, provider="openai"):
