@@ -1,6 +1,6 @@
 """What capturing one thread costs in a database with 1,000 others, as a multiple of what it costs alone.
 
-Run `python benchmarks/threads.py`. Each figure is a ratio of medians of CPU time, over five captures into new stores.
+Run `python benchmarks/threads.py`. Each figure is a ratio of medians of CPU time, over 21 captures into new stores.
 """
 
 import os
@@ -19,7 +19,7 @@ from dsh_synapse import rows
 from dsh_synapse.messages import serialized
 from dsh_synapse.values import pack
 
-OTHERS, MESSAGES, RUNS, THREAD = 1000, 100, 5, "thread-0500"
+OTHERS, MESSAGES, RUNS, THREAD = 1000, 100, 21, "thread-0500"
 
 
 def build(project: Path, threads: list[str]) -> Path:

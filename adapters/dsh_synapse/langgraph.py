@@ -4,6 +4,7 @@ import uuid
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
+from string import Template
 
 from dsh_resume.ir import Head, Node, Report
 from dsh_resume.sdk import Adapter, DshError, Source, Stream, Summary, Target, Transcript
@@ -75,9 +76,10 @@ class LangGraph(Adapter):
     @property
     def _database(self) -> Path | None:
         given = self.setup.options.get("database")
-        if given is None:
+        if given in (None, ""):
             return None
-        path = self.setup.home / str(given)[2:] if str(given).startswith("~/") else Path(str(given))
+        text = Template(str(given)).safe_substitute(self.setup.env)
+        path = self.setup.home / text[2:] if text.startswith("~/") else Path(text)
         if not path.is_absolute():
             raise DshError(f"`adapters.langgraph.database` is `{given}`, which is not a full path.", hint=_SET_IT)
         return path

@@ -24,7 +24,7 @@ def threads_in(path: Path, thread: str | None = None, *, synapse: bool | None = 
         if not rows.is_saver(db):
             return []
         sources = []
-        for key in rows.threads(db, prefix) if thread is None else [thread]:
+        for key in rows.threads(db, prefix) if thread is None else [thread.encode(errors="replace").decode()]:
             if (marker := rows.marker(db, key)) is None:
                 raise no_thread(path, key)
             if synapse is None or synapse == _is_synapse(db, path, key):

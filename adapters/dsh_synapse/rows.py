@@ -9,7 +9,7 @@ from typing import Any
 from msgspec import Raw, json
 
 from dsh_resume.sdk import DshError, shaped
-from dsh_synapse.database import columns, writing
+from dsh_synapse.database import columns, reading, writing
 from dsh_synapse.records import Checkpoint, Record, Write, stored
 
 _SCHEMA = (
@@ -94,6 +94,14 @@ def _checkpoint(db: sqlite3.Connection, thread: str, namespace: str, key: str) -
 
 
 def saving(path: Path) -> AbstractContextManager[sqlite3.Connection]:
+    """Refuses another kind of database, so that a mistaken path adds no tables to it."""
+    if path.is_file():
+        with reading(path) as db:
+            if not columns(db, "checkpoints") and db.execute("SELECT 1 FROM sqlite_master").fetchone():
+                raise DshError(
+                    f"{path} is a database without LangGraph's tables.",
+                    hint="Check the path. If it is right, let the application save a thread there first.",
+                )
     return writing(path, _SCHEMA, wal=True)
 
 

@@ -217,3 +217,13 @@ def test_an_exported_thread_is_captured_again(dsh):
     assert (again["id"], again["unchanged"]) == (first["id"], True)
     alone = dsh.json("capture", "--session", shutil.copy(out / "thread.jsonl", dsh.home / "renamed"))
     assert (alone["adapter"], alone["messages"]) == ("synapse", first["messages"])
+
+
+def test_a_mistaken_database_gets_no_tables(dsh):
+    source, other = Thread(dsh.home / "app.db").chat("one", "two"), dsh.home / "shop.db"
+    snapshot = capture(dsh, source)["id"]
+    sql(other, "CREATE TABLE orders (item)")
+    dsh.configure("adapters: {langgraph: {database: $HOME/shop.db}}")
+    assert "without LangGraph's tables" in dsh("restore", snapshot, "--cwd", ".").refusal()
+    assert sql(other, "SELECT name FROM sqlite_master") == [("orders",)]
+    assert "no thread" in dsh("capture", "--session", f"{source.path}#\udcff").refusal()
