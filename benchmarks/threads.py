@@ -1,6 +1,6 @@
 """What capturing one thread costs in a database with 1,000 others, as a multiple of what it costs alone.
 
-Run `python benchmarks/threads.py`. Each figure is a ratio of medians of CPU time, over 21 captures into new stores.
+Run `python benchmarks/threads.py`. Each figure is the median ratio of CPU time in 21 pairs of first captures.
 """
 
 import os
@@ -41,19 +41,15 @@ def build(project: Path, threads: list[str]) -> Path:
 
 
 def cost(project: Path, session: str) -> float:
-    """The first run is not counted: it pays for imports. The cache holds every thread, as after `dsh sessions`."""
-    times = []
     os.environ["DSH_RESUME_HOME"] = str(project / "dsh")
+    shutil.rmtree(project / "dsh" / "store", ignore_errors=True)
     with chdir(project), Runtime() as runtime:
-        list_sessions(runtime, adapter="synapse")
-    for _ in range(RUNS + 1):
-        shutil.rmtree(project / "dsh" / "store", ignore_errors=True)
-        with chdir(project), Runtime() as runtime:
-            start = time.process_time()
-            captured = capture(runtime, adapter="synapse", session=session)
-            times.append(time.process_time() - start)
-        assert (captured.messages, captured.unchanged) == (MESSAGES, False)
-    return statistics.median(times[1:])
+        list_sessions(runtime, adapter="synapse")  # The cache holds every thread, as it does in use.
+        start = time.process_time()
+        captured = capture(runtime, adapter="synapse", session=session)
+        spent = time.process_time() - start
+    assert (captured.messages, captured.unchanged) == (MESSAGES, False)
+    return spent
 
 
 def main() -> None:
@@ -64,10 +60,9 @@ def main() -> None:
         alone, crowded = home / "alone", home / "crowded"
         small, large = build(alone, [THREAD]), build(crowded, [f"thread-{at:04}" for at in range(OTHERS + 1)])
         print(f"database size            {large.stat().st_size / small.stat().st_size:7.2f} x")
-        print(
-            f"capture by FILE#THREAD   {cost(crowded, f'{large}#{THREAD}') / cost(alone, f'{small}#{THREAD}'):7.2f} x"
-        )
-        print(f"capture by id            {cost(crowded, THREAD) / cost(alone, THREAD):7.2f} x")
+        for label, many, one in (("FILE#THREAD", f"{large}#{THREAD}", f"{small}#{THREAD}"), ("id", THREAD, THREAD)):
+            ratio = statistics.median(cost(crowded, many) / cost(alone, one) for _ in range(RUNS))
+            print(f"capture by {label:<13} {ratio:7.2f} x")
 
 
 if __name__ == "__main__":
