@@ -9,6 +9,7 @@ from dsh_resume.sdk import Lines
 SIGNER = "anthropic"
 ORIGIN_KEY = "dshOrigin"
 ROLE_KEY = "dshRole"
+SPILL_KEY = "dshSpill"
 """Marks a line that we translated: it has this role, and its text is literal whatever tags it holds."""
 
 _ABSENT = Raw(b"null")
@@ -48,6 +49,7 @@ class Record(Struct, rename="camel", gc=False):
     input: Raw = _ABSENT
     dsh_origin: Any = None
     dsh_role: Any = None
+    dsh_spill: Any = None
 
     @property
     def is_message(self) -> bool:

@@ -42,7 +42,8 @@ def result_of(block: Block, record: Record, spills: Mapping[str, str], *, is_edi
             content += split_reminders(inner.text)
     text = content[0].text if content and isinstance(content[0], Text) else ""
     failed = _EXIT_CODE.match(text) if block.is_error else None
-    saved = _SPILL.search(text, 0, _SPILL_WITHIN) if spills else None
+    told = f"saved to {record.dsh_spill}" if record.dsh_spill else text
+    saved = _SPILL.search(told, 0, _SPILL_WITHIN) if spills else None
     return ToolResult(
         block.tool_use_id,
         tuple(content),

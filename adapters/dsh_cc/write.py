@@ -6,7 +6,7 @@ from typing import Any
 
 from dsh_cc.display import display_of
 from dsh_cc.native import adopt, fields_of
-from dsh_cc.records import ORIGIN_KEY, ROLE_KEY
+from dsh_cc.records import ORIGIN_KEY, ROLE_KEY, SPILL_KEY
 from dsh_resume.ir import Image, Node, Origin, Part, Text, ToolCall, ToolResult
 from dsh_resume.sdk import Target, Transcript, derived_uuid, dump_line, format_time
 
@@ -84,6 +84,7 @@ class _Writer:
             "message": {"role": "user", "content": [_block(result)]},
             "toolUseResult": display_of(self._calls[result.call_id][0], result),
             ROLE_KEY: "tool",
+            **({SPILL_KEY: result.spill.path} if result.spill else {}),  # Other agents word it in their own ways.
             **self._source_of([result]),
         }
 

@@ -85,6 +85,9 @@ class Codex(Adapter):
     def express(self, action: Action, target: Target) -> Call | None:
         return tools.express(action, target.options["config"])
 
+    def lacks(self, call: ToolCall, target: Target) -> bool:
+        return tools.lacks(call, target.options["config"])
+
     def present(self, call: ToolCall, result: ToolResult, target: Target) -> ToolResult:
         return outputs.present(result)
 
@@ -100,9 +103,9 @@ class Codex(Adapter):
             report.add(Note("config-unreadable", message, "warning"))
         home = self._folder.home
         env = {**self.setup.env, "HOME": str(self.setup.home), "CODEX_HOME": str(home)}
+        if (program := self.program()) is None:
+            return  # The core says that Codex is missing.
         try:
-            if (program := self.program()) is None:
-                raise NotRegistered("Codex is not installed")
             register(program, env, target.path.parent, target.session_id, transcript.title)
         except NotRegistered as reason:
             message = (

@@ -10,9 +10,10 @@ from msgspec import Raw, Struct, structs
 
 from dsh_codex.outputs import STILL_RUNNING, content_of
 from dsh_codex.patches import as_action, format_patch
+from dsh_codex.printed import with_printed
 from dsh_codex.records import Change, Piece, Shown
 from dsh_codex.scripts import Script, Written, parse_script
-from dsh_codex.tools import action_of, command_of
+from dsh_codex.tools import SCRIPT, action_of, command_of
 from dsh_resume.ir import Delete, Edit, FileChange, Image, Move, Nested, Read, Run, Text, ToolCall, ToolResult, Write
 from dsh_resume.sdk import shaped
 from dsh_resume.sdk.edits import parse_unified
@@ -57,7 +58,7 @@ class Steps:
         script = parse_script(source)
         steps = self._matched(script, result.call_id) or self._recorded(script, result.call_id)
         if steps:
-            return _with_images(steps, result)
+            return with_printed(_with_images(steps, result), ToolCall(result.call_id, SCRIPT, source), result)
         match script:
             # The legacy format records no commands. A script of one call has that call's output.
             case Script([Written(name, arguments)], True) if arguments is not None:

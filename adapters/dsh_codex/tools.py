@@ -7,7 +7,7 @@ from typing import Any
 
 from dsh_codex.patches import format_patch, parse_patch
 from dsh_codex.settings import Config
-from dsh_resume.ir import Action, Delegate, Delete, Edit, Move, Patch, Plan, PlanItem, Read, Run, Write
+from dsh_resume.ir import Action, Delegate, Delete, Edit, Move, Patch, Plan, PlanItem, Read, Run, ToolCall, Write
 from dsh_resume.sdk import Call, shaped
 
 SCRIPT = "exec"
@@ -63,6 +63,19 @@ def _plan(steps: list[Any]) -> Plan | None:
             case _:
                 return None
     return Plan(tuple(items))
+
+
+def lacks(call: ToolCall, config: Config) -> bool:
+    """Whether the call is of a built-in tool that the configured model is not offered."""
+    if call.namespace not in (None, "functions"):
+        return False
+    offered = {
+        SCRIPT: config.code_mode,
+        "apply_patch": config.patch_tool and not config.code_mode,
+        "update_plan": config.plan_tool and not config.code_mode,
+        **dict.fromkeys(("exec_command", "write_stdin", "view_image"), not config.code_mode),
+    }
+    return not offered.get(call.name, True)
 
 
 def express(action: Action, config: Config) -> Call | None:

@@ -26,7 +26,7 @@ from dsh_resume.ir import (
     Write,
     text_of,
 )
-from dsh_resume.sdk import Call, shaped
+from dsh_resume.sdk import Call, shaped, title_from
 from dsh_resume.sdk.edits import format_unified, parse_unified, replacements_of
 
 Paths = Callable[[str], str]
@@ -125,13 +125,15 @@ def todos_of(plan: Plan) -> list[dict[str, str]]:
 def express(action: Action, cwd: Path) -> Call | None:
     match action:
         case Run(command, folder, description):
+            intent = description or title_from(command) or "Run a command"
             if folder and cwd / folder != cwd:
                 command = f"cd {shlex.quote(folder)} && {command}"
-            return _call("execute", description or "Run a command", command=command)
+            return _call("execute", intent, command=command)
         case Plan():
             return _call("write_todos", "Update the plan", todos=todos_of(action))
         case Delegate(task, description):
-            return _call("task", description or "Delegate a task", description=task, subagent_type="general-purpose")
+            intent = description or title_from(task) or "Delegate a task"
+            return _call("task", intent, description=task, subagent_type="general-purpose")
         case Read() | Write() | Edit() | Search() | ListFiles() if path := _virtual(action.path or ".", cwd):
             return _express_at(action, path)
     return None
@@ -149,18 +151,19 @@ def _express_at(action: Read | Write | Edit | Search | ListFiles, path: str) -> 
     match action:
         case Read(_, first, limit):
             offset = first - 1 if first and first > 1 else None
-            return _call("read_file", "Read a file", file_path=path, offset=offset, limit=limit)
+            return _call("read_file", f"Read {path}", file_path=path, offset=offset, limit=limit)
         case Write(_, content):
-            return _call("write_file", "Write a file", file_path=path, content=content)
+            return _call("write_file", f"Write {path}", file_path=path, content=content)
         case Edit():
             return _express_edit(action, path)
         case ListFiles(_, glob):
-            return _call("find_files", "Find files", pattern=glob or "*", path=path)
+            return _call("find_files", f"Find {glob} in {path}" if glob else f"List {path}", pattern=glob or "*", path=path)
         case Search():
+            pattern = re.escape(action.pattern) if action.literal else action.pattern
             return _call(
                 "search_files",
-                "Search files",
-                pattern=re.escape(action.pattern) if action.literal else action.pattern,
+                title_from(f"Search for {pattern}"),
+                pattern=pattern,
                 path=path,
                 glob=action.glob,
                 output_mode=next(mode for mode, output in _OUTPUTS.items() if output == action.output),
@@ -171,15 +174,16 @@ def _express_at(action: Read | Write | Edit | Search | ListFiles, path: str) -> 
 
 def _express_edit(edit: Edit, path: str) -> Call | None:
     if len(edit.replacements) != 1 and edit.hunks and all(hunk.start for hunk in edit.hunks):
-        return _call("patch", "Edit a file", file_path=path, patch=format_unified(edit.hunks))
+        return _call("patch", f"Edit {path}", file_path=path, patch=format_unified(edit.hunks))
     match replacements_of(edit):
         case [Replacement(old, new, everywhere)] if old:
             every = everywhere or None
-            return _call("edit_file", "Edit a file", file_path=path, old_string=old, new_string=new, replace_all=every)
+            return _call("edit_file", f"Edit {path}", file_path=path, old_string=old, new_string=new, replace_all=every)
     return None
 
 
 def _call(name: str, intent: str, **arguments: object) -> Call:
+    """The TUI shows only the intent."""
     return Call(name, {"intent": intent} | {key: value for key, value in arguments.items() if value is not None})
 
 

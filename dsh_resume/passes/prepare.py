@@ -17,7 +17,7 @@ from dsh_resume.passes.refused import drop_refused
 from dsh_resume.passes.scripts import unfold_scripts
 from dsh_resume.passes.sizes import tokens_in
 from dsh_resume.passes.spills import Spills
-from dsh_resume.passes.translate import Translator
+from dsh_resume.passes.translate import Translator, note_lacking
 from dsh_resume.sdk import Adapter, Capability, Stream, Target
 
 _LOST_START = f"{OURS} The start of this conversation is not recorded."
@@ -94,6 +94,7 @@ class _Passes:
                 yield step, sent
 
     def _own(self, step: Sequence[Node], report: Report) -> list[Node]:
+        note_lacking(step, self._to.adapter, self._to.target, report)
         return drop_dangling_reasoning(make_plain(self._ids(list(step)), report))
 
     def _foreign(self, step: list[Node], translate: Translator, report: Report) -> list[Node]:

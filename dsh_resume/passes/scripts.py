@@ -14,7 +14,7 @@ UNFOLDED = Tally(
 
 
 def unfold_scripts(step: list[Node], report: Report) -> list[Node]:
-    """Takes a paired step. A script that failed as a whole stays too, after its calls, for the sake of its error."""
+    """Takes a paired step. The nested calls stand for all that their script did and printed."""
     if not any(result.nested for node in step if node.role == "tool" for result in node.results):
         return step
     answers = (node for _, node in pairs_of(step))
@@ -42,6 +42,4 @@ def _unfolded(script: ToolCall, result: ToolResult, report: Report) -> list[tupl
         key = f"{script.id}_{number}"
         outcome = ToolResult(key, inner.content, inner.is_error, inner.exit_code)
         pairs.append((structs.replace(inner.call, id=key), outcome))
-    if result.is_error and not any(inner.is_error for inner in result.nested):
-        pairs.append((script, structs.replace(result, nested=())))
     return pairs

@@ -1,7 +1,7 @@
 """Another agent's calls, as calls that the target could have made."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from msgspec import json, structs
@@ -30,6 +30,12 @@ PLAN_AS_TEXT = Tally(
     "info",
     "1 plan update arrives as text: the target has no plan tool.",
     "{n} plan updates arrive as text: the target has no plan tool.",
+)
+NOT_OFFERED = Tally(
+    "tool-not-offered",
+    "info",
+    "1 original call ({which}) is of a tool that the configured model is not offered; it stays as it was.",
+    "{n} original calls ({which}) are of tools that the configured model is not offered; they stay as they were.",
 )
 
 _NOT_IN_NAME = re.compile(r"[^A-Za-z0-9_-]")
@@ -93,6 +99,12 @@ class Translator:
         if (run := shell_equivalent(action)) and (call := self._adapter.express(run, self._target)):
             return [(run, call, True)]
         return []
+
+
+def note_lacking(step: Sequence[Node], adapter: Adapter, target: Target, report: Report) -> None:
+    """An agent's own calls are never translated: that would cost their signed thinking."""
+    for call in (call for node in step for call in node.calls):
+        report.count(NOT_OFFERED, call.name, n=adapter.lacks(call, target))
 
 
 def _pieces(action: Action) -> list[Action]:

@@ -92,6 +92,10 @@ class Adapter(ABC):
         """
         return None
 
+    def lacks(self, call: ToolCall, target: Target) -> bool:
+        """Whether the agent, as it is set up now, no longer offers the tool of this call of its own."""
+        return False
+
     def present(self, call: ToolCall, result: ToolResult, target: Target) -> ToolResult:
         """Another agent's result as this one's model expects it: say here that it failed, if the format has no flag."""
         return result

@@ -121,9 +121,7 @@ def test_installing_names_the_thread(tmp_path):
     assert notes == ()
 
 
-@pytest.mark.parametrize(
-    ("answer", "reason"), [(None, "not installed"), ({"error": {"message": "busy"}}, "busy"), ("1 / 0", "not answer")]
-)
+@pytest.mark.parametrize(("answer", "reason"), [({"error": {"message": "busy"}}, "busy"), ("1 / 0", "not answer")])
 def test_an_unregistered_thread_is_still_written(tmp_path, answer, reason):
     thread, (note,) = install(tmp_path, answer)
     assert reason in note.message
