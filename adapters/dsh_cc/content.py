@@ -28,6 +28,7 @@ _NOT_A_PROMPT = re.compile(
     r"\s*(<(bash-input|bash-stdout|bash-stderr|task-notification)>|\[Request interrupted by user)"
 )
 _REMINDER, _REMINDER_END = "<system-reminder>", "</system-reminder>"
+_REMINDER_LINES = re.compile(rf"^({_REMINDER}\n(?:(?!{_REMINDER}).)*?\n{_REMINDER_END}\n)", re.DOTALL | re.MULTILINE)
 _SIGNATURE = re.compile(r"[A-Za-z0-9+/]{40,}={0,2}")
 
 decode_body = json.Decoder(Body | None).decode
@@ -100,6 +101,13 @@ def split_reminders(text: str) -> list[Text]:
         return [Text(text)]
     reminders = Text(text[end:], injected=True)
     return [Text(text[:end]), reminders] if end else [reminders]
+
+
+def summary_of(block: Block) -> list[Content]:
+    """A summary has its reminders in the middle."""
+    if block.type != "text":
+        return [content_of(block)]
+    return [Text(text, injected=bool(at % 2)) for at, text in enumerate(_REMINDER_LINES.split(block.text)) if text]
 
 
 def is_prompt(parts: tuple[Content, ...]) -> bool:

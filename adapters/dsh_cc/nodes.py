@@ -4,12 +4,12 @@ from collections.abc import Iterator, Mapping
 
 from msgspec import json, structs
 
-from dsh_cc.content import blocks_in, blocks_of, content_of, is_prompt, reasoning_of, split_prompt
+from dsh_cc.content import blocks_in, blocks_of, content_of, is_prompt, reasoning_of, split_prompt, summary_of
 from dsh_cc.records import Attachment, Block, Message, Record, Rendered, Tokens
 from dsh_cc.results import result_of
 from dsh_cc.tasks import Tasks
 from dsh_cc.tools import action_of
-from dsh_resume.ir import OURS, Content, Edit, Node, Part, Text, ToolCall, ToolResult, Usage, text_of
+from dsh_resume.ir import OURS, Content, Edit, Node, Opaque, Part, Text, ToolCall, ToolResult, Usage, text_of
 
 _SYNTHETIC = "<synthetic>"
 _FILLERS = ("No response requested.", "(no content)")
@@ -84,7 +84,9 @@ class NodeMaker:
             return [_message(record, others, raw)]
         if others:
             return [Node("tool", results), _message(record, others, None)]
-        return [Node("tool", results, native=raw)]
+        # The provider refuses a reference to a tool that the new session lacks, so such a record is not reused.
+        refers = any(_is_reference(part) for result in results for part in result.content)
+        return [Node("tool", results, native=None if refers else raw)]
 
     def _result(self, block: Block, record: Record) -> ToolResult:
         result = result_of(block, record, self._spills, is_edit=block.tool_use_id in self._edits)
@@ -92,9 +94,13 @@ class NodeMaker:
         return result
 
 
+def _is_reference(part: Content) -> bool:
+    return isinstance(part, Opaque) and part.kind == "tool_reference"
+
+
 def _message(record: Record, blocks: list[Block], raw: bytes | None) -> Node:
     if record.is_compact_summary:
-        return Node("compaction", tuple(map(content_of, blocks)), native=raw)
+        return Node("compaction", tuple(part for block in blocks for part in summary_of(block)), native=raw)
     if record.dsh_role or (blocks and blocks[-1].text.startswith(OURS)):
         return Node("user" if record.dsh_role == "user" else "context", tuple(map(content_of, blocks)), native=raw)
     if record.is_meta:

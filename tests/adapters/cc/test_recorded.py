@@ -75,4 +75,6 @@ def test_the_context_is_what_claude_code_sends_on_resume(path):
     sent = [block for block in sent if not any(repair in str(block) for repair in CRASH_REPAIR)]
     # The recording leaves out attachments.
     nodes = [node for node in context(load(path)) if json.loads(node.native or "{}").get("type") != "attachment"]
-    assert in_order([block for node in nodes for block in read_blocks(node.parts)]) == in_order(sent)
+    # A summary is one block, which the reader splits around its reminders.
+    parts = [[Text("".join(p.text for p in node.parts))] if node.role == "compaction" else node.parts for node in nodes]
+    assert in_order([block for each in parts for block in read_blocks(each)]) == in_order(sent)
