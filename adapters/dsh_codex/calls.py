@@ -6,6 +6,7 @@ from msgspec import Raw, structs
 
 from dsh_codex.outputs import result_of
 from dsh_codex.records import Item, Shown
+from dsh_codex.scripts import Script, Written, parse_script
 from dsh_codex.steps import Steps
 from dsh_codex.tools import SCRIPT, action_of
 from dsh_resume.ir import ToolCall, ToolResult
@@ -18,6 +19,7 @@ OUTPUT_TYPES = {
     "custom_tool_call": "custom_tool_call_output",
     "tool_search_call": "tool_search_output",
 }
+_LONGEST_KEY = 256  # Arguments with a longer one are garbled, and the provider refuses them.
 
 
 class Calls:
@@ -41,6 +43,10 @@ class Calls:
         self._open[call.id] = call
         if name == SCRIPT and isinstance(arguments, str):
             self._steps.begin(call.id)
+            match parse_script(arguments):
+                # If it is killed, nothing else tells what the script was doing.
+                case Script([Written(inner, given)], True) if given is not None:
+                    return structs.replace(call, action=action_of(inner, given))
         return call
 
     def shown(self, shown: Shown) -> None:
@@ -71,7 +77,7 @@ def _arguments(item: Item) -> dict[str, Any] | str:
         return item.input
     if isinstance(item.arguments, str):
         parsed = shaped(Raw(item.arguments.encode() or b"{}"), dict[str, Any])
-        return item.arguments if parsed is None else parsed
+        return item.arguments if parsed is None or any(len(key) > _LONGEST_KEY for key in parsed) else parsed
     return item.arguments or item.action or {}
 
 
