@@ -20,12 +20,14 @@ class Pending:
         self.last_active: datetime | None = None
         self.plan: Plan | None = None
         self.files: dict[str, None] = {}  # Those that were changed, where they are now.
+        self.summarised = False
         self._unknown: list[ToolCall] = []
         self._last_role = ""
         self._failed = False
 
     def see(self, step: list[Node], paths: PathMap) -> None:
         for node in step:
+            self.summarised |= node.role == "compaction"
             if node.error is not None:
                 self._failed = True
             elif node.role in ("user", "assistant", "tool"):
@@ -72,6 +74,8 @@ def notice_text(move: Move, pending: Pending, now: datetime) -> str:
         sentences = [f"{MOVED} here from a snapshot of an earlier {move.source} session."]
     else:
         sentences = [f"{MOVED} from {move.source} to {move.target}. Use only the tools you have now."]
+        if pending.summarised:  # Most agents send a foreign summary bare, as if the user had typed it.
+            sentences.append("Its first message is a summary of earlier turns, not a new request.")
     if last := pending.last_active:
         sentences.append(f"It was last active {ago(now - last)} ({last:%Y-%m-%d %H:%M} UTC); files may have changed.")
     if earlier := [cwd for cwd in dict.fromkeys(move.old_cwds) if cwd != move.new_cwd]:
