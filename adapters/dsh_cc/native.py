@@ -1,6 +1,7 @@
 """Claude Code's own records, made fit for a new session. What is not changed stays the same bytes."""
 
 import re
+from codecs import BOM_UTF8
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -54,6 +55,6 @@ def _adopted(stream: Stream, session_id: str) -> Iterator[bytes]:
 
 def _adopted_document(data: bytes, session_id: str) -> bytes:
     try:
-        return dump_line(adopt(data, session_id))
+        return dump_line(adopt(data.removeprefix(BOM_UTF8), session_id))
     except (ValueError, RecursionError):
         return data

@@ -1,6 +1,5 @@
 """Claude Code's settings, as far as a restore depends on them."""
 
-from codecs import BOM_UTF8
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeVar
@@ -22,7 +21,7 @@ class _Settings(Struct):
 def load(path: Path, kind: type[T]) -> T | None:
     """A JSON file as a `kind`; `None` if it is absent or broken."""
     try:
-        return shaped(Raw(path.read_bytes().removeprefix(BOM_UTF8)), kind)
+        return shaped(Raw(path.read_bytes()), kind)
     except OSError:
         return None
 

@@ -7,7 +7,7 @@ from msgspec import Raw, structs
 
 from dsh_pi import messages, records
 from dsh_pi.records import ENTRIES, Entry
-from dsh_resume.ir import Environment, Head, Node, Note, Origin, Report, Text
+from dsh_resume.ir import Environment, Head, Node, Note, Origin, Report, Tally, Text
 from dsh_resume.sdk import Stream, parse_time, shaped, title_from
 from dsh_resume.sdk.jsonl import SKIPPED
 
@@ -16,9 +16,17 @@ HEADER_MISSING = Note(
     "The file has lost its header, so pi cannot open it; the session's id is taken from the file's name.",
     "warning",
 )
+UNKNOWN = Tally(
+    "record-unknown",
+    "info",
+    "1 record of an unknown kind ({which}) stays in the snapshot only.",
+    "{n} records of unknown kinds ({which}) stay in the snapshot only.",
+)
 
 _SETTINGS = ("model_change", "thinking_level_change", "label")
 _CONVERSATION = ("message", "custom_message", "compaction", "branch_summary", "context_edit")
+_KNOWN = (*_SETTINGS, *_CONVERSATION, "session_info", "custom", "usage")
+_ROLES = ("system", "user", "assistant", "toolResult", "bashExecution", "custom", "hookMessage")
 
 
 def read(streams: Sequence[Stream], report: Report) -> Generator[Node, None, Head]:
@@ -93,6 +101,8 @@ class Reader:
             message = shaped(entry.message, records.Message)
             if message and message.role == "system" and not self._cwd:
                 self._cwd = _cwd_in_prompt(entry.message)
+            if message and message.role not in _ROLES:
+                self._report.count(UNKNOWN, f"{title_from(message.role)} message")
             return messages.node_of(message, raw, self._streams) if message else None
         if entry.type == "custom_message":
             message = shaped(Raw(raw), records.Message)
@@ -101,6 +111,8 @@ class Reader:
             return _digest(entry.type, raw)
         if entry.type == "context_edit":
             return _amendment(raw)
+        if entry.type not in _KNOWN:
+            self._report.count(UNKNOWN, title_from(entry.type) or "no type")
         self._learn(entry.type, Raw(raw))
         # An extension's own entries are not written back: they may hold approvals.
         return Node("event", native=raw if entry.type in _SETTINGS else None)

@@ -89,7 +89,7 @@ class Settings:
 
 def _load(path: Path, kind: type[T]) -> T | None:
     try:
-        data = path.read_bytes().removeprefix(b"\xef\xbb\xbf")
+        data = path.read_bytes()
     except OSError:
         return None
     return shaped(Raw(_TRAILING_COMMA.sub(rb"\1", _COMMENT.sub(rb"\1", data))), kind)

@@ -115,20 +115,25 @@ def branch_of(
 
 
 def _walk(outline: Sequence[Node], places: dict[str, int], end: int, report: Report) -> list[int]:
-    """Follow the parents. A missing one, or a cycle, is bridged to the nearest earlier node of the main thread."""
+    """Follow the parents. A missing one, or a cycle, is bridged to the nearest earlier node of the main thread.
+
+    So is a chain that strays into a subagent and ends there.
+    """
     path: dict[int, None] = {}
     index: int | None = end
-    bridged = False
+    bridged, last_main = False, end
     while index is not None:
         path[index] = None
         node = outline[index]
-        if bridged and node.role in _MESSAGES:
-            report.count(RECOVERED)
-        if node.parent is None:
-            break
-        parent = places.get(node.parent)
+        if node.thread is None:
+            last_main = index
+            if bridged and node.role in _MESSAGES:
+                report.count(RECOVERED)
+            if node.parent is None:
+                break
+        parent = None if node.parent is None else places.get(node.parent)
         if parent is None or parent in path:
-            earlier = (at for at in range(index - 1, -1, -1) if at not in path and places[outline[at].id] == at)
+            earlier = (at for at in reversed(range(last_main)) if at not in path and places[outline[at].id] == at)
             parent = next((at for at in earlier if outline[at].thread is None), None)
             if parent is not None:
                 report.count(GAP_BRIDGED, f"line {node.line}" if node.line else node.id)

@@ -1,15 +1,19 @@
 """Capture: keep a session's bytes, then read them."""
 
+from collections.abc import Iterator
+from contextlib import suppress
+
 from msgspec import Struct, json
 
 from dsh_resume.errors import DshError
 from dsh_resume.ir import Note, Report
+from dsh_resume.ops import SHORT_ID
 from dsh_resume.ops.agents import AdapterFailed, guarded, newer_agent
 from dsh_resume.ops.kept import Kept
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.ops.sessions import Found, choose_session, find_sessions
 from dsh_resume.ops.snapshots import check_name
-from dsh_resume.store import Snapshot
+from dsh_resume.store import Snapshot, SnapshotDamaged
 from dsh_resume.workspace.environment import observe
 from dsh_resume.workspace.git import would_track
 
@@ -66,6 +70,8 @@ def capture_found(runtime: Runtime, found: Found, name: str | None = None) -> Ca
         if head.overview:
             messages, turns = head.overview.messages, head.overview.turns
             report.add(*head.overview.notes)
+    if not unchanged:
+        report.add(*_shrinkage(runtime, snapshot))
     if not unchanged and (repository := would_track(runtime.store_path)):
         message = f"The store {runtime.store_path} lies in the git repository {repository}; add it to .gitignore."
         runtime.warnings.add(Note("store-in-git", message, "warning"))
@@ -80,6 +86,18 @@ def capture_found(runtime: Runtime, found: Found, name: str | None = None) -> Ca
         unchanged=unchanged,
         notes=report.notes,
     )
+
+
+def _shrinkage(runtime: Runtime, snapshot: Snapshot) -> Iterator[Note]:
+    """Agents only append, so a shorter main file has lost something. Under another name it may just be packed."""
+    if snapshot.parent is None:
+        return
+    with suppress(SnapshotDamaged):  # Damage to the past must not fail a capture.
+        name, size, _ = runtime.store.files(snapshot.id)[0]
+        earlier_name, earlier_size, _ = runtime.store.files(snapshot.parent)[0]
+        if name == earlier_name and size < earlier_size:
+            message = f"The session has shrunk since snapshot {snapshot.parent[:SHORT_ID]}, which holds more."
+            yield Note("source-shrank", message, "warning")
 
 
 def keep(runtime: Runtime, found: Found, *, name: str | None = None) -> tuple[Snapshot, bool]:

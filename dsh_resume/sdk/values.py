@@ -3,6 +3,7 @@
 import hashlib
 import re
 import uuid
+from codecs import BOM_UTF8
 from datetime import UTC, datetime
 from typing import TypeVar
 
@@ -20,7 +21,8 @@ def shaped(value: object, kind: type[T]) -> T | None:
     """`value` (decoded JSON, or `msgspec.Raw`) as a `kind`; `None` if it has another shape."""
     try:
         if isinstance(value, msgspec.Raw):
-            return msgspec.json.decode(value, type=kind, strict=False)
+            data = memoryview(value)  # A whole file may start with an editor's byte order mark.
+            return msgspec.json.decode(data[3:] if data[:3] == BOM_UTF8 else data, type=kind, strict=False)
         return msgspec.convert(value, kind, strict=False)
     except (msgspec.DecodeError, UnicodeError, RecursionError):
         return None

@@ -123,7 +123,7 @@ def test_a_file_without_its_header():
 @pytest.mark.parametrize("foreign", [{"tool": "x"}, {"type": "note", "message": "hi"}, {"type": "note", "id": "n"}])
 def test_a_foreign_last_line_does_not_empty_the_context(foreign):
     session = read(chain(user("go")) + jsonl(foreign))
-    assert (said(session), kinds(session)) == ([("user", "go")], [])
+    assert (said(session), kinds(session)) == ([("user", "go")], ["record-unknown"])
 
 
 def test_a_record_of_the_wrong_shape_costs_only_itself():
