@@ -22,7 +22,7 @@ def shaped(value: object, kind: type[T]) -> T | None:
     try:
         if isinstance(value, msgspec.Raw):
             data = memoryview(value)  # A whole file may start with an editor's byte order mark.
-            return msgspec.json.decode(data[3:] if data[:3] == BOM_UTF8 else data, type=kind, strict=False)
+            return msgspec.json.decode(data[3:] if bytes(data[:3]) == BOM_UTF8 else data, type=kind, strict=False)
         return msgspec.convert(value, kind, strict=False)
     except (msgspec.DecodeError, UnicodeError, RecursionError):
         return None
