@@ -10,7 +10,7 @@ from dsh_cc.records import Block, Record
 from dsh_cc.tools import Change
 from dsh_resume.ir import Content, Hunk, Replacement, Spill, Text, ToolResult
 from dsh_resume.sdk import shaped
-from dsh_resume.sdk.edits import apply_replacements, hunks_between
+from dsh_resume.sdk.edits import apply_replacements, exact_hunks
 
 _EXIT_CODE = re.compile(r"Exit code (-?\d{1,9})\b")
 _SPILL = re.compile(r"saved to:? (.{1,1000}?[/\\]tool-results[/\\]([\w.-]*\w))")
@@ -63,7 +63,7 @@ def _hunks(outcome: Raw) -> tuple[Hunk, ...]:
     replacements = replacements or [Replacement(edited.old_string, edited.new_string, edited.replace_all)]
     before = edited.original_file or edited.original_file_contents
     if before and (after := apply_replacements(before, replacements)) is not None:
-        return hunks_between(before, after)
+        return exact_hunks(before, after)
     if any("\t" in each.old + each.new for each in replacements):
         return ()
     return tuple(

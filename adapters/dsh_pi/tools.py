@@ -162,7 +162,13 @@ def _fit_one_call(changes: Sequence[Replacement]) -> bool:
     """Each must name one place in the original file, so none may build on an earlier one."""
     if not changes or any(change.everywhere or not change.old for change in changes) or _feeds_later(changes):
         return False
-    return not any(earlier.new and earlier.new in later.old for earlier, later in combinations(changes, 2))
+    return not any(_may_overlap(earlier.new, later.old) for earlier, later in combinations(changes, 2))
+
+
+def _may_overlap(written: str, sought: str) -> bool:
+    """Whether the text that is sought can cover some of what was written, or the gap that a removal left."""
+    sizes = range(1, min(len(written), len(sought)))
+    return written in sought or any(written.endswith(sought[:n]) or sought.endswith(written[:n]) for n in sizes)
 
 
 def present(result: ToolResult) -> ToolResult:

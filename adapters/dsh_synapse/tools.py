@@ -157,7 +157,9 @@ def _express_at(action: Read | Write | Edit | Search | ListFiles, path: str) -> 
         case Edit():
             return _express_edit(action, path)
         case ListFiles(_, glob):
-            return _call("find_files", f"Find {glob} in {path}" if glob else f"List {path}", pattern=glob or "*", path=path)
+            return _call(
+                "find_files", f"Find {glob} in {path}" if glob else f"List {path}", pattern=glob or "*", path=path
+            )
         case Search():
             pattern = re.escape(action.pattern) if action.literal else action.pattern
             return _call(

@@ -60,6 +60,11 @@ def hunks_between(before: str, after: str) -> tuple[Hunk, ...]:
     return tuple(hunks)
 
 
+def exact_hunks(before: str, after: str) -> tuple[Hunk, ...]:
+    """Hunks that can stand for the change itself, or none: a hunk cannot say that the last line has no end."""
+    return hunks_between(before, after) if all(text[-1:] in "\n" for text in (before, after)) else ()
+
+
 def _lines(text: str) -> list[str]:
     return text.removesuffix("\n").split("\n") if text else []
 
