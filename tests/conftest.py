@@ -6,3 +6,7 @@ pytest.register_assert_rewrite("tests.support")
 
 from tests.support.dsh import dsh  # noqa: E402, F401
 from tests.support.isolation import scratch_home  # noqa: E402, F401
+
+
+def pytest_addoption(parser):
+    parser.addoption("--renew-docs", action="store_true", help="rewrite the tables that the tests generate in docs/")

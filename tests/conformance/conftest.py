@@ -2,11 +2,13 @@
 
 import os
 from contextlib import ExitStack
+from functools import partial
 
 import pytest
 
 from tests.conformance.install import Unavailable
 from tests.conformance.recordings import Recordings
+from tests.conformance.scenarios import trial
 from tests.conformance.world import World
 
 
@@ -30,6 +32,13 @@ def world(tmp_path):
 @pytest.fixture(scope="session")
 def recordings(tmp_path_factory):
     return Recordings(tmp_path_factory.mktemp("recordings"))
+
+
+@pytest.fixture(scope="session")
+def trials(tmp_path_factory):
+    """`trials(source, scenario)`. The workers of one run share the outcomes."""
+    base = tmp_path_factory.getbasetemp()
+    return partial(trial, (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "trials")
 
 
 @pytest.fixture

@@ -38,6 +38,7 @@ class World:
                 "LANG": "C.UTF-8",
                 "SHELL": "/bin/sh",
             }
+            self.processes: list[subprocess.Popen] = []
             self.network = Network()
             cleanup.callback(self.network.close)
             self.model = MockModel(self.network.listener)
@@ -68,7 +69,7 @@ class World:
         pipe = subprocess.PIPE
         defaults = {"cwd": self.project, "stdin": pipe, "stdout": pipe, "stderr": pipe, "encoding": "utf-8"}
         process = subprocess.Popen([*self.network.prefix, *command], env=self.env, **{**defaults, **options})
-        self.cleanup.enter_context(process)
+        self.processes.append(self.cleanup.enter_context(process))
         self.cleanup.callback(lambda: process.poll() is None and kill_tree(process.pid))
         return process
 

@@ -2,14 +2,15 @@
 
 import subprocess
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
 from tests.conformance.mocks import Reply
 from tests.conformance.mocks.server import is_aside
-from tests.conformance.processes import describe, wait_until
+from tests.conformance.processes import describe, kill_tree, wait_until
 from tests.conformance.request import Call, Request
 from tests.conformance.terminal import Terminal
 
@@ -30,10 +31,14 @@ class Agent(ABC):
     session_files: ClassVar[tuple[str, ...]]  # globs under the home: all that it takes to move sessions by hand
     ready: ClassVar[str]  # on the screen once the TUI takes a prompt
     injects: ClassVar[tuple[str, ...]] = ()  # text that this agent, and no other, adds to a conversation
+    fillers: ClassVar[tuple[str, ...]] = ()  # the lines that it puts around a summary, or between two user messages
     marks_open_sessions: ClassVar[bool] = True  # with a lock or a pid file; if not, liveness can be unknown
     shares_one_file: ClassVar[bool] = False  # among a project's sessions, so that no one of them is seen to be open
     call_labels: ClassVar[tuple[str, ...]] = ()  # all that shows of the marked calls, if the TUI hides their details
     picker_command: ClassVar[str] = "/resume"  # lists the sessions inside the TUI
+    window: ClassVar[int]  # in tokens, of the model that it is configured for
+    rewinds: ClassVar[bool] = True
+    summarises_aside: ClassVar[bool] = True  # if not, its request for a summary takes a reply from the script
     sees_images = True  # if not, the agent keeps images in the session but out of the request
 
     def __init__(self, world: "World") -> None:
@@ -54,6 +59,21 @@ class Agent(ABC):
         self.world.model.script(script)
         start = len(self.world.model.requests)
         self._check_turn(start, self._continue(session_id, prompt))
+
+    def say_instead(self, prompt: str, session_id: str, script: Sequence[Reply] = ()) -> None:
+        """Rewind the last of two turns, and add this one."""
+        self.world.model.script(script)
+        start = len(self.world.model.requests)
+        self._check_turn(start, self._redo(session_id, prompt))
+
+    def say_until(self, prompt: str, session_id: str, script: Sequence[Reply], reached: Callable[[], object]) -> None:
+        """Begin a turn, and kill the agent in the middle of it."""
+        self.world.model.script(script)
+        with ThreadPoolExecutor(1) as pool:
+            turn = pool.submit(self._continue, session_id, prompt)
+            wait_until(lambda: reached() or turn.done(), lambda: "The turn never got that far.")
+            assert not turn.done(), describe(turn.result())
+            kill_tree(self.world.processes[-1].pid)
 
     def resume(self, session_id: str, prompt: str = "Please go on.") -> Request:
         """Add a turn and return its first request, valid or not: what follows may be the agent's own repair."""
@@ -111,6 +131,10 @@ class Agent(ABC):
     def show_calls(self, terminal: Terminal) -> None:  # noqa: B027 - most agents fold nothing away
         """Unfold earlier tool calls in a TUI that shows a session, or fold them again."""
 
+    def _redo(self, session_id: str, prompt: str) -> subprocess.CompletedProcess:
+        """Run a turn in place of the last, if the agent `rewinds`."""
+        raise NotImplementedError
+
     @classmethod
     @abstractmethod
     def install(cls) -> dict[str, Path]:
@@ -135,6 +159,10 @@ class Agent(ABC):
     @abstractmethod
     def view(self, name: str) -> Call:
         """The call that looks at an image in the project."""
+
+    @abstractmethod
+    def chores(self) -> dict[str, Call]:
+        """By kind, a call for each further tool that it offers: see `scenarios.CHORES` for what each must do."""
 
     @abstractmethod
     def _begin(self, prompt: str, image: Path | None, title: str | None) -> tuple[str, subprocess.CompletedProcess]:

@@ -20,6 +20,9 @@ class ClaudeCode(Agent):
     version = "2.1.358"
     session_files = (".claude/projects/**/*",)
     ready = "? for shortcuts"
+    window = 200_000
+    summarises_aside = False
+    fillers = ("No response requested.",)
     injects = ("<system-reminder>",)
 
     def __init__(self, world, *, permissions=("--allowedTools", "Bash,Read,Write,Edit")):
@@ -65,6 +68,13 @@ class ClaudeCode(Agent):
     def view(self, name):
         return Call("Read", {"file_path": str(self.world.project / name)})
 
+    def chores(self):
+        path = str(self.world.project / "log.txt")
+        return {
+            "read": Call("Read", {"file_path": path}),
+            "edit": Call("Edit", {"file_path": path, "old_string": "Wick dry.", "new_string": "Wick oiled."}),
+        }
+
     def show_calls(self, terminal):
         terminal.press("C-o")
 
@@ -86,6 +96,11 @@ class ClaudeCode(Agent):
 
     def _continue(self, session_id, prompt):
         return self.world.run(*self._headless, "--resume", session_id, stdin=prompt)
+
+    def _redo(self, session_id, prompt):
+        records = map(json.loads, self.path(session_id).read_bytes().splitlines())
+        ends = [each["uuid"] for each in records if each.get("message", {}).get("stop_reason") == "end_turn"]
+        return self.world.run(*self._headless, "--resume", session_id, "--resume-session-at", ends[-2], stdin=prompt)
 
     def _tui_command(self, session_id):
         return ["claude", "--resume", session_id]

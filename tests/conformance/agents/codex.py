@@ -51,6 +51,7 @@ class Codex(Agent):
     version = "0.177.3"
     session_files = (".codex/sessions/**/*", ".codex/session_index.jsonl")
     ready = "? for shortcuts"
+    window = 272_000
     injects = ("<environment_context>", "<permissions instructions>")
 
     def __init__(self, world, *, code_mode=False, sandbox="danger-full-access"):
@@ -87,6 +88,10 @@ class Codex(Agent):
     def view(self, name):
         return self._call("view_image", {"path": str(self.world.project / name)}, show="image")
 
+    def chores(self):
+        patch = "*** Begin Patch\n*** Update File: log.txt\n@@\n-Wick dry.\n+Wick oiled.\n*** End Patch\n"
+        return {"edit": self._call("apply_patch", patch)}
+
     def _call(self, tool, arguments, show="text"):
         if self.code_mode:
             return Call("exec", f"{show}(await tools.{tool}({json.dumps(arguments)}));")
@@ -95,17 +100,17 @@ class Codex(Agent):
     def show_calls(self, terminal):
         terminal.press("C-t")
 
-    def app_server(self, method, params):
-        """Make one call to a new `codex app-server` and return its result."""
+    def app_server(self, method, params, *more):
+        """Make a call to a new `codex app-server`, then any `more`, and return the last result."""
         server = self.world.spawn(["codex", "app-server"], stderr=subprocess.DEVNULL)
         watchdog = threading.Timer(PATIENCE_SECONDS, kill_tree, [server.pid])
         watchdog.start()
         try:
-            _exchange(
-                server, {"id": 1, "method": "initialize", "params": {"clientInfo": {"name": "test", "version": "0"}}}
-            )
+            client = {"clientInfo": {"name": "test", "version": "0"}, "capabilities": {"experimentalApi": True}}
+            _exchange(server, {"id": 1, "method": "initialize", "params": client})
             print(json.dumps({"method": "initialized"}), file=server.stdin)
-            result = _exchange(server, {"id": 2, "method": method, "params": params})
+            for number, (name, values) in enumerate([(method, params), *more], 2):
+                result = _exchange(server, {"id": number, "method": name, "params": values})
             server.communicate()
         finally:
             watchdog.cancel()
@@ -121,6 +126,13 @@ class Codex(Agent):
 
     def _continue(self, session_id, prompt):
         return self.world.run(*HEADLESS, "resume", session_id, "-", stdin=prompt)
+
+    def _redo(self, session_id, prompt):
+        turn = re.findall(r'"turn_id":"([^"]+)"', self.path(session_id).read_text(encoding="utf-8"))[-1]
+        self.app_server(
+            "thread/resume", {"threadId": session_id}, ("thread/revert", {"threadId": session_id, "beforeTurnId": turn})
+        )
+        return self._continue(session_id, prompt)
 
     def _tui_command(self, session_id):
         return ["codex", "resume", session_id]

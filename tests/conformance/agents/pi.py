@@ -8,6 +8,12 @@ from tests.conformance.agents.base import Agent
 from tests.conformance.request import Call
 from tests.conformance.terminal import Terminal
 
+REWIND = """\
+export default (pi) => pi.registerCommand("rewind", {
+  handler: (_, ctx) => ctx.navigateTree(ctx.sessionManager.getBranch().findLast((e) => e.message?.role === "user").id),
+});
+"""
+
 
 class Pi(Agent):
     name = "pi"
@@ -15,6 +21,8 @@ class Pi(Agent):
     version = "1.10.0"
     session_files = (".pi/agent/sessions/**/*",)
     ready = "mock-1 •"
+    fillers = ("The conversation history before", "<summary>", "</summary>")
+    window = 128_000
     marks_open_sessions = False
 
     @classmethod
@@ -33,6 +41,7 @@ class Pi(Agent):
             "models": [{"id": "mock-1", "reasoning": True, "input": ["text", "image"]}],
         }
         settings = {"defaultProvider": "mock", "defaultModel": "mock-1", "retry": {"enabled": False}}
+        settings["compaction"] = {"keepRecentTokens": 30}  # or a short session has nothing to compact
         folder = self.world.home / ".pi/agent"
         folder.mkdir(parents=True, exist_ok=True)
         (folder / "models.json").write_text(json.dumps({"providers": {"mock": provider}}))
@@ -51,6 +60,10 @@ class Pi(Agent):
     def view(self, name):
         return Call("read", {"path": name})
 
+    def chores(self):
+        edits = [{"oldText": "Wick dry.", "newText": "Wick oiled."}]
+        return {"read": Call("read", {"path": "log.txt"}), "edit": Call("edit", {"path": "log.txt", "edits": edits})}
+
     def _begin(self, prompt, image, title):
         session_id = str(uuid.uuid4())
         options = [*(["--name", title] if title else []), *([f"@{image}"] if image else [])]
@@ -58,6 +71,12 @@ class Pi(Agent):
 
     def _continue(self, session_id, prompt):
         return self.world.run("pi", "--session", session_id, "--print", prompt)
+
+    def _redo(self, session_id, prompt):
+        """The extension does what `/tree` does in the TUI."""
+        extension = self.world.root / "rewind.js"
+        extension.write_text(REWIND)
+        return self.world.run("pi", "--extension", extension, "--session", session_id, "--print", "/rewind", prompt)
 
     def _tui_command(self, session_id):
         return ["pi", "--session", session_id]

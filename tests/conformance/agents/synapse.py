@@ -37,6 +37,8 @@ class Synapse(Agent):
     version = "0.1.61"
     session_files = (".synapse/catalog.sqlite*",)
     ready = "mcp off"
+    window = 1_000_000
+    rewinds = False
     marks_open_sessions = False
     shares_one_file = True
     call_labels = ("Ran 1 command", "Ran 2 commands", "Edited 1 file", "Read 1 file")
@@ -57,7 +59,7 @@ class Synapse(Agent):
             "model": f"{self.provider}:mock",
             "api_key": "made-up",
             "base_url": self.world.model.url + ("/v1" if self.provider == "openai" else ""),
-            "context_window": 1_000_000,
+            "context_window": self.window,
             "image_input": self.sees_images,
         }
         folder = self.world.home / ".synapse"
@@ -91,6 +93,15 @@ class Synapse(Agent):
 
     def view(self, name):
         return Call("read_file", {"intent": "Look at a picture", "file_path": f"/{name}"})
+
+    def chores(self):
+        patch = "@@ -1 +1 @@\n-Wick dry.\n+Wick oiled.\n"
+        return {
+            "read": Call("read_file", {"intent": "Read the log", "file_path": "/log.txt"}),
+            "edit": Call("patch", {"intent": "Edit the log", "file_path": "/log.txt", "patch": patch}),
+            "search": Call("search_files", {"intent": "Search", "pattern": "Gulls", "path": "/roof"}),
+            "list": Call("find_files", {"intent": "List", "pattern": "*.csv", "path": "/roof"}),
+        }
 
     def picker(self):
         terminal = self.tui()

@@ -22,6 +22,7 @@ class Reply:
     thinking: str = ""
     calls: Sequence[Call] = ()
     status: int = 200
+    tokens: int | None = None  # reported as the size of the request, in place of the true one
 
 
 def sign(provider: str, thinking: str) -> str:

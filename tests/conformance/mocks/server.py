@@ -39,6 +39,7 @@ class MockModel:
     def __init__(self, listener: socket.socket) -> None:
         self.url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         self.window: int | None = None  # in tokens; a longer request is refused in the provider's own way
+        self.aside = DEFAULT_REPLY  # the answer to a request for a title or a summary
         self.requests: list[Request] = []
         self.pending: deque[Reply] = deque()
         self._lock = threading.Lock()
@@ -69,10 +70,12 @@ class MockModel:
             reply = self._next_reply(request)
         if reply.status != 200:
             return reply.status, protocol.error(reply.status, reply.text)
-        return 200, list(protocol.events(body, reply, tokens))
+        return 200, list(protocol.events(body, reply, reply.tokens or tokens))
 
     def _next_reply(self, request: Request) -> Reply:
-        if not self.pending or is_aside(request):
+        if is_aside(request):
+            return self.aside
+        if not self.pending:
             return DEFAULT_REPLY
         if len(self.pending) == 1 and self.pending[0].status != 200:
             return self.pending[0]
