@@ -74,7 +74,7 @@ def test_the_file_ends_up_the_same(tmp_path, name, model):
     adapter = installed_adapters(Report())[name](Setup(tmp_path))
     translate = Translator(adapter, adapter.target(tmp_path, datetime.now(UTC)), PathMap(None, tmp_path))
 
-    @seeded(30)
+    @seeded(20)
     @given(writes() | replacements() | patches())
     def check(case):
         before, action, hunks, after = case

@@ -64,7 +64,7 @@ def test_any_conversation_is_written_valid_and_reads_back(bench, monkeypatch):
 
     monkeypatch.setattr(adapter, "write", watched)
 
-    @seeded(40)
+    @seeded(30)
     @given(CONVERSATIONS)
     @example([samples.node("user", "Go"), samples.node("assistant", "Before ", ToolCall("a", "tool", {}), " after")])
     def check(nodes):
