@@ -7,7 +7,7 @@ from msgspec import Raw, json
 
 from dsh_cc.records import SIGNER, Block, BlockSource, Body
 from dsh_resume.ir import Content, Image, Opaque, Reasoning, Text
-from dsh_resume.sdk import image_from_url
+from dsh_resume.sdk import image_from_url, untagged
 
 _INJECTED_TAGS = (
     "system-reminder",
@@ -27,6 +27,11 @@ _INJECTED_OPENING = re.compile(rf"\s*<({'|'.join(_INJECTED_TAGS)})>")
 _NOT_A_PROMPT = re.compile(
     r"\s*(<(bash-input|bash-stdout|bash-stderr|task-notification)>|\[Request interrupted by user)"
 )
+_SHELL_TAGS = {"bash-input": "[The user ran] ", "bash-stdout": "[Output]\n", "bash-stderr": "[Error output]\n"}
+_TASK_TAGS = {"task-notification": "[A background task reports]\n"} | {
+    name: f"{name}: "
+    for name in ("task-id", "tool-use-id", "output-file", "status", "summary", "note", "result", "usage")
+}
 _REMINDER, _REMINDER_END = "<system-reminder>", "</system-reminder>"
 _REMINDER_LINES = re.compile(rf"^({_REMINDER}\n(?:(?!{_REMINDER}).)*?\n{_REMINDER_END}\n)", re.DOTALL | re.MULTILINE)
 _SIGNATURE = re.compile(r"[A-Za-z0-9+/]{40,}={0,2}")
@@ -76,7 +81,9 @@ def split_prompt(text: str) -> Iterator[Text]:
         return
     if end:
         yield Text(text[:end], injected=True)
-    yield from split_reminders(text[end:])
+    for part in split_reminders(text[end:]):
+        tag = (opening := _NOT_A_PROMPT.match(part.text)) and opening[2]
+        yield from untagged(part.text, _SHELL_TAGS if tag in _SHELL_TAGS else _TASK_TAGS) if tag else [part]
 
 
 def _typed_command(tags: str) -> Iterator[Text]:
@@ -112,5 +119,9 @@ def summary_of(block: Block) -> list[Content]:
 
 def is_prompt(parts: tuple[Content, ...]) -> bool:
     """Whether a person addressed these parts to the model."""
-    first = next((part for part in parts if not (isinstance(part, Text) and part.injected)), None)
-    return first is not None and not (isinstance(first, Text) and _NOT_A_PROMPT.match(first.text))
+    for part in parts:
+        if isinstance(part, Text) and _NOT_A_PROMPT.match(part.text):
+            return False
+        if not (isinstance(part, Text) and part.injected):
+            return True
+    return False

@@ -1,5 +1,6 @@
 """Calls and their results, completed from the display records that lie between them."""
 
+import re
 from typing import Any
 
 from msgspec import Raw, structs
@@ -9,7 +10,7 @@ from dsh_codex.records import Item, Shown
 from dsh_codex.scripts import Script, Written, parse_script
 from dsh_codex.steps import Steps
 from dsh_codex.tools import SCRIPT, action_of
-from dsh_resume.ir import ToolCall, ToolResult
+from dsh_resume.ir import Opaque, Part, ToolCall, ToolResult
 from dsh_resume.sdk import shaped
 from dsh_resume.sdk.edits import parse_unified
 
@@ -19,6 +20,8 @@ OUTPUT_TYPES = {
     "custom_tool_call": "custom_tool_call_output",
     "tool_search_call": "tool_search_output",
 }
+_CIPHERTEXT = re.compile(r"gAAAA[\w=-]+", re.ASCII)
+_ENCRYPTED = "[Encrypted by the provider]"
 _LONGEST_KEY = 256  # Arguments with a longer one are garbled, and the provider refuses them.
 
 
@@ -36,7 +39,7 @@ class Calls:
 
     def call(self, item: Item) -> ToolCall:
         name = item.name or item.type.removesuffix("_call")
-        arguments = _arguments(item)
+        arguments = _without_ciphertext(_arguments(item))
         call = ToolCall(
             item.call_id or item.id or "", name, arguments, action_of(name, arguments, item.namespace), item.namespace
         )
@@ -79,6 +82,19 @@ def _arguments(item: Item) -> dict[str, Any] | str:
         parsed = shaped(Raw(item.arguments.encode() or b"{}"), dict[str, Any])
         return item.arguments if parsed is None or any(len(key) > _LONGEST_KEY for key in parsed) else parsed
     return item.arguments or item.action or {}
+
+
+def _without_ciphertext(arguments: dict[str, Any] | str) -> dict[str, Any] | str:
+    """OpenAI encrypts a message to a subagent. It stays in the native record, since no other provider can read it."""
+    if isinstance(arguments, dict) and _CIPHERTEXT.fullmatch(shaped(arguments.get("message"), str) or ""):
+        return arguments | {"message": _ENCRYPTED}
+    return arguments
+
+
+def with_losses(call: ToolCall) -> tuple[Part, ...]:
+    """The call, and a part for what of it only Codex can send."""
+    encrypted = isinstance(call.arguments, dict) and call.arguments.get("message") == _ENCRYPTED
+    return (call, Opaque("encrypted message to a subagent")) if encrypted else (call,)
 
 
 def _tool_names(tools: list[dict[str, Any]]) -> str:

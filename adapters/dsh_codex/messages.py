@@ -10,6 +10,7 @@ from msgspec import structs
 from dsh_codex.outputs import content_of
 from dsh_codex.records import Item
 from dsh_resume.ir import Content, Opaque, Role, Text
+from dsh_resume.sdk import untagged
 
 Kind = Literal["said", "report", "aside", "setup"]
 """A `report` belongs to the conversation but is no prompt. An `aside` is for Codex's model only. So is `setup`, which
@@ -24,6 +25,11 @@ _OPENINGS = re.compile(
     r"|Warning: apply_patch was requested via|Warning: The maximum number of unified exec))"
 )
 _REPORT_LABELS = ("shell.", "multi_agent.subagent_notification", "compaction.")
+_REPORT_TAGS = {
+    "<user_shell_command>": {"user_shell_command": "", "command": "[The user ran] ", "result": ""},
+    "<subagent_notification>": {"subagent_notification": "[A subagent reports]\n"},
+    "<user_action>": {"user_action": "", "context": "", "action": "[The user started] ", "results": ""},
+}
 _SEALED = ("compaction", "compaction_summary", "context_compaction")
 
 
@@ -65,7 +71,8 @@ def _marked(part: Content, kind: Kind) -> Iterator[Content]:
     if not isinstance(part, Text) or kind == "said":
         yield part
     elif kind == "report":
-        yield from summary_parts(part.text)
+        tags = next((tags for first, tags in _REPORT_TAGS.items() if part.text.lstrip().startswith(first)), None)
+        yield from untagged(part.text, tags) if tags else summary_parts(part.text)
     else:
         yield structs.replace(part, injected=True)
 

@@ -7,7 +7,7 @@ from datetime import datetime
 from msgspec import Raw
 
 from dsh_codex import records
-from dsh_codex.calls import OUTPUT_TYPES, Calls
+from dsh_codex.calls import OUTPUT_TYPES, Calls, with_losses
 from dsh_codex.messages import is_sealed, message_of, replacement_parts, summary_parts
 from dsh_codex.records import Compacted, Event, Header, Item, Line, Settings
 from dsh_codex.rollout import Link, chain_of, header_of, lines_of, parse_name
@@ -143,7 +143,7 @@ class Reader:
             sound = item.type != "function_call" or (
                 isinstance(item.arguments, str) and isinstance(call.arguments, dict)
             )
-            return Node("assistant", (call,), native=raw if sound and item.call_id else None)
+            return Node("assistant", with_losses(call), native=raw if sound and item.call_id else None)
         if item.type == "custom_tool_call_output" and item.name and isinstance(item.output, str):
             return Node("context", (Text(item.output),), native=raw)  # A script's `notify`, beside its real output.
         if item.type in OUTPUT_TYPES.values():

@@ -18,9 +18,9 @@ _SHELLS = ("sh", "bash", "zsh", "dash", "fish", "pwsh", "powershell")
 
 def action_of(name: str, arguments: dict[str, Any] | str, namespace: str | None = None) -> Action | None:
     """What a call means, if it is one of Codex's own tools and its arguments have the right shape."""
-    if name == "spawn_agent" and namespace in (None, "multi_agent_v1"):  # Under `collaboration` the task is encrypted.
+    if name == "spawn_agent" and namespace in (None, "multi_agent_v1", "collaboration"):
         task = arguments.get("message") if isinstance(arguments, dict) else None
-        return Delegate(task) if isinstance(task, str) and not task.startswith("gAAAA") else None
+        return Delegate(task) if isinstance(task, str) else None
     if namespace not in (None, "functions"):
         return None
     match name, arguments:

@@ -5,6 +5,7 @@ from dsh_resume.sdk.adapter import Adapter
 from dsh_resume.sdk.files import write_new
 from dsh_resume.sdk.jsonl import Lines, dump_line
 from dsh_resume.sdk.reading import read_session
+from dsh_resume.sdk.tags import untagged
 from dsh_resume.sdk.types import Call, Capability, Setup, SideFile, Source, Stream, Summary, Target, Transcript
 from dsh_resume.sdk.values import data_url, derived_uuid, format_time, image_from_url, parse_time, shaped, title_from
 
@@ -30,5 +31,6 @@ __all__ = [
     "read_session",
     "shaped",
     "title_from",
+    "untagged",
     "write_new",
 ]

@@ -160,6 +160,32 @@ def test_a_subagent_of_codex_arrives_as_its_task_and_its_report(dsh, target):
     assert text.index("Review the cart") < text.index("The cart is sound")
 
 
+def test_an_encrypted_task_is_a_loss_and_its_ciphertext_stays_behind(dsh):
+    spawn = r.call("c", "spawn_agent", message="gAAAAABsecret=="), r.output("c", '{"agent_id":"1"}')
+    there = move(dsh, codex_session(dsh, *spawn), "pi")
+    assert "gAAAA" not in words(sent(dsh, there))
+    assert "encrypted message" in kinds(there)["content-dropped"]["message"]
+
+
+def test_a_users_own_command_and_a_report_arrive_without_their_tags(dsh):
+    inside = "<command>\nls\n</command>\n<result>\n<result>1</result>\n</result>"
+    ran = f"<user_shell_command>\n{inside}\n</user_shell_command>"
+    from_codex = words(sent(dsh, move(dsh, codex_session(dsh, r.say("user", ran)), "pi")))
+    assert "\n[The user ran] ls\n<result>1</result>\nDone." in from_codex
+    session = CcSession(dsh)
+    session.user("<bash-input>ls</bash-input>")
+    session.user("<bash-stdout><b>a.txt</b></bash-stdout><bash-stderr></bash-stderr>")
+    session.user("<task-notification>\n<status>completed</status>\n</task-notification>")
+    session.user("Go on")
+    nodes = sent(dsh, dsh.json("switch", "pi", "--session", session.id))
+    assert [(node.role, node.text) for node in nodes[:4]] == [
+        ("context", "[The user ran] ls"),
+        ("context", "[Output]\n<b>a.txt</b>"),
+        ("context", "[A background task reports]\nstatus: completed"),
+        ("user", "Go on"),
+    ]
+
+
 def spilled_in_cc(dsh):
     session = CcSession(dsh)
     file = session.path.with_suffix("") / "tool-results" / "big.txt"

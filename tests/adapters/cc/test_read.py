@@ -86,7 +86,7 @@ def test_a_compaction_keeps_what_it_preserves_and_the_history_stays(preserved):
             "user",
             "/fix it",
         ),
-        ("<bash-stdout>out</bash-stdout>", "context", "<bash-stdout>out</bash-stdout>"),
+        ("<bash-stdout>out</bash-stdout>", "context", "[Output]\nout"),
     ],
 )
 def test_injected_text_is_told_from_a_prompt(text, role, spoken):

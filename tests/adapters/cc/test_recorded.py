@@ -77,4 +77,6 @@ def test_the_context_is_what_claude_code_sends_on_resume(path):
     nodes = [node for node in context(load(path)) if json.loads(node.native or "{}").get("type") != "attachment"]
     # A summary is one block, which the reader splits around its reminders.
     parts = [[Text("".join(p.text for p in node.parts))] if node.role == "compaction" else node.parts for node in nodes]
+    # A user's own command is followed by its wording for other agents.
+    parts = [each[:1] if getattr(each[0], "text", "").startswith("<bash-") else each for each in parts]
     assert in_order([block for each in parts for block in read_blocks(each)]) == in_order(sent)
