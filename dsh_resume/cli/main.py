@@ -2,16 +2,31 @@
 
 import io
 import sys
+from collections.abc import Iterator, Mapping
+from importlib import import_module
 
 import click
 
 from dsh_resume import __version__
-from dsh_resume.cli import keeping, moving, setup, viewing
 
+# Each command's place in this package, and the first sentence of its help. Only the one that runs is imported.
 _SECTIONS = {
-    "Keep and move": [keeping.capture, moving.restore, moving.switch, moving.export],
-    "Look": [viewing.sessions, viewing.list_snapshots, viewing.inspect],
-    "Set up": [setup.init, setup.adapters, setup.completion],
+    "Keep and move": {
+        "capture": ("keeping.capture", "Keep a snapshot of a session."),
+        "restore": ("moving.restore", "Write a snapshot as a new session, in any agent."),
+        "switch": ("moving.switch", "Capture a session and continue it in AGENT."),
+        "export": ("moving.export", "Write snapshots out as files."),
+    },
+    "Look": {
+        "sessions": ("viewing.sessions", "List the agents' sessions of this project."),
+        "list": ("viewing.list_snapshots", "List the snapshots in the store, newest first."),
+        "inspect": ("viewing.inspect", "Show what a snapshot holds."),
+    },
+    "Set up": {
+        "init": ("setup.init", "Write a config file, and look for sessions."),
+        "adapters": ("setup.adapters", "List the agents that can be read and written."),
+        "completion": ("setup.completion", "Print the script that completes commands in a shell."),
+    },
 }
 
 _EPILOG = """\b
@@ -22,17 +37,33 @@ Examples:
 """
 
 
+class _Commands(Mapping[str, click.Command]):
+    def __init__(self) -> None:
+        self._places = {name: place for commands in _SECTIONS.values() for name, (place, _) in commands.items()}
+
+    def __getitem__(self, name: str) -> click.Command:
+        module, _, function = self._places[name].rpartition(".")
+        command: click.Command = getattr(import_module(f"dsh_resume.cli.{module}"), function)
+        return command
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._places)
+
+    def __len__(self) -> int:
+        return len(self._places)
+
+
 class _Sectioned(click.Group):
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         room = max(map(len, self.commands))
         for title, commands in _SECTIONS.items():
             with formatter.section(title):
-                formatter.write_dl([(str(each.name).ljust(room), each.get_short_help_str(70)) for each in commands])
+                formatter.write_dl([(name.ljust(room), summary) for name, (_, summary) in commands.items()])
 
 
 @click.group(
     cls=_Sectioned,
-    commands=[command for commands in _SECTIONS.values() for command in commands],
+    commands=_Commands(),
     epilog=_EPILOG,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
