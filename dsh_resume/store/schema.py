@@ -34,6 +34,7 @@ CREATE TABLE latest (cwd INT, adapter INT, snapshot INT, tick INT, PRIMARY KEY (
 CREATE TABLE event (subject BLOB, n INT, kind TEXT, value INT, at INT, machine INT,
     PRIMARY KEY (subject, n)) WITHOUT ROWID;
 CREATE INDEX event_value ON event (value);
+CREATE TABLE mark (kind TEXT, subject INT, n INT, PRIMARY KEY (kind, subject)) WITHOUT ROWID;
 CREATE TABLE written (adapter BLOB, session BLOB, path BLOB, origin BLOB, digest BLOB, created INT,
     PRIMARY KEY (adapter, session, path)) WITHOUT ROWID
 """
