@@ -1,6 +1,6 @@
 """What capturing one thread costs in a database with 1,000 others, as a multiple of what it costs alone.
 
-Run `python benchmarks/threads.py`. Each figure is the median ratio of CPU time in 21 pairs of first captures.
+Each figure is the median ratio of CPU time in 21 pairs of first captures.
 """
 
 import os

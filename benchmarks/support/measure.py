@@ -1,0 +1,87 @@
+"""Runs a command with a scratch home, an empty environment and no network, and says what it cost."""
+
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+DSH = Path(sys.executable).with_name("dsh")
+
+
+class Cost(NamedTuple):
+    """User and system seconds, and the peak of resident memory in MiB."""
+
+    cpu: float
+    memory: float
+    output: str = ""
+
+    def then(self, other: "Cost") -> "Cost":
+        return Cost(self.cpu + other.cpu, max(self.memory, other.memory), other.output)
+
+
+class Home:
+    def __init__(self, path: Path) -> None:
+        self.path, self.project, self.data = path, path / "project", path / "dsh"
+        self.project.mkdir()
+
+    def run(self, *command: str | Path) -> Cost:
+        """A command that fails has measured nothing, and ends the benchmark."""
+        environment = {"HOME": str(self.path), "PATH": os.defpath, "DSH_RESUME_HOME": str(self.data)}
+        with tempfile.TemporaryDirectory() as scratch:
+            meter, usage = Path(__file__).with_name("meter.py"), Path(scratch, "usage")
+            done = subprocess.run(
+                [*_offline(), sys.executable, "-IS", meter, usage, *command],
+                env=environment,
+                cwd=self.project,
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                text=True,
+                check=False,
+            )
+            if done.returncode:
+                sys.exit(f"{' '.join(map(str, command))} failed:\n{done.stdout[-2000:]}{done.stderr[-2000:]}")
+            cpu, memory = map(float, usage.read_text().split())
+        return Cost(cpu, memory, done.stdout)
+
+    def clear(self, *folders: str) -> None:
+        for folder in folders:
+            shutil.rmtree(self.path / folder, ignore_errors=True)
+
+
+@contextmanager
+def scratch_home() -> Iterator[Home]:
+    with tempfile.TemporaryDirectory(prefix="dsh-benchmark-") as folder:
+        yield Home(Path(folder).resolve())
+
+
+@cache
+def _offline() -> list[str]:
+    if unshare := shutil.which("unshare"):
+        for prefix in ([unshare, "--net"], [unshare, "--net", "--map-root-user"]):
+            if subprocess.run([*prefix, "true"], capture_output=True, check=False).returncode == 0:
+                return prefix
+    sys.exit("The benchmarks run commands without a network, and need `unshare --net` for that (Linux).")
+
+
+def medians(runs: int, cases: Mapping[str, Callable[[], Cost]]) -> dict[str, Cost]:
+    """The cases take turns, so that a busy moment hits all of them. A first round warms the caches."""
+    rounds = [[case() for case in cases.values()] for _ in range(runs + 1)][1:]
+    return {
+        name: Cost(statistics.median(c.cpu for c in costs), max(c.memory for c in costs), costs[-1].output)
+        for name, costs in zip(cases, zip(*rounds, strict=True), strict=True)
+    }
+
+
+def show(label: str, cost: Cost) -> None:
+    print(f"  {label:<44} {cost.cpu:8.3f} s {cost.memory:6.0f} MiB")
+
+
+def judge(label: str, value: float, target: float, unit: str = "x") -> None:
+    print(f"{label:<46} {value:8.2f} {unit}, target {target:g}: {'met' if value <= target else 'MISSED'}")
