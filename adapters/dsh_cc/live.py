@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-import psutil
 from msgspec import Struct
 
 from dsh_cc.settings import load
@@ -39,6 +38,8 @@ def _is_elsewhere(process: _Process) -> bool:
 
 def _is_running(process: _Process) -> bool:
     """A killed process leaves its file behind, and its pid may be given to another."""
+    import psutil  # Slow to load, and often there is no process to look at.
+
     try:
         found = psutil.Process(process.pid)
         if found.status() == psutil.STATUS_ZOMBIE:

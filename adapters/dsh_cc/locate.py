@@ -41,10 +41,18 @@ def locate(projects: Path, cwd: Path | None) -> Iterator[Source]:
     """With `cwd`, the folders of that project and of those below it."""
     prefixes = ("",) if cwd is None else tuple(folder_name(str(path))[:_NAME_LIMIT] for path in (cwd, cwd.resolve()))
     for folder in (projects, *(path for path in projects.glob("*") if path.name.startswith(prefixes))):
-        for path in sorted(folder.glob("*.jsonl")):
+        names = _names_in(folder)
+        for name in sorted(name for name in names if name.endswith(".jsonl")):
+            path = folder / name
             with suppress(FileNotFoundError):  # Claude Code may be cleaning up.
                 if path.is_file():
-                    yield source_of(path)
+                    yield source_of(path) if name.removesuffix(".jsonl") in names else Source.of_file(path)
+
+
+def _names_in(folder: Path) -> set[str]:
+    with suppress(OSError):
+        return set(os.listdir(folder))  # noqa: PTH208 (a path for each name would cost as much as the listing)
+    return set()
 
 
 def source_of(path: Path) -> Source:

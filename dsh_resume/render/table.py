@@ -38,8 +38,13 @@ def cut(text: str, room: int) -> str:
     return _fitted(one_line(text), max(room, _NARROWEST)).rstrip()
 
 
+def _is_narrow(text: str) -> bool:
+    """Whether it is plain that each character takes one cell. Many titles end in an ellipsis."""
+    return text.removesuffix("…").isascii()
+
+
 def _width(text: str) -> int:
-    if text.isascii():
+    if _is_narrow(text):
         return len(text)
     from rich.cells import cell_len
 
@@ -52,6 +57,8 @@ def _fitted(text: str, room: int) -> str:
         return text + " " * (room - used)
     if text.isascii():
         return text[: room - 1] + "…"
+    if _is_narrow(text):
+        return (text[: room - 1].rstrip() + "…").ljust(room)
     from rich.cells import set_cell_size
 
     return set_cell_size(set_cell_size(text, room - 1).rstrip() + "…", room)
