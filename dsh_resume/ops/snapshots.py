@@ -65,7 +65,7 @@ def _stored_adapter(runtime: Runtime, name: str) -> str:
 
 def stored_session(runtime: Runtime, adapter: str | None, session: str) -> tuple[str, str]:
     """The adapter and id that SESSION means. The store is asked first: the agent may have deleted the session."""
-    heads = [each for each in runtime.store.sessions() if adapter in (None, each.adapter)]
+    heads = [each for each in runtime.store.sessions(session) if adapter in (None, each.adapter)]
     fitting = [each for each in heads if each.session_id == session] or [
         each for each in heads if session and each.session_id.startswith(session)
     ]
@@ -100,8 +100,7 @@ def resolve(runtime: Runtime, ref: str) -> Snapshot:
 
 def _latest(runtime: Runtime) -> Snapshot:
     folders = {str(folder) for folder in project_folders(runtime.cwd)}
-    recorded = {each.cwd for each in runtime.store.sessions()}
-    if snapshot := runtime.store.latest(cwds=[*folders, *(cwd for cwd in recorded if cwd and is_among(cwd, folders))]):
+    if snapshot := runtime.store.latest(cwds=[cwd for cwd in runtime.store.folders() if is_among(cwd, folders)]):
         return snapshot
     hint = "Run `dsh capture` first."
     if other := runtime.store.latest():

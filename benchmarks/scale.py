@@ -1,0 +1,57 @@
+"""Large sessions: capture and restore at 500 MB against 50 MB, and keeping 10 kB more of 1 GB against hashing it."""
+
+import sys
+
+from benchmarks.support.measure import DSH, Cost, Home, judge, medians, scratch_home, show
+from benchmarks.support.sessions import MB, Session
+
+_HASH = "import hashlib, sys; hashlib.file_digest(open(sys.argv[1], 'rb'), 'sha256')"
+_KEEP = """
+import sys
+from dsh_resume.ops.capture import keep
+from dsh_resume.ops.runtime import Runtime
+from dsh_resume.ops.sessions import choose_session
+
+with Runtime() as runtime:
+    _, unchanged = keep(runtime, choose_session(runtime, "cc", sys.argv[1]))
+assert not unchanged
+"""
+
+
+def moved(home: Home, session: Session) -> Cost:
+    home.clear("dsh", ".pi")
+    captured = home.run(DSH, "capture", "--session", session.path)
+    restored = home.run(DSH, "restore", "latest", "--adapter", "pi")
+    home.clear(".pi")
+    return captured.then(restored)
+
+
+def appended(home: Home, session: Session) -> None:
+    session.grow(1000 * MB - session.path.stat().st_size)
+    home.run(sys.executable, "-c", _KEEP, session.path)
+    costs = medians(
+        3,
+        {
+            "SHA-256": lambda: home.run(sys.executable, "-c", _HASH, session.path),
+            "keep": lambda: home.run(sys.executable, "-c", _KEEP, session.grow(10_000).path),
+        },
+    )
+    home.run(DSH, "capture", "--session", session.path)
+    costs["dsh capture"] = home.run(DSH, "capture", "--session", session.grow(10_000).path)
+    judge("keeping 10 kB more of 1 GB / SHA-256", costs["keep"].cpu / costs["SHA-256"].cpu, 1.5)
+    judge("its peak memory", costs["keep"].memory, 200, "MiB")
+    print(f"{'dsh capture, which reads too / SHA-256':<46} {costs['dsh capture'].cpu / costs['SHA-256'].cpu:8.2f} x")
+    for name, cost in costs.items():
+        show(name, cost)
+
+
+def main() -> None:
+    with scratch_home() as home:
+        session = Session(home).grow(50 * MB)
+        small = medians(3, {"": lambda: moved(home, session)})[""]
+        large = moved(home, session.grow(450 * MB))
+        judge("capture and restore, 500 MB / 50 MB", large.cpu / small.cpu, 12)
+        judge("their peak memory", large.memory, 400, "MiB")
+        show("50 MB", small)
+        show("500 MB", large)
+        appended(home, session)
