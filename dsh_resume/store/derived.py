@@ -4,7 +4,7 @@ import zlib
 from contextlib import suppress
 from typing import BinaryIO, NamedTuple
 
-from dsh_resume.store import manifest, rows, values
+from dsh_resume.store import likeness, manifest, rows, values
 from dsh_resume.store.database import Database
 from dsh_resume.store.frames import BLOCK
 from dsh_resume.store.manifest import Content, Key
@@ -46,12 +46,16 @@ def earlier(db: Database, key: Key, reader: int) -> Earlier | None:
     return None
 
 
-def pack(db: Database, packer: Packer, nodes: BinaryIO, main: Content | None, before: Earlier | None) -> Packed:
+def pack(
+    db: Database, packer: Packer, nodes: BinaryIO, main: Content | None, before: Earlier | None, reader: int
+) -> Packed:
     source = Source(nodes)
     if before:
         source.skip_common(db, before.stream)
     parent = before.stream if before else None
     tail = packer.tail(source, parent)
+    if tail and main and tail.base not in (None, main.stream):  # packed anew, it would lose its base
+        tail = None
     if main is None or source.position == source.size:
         return packer.pack(source, parent, tail)
     start = main.length * source.position // source.size
@@ -60,7 +64,8 @@ def pack(db: Database, packer: Packer, nodes: BinaryIO, main: Content | None, be
     start = max(0, start - _LOOK_BACK)
     if tail and tail.base_start is not None:
         start = min(start, tail.base_start)
-    return packer.pack(source, parent, tail, _guide(db, main, start, source.position, source.size))
+    like = None if before and source.position >= before.length else likeness.for_ir(db, main.stream, reader)
+    return packer.pack(source, parent, tail, _guide(db, main, start, source.position, source.size), like)
 
 
 def _guide(db: Database, main: Content, native_start: int, start: int, end: int) -> Guide:

@@ -10,6 +10,7 @@ from typing import IO, BinaryIO, NamedTuple
 from dsh_resume.store import frames
 from dsh_resume.store.database import Database
 from dsh_resume.store.frames import BLOCK, BULK, HISTORY
+from dsh_resume.store.likeness import OPENING, SMALLEST, STRIDE, Likeness, Opening
 from dsh_resume.store.model import Damage
 from dsh_resume.store.unpacking import CHUNK, EXTENT_COLUMNS, Extent, Span, Unpacker
 from dsh_resume.store.values import integers
@@ -43,6 +44,15 @@ class Source:
     def history(self) -> bytes:
         """The bytes just before the position, within its block."""
         return self._recent[max(0, len(self._recent) - self.position % BLOCK) :]
+
+    def opening(self) -> Opening | None:
+        """None if the file is too short to be worth a base, or its opening is stored already."""
+        if self.size < SMALLEST or self.position >= min(OPENING, self.size):
+            return None
+        self._file.seek(0)
+        data = self._read(min(OPENING, self.size))
+        self._file.seek(self.position)
+        return Opening(data)
 
     def take(self, count: int) -> bytes:
         data = self._read(count)
@@ -109,6 +119,7 @@ class Packed(NamedTuple):
     parent: int | None
     shared: int
     extents: list[tuple[Extent, int, int]]  # each with its frame's offset and size in the spool
+    opening: Opening | None = None
 
 
 # Given a position, how many bytes to put in one extent, and what else to compress them against.
@@ -147,13 +158,21 @@ class Packer:
                     return tail
         return None
 
-    def pack(self, source: Source, parent: int | None, tail: Extent | None, guide: Guide = _unguided) -> Packed:
+    def pack(
+        self,
+        source: Source,
+        parent: int | None,
+        tail: Extent | None,
+        guide: Guide = _unguided,
+        like: Likeness | None = None,
+    ) -> Packed:
         """Packs the rest of `source`, whose bytes so far are those of the stream `parent`, and `tail`'s anew."""
         shared = source.position
         bulk = source.size - shared > BULK
         extents = []
         while (start := source.position) < source.size:
             count, span, base = guide(start)
+            count = min(count, STRIDE) if like else count
             history = source.history()
             data = source.take(min(count, BLOCK - start % BLOCK, source.size - start))
             if tail and start == shared:
@@ -161,6 +180,11 @@ class Packer:
                 start, history, data = tail.start, history[:cut], history[cut:] + data
             if self._compression:
                 frame = frames.compress(data, base + history, bulk=bulk)
+                similar = like.compress(start, data, history) if like else None
+                if similar and len(similar[1]) * 2 <= len(frame):
+                    span, frame = similar
+                else:
+                    like = None
                 base_stream, base_start, base_length = span or (None, None, None)
                 extent = Extent(start, len(data), len(history), base_stream, base_start, base_length, None)
             else:
@@ -185,6 +209,8 @@ class Packer:
             stream = db.insert(
                 "INSERT INTO stream VALUES (NULL, ?, ?, ?)", packed.length, stream if start else None, start
             )
+        if packed.opening:
+            packed.opening.record(db, stream)
         for extent, offset, size in packed.extents:
             self._spool.seek(offset)
             db.run("INSERT INTO extent VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", stream, *extent, self._spool.read(size))

@@ -17,6 +17,7 @@ CREATE INDEX value_crc ON value (crc);
 CREATE TABLE stream (id INTEGER PRIMARY KEY AUTOINCREMENT, length INT, parent INT, shared INT);
 CREATE TABLE extent (stream INT, start INT, length INT, history INT,
     base INT, base_start INT, base_length INT, crc INT, frame BLOB, UNIQUE (stream, start));
+CREATE TABLE landmark (crc INT, stream INT, PRIMARY KEY (crc, stream)) WITHOUT ROWID;
 CREATE TABLE content (id INTEGER PRIMARY KEY AUTOINCREMENT, stream INT, length INT, digest BLOB);
 CREATE INDEX content_digest ON content (substr(digest, 1, 3));
 

@@ -3,19 +3,42 @@
 import hashlib
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
+from functools import wraps
 from pathlib import Path
-from typing import BinaryIO, Self
+from typing import TYPE_CHECKING, BinaryIO, Concatenate, ParamSpec, Self, TypeVar
 
 from dsh_resume.errors import DshError, NotFound
-from dsh_resume.store import catalog, derived, manifest, rows, values
+from dsh_resume.store import catalog, derived, likeness, manifest, marks, rows, values
 from dsh_resume.store.database import Database
 from dsh_resume.store.manifest import Content, Key
-from dsh_resume.store.model import MANUAL, Capture, Damage, Snapshot, Written
+from dsh_resume.store.model import MANUAL, Capture, Damage, Snapshot, SnapshotDamaged, Written
 from dsh_resume.store.packing import Packed, Packer, Shrank, Source
 from dsh_resume.store.unpacking import Unpacker
 
+if TYPE_CHECKING:
+    from dsh_resume.store.retention import OriginOf
+    from dsh_resume.store.upkeep import Upkeep
+
 Opener = Callable[[], BinaryIO]
 _ATTEMPTS = 3
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
+
+
+def _again_if_swept(write: Callable[Concatenate["Store", _P], _T]) -> Callable[Concatenate["Store", _P], _T]:
+    """A write packs against streams without a lock. If upkeep cuts or removes one meanwhile, it starts over."""
+
+    @wraps(write)
+    def attempts(store: "Store", /, *args: _P.args, **options: _P.kwargs) -> _T:
+        while True:
+            store._sweeps, store._last_manifest = marks.sweeps(store._db), None
+            try:
+                return write(store, *args, **options)
+            except SnapshotDamaged:
+                if marks.sweeps(store._db) == store._sweeps:
+                    raise
+
+    return attempts
 
 
 class Store:
@@ -31,6 +54,7 @@ class Store:
         self._compression = compression
         self._incremental = incremental
         self._last_manifest: tuple[str, dict[str, Content]] | None = None
+        self._sweeps = 0
 
     def __enter__(self) -> Self:
         return self
@@ -60,6 +84,11 @@ class Store:
         its errors pass through. An unchanged capture still applies `name` and a manual trigger, and is the `latest`.
         """
         capture = Capture(adapter, session_id, title, cwd, updated, observed, trigger, name)
+        return self._keep(capture, list(files))
+
+    @_again_if_swept
+    def _keep(self, capture: Capture, files: list[tuple[str, Opener]]) -> tuple[Snapshot, bool]:
+        adapter, session_id = capture.adapter, capture.session_id
         db, before = self._db, self._previous_files(adapter, session_id)
         with closing(Packer(db, compression=self._compression)) as packer:
             packs: dict[str, Packed] = {}
@@ -73,6 +102,7 @@ class Store:
             with self._checked(id_), db.writing():
                 if key := catalog.find(db, id_):
                     return catalog.mark_captured(db, key, capture), True
+                self._require_unswept()
                 key = catalog.add(db, id_, capture, len(packs))
                 contents = {
                     file: manifest.store_content(db, packer, packed, deduplicate=self._incremental)
@@ -110,6 +140,7 @@ class Store:
                 derived.store(db, key, reader, packer.store(packed), packed, derived.store_head(db, head, None))
                 return catalog.mark_captured(db, key, capture), False
 
+    @_again_if_swept
     def put_ir(self, snapshot_id: str, *, reader: int, nodes: BinaryIO, head: bytes) -> None:
         """Gives a snapshot its IR, replacing any earlier one atomically. `nodes` is read from its start."""
         db = self._db
@@ -118,9 +149,14 @@ class Store:
             if main is None:
                 raise ValueError("this snapshot is an IR alone, which its id vouches for")
             before = derived.earlier(db, key, reader) if self._incremental else None
-        with self._checked(snapshot_id), closing(Packer(db, compression=self._compression)) as packer:
-            packed = derived.pack(db, packer, nodes, main if self._compression else None, before)
+        with (
+            self._checked(snapshot_id),
+            self._unless_gone(snapshot_id),
+            closing(Packer(db, compression=self._compression)) as packer,
+        ):
+            packed = derived.pack(db, packer, nodes, main if self._compression else None, before, reader)
             with db.writing():
+                self._require_unswept()
                 stored_head = derived.store_head(db, head, before if self._compression else None)
                 derived.store(db, key, reader, packer.store(packed), packed, stored_head)
 
@@ -180,9 +216,16 @@ class Store:
         found = self._list(lambda db: catalog.latest(db, adapter, cwds))
         return found[0] if found else None
 
-    def sessions(self) -> list[Snapshot]:
-        """Each session's newest snapshot, newest first."""
-        return self._list(catalog.session_heads)
+    def sessions(self, prefix: str = "") -> list[Snapshot]:
+        """The newest snapshot of each session whose id starts with `prefix`, newest first."""
+        return self._list(lambda db: catalog.session_heads(db, prefix))
+
+    def folders(self) -> list[str]:
+        """The `cwd`s that snapshots have."""
+        if not self._db.exists():
+            return []
+        with self._checked(), self._db.reading():
+            return catalog.folders(self._db)
 
     def record_written(self, written: Written) -> None:
         """Replaces any record of the same adapter, session id and path."""
@@ -199,6 +242,26 @@ class Store:
             values.integers(*(row[-1] for row in found))
             return [Written._make([*map(values.to_text, texts), created]) for *texts, created in found]
 
+    def upkeep(self, origin_of: "OriginOf") -> "Upkeep":
+        from dsh_resume.store.upkeep import Upkeep  # a hook never needs it
+
+        return Upkeep(self._db, origin_of)
+
+    def _require_unswept(self) -> None:
+        if marks.get(self._db, marks.SWEEPS) != self._sweeps:
+            raise Damage("the bytes that it builds on were removed")
+
+    @contextmanager
+    def _unless_gone(self, snapshot_id: str) -> Iterator[None]:
+        """A snapshot that is pruned or forgotten while in use is not found, rather than damaged."""
+        try:
+            yield
+        except Damage:
+            self._last_manifest = None
+            with self._snapshot(snapshot_id):
+                pass
+            raise
+
     def _previous_files(self, adapter: str, session_id: str) -> dict[str, Content]:
         if not self._db.exists() or not self._incremental:
             return {}
@@ -214,8 +277,19 @@ class Store:
                 if before and not source.skip_known(before.length, before.digest):
                     source.skip_common(self._db, before.stream)
                 parent = before.stream if before else None
-                return packer.pack(source, parent, packer.tail(source, parent))
+                return self._pack_rest(packer, source, parent)
         raise DshError(f"{name} shrank each time it was read.", hint="Try again when its agent is idle.")
+
+    def _pack_rest(self, packer: Packer, source: Source, parent: int | None) -> Packed:
+        opening, like, tail = None, None, packer.tail(source, parent)
+        if self._compression and self._incremental and source.size - source.position:
+            opening = source.opening()
+            like = likeness.for_file(self._db, opening, parent, source.position)
+        if tail and tail.base is not None:  # packed anew, it would lose its base
+            tail = None
+        packed = packer.pack(source, parent, tail, like=like)
+        based = any(extent.base is not None for extent, _, _ in packed.extents)
+        return packed if based else packed._replace(opening=opening)
 
     def _manifest(self, snapshot_id: str) -> dict[str, Content]:
         """Remembered, or reading each of n files would cost n squared."""
@@ -227,7 +301,7 @@ class Store:
     def _verified(self, snapshot_id: str, stream: int, length: int, digest: bytes) -> Iterator[bytes]:
         """Holds the last chunk back until the digest is known, for a caller that stops at the length."""
         sha, held = hashlib.sha256(), b""
-        with self._checked(snapshot_id):
+        with self._checked(snapshot_id), self._unless_gone(snapshot_id):
             for chunk in Unpacker(self._db).chunks(stream, length):
                 if held:
                     yield held
