@@ -130,8 +130,19 @@ def page(
     return sorted(found, reverse=True)[:limit]
 
 
-def session_heads(db: Database) -> list[int]:
-    return [seq for (seq,) in db.run("SELECT max(seq) FROM snapshot GROUP BY session, adapter ORDER BY 1 DESC")]
+def session_heads(db: Database, prefix: str = "") -> list[int]:
+    if not prefix:
+        return [seq for (seq,) in db.run("SELECT max(seq) FROM snapshot GROUP BY session, adapter ORDER BY 1 DESC")]
+    start = values.to_bytes(prefix)
+    query = (
+        "SELECT max(seq) FROM snapshot WHERE session IN (SELECT id FROM value WHERE substr(bytes, 1, ?) = ?)"
+        " GROUP BY session, adapter ORDER BY 1 DESC"
+    )
+    return [seq for (seq,) in db.run(query, len(start), start)]
+
+
+def folders(db: Database) -> list[str]:
+    return [values.text(db, cwd) for cwd in {place[2] for place in _places(db, None, None)} - {values.NONE}]
 
 
 def describe(db: Database, seqs: Iterable[int]) -> list[Snapshot]:

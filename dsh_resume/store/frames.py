@@ -21,6 +21,8 @@ def _tuning(size: int, prefix: int, bulk: bool) -> tuple[int, dict[str, int]]:
     if prefix > HISTORY:
         # Long-distance matching does not see a dictionary, so the hash table itself has to span it.
         return 1, {"hash_log": min(22, prefix.bit_length() - 2), "min_match": 7}
+    if size > BLOCK // 2:  # twice as fast for a tenth more room, which gc wins back
+        return 1, {"enable_ldm": True, "ldm_hash_rate_log": 10, "ldm_hash_log": 15}
     return 3, {"enable_ldm": size > BULK}  # finds an image that a record holds twice
 
 
