@@ -22,6 +22,10 @@ _SECTIONS = {
         "list": ("viewing.list_snapshots", "List the snapshots in the store, newest first."),
         "inspect": ("viewing.inspect", "Show what a snapshot holds."),
     },
+    "Clean up": {
+        "gc": ("cleaning.gc", "Prune automatic snapshots, repack, and give the space back."),
+        "forget": ("cleaning.forget", "Erase snapshots, or a whole session, from the store."),
+    },
     "Set up": {
         "init": ("setup.init", "Write a config file, and look for sessions."),
         "adapters": ("setup.adapters", "List the agents that can be read and written."),

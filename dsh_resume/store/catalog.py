@@ -4,7 +4,7 @@ import time
 from collections.abc import Collection, Iterable
 from functools import cache, partial
 
-from dsh_resume.store import rows, values
+from dsh_resume.store import deletions, rows, values
 from dsh_resume.store.database import Database
 from dsh_resume.store.manifest import Key
 from dsh_resume.store.model import MANUAL, Capture, Snapshot
@@ -47,6 +47,7 @@ def newest(db: Database, adapter: str, session_id: str) -> Key | None:
 
 
 def add(db: Database, snapshot_id: str, capture: Capture, files: int) -> Key:
+    deletions.admit(db, snapshot_id, capture)
     parent = newest(db, capture.adapter, capture.session_id)
     adapter, session = values.intern(db, capture.adapter), values.intern(db, capture.session_id)
     row = rows.Row(

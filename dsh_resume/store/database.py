@@ -68,6 +68,11 @@ class Database:
         assert self._connection is not None
         return self._connection.execute(sql, parameters)
 
+    def script(self, sql: str) -> None:
+        """Outside a transaction, for a pragma that `run` would stop after its first step."""
+        assert self._connection is not None
+        self._connection.executescript(sql)
+
     def one(self, sql: str, *parameters: object) -> Any:
         """The first row, or None."""
         return self.run(sql, *parameters).fetchone()

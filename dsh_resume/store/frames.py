@@ -34,6 +34,14 @@ def compress(data: bytes, prefix: bytes, *, bulk: bool) -> bytes:
     return zstandard.ZstdCompressor(compression_params=parameters, dict_data=_dictionary(prefix)).compress(data)
 
 
+def compress_hard(data: bytes, prefix: bytes) -> bytes:
+    """For repacking: a few megabytes a second."""
+    parameters = zstandard.ZstdCompressionParameters.from_level(
+        19, source_size=len(data), dict_size=len(prefix), window_log=25, write_checksum=1, enable_ldm=len(data) > BULK
+    )
+    return zstandard.ZstdCompressor(compression_params=parameters, dict_data=_dictionary(prefix)).compress(data)
+
+
 def decompress(frame: bytes, prefix: bytes, length: int) -> bytes:
     """Exactly `length` bytes that pass the frame's checksum. A garbled header cannot make it allocate more."""
     try:

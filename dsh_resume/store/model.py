@@ -5,6 +5,7 @@ from typing import NamedTuple
 from dsh_resume.errors import DshError
 
 MANUAL = "manual"
+MID_TURN = "mid-turn"  # the automatic trigger whose snapshots are pruned first
 
 
 class Snapshot(NamedTuple):

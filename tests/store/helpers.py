@@ -6,6 +6,9 @@ import random
 import sqlite3
 from contextlib import closing
 
+from dsh_resume.store.database import Database
+from dsh_resume.store.unpacking import Unpacker
+
 WORDS = [f"{random.Random(n).getrandbits(40):x}" for n in range(500)]
 
 
@@ -53,3 +56,29 @@ def sql(store, statement, *parameters):
 def payload(store):
     """Bytes in all frames."""
     return sql(store, "SELECT coalesce(sum(length(frame)), 0) FROM extent")[0][0]
+
+
+def upkeep(store):
+    """A head is the id of its origin, if it is as long as one."""
+    return store.upkeep(lambda head: head.decode() if len(head) == 32 else None)
+
+
+def collect(store, limit=50):
+    """What `dsh gc` does."""
+    work = upkeep(store)
+    for session in work.sessions():
+        work.prune(session, limit)
+    work.sweep()
+    for session in work.sessions():
+        for block in work.pending(session, thorough=True):
+            work.repack(block)
+    work.shrink()
+
+
+def decoded(store):
+    """All that each stream's frames hold, used or not."""
+    assert not sql(store, "SELECT 1 FROM extent WHERE stream NOT IN (SELECT id FROM stream)")
+    ends = sql(store, "SELECT stream, max(start + length) FROM extent GROUP BY stream")
+    with closing(Database(store.path, 1)) as db:
+        assert db.exists()
+        return [b"".join(Unpacker(db).chunks(stream, end)) for stream, end in ends]

@@ -1,0 +1,59 @@
+"""Deletions as events. They name what is gone by a hash alone, so that a machine can publish them."""
+
+import hashlib
+import time
+
+from dsh_resume.errors import DshError
+from dsh_resume.store import values
+from dsh_resume.store.database import Database
+from dsh_resume.store.model import MANUAL, Capture
+
+SNAPSHOT, SESSION = "forget", "forget-session"
+_RECALL = "recall"
+KINDS = (SNAPSHOT, SESSION, _RECALL)
+_IS_DELETION = f"kind IN {KINDS!r}"
+
+
+class Forgotten(DshError):
+    """An automatic capture would bring back what the user has forgotten."""
+
+    kind = "forgotten"
+
+
+def session_subject(adapter: str, session_id: str) -> bytes:
+    """Part of the format: other machines compute the same hash."""
+    fields = [b"session", values.to_bytes(adapter), values.to_bytes(session_id)]
+    return hashlib.sha256(b"".join(len(field).to_bytes(4) + field for field in fields)).digest()[:16]
+
+
+def record(db: Database, subject: bytes, kind: str) -> None:
+    """The subject's names go with it."""
+    db.run(
+        "INSERT INTO event SELECT ?1, coalesce(max(n), 0) + 1, ?2, ?3, ?4, NULL FROM event WHERE subject = ?1",
+        subject,
+        kind,
+        values.NONE,
+        time.time_ns() // 1_000_000,
+    )
+    drop_labels(db, subject)
+
+
+def drop_labels(db: Database, subject: bytes) -> None:
+    db.run(f"DELETE FROM event WHERE subject = ? AND NOT {_IS_DELETION}", subject)
+
+
+def is_forgotten(db: Database, subject: bytes) -> bool:
+    last = db.one(f"SELECT kind FROM event WHERE subject = ? AND {_IS_DELETION} ORDER BY n DESC LIMIT 1", subject)
+    return last is not None and last[0] != _RECALL
+
+
+def admit(db: Database, snapshot_id: str, capture: Capture) -> None:
+    """Before a snapshot is added: only a manual capture undoes a deletion."""
+    for subject in (session_subject(capture.adapter, capture.session_id), bytes.fromhex(snapshot_id)):
+        if is_forgotten(db, subject):
+            if capture.trigger != MANUAL:
+                raise Forgotten(
+                    f"Session {capture.session_id}, or this state of it, was forgotten.",
+                    hint="`dsh capture` keeps it again.",
+                )
+            record(db, subject, _RECALL)
