@@ -5,21 +5,32 @@ import re
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from itertools import islice
-from typing import BinaryIO, NamedTuple
+from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
-import zstandard
 from msgspec import Raw
 
 from dsh_codex.records import Header, HistoryBase, Line
 from dsh_resume.ir import Report, Tally
 from dsh_resume.sdk import Lines, Stream, shaped
-from dsh_resume.sdk.jsonl import SALVAGED
+from dsh_resume.sdk.jsonl import MAX_LINE, SALVAGED
+
+if TYPE_CHECKING:
+    from _typeshed import WriteableBuffer
+
+MAX_EXPANSION = 1000
+"""How many times its size a packed file may grow, beyond one longest line. Conversations stay far below."""
 
 BAD_PACKING = Tally(
     "packing-damaged",
     "loss",
     "A compressed file is damaged ({which}); only its start could be read.",
     "{n} compressed files are damaged ({which}); only their starts could be read.",
+)
+OVERPACKED = Tally(
+    "packing-too-large",
+    "loss",
+    "A compressed file unpacks to more than any conversation would ({which}); only its start is read.",
+    "{n} compressed files unpack to more than any conversation would ({which}); only their starts are read.",
 )
 
 _ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
@@ -42,6 +53,27 @@ def parse_name(name: str) -> FileName | None:
     return FileName(match[1], match[2], match[3] or match[2]) if match else None
 
 
+class _PastLimit(Exception):
+    """There are more bytes than there is room for."""
+
+
+class _Limited(io.RawIOBase):
+    def __init__(self, file: BinaryIO, room: int) -> None:
+        self._file, self._room = file, room
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: "WriteableBuffer") -> int:
+        view = memoryview(buffer)
+        data = self._file.read(len(view))
+        self._room -= len(data)
+        if self._room < 0:
+            raise _PastLimit
+        view[: len(data)] = data
+        return len(data)
+
+
 def lines_of(stream: Stream, report: Report | None = None) -> Generator[tuple[int, bytes, Line], None, None]:
     with stream.open() as file:
         packed = file.read(len(_ZSTD_MAGIC)) == _ZSTD_MAGIC
@@ -49,9 +81,16 @@ def lines_of(stream: Stream, report: Report | None = None) -> Generator[tuple[in
         if not packed:
             yield from _read(file, stream.name, report)
             return
-        unpacked = zstandard.ZstdDecompressor().stream_reader(file)
+        import zstandard  # Only an old thread is packed, and every command loads this module.
+
+        room = MAX_LINE + MAX_EXPANSION * file.seek(0, io.SEEK_END)
+        file.seek(0)
+        unpacked = _Limited(zstandard.ZstdDecompressor().stream_reader(file), room)
         try:
             yield from _read(io.BufferedReader(unpacked), stream.name, report)
+        except _PastLimit:
+            if report:
+                report.count(OVERPACKED, stream.name)
         except zstandard.ZstdError:
             if report:
                 report.count(BAD_PACKING, stream.name)

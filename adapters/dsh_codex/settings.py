@@ -1,7 +1,6 @@
 """What Codex's configuration says about the model that a new session will meet."""
 
 import re
-import tomllib
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -43,6 +42,8 @@ class Config(NamedTuple):
 def load_config(home: Path) -> Config:
     path = home / "config.toml"
     values: dict[str, Any] = {}
+    import tomllib  # Only a restore pays for loading it.
+
     problem = None
     try:
         values = tomllib.loads(path.read_text(encoding="utf-8-sig"))

@@ -1,6 +1,5 @@
 """Conversions between the two forms of an edit: text replacements, and hunks of whole lines."""
 
-import difflib
 import re
 from collections.abc import Iterable, Sequence
 
@@ -50,6 +49,8 @@ def hunks_between(before: str, after: str) -> tuple[Hunk, ...]:
     tail = next((at for at in range(shared - head) if old[-1 - at] != new[-1 - at]), shared - head)
     head, tail = max(0, head - _CONTEXT), max(0, tail - _CONTEXT)
     old, new = old[head : len(old) - tail], new[head : len(new) - tail]
+    import difflib  # Every command loads this module, and few compare files.
+
     hunks = []
     for group in difflib.SequenceMatcher(None, old, new).get_grouped_opcodes(_CONTEXT):
         lines: list[str] = []

@@ -1,12 +1,16 @@
 """Run an adapter's reader."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from msgspec import structs
 
-from dsh_resume.ir import OURS, Head, Log, Node, Report, Session, Text
+from dsh_resume.ir import OURS, Head, Log, Node, Report, Session, Text, ToolCall, ToolResult
 from dsh_resume.sdk.adapter import Adapter
+from dsh_resume.sdk.jsonl import TOO_LARGE
 from dsh_resume.sdk.types import Stream
+
+MAX_DEPTH = 200
+"""Of a call's arguments. The parser takes more, but writers recurse too, and further down the stack."""
 
 
 def read_session(adapter: Adapter, streams: Sequence[Stream]) -> Session:
@@ -25,10 +29,34 @@ def read_nodes(adapter: Adapter, streams: Sequence[Stream], receive: Callable[[N
         except StopIteration as end:
             head: Head = end.value
             return structs.replace(head, adapter=adapter.name, notes=report.notes)
+        if any(_is_too_deep(call.arguments) for call in _calls(node)):
+            report.count(TOO_LARGE, f"line {node.line}" if node.line else node.id)
+            node = structs.replace(node.with_parts(()), role="event")  # Its links still hold the chain together.
         if node.role in ("user", "context", "compaction") and _is_ours(node):
             node.ours = True
             node.role = "context" if node.role == "user" else node.role
         receive(node)
+
+
+def _calls(node: Node) -> Iterator[ToolCall]:
+    for part in node.parts:
+        if isinstance(part, ToolCall):
+            yield part
+        elif isinstance(part, ToolResult):
+            yield from (inner.call for inner in part.nested)
+
+
+def _is_too_deep(arguments: object) -> bool:
+    level = [arguments]
+    for _ in range(MAX_DEPTH):
+        values = (value for each in level for value in _inside(each))
+        if not (level := [value for value in values if isinstance(value, dict | list)]):
+            return False
+    return True
+
+
+def _inside(value: object) -> Iterable[object]:
+    return value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
 
 
 def _is_ours(node: Node) -> bool:

@@ -24,3 +24,8 @@ def test_help_loads_no_command():
 def test_help_lists_a_command_as_it_describes_itself(dsh, name):
     command = cli.commands[name]
     assert f" {command.name} {command.get_short_help_str(70)} " in " ".join(dsh("--help").out.split())
+
+
+def test_a_list_of_sessions_loads_no_library_that_it_does_not_use(dsh):
+    dsh.session("cc", "A prompt that is too long for a title. " * 5, "Yes.")
+    assert not loaded("sessions", "--all") & {"psutil", "pydantic", "rich", "yaml", "zstandard"}
