@@ -18,7 +18,7 @@ class ClaudeCode(Adapter):
     name = "cc"
     title = "Claude Code"
     aliases = ("claude",)
-    capabilities = frozenset({"read", "write", "images", "tools", "compaction", "native", "liveness"})
+    capabilities = frozenset({"read", "write", "images", "tools", "compaction", "native", "liveness", "remove"})
     tested_version = "2.1.358"
 
     @property
@@ -72,6 +72,12 @@ class ClaudeCode(Adapter):
     def write(self, transcript: Transcript, target: Target) -> Iterator[bytes | SideFile]:
         yield from native.side_files(transcript.streams, target, self._config_dir / "tasks")
         yield from write.write(transcript, target)
+
+    def remove(self, source: Source, session_id: str, report: Report) -> None:
+        source.path.unlink()
+        for folder in (source.path.with_suffix(""), self._config_dir / "tasks" / source.path.stem):
+            if folder.is_dir():
+                shutil.rmtree(folder)
 
     def resume_command(self, target: Target) -> Sequence[str]:
         return ["claude", "--resume", target.session_id]

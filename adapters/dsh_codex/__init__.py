@@ -24,7 +24,7 @@ _TESTED_VERSION = "0.177.3"
 class Codex(Adapter):
     name = "codex"
     title = "Codex"
-    capabilities = frozenset({"read", "write", "images", "tools", "compaction", "native", "liveness"})
+    capabilities = frozenset({"read", "write", "images", "tools", "compaction", "native", "liveness", "remove"})
     tested_version = _TESTED_VERSION
 
     @property
@@ -101,18 +101,31 @@ class Codex(Adapter):
         if problem := target.options["config"].problem:
             message = f"{problem}, so the session is tied to the provider {target.signer}. Mend it and restore again."
             report.add(Note("config-unreadable", message, "warning"))
-        home = self._folder.home
-        env = {**self.setup.env, "HOME": str(self.setup.home), "CODEX_HOME": str(home)}
         if (program := self.program()) is None:
             return  # The core says that Codex is missing.
         try:
-            register(program, env, target.path.parent, target.session_id, transcript.title)
+            register(program, self._env, target.path.parent, target.session_id, transcript.title)
         except NotRegistered as reason:
             message = (
                 f"The session may be missing from Codex's picker ({reason}). "
                 f"Resume it by id: codex resume {target.session_id}"
             )
             report.add(Note("not-registered", message, "warning"))
+
+    def in_use(self, source: Source, session_id: str) -> bool:
+        from dsh_codex.remove import has_fork, is_running
+
+        live = self.live({session_id: source}).get(session_id)
+        return (is_running() if live is None else live) or has_fork(self._folder, session_id)
+
+    def remove(self, source: Source, session_id: str, report: Report) -> None:
+        from dsh_codex.remove import remove
+
+        remove(self.program(), self._env, source.path, session_id, report)
+
+    @property
+    def _env(self) -> dict[str, str]:
+        return {**self.setup.env, "HOME": str(self.setup.home), "CODEX_HOME": str(self._folder.home)}
 
     def resume_command(self, target: Target) -> Sequence[str]:
         home = self._folder.home

@@ -28,6 +28,10 @@ class _Answer(Struct):
 
 def register(program: str, env: Mapping[str, str], folder: Path, thread: str, title: str) -> None:
     """Name the thread through `codex app-server`, which adds it to the database. No model is called."""
+    request(program, env, folder, "thread/name/set", {"threadId": thread, "name": title})
+
+
+def request(program: str, env: Mapping[str, str], folder: Path, method: str, params: Mapping[str, str]) -> None:
     pipe = subprocess.PIPE
     try:
         server = subprocess.Popen(
@@ -42,8 +46,7 @@ def register(program: str, env: Mapping[str, str], folder: Path, thread: str, ti
         with server:  # Leaving closes its input, at which it exits.
             client = {"clientInfo": {"name": "dsh-resume", "version": "1"}}
             _ask(server, {"id": 1, "method": "initialize", "params": client})
-            naming = {"id": 2, "method": "thread/name/set", "params": {"threadId": thread, "name": title}}
-            _ask(server, {"method": "initialized"}, naming)
+            _ask(server, {"method": "initialized"}, {"id": 2, "method": method, "params": params})
     finally:
         watchdog.cancel()
 

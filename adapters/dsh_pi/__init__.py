@@ -21,7 +21,7 @@ _JOINED_CALL_ID = re.compile(r"[\w-]+\|[\w+/=-]+", re.ASCII)
 class Pi(Adapter):
     name = "pi"
     title = "pi"
-    capabilities = frozenset({"read", "write", "images", "tools", "compaction", "native", "liveness"})
+    capabilities = frozenset({"read", "write", "images", "tools", "compaction", "native", "liveness", "remove"})
     tested_version = "1.10.0"
 
     @property

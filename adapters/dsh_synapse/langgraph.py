@@ -8,7 +8,7 @@ from string import Template
 
 from dsh_resume.ir import Head, Node, Report
 from dsh_resume.sdk import Adapter, DshError, Source, Stream, Summary, Target, Transcript
-from dsh_synapse import collect, live, locate, read, rows, write
+from dsh_synapse import collect, live, locate, read, remove, rows, write
 from dsh_synapse.records import Facts
 
 _SET_IT = "Set `adapters.langgraph.database` in the config to the full path of the application's checkpoint file."
@@ -17,7 +17,7 @@ _SET_IT = "Set `adapters.langgraph.database` in the config to the full path of t
 class LangGraph(Adapter):
     name = "langgraph"
     title = "LangGraph"
-    capabilities = frozenset({"read", "write", "images", "tools", "native", "liveness"})
+    capabilities = frozenset({"read", "write", "images", "tools", "native", "liveness", "remove"})
     options = ("database",)
     restart_hint = "Continue it by giving your application the id as its `thread_id`."
 
@@ -65,6 +65,9 @@ class LangGraph(Adapter):
         head = write.written(records)
         with rows.saving(target.path) as db:
             rows.start_thread(db, target.path, target.session_id, head)
+
+    def remove(self, source: Source, session_id: str, report: Report) -> None:
+        remove.remove_thread(source, session_id)
 
     def resume_command(self, target: Target) -> Sequence[str]:
         return ()

@@ -8,14 +8,14 @@ from pathlib import Path
 
 from dsh_resume.ir import Action, Head, Node, Report, ToolCall, ToolResult
 from dsh_resume.sdk import Adapter, Call, DshError, Source, Stream, Summary, Target, Transcript
-from dsh_synapse import collect, history, live, locate, read, register, rows, spills, tools, write
+from dsh_synapse import collect, history, live, locate, read, register, remove, rows, spills, tools, write
 from dsh_synapse.settings import FOLDER, Settings
 
 
 class Synapse(Adapter):
     name = "synapse"
     title = "Synapse"
-    capabilities = frozenset({"read", "write", "images", "tools", "compaction", "native", "liveness"})
+    capabilities = frozenset({"read", "write", "images", "tools", "compaction", "native", "liveness", "remove"})
     tested_version = "0.1.61"
     restart_hint = "In a Synapse that is already open, type /switch and the id."
 
@@ -91,6 +91,11 @@ class Synapse(Adapter):
         ):
             rows.start_thread(db, target.path, target.session_id, head)
         history.put_back(transcript.streams, target.cwd, report)
+
+    def remove(self, source: Source, session_id: str, report: Report) -> None:
+        remove.remove_thread(source, session_id)
+        sessions = Settings(self.setup, source.cwd).sessions if source.cwd else source.path.with_name("sessions.sqlite")
+        remove.remove_listing(sessions, source.cwd, session_id)
 
     def resume_command(self, target: Target) -> Sequence[str]:
         elsewhere = ["-w", str(target.cwd)] if self.setup.env.get("WORKSPACE") else []

@@ -68,6 +68,14 @@ class Console:
         number = click.prompt("Which one?", type=click.IntRange(1, len(shown)), prompt_suffix=" ", err=True)
         return shown[int(number) - 1][0]
 
+    def confirm(self, question: str) -> bool:
+        """No, unless the user says yes on a terminal."""
+        if self.as_json or not (sys.stdin.isatty() and sys.stderr.isatty()):
+            return False
+        import click
+
+        return click.confirm(question, err=True)
+
     def progress(self, doing: str, done: int, total: int) -> None:
         if self._shows_progress:
             self._bar.update(doing, done, total)

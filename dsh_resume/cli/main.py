@@ -23,6 +23,8 @@ _SECTIONS = {
         "inspect": ("viewing.inspect", "Show what a snapshot holds."),
     },
     "Clean up": {
+        "verify": ("checking.verify", "Check every snapshot for damage."),
+        "tidy": ("checking.tidy", "Remove restored sessions that nobody continued."),
         "gc": ("cleaning.gc", "Prune automatic snapshots, repack, and give the space back."),
         "forget": ("cleaning.forget", "Erase snapshots, or a whole session, from the store."),
     },

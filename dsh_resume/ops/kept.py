@@ -2,24 +2,37 @@
 
 import io
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property, partial
-from typing import BinaryIO, cast
+from typing import BinaryIO, TypeVar, cast
 
 from msgspec import json, structs
 
 from dsh_resume.errors import DshError, explained
-from dsh_resume.ir import Environment, Head, IRError, Log, NewerVersion, Node, Overview, Report, Session, branch_of
+from dsh_resume.ir import (
+    Environment,
+    Head,
+    IRError,
+    Log,
+    NewerVersion,
+    Node,
+    Note,
+    Overview,
+    Report,
+    Session,
+    branch_of,
+)
 from dsh_resume.ir.codec import decode_head, decode_session, encode_head, encode_node
 from dsh_resume.ops.agents import guarded
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.ops.scratch import Scratch
 from dsh_resume.sdk import Adapter, Stream
 from dsh_resume.sdk.reading import read_nodes, read_session
-from dsh_resume.store import Snapshot
+from dsh_resume.store import Snapshot, SnapshotDamaged
 from dsh_resume.workspace.environment import completed
 
 _IN_MEMORY = 16 << 20
+T = TypeVar("T")
 
 
 class Kept:
@@ -47,16 +60,16 @@ class Kept:
     def head(self) -> Head:
         self._ensure_ir()
         try:
-            return self._finished(decode_head(self._store.ir_head(self.snapshot.id)))
+            return self._finished(self._from_ir(lambda key: decode_head(self._store.ir_head(key))))
         except IRError as error:
             raise self._unreadable(error) from error
 
     def session(self) -> Session:
-        head, key = self.head, self.snapshot.id
+        head = self.head
         self._runtime.progress("Loading the conversation", 0, 0)
         try:
             with explained("use a temporary file"):
-                return Session(head, decode_session(self._store.ir_head(key), _lines(self._store.ir_nodes(key))).log)
+                return Session(head, self._from_ir(self._log))
         except IRError as error:
             raise self._unreadable(error) from error
 
@@ -66,6 +79,21 @@ class Kept:
         with guarded(adapter.name, f"read snapshot {self.snapshot.id}"):
             head, log = read_session(adapter, self.streams)
         return Session(self._finished(head), log)
+
+    def _log(self, key: str) -> Log:
+        return decode_session(self._store.ir_head(key), _lines(self._store.ir_nodes(key))).log
+
+    def _from_ir(self, read: Callable[[str], T]) -> T:
+        """A damaged IR is made again, which fails in turn if the files are damaged too."""
+        try:
+            return read(self.snapshot.id)
+        except SnapshotDamaged:
+            if self.adapter is None or not self.streams:
+                raise
+            self._make_ir(self.adapter)
+        message = f"The IR of snapshot {self.snapshot.id} was damaged, and is made again. Run `dsh verify`."
+        self._runtime.warnings.add(Note("ir-damaged", message, "warning"))
+        return read(self.snapshot.id)
 
     def _ensure_ir(self) -> None:
         adapter, reader = self.adapter, self.snapshot.reader

@@ -106,7 +106,7 @@ def _restore(runtime: Runtime, snapshot: Snapshot, adapter: Adapter, options: Op
     first, last = segments[0], segments[-1]
     cwds = tuple(filter(None, (segment.branch.session.head.environment.cwd for segment in segments)))
     source = kept.adapter.title if kept.adapter else snapshot.adapter
-    spills = Spills(target.spill_dir or runtime.folders.data / "outputs" / target.session_id)
+    spills = Spills(target.spill_dir or runtime.outputs_path(target.session_id))
     runtime.progress("Converting the conversation", 0, 0)
     with guarded(adapter.name, f"convert snapshot {snapshot.id}"):
         prepared = prepare(segments, to, Move(source, adapter.title, cwds, str(cwd)), spills, report)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Self
 
 from dsh_resume.config import Folders, load_settings
 from dsh_resume.errors import DshError
-from dsh_resume.ir import Report
+from dsh_resume.ir import Note, Report
 from dsh_resume.ops.agents import Agents
 
 if TYPE_CHECKING:
@@ -43,7 +43,15 @@ class Runtime:
         from dsh_resume.store import Store
 
         storage = self.settings.storage
-        return Store(self.store_path, compression=storage.compression, incremental=storage.incremental)
+        store = Store(self.store_path, compression=storage.compression, incremental=storage.incremental)
+        store.on_unlisted = lambda error: self.warnings.add(
+            Note(error.kind, f"{error.message} {error.hint}", "warning")
+        )
+        return store
+
+    def outputs_path(self, session_id: str) -> Path:
+        """For the large outputs of a written session whose agent has no place for them."""
+        return self.folders.data / "outputs" / session_id
 
     @cached_property
     def agents(self) -> Agents:

@@ -15,7 +15,7 @@ from dsh_resume.sdk.types import Call, Capability, Setup, SideFile, Source, Stre
 class Adapter(ABC):
     """Register a subclass in the entry-point group `dsh_resume.adapters`, under its `name`.
 
-    Only `install` may change anything on disk. Raise `DshError` for what a user can mend, and let `OSError` through.
+    Only `install` and `remove` may change anything on disk. Raise `DshError` for what a user can mend, and let `OSError` through.
     """
 
     name: ClassVar[str]
@@ -115,6 +115,14 @@ class Adapter(ABC):
     def resume_command(self, target: Target) -> Sequence[str]:
         """The command that continues the new session when it is run in `target.cwd`; empty if there is none."""
         raise self._read_only()
+
+    def in_use(self, source: Source, session_id: str) -> bool:
+        """Whether a process or another session may need this one. By default, unless `live` knows it to be closed."""
+        return "liveness" in self.capabilities and self.live({session_id: source}).get(session_id, True)
+
+    def remove(self, source: Source, session_id: str, report: Report) -> None:
+        """Undo `install` and the side files, for a session that nobody continued. By default it is one file."""
+        source.path.unlink()
 
     @classmethod
     def contract_setup(cls, home: Path, project: Path) -> Mapping[str, object]:

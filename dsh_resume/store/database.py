@@ -113,10 +113,9 @@ class Database:
 
     def damaged(self, cause: Exception, snapshot_id: str | None = None) -> SnapshotDamaged:
         what = f"Snapshot {snapshot_id} in the store" if snapshot_id else "The store"
-        other = "Use an earlier snapshot, put" if snapshot_id else "Put"
         return SnapshotDamaged(
             f"{what} {self.file} is damaged: {cause}.",
-            hint=f"{other} back a backup of the store, or move its folder aside and capture again.",
+            hint="Run `dsh verify`: it names the intact snapshots, and what to do about the others.",
         )
 
     def make_folder(self) -> None:

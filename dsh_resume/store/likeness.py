@@ -21,7 +21,7 @@ OPENING = 512 << 10  # how much of a file is searched for landmarks
 STRIDE = 8 << 20  # new bytes that are compressed against one window of the base
 _DRIFT = (BLOCK - STRIDE) // 2
 _LONG = 40  # longer than a UUID
-_PER_DOUBLING = 3
+_SPACING = 1.2
 _SHARERS = 8  # a landmark of more streams than this is an agent's boilerplate
 
 
@@ -41,22 +41,24 @@ class Opening:
         self._texts = [(position, zlib.crc32(text)) for position, text in _texts(data)]
 
     def record(self, db: Database, stream: int) -> None:
-        """The first few after each power of two, so that a fork at any point of the opening has some."""
-        taken: Counter[int] = Counter()
+        """At growing distances, so that a fork at any point of the opening has some."""
+        due = SMALLEST / 4
         for position, crc in self._texts:
-            doubling = (position // SMALLEST).bit_length()
-            taken[doubling] += 1
-            if taken[doubling] <= _PER_DOUBLING:
+            if position >= due:
                 db.run("INSERT OR IGNORE INTO landmark VALUES (?, ?)", crc, stream)
+                due = position * _SPACING
 
     def closest(self, db: Database) -> int | None:
-        """Late landmarks count most: unrelated sessions of one agent begin alike."""
+        """Late landmarks count most: unrelated sessions of one agent begin alike. Of equals, the longest."""
         scores: Counter[int] = Counter()
         for position, crc in self._texts:
             found = db.run("SELECT stream FROM landmark WHERE crc = ? ORDER BY stream DESC LIMIT ?", crc, _SHARERS)
             for (stream,) in found:
                 scores[stream] += position
-        return next((stream for stream, score in scores.most_common(1) if score * 4 >= self._size), None)
+        ranked = scores.most_common(_SHARERS)
+        near = [stream for stream, score in ranked if score * 8 >= self._size and score * 2 >= ranked[0][1]]
+        query = f"SELECT id FROM stream WHERE id IN ({', '.join('?' * len(near))}) ORDER BY length DESC, id DESC"
+        return next((stream for (stream,) in db.run(query, *near)), None)
 
 
 class Likeness:

@@ -10,6 +10,7 @@ from dsh_resume.store.model import Damage
 from dsh_resume.store.packing import Packed, Packer
 
 NATIVE = 0  # the layer of the agent's own files
+DAMAGED_CONTENT = "damaged-content"  # the mark of a content row that nothing new may use
 _OPEN = 1 << 62  # `until` of the entries of a session's newest snapshot
 
 
@@ -73,9 +74,11 @@ def proven(db: Database, key: Key) -> dict[str, Content]:
 def store_content(db: Database, packer: Packer, packed: Packed, *, deduplicate: bool) -> int:
     if deduplicate and (
         row := db.one(
-            "SELECT id FROM content WHERE substr(digest, 1, 3) = ? AND digest = ? ORDER BY id DESC",
+            "SELECT id FROM content WHERE substr(digest, 1, 3) = ? AND digest = ?"
+            " AND NOT EXISTS (SELECT 1 FROM mark WHERE kind = ? AND subject = id) ORDER BY id DESC",
             packed.digest[:3],
             packed.digest,
+            DAMAGED_CONTENT,
         )
     ):
         return int(row[0])

@@ -48,6 +48,26 @@ class Capture(NamedTuple):
     name: str | None
 
 
+class Damaged(NamedTuple):
+    """A snapshot that fails a check. `intact` is the newest of its session whose files pass."""
+
+    id: str
+    adapter: str | None
+    session_id: str | None
+    cause: str
+    ir_only: bool
+    intact: str | None
+
+
+class Checked(NamedTuple):
+    """What a check of the whole store found. `structure` is damage to the file that no one snapshot accounts for."""
+
+    snapshots: int
+    damaged: list[Damaged]
+    structure: list[str]
+    unrecorded: str | None = None  # why the store could not remember the damage
+
+
 class SnapshotDamaged(DshError):
     """What is stored is not what was kept."""
 

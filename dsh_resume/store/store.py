@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, Concatenate, ParamSpec, Self, TypeVar
 
 from dsh_resume.errors import DshError, NotFound
-from dsh_resume.store import catalog, derived, likeness, manifest, marks, rows, values
+from dsh_resume.store import catalog, checking, derived, healing, likeness, manifest, marks, rows, values
 from dsh_resume.store.database import Database
 from dsh_resume.store.manifest import Content, Key
-from dsh_resume.store.model import MANUAL, Capture, Damage, Snapshot, SnapshotDamaged, Written
+from dsh_resume.store.model import MANUAL, Capture, Checked, Damage, Snapshot, SnapshotDamaged, Written
 from dsh_resume.store.packing import Packed, Packer, Shrank, Source
 from dsh_resume.store.unpacking import Unpacker
 
@@ -53,6 +53,8 @@ class Store:
         self._db = Database(path, timeout)
         self._compression = compression
         self._incremental = incremental
+        self.on_unlisted: Callable[[DshError], None] | None = None
+        """Told of a damaged snapshot that a list leaves out. Without it, the list fails."""
         self._last_manifest: tuple[str, dict[str, Content]] | None = None
         self._sweeps = 0
 
@@ -100,15 +102,19 @@ class Store:
                 raise ValueError("a snapshot needs a file; keep_ir keeps an IR alone")
             id_ = manifest.snapshot_id(adapter, session_id, "native", ((file, p.digest) for file, p in packs.items()))
             with self._checked(id_), db.writing():
-                if key := catalog.find(db, id_):
+                key = catalog.find(db, id_)
+                if key and not healing.is_damaged(db, key):
                     return catalog.mark_captured(db, key, capture), True
                 self._require_unswept()
-                key = catalog.add(db, id_, capture, len(packs))
                 contents = {
                     file: manifest.store_content(db, packer, packed, deduplicate=self._incremental)
                     for file, packed in packs.items()
                 }
-                manifest.store(db, key, contents)
+                healing.mend(db, contents)
+                self._last_manifest = None
+                if not (key and healing.release(db, key)):
+                    key = catalog.add(db, id_, capture, len(packs))
+                    manifest.store(db, key, contents)
                 return catalog.mark_captured(db, key, capture), False
 
     def keep_ir(
@@ -209,7 +215,7 @@ class Store:
         limit: int | None = None,
     ) -> list[Snapshot]:
         """Those that pass every given filter, newest first."""
-        return self._list(lambda db: catalog.page(db, adapter, session_id, cwds, limit))
+        return self._survey(lambda db: catalog.page(db, adapter, session_id, cwds, limit))
 
     def latest(self, *, cwds: Collection[str] | None = None, adapter: str | None = None) -> Snapshot | None:
         """The one captured most recently, even if that capture found it unchanged."""
@@ -218,7 +224,7 @@ class Store:
 
     def sessions(self, prefix: str = "") -> list[Snapshot]:
         """The newest snapshot of each session whose id starts with `prefix`, newest first."""
-        return self._list(lambda db: catalog.session_heads(db, prefix))
+        return self._survey(lambda db: catalog.session_heads(db, prefix))
 
     def folders(self) -> list[str]:
         """The `cwd`s that snapshots have."""
@@ -226,6 +232,29 @@ class Store:
             return []
         with self._checked(), self._db.reading():
             return catalog.folders(self._db)
+
+    def verify(self, progress: Callable[[int, int], None] = lambda _done, _total: None) -> Checked:
+        """Reads and checks everything. Damaged files are stored anew by the next `keep`; a damaged IR is dropped."""
+        try:
+            if not self._db.exists():
+                return Checked(0, [], [])
+        except SnapshotDamaged as error:
+            return Checked(0, [], [str(error.__cause__)])
+        checked, faults = checking.check(self._db, progress)
+        try:
+            with self._db.reading():
+                needed = any(faults) or healing.has_marks(self._db)
+            if needed:
+                with self._db.writing():
+                    healing.remember(self._db, faults)
+        except DshError as error:
+            return checked._replace(unrecorded=error.message if any(faults) else None)
+        return checked
+
+    def drop_written(self, written: Written) -> None:
+        with self._db.writing():
+            texts = map(values.to_bytes, written[:3])
+            self._db.run("DELETE FROM written WHERE (adapter, session, path) = (?, ?, ?)", *texts)
 
     def record_written(self, written: Written) -> None:
         """Replaces any record of the same adapter, session id and path."""
@@ -266,7 +295,7 @@ class Store:
         if not self._db.exists() or not self._incremental:
             return {}
         with suppress(Damage), self._db.reading():  # damage to the past must not stop a capture
-            if key := catalog.newest(self._db, adapter, session_id):
+            if (key := catalog.newest(self._db, adapter, session_id)) and not healing.is_damaged(self._db, key):
                 return manifest.load(self._db, key)
         return {}
 
@@ -316,6 +345,23 @@ class Store:
             return []
         with self._checked(), self._db.reading():
             return catalog.describe(self._db, select(self._db))
+
+    def _survey(self, select: Callable[[Database], list[int]]) -> list[Snapshot]:
+        """As `_list`, where no one snapshot is asked for, so that a damaged one can be left out."""
+        try:
+            return self._list(select)
+        except SnapshotDamaged:
+            if self.on_unlisted is None:
+                raise
+        found = []
+        with self._checked(), self._db.reading():
+            for seq in select(self._db):
+                try:
+                    found += catalog.describe(self._db, [seq])
+                except Damage:
+                    message = f"A damaged snapshot of the store {self._db.file} is left out."
+                    self.on_unlisted(SnapshotDamaged(message, hint="`dsh verify` names it."))
+        return found
 
     def _ir_row(self, key: Key) -> rows.Row:
         row = rows.load(self._db, key.seq)

@@ -47,14 +47,15 @@ class Unpacker:
         self._blocks: dict[tuple[int, int], bytes | bytearray] = {}
         self._bases: Unpacker | None = None
 
-    def chunks(self, stream: int, length: int) -> Iterator[bytes]:
-        """The first `length` bytes. No transaction stays open between chunks, so the caller may write meanwhile."""
+    def chunks(self, stream: int, length: int, skip: int = 0) -> Iterator[bytes]:
+        """Bytes `skip` to `length`. No transaction stays open between chunks, so the caller may write meanwhile."""
         integers(stream, length)
-        for first in range(0, length, BLOCK):
-            self._blocks.clear()
+        for first in range(skip - skip % BLOCK, length, BLOCK):
+            if (stream, first) not in self._blocks:
+                self._blocks.clear()
             needed = min(BLOCK, length - first)
             block = self._block(stream, first, needed)
-            for start in range(0, needed, CHUNK):
+            for start in range(max(0, skip - first), needed, CHUNK):
                 yield bytes(memoryview(block)[start : min(start + CHUNK, needed)])
 
     def read(self, span: Span) -> bytes:

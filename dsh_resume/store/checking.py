@@ -1,0 +1,161 @@
+"""Reads the whole store, and says which snapshots are damaged. Changes nothing."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from typing import NamedTuple
+
+from dsh_resume.store import catalog, derived, manifest, rows, values
+from dsh_resume.store.database import Database
+from dsh_resume.store.manifest import Key
+from dsh_resume.store.model import Checked, Damage, Damaged, SnapshotDamaged
+from dsh_resume.store.unpacking import Unpacker
+
+_STRUCTURE_FINDINGS = 3
+
+
+class Claim(NamedTuple):
+    """That the SHA-256 of a stream's first `length` bytes starts with `digest`."""
+
+    stream: int
+    length: int
+    digest: bytes
+
+
+class Faults(NamedTuple):
+    """The rows to distrust: snapshots that need their session's bytes again, contents, and IRs that can be remade."""
+
+    snapshots: list[int]
+    contents: set[int]
+    irs: list[int]
+
+
+class _Subject:
+    def __init__(self, key: Key, id_: str) -> None:
+        self.key, self.id = key, id_
+        self.files: list[tuple[int, Claim]] = []  # with the ids of their content rows
+        self.ir: Claim | None = None
+        self.ir_alone = False
+        self.problems: list[str] = []
+        self.ir_problems: list[str] = []
+
+
+def check(db: Database, progress: Callable[[int, int], None]) -> tuple[Checked, Faults]:
+    """In one view of the store, so that a concurrent `gc` does not look like damage."""
+    structure: list[str] = []
+    subjects: list[_Subject] = []
+    claims: dict[Claim, Claim] = {}
+    failed: dict[Claim, str] = {}
+    faults, damaged = Faults([], set(), []), []
+    with _noting(structure), db.reading():
+        with _noting(structure), db.explained():
+            found = db.run(f"PRAGMA integrity_check({_STRUCTURE_FINDINGS})")
+            structure += (" ".join(str(line).split()) for (line,) in found if line != "ok")
+        with _noting(structure), db.explained():
+            for session, adapter, seq, id_ in db.run("SELECT session, adapter, seq, lower(hex(id)) FROM snapshot"):
+                subjects.append(_examined(db, _Subject(Key(session, adapter, seq), id_), claims))
+        by_stream = defaultdict(list)
+        for claim in claims:
+            by_stream[claim.stream].append(claim)
+        for done, group in enumerate(by_stream.values()):
+            progress(done, len(by_stream))
+            failed.update(disproved(db, group))
+        for subject in subjects:
+            _judge(subject, failed, faults)
+        intact = {subject.key[:2]: subject.id for subject in subjects if not subject.problems}
+        damaged = [
+            _damaged(db, each, intact.get(each.key[:2])) for each in subjects if each.problems or each.ir_problems
+        ]
+    return Checked(len(subjects), damaged, list(dict.fromkeys(structure))), faults
+
+
+def disproved(db: Database, claims: Iterable[Claim]) -> dict[Claim, str]:
+    """Those of one stream's claims that do not hold, and why. If all do, the stream is decoded once."""
+    pending = sorted(claims, key=lambda claim: claim.length, reverse=True)
+    failed: dict[Claim, str] = {}
+    sha, position = hashlib.sha256(), 0
+    problems: list[str] = []
+    unpacker = Unpacker(db)
+    with _noting(problems):
+        while pending:
+            claim = pending[-1]
+            for chunk in unpacker.chunks(claim.stream, claim.length, position):
+                sha.update(chunk)
+            position = claim.length
+            if not sha.digest().startswith(claim.digest):
+                failed[claim] = "its bytes fail their checksum"
+            pending.pop()
+    return failed | {claim: problems[0] for claim in pending}
+
+
+def prove_rows(db: Database, key: Key) -> rows.Row:
+    """All of a snapshot but its streams and its IR."""
+    row = rows.load(db, key.seq)
+    catalog.describe(db, [key.seq])
+    values.load(db, row.observed)
+    manifest.proven(db, key)
+    if catalog.find(db, row.id.hex()) != key:
+        raise Damage("it is missing from an index")
+    return row
+
+
+def _examined(db: Database, subject: _Subject, claims: dict[Claim, Claim]) -> _Subject:
+    def claimed(stream: int, length: int, digest: bytes) -> Claim:
+        values.integers(stream, length)
+        if not isinstance(digest, bytes) or not digest:
+            raise Damage("a row is garbled")
+        claim = Claim(stream, length, digest)
+        return claims.setdefault(claim, claim)
+
+    with _noting(subject.problems), db.explained():
+        row = prove_rows(db, subject.key)
+        subject.ir_alone = not row.files
+        query = (  # of every layer
+            "SELECT content, stream, length, digest FROM entry LEFT JOIN content ON id = content"
+            " WHERE session = ?1 AND adapter = ?2 AND until > ?3 AND since <= ?3"
+        )
+        for content, *claim in () if subject.ir_alone else db.run(query, *subject.key):
+            subject.files.append((content, claimed(*claim)))
+        if row.reader is not None:
+            with _noting(subject.ir_problems), db.explained():
+                derived.load_head(db, row)
+                subject.ir = claimed(row.nodes, row.nodes_length, row.nodes_check)
+    return subject
+
+
+def _judge(subject: _Subject, failed: dict[Claim, str], faults: Faults) -> None:
+    for content, claim in subject.files:
+        if claim in failed:
+            subject.problems.append(failed[claim])
+            faults.contents.add(content)
+    if subject.ir is not None and subject.ir in failed:
+        subject.ir_problems.append(failed[subject.ir])
+    if subject.ir_alone:
+        subject.problems += subject.ir_problems
+    elif subject.ir_problems:
+        faults.irs.append(subject.key.seq)
+    if subject.problems:
+        faults.snapshots.append(subject.key.seq)
+
+
+def _damaged(db: Database, subject: _Subject, intact: str | None) -> Damaged:
+    def text(value: int) -> str | None:
+        with suppress(Damage, SnapshotDamaged), db.explained():
+            return values.text(db, value)
+        return None
+
+    cause = (subject.problems or subject.ir_problems)[0]
+    return Damaged(
+        subject.id, text(subject.key.adapter), text(subject.key.session), cause, not subject.problems, intact
+    )
+
+
+@contextmanager
+def _noting(problems: list[str]) -> Iterator[None]:
+    try:
+        yield
+    except Damage as damage:
+        problems.append(str(damage))
+    except SnapshotDamaged as error:
+        problems.append(str(error.__cause__))
