@@ -7,11 +7,13 @@ import venv
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
+# The slow tests lie together, so idle workers must take them over.
+PARALLEL = ["-n", "auto", "--maxprocesses", "4", "--dist", "worksteal"]
 
 if __name__ == "__main__":
     python = ROOT / ".venv" / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
     if not python.exists():
         venv.create(ROOT / ".venv", with_pip=True)
     install = [python, "-m", "pip", "install", "-q", "--disable-pip-version-check", "-e", ".[dev]"]
-    test = [python, "-m", "pytest", "-q", "-n", "auto", "--maxprocesses", "4", *sys.argv[1:]]
+    test = [python, "-m", "pytest", "-q", *PARALLEL, *sys.argv[1:]]
     sys.exit(subprocess.call(install, cwd=ROOT) or subprocess.call(test, cwd=ROOT))

@@ -158,7 +158,10 @@ def _express_at(action: Read | Write | Edit | Search | ListFiles, path: str) -> 
             return _express_edit(action, path)
         case ListFiles(_, glob):
             return _call(
-                "find_files", f"Find {glob} in {path}" if glob else f"List {path}", pattern=glob or "*", path=path
+                "find_files",
+                f"List {path}" if glob in (None, "*") else f"Find {glob} in {path}",
+                pattern=glob or "*",
+                path=path,
             )
         case Search():
             pattern = re.escape(action.pattern) if action.literal else action.pattern
