@@ -1,7 +1,7 @@
 """What 200 captures of a growing session add to the store, as a multiple of the final file under `zstd -19 --long`.
 
-Run `python benchmarks/growth.py [--no-peers] [FILE...]`. By default it takes the sessions of 2 MB or more in ../shared/corpus.
-git, restic and borg keep the same 200 states of the first file, if they are installed.
+Run `python benchmarks/growth.py [--no-peers] [FILE...]`. By default it takes the sessions of 2 MB or more in
+../shared/corpus. git, restic and borg keep the same 200 states of the first file, if they are installed.
 """
 
 import io

@@ -52,10 +52,14 @@ def _labelled(runtime: Runtime, ref: str) -> tuple[str, str]:
 def plan_session(runtime: Runtime, adapter: str | None, session: str) -> Plan:
     if adapter is not None and (installed := runtime.agents.installed(adapter)):
         adapter = installed.name
-    name = SessionName(*stored_session(runtime, adapter, session))
-    ids = upkeep_of(runtime).ids(name)
-    newest = runtime.store.get(ids[-1]) if ids else None
-    return Plan(ids, name, [f"{name.adapter} {name.session_id}", *([newest.title] if newest else [])])
+    upkeep = upkeep_of(runtime)
+    # A whole id needs no snapshot's row, so damage does not stand in the way.
+    exact = [each for each in upkeep.sessions() if each.session_id == session and adapter in (None, each.adapter)]
+    name = exact[0] if len(exact) == 1 else SessionName(*stored_session(runtime, adapter, session))
+    labels = [f"{name.adapter} {name.session_id}"]
+    with suppress(SnapshotDamaged):
+        labels += (each.title for each in runtime.store.snapshots(adapter=name[0], session_id=name[1], limit=1))
+    return Plan(upkeep.ids(name), name, labels)
 
 
 def forget(runtime: Runtime, plan: Plan) -> Forgotten:
