@@ -9,10 +9,10 @@ from typing import Any
 import msgspec
 
 from dsh_resume.ir import Image, Node, Part, Plan, Text, ToolResult, text_of
-from dsh_resume.sdk import Target, Transcript, data_url, derived_uuid, dump_line
+from dsh_resume.sdk import Target, Transcript, data_url, derived_uuid
 from dsh_synapse import tools
 from dsh_synapse.messages import MARK, Message, mark_of, section, serialized
-from dsh_synapse.records import FORMAT, Checkpoint, stored
+from dsh_synapse.records import FORMAT, Checkpoint
 from dsh_synapse.replay import SUMMARY_CHANNEL
 from dsh_synapse.values import pack, unpack
 
@@ -39,12 +39,13 @@ def write(transcript: Transcript, target: Target, metadata: dict[str, str]) -> b
     }
     ours = {"title": transcript.title, "cwd": str(target.cwd)}
     about = {"source": "update", "step": 0, "parents": {}, **metadata, MARK: ours}
-    return dump_line(Checkpoint(checkpoint_id=key, metadata=about, **stored("msgpack", pack(checkpoint))))
+    # Only `written` reads this, and JSON would cost several more copies of the whole thread.
+    return msgspec.msgpack.encode(Checkpoint(checkpoint_id=key, metadata=about, type="msgpack", blob=pack(checkpoint)))
 
 
 def written(records: Iterable[bytes]) -> Checkpoint:
     (record,) = records
-    return msgspec.json.decode(record, type=Checkpoint)
+    return msgspec.msgpack.decode(record, type=Checkpoint)
 
 
 def _checkpoint_id(target: Target) -> str:
