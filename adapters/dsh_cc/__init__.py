@@ -9,7 +9,7 @@ from pathlib import Path
 from dsh_cc import live, locate, native, read, settings, tools, write
 from dsh_cc.records import SIGNER
 from dsh_resume.ir import Action, Head, Node, Report
-from dsh_resume.sdk import Adapter, Call, SideFile, Source, Stream, Summary, Target, Transcript
+from dsh_resume.sdk import Adapter, Call, SideFile, Source, Stream, Summary, Target, Transcript, is_running
 
 __all__ = ["ClaudeCode"]
 
@@ -72,6 +72,11 @@ class ClaudeCode(Adapter):
     def write(self, transcript: Transcript, target: Target) -> Iterator[bytes | SideFile]:
         yield from native.side_files(transcript.streams, target, self._config_dir / "tasks")
         yield from write.write(transcript, target)
+
+    def in_use(self, source: Source, session_id: str) -> bool:
+        if (self._config_dir / "sessions").is_dir():
+            return super().in_use(source, session_id)
+        return is_running("claude")
 
     def remove(self, source: Source, session_id: str, report: Report) -> None:
         source.path.unlink()

@@ -14,7 +14,7 @@ from dsh_codex.read import Reader
 from dsh_codex.settings import load_config
 from dsh_codex.write import Writer
 from dsh_resume.ir import Action, Head, Node, Note, Report, ToolCall, ToolResult
-from dsh_resume.sdk import Adapter, Call, Source, Stream, Summary, Target, Transcript, write_new
+from dsh_resume.sdk import Adapter, Call, Source, Stream, Summary, Target, Transcript, is_running, write_new
 
 __all__ = ["Codex"]
 
@@ -113,10 +113,10 @@ class Codex(Adapter):
             report.add(Note("not-registered", message, "warning"))
 
     def in_use(self, source: Source, session_id: str) -> bool:
-        from dsh_codex.remove import has_fork, is_running
+        from dsh_codex.remove import has_fork
 
         live = self.live({session_id: source}).get(session_id)
-        return (is_running() if live is None else live) or has_fork(self._folder, session_id)
+        return (is_running("codex") if live is None else live) or has_fork(self._folder, session_id)
 
     def remove(self, source: Source, session_id: str, report: Report) -> None:
         from dsh_codex.remove import remove

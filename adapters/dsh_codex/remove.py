@@ -1,11 +1,8 @@
 """Remove a thread that was restored and never continued."""
 
-import os
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-
-import psutil
 
 from dsh_codex.locate import Folder
 from dsh_codex.records import HistoryBase
@@ -13,10 +10,6 @@ from dsh_codex.register import NotRegistered, request
 from dsh_codex.rollout import header_of
 from dsh_resume.ir import Note, Report
 from dsh_resume.sdk import Stream, shaped
-
-
-def is_running() -> bool:
-    return any(process.info["name"] in ("codex", "codex.exe") for process in psutil.process_iter(["name"]))
 
 
 def has_fork(folder: Folder, thread: str) -> bool:
@@ -36,5 +29,4 @@ def remove(program: str | None, env: Mapping[str, str], path: Path, thread: str,
             request(program, env, path.parent, "thread/delete", {"threadId": thread})
     except NotRegistered as reason:
         report.add(Note("still-registered", f"Codex's picker may still list {thread} ({reason}).", "warning"))
-    if os.path.lexists(path):
-        path.unlink()
+    path.unlink(missing_ok=True)

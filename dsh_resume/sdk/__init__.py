@@ -4,6 +4,7 @@ from dsh_resume.errors import DshError
 from dsh_resume.sdk.adapter import Adapter
 from dsh_resume.sdk.files import write_new
 from dsh_resume.sdk.jsonl import Lines, dump_line
+from dsh_resume.sdk.processes import is_running
 from dsh_resume.sdk.reading import read_session
 from dsh_resume.sdk.tags import untagged
 from dsh_resume.sdk.types import Call, Capability, Setup, SideFile, Source, Stream, Summary, Target, Transcript
@@ -27,6 +28,7 @@ __all__ = [
     "dump_line",
     "format_time",
     "image_from_url",
+    "is_running",
     "parse_time",
     "read_session",
     "shaped",

@@ -15,7 +15,7 @@ from dsh_resume.sdk.types import Call, Capability, Setup, SideFile, Source, Stre
 class Adapter(ABC):
     """Register a subclass in the entry-point group `dsh_resume.adapters`, under its `name`.
 
-    Only `install` and `remove` may change anything on disk. Raise `DshError` for what a user can mend, and let `OSError` through.
+    Only `install` and `remove` change the disk. Raise `DshError` for what a user can mend, and let `OSError` through.
     """
 
     name: ClassVar[str]

@@ -86,7 +86,7 @@ def disproved(db: Database, claims: Iterable[Claim]) -> dict[Claim, str]:
             if not sha.digest().startswith(claim.digest):
                 failed[claim] = "its bytes fail their checksum"
             pending.pop()
-    return failed | {claim: problems[0] for claim in pending}
+    return failed | dict.fromkeys(pending, problems[0] if problems else "")
 
 
 def prove_rows(db: Database, key: Key) -> rows.Row:

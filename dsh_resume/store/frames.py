@@ -42,6 +42,15 @@ def compress_hard(data: bytes, prefix: bytes) -> bytes:
     return zstandard.ZstdCompressor(compression_params=parameters, dict_data=_dictionary(prefix)).compress(data)
 
 
+def compress_alike(data: bytes, prefix: bytes) -> bytes:
+    """For a near copy of the prefix. After each changed id, a deep search has to find the way back into it."""
+    options = {"min_match": 7, "search_log": 6, "hash_log": min(23, max(16, len(prefix).bit_length()))}
+    parameters = zstandard.ZstdCompressionParameters.from_level(
+        9, source_size=len(data), dict_size=len(prefix), window_log=25, write_checksum=1, **options
+    )
+    return zstandard.ZstdCompressor(compression_params=parameters, dict_data=_dictionary(prefix)).compress(data)
+
+
 def decompress(frame: bytes, prefix: bytes, length: int) -> bytes:
     """Exactly `length` bytes that pass the frame's checksum. A garbled header cannot make it allocate more."""
     try:

@@ -79,7 +79,7 @@ class Likeness:
                 base = self._unpacker.read(span)
                 if len(data) > OPENING:
                     self._realign(start + len(data) - OPENING, data[-OPENING:], low, base)
-                return span, frames.compress(data, base + history, bulk=False)
+                return span, frames.compress_alike(data, base + history)
         return None
 
     def _realign(self, start: int, data: bytes, low: int, base: bytes) -> None:

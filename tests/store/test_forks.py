@@ -3,7 +3,12 @@
 import pytest
 
 from dsh_resume.store import Store
-from tests.store.helpers import kept, lines, noise, payload, put_ir, read, read_ir, sql
+from tests.store.helpers import kept, noise, payload, put_ir, read, read_ir, sql
+
+
+def lines(count, seed=0):
+    return b"".join(b'{"n": %d, "text": "%s"}\n' % (n, noise(150, n << 8 | seed).hex().encode()) for n in range(count))
+
 
 LINES = lines(1500)
 
@@ -49,7 +54,7 @@ def test_forks_of_forks_and_their_rewrites_share_one_base(store, alone):
 
 
 def test_a_base_that_does_not_halve_the_size_is_not_used(store, alone):
-    added(store, with_id(b"fork") + noise(400_000), "fork")
+    added(store, with_id(b"fork") + noise(600_000), "fork")
     assert bases(store) == set()
 
 
