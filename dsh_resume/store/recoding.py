@@ -45,7 +45,8 @@ def recode(unpacker: Unpacker, span: Span, base: Span | None, *, hard: bool = Fa
     frame = frames.compress_hard(data, prefix) if hard else frames.compress(data, prefix, bulk=len(data) > frames.BULK)
     if frames.decompress(frame, prefix, len(data)) != data:
         raise Damage("a new frame does not decode to its bytes")
-    return Recoded(Extent(span.start, span.length, history, *(base or (None, None, None)), None), frame)
+    stream, start, length = base or (None, None, None)
+    return Recoded(Extent(span.start, span.length, history, stream, start, length, None), frame)
 
 
 def put(db: Database, stream: int, recoded: Recoded) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from dsh_resume.store import marks, recoding
 from dsh_resume.store.database import Database
-from dsh_resume.store.frames import BLOCK
+from dsh_resume.store.frames import BLOCK, HISTORY
 from dsh_resume.store.model import Damage
 from dsh_resume.store.unpacking import Extent, Span, Unpacker
 from dsh_resume.store.values import integers
@@ -59,7 +59,7 @@ def _end(extent: Extent) -> int:
 
 def _better(unpacker: Unpacker, stream: int, old: list[tuple[Extent, int]]) -> Iterator[recoding.Recoded]:
     for span, base, size in _runs(stream, old):
-        prefix = min(span.start % BLOCK, 1 << 20) + (base.length if base else 0)
+        prefix = min(span.start % BLOCK, HISTORY) + (base.length if base else 0)
         if size * _WORTH_PREFIX >= prefix:
             recoded = recoding.recode(unpacker, span, base, hard=True)
             if len(recoded.frame) < size:
