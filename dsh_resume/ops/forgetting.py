@@ -107,7 +107,7 @@ def _session_copies(runtime: Runtime, session: SessionName) -> Iterator[Note]:
             yield _copy(f"The stored {other.adapter} session {other.session_id} shares some of its content.")
     except SnapshotDamaged as error:
         yield _copy(f"Other stored sessions may share its content. {error.message}")
-    yield _copy("Exports, backups and copies on other machines are not touched.")
+    yield _copy("Session files in other places, exports, backups and copies on other machines are not touched.")
 
 
 def _restored_copies(runtime: Runtime, ids: Sequence[str]) -> Iterator[Note]:
