@@ -100,27 +100,30 @@ def prove_rows(db: Database, key: Key) -> rows.Row:
     return row
 
 
-def _examined(db: Database, subject: _Subject, claims: dict[Claim, Claim]) -> _Subject:
-    def claimed(stream: int, length: int, digest: bytes) -> Claim:
+def files_of(db: Database, key: Key) -> Iterator[tuple[int, Claim]]:
+    """Those of every layer, each with the id of its content row."""
+    query = (
+        "SELECT content, stream, length, digest FROM entry LEFT JOIN content ON id = content"
+        " WHERE session = ?1 AND adapter = ?2 AND until > ?3 AND since <= ?3"
+    )
+    for content, stream, length, digest in db.run(query, *key).fetchall():
         values.integers(stream, length)
         if not isinstance(digest, bytes) or not digest:
             raise Damage("a row is garbled")
-        claim = Claim(stream, length, digest)
-        return claims.setdefault(claim, claim)
+        yield content, Claim(stream, length, digest)
 
+
+def _examined(db: Database, subject: _Subject, claims: dict[Claim, Claim]) -> _Subject:
     with _noting(subject.problems), db.explained():
         row = prove_rows(db, subject.key)
         subject.ir_alone = not row.files
-        query = (  # of every layer
-            "SELECT content, stream, length, digest FROM entry LEFT JOIN content ON id = content"
-            " WHERE session = ?1 AND adapter = ?2 AND until > ?3 AND since <= ?3"
-        )
-        for content, *claim in () if subject.ir_alone else db.run(query, *subject.key):
-            subject.files.append((content, claimed(*claim)))
+        for content, claim in () if subject.ir_alone else files_of(db, subject.key):
+            subject.files.append((content, claims.setdefault(claim, claim)))
         if row.reader is not None:
             with _noting(subject.ir_problems), db.explained():
                 derived.load_head(db, row)
-                subject.ir = claimed(row.nodes, row.nodes_length, row.nodes_check)
+                claim = Claim(row.nodes, row.nodes_length, row.nodes_check)
+                subject.ir = claims.setdefault(claim, claim)
     return subject
 
 

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from dsh_resume.store import checking, manifest, rows
+from dsh_resume.store import checking, rows
 from dsh_resume.store.checking import Claim, Faults
 from dsh_resume.store.database import Database
 from dsh_resume.store.manifest import DAMAGED_CONTENT, Key
@@ -55,7 +55,7 @@ def release(db: Database, key: Key) -> bool:
     with suppress(Damage):
         checking.prove_rows(db, key)
         marked = "SELECT 1 FROM mark WHERE kind = ? AND subject = ?"
-        if not any(db.one(marked, DAMAGED_CONTENT, file.id) for file in manifest.load(db, key).values()):
+        if not any(db.one(marked, DAMAGED_CONTENT, content) for content, _ in checking.files_of(db, key)):
             return True
     db.run("DELETE FROM latest WHERE snapshot = ?", key.seq)
     db.run("DELETE FROM snapshot WHERE seq = ?", key.seq)

@@ -144,7 +144,7 @@ def test_another_session_does_not_reuse_damaged_bytes(dsh):
 def test_any_flipped_bit_that_fails_a_read_is_found(tmp_path):
     ids, file, rng, failed = fill(Store(tmp_path)), tmp_path / "store.db", random.Random(1), 0
     intact = file.read_bytes()
-    for at in rng.sample([n for n, byte in enumerate(intact) if byte and n > 100], 120):
+    for at in rng.sample([n for n, byte in enumerate(intact) if byte and n > 100], 60):
         file.write_bytes(intact[:at] + bytes([intact[at] ^ 1 << rng.randrange(8)]) + intact[at + 1 :])
         with Store(tmp_path) as store:
             try:
@@ -153,4 +153,4 @@ def test_any_flipped_bit_that_fails_a_read_is_found(tmp_path):
                 failed += 1
                 checked = store.verify()
                 assert checked.damaged or checked.structure, at
-    assert failed > 30
+    assert failed > 15

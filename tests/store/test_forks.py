@@ -73,8 +73,10 @@ def test_the_ir_of_a_fork_is_stored_against_that_of_its_origin(store):
     assert sizes[1] - sizes[0] < sizes[0] / 10
 
 
-def test_a_base_is_followed_over_blocks_while_the_fork_drifts(store):
-    texts = [b'"%s"\n' % noise(2000, n).hex().encode() for n in range(7000)]
+def test_a_base_is_followed_while_the_fork_drifts_out_of_the_first_window(store, monkeypatch):
+    for name, size in (("packing.STRIDE", 520 << 10), ("likeness._DRIFT", 200 << 10)):
+        monkeypatch.setattr(f"dsh_resume.store.{name}", size)
+    texts = [b'"%s"\n' % noise(2000, n).hex().encode() for n in range(700)]
     kept(store, b"".join(texts), "first")
     alone = payload(store)
     assert added(store, b"".join(text for n, text in enumerate(texts) if n % 4), "fork") < alone / 10
