@@ -4,7 +4,6 @@ import io
 import os
 import re
 import sqlite3
-import tempfile
 import weakref
 from collections.abc import Iterable
 from contextlib import suppress
@@ -139,6 +138,8 @@ class _Spool:
 
     def _flush(self) -> Path:
         if self._path is None:
+            import tempfile  # Every command loads this module, and few threads get here.
+
             descriptor, name = tempfile.mkstemp(prefix="dsh-thread-")
             os.close(descriptor)
             self._path = Path(name)

@@ -1,7 +1,6 @@
 """A list of nodes whose bodies move to a temporary file once they outgrow a memory budget."""
 
 import os
-import tempfile
 import weakref
 from collections.abc import Iterable, Iterator
 from typing import IO
@@ -51,6 +50,8 @@ class Log:
 
     def _spill(self, encoded: bytes) -> None:
         if self._file is None:
+            import tempfile  # Every command loads this module, and few logs get here.
+
             self._file = tempfile.TemporaryFile()  # noqa: SIM115 (it lives as long as the log)
             weakref.finalize(self, self._file.close)
         self._spilled[len(self.outline)] = (self._file.seek(0, os.SEEK_END), len(encoded))

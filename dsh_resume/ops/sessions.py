@@ -131,8 +131,7 @@ def _sessions_of(
     for done, source in enumerate(sources):
         runtime.progress(f"Looking at {agent.title} sessions", done, len(sources))
         try:
-            with guarded(agent.name, f"read {source.path}"):
-                summary = cache.describe(source)
+            summary = cache.describe(source)
         except DshError as error:
             if not isinstance(error.__cause__, FileNotFoundError):
                 failures.append(_Unreadable(error, agent, source.path))

@@ -7,6 +7,7 @@ from pathlib import Path
 import msgspec
 
 from dsh_resume import __version__
+from dsh_resume.ops.agents import guarded
 from dsh_resume.sdk import Adapter, Source, Summary
 
 _Entries = dict[bytes, tuple[bytes, Summary | None]]
@@ -26,10 +27,12 @@ class SummaryCache:
             self._old = entries if version == self._version else {}
 
     def describe(self, source: Source) -> Summary | None:
+        """Raises `DshError` if the adapter cannot read it."""
         key, marker = os.fsencode(f"{source.path}#{source.thread or ''}"), os.fsencode(source.marker)
         entry = self._old.get(key)
         if entry is None or entry[0] != marker:
-            entry = marker, _checked(self._adapter.describe(source))
+            with guarded(self._adapter.name, f"read {source.path}"):
+                entry = marker, _checked(self._adapter.describe(source))
         self._seen[key] = entry
         return entry[1]
 

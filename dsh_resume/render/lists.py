@@ -31,13 +31,15 @@ def adapter_table(adapters: Sequence["AdapterInfo"], width: int) -> Iterator[str
 
 def session_table(sessions: Sequence["SessionInfo"], width: int, *, projects: bool) -> Iterator[str]:
     short = _prefixes([each.session_id for each in sessions])
+    # It splits at either kind of slash.
+    project = {cwd: PureWindowsPath(cwd).name for cwd in {each.cwd for each in sessions} if projects and cwd}
     rows = [
         (
             short[each.session_id],
             each.adapter,
             local_time(each.updated),
             "live" if each.live else "",
-            PureWindowsPath(each.cwd).name if projects and each.cwd else "",  # It splits at either kind of slash.
+            project.get(each.cwd or "", ""),
             each.title,
         )
         for each in sessions

@@ -2,7 +2,6 @@
 
 import errno
 import os
-import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -35,6 +34,8 @@ class NewFiles:
             raise
 
     def write(self, path: Path, chunks: Iterable[bytes]) -> None:
+        import tempfile  # Every command loads this module, and few write.
+
         self._make_folder(path.parent)
         # The suffix keeps agents from listing a file that a kill leaves half written.
         descriptor, name = tempfile.mkstemp(dir=path.parent, prefix=".dsh-", suffix=".partial")

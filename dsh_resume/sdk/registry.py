@@ -1,9 +1,12 @@
 """Finds the installed adapters."""
 
+from functools import reduce
+from importlib import import_module
 from typing import get_args
 
 from dsh_resume.ir import Note, Report
 from dsh_resume.sdk.adapter import Adapter
+from dsh_resume.sdk.entries import entry_points
 from dsh_resume.sdk.types import Capability
 
 GROUP = "dsh_resume.adapters"
@@ -11,28 +14,29 @@ GROUP = "dsh_resume.adapters"
 
 def registered_names() -> list[str]:
     """Also those of the plugins that cannot be loaded."""
-    from importlib.metadata import entry_points
-
-    return sorted(entry_points(group=GROUP).names)
+    return list(dict(entry_points(GROUP)))
 
 
 def installed_adapters(report: Report) -> dict[str, type[Adapter]]:
     """Each adapter class by its name. A plugin that cannot be loaded is named in `report`, and left out."""
-    from importlib.metadata import entry_points
-
     found: dict[str, type[Adapter]] = {}
-    for entry in sorted(entry_points(group=GROUP), key=lambda entry: entry.name):
+    for name, place in entry_points(GROUP):
         try:
-            kind = entry.load()
-            if not (isinstance(kind, type) and issubclass(kind, Adapter) and kind.name == entry.name):
-                raise TypeError(f"it is not a subclass of Adapter whose name is {entry.name!r}")
+            kind = _load(place)
+            if not (isinstance(kind, type) and issubclass(kind, Adapter) and kind.name == name):
+                raise TypeError(f"it is not a subclass of Adapter whose name is {name!r}")
             _check_declarations(kind)
-            if found.setdefault(entry.name, kind) is not kind:
+            if found.setdefault(name, kind) is not kind:
                 raise TypeError("another adapter has that name")
         except (Exception, SystemExit) as error:  # noqa: BLE001 (a stranger's code can raise anything)
-            message = f"The {entry.name} adapter ({entry.value}) cannot be loaded: {type(error).__name__}: {error}"
+            message = f"The {name} adapter ({place}) cannot be loaded: {type(error).__name__}: {error}"
             report.add(Note("adapter-broken", message, "warning"))
     return found
+
+
+def _load(place: str) -> object:
+    module, _, attributes = place.partition(":")
+    return reduce(getattr, attributes.replace(".", " ").split(), import_module(module.strip()))
 
 
 def _check_declarations(kind: type[Adapter]) -> None:

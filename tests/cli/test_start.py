@@ -28,4 +28,4 @@ def test_help_lists_a_command_as_it_describes_itself(dsh, name):
 
 def test_a_list_of_sessions_loads_no_library_that_it_does_not_use(dsh):
     dsh.session("cc", "A prompt that is too long for a title. " * 5, "Yes.")
-    assert not loaded("sessions", "--all") & {"psutil", "pydantic", "rich", "yaml", "zstandard"}
+    assert not loaded("sessions", "--all") & {"importlib.metadata", "psutil", "pydantic", "rich", "yaml", "zstandard"}
