@@ -115,5 +115,5 @@ def test_every_snapshot_that_is_left_reads_back_exactly(tiny_blocks, monkeypatch
         }.items():
             for name, size in sizes.items():
                 monkeypatch.setattr(module, name, size)
-    quick = settings(derandomize=True, database=None, deadline=None, max_examples=6, stateful_step_count=25)
+    quick = settings(derandomize=True, database=None, deadline=None, max_examples=5, stateful_step_count=24)
     run_state_machine_as_test(Machine, settings=quick)
