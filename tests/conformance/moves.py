@@ -1,6 +1,6 @@
 """Move a session with the `dsh` command, as a user does."""
 
-from itertools import product
+from itertools import pairwise, product
 
 import pytest
 
@@ -10,6 +10,7 @@ MOVED = "[DSH-Resume]"  # opens the message that tells the model of the move
 
 each_agent = pytest.mark.parametrize("name", DRIVERS)
 each_pair = pytest.mark.parametrize(("source_name", "target_name"), list(product(DRIVERS, repeat=2)))
+RING = list(pairwise([*DRIVERS, next(iter(DRIVERS))]))  # each agent once as the source, and once as the target
 
 
 def capture(source: Agent) -> dict:

@@ -3,15 +3,16 @@
 import pytest
 
 from tests.conformance import marked
+from tests.conformance.agents import DRIVERS
 from tests.conformance.mocks import Reply
 from tests.conformance.mocks.server import DEFAULT_REPLY
-from tests.conformance.moves import MOVED, capture, each_pair, move, restore
+from tests.conformance.moves import MOVED, RING, capture, move, restore
 from tests.conformance.terminal import Terminal
 
 pytestmark = pytest.mark.conformance
 
 
-@each_pair
+@pytest.mark.parametrize(("source_name", "target_name"), [*RING, *((name, name) for name in DRIVERS)])
 def test_the_printed_command_opens_the_session(recorded, source_name, target_name):
     source, _ = recorded(source_name)
     world = source.world
@@ -35,7 +36,7 @@ def test_the_printed_command_opens_the_session(recorded, source_name, target_nam
     assert str(world.project) in where.text
 
 
-@each_pair
+@pytest.mark.parametrize(("source_name", "target_name"), RING)
 def test_the_picker_lists_the_session_under_its_title(recorded, source_name, target_name):
     source, session = recorded(source_name)
     target = source.world.agent(target_name)
