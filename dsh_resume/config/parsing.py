@@ -39,6 +39,7 @@ def parse_settings(data: bytes, file: Path) -> Settings:
         wanted = {
             "dataclass_type": "should hold `key: value` lines",
             "dict_type": "should hold `key: value` lines",
+            "tuple_type": "should be a list, such as [~/private]",
             "path_type": "should be a path",
         }.get(problem["type"]) or problem["msg"].removeprefix("Input ").partition(", unable")[0]
         message = f"In {file}, {f'`{key}`' if key else 'the file'} {wanted}, but is {problem['input']!r}."
@@ -46,6 +47,7 @@ def parse_settings(data: bytes, file: Path) -> Settings:
     return replace(
         settings,
         storage=replace(settings.storage, path=_absolute(settings.storage.path, file)),
+        exclude=tuple(each for pattern in settings.exclude for each in _patterns(pattern, file)),
         adapters={
             name: replace(section, session_dir=_absolute(section.session_dir, file))
             for name, section in settings.adapters.items()
@@ -102,3 +104,16 @@ def _absolute(path: Path | None, file: Path) -> Path | None:
     if whole is None or str(whole).startswith(("~", "$", "%")):
         raise DshError(f"In {file}, {str(path)!r} is not a usable path.", hint="Write it as `~/folder`, or in full.")
     return file.parent / whole
+
+
+def _patterns(pattern: str, file: Path) -> list[str]:
+    """A name stays as it is. A path counts as typed and without its links, since agents record either."""
+    path = Path(pattern)
+    if len(path.parts) == 1 and not pattern.startswith(("~", "$", "/", "./")):
+        return [str(path)]
+    if pattern.startswith("*"):
+        return [str(path)]
+    if not pattern.strip():
+        raise DshError(f"In {file}, `exclude` has an empty pattern.", hint="Remove it.")
+    whole = os.path.normpath(str(_absolute(path, file)))
+    return list(dict.fromkeys([whole, os.path.realpath(whole)]))

@@ -54,6 +54,7 @@ class AdapterSettings:
 @dataclass(frozen=True)
 class Settings:
     storage: StorageSettings = StorageSettings()
+    exclude: tuple[str, ...] = ()
     adapters: dict[str, AdapterSettings] = field(default_factory=dict)
 
 

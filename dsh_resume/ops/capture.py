@@ -14,6 +14,7 @@ from dsh_resume.ops.runtime import Runtime
 from dsh_resume.ops.sessions import Found, choose_session, find_sessions
 from dsh_resume.ops.snapshots import check_name
 from dsh_resume.store import Snapshot, SnapshotDamaged
+from dsh_resume.store.model import MANUAL
 from dsh_resume.workspace.environment import observe
 from dsh_resume.workspace.git import would_track
 
@@ -100,7 +101,7 @@ def _shrinkage(runtime: Runtime, snapshot: Snapshot) -> Iterator[Note]:
             yield Note("source-shrank", message, "warning")
 
 
-def keep(runtime: Runtime, found: Found, *, name: str | None = None) -> tuple[Snapshot, bool]:
+def keep(runtime: Runtime, found: Found, *, name: str | None = None, trigger: str = MANUAL) -> tuple[Snapshot, bool]:
     """The first step alone, which cannot fail on content. Returns the snapshot, and whether the store had it."""
     adapter, source, summary = found
     runtime.progress("Keeping the session", 0, 0)
@@ -114,5 +115,6 @@ def keep(runtime: Runtime, found: Found, *, name: str | None = None) -> tuple[Sn
             cwd=summary.cwd,
             updated=int(summary.updated.timestamp() * 1000) if summary.updated else None,
             observed=json.encode(observe(summary.cwd)),
+            trigger=trigger,
             name=name,
         )

@@ -1,0 +1,38 @@
+"""The one way in which the daemon and the hooks keep a session."""
+
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+from pathlib import PurePath
+
+from dsh_resume.ops.capture import keep
+from dsh_resume.ops.runtime import Runtime
+from dsh_resume.ops.sessions import Found
+from dsh_resume.store import Snapshot
+from dsh_resume.store.deletions import Forgotten
+from dsh_resume.store.model import MID_TURN
+
+__all__ = ["MID_TURN", "TURN_END", "keep_automatically"]
+
+TURN_END = "turn-end"
+
+
+def keep_automatically(runtime: Runtime, found: Found, trigger: str) -> Snapshot | None:
+    """Keeps the bytes, and leaves the IR for later. `None` if the session is excluded, or was forgotten.
+
+    `trigger` says why; retention prunes `MID_TURN` snapshots before all others. Raises `DshError`.
+    """
+    if _is_excluded(found.summary.cwd, runtime.settings.exclude):
+        return None
+    try:
+        return keep(runtime, found, trigger=trigger)[0]
+    except Forgotten:
+        return None
+
+
+def _is_excluded(cwd: str | None, patterns: Sequence[str]) -> bool:
+    """A pattern fits the project's folder or one above it, by its whole path or by its name."""
+    if not cwd:
+        return False
+    folders = [PurePath(cwd), *PurePath(cwd).parents]
+    texts = [text for folder in folders for text in (str(folder), folder.name)]
+    return any(text == pattern or fnmatchcase(text, pattern) for pattern in patterns for text in texts)
