@@ -3,7 +3,7 @@
 This package is on a hook's path, so it imports nothing slow.
 """
 
-from dsh_resume.store.model import Snapshot, SnapshotDamaged, Written
+from dsh_resume.store.model import LayerFile, Snapshot, SnapshotDamaged, Written
 from dsh_resume.store.store import Store
 
-__all__ = ["Snapshot", "SnapshotDamaged", "Store", "Written"]
+__all__ = ["LayerFile", "Snapshot", "SnapshotDamaged", "Store", "Written"]

@@ -28,7 +28,7 @@ class Earlier(NamedTuple):
 
 
 def main_file(db: Database, key: Key) -> Content | None:
-    return next(iter(manifest.proven(db, key).values()), None)
+    return next(iter(manifest.native(db, key)), None)
 
 
 def earlier(db: Database, key: Key, reader: int) -> Earlier | None:

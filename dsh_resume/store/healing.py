@@ -1,5 +1,6 @@
 """Remembers what a check found, so that the next capture stores it anew, and mends what those bytes can mend."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 
 from dsh_resume.store import checking, rows
@@ -30,13 +31,13 @@ def is_damaged(db: Database, key: Key) -> bool:
     return bool(db.one("SELECT 1 FROM mark WHERE kind = ? AND subject = ?", DAMAGED_SNAPSHOT, key.seq))
 
 
-def mend(db: Database, contents: dict[str, int]) -> None:
+def mend(db: Database, contents: Iterable[int]) -> None:
     """Points each damaged content at one of these sound files that begins with its bytes.
 
     So a session's earlier snapshots are healed with its newest.
     """
     query = "SELECT id, length, digest FROM mark CROSS JOIN content ON id = subject WHERE kind = ? AND length <= ?"
-    for sound in set(contents.values()) if has_marks(db) else ():
+    for sound in set(contents) if has_marks(db) else ():
         stream, size = db.one("SELECT stream, length FROM content WHERE id = ?", sound)
         damaged = {
             content: Claim(stream, length, digest)

@@ -122,7 +122,8 @@ def for_ir(db: Database, main: int, reader: int) -> Likeness | None:
     query = """
         SELECT nodes, nodes_length FROM entry CROSS JOIN content ON content.id = content
         CROSS JOIN snapshot ON (snapshot.session, snapshot.adapter) = (entry.session, entry.adapter)
-        WHERE follows = 0 AND stream = ? AND seq >= since AND seq < until AND reader = ? ORDER BY 2 DESC LIMIT 1"""
+        WHERE layer = 0 AND follows = 0 AND stream = ? AND seq >= since AND seq < until AND reader = ?
+        ORDER BY 2 DESC LIMIT 1"""
     with suppress(Damage, SnapshotDamaged), db.reading():
         for base in bases_of(db, main):
             if (row := db.one(query, base, reader)) and not any(bases_of(db, each) for each in bases_of(db, row[0])):

@@ -6,10 +6,9 @@ from typing import NamedTuple
 
 from dsh_resume.store import rows, values
 from dsh_resume.store.database import Database
-from dsh_resume.store.model import Damage
+from dsh_resume.store.model import LAYERS, NATIVE, Damage
 from dsh_resume.store.packing import Packed, Packer
 
-NATIVE = 0  # the layer of the agent's own files
 DAMAGED_CONTENT = "damaged-content"  # the mark of a content row that nothing new may use
 _OPEN = 1 << 62  # `until` of the entries of a session's newest snapshot
 
@@ -29,46 +28,69 @@ class Content(NamedTuple):
     stream: int
     length: int
     digest: bytes
+    mode: int | None
 
 
-def snapshot_id(adapter: str, session_id: str, layer: str, digests: Iterable[tuple[str, bytes]]) -> str:
+class Place(NamedTuple):
+    """Which file of a snapshot, and its mode."""
+
+    layer: str
+    name: str
+    mode: int | None = None
+
+
+Manifest = dict[str, dict[str, Content]]  # by layer, then by name
+
+
+def snapshot_id(adapter: str, session_id: str, digests: Iterable[tuple[Place, bytes]]) -> str:
     """Part of the format: other machines compute the same id, and no release may change it."""
     fields = [values.to_bytes(adapter), values.to_bytes(session_id)]
-    for name, digest in digests:
-        fields += [layer.encode(), values.to_bytes(name), digest]
+    for (layer, name, mode), digest in digests:
+        fields += [(layer if mode is None else f"{layer} {mode:o}").encode(), values.to_bytes(name), digest]
     return hashlib.sha256(b"".join(len(field).to_bytes(4) + field for field in fields)).hexdigest()[:32]
 
 
-def load(db: Database, key: Key) -> dict[str, Content]:
-    """The files by name, in order. Each entry names the one it follows, so a new file renumbers none."""
+def load(db: Database, key: Key) -> Manifest:
+    return {layer: _load_layer(db, key, number) for number, layer in enumerate(LAYERS)}
+
+
+def _load_layer(db: Database, key: Key, layer: int) -> dict[str, Content]:
+    """In order. Each entry names the one it follows, so a new file renumbers none."""
     entries = db.run(
-        "SELECT follows, name, id, stream, length, digest FROM entry JOIN content ON id = content"
+        "SELECT follows, name, id, stream, length, digest, mode FROM entry JOIN content ON id = content"
         " WHERE session = ?1 AND adapter = ?2 AND until > ?3 AND since <= ?3 AND layer = ?4",
         *key,
-        NATIVE,
+        layer,
     )
     following = {follows: (name, Content(*content)) for follows, name, *content in entries}
     files = {}
     name = values.NONE
     while name in following:
         name, content = following.pop(name)
-        values.integers(content.stream, content.length)
+        values.integers(content.stream, content.length, 0 if content.mode is None else content.mode)
         if not isinstance(content.digest, bytes):
             raise Damage("a row is garbled")
         files[values.text(db, name)] = content
     return files
 
 
-def proven(db: Database, key: Key) -> dict[str, Content]:
+def proven(db: Database, key: Key) -> Manifest:
     """As `load`, checked against the snapshot's id. An IR alone has no files, whatever entries span it."""
     row = rows.load(db, key.seq)
     if not row.files:
-        return {}
-    files = load(db, key)
-    digests = ((name, file.digest) for name, file in files.items())
-    if snapshot_id(values.text(db, row.adapter), values.text(db, row.session), "native", digests) != row.id.hex():
+        return {layer: {} for layer in LAYERS}
+    layers = load(db, key)
+    digests = (
+        (Place(layer, name, file.mode), file.digest) for layer, files in layers.items() for name, file in files.items()
+    )
+    if snapshot_id(values.text(db, row.adapter), values.text(db, row.session), digests) != row.id.hex():
         raise Damage("its list of files does not match its id")
-    return files
+    return layers
+
+
+def native(db: Database, key: Key) -> list[Content]:
+    """The agent's own files, proven, the main one first."""
+    return list(proven(db, key)[NATIVE].values())
 
 
 def store_content(db: Database, packer: Packer, packed: Packed, *, deduplicate: bool) -> int:
@@ -85,14 +107,19 @@ def store_content(db: Database, packer: Packer, packed: Packed, *, deduplicate: 
     return db.insert("INSERT INTO content VALUES (NULL, ?, ?, ?)", packer.store(packed), packed.length, packed.digest)
 
 
-def store(db: Database, key: Key, contents: dict[str, int]) -> None:
+def store(db: Database, key: Key, contents: dict[Place, int]) -> None:
     """Makes `contents` the files of `key`, which is its session's newest snapshot."""
-    names = [values.intern(db, name) for name in contents]
-    wanted = set(zip(names, [values.NONE, *names], contents.values(), strict=False))
-    scope = (key.session, key.adapter, NATIVE, _OPEN)
     where = "session = ? AND adapter = ? AND layer = ? AND until = ?"
-    current = set(db.run(f"SELECT name, follows, content FROM entry WHERE {where}", *scope))
-    for name, _, _ in current - wanted:
-        db.run(f"UPDATE entry SET until = ? WHERE {where} AND name = ?", key.seq, *scope, name)
-    for name, follows, content in sorted(wanted - current):
-        db.run("INSERT INTO entry VALUES (?, ?, ?, ?, ?, ?, ?, ?, NULL)", *scope, name, key.seq, follows, content)
+    for number, layer in enumerate(LAYERS):
+        wanted, follows = set(), values.NONE
+        for place, content in contents.items():
+            if place.layer == layer:
+                name = values.intern(db, place.name)
+                wanted.add((name, follows, content, place.mode))
+                follows = name
+        scope = (key.session, key.adapter, number, _OPEN)
+        current = set(db.run(f"SELECT name, follows, content, mode FROM entry WHERE {where}", *scope))
+        for name, *_ in current - wanted:
+            db.run(f"UPDATE entry SET until = ? WHERE {where} AND name = ?", key.seq, *scope, name)
+        for name, *rest in sorted(wanted - current):
+            db.run("INSERT INTO entry VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", *scope, name, key.seq, *rest)

@@ -1,11 +1,24 @@
 """What the store takes, gives and raises."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import BinaryIO, NamedTuple
 
 from dsh_resume.errors import DshError
 
 MANUAL = "manual"
 MID_TURN = "mid-turn"  # the automatic trigger whose snapshots are pruned first
+NATIVE = "native"  # the layer of the agent's own files
+LAYERS = (NATIVE, "workspace", "handoff")  # part of the format: `entry.layer` is the index, so append only
+
+Opener = Callable[[], BinaryIO]
+
+
+class LayerFile(NamedTuple):
+    """A file of a layer. The store keeps and proves its `mode`, and gives it no meaning."""
+
+    name: str
+    open: Opener
+    mode: int | None = None
 
 
 class Snapshot(NamedTuple):

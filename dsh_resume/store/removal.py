@@ -27,7 +27,7 @@ def mark_fuller(db: Database, session: Session) -> None:
     sizes = []
     for seq in seqs_of(db, session):
         with suppress(Damage):
-            if lengths := [file.length for file in manifest.proven(db, Key(*session, seq)).values()]:
+            if lengths := [file.length for file in manifest.native(db, Key(*session, seq))]:
                 sizes.append((seq, lengths[0], sum(lengths)))
     for (seq, main, total), (_, next_main, next_total) in pairwise(sizes):
         if next_main < main or next_total < total:
@@ -48,9 +48,8 @@ def remove(db: Database, session: Session, doomed: Collection[int]) -> None:
         previous = seq
     db.run(
         "DELETE FROM entry WHERE session = ?1 AND adapter = ?2 AND NOT EXISTS (SELECT 1 FROM snapshot"
-        " WHERE session = ?1 AND adapter = ?2 AND seq >= since AND seq < until AND (files OR layer != ?3))",
+        " WHERE session = ?1 AND adapter = ?2 AND seq >= since AND seq < until AND files)",
         *session,
-        manifest.NATIVE,
     )
     db.run(
         "UPDATE latest SET snapshot = (SELECT max(seq) FROM snapshot WHERE cwd = latest.cwd AND adapter = ?1)"

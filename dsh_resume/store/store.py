@@ -1,7 +1,7 @@
 """The store's public face."""
 
 import hashlib
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from functools import wraps
 from pathlib import Path
@@ -10,8 +10,20 @@ from typing import TYPE_CHECKING, BinaryIO, Concatenate, ParamSpec, Self, TypeVa
 from dsh_resume.errors import DshError, NotFound
 from dsh_resume.store import catalog, checking, derived, healing, likeness, manifest, marks, rows, values
 from dsh_resume.store.database import Database
-from dsh_resume.store.manifest import Content, Key
-from dsh_resume.store.model import MANUAL, Capture, Checked, Damage, Snapshot, SnapshotDamaged, Written
+from dsh_resume.store.manifest import Content, Key, Manifest, Place
+from dsh_resume.store.model import (
+    LAYERS,
+    MANUAL,
+    NATIVE,
+    Capture,
+    Checked,
+    Damage,
+    LayerFile,
+    Opener,
+    Snapshot,
+    SnapshotDamaged,
+    Written,
+)
 from dsh_resume.store.packing import Packed, Packer, Shrank, Source
 from dsh_resume.store.unpacking import Unpacker
 
@@ -19,7 +31,6 @@ if TYPE_CHECKING:
     from dsh_resume.store.retention import OriginOf
     from dsh_resume.store.upkeep import Upkeep
 
-Opener = Callable[[], BinaryIO]
 _ATTEMPTS = 3
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
@@ -41,6 +52,27 @@ def _again_if_swept(write: Callable[Concatenate["Store", _P], _T]) -> Callable[C
     return attempts
 
 
+def _places(
+    files: Iterable[tuple[str, Opener]], layers: Mapping[str, Iterable[LayerFile | tuple[str, Opener]]]
+) -> dict[Place, Opener]:
+    """In the order that the id has them."""
+    if unknown := set(layers) - set(LAYERS[1:]):
+        raise ValueError(f"the further layers are {LAYERS[1:]}, not {sorted(unknown)}")
+    places = {}
+    for layer in LAYERS:
+        names = set()
+        for name, opener, mode in (LayerFile(*file) for file in (files if layer == NATIVE else layers.get(layer, ()))):
+            if name in names:
+                raise ValueError(f"two files are named {name!r}")
+            if mode is not None and not 0 <= mode < 1 << 32:
+                raise ValueError(f"{name!r} has the mode {mode}")
+            names.add(name)
+            places[Place(layer, name, mode)] = opener
+        if not places:
+            raise ValueError("a snapshot needs a file; keep_ir keeps an IR alone")
+    return places
+
+
 class Store:
     """The snapshots in the folder `path`, which the first write creates.
 
@@ -55,7 +87,7 @@ class Store:
         self._incremental = incremental
         self.on_unlisted: Callable[[DshError], None] | None = None
         """Told of a damaged snapshot that a list leaves out. Without it, the list fails."""
-        self._last_manifest: tuple[str, dict[str, Content]] | None = None
+        self._last_manifest: tuple[str, Manifest] | None = None
         self._sweeps = 0
 
     def __enter__(self) -> Self:
@@ -79,28 +111,27 @@ class Store:
         observed: bytes,
         trigger: str = MANUAL,
         name: str | None = None,
+        layers: Mapping[str, Iterable[LayerFile | tuple[str, Opener]]] | None = None,
     ) -> tuple[Snapshot, bool]:
         """Keeps the files, the main one first. Returns the snapshot, and whether it existed already.
 
         An opener may be called more than once. Its seekable file is read up to its size at opening, and closed;
         its errors pass through. An unchanged capture still applies `name` and a manual trigger, and is the `latest`.
+        `layers` has the files of `workspace` and `handoff`. They count towards the id, in the order given.
         """
         capture = Capture(adapter, session_id, title, cwd, updated, observed, trigger, name)
-        return self._keep(capture, list(files))
+        return self._keep(capture, _places(files, layers or {}))
 
     @_again_if_swept
-    def _keep(self, capture: Capture, files: list[tuple[str, Opener]]) -> tuple[Snapshot, bool]:
+    def _keep(self, capture: Capture, files: dict[Place, Opener]) -> tuple[Snapshot, bool]:
         adapter, session_id = capture.adapter, capture.session_id
         db, before = self._db, self._previous_files(adapter, session_id)
         with closing(Packer(db, compression=self._compression)) as packer:
-            packs: dict[str, Packed] = {}
-            for file, opener in files:
-                if file in packs:
-                    raise ValueError(f"two files are named {file!r}")
-                packs[file] = self._pack(packer, file, opener, before.get(file))
-            if not packs:
-                raise ValueError("a snapshot needs a file; keep_ir keeps an IR alone")
-            id_ = manifest.snapshot_id(adapter, session_id, "native", ((file, p.digest) for file, p in packs.items()))
+            packs = {
+                place: self._pack(packer, place.name, opener, before.get(place.layer, {}).get(place.name))
+                for place, opener in files.items()
+            }
+            id_ = manifest.snapshot_id(adapter, session_id, ((place, p.digest) for place, p in packs.items()))
             with self._checked(id_), db.writing():
                 key = catalog.find(db, id_)
                 if key and not healing.is_damaged(db, key):
@@ -110,7 +141,7 @@ class Store:
                     file: manifest.store_content(db, packer, packed, deduplicate=self._incremental)
                     for file, packed in packs.items()
                 }
-                healing.mend(db, contents)
+                healing.mend(db, contents.values())
                 self._last_manifest = None
                 if not (key and healing.release(db, key)):
                     key = catalog.add(db, id_, capture, len(packs))
@@ -137,8 +168,8 @@ class Store:
         db = self._db
         with closing(Packer(db, compression=self._compression)) as packer:
             packed = packer.pack(Source(nodes), None, None)
-            digests = [("head", hashlib.sha256(head).digest()), ("nodes", packed.digest)]
-            id_ = manifest.snapshot_id(adapter, session_id, "ir", digests)
+            digests = [(Place("ir", "head"), hashlib.sha256(head).digest()), (Place("ir", "nodes"), packed.digest)]
+            id_ = manifest.snapshot_id(adapter, session_id, digests)
             with self._checked(id_), db.writing():
                 if key := catalog.find(db, id_):
                     return catalog.mark_captured(db, key, capture), True
@@ -166,13 +197,17 @@ class Store:
                 stored_head = derived.store_head(db, head, before if self._compression else None)
                 derived.store(db, key, reader, packer.store(packed), packed, stored_head)
 
-    def files(self, snapshot_id: str) -> list[tuple[str, int, str]]:
-        """(name, length, SHA-256 in hex) of each file, in order."""
-        return [(name, file.length, file.digest.hex()) for name, file in self._manifest(snapshot_id).items()]
+    def files(self, snapshot_id: str, layer: str = NATIVE) -> list[tuple[str, int, str]]:
+        """(name, length, SHA-256 in hex) of each file of a layer, in order."""
+        return [(name, file.length, file.digest.hex()) for name, file in self._manifest(snapshot_id)[layer].items()]
 
-    def chunks(self, snapshot_id: str, name: str) -> Iterator[bytes]:
+    def modes(self, snapshot_id: str, layer: str) -> dict[str, int | None]:
+        """The mode of each file of a layer, by name."""
+        return {name: file.mode for name, file in self._manifest(snapshot_id)[layer].items()}
+
+    def chunks(self, snapshot_id: str, name: str, layer: str = NATIVE) -> Iterator[bytes]:
         """A file's exact bytes. `SnapshotDamaged` can come after some chunks: publish nothing before the end."""
-        file = self._manifest(snapshot_id).get(name)
+        file = self._manifest(snapshot_id)[layer].get(name)
         if file is None:
             raise NotFound(f"Snapshot {snapshot_id} has no file {name!r}.", hint="`dsh inspect` shows what it holds.")
         return self._verified(snapshot_id, file.stream, file.length, file.digest)
@@ -291,7 +326,7 @@ class Store:
                 pass
             raise
 
-    def _previous_files(self, adapter: str, session_id: str) -> dict[str, Content]:
+    def _previous_files(self, adapter: str, session_id: str) -> Manifest:
         if not self._db.exists() or not self._incremental:
             return {}
         with suppress(Damage), self._db.reading():  # damage to the past must not stop a capture
@@ -320,7 +355,7 @@ class Store:
         based = any(extent.base is not None for extent, _, _ in packed.extents)
         return packed if based else packed._replace(opening=opening)
 
-    def _manifest(self, snapshot_id: str) -> dict[str, Content]:
+    def _manifest(self, snapshot_id: str) -> Manifest:
         """Remembered, or reading each of n files would cost n squared."""
         if self._last_manifest is None or self._last_manifest[0] != snapshot_id:
             with self._snapshot(snapshot_id) as key:
