@@ -2,6 +2,14 @@
 
 
 def main() -> None:
+    import sys
+
+    if sys.argv[1:2] == ["hook"]:  # An agent is waiting, and the command line takes long to load.
+        from dsh_resume.auto import hook_entry
+
+        if hook_entry.is_hook_call(sys.argv[2:]):
+            return hook_entry.run(sys.argv[2], sys.argv[3:])
+
     import gc
 
     # Loading modules and reading sessions make many objects and hardly a cycle, so the default looks far too often.

@@ -10,6 +10,7 @@ from dsh_cc import live, locate, native, read, settings, tools, write
 from dsh_cc.records import SIGNER
 from dsh_resume.ir import Action, Head, Node, Report
 from dsh_resume.sdk import Adapter, Call, SideFile, Source, Stream, Summary, Target, Transcript, is_running
+from dsh_resume.sdk.hooks import Hooks
 
 __all__ = ["ClaudeCode"]
 
@@ -18,7 +19,9 @@ class ClaudeCode(Adapter):
     name = "cc"
     title = "Claude Code"
     aliases = ("claude",)
-    capabilities = frozenset({"read", "write", "images", "tools", "compaction", "native", "liveness", "remove"})
+    capabilities = frozenset(
+        {"read", "write", "images", "tools", "compaction", "native", "liveness", "remove", "hooks"}
+    )
     tested_version = "2.1.358"
 
     @property
@@ -49,6 +52,11 @@ class ClaudeCode(Adapter):
 
     def live(self, sessions: Mapping[str, Source]) -> Mapping[str, bool]:
         return live.live(self._config_dir / "sessions", sessions)
+
+    def hooks(self) -> Hooks:
+        from dsh_cc.hooks import ClaudeHooks
+
+        return ClaudeHooks(self._config_dir.absolute() / "settings.json")
 
     def program(self) -> str | None:
         return shutil.which("claude", path=self.setup.env.get("PATH", ""))

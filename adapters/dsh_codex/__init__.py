@@ -15,6 +15,7 @@ from dsh_codex.settings import load_config
 from dsh_codex.write import Writer
 from dsh_resume.ir import Action, Head, Node, Note, Report, ToolCall, ToolResult
 from dsh_resume.sdk import Adapter, Call, Source, Stream, Summary, Target, Transcript, is_running, write_new
+from dsh_resume.sdk.hooks import Hooks
 
 __all__ = ["Codex"]
 
@@ -24,7 +25,9 @@ _TESTED_VERSION = "0.177.3"
 class Codex(Adapter):
     name = "codex"
     title = "Codex"
-    capabilities = frozenset({"read", "write", "images", "tools", "compaction", "native", "liveness", "remove"})
+    capabilities = frozenset(
+        {"read", "write", "images", "tools", "compaction", "native", "liveness", "remove", "hooks"}
+    )
     tested_version = _TESTED_VERSION
 
     @property
@@ -66,6 +69,11 @@ class Codex(Adapter):
 
     def live(self, sessions: Mapping[str, Source]) -> Mapping[str, bool]:
         return loaded(self._folder.home, sessions)
+
+    def hooks(self) -> Hooks:
+        from dsh_codex.hooks import CodexHooks
+
+        return CodexHooks(self._folder.home / "hooks.json")
 
     def program(self) -> str | None:
         return shutil.which("codex", path=self.setup.env.get("PATH", ""))

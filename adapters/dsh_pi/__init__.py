@@ -12,6 +12,7 @@ from dsh_pi import live, locate, read, tools, write
 from dsh_pi.settings import Settings
 from dsh_resume.ir import Action, Head, Node, Report, ToolCall, ToolResult
 from dsh_resume.sdk import Adapter, Call, Source, Stream, Summary, Target, Transcript, format_time
+from dsh_resume.sdk.hooks import Hooks
 
 __all__ = ["Pi"]
 
@@ -21,7 +22,9 @@ _JOINED_CALL_ID = re.compile(r"[\w-]+\|[\w+/=-]+", re.ASCII)
 class Pi(Adapter):
     name = "pi"
     title = "pi"
-    capabilities = frozenset({"read", "write", "images", "tools", "compaction", "native", "liveness", "remove"})
+    capabilities = frozenset(
+        {"read", "write", "images", "tools", "compaction", "native", "liveness", "remove", "hooks"}
+    )
     tested_version = "1.10.0"
 
     @property
@@ -45,6 +48,11 @@ class Pi(Adapter):
 
     def live(self, sessions: Mapping[str, Source]) -> Mapping[str, bool]:
         return live.live(sessions)
+
+    def hooks(self) -> Hooks:
+        from dsh_pi.hooks import PiHooks
+
+        return PiHooks(Settings(self.setup).agent_dir / "extensions" / "dsh-resume.js")
 
     def program(self) -> str | None:
         return shutil.which("pi", path=self.setup.env.get("PATH", ""))

@@ -30,6 +30,8 @@ _SECTIONS = {
     },
     "Set up": {
         "init": ("setup.init", "Write a config file, and look for sessions."),
+        "hooks": ("hooks.hooks", "Have the agents keep their sessions as they work."),
+        "hook": ("hooks.hook", "Take an event from AGENT, which is what its hooks run."),
         "adapters": ("setup.adapters", "List the agents that can be read and written."),
         "completion": ("setup.completion", "Print the script that completes commands in a shell."),
     },

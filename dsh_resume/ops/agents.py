@@ -56,6 +56,9 @@ class Agents:
             )
         return adapter
 
+    def is_enabled(self, name: str) -> bool:
+        return self._sections[name].enabled
+
     def installed(self, name: str) -> Adapter | None:
         """Even a disabled adapter reads the snapshots that were made with it."""
         name = self.canonical(name)

@@ -9,6 +9,7 @@ from typing import ClassVar
 from dsh_resume.errors import DshError
 from dsh_resume.ir import Action, Head, Node, Report, ToolCall, ToolResult
 from dsh_resume.sdk.files import write_new
+from dsh_resume.sdk.hooks import Hooks
 from dsh_resume.sdk.types import Call, Capability, Setup, SideFile, Source, Stream, Summary, Target, Transcript
 
 
@@ -123,6 +124,10 @@ class Adapter(ABC):
     def remove(self, source: Source, session_id: str, report: Report) -> None:
         """Undo `install` and the side files, for a session that nobody continued. By default it is one file."""
         source.path.unlink()
+
+    def hooks(self) -> Hooks:
+        """How the agent is made to call `dsh hook`, and what its calls mean."""
+        raise DshError(f"{self.title} has no hooks.", hint="`dsh daemon start` keeps its sessions.")
 
     @classmethod
     def contract_setup(cls, home: Path, project: Path) -> Mapping[str, object]:

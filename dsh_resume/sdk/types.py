@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from dsh_resume.ir import Node, Origin
 
-Capability = Literal["read", "write", "images", "tools", "compaction", "native", "liveness", "remove"]
+Capability = Literal["read", "write", "images", "tools", "compaction", "native", "liveness", "remove", "hooks"]
 """What an adapter can do. A restore leaves out, with a note, what the target does not declare.
 
 `images`, `tools`, `compaction`: `write` takes such content. `native`: `write` takes the records that `read` attaches.
@@ -83,7 +83,8 @@ class Target(Struct, frozen=True, kw_only=True):
     `window` is the model's context window in tokens, where the agent's config tells it. `signer` names the provider
     that will be sent the history: reasoning and compactions sealed by another are left out. It is `*` if the agent
     goes on with the provider that the session used. `spill_dir` is where the agent keeps large outputs, if it has such
-    a place. `options` is the adapter's own.
+    a place. `archive_bytes` limits the history before the last compaction, for an agent that holds a session whole:
+    the oldest turns are left out. `options` is the adapter's own.
     """
 
     session_id: str
@@ -93,6 +94,7 @@ class Target(Struct, frozen=True, kw_only=True):
     window: int | None = None
     signer: str | None = None
     spill_dir: Path | None = None
+    archive_bytes: int | None = None
     options: Mapping[str, Any] = {}
 
     def verifies(self, signer: str | None) -> bool:

@@ -7,7 +7,7 @@ from functools import cache, partial
 from dsh_resume.store import deletions, rows, values
 from dsh_resume.store.database import Database
 from dsh_resume.store.manifest import Key
-from dsh_resume.store.model import MANUAL, Capture, Snapshot
+from dsh_resume.store.model import MANUAL, MID_TURN, TURN_END, Capture, Snapshot
 
 _ID_DIGITS = 32
 _HEX = frozenset("0123456789abcdef")
@@ -72,8 +72,10 @@ def add(db: Database, snapshot_id: str, capture: Capture, files: int) -> Key:
 def mark_captured(db: Database, key: Key, capture: Capture) -> Snapshot:
     """What every capture does, also of an unchanged session."""
     row = rows.load(db, key.seq)
-    if capture.trigger == MANUAL and row.cause != (manual := values.intern(db, MANUAL)):
-        rows.change(db, key.seq, cause=manual)
+    # Several triggers can race to one state. It gets the one that says most about it, whichever came first.
+    ranks = {MID_TURN: -1, TURN_END: 1, MANUAL: 2}
+    if ranks.get(capture.trigger, 0) > ranks.get(values.text(db, row.cause), 0):
+        rows.change(db, key.seq, cause=values.intern(db, capture.trigger))
     if capture.name is not None and _names(db, row.id)[-1:] != (capture.name,):
         db.run(
             "INSERT INTO event SELECT ?1, coalesce(max(n), 0) + 1, 'name', ?2, ?3, NULL FROM event WHERE subject = ?1",

@@ -7,6 +7,7 @@ from dsh_resume.errors import DshError
 
 MANUAL = "manual"
 MID_TURN = "mid-turn"  # the automatic trigger whose snapshots are pruned first
+TURN_END = "turn-end"
 NATIVE = "native"  # the layer of the agent's own files
 LAYERS = (NATIVE, "workspace", "handoff")  # part of the format: `entry.layer` is the index, so append only
 

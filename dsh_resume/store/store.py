@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, Concatenate, ParamSpec, Self, TypeVar
 
 from dsh_resume.errors import DshError, NotFound
-from dsh_resume.store import catalog, checking, derived, healing, likeness, manifest, marks, rows, values
+from dsh_resume.store import catalog, checking, derived, healing, likeness, manifest, marks, removal, rows, values
 from dsh_resume.store.database import Database
 from dsh_resume.store.manifest import Content, Key, Manifest, Place
 from dsh_resume.store.model import (
@@ -116,7 +116,7 @@ class Store:
         """Keeps the files, the main one first. Returns the snapshot, and whether it existed already.
 
         An opener may be called more than once. Its seekable file is read up to its size at opening, and closed;
-        its errors pass through. An unchanged capture still applies `name` and a manual trigger, and is the `latest`.
+        its errors pass through. An unchanged capture still applies `name` and a higher trigger, and is the `latest`.
         `layers` has the files of `workspace` and `handoff`. They count towards the id, in the order given.
         """
         capture = Capture(adapter, session_id, title, cwd, updated, observed, trigger, name)
@@ -134,6 +134,8 @@ class Store:
             id_ = manifest.snapshot_id(adapter, session_id, ((place, p.digest) for place, p in packs.items()))
             with self._checked(id_), db.writing():
                 key = catalog.find(db, id_)
+                if key:
+                    removal.mark_return(db, catalog.newest(db, adapter, session_id), key)
                 if key and not healing.is_damaged(db, key):
                     return catalog.mark_captured(db, key, capture), True
                 self._require_unswept()

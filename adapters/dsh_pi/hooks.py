@@ -1,0 +1,55 @@
+"""pi has no hooks in its settings, so we give it an extension, in a file of our own."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from msgspec import Struct, json
+
+from dsh_resume.sdk import DshError
+from dsh_resume.sdk.hooks import HookEvent, Hooks, Trigger
+
+_HEADER = "// Written by `dsh hooks install`, which replaces any edits. `dsh hooks uninstall` removes it."
+_EXTENSION = """
+import { spawn } from "node:child_process";
+
+const [program, ...args] = COMMAND;
+
+function keep(trigger, ctx) {
+  try {
+    const file = ctx.sessionManager.getSessionFile();
+    if (!file) return;
+    const child = spawn(program, args, { detached: true, stdio: ["pipe", "ignore", "ignore"] });
+    child.on("error", () => {}).unref();
+    child.stdin.on("error", () => {}).end(JSON.stringify({ trigger, file }));
+  } catch {
+    // A snapshot is never worth failing the agent.
+  }
+}
+
+// At each of these events the file is up to date. What pi calls a turn is one reply with its results.
+export default function (pi) {
+  pi.on("turn_end", (event, ctx) => (event.toolResults?.length ? keep("mid-turn", ctx) : undefined));
+  pi.on("agent_settled", (_, ctx) => keep("turn-end", ctx));
+  pi.on("session_before_compact", (_, ctx) => keep("compaction", ctx));
+  pi.on("session_shutdown", (_, ctx) => keep("exit", ctx));
+}
+"""
+
+
+class _Input(Struct):
+    trigger: Trigger
+    file: str
+
+
+class PiHooks(Hooks):
+    def edit(self, text: str, command: Sequence[str] | None) -> str:
+        foreign = bool(text) and not text.startswith(_HEADER)
+        if command is None:
+            return text if foreign else ""
+        if foreign:
+            raise DshError(f"{self.file} was not written by `dsh`.", hint="Rename it, and try again.")
+        return _HEADER + _EXTENSION.replace("COMMAND", json.encode(command).decode())
+
+    def event(self, payload: bytes) -> HookEvent | None:
+        given = json.decode(payload, type=_Input)
+        return HookEvent(given.trigger, Path(given.file))
