@@ -41,7 +41,7 @@ def gc(runtime: Runtime) -> Collected:
     for done, session in enumerate(sessions):
         runtime.progress("Pruning", done, len(sessions))
         with _skipped_if_damaged(report, f"Session {session.session_id} was not pruned"):
-            pruned += upkeep.prune(session, storage.max_snapshots)
+            pruned += upkeep.prune(session, storage.max_snapshots, thorough=True)
     with _skipped_if_damaged(report, "Unused bytes were not freed"):
         upkeep.sweep()
     for done, session in enumerate(sessions if storage.compression else ()):

@@ -107,6 +107,7 @@ def _session_copies(runtime: Runtime, session: SessionName) -> Iterator[Note]:
             yield _copy(f"The stored {other.adapter} session {other.session_id} shares some of its content.")
     except SnapshotDamaged as error:
         yield _copy(f"Other stored sessions may share its content. {error.message}")
+    yield from _outputs(runtime, session.session_id)
     yield _copy("Session files in other places, exports, backups and copies on other machines are not touched.")
 
 
@@ -115,6 +116,14 @@ def _restored_copies(runtime: Runtime, ids: Sequence[str]) -> Iterator[Note]:
     for written in runtime.store.written():
         if written.origin in origins and os.path.lexists(written.path):
             yield _copy(f"It was restored as {written.adapter} session {written.session_id}: {written.path}")
+        if written.origin in origins:
+            yield from _outputs(runtime, written.session_id)
+
+
+def _outputs(runtime: Runtime, session_id: str) -> Iterator[Note]:
+    """They stay: the agent's session refers to them, and no snapshot of it holds them."""
+    if os.path.lexists(folder := runtime.outputs_path(session_id)):
+        yield _copy(f"Large tool outputs of the restored session {session_id} are in {folder}")
 
 
 def _clear_caches(runtime: Runtime) -> None:

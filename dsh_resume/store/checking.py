@@ -89,6 +89,17 @@ def disproved(db: Database, claims: Iterable[Claim]) -> dict[Claim, str]:
     return failed | dict.fromkeys(pending, problems[0] if problems else "")
 
 
+def prove_files(db: Database, keys: Iterable[Key]) -> None:
+    """Reads the files of these snapshots, each stream once."""
+    by_stream = defaultdict(set)
+    for key in keys:
+        for _, claim in files_of(db, key) if prove_rows(db, key).files else ():
+            by_stream[claim.stream].add(claim)
+    for claims in by_stream.values():
+        if failed := disproved(db, claims):
+            raise Damage(next(iter(failed.values())))
+
+
 def prove_rows(db: Database, key: Key) -> rows.Row:
     """All of a snapshot but its streams and its IR."""
     row = rows.load(db, key.seq)

@@ -3,16 +3,18 @@
 import errno
 import os
 import sqlite3
-import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from dsh_resume.errors import DshError
-from dsh_resume.store.model import SnapshotDamaged
+from dsh_resume.store.model import Damage, SnapshotDamaged
 from dsh_resume.store.schema import APPLICATION_ID, MIGRATIONS, PAGE_SIZE
 
+# Settings that must precede the first table.
+_LAYOUT = f"""PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA page_size = {PAGE_SIZE};
+    PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL"""
 _ELSEWHERE = "set storage.path in the config to another folder"
 _FULL = ("the disk is full", f"Free some space, or {_ELSEWHERE}.")
 _DENIED = ("it is read-only or access is denied", f"Check its permissions and mount options, or {_ELSEWHERE}.")
@@ -140,12 +142,17 @@ class Database:
 
     def _open(self, *, create: bool) -> None:
         try:
-            if self.file.stat().st_size == 1:  # SQLite would take it for empty, and overwrite it
-                raise self._failure(_FOREIGN, "it has one byte")
+            size = self.file.stat().st_size
         except FileNotFoundError:
             if not create:
                 return
             self._create_file()
+        else:  # SQLite would take either for a new file, overwrite it and delete its log
+            if size == 1:
+                raise self._failure(_FOREIGN, "it has one byte")
+            if size == 0:
+                damage = Damage("its file was cut to zero bytes")
+                raise self.damaged(damage) from damage
         self._connection = sqlite3.connect(self._uri(), uri=True, timeout=self._timeout, isolation_level=None)
         try:
             self.run("PRAGMA synchronous = FULL")
@@ -156,7 +163,7 @@ class Database:
             if version == 0 and not create:
                 self.close()  # its first writer has not committed yet
             elif version < len(MIGRATIONS):
-                self._migrate(version)
+                self._migrate()
         except BaseException:
             self.close()
             raise
@@ -171,12 +178,20 @@ class Database:
         return f"{uri}?mode=ro&immutable=1"
 
     def _create_file(self) -> None:
-        """SQLite would make it world-readable; its side files take this file's mode."""
+        """It gets its name with its first page in place, so an empty file is always damage.
+
+        SQLite would make it world-readable; its side files take this file's mode.
+        """
         self.make_folder()
+        draft = self.file.with_name(f"new-{os.urandom(8).hex()}.db")
+        draft.touch(mode=0o600, exist_ok=False)
         try:
-            self.file.touch(mode=0o600, exist_ok=False)
-        except FileExistsError:
-            return
+            with closing(sqlite3.connect(draft, isolation_level=None)) as connection:
+                connection.executescript(_LAYOUT)
+            with suppress(FileExistsError):  # another process was first
+                _publish(draft, self.file)
+        finally:
+            draft.unlink()
         _sync_folder(self.folder)
 
     def _version(self) -> int:
@@ -192,29 +207,26 @@ class Database:
             )
         return version
 
-    def _migrate(self, version: int) -> None:
+    def _migrate(self) -> None:
         assert self._connection is not None
-        if version == 0:
-            self._lay_out()
         with self._transaction("IMMEDIATE"):
             for migration in MIGRATIONS[self._version() :]:
                 migration(self._connection)
             self.run(f"PRAGMA user_version = {len(MIGRATIONS)}")
 
-    def _lay_out(self) -> None:
-        """Settings that must precede the first table. SQLite does not wait for the lock that WAL needs, so we do."""
-        deadline = time.monotonic() + self._timeout
-        while True:
-            try:
-                self.run(f"PRAGMA page_size = {PAGE_SIZE}")
-                self.run("PRAGMA auto_vacuum = INCREMENTAL")
-                self.one("PRAGMA journal_mode = WAL")
-            except sqlite3.OperationalError as error:
-                if _code(error) != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
-                    raise
-                time.sleep(0.01)
-            else:
-                return
+
+def _publish(draft: Path, file: Path) -> None:
+    """Never replaces `file`. Without hard links, a kill at the wrong moment leaves it empty, which is reported."""
+    try:
+        os.link(draft, file)
+    except OSError as error:
+        if error.errno not in (errno.EPERM, errno.ENOTSUP, errno.ENOSYS, errno.EINVAL):
+            raise
+        page = draft.read_bytes()
+        with open(file, "xb", opener=lambda path, flags: os.open(path, flags, 0o600)) as out:
+            out.write(page)
+            out.flush()
+            os.fsync(out.fileno())
 
 
 def _sync_folder(folder: Path) -> None:

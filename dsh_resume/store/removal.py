@@ -24,11 +24,21 @@ def mark_fuller(db: Database, session: Session) -> None:
 
     It takes a mark, because the shrunken snapshot may be removed and the next one be longer again.
     """
+    _mark_shrinking(db, [Key(*session, seq) for seq in seqs_of(db, session)])
+
+
+def mark_return(db: Database, newest: Key | None, found: Key) -> None:
+    """A session that is back at an earlier snapshot has shrunk too, although no new snapshot shows it."""
+    if newest and newest != found:
+        _mark_shrinking(db, [newest, found])
+
+
+def _mark_shrinking(db: Database, keys: list[Key]) -> None:
     sizes = []
-    for seq in seqs_of(db, session):
+    for key in keys:
         with suppress(Damage):
-            if lengths := [file.length for file in manifest.native(db, Key(*session, seq))]:
-                sizes.append((seq, lengths[0], sum(lengths)))
+            if lengths := [file.length for file in manifest.native(db, key)]:
+                sizes.append((key.seq, lengths[0], sum(lengths)))
     for (seq, main, total), (_, next_main, next_total) in pairwise(sizes):
         if next_main < main or next_total < total:
             marks.put(db, marks.FULLER, seq, 1)

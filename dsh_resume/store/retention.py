@@ -2,9 +2,11 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import pairwise
 
-from dsh_resume.store import deletions, derived, marks, removal, rows, values
+from dsh_resume.store import deletions, derived, healing, marks, removal, rows, values
 from dsh_resume.store.database import Database
+from dsh_resume.store.manifest import Key
 from dsh_resume.store.model import MANUAL, MID_TURN, Damage
 from dsh_resume.store.removal import Session
 
@@ -59,11 +61,14 @@ def _protected(db: Database, snapshots: list[rows.Row], provenance: Provenance) 
     """Every reason to keep an automatic snapshot is one line of `rules`."""
     origins = provenance.origins()
     labels = f"SELECT 1 FROM event WHERE subject = ? AND kind NOT IN {deletions.KINDS!r}"
+    damaged = {row.seq for row in snapshots if healing.is_damaged(db, Key(row.session, row.adapter, row.seq))}
+    last_intact = {row.seq for row, later in pairwise(snapshots) if later.seq in damaged} - damaged
     rules: list[Callable[[rows.Row], object]] = [
         lambda row: db.one(labels, row.id),  # named or tagged
         lambda row: row is snapshots[-1],
         lambda row: db.one("SELECT 1 FROM latest WHERE cwd = ? AND snapshot = ?", row.cwd, row.seq),  # gone back to
         lambda row: marks.get(db, marks.FULLER, row.seq),
+        lambda row: row.seq in last_intact,
         lambda row: row.id.hex() in origins,
     ]
     return {row.seq for row in snapshots if any(rule(row) for rule in rules)}

@@ -113,6 +113,8 @@ def _cut(db: Database, stream: int, length: int, *, erase: bool) -> None:
     db.run("DELETE FROM extent WHERE stream = ? AND start + length > ?", stream, length)
     for recoded in shortened:
         recoding.put(db, stream, recoded)
+    if erase:  # they may be checksums of what goes, and a short secret can be guessed from one
+        db.run("DELETE FROM landmark WHERE stream = ?", stream)
     db.run("UPDATE stream SET length = ?1, shared = min(shared, ?1) WHERE id = ?2", length, stream)
     _reopen(db, stream, shortened[0].extent.start if shortened else length)
 

@@ -5,8 +5,9 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from dsh_resume.errors import DshError
-from dsh_resume.store import catalog, deletions, marks, removal, repacking, retention, sweeping, values
+from dsh_resume.store import catalog, checking, deletions, marks, removal, repacking, retention, sweeping, values
 from dsh_resume.store.database import Database
+from dsh_resume.store.manifest import Key
 from dsh_resume.store.model import Damage
 from dsh_resume.store.removal import Session
 from dsh_resume.store.retention import OriginOf, Provenance
@@ -56,13 +57,21 @@ class Upkeep:
         with self._checked(), self._db.reading():
             return [self._name(each) for each in self._db.run("SELECT DISTINCT session, adapter FROM snapshot")]
 
-    def prune(self, name: SessionName, limit: int) -> int:
-        """Applies retention, and returns how many snapshots went. `sweep` frees their bytes."""
+    def prune(self, name: SessionName, limit: int, *, thorough: bool = False) -> int:
+        """Applies retention, and returns how many snapshots went. `sweep` frees their bytes.
+
+        If `thorough`, it first reads the session, and prunes nothing of a damaged one.
+        """
         db = self._db
+        if not db.exists():
+            return 0
         with self._checked():
             with db.reading():
-                if not retention.over_limit(db, self._session(name), limit):
+                session = self._session(name)
+                if not retention.over_limit(db, session, limit):
                     return 0
+                if thorough:
+                    checking.prove_files(db, (Key(*session, seq) for seq in removal.seqs_of(db, session)))
                 self._provenance.update()  # the slow part, before others have to wait
             with db.writing():
                 session = self._session(name)

@@ -99,3 +99,14 @@ def test_one_wrong_ref_forgets_nothing(dsh):
     assert "nonesuch" in dsh("forget", "--session", "nonesuch").refusal()
     assert [dsh("forget", *args).code for args in ([], [key, "--session", "x"])] == [2, 2]
     assert ids(dsh) == [key]
+
+
+@pytest.mark.parametrize("which", ["origin", "copy"])
+def test_forgetting_names_the_large_outputs_of_a_restored_session(dsh, which):
+    origin = dsh.session()
+    copy = dsh.json("switch", "pi")
+    dsh.json("capture", "--session", copy["path"])
+    outputs = dsh.data / "outputs" / copy["session_id"]
+    outputs.mkdir(parents=True)
+    notes = dsh.json("forget", "--session", origin.id if which == "origin" else copy["session_id"])["notes"]
+    assert any(str(outputs) in note["message"] for note in notes)

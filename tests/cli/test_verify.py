@@ -105,7 +105,7 @@ def test_a_list_leaves_a_damaged_row_out_and_says_so(dsh, ids):
     assert dsh("restore", "latest").code == 1
 
 
-@pytest.mark.parametrize("share", [0.01, 0.5, 0.99])
+@pytest.mark.parametrize("share", [0, 0.01, 0.5, 0.99])
 def test_a_truncated_store_is_found(dsh, ids, share):
     file = dsh.store / "store.db"
     file.write_bytes(file.read_bytes()[: int(file.stat().st_size * share)])

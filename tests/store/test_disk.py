@@ -165,8 +165,9 @@ def test_a_file_in_place_of_the_folder_is_explained(store):
 
 
 def test_a_held_lock_stops_writers_and_no_reader(tmp_path):
-    with Store(tmp_path, timeout=0.05) as store, closing(sqlite3.connect(tmp_path / "store.db")) as holder:
+    with Store(tmp_path, timeout=0.05) as store:
         id_ = kept(store, b"x")
-        holder.execute("BEGIN IMMEDIATE")
-        assert "keeps it locked" in refusal(keep, store, b"y")
-        assert read(store, id_) == b"x"
+        with closing(sqlite3.connect(tmp_path / "store.db")) as holder:
+            holder.execute("BEGIN IMMEDIATE")
+            assert "keeps it locked" in refusal(keep, store, b"y")
+            assert read(store, id_) == b"x"

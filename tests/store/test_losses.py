@@ -1,0 +1,90 @@
+"""Where shrinking, damage and upkeep meet, nothing is lost or left behind in silence."""
+
+import errno
+import os
+
+import pytest
+
+from dsh_resume.store import SnapshotDamaged, Store
+from dsh_resume.store.upkeep import SessionName
+from tests.store.helpers import collect, kept, lines, noise, read, sql, upkeep
+
+SESSION = SessionName("cc", "s1")
+
+
+def test_a_store_cut_to_nothing_is_reported_and_left_as_it_is(store):
+    kept(store, b"one")
+    store.close()
+    files = {"store.db": b"", "store.db-wal": b"what a rescue may need"}
+    for name, data in files.items():
+        (store.path / name).write_bytes(data)
+    for use in (store.snapshots, lambda: kept(store, b"two")):
+        with pytest.raises(SnapshotDamaged, match="zero bytes"):
+            use()
+    assert store.verify().structure == ["its file was cut to zero bytes"]
+    assert {file.name: file.read_bytes() for file in store.path.iterdir()} == files
+
+
+def test_a_store_is_made_without_hard_links(store, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.EPERM, "no links here")
+
+    monkeypatch.setattr(os, "link", refuse)
+    assert read(store, kept(store, b"one")) == b"one"
+    assert sql(store, "PRAGMA journal_mode") == [("wal",)]
+
+
+def test_the_fuller_snapshot_stays_when_a_session_falls_back_to_a_kept_state(store):
+    states = [lines(5), lines(10), lines(5), lines(5) + lines(20, 1)]
+    _, fuller, _, last = (kept(store, data, trigger="idle") for data in states)
+    collect(store, 1)
+    assert [each.id for each in store.snapshots()] == [last, fuller]
+
+
+@pytest.fixture
+def half_damaged(store):
+    """Two intact snapshots, then two damaged ones."""
+    data = noise(4000)
+    with Store(store.path, compression=False) as raw:
+        keys = [kept(raw, data[: 1000 * n], trigger="idle") for n in (1, 2, 3, 4)]
+    sql(store, "UPDATE extent SET crc = 0 WHERE start = 2000")
+    return keys
+
+
+def test_gc_prunes_nothing_of_a_damaged_session(store, half_damaged):
+    with pytest.raises(SnapshotDamaged):
+        upkeep(store).prune(SESSION, 1, thorough=True)
+    assert upkeep(store).ids(SESSION) == half_damaged
+
+
+def test_pruning_keeps_the_snapshot_that_verify_called_intact(store, half_damaged):
+    (intact,) = {each.intact for each in store.verify().damaged}
+    upkeep(store).prune(SESSION, 1)
+    assert upkeep(store).ids(SESSION) == [intact, half_damaged[-1]]
+
+
+def test_no_landmark_of_forgotten_text_stays(store):
+    kept(store, lines(30), "s2")
+    before = set(sql(store, "SELECT * FROM landmark"))
+    kept(store, lines(30))
+    kept(store, lines(300))
+    assert set(sql(store, "SELECT * FROM landmark")) > before
+    upkeep(store).forget_session(SESSION)
+    assert set(sql(store, "SELECT * FROM landmark")) <= before
+
+
+@pytest.mark.parametrize("healed", [False, True])
+def test_a_fork_outlives_its_base(store, healed):
+    base, fork = lines(300), lines(200).replace(b'"n": ', b'"n":  ')
+    kept(store, base, "s1")
+    key = kept(store, fork, "s2")
+    assert sql(store, "SELECT 1 FROM extent WHERE base NOT NULL")
+    if healed:
+        sql(store, "UPDATE extent SET frame = x'00' WHERE base IS NULL")
+        assert len(store.verify().damaged) == 2
+        kept(store, base, "s1")
+        kept(store, fork, "s2")
+    collect(store)
+    upkeep(store).forget_session(SESSION)
+    collect(store)
+    assert (read(store, key), store.verify().damaged) == (fork, [])
