@@ -16,6 +16,8 @@ from dsh_synapse.records import FORMAT, Checkpoint
 from dsh_synapse.replay import SUMMARY_CHANNEL
 from dsh_synapse.values import pack, unpack
 
+ARCHIVE_BYTES = 16 << 20  # A thread is one row, which is built in memory, and saved again at each step.
+
 _FIRST_VERSION = f"{1:032}.0.5"
 _UUID_EPOCH = datetime(1582, 10, 15, tzinfo=UTC)
 _IMAGES_FOLLOW = "[The image follows in the next message.]"

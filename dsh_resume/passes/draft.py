@@ -7,6 +7,7 @@ from typing import NamedTuple
 from msgspec import structs
 
 from dsh_resume.ir import Log, Node, Note, Report, Tally, Text
+from dsh_resume.ir.codec import encode_node
 from dsh_resume.passes.clip import clip
 from dsh_resume.passes.digest import ContentDigest
 from dsh_resume.passes.fit import DEFAULT_WINDOW, Fit, fit, room_in
@@ -19,6 +20,12 @@ FOLDED = Tally(
     "loss",
     "1 old message is not sent to the model: a digest of the requests, changed files and plan stands for it.",
     "{n} old messages are not sent to the model: a digest of the requests, changed files and plan stands for them.",
+)
+ARCHIVE_CUT = Tally(
+    "archive-cut",
+    "info",
+    "1 old message, which the model is not sent, stays in the snapshot only: the agent cannot hold so much.",
+    "{n} old messages, which the model is not sent, stay in the snapshot only: the agent cannot hold so much.",
 )
 
 
@@ -72,6 +79,26 @@ class Draft:
             self.log.truncate(start)
         for step in filter(None, [digest, *tail]):
             self.add(step, sent=False)
+
+    def limit_archive(self, room: int, report: Report) -> None:
+        """After `fit`. Of the history before the last compaction, the newest turns stay that take `room` bytes."""
+        log, roles = self.log, [node.role for node in self.log.outline]
+        first = last = max((at for at, role in enumerate(roles) if role == "compaction"), default=0)
+        for at in reversed(range(first)):
+            node = log[at]
+            room -= max(len(encode_node(node)), len(node.native or b""))
+            if room < 0:
+                break
+            if node.role == "user":
+                first = at
+        if room < 0:
+            report.count(ARCHIVE_CUT, n=sum(role in ("user", "assistant") for role in roles[:first]))
+            self.log, self.digest = Log(), ContentDigest()
+            nodes = [log[at] for at in range(first, len(log))]
+            if (summary := log[last]).ours:  # Marked, a later restore would undo it, and find those turns gone.
+                parts = (Text(summary.text.partition(" ")[2]),)
+                nodes[last - first] = structs.replace(summary, parts=parts, ours=False, native=None)
+            self.add(nodes, sent=False)
 
     def _room_as_counted(self, window: int) -> int:
         """A context that its own provider has counted, and found to fit, is not shortened for a cautious estimate."""

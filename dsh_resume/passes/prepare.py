@@ -62,6 +62,8 @@ def prepare(segments: Sequence[Segment], to: Destination, move: Move, spills: Sp
             draft.add(step, sent=sent, as_counted=segment.intact)
     notice = notice_text(move, pending, to.target.now)
     draft.fit(to.target.window, tokens_in(notice), pending, report, compacts="compaction" in to.capabilities)
+    if to.target.archive_bytes is not None:
+        draft.limit_archive(to.target.archive_bytes, report)
     draft.add([Node("context", (Text(notice),), to.target.now, ours=True)])
     return Prepared(draft.log, draft.digest.hex())
 

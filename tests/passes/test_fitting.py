@@ -176,3 +176,18 @@ def test_any_sizes_are_made_to_fit(sizes, room):
 @given(st.lists(st.tuples(st.text(max_size=4), st.integers(1, 900)), max_size=4), st.integers(30, 500))
 def test_a_clipped_text_is_within_its_limit(runs, tokens):
     assert tokens_in(clipped("".join(text * times for text, times in runs), tokens)) <= tokens
+
+
+@pytest.mark.parametrize("room", [0, 50_000])
+def test_history_past_the_target_s_limit_stays_in_the_snapshot_and_comes_back(dsh, monkeypatch, room):
+    monkeypatch.setattr("dsh_synapse.write.ARCHIVE_BYTES", room)
+    long_session(dsh, 100, 100)
+    restored = restore(dsh, "synapse", "--max-tokens", 30_000)
+    assert kinds(restored)["archive-cut"]["count"] > 200
+    key = dsh.json("capture", "--adapter", "synapse", "--session", restored["session_id"])["id"]
+    held = words(branch(dsh, restored).history())
+    assert "start-99" in held
+    assert ("start-90" in held, "start-10" in held) == (room > 0, False)
+    back, onward = (dsh.json("restore", key, "--adapter", to, "--max-tokens", 1_000_000) for to in ("cc", "pi"))
+    assert output(10, 100) in words(branch(dsh, back).context())
+    assert "Request 10." in words(branch(dsh, onward).context())
