@@ -56,7 +56,14 @@ class LangGraph(Adapter):
     def target(self, cwd: Path, now: datetime) -> Target:
         if self._database is None:
             raise DshError("No database is set for new LangGraph threads.", hint=_SET_IT)
-        return Target(session_id=str(uuid.uuid4()), path=self._database, cwd=cwd, now=now, signer="*")
+        return Target(
+            session_id=str(uuid.uuid4()),
+            path=self._database,
+            cwd=cwd,
+            now=now,
+            signer="*",
+            archive_bytes=write.ARCHIVE_BYTES,
+        )
 
     def write(self, transcript: Transcript, target: Target) -> Iterator[bytes]:
         yield write.write(transcript, target, {})

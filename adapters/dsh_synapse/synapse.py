@@ -71,6 +71,7 @@ class Synapse(Adapter):
             window=settings.window,
             signer=settings.provider or "*",
             spill_dir=cwd / spills.FOLDER / thread,
+            archive_bytes=write.ARCHIVE_BYTES,
             options={"sessions": settings.sessions},
         )
 
