@@ -56,7 +56,7 @@ def adapters() -> list[AdapterInfo]:
 def sessions(*, adapter: str | None = None, everywhere: bool = False) -> list[SessionInfo]:
     """The sessions of the current project, or of all projects; the last active first."""
     with _runtime() as runtime:
-        return list_sessions(runtime, adapter=adapter, everywhere=everywhere)
+        return list_sessions(runtime, adapter=adapter, everywhere=everywhere, stored=True)
 
 
 def capture(*, adapter: str | None = None, session: _Path | None = None, name: str | None = None) -> Captured:

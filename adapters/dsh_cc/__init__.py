@@ -22,6 +22,7 @@ class ClaudeCode(Adapter):
     capabilities = frozenset(
         {"read", "write", "images", "tools", "compaction", "native", "liveness", "remove", "hooks"}
     )
+    variables = ("CLAUDE_CONFIG_DIR",)
     tested_version = "2.1.358"
 
     @property
@@ -57,6 +58,9 @@ class ClaudeCode(Adapter):
         from dsh_cc.hooks import ClaudeHooks
 
         return ClaudeHooks(self._config_dir.absolute() / "settings.json")
+
+    def turn_finished(self, source: Source) -> bool:
+        return locate.turn_finished(source.path)
 
     def program(self) -> str | None:
         return shutil.which("claude", path=self.setup.env.get("PATH", ""))

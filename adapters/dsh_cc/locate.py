@@ -12,8 +12,8 @@ from pathlib import Path
 from dsh_cc.facts import Facts
 from dsh_cc.nodes import NodeMaker
 from dsh_cc.read import WRONG_SHAPE, is_subagent
-from dsh_cc.records import RECORDS
-from dsh_resume.sdk import Source, Stream, Summary, parse_time
+from dsh_cc.records import RECORDS, Ending
+from dsh_resume.sdk import Source, Stream, Summary, parse_time, shaped
 
 _NAME_LIMIT = 200
 _DIGITS = "0123456789abcdefghijklmnopqrstuvwxyz"
@@ -99,6 +99,17 @@ def describe(path: Path) -> Summary | None:
         updated = (parse_time(record.timestamp) if record.is_message else None) or updated
     updated = updated or datetime.fromtimestamp(path.stat().st_mtime, UTC)
     return Summary(facts.session_id, facts.title, facts.cwd, created, updated, facts.subagent)
+
+
+def turn_finished(path: Path) -> bool:
+    """Older releases record no reason on a streamed answer, but mark the end of the turn after it."""
+    for record in reversed(RECORDS.last(path)):
+        if record.subtype in ("turn_duration", "stop_hook_summary"):
+            return True
+        if record.is_message and not record.is_sidechain:
+            ending = shaped(record.message, Ending)
+            return ending is not None and ending.stop_reason in ("end_turn", "stop_sequence", "refusal")
+    return False
 
 
 def collect(path: Path, tasks: Path | None) -> Iterator[Stream]:

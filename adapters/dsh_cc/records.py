@@ -101,6 +101,10 @@ class Message(Struct, gc=False):
     usage: Tokens | None = None
 
 
+class Ending(Struct, gc=False):
+    stop_reason: str | None = None
+
+
 class Attachment(Struct, rename="camel", gc=False):
     type: str
     prompt: Raw = _ABSENT

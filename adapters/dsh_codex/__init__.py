@@ -9,7 +9,7 @@ from pathlib import Path
 
 from dsh_codex import outputs, tools
 from dsh_codex.live import loaded
-from dsh_codex.locate import Folder, Locator
+from dsh_codex.locate import Folder, Locator, turn_finished
 from dsh_codex.read import Reader
 from dsh_codex.settings import load_config
 from dsh_codex.write import Writer
@@ -28,6 +28,7 @@ class Codex(Adapter):
     capabilities = frozenset(
         {"read", "write", "images", "tools", "compaction", "native", "liveness", "remove", "hooks"}
     )
+    variables = ("CODEX_HOME",)
     tested_version = _TESTED_VERSION
 
     @property
@@ -74,6 +75,9 @@ class Codex(Adapter):
         from dsh_codex.hooks import CodexHooks
 
         return CodexHooks(self._folder.home / "hooks.json")
+
+    def turn_finished(self, source: Source) -> bool:
+        return turn_finished(source.path)
 
     def program(self) -> str | None:
         return shutil.which("codex", path=self.setup.env.get("PATH", ""))

@@ -14,7 +14,7 @@ from dsh_codex.read import TITLE_STREAM, Reader
 from dsh_codex.records import Line, Name
 from dsh_codex.rollout import FileName, chain_of, header_of, lines_of, parse_name
 from dsh_resume.ir import Report
-from dsh_resume.sdk import Lines, Source, Stream, Summary, dump_line, parse_time
+from dsh_resume.sdk import Lines, Source, Stream, Summary, dump_line, parse_time, shaped
 
 _LINE_TYPES = ("response_item", "event_msg", "turn_context")
 _RECOGNISE_WITHIN = 10
@@ -134,6 +134,19 @@ class Locator:
                 if header := header_of(_stream(path)):
                     self._parents[path] = header.spawned_by
         return self._parents.get(path)
+
+
+def turn_finished(path: Path) -> bool:
+    """Codex packs only a thread that has long been at rest."""
+    if path.suffix == ".zst":
+        return True
+    for line in reversed(_LINES.last(path)):
+        event = shaped(line.payload, Line) if line.type == "event_msg" else None
+        if event and event.type in ("task_complete", "turn_aborted"):
+            return True
+        if line.type == "response_item" or (event and event.type == "task_started"):
+            return False
+    return False
 
 
 def _stream(path: Path) -> Stream:

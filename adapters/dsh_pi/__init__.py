@@ -25,6 +25,7 @@ class Pi(Adapter):
     capabilities = frozenset(
         {"read", "write", "images", "tools", "compaction", "native", "liveness", "remove", "hooks"}
     )
+    variables = ("PI_CODING_AGENT_DIR", "PI_CODING_AGENT_SESSION_DIR")
     tested_version = "1.10.0"
 
     @property
@@ -53,6 +54,9 @@ class Pi(Adapter):
         from dsh_pi.hooks import PiHooks
 
         return PiHooks(Settings(self.setup).agent_dir / "extensions" / "dsh-resume.js")
+
+    def turn_finished(self, source: Source) -> bool:
+        return locate.turn_finished(source.path)
 
     def program(self) -> str | None:
         return shutil.which("pi", path=self.setup.env.get("PATH", ""))

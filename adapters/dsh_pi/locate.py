@@ -66,6 +66,14 @@ def _last_activity(path: Path) -> datetime:
     return next(filter(None, times), None) or datetime.fromtimestamp(path.stat().st_mtime, UTC)
 
 
+def turn_finished(path: Path) -> bool:
+    for entry in reversed(ENTRIES.last(path)):
+        if entry.type == "message":
+            message = shaped(entry.message, Message)
+            return message is not None and message.stop_reason in ("stop", "length", "aborted")
+    return False
+
+
 def collect(path: Path) -> list[Stream]:
     return [Stream.of_file(path.name, path), *spills.streams_named_in(_lines_with(path, spills.MENTION))]
 

@@ -8,7 +8,7 @@ from string import Template
 
 from dsh_resume.ir import Head, Node, Report
 from dsh_resume.sdk import Adapter, DshError, Source, Stream, Summary, Target, Transcript
-from dsh_synapse import collect, live, locate, read, remove, rows, write
+from dsh_synapse import collect, live, locate, read, remove, rows, turns, write
 from dsh_synapse.records import Facts
 
 _SET_IT = "Set `adapters.langgraph.database` in the config to the full path of the application's checkpoint file."
@@ -18,6 +18,7 @@ class LangGraph(Adapter):
     name = "langgraph"
     title = "LangGraph"
     capabilities = frozenset({"read", "write", "images", "tools", "native", "liveness", "remove"})
+    variables = ("DEEPAGENTS_HOME",)
     options = ("database",)
     restart_hint = "Continue it by giving your application the id as its `thread_id`."
 
@@ -52,6 +53,9 @@ class LangGraph(Adapter):
 
     def live(self, sessions: Mapping[str, Source]) -> Mapping[str, bool]:
         return live.live(sessions)
+
+    def turn_finished(self, source: Source) -> bool:
+        return turns.turn_finished(source)
 
     def target(self, cwd: Path, now: datetime) -> Target:
         if self._database is None:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from dsh_resume.ir import Action, Head, Node, Report, ToolCall, ToolResult
 from dsh_resume.sdk import Adapter, Call, DshError, Source, Stream, Summary, Target, Transcript
-from dsh_synapse import collect, history, live, locate, read, register, remove, rows, spills, tools, write
+from dsh_synapse import collect, history, live, locate, read, register, remove, rows, spills, tools, turns, write
 from dsh_synapse.settings import FOLDER, Settings
 
 
@@ -16,6 +16,7 @@ class Synapse(Adapter):
     name = "synapse"
     title = "Synapse"
     capabilities = frozenset({"read", "write", "images", "tools", "compaction", "native", "liveness", "remove"})
+    variables = ("CHECKPOINT_PATH", "SESSIONS_PATH", "PROJECT_CATALOG_PATH")
     tested_version = "0.1.61"
     restart_hint = "In a Synapse that is already open, type /switch and the id."
 
@@ -57,6 +58,13 @@ class Synapse(Adapter):
 
     def live(self, sessions: Mapping[str, Source]) -> Mapping[str, bool]:
         return live.live(sessions)
+
+    def watched_folders(self) -> Iterable[Path]:
+        """Only Synapse's own: a database that was put elsewhere may lie at the top of a large tree."""
+        return [self.session_dir, *(workspace / FOLDER for workspace in locate.workspaces(self.setup, self._here))]
+
+    def turn_finished(self, source: Source) -> bool:
+        return turns.turn_finished(source)
 
     def program(self) -> str | None:
         return shutil.which("synapse", path=self.setup.env.get("PATH", ""))

@@ -13,6 +13,7 @@ from dsh_resume import __version__
 _SECTIONS = {
     "Keep and move": {
         "capture": ("keeping.capture", "Keep a snapshot of a session."),
+        "daemon": ("daemon.daemon", "Keep every session automatically, in the background."),
         "restore": ("moving.restore", "Write a snapshot as a new session, in any agent."),
         "switch": ("moving.switch", "Capture a session and continue it in AGENT."),
         "export": ("moving.export", "Write snapshots out as files."),

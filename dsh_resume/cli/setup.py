@@ -26,7 +26,13 @@ def init(runtime: Runtime, console: Console) -> None:
     done = ops.init(runtime)
     found = [(name, counted(count, "session")) for name, count in done.sessions.items()]
     places = [("config", f"{done.config} ({'new' if done.created else 'unchanged'})"), ("store", done.store)]
-    console.result(done, [*fields([*places, *found]), "", "`dsh capture --all` keeps them all."])
+    total = sum(done.sessions.values())
+    ending = [
+        f"Found {counted(total, 'session')}. To keep every session from now on, run one of:",
+        "  dsh daemon install   watches all agents in the background, and keeps the past too",
+        "  dsh hooks install    has the agents call dsh; `dsh capture --all` keeps the past",
+    ]
+    console.result(done, [*fields([*places, *found]), "", *ending])
 
 
 @command("dsh adapters")

@@ -24,11 +24,13 @@ def sessions(runtime: Runtime, console: Console, adapter: str | None, everywhere
     from dsh_resume.ops.sessions import list_sessions
     from dsh_resume.render.lists import session_table
 
-    found = list_sessions(runtime, adapter=adapter, everywhere=everywhere)
+    found = list_sessions(runtime, adapter=adapter, everywhere=everywhere, stored=True)
     nothing = "No sessions. `dsh adapters` shows where they are looked for."
     if not everywhere:
         nothing = "No sessions in this project. `dsh sessions --all` lists those of every project."
     console.result(found, session_table(found, console.width, projects=everywhere) if found else [nothing])
+    if not console.as_json and any(each.only_in_store for each in found):
+        console.aside("For one that is only in the store, `dsh list --session SESSION` shows what can be restored.")
 
 
 @command("dsh list", "dsh list --session 3f9a --limit 100", name="list")
@@ -44,13 +46,19 @@ def list_snapshots(
 
     paged = limit is None and not console.as_json
     most = _PAGE + 1 if paged else limit
-    found = asking(
-        console, lambda which: ops.list_snapshots(runtime, adapter=adapter, session=which, limit=most), session
-    )
+    if paged and session is None:
+        found, folded = ops.overview(runtime, adapter=adapter, limit=_PAGE + 1)
+    else:
+        found = asking(
+            console, lambda which: ops.list_snapshots(runtime, adapter=adapter, session=which, limit=most), session
+        )
+        folded = False
     shown = found[:_PAGE] if paged else found
     console.result(found, snapshot_table(shown, console.width) if found else ["No snapshots. `dsh capture` makes one."])
     if len(shown) < len(found):
         console.aside("There are older ones: raise --limit.")
+    if folded:
+        console.aside("Earlier automatic snapshots are left out: --session or --limit shows them.")
 
 
 @command("dsh inspect latest", "dsh inspect before-refactor --transcript")

@@ -30,6 +30,7 @@ class Inspection(Struct, frozen=True):
     name: str | None
     title: str
     created: datetime
+    trigger: str
     messages: int
     turns: int
     environment: Environment
@@ -50,6 +51,7 @@ def inspect(runtime: Runtime, ref: str) -> Inspection:
         name=info.name,
         title=head.title,
         created=info.created,
+        trigger=info.trigger,
         messages=overview.messages,
         turns=overview.turns,
         environment=head.environment,

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
@@ -21,7 +22,10 @@ _NEVER = datetime.min.replace(tzinfo=UTC)
 
 
 class SessionInfo(Struct, frozen=True):
-    """A session in an agent. `live` says whether a process has it loaded, and is `None` if that cannot be known."""
+    """A session in an agent. `live` says whether a process has it loaded, and is `None` if that cannot be known.
+
+    One that is `only_in_store` has snapshots, but its agent no longer has it, so it has no `path`.
+    """
 
     adapter: str
     session_id: str
@@ -30,7 +34,8 @@ class SessionInfo(Struct, frozen=True):
     created: datetime | None
     updated: datetime | None
     live: bool | None
-    path: str
+    path: str | None
+    only_in_store: bool = False
 
 
 class Found(NamedTuple):
@@ -71,7 +76,10 @@ class Listing(NamedTuple):
     failures: list[DshError]
 
 
-def list_sessions(runtime: Runtime, *, adapter: str | None = None, everywhere: bool = False) -> list[SessionInfo]:
+def list_sessions(
+    runtime: Runtime, *, adapter: str | None = None, everywhere: bool = False, stored: bool = False
+) -> list[SessionInfo]:
+    """Last active first. With `stored`, those that are only in the store follow."""
     listing = find_sessions(runtime, adapter, everywhere=everywhere)
     _warn(runtime, listing.failures)
     found = [each for each in listing.found if not each.summary.subagent]
@@ -81,7 +89,7 @@ def list_sessions(runtime: Runtime, *, adapter: str | None = None, everywhere: b
         live[agent.name] = {}
         with runtime.agents.tolerated(agent.name), guarded(agent.name, "tell which sessions are live"):
             live[agent.name].update(agent.live(sources))
-    return [
+    present = [
         SessionInfo(
             agent.name,
             s.session_id,
@@ -94,6 +102,25 @@ def list_sessions(runtime: Runtime, *, adapter: str | None = None, everywhere: b
         )
         for agent, source, s in found
     ]
+    if stored and os.path.exists(runtime.store_path):  # noqa: PTH110 (never raises)
+        with runtime.agents.tolerated():
+            present += _only_in_store(runtime, adapter, listing, everywhere)
+    return present
+
+
+def _only_in_store(runtime: Runtime, adapter: str | None, listing: Listing, everywhere: bool) -> Iterator[SessionInfo]:
+    """Nothing is said of an agent that could not be asked."""
+    failed = {each.adapter for each in listing.failures if type(each) is _Failure}
+    asked = {each.name for each in runtime.agents.chosen(adapter)} - failed
+    present = {(each.adapter.name, each.summary.session_id) for each in listing.found}
+    folders = set() if everywhere else {str(folder) for folder in project_folders(runtime.cwd)}
+    for kept in runtime.store.sessions():
+        gone = kept.adapter in asked and (kept.adapter, kept.session_id) not in present
+        if gone and (everywhere or is_among(kept.cwd, folders)):
+            updated = None
+            with suppress(ValueError, OverflowError, OSError):  # A session's own clock can say anything.
+                updated = datetime.fromtimestamp((kept.updated or kept.created) / 1000, UTC)
+            yield SessionInfo(kept.adapter, kept.session_id, kept.title, kept.cwd, None, updated, False, None, True)
 
 
 def find_sessions(runtime: Runtime, adapter: str | None, *, everywhere: bool, prefix: str = "") -> Listing:

@@ -10,6 +10,7 @@ from dsh_resume.ops.runtime import Runtime
 from dsh_resume.ops.sessions import choose_session
 from dsh_resume.ops.times import local_time
 from dsh_resume.store import Snapshot
+from dsh_resume.store.model import MANUAL
 from dsh_resume.workspace.environment import is_among, project_folders
 
 LATEST = "latest"
@@ -26,6 +27,7 @@ class SnapshotInfo(Struct, frozen=True):
     created: datetime
     cwd: str | None
     parent: str | None
+    trigger: str
 
 
 def describe(snapshot: Snapshot) -> SnapshotInfo:
@@ -38,6 +40,7 @@ def describe(snapshot: Snapshot) -> SnapshotInfo:
         created=datetime.fromtimestamp(snapshot.created / 1000, UTC),
         cwd=snapshot.cwd,
         parent=snapshot.parent,
+        trigger=snapshot.trigger,
     )
 
 
@@ -51,6 +54,21 @@ def list_snapshots(
     if session is not None:
         adapter, session_id = stored_session(runtime, adapter, session)
     return [describe(each) for each in runtime.store.snapshots(adapter=adapter, session_id=session_id, limit=limit)]
+
+
+def overview(runtime: Runtime, *, adapter: str | None, limit: int) -> tuple[list[SnapshotInfo], bool]:
+    """As `list_snapshots`, but an unnamed automatic one only if it is its session's newest; and whether any is not."""
+    fetched = limit
+    while True:
+        found, shown = list_snapshots(runtime, adapter=adapter, limit=fetched), []
+        sessions: set[tuple[str, str]] = set()
+        for each in found:
+            if each.trigger == MANUAL or each.name or (each.adapter, each.session_id) not in sessions:
+                shown.append(each)
+            sessions.add((each.adapter, each.session_id))
+        if len(shown) >= limit or len(found) < fetched:
+            return shown[:limit], len(shown) < len(found)
+        fetched *= 4
 
 
 def _stored_adapter(runtime: Runtime, name: str) -> str:

@@ -31,8 +31,7 @@ class SummaryCache:
         key, marker = os.fsencode(f"{source.path}#{source.thread or ''}"), os.fsencode(source.marker)
         entry = self._old.get(key)
         if entry is None or entry[0] != marker:
-            with guarded(self._adapter.name, f"read {source.path}"):
-                entry = marker, _checked(self._adapter.describe(source))
+            entry = marker, summary_of(self._adapter, source)
         self._seen[key] = entry
         return entry[1]
 
@@ -51,6 +50,12 @@ class SummaryCache:
         except (OSError, UnicodeError):
             with suppress(OSError):
                 partial.unlink()
+
+
+def summary_of(adapter: Adapter, source: Source) -> Summary | None:
+    """Without the cache. Raises `DshError` if the adapter cannot read it."""
+    with guarded(adapter.name, f"read {source.path}"):
+        return _checked(adapter.describe(source))
 
 
 def _checked(summary: Summary | None) -> Summary | None:

@@ -38,7 +38,7 @@ def session_table(sessions: Sequence["SessionInfo"], width: int, *, projects: bo
             short[each.session_id],
             each.adapter,
             local_time(each.updated),
-            "live" if each.live else "",
+            "only in store" if each.only_in_store else "live" if each.live else "",
             project.get(each.cwd or "", ""),
             each.title,
         )
@@ -51,9 +51,17 @@ def session_table(sessions: Sequence["SessionInfo"], width: int, *, projects: bo
 
 def snapshot_table(snapshots: Sequence["SnapshotInfo"], width: int) -> Iterator[str]:
     rows = [
-        (each.id[:SHORT_ID], each.adapter, local_time(each.created), each.name or "", each.title) for each in snapshots
+        (
+            each.id[:SHORT_ID],
+            each.adapter,
+            local_time(each.created),
+            "" if each.trigger == "manual" else each.trigger,
+            each.name or "",
+            each.title,
+        )
+        for each in snapshots
     ]
-    return table(("SNAPSHOT", "AGENT", "KEPT", "NAME", "TITLE"), rows, width, elastic=["NAME", "TITLE"])
+    return table(("SNAPSHOT", "AGENT", "KEPT", "AUTO", "NAME", "TITLE"), rows, width, elastic=["NAME", "TITLE"])
 
 
 def from_home(path: str) -> str:

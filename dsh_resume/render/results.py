@@ -64,6 +64,7 @@ def inspection_lines(found: Inspection, width: int) -> Iterator[str]:
             ("title", found.title),
             ("session", f"{found.adapter} {found.session_id}"),
             ("kept", local_time(found.created)),
+            ("trigger", found.trigger),
             ("parent", found.parent and found.parent[:SHORT_ID]),
             ("restored from", f"{origin.snapshot[:SHORT_ID]} ({origin.adapter})" if origin else None),
             ("holds", f"{counted(found.messages, 'message')} in {counted(found.turns, 'turn')}"),

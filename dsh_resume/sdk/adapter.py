@@ -30,6 +30,8 @@ class Adapter(ABC):
     """The newest release of the agent that the adapter is proven with."""
     options: ClassVar[tuple[str, ...]] = ()
     """Keys that the adapter's section of the config may have besides `enabled` and `session_dir`."""
+    variables: ClassVar[tuple[str, ...]] = ()
+    """Environment variables that say where sessions lie. `daemon install` writes them down, so never a secret."""
     restart_hint: ClassVar[str] = ""
     """What a user must do for an agent that is already open to see a new session."""
 
@@ -77,6 +79,14 @@ class Adapter(ABC):
     def live(self, sessions: Mapping[str, Source]) -> Mapping[str, bool]:
         """Whether a process has each session loaded, by session id. Leave out those for which it cannot be known."""
         return {}
+
+    def watched_folders(self) -> Iterable[Path]:
+        """Where a write makes the daemon look at once, with all below them. Its sweep finds what lies elsewhere."""
+        return [self.session_dir]
+
+    def turn_finished(self, source: Source) -> bool:
+        """Whether the agent is known to have ended its last turn. Read only the session's end."""
+        return False
 
     def program(self) -> str | None:
         """The agent's executable, if it is installed."""
