@@ -58,7 +58,7 @@ def _respond(runtime: Runtime, adapter: Adapter, event: HookEvent) -> None:
         time.sleep(_GATHER_SECONDS)
     locks.take(Role.KEEPING)  # Or a shorter state could be committed after a longer one.
     locks.release(Role.GATHERING)
-    found = _found(adapter, event.path)
+    found = _found(adapter, event)
     snapshot = keep_automatically(runtime, found, event.trigger) if found else None
     locks.release(Role.KEEPING)
     if snapshot is None:
@@ -86,10 +86,13 @@ def _await_line(path: Path, pieces: tuple[bytes, ...]) -> None:
         time.sleep(0.02)
 
 
-def _found(adapter: Adapter, path: Path) -> Found | None:
+def _found(adapter: Adapter, event: HookEvent) -> Found | None:
     """An agent that exits before the first prompt leaves no file, or one without a conversation."""
+    path = event.path
     with guarded(adapter.name, f"read {path}"):
         source = adapter.recognise(path, None) if path.exists() else None
+        if source is None and event.trigger != "exit" and path.exists():
+            raise DshError(f"{path} is not a session of {adapter.title}.", hint="Upgrade DSH-Resume.")
         summary = adapter.describe(source) if source else None
     return Found(adapter, source, summary) if source and summary else None
 

@@ -1,0 +1,116 @@
+"""`dsh hook`, run by a shell as an agent runs it."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from dsh_resume.auto.hook_locks import Role, SessionLocks
+from dsh_resume.store import Store
+from tests.conformance.processes import wait_until
+from tests.support.hooks import hook_processes, wait_for_hooks
+
+
+@pytest.fixture
+def fire(dsh):
+    def fire(event, session=None, agent="cc", **fields):
+        (installed,) = dsh.json("hooks", "install", "--adapter", agent)
+        with Path(installed["file"]).open() as file:
+            command = json.load(file)["hooks"]["Stop"][0]["hooks"][0]["command"]
+        if session:
+            event = json.dumps({"hook_event_name": event, "transcript_path": str(session.path), **fields})
+        env = {**os.environ, "DSH_RESUME_HOME": str(dsh.home / "elsewhere")}
+        done = subprocess.run(["sh", "-c", command], input=event, text=True, capture_output=True, env=env, timeout=60)
+        assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
+
+    yield fire
+    for process in hook_processes(dsh.data):
+        process.kill()
+
+
+def kept(dsh):
+    with Store(dsh.store) as store:
+        return store.snapshots()
+
+
+def wait_for(dsh, *triggers):
+    wait_until(lambda: tuple(each.trigger for each in kept(dsh)) == triggers, lambda: f"Kept: {kept(dsh)}")
+
+
+def test_the_agent_waits_for_no_library(dsh):
+    script = "import sys; from dsh_resume.__main__ import main; main(); print(*sys.modules)"
+    command = [sys.executable, "-c", script, "hook", "cc", f"DSH_RESUME_HOME={dsh.data}"]
+    loaded = subprocess.run(command, input='{"hook_event_name": "New"}', capture_output=True, text=True).stdout.split()
+    wait_for_hooks(dsh.data)
+    assert "dsh_resume.auto.hook_entry" in loaded
+    assert not {"click", "msgspec", "dsh_resume.errors"}.intersection(loaded)
+
+
+def test_a_burst_is_one_snapshot_with_the_last_state(dsh, fire):
+    """The test stands in for a snapshot that takes long. A module of the project must not be imported."""
+    (dsh.project / "msgspec.py").write_text("raise SystemExit")
+    session = dsh.session()
+    locks = SessionLocks(dsh.data, session.path)
+    locks.take(Role.KEEPING)
+    for _ in range(3):
+        session.append(b"{}\n")
+        fire("PostToolBatch", session)
+    wait_until(lambda: len(hook_processes(dsh.data)) == 1, lambda: "The events were not merged.")
+    locks.release(Role.KEEPING)
+
+    wait_for(dsh, "mid-turn")
+    with Store(dsh.store) as store:
+        assert store.files(kept(dsh)[0].id)[0][1] == session.path.stat().st_size
+    fire("Stop", session)
+    wait_for(dsh, "turn-end")
+
+
+def test_the_end_of_a_turn_waits_for_its_record_and_for_nothing_else(dsh, fire):
+    session = dsh.session("codex")
+    assert SessionLocks(dsh.data, session.path).take_if_free(Role.GATHERING)
+    fire("Stop", session, "codex", turn_id="t2")
+    with pytest.raises(AssertionError):
+        wait_until(lambda: kept(dsh), str, seconds=0.8)
+    session.append(b'{"type":"event_msg","payload":{"type":"task_complete","turn_id":"t2"}}\n')
+
+    wait_for(dsh, "turn-end")
+    with Store(dsh.store) as store:
+        assert store.files(kept(dsh)[0].id)[0][1] == session.path.stat().st_size
+
+
+def test_without_a_daemon_or_an_exit_the_newest_is_read_and_the_rest_pruned(dsh, fire):
+    dsh.configure("storage: {max_snapshots: 1, auto_snapshot_interval: 1}")
+    session = dsh.session()
+    fire("PreCompact", session)
+    wait_for(dsh, "compaction")
+    session.append(b"{}\n")
+    fire("Stop", session)
+    wait_for_hooks(dsh.data)
+    assert [(each.trigger, each.reader is not None) for each in kept(dsh)] == [("turn-end", True)]
+
+
+@pytest.mark.parametrize("config", ["exclude: [my project]", "adapters: {cc: {enabled: false}}"])
+def test_the_config_keeps_sessions_out(dsh, config):
+    dsh.configure(config)
+    event = json.dumps({"hook_event_name": "SessionEnd", "transcript_path": str(dsh.session().path)})
+    command = [sys.executable, "-m", "dsh_resume", "hook", "cc", f"DSH_RESUME_HOME={dsh.data}"]
+    subprocess.run(command, input=event, text=True, check=True)
+    wait_for_hooks(dsh.data)
+    assert (kept(dsh), (dsh.data / "auto.log").exists()) == ([], False)
+
+
+def test_errors_show_in_status_and_an_exit_without_a_session_is_none(dsh, fire):
+    gone, garbled = dsh.session(), dsh.session()
+    gone.path.unlink()
+    garbled.path.write_text("Dear diary\n")
+    fire("SessionEnd", gone)
+    fire("Stop", garbled)
+    fire("not JSON")
+    wait_for_hooks(dsh.data)
+
+    (status,) = dsh.json("hooks", "status", "--adapter", "cc")
+    assert [note["kind"] for note in status["notes"]] == ["hook-error"] * 2
+    assert all(text in str(status) for text in ("cannot read", f"{garbled.path} is not a session"))

@@ -1,0 +1,112 @@
+"""`dsh hooks`: the agents' settings files."""
+
+import json
+import shlex
+
+import pytest
+
+THEIRS = {"type": "command", "command": "say 'done"}
+SETTINGS = {"name": "灯塔 }],", "hooks": {"Stop": [{"hooks": [THEIRS]}], "Other": [], "Odd": 3}, "limit": 1.5}
+LAYOUTS = {
+    "compact": json.dumps(SETTINGS, separators=(",", ":")),
+    "tabs": json.dumps(SETTINGS, indent="\t", ensure_ascii=False) + "\n",
+    "windows": "\ufeff" + json.dumps(SETTINGS, indent=4).replace("\n", "\r\n"),
+    "no hooks": '{\n  "limit" : 1.50e0\n}\n\n',
+    "empty": "{}",
+}
+
+
+@pytest.fixture
+def settings(dsh):
+    (dsh.home / ".claude/projects").mkdir(parents=True)
+    return dsh.home / ".claude/settings.json"
+
+
+def hooks(dsh, action, adapter="cc"):
+    (result,) = dsh.json("hooks", action, "--adapter", adapter)
+    return result["state"], result["changed"]
+
+
+def stop_commands(settings):
+    groups = json.loads(settings.read_bytes())["hooks"]["Stop"]
+    return [handler["command"] for group in groups for handler in group["hooks"]]
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_install_is_idempotent_and_uninstall_gives_back_every_byte(dsh, settings, layout):
+    settings.write_bytes(before := LAYOUTS[layout].encode())
+
+    assert [hooks(dsh, "install"), hooks(dsh, "install")] == [("installed", True), ("installed", False)]
+    assert "-m dsh_resume hook cc" in stop_commands(settings)[-1]
+    installed = settings.read_bytes()
+    assert installed.count(b"\r\n") == (installed.count(b"\n") if layout == "windows" else 0)
+    assert [hooks(dsh, "uninstall"), hooks(dsh, "uninstall")] == [("absent", True), ("absent", False)]
+    assert settings.read_bytes() == before
+
+
+def test_a_link_and_a_mode_stay(dsh, settings):
+    real = dsh.home / "dotfiles.json"
+    real.write_text("{}")
+    real.chmod(0o664)
+    settings.symlink_to(real)
+    hooks(dsh, "install")
+    assert (settings.is_symlink(), real.stat().st_mode & 0o777, len(stop_commands(real))) == (True, 0o664, 1)
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        *(b'{"a": 1,}', b"// mine\n{}", b"[]", b'{"a": NaN}', "{}".encode("utf-16"), b"[" * 100_000),
+        *(b'{"hooks": []}', b'{"hooks": {"Stop": {}}}', b'{"hooks": {}, "hooks": {}}'),
+    ],
+    ids=lambda data: repr(data[:24]),
+)
+def test_a_file_that_is_not_understood_is_refused(dsh, settings, data):
+    settings.write_bytes(data)
+    assert str(settings) in dsh("hooks", "install", "--adapter", "cc").refusal()
+    assert settings.read_bytes() == data
+
+
+def test_a_read_only_file_is_refused(dsh, settings):
+    settings.write_text("{}")
+    settings.chmod(0o444)
+    assert "read-only" in dsh("hooks", "install", "--adapter", "cc").refusal()
+
+
+def test_another_folder_renews_the_hooks_in_place_and_a_neighbour_survives(dsh, settings, monkeypatch):
+    hooks(dsh, "install")
+    edited = json.loads(settings.read_text())
+    edited["hooks"]["Stop"][0]["hooks"].append(THEIRS)
+    settings.write_text(json.dumps(edited))
+    monkeypatch.setenv("DSH_RESUME_HOME", """it's "$here" """)
+
+    assert [hooks(dsh, "status"), hooks(dsh, "install")] == [("outdated", False), ("installed", True)]
+    ours, theirs = stop_commands(settings)
+    assert (shlex.split(ours)[-1], theirs) == (f"""DSH_RESUME_HOME={dsh.project}/it's "$here" """, THEIRS["command"])
+    dsh.configure("adapters: {cc: {enabled: false}}")
+    monkeypatch.setenv("DSH_RESUME_HOME", str(dsh.data))
+    dsh.json("hooks", "uninstall")
+    assert json.loads(settings.read_text()) == {"hooks": {"Stop": [{"hooks": [THEIRS]}]}}
+
+
+def test_only_agents_that_are_here_get_hooks_and_one_failure_stops_no_other(dsh, settings):
+    settings.write_text("{")
+    dsh.program("codex", "")
+    cc, codex = dsh.json("hooks", "install", code=1)
+    assert (cc["state"], codex["state"]) == ("failed", "installed")
+    assert "trust" in codex["notes"][0]["message"]
+    assert set(dsh.files()) == {settings, dsh.home / ".codex/hooks.json"}
+
+
+def test_there_must_be_an_agent_with_hooks(dsh):
+    assert "--adapter" in dsh("hooks", "install").refusal()
+    assert "daemon" in dsh("hooks", "install", "--adapter", "synapse").refusal()
+
+
+def test_pis_extension_comes_and_goes_but_a_users_file_of_that_name_stays(dsh):
+    assert hooks(dsh, "install", "pi") == ("installed", True)
+    (file,) = dsh.files()
+    assert (hooks(dsh, "uninstall", "pi"), dsh.files()) == (("absent", True), {})
+    file.write_text("// mine")
+    dsh("hooks", "install", "--adapter", "pi").refusal()
+    assert (hooks(dsh, "uninstall", "pi"), file.read_text()) == (("absent", False), "// mine")

@@ -1,0 +1,15 @@
+"""The detached processes of hooks."""
+
+import psutil
+
+from tests.conformance.processes import wait_until
+
+
+def hook_processes(home):
+    """Those whose command names this scratch folder. One that has ended has no command."""
+    mark = f"DSH_RESUME_HOME={home}"
+    return [each for each in psutil.process_iter(["cmdline"]) if mark in (each.info["cmdline"] or ())]
+
+
+def wait_for_hooks(home):
+    wait_until(lambda: not hook_processes(home), lambda: f"Still running: {hook_processes(home)}")
