@@ -385,6 +385,8 @@ class Store:
 
     def _survey(self, select: Callable[[Database], list[int]]) -> list[Snapshot]:
         """As `_list`, where no one snapshot is asked for, so that a damaged one can be left out."""
+        if not self._db.exists():  # a file that cannot be opened fails here: there is nothing to leave out
+            return []
         try:
             return self._list(select)
         except SnapshotDamaged:

@@ -123,6 +123,8 @@ class Upkeep:
             return [self._id(seq) for seq in removal.seqs_of(self._db, self._session(name))]
 
     def ids_starting(self, prefix: str) -> list[str]:
+        if not self._db.exists():
+            return []
         with self._db.reading():
             return [self._id(key.seq) for key in catalog.with_prefix(self._db, prefix)]
 

@@ -112,6 +112,14 @@ def test_a_truncated_store_is_found(dsh, ids, share):
     assert "store-damaged" in [kind for kind, _, _ in findings(dsh)]
 
 
+@pytest.mark.parametrize("share", [0, 0.01])
+@pytest.mark.parametrize("command", ["list", "capture", "gc", "tidy", "inspect latest", "forget latest"])
+def test_a_store_that_cannot_be_opened_is_refused(dsh, ids, share, command):
+    file = dsh.store / "store.db"
+    file.write_bytes(file.read_bytes()[: int(file.stat().st_size * share)])
+    assert "is damaged" in dsh(*command.split()).refusal()
+
+
 def test_without_room_damage_is_still_reported_and_a_failed_healing_harms_nothing(dsh, ids):
     flip(dsh, "stream = 1 AND start > 0")
 
