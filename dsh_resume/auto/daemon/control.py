@@ -3,7 +3,6 @@
 import os
 import subprocess
 import sys
-import tempfile
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -63,12 +62,13 @@ def start(runtime: Runtime) -> Outcome:
     runtime.agents.chosen(None)  # a mistake in the config is shown here, where somebody looks
     if instance.is_running(store):
         return Outcome(False, instance.recorded_pid(store))
-    with explained("start the daemon"), tempfile.TemporaryFile() as said:
+    reading, writing = os.pipe()  # unlike a file, it cannot grow for as long as the daemon runs
+    with explained("start the daemon"), open(reading, "rb") as said, open(writing, "wb") as stderr:
         process = subprocess.Popen(
             COMMAND,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
-            stderr=said,
+            stderr=stderr,
             cwd=os.sep,
             env={**os.environ, **own_variables(runtime)},
             start_new_session=True,
@@ -81,7 +81,7 @@ def start(runtime: Runtime) -> Outcome:
         if instance.is_running(store):  # two were started at once
             return Outcome(False, instance.recorded_pid(store))
         process.kill()
-        said.seek(0)
+        stderr.close()
         reason = " ".join(said.read().decode(errors="replace").removeprefix("Error: ").splitlines()[-2:])
     raise DshError(f"The daemon did not start. {reason}".strip(), hint="`dsh daemon run` runs it in this terminal.")
 

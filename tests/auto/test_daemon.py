@@ -1,0 +1,87 @@
+"""The daemon as a process."""
+
+import os
+import shutil
+import signal
+from contextlib import suppress
+
+import pytest
+
+from dsh_resume.store import Store
+from tests.conformance.processes import wait_until
+
+
+@pytest.fixture
+def start(dsh):
+    """Starts a daemon, which ends with the test."""
+
+    def started():
+        assert dsh.process("daemon", "start").code == 0
+        return dsh.json("daemon", "status")["pid"]
+
+    yield started
+    with suppress(OSError):
+        os.kill(int((dsh.store / "daemon.pid").read_text()), signal.SIGCONT)
+    dsh("daemon", "stop")
+
+
+def snapshots(dsh, session):
+    with Store(dsh.store) as store:
+        return store.snapshots(session_id=session.id)
+
+
+def wait_for_bytes(dsh, session):
+    def is_kept():
+        with Store(dsh.store) as store:
+            newest = store.snapshots(session_id=session.id, limit=1)
+            return newest and b"".join(store.chunks(newest[0].id, session.path.name)) == session.path.read_bytes()
+
+    wait_until(is_kept, lambda: dsh("daemon", "status").out, 30)
+
+
+def test_events_bring_a_torn_line_and_a_new_agent_and_one_bad_session_stops_nothing(dsh, start):
+    session = dsh.session("cc", "One", "Two", "Three")
+    whole = session.path.read_bytes()
+    session.path.write_bytes(whole[:-20])
+    (dsh.home / ".deepagents/.state").mkdir(parents=True)
+    (dsh.home / ".deepagents/.state/sessions.db").write_text("not a database")
+    pid = start()
+    wait_for_bytes(dsh, session)
+
+    session.append(whole[-20:])
+    late = dsh.session("pi")
+    wait_for_bytes(dsh, session)
+    wait_for_bytes(dsh, late)
+
+    assert [each.trigger for each in snapshots(dsh, session)] == ["mid-turn", "mid-turn"]
+    assert [(each.trigger, each.reader) for each in snapshots(dsh, late)] == [("turn-end", None)]
+    assert ["not a SQLite database" in each["message"] for each in dsh.json("daemon", "status")["errors"]] == [True]
+    assert dsh.json("daemon", "start") == {"changed": False, "pid": pid}
+    assert "already runs" in dsh.process("daemon", "run").refusal()
+    os.kill(pid, signal.SIGSTOP)
+    assert "has not exited" in dsh("daemon", "stop", "--timeout", 1).refusal()
+    os.kill(pid, signal.SIGCONT)
+    wait_until(lambda: not dsh.json("daemon", "status")["running"], lambda: "It ignored SIGTERM.")
+    assert dsh.json("daemon", "stop") == {"changed": False, "pid": None}
+
+
+def test_it_follows_the_config_looks_after_the_store_and_refills_one_that_was_removed(dsh, start):
+    session, private = dsh.session("pi"), dsh.session("pi", cwd=dsh.home / "private")
+    dsh.configure("exclude: [private]")
+    start()
+    wait_for_bytes(dsh, session)
+    assert snapshots(dsh, private) == []
+
+    dsh.session("pi", "Fix the parser", "It is fixed.", "Thanks", "Welcome.", session_id=session.id)
+    dsh.configure("storage: {max_snapshots: 1, auto_snapshot_interval: 1}")
+    wait_for_bytes(dsh, private)
+    wait_for_bytes(dsh, session)
+    wait_until(lambda: [bool(each.reader) for each in snapshots(dsh, session)] == [True], lambda: "No upkeep.", 30)
+
+    shutil.rmtree(dsh.store.rename(dsh.data / "removed"), ignore_errors=True)
+    wait_for_bytes(dsh, session)
+
+
+def test_a_daemon_that_cannot_start_says_why(dsh):
+    dsh.store.write_text("a file")
+    assert "Cannot lock the store" in dsh.process("daemon", "start").refusal()

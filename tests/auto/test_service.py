@@ -1,0 +1,59 @@
+"""`daemon install`, with a scratch home and a stand-in for the service manager."""
+
+import plistlib
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+ANALYZE = shutil.which("systemd-analyze")
+
+
+@pytest.fixture
+def unit(dsh, monkeypatch):
+    monkeypatch.setattr("dsh_resume.auto.daemon.service._is_macos", lambda: False)
+    for manager in ("systemctl", "launchctl"):
+        dsh.program(manager, 'echo "$@" >> "$HOME/calls"')
+    return dsh.home / ".config/systemd/user/dsh-resume.service"
+
+
+def test_install_passes_on_only_the_places_and_uninstall_undoes_it(dsh, unit, monkeypatch):
+    monkeypatch.setenv("CODEX_HOME", '/a "b" 100%')
+    monkeypatch.setenv("OPENAI_API_KEY", "made-up")
+
+    assert [dsh.json("daemon", "install")["changed"] for _ in range(2)] == [True, False]
+    assert 'Environment="CODEX_HOME=/a \\x22b\\x22 100%%"\n' in unit.read_text()
+    assert "made-up" not in unit.read_text()
+    assert dsh.json("daemon", "status")["service"] == str(unit)
+    assert [dsh.json("daemon", "uninstall")["changed"] for _ in range(2)] == [True, False]
+    assert not unit.exists()
+    calls = (dsh.home / "calls").read_text().splitlines()
+    assert calls[-2:] == ["--user enable --now dsh-resume.service", "--user disable --now dsh-resume.service"]
+
+
+@pytest.mark.skipif(not ANALYZE, reason="needs systemd-analyze")
+def test_systemd_accepts_the_unit(dsh, unit, monkeypatch):
+    monkeypatch.setenv("CODEX_HOME", '/é "b" \\ $x\n100%')
+    dsh.json("daemon", "install")
+    env = {"HOME": str(dsh.home), "XDG_RUNTIME_DIR": str(dsh.data)}
+    done = subprocess.run([ANALYZE, "--user", "--man=no", "verify", unit], env=env, capture_output=True, text=True)
+    assert (done.returncode, unit.name in done.stderr) == (0, False), done.stderr
+
+
+def test_a_failed_install_leaves_nothing_and_another_unit_is_left_alone(dsh, unit):
+    dsh.program("systemctl", "echo No bus >&2; exit 1")
+    assert "No bus" in dsh("daemon", "install").refusal()
+    assert not unit.exists()
+    unit.write_text("[Unit]\n")
+    for verb in ("install", "uninstall"):
+        assert "was not written by" in dsh("daemon", verb).refusal()
+    assert unit.read_text() == "[Unit]\n"
+
+
+def test_on_macos_it_is_a_launchd_agent(dsh, unit, monkeypatch):
+    monkeypatch.setattr("dsh_resume.auto.daemon.service._is_macos", lambda: True)
+    dsh.json("daemon", "install")
+    agent = plistlib.loads((dsh.home / "Library/LaunchAgents/dsh-resume.plist").read_bytes())
+    assert (agent["ProgramArguments"][0], agent["RunAtLoad"]) == (sys.executable, True)
+    assert (dsh.home / "calls").read_text().startswith("bootstrap gui/")
