@@ -11,7 +11,7 @@ import pytest
 from dsh_resume.auto.hook_locks import Role, SessionLocks
 from dsh_resume.store import Store
 from tests.conformance.processes import wait_until
-from tests.support.hooks import hook_processes, wait_for_hooks
+from tests.support.hooks import end_hooks, hook_processes, wait_for_hooks
 
 
 @pytest.fixture
@@ -27,8 +27,7 @@ def fire(dsh):
         assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
 
     yield fire
-    for process in hook_processes(dsh.data):
-        process.kill()
+    end_hooks(dsh.data)
 
 
 def kept(dsh):

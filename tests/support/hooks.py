@@ -1,5 +1,7 @@
 """The detached processes of hooks."""
 
+from contextlib import suppress
+
 import psutil
 
 from tests.conformance.processes import wait_until
@@ -13,3 +15,9 @@ def hook_processes(home):
 
 def wait_for_hooks(home):
     wait_until(lambda: not hook_processes(home), lambda: f"Still running: {hook_processes(home)}")
+
+
+def end_hooks(home):
+    for process in hook_processes(home):
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
