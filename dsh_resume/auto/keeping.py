@@ -9,11 +9,9 @@ from dsh_resume.ops.runtime import Runtime
 from dsh_resume.ops.sessions import Found
 from dsh_resume.store import Snapshot
 from dsh_resume.store.deletions import Forgotten
-from dsh_resume.store.model import MID_TURN
+from dsh_resume.store.model import MID_TURN, TURN_END
 
 __all__ = ["MID_TURN", "TURN_END", "keep_automatically"]
-
-TURN_END = "turn-end"
 
 
 def keep_automatically(runtime: Runtime, found: Found, trigger: str) -> Snapshot | None:
