@@ -5,6 +5,7 @@ import shutil
 import signal
 from contextlib import suppress
 
+import psutil
 import pytest
 
 from dsh_resume.store import Store
@@ -85,3 +86,15 @@ def test_it_follows_the_config_looks_after_the_store_and_refills_one_that_was_re
 def test_a_daemon_that_cannot_start_says_why(dsh):
     dsh.store.write_text("a file")
     assert "Cannot lock the store" in dsh.process("daemon", "start").refusal()
+
+
+@pytest.mark.skipif(not hasattr(psutil.Process, "rlimit"), reason="needs to limit a running process")
+def test_a_full_disk_is_logged_and_outlasted(dsh, start):
+    dsh.configure("storage: {auto_snapshot_interval: 1}")
+    daemon = psutil.Process(start())
+    before = daemon.rlimit(psutil.RLIMIT_FSIZE)
+    daemon.rlimit(psutil.RLIMIT_FSIZE, (4000, before[1]))
+    session = dsh.session()
+    wait_until(lambda: "Cannot use the store" in dsh("daemon", "status").out, lambda: "Nothing was logged.", 30)
+    daemon.rlimit(psutil.RLIMIT_FSIZE, before)
+    wait_for_bytes(dsh, session)

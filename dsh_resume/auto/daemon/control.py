@@ -63,7 +63,7 @@ def start(runtime: Runtime) -> Outcome:
     if instance.is_running(store):
         return Outcome(False, instance.recorded_pid(store))
     reading, writing = os.pipe()  # unlike a file, it cannot grow for as long as the daemon runs
-    with explained("start the daemon"), open(reading, "rb") as said, open(writing, "wb") as stderr:
+    with explained("start the daemon"), os.fdopen(reading, "rb") as said, os.fdopen(writing, "wb") as stderr:
         process = subprocess.Popen(
             COMMAND,
             stdin=subprocess.DEVNULL,
