@@ -39,6 +39,7 @@ from dsh_resume.ir.migrations import VERSION, IRError, NewerVersion
 from dsh_resume.ir.node import OURS, Node, Part, Role, text_of
 from dsh_resume.ir.notes import Note, Report, Tally
 from dsh_resume.ir.session import Head, Overview, Session
+from dsh_resume.ir.turns import DeadBranch, Turn, dead_branches, turns_of
 
 __all__ = [
     "OURS",
@@ -46,6 +47,7 @@ __all__ = [
     "Action",
     "Branch",
     "Content",
+    "DeadBranch",
     "Delegate",
     "Delete",
     "Edit",
@@ -85,8 +87,11 @@ __all__ = [
     "Text",
     "ToolCall",
     "ToolResult",
+    "Turn",
     "Usage",
     "Write",
     "branch_of",
+    "dead_branches",
     "text_of",
+    "turns_of",
 ]
