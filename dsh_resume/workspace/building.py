@@ -1,0 +1,170 @@
+"""Builds a kept state in a new folder, all or nothing. No path or link leads out of it, or into `.git`."""
+
+import hashlib
+import os
+import secrets
+import shutil
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from dsh_resume.errors import DshError, explained
+from dsh_resume.ir import Note, Report
+from dsh_resume.ir.workspace import Blob, Change, Workspace
+from dsh_resume.workspace import layer, objects, paths
+from dsh_resume.workspace.cloning import clone
+from dsh_resume.workspace.notes import shortcomings, tally
+from dsh_resume.workspace.plumbing import Plumbing
+
+Content = Callable[[str], Iterable[bytes]]
+"""The bytes of a file of the layer, by its name."""
+
+_LINK = tally("link", "Links that lead out of the folder or into .git are left out")
+_MISSING = tally("reference-failed", "Large files that are gone or have changed since are left out")
+_FILTERED = tally("filter", "No git filter was run, so these are as git stores them (for LFS, run `git lfs pull`)")
+
+
+def check_target(folder: Path) -> None:
+    with explained(f"use {folder}"):
+        if os.path.lexists(folder) and (not folder.is_dir() or any(folder.iterdir())):
+            raise DshError(f"{folder} is not an empty folder.", hint="Name a new or empty one: nothing is overwritten.")
+
+
+def build(state: Workspace, content: Content, folder: Path) -> tuple[Note, ...]:
+    check_target(folder)
+    for path in [*(change.path for change in state.changes), *([] if state.cwd == "." else [state.cwd])]:
+        if not paths.is_plain(path):
+            raise _refusal(path)
+    report = shortcomings(state)
+    with explained(f"build the workspace in {folder}"), _staging(folder) as tree:
+        links = [change.path for change in state.changes if change.file and change.file.link]
+        if state.git:
+            kept = list(objects.parse(b"".join(content(layer.COMMITS)))) if state.git.commits else []
+            git = clone(tree, state.root, state.git, kept, report)
+            links += _survey(git, report)
+            _stage(git, state.changes, content)
+        for change in state.changes:
+            if not (change.file and change.file.reference):
+                _remove(tree, change.path)
+        for change in state.changes:
+            if change.file and change.file.reference:
+                _copy_reference(tree, change.path, change.file, Path(state.root), report)
+            elif change.file:
+                _write(tree, change.path, change.file, content(layer.file_name(change.path)))
+        _remove_escaping(tree, links, report)
+        (tree / state.cwd).mkdir(parents=True, exist_ok=True)
+    return report.notes
+
+
+def _refusal(path: str) -> DshError:
+    message = f"The kept workspace has the path {path!r}, which could lead out of its folder or into .git."
+    return DshError(message, hint="Nothing was built. Restore it without `--workspace`.")
+
+
+@contextmanager
+def _staging(folder: Path) -> Iterator[Path]:
+    """A folder that exists is filled and not replaced: it may be a shell's cwd, or a mount point."""
+    folder = folder.resolve()
+    existed, made = folder.exists(), [parent for parent in folder.parents if not parent.exists()]
+    tree = (folder if existed else folder.parent) / f".dsh-building-{secrets.token_hex(8)}"
+    moved = []
+    try:
+        tree.mkdir(parents=True)
+        yield tree
+        if not existed:
+            tree.rename(folder)
+            return
+        for entry in list(tree.iterdir()):
+            if os.path.lexists(folder / entry.name):
+                check_target(folder)
+            moved.append(entry.rename(folder / entry.name))
+        tree.rmdir()
+    except BaseException:
+        for entry in moved:
+            entry.rename(tree / entry.name)
+        shutil.rmtree(tree, ignore_errors=True)
+        with suppress(OSError):
+            for parent in made:
+                parent.rmdir()
+        raise
+
+
+def _survey(git: Plumbing, report: Report) -> list[str]:
+    """Notes the commit's filtered files, and returns its links."""
+    listed = (os.fsdecode(entry).partition("\t") for entry in git.run("ls-files", "-sz").split(b"\0") if entry)
+    modes = {path: about[:6] for about, _, path in listed}
+    if any(path.endswith(".gitattributes") for path in modes):
+        fields = git.run("check-attr", "-z", "--stdin", "filter", stdin=os.fsencode("\0".join(modes))).split(b"\0")
+        for path, driver in zip(fields[::3], fields[2::3], strict=False):
+            if driver not in (b"unspecified", b"unset"):
+                report.count(_FILTERED, path.decode(errors="replace"))
+    return [path for path, mode in modes.items() if mode == "120000"]
+
+
+def _stage(git: Plumbing, changes: Iterable[Change], content: Content) -> None:
+    algorithm = git.run("rev-parse", "--show-object-format").decode().strip()
+    blobs, removed, added = {}, [], []
+    for change in changes:
+        if change.index == "removed":
+            removed.append(f"0 {'0' * 2 * hashlib.new(algorithm).digest_size}\t{change.path}\0")
+        elif (staged := change.staged) and not staged.reference:
+            data = b"".join(content(layer.staged_name(change)))
+            id_ = hashlib.new(algorithm, b"blob %d\0%b" % (len(data), data)).hexdigest()
+            blobs[id_] = objects.Object(id_, b"blob", data)
+            mode = "120000" if staged.link else "100755" if staged.mode & 0o100 else "100644"
+            added.append(f"{mode} {id_}\t{change.path}\0")
+    objects.add(git, list(blobs.values()), algorithm)
+    if removed or added:
+        git.run("update-index", "-z", "--index-info", stdin="".join(removed + added).encode())
+
+
+def _remove(tree: Path, path: str) -> None:
+    """With the folders that it leaves empty, as git would."""
+    if paths.status(tree, path):
+        (tree / path).unlink()
+        with suppress(OSError):
+            for parent in Path(path).parents[:-1]:
+                (tree / parent).rmdir()
+
+
+def _write(tree: Path, path: str, blob: Blob, chunks: Iterable[bytes]) -> None:
+    if paths.passes_link(tree, path):
+        raise _refusal(path)
+    file = tree / path
+    file.parent.mkdir(parents=True, exist_ok=True)
+    if blob.link:
+        if b"\0" in (target := b"".join(chunks)):
+            raise _refusal(path)
+        file.symlink_to(os.fsdecode(target))
+        return
+    with file.open("xb") as output:
+        output.writelines(chunks)
+    file.chmod(blob.mode)
+
+
+def _copy_reference(tree: Path, path: str, blob: Blob, original: Path, report: Report) -> None:
+    """The checksum is that of the copy, so a file that changes meanwhile is caught."""
+    _remove(tree, path)
+    found = None
+    with suppress(OSError, ValueError):
+        found = paths.status(original, path) if original.is_absolute() else None
+    if found and found.st_size == blob.size:
+        _write(tree, path, blob, paths.chunks(original / path))
+    if paths.checksum(tree, path) != blob.sha256:
+        _remove(tree, path)
+        report.count(_MISSING, path)
+
+
+def _remove_escaping(tree: Path, links: list[str], report: Report) -> None:
+    """Until none is left, since removing a link changes where those that pass through it lead."""
+    while escaping := [path for path in dict.fromkeys(links) if _escapes(tree, path)]:
+        for path in escaping:
+            (tree / path).unlink()
+            report.count(_LINK, os.fsencode(path).decode(errors="replace"))
+
+
+def _escapes(tree: Path, path: str) -> bool:
+    if not paths.status(tree, path) or not (tree / path).is_symlink():
+        return False
+    end = Path(os.path.realpath(tree / path))
+    return end != tree and not (end.is_relative_to(tree) and paths.is_plain(end.relative_to(tree).as_posix()))

@@ -1,0 +1,89 @@
+"""Makes a repository at a state's commit. All that the state says is data: it may come from a stranger."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from dsh_resume.errors import DshError
+from dsh_resume.ir import Note, Report
+from dsh_resume.ir.workspace import Repository
+from dsh_resume.workspace import objects
+from dsh_resume.workspace.objects import Object
+from dsh_resume.workspace.plumbing import GitFailed, Plumbing
+
+_PROTOCOLS = "file:git:http:https:ssh"
+# A URL, an absolute path, or ssh's `host:path`. Not an option, and not `helper::address`.
+_REMOTE = re.compile(r"(?:(?:file|git|https?|ssh)://(?!-)|/|\w[\w.@-]*:(?!:|//))[^\x00-\x1f\x7f]*")
+
+
+def clone(folder: Path, root: str, state: Repository, kept: Sequence[Object], report: Report) -> Plumbing:
+    """Checks the commit out in the empty `folder`."""
+    if state.commit is not None and not re.fullmatch(r"[0-9a-f]{40}|[0-9a-f]{64}", state.commit):
+        raise DshError(f"The kept workspace names {state.commit!r}, which is no commit.", hint="Use another snapshot.")
+    algorithm = "sha256" if len(state.commit or "") == 64 else "sha1"
+    Plumbing(folder).run("init", "-q", "--template=", f"--object-format={algorithm}")
+    git = Plumbing(folder)  # Only now does a conditional include of the user's show its filters.
+    remote = state.remote if _REMOTE.fullmatch(state.remote or "") else None
+    if remote:
+        git.run("remote", "add", "--", "origin", remote)
+    elif state.remote:
+        report.add(Note("workspace-remote", f"The remote {state.remote!r} is no plain URL, and is unused.", "warning"))
+    if state.branch:
+        git.run("symbolic-ref", "HEAD", _branch(git, state.branch))
+    if state.commit:
+        source = _obtain(git, state.commit, _sources(root, remote), kept, algorithm)
+        report.add(Note("workspace-cloned", f"Commit {state.commit[:12]} is from {source}."))
+        git.run("update-ref", *([] if state.branch else ["--no-deref"]), "HEAD", state.commit)
+        git.run("read-tree", "--reset", "-u", "HEAD", timeout=None)
+    if remote and state.branch:
+        git.attempt("branch", f"--set-upstream-to=origin/{state.branch}")
+    return git
+
+
+def _branch(git: Plumbing, name: str) -> str:
+    if "\0" in name or git.attempt("check-ref-format", f"refs/heads/{name}") is None:
+        raise DshError(f"The kept workspace names {name!r}, which is no branch.", hint="Use another snapshot.")
+    return f"refs/heads/{name}"
+
+
+def _sources(root: str, remote: str | None) -> Iterator[tuple[str, str]]:
+    """Each place to fetch from, and which of its branches become the clone's remote ones."""
+    if Path(root).is_absolute() and os.path.lexists(Path(root, ".git")):
+        yield root, "+refs/remotes/origin/*:refs/remotes/origin/*"
+    if remote:
+        yield remote, "+refs/heads/*:refs/remotes/origin/*"
+
+
+def _obtain(
+    git: Plumbing, commit: str, sources: Iterator[tuple[str, str]], kept: Sequence[Object], algorithm: str
+) -> str:
+    """Returns where the commit came from. Kept commits that need nothing else spare a trip to the remote."""
+    objects.add(git, kept, algorithm)
+    wanted, failures = objects.parents_outside(kept) if kept else [commit], []
+    for source, branches in sources:
+        if not source.startswith("/") and _is_whole(git, commit):
+            break
+        with suppress(GitFailed):  # The branches are a convenience; only the commit must come.
+            _fetch(git, source, branches)
+        try:
+            if not _is_whole(git, commit):
+                _fetch(git, source, *(wanted or [commit]))
+        except GitFailed as error:
+            failures.append(f" From {source}, {error.message}")
+        if _is_whole(git, commit):
+            return source
+    if _is_whole(git, commit):
+        return "the kept commits"
+    message = f"Cannot build the workspace: commit {commit[:12]} needs history that is not kept.{''.join(failures)}"
+    raise DshError(message, hint="Put the repository back where it was, or make its remote reachable.")
+
+
+def _fetch(git: Plumbing, source: str, *wanted: str) -> None:
+    options = ("-q", "--update-shallow", "--no-recurse-submodules", "--no-write-fetch-head")
+    git.run("fetch", *options, "--", source, *wanted, timeout=None, protocols=_PROTOCOLS)
+
+
+def _is_whole(git: Plumbing, commit: str) -> bool:
+    return git.attempt("rev-list", "--objects", "--quiet", f"{commit}^{{commit}}", "--not", "--all", "--") is not None
