@@ -1,13 +1,14 @@
 """Snapshot rows: adding, naming, finding and listing them."""
 
 import time
+from bisect import bisect_left
 from collections.abc import Collection, Iterable
 from functools import cache, partial
 
-from dsh_resume.store import deletions, rows, values
+from dsh_resume.store import deletions, names, rows, values
 from dsh_resume.store.database import Database
 from dsh_resume.store.manifest import Key
-from dsh_resume.store.model import MANUAL, MID_TURN, TURN_END, Capture, Snapshot
+from dsh_resume.store.model import LAYERS, MANUAL, MID_TURN, NATIVE, TURN_END, Capture, Shape, Snapshot
 
 _ID_DIGITS = 32
 _HEX = frozenset("0123456789abcdef")
@@ -30,11 +31,7 @@ def find(db: Database, snapshot_id: str) -> Key | None:
 
 
 def named(db: Database, name: str) -> list[int]:
-    query = (
-        "SELECT seq FROM event CROSS JOIN snapshot ON substr(id, 1, 3) = substr(subject, 1, 3) AND id = subject"
-        " WHERE kind = 'name' AND value = ?"
-    )
-    return [seq for (seq,) in db.run(query, values.find(db, name))]
+    return [seq for seq, _ in names.bearers(db, name)]
 
 
 def newest(db: Database, adapter: str, session_id: str) -> Key | None:
@@ -76,13 +73,8 @@ def mark_captured(db: Database, key: Key, capture: Capture) -> Snapshot:
     ranks = {MID_TURN: -1, TURN_END: 1, MANUAL: 2}
     if ranks.get(capture.trigger, 0) > ranks.get(values.text(db, row.cause), 0):
         rows.change(db, key.seq, cause=values.intern(db, capture.trigger))
-    if capture.name is not None and _names(db, row.id)[-1:] != (capture.name,):
-        db.run(
-            "INSERT INTO event SELECT ?1, coalesce(max(n), 0) + 1, 'name', ?2, ?3, NULL FROM event WHERE subject = ?1",
-            row.id,
-            values.intern(db, capture.name),
-            _now(),
-        )
+    if capture.name is not None:
+        names.give(db, row.id, capture.name)
     # A counter and not the time: clocks tie, and step back.
     db.run("REPLACE INTO latest SELECT ?, ?, ?, coalesce(max(tick), 0) + 1 FROM latest", row.cwd, key.adapter, key.seq)
     return describe(db, [key.seq])[0]
@@ -163,7 +155,7 @@ def describe(db: Database, seqs: Iterable[int]) -> list[Snapshot]:
                 created=row.created,
                 updated=row.updated,
                 trigger=text(row.cause),
-                names=_names(db, row.id),
+                names=names.of(db, row.id),
                 title=text(row.title),
                 cwd=None if row.cwd == values.NONE else text(row.cwd),
                 reader=row.reader,
@@ -172,6 +164,20 @@ def describe(db: Database, seqs: Iterable[int]) -> list[Snapshot]:
     return snapshots
 
 
-def _names(db: Database, subject: bytes) -> tuple[str, ...]:
-    found = db.run("SELECT value FROM event WHERE subject = ? AND kind = 'name' ORDER BY n DESC", subject).fetchall()
-    return tuple(values.text(db, value) for (value,) in reversed(dict.fromkeys(found)))
+def shapes(db: Database, adapter: str, session_id: str) -> dict[str, Shape]:
+    """By id. One pass over the session's entries, where a manifest for each snapshot would take one each."""
+    session = values.find(db, session_id), values.find(db, adapter)
+    query = "SELECT seq, lower(hex(id)) FROM snapshot WHERE session = ? AND adapter = ? AND files ORDER BY seq"
+    ids = dict(db.run(query, *session).fetchall())
+    seqs, found = list(ids), dict.fromkeys(ids.values(), Shape())
+    query = (
+        "SELECT since, until, length, digest FROM entry JOIN content ON id = content"
+        " WHERE session = ? AND adapter = ? AND layer = ? AND follows = ?"
+    )
+    for number, layer in enumerate(LAYERS):
+        for since, until, length, digest in db.run(query, *session, number, values.NONE).fetchall():
+            values.integers(since, until, length)
+            for seq in seqs[bisect_left(seqs, since) : bisect_left(seqs, until)]:
+                shape = Shape(length, digest) if layer == NATIVE else found[ids[seq]]
+                found[ids[seq]] = shape._replace(layers=(*shape.layers, layer))
+    return found

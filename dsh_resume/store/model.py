@@ -38,6 +38,14 @@ class Snapshot(NamedTuple):
     reader: int | None  # version of the reader that made its IR; None while it has no IR
 
 
+class Shape(NamedTuple):
+    """The length and SHA-256 of a snapshot's main file, and the layers that it has. Not proven against its id."""
+
+    length: int = 0
+    digest: bytes = b""
+    layers: tuple[str, ...] = ()
+
+
 class Written(NamedTuple):
     """A session that a restore wrote from the snapshot `origin`."""
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from itertools import pairwise
 
-from dsh_resume.store import deletions, derived, healing, marks, removal, rows, values
+from dsh_resume.store import derived, healing, marks, names, removal, rows, values
 from dsh_resume.store.database import Database
 from dsh_resume.store.manifest import Key
 from dsh_resume.store.model import MANUAL, MID_TURN, Damage
@@ -60,11 +60,10 @@ def surplus(db: Database, session: Session, limit: int, provenance: Provenance) 
 def _protected(db: Database, snapshots: list[rows.Row], provenance: Provenance) -> set[int]:
     """Every reason to keep an automatic snapshot is one line of `rules`."""
     origins = provenance.origins()
-    labels = f"SELECT 1 FROM event WHERE subject = ? AND kind NOT IN {deletions.KINDS!r}"
     damaged = {row.seq for row in snapshots if healing.is_damaged(db, Key(row.session, row.adapter, row.seq))}
     last_intact = {row.seq for row, later in pairwise(snapshots) if later.seq in damaged} - damaged
     rules: list[Callable[[rows.Row], object]] = [
-        lambda row: db.one(labels, row.id),  # named or tagged
+        lambda row: names.of(db, row.id),
         lambda row: row is snapshots[-1],
         lambda row: db.one("SELECT 1 FROM latest WHERE cwd = ? AND snapshot = ?", row.cwd, row.seq),  # gone back to
         lambda row: marks.get(db, marks.FULLER, row.seq),

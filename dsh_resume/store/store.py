@@ -8,7 +8,19 @@ from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, Concatenate, ParamSpec, Self, TypeVar
 
 from dsh_resume.errors import DshError, NotFound
-from dsh_resume.store import catalog, checking, derived, healing, likeness, manifest, marks, removal, rows, values
+from dsh_resume.store import (
+    catalog,
+    checking,
+    derived,
+    healing,
+    likeness,
+    manifest,
+    marks,
+    names,
+    removal,
+    rows,
+    values,
+)
 from dsh_resume.store.database import Database
 from dsh_resume.store.manifest import Content, Key, Manifest, Place
 from dsh_resume.store.model import (
@@ -20,6 +32,7 @@ from dsh_resume.store.model import (
     Damage,
     LayerFile,
     Opener,
+    Shape,
     Snapshot,
     SnapshotDamaged,
     Written,
@@ -60,13 +73,13 @@ def _places(
         raise ValueError(f"the further layers are {LAYERS[1:]}, not {sorted(unknown)}")
     places = {}
     for layer in LAYERS:
-        names = set()
+        seen = set()
         for name, opener, mode in (LayerFile(*file) for file in (files if layer == NATIVE else layers.get(layer, ()))):
-            if name in names:
+            if name in seen:
                 raise ValueError(f"two files are named {name!r}")
             if mode is not None and not 0 <= mode < 1 << 32:
                 raise ValueError(f"{name!r} has the mode {mode}")
-            names.add(name)
+            seen.add(name)
             places[Place(layer, name, mode)] = opener
         if not places:
             raise ValueError("a snapshot needs a file; keep_ir keeps an IR alone")
@@ -262,6 +275,31 @@ class Store:
     def sessions(self, prefix: str = "") -> list[Snapshot]:
         """The newest snapshot of each session whose id starts with `prefix`, newest first."""
         return self._survey(lambda db: catalog.session_heads(db, prefix))
+
+    def shapes(self, adapter: str, session_id: str) -> dict[str, Shape]:
+        """Of each snapshot of a session that has files, by id."""
+        if not self._db.exists():
+            return {}
+        with self._checked(), self._db.reading():
+            return catalog.shapes(self._db, adapter, session_id)
+
+    def name(self, snapshot_id: str, name: str, *, move: bool = False) -> list[str]:
+        """Returns the ids of the others that had the name. With `move` they lose it; without, nothing changes."""
+        db, subject = self._db, bytes.fromhex(snapshot_id)
+        with self._checked(snapshot_id), db.writing():
+            if catalog.find(db, snapshot_id) is None:
+                raise NotFound(f"Snapshot {snapshot_id} has just been removed.", hint="`dsh list` shows the others.")
+            others = [key for _, key in names.bearers(db, name) if key != subject]
+            if move or not others:
+                for key in others:
+                    names.record(db, key, names.REMOVED, name)
+                names.give(db, subject, name)
+        return [key.hex() for key in others]
+
+    def unname(self, snapshot_id: str, name: str) -> None:
+        with self._checked(snapshot_id), self._db.writing():
+            if name in names.of(self._db, subject := bytes.fromhex(snapshot_id)):
+                names.record(self._db, subject, names.REMOVED, name)
 
     def folders(self) -> list[str]:
         """The `cwd`s that snapshots have."""
