@@ -22,6 +22,8 @@ _SECTIONS = {
         "sessions": ("viewing.sessions", "List the agents' sessions of this project."),
         "list": ("viewing.list_snapshots", "List the snapshots in the store, newest first."),
         "inspect": ("viewing.inspect", "Show what a snapshot holds."),
+        "log": ("history.log", "Draw a session's snapshots across forks, rewinds and agents."),
+        "tag": ("history.tag", "Name a snapshot, which keeps it from being pruned."),
     },
     "Clean up": {
         "verify": ("checking.verify", "Check every snapshot for damage."),
