@@ -73,10 +73,10 @@ def snapshots(
         return list_snapshots(runtime, adapter=adapter, session=_text(session), limit=limit)
 
 
-def inspect(ref: str) -> Inspection:
-    """What a snapshot holds. `ref` is an id, a unique prefix, a name or `latest`."""
+def inspect(ref: str, *, whole: bool = False) -> Inspection:
+    """What a snapshot holds. `ref` is an id, a unique prefix, a name or `latest`. `whole` outlines even a huge one."""
     with _runtime() as runtime:
-        return inspection.inspect(runtime, ref)
+        return inspection.inspect(runtime, ref, whole=whole)
 
 
 def restore(
@@ -84,13 +84,15 @@ def restore(
     *,
     adapter: str | None = None,
     cwd: _Path | None = None,
+    turn: int | None = None,
+    branch: int | None = None,
     max_tokens: int | None = None,
     layers: Literal["all", "base"] = "all",
     dry_run: bool = False,
     strict: bool = False,
 ) -> Restored:
     """Write a snapshot as a new session. With `strict`, a loss leaves `written` false."""
-    options = Options(_path(cwd), layers, dry_run, strict, max_tokens)
+    options = Options(_path(cwd), layers, dry_run, strict, max_tokens, turn, branch)
     with _runtime() as runtime:
         return restoring.restore(runtime, ref, adapter, options)
 
@@ -101,13 +103,15 @@ def switch(
     source: str | None = None,
     session: _Path | None = None,
     cwd: _Path | None = None,
+    turn: int | None = None,
+    branch: int | None = None,
     max_tokens: int | None = None,
     layers: Literal["all", "base"] = "all",
     dry_run: bool = False,
     strict: bool = False,
 ) -> Restored:
     """Capture a session of the agent `source`, and restore it into `adapter`."""
-    options = Options(_path(cwd), layers, dry_run, strict, max_tokens)
+    options = Options(_path(cwd), layers, dry_run, strict, max_tokens, turn, branch)
     with _runtime() as runtime:
         return restoring.switch(runtime, adapter, source, _text(session), options)
 

@@ -31,6 +31,10 @@ _RESTORE_OPTIONS = [
     click.option(
         "--cwd", type=click.Path(path_type=Path), metavar="DIR", help="The project's folder, if it has moved."
     ),
+    click.option(
+        "--turn", type=int, metavar="N", help="End with turn N, as `dsh inspect` numbers them; -1 is the last."
+    ),
+    click.option("--branch", type=int, metavar="N", help="Take dead branch N, as `dsh inspect` numbers them."),
     click.option("--max-tokens", type=int, metavar="N", help="The model's context window; by default as configured."),
     click.option("--layers", type=click.Choice(["all", "base"]), default="all", help="`base` writes plain text only."),
     click.option("--dry-run", is_flag=True, help="Report what would be lost, and write no session."),

@@ -64,7 +64,8 @@ def list_snapshots(
 @command("dsh inspect latest", "dsh inspect before-refactor --transcript")
 @ref_argument
 @click.option("--transcript", is_flag=True, help="Show the conversation too.")
-def inspect(runtime: Runtime, console: Console, ref: str, transcript: bool) -> None:
+@click.option("--all", "whole", is_flag=True, help="List every turn, file and dead branch, however many.")
+def inspect(runtime: Runtime, console: Console, ref: str, transcript: bool, whole: bool) -> None:
     """Show what a snapshot holds.
 
     REF is a snapshot's id, a unique prefix, its name, or `latest` for this project's newest.
@@ -74,11 +75,12 @@ def inspect(runtime: Runtime, console: Console, ref: str, transcript: bool) -> N
     from dsh_resume.ops import inspection as ops
     from dsh_resume.render.results import inspection_lines, transcript_lines
 
-    found = asking(console, lambda which: ops.inspect(runtime, which), ref)
-    lines = inspection_lines(found, console.width)
+    found = asking(console, lambda which: ops.inspect(runtime, which, whole=whole), ref)
+    lines = inspection_lines(found, console.width, whole=whole)
     if not transcript:
         console.result(found, lines)
     elif console.as_json:
-        console.result({**structs.asdict(found), "transcript": list(ops.transcript(runtime, found.id))}, ())
+        nodes = [node for _, node in ops.transcript(runtime, found.id)]
+        console.result({**structs.asdict(found), "transcript": nodes}, ())
     else:
         console.result(None, chain(lines, transcript_lines(ops.transcript(runtime, found.id), console.width)))

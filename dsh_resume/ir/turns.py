@@ -1,6 +1,6 @@
 """Turns: the one division of a branch that every command's numbers come from. It reads only the log's outline."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -9,6 +9,8 @@ from dsh_resume.ir.branch import branch_of
 from dsh_resume.ir.node import Node
 from dsh_resume.ir.session import Session
 from dsh_resume.ir.steps import Step
+
+_MESSAGES = ("user", "assistant", "tool")
 
 
 class Turn(NamedTuple):
@@ -25,11 +27,15 @@ class Turn(NamedTuple):
 
 
 class DeadBranch(NamedTuple):
-    """`turns` are all from the root to `leaf`. The first `shared` have their prompt on the live branch too."""
+    """It ends at `leaf`, in its turn `turns`, and leaves the live branch in or after turn `shared`.
+
+    `own` are the log's indexes of its messages that neither the live branch nor a later dead one has.
+    """
 
     leaf: str
-    turns: list[Turn]
+    turns: int
     shared: int
+    own: list[int]
 
 
 def turns_of(session: Session, leaf: str | None = None) -> list[Turn]:
@@ -51,9 +57,7 @@ def turns_of(session: Session, leaf: str | None = None) -> list[Turn]:
 def _end_of(outline: Sequence[Node], steps: list[Step], compactions: set[str]) -> str:
     """What follows the last answer only to prepare the next turn is left out: injected text, and a compaction."""
     indexes = sorted(index for step in steps for index in step)
-    end = max(
-        index for index in indexes if outline[index].role in ("user", "assistant", "tool") or outline[index].error
-    )
+    end = max(index for index in indexes if outline[index].role in _MESSAGES or outline[index].error)
     for index in (each for each in indexes if each > end):
         node = outline[index]
         if node.parent in compactions:
@@ -63,16 +67,32 @@ def _end_of(outline: Sequence[Node], steps: list[Step], compactions: set[str]) -
     return outline[end].id
 
 
-def dead_branches(session: Session) -> Iterator[DeadBranch]:
-    """Those that hold a prompt or an answer which the live branch lacks; the one that was left last comes first."""
+def dead_branches(session: Session) -> list[DeadBranch]:
+    """Those that hold a prompt or an answer of their own, the oldest first."""
     outline = session.log.outline
-    live = {index for step in branch_of(session, undo=lambda _: True).steps for index in step}
-    seen = {outline[index].id for index in live} | {node.amends for node in outline if node.amends}
-    for index in reversed(range(len(outline))):
-        node = outline[index]
-        if node.thread is None and node.role in ("user", "assistant", "tool") and node.id not in seen:
-            turns = turns_of(session, node.id)
-            own = [outline[at] for turn in turns for step in turn.steps for at in step if outline[at].id not in seen]
-            seen.update(each.id for each in (node, *own))
-            if any(each.role != "tool" for each in own):
-                yield DeadBranch(node.id, turns, sum(turn.prompt in live for turn in turns))
+    places = {node.id: index for index, node in reversed(list(enumerate(outline))) if node.thread is None}
+    hidden = {node.amends for node in outline if node.amends}
+    depths: dict[int, tuple[int, int]] = {}  # For each node placed so far: its turn, and the last live turn above it.
+    turn = 0
+    for step in branch_of(session, undo=lambda _: True).steps:
+        turn += outline[step[0]].role == "user"
+        depths.update(dict.fromkeys(step, (turn, turn)))
+    replies, found = {outline[index].reply for index in depths} - {None}, []
+    for end in sorted(places.values(), reverse=True):
+        if end in depths or outline[end].role not in _MESSAGES or outline[end].id in hidden:
+            continue
+        path: dict[int, None] = {}
+        index: int | None = end
+        while index is not None and index not in depths and index not in path:
+            path[index] = None
+            index = places.get(outline[index].parent or "")
+        turn, shared = (0, 0) if index is None else depths.get(index, (0, 0))
+        for at in reversed(path):
+            turn += outline[at].role == "user"
+            depths[at] = turn, shared
+        own = [at for at in reversed(path) if outline[at].role in _MESSAGES]
+        # Parallel calls and their results hang beside a branch without being one.
+        if any(outline[at].role != "tool" and outline[at].reply not in replies for at in own):
+            found.append(DeadBranch(outline[end].id, turn, shared, own))
+        replies.update(filter(None, (outline[at].reply for at in own)))
+    return found[::-1]

@@ -1,15 +1,16 @@
-"""Chooses the history that a restore writes: the snapshot's live branch, or on the way back its origin's records."""
+"""Chooses the history that a restore writes: a branch of the snapshot, or on the way back its origin's records."""
 
 from typing import NamedTuple
 
 from dsh_resume.errors import DshError, NoConversation
-from dsh_resume.ir import Node, Note, Report, Tally, branch_of
+from dsh_resume.ir import Node, Note, Report, Session, Tally, branch_of
+from dsh_resume.ir.branch import OFF_BRANCH
 from dsh_resume.ops import SHORT_ID
 from dsh_resume.ops.agents import newer_agent
 from dsh_resume.ops.kept import Kept
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.passes.prepare import Destination, Segment
-from dsh_resume.passes.splice import joined, shared_length
+from dsh_resume.passes.splice import joined, leaf_in_origin, shared_length
 
 UNSEALED = Tally(
     "compaction-undone",
@@ -26,11 +27,11 @@ class _Hop(NamedTuple):
     leaf: str | None
 
 
-def history_of(runtime: Runtime, kept: Kept, to: Destination, report: Report) -> list[Segment]:
-    """Oldest first. The last is of `kept`, and only the first can be native."""
+def history_of(runtime: Runtime, kept: Kept, leaf: str | None, to: Destination, report: Report) -> list[Segment]:
+    """Up to `leaf`, by default the live one. Oldest first, and only the first can be native."""
     found = Report()
     try:
-        segments = _way_back(runtime, kept, to, found)
+        segments = _way_back(runtime, _Hop(kept, leaf), to, found)
     except DshError as error:
         message = f"All turns are translated, also those that {to.adapter.title} made itself. {error.message}"
         report.add(Note("origin-unusable", message, "warning"))
@@ -38,7 +39,7 @@ def history_of(runtime: Runtime, kept: Kept, to: Destination, report: Report) ->
     if segments:
         report.add(*found.notes)
         return segments
-    segment = _segment(_Hop(kept, None), to, report)
+    segment = _segment(_Hop(kept, leaf), _session(kept, to), to, report)
     if not segment.branch.count("user", "assistant", "tool", "context", "compaction"):
         raise NoConversation(
             f"Snapshot {kept.snapshot.id} holds no conversation.", hint="Pick another from `dsh list`."
@@ -46,17 +47,25 @@ def history_of(runtime: Runtime, kept: Kept, to: Destination, report: Report) ->
     return [segment]
 
 
-def _way_back(runtime: Runtime, kept: Kept, to: Destination, report: Report) -> list[Segment] | None:
+def _way_back(runtime: Runtime, start: _Hop, to: Destination, report: Report) -> list[Segment] | None:
     """`None` unless the session descends from one of the target's."""
-    hops = _hops(runtime, kept, to)
+    hops = _hops(runtime, start, to)
     if hops is None:
         return None
-    segments = [_segment(hops[-1], to, report)]
-    for hop in reversed(hops[:-1]):
-        later = _segment(hop, to, report)
-        shared = shared_length(later.branch)
-        if shared is None:
+    added: list[tuple[Segment, int]] = []
+    hop, session = start, _session(start.kept, to)
+    for origin in hops[1:]:
+        earlier, branch = _session(origin.kept, to), branch_of(session, leaf=hop.leaf)
+        if (shared := shared_length(branch)) is not None:
+            added.append((_segment(hop, session, to, report), shared))
+            hop = origin
+        elif leaf := leaf_in_origin(branch, earlier):  # The cut lies in the shared past, so this session adds nothing.
+            hop = origin._replace(leaf=leaf)
+        else:
             raise DshError(f"The past of session {hop.kept.snapshot.session_id} has changed since it was restored.")
+        session = earlier
+    segments = [_segment(hop, session, to, report)]
+    for later, shared in reversed(added):
         segments = joined(segments, later, shared)
     which = hops[-1].kept.snapshot.id[:SHORT_ID]
     report.add(
@@ -65,11 +74,11 @@ def _way_back(runtime: Runtime, kept: Kept, to: Destination, report: Report) -> 
     return segments
 
 
-def _hops(runtime: Runtime, kept: Kept, to: Destination) -> list[_Hop] | None:
-    """From `kept` along its origins, to the nearest snapshot of the target."""
-    if "native" not in to.capabilities or kept.snapshot.adapter == to.adapter.name:
+def _hops(runtime: Runtime, start: _Hop, to: Destination) -> list[_Hop] | None:
+    """From `start` along its origins, to the nearest snapshot of the target."""
+    if "native" not in to.capabilities or start.kept.snapshot.adapter == to.adapter.name:
         return None
-    hops = [_Hop(kept, None)]
+    hops = [start]
     while origin := hops[-1].kept.head.origin:
         snapshot = runtime.store.get(origin.snapshot)
         if snapshot is None and origin.adapter == to.adapter.name:
@@ -86,10 +95,13 @@ def _is_native(kept: Kept, to: Destination) -> bool:
     return kept.snapshot.adapter == to.adapter.name and "native" in to.capabilities and bool(kept.streams)
 
 
-def _segment(hop: _Hop, to: Destination, report: Report) -> Segment:
+def _session(kept: Kept, to: Destination) -> Session:
     """As native records if the target is the snapshot's own agent, else from the IR."""
+    return kept.native_session(to.adapter) if _is_native(kept, to) else kept.session()
+
+
+def _segment(hop: _Hop, session: Session, to: Destination, report: Report) -> Segment:
     kept, native = hop.kept, _is_native(hop.kept, to)
-    session = kept.native_session(to.adapter) if native else kept.session()
     report.add(*session.head.notes, *newer_agent(kept.adapter, session.head))
     undone = []
 
@@ -99,6 +111,9 @@ def _segment(hop: _Hop, to: Destination, report: Report) -> Segment:
             return True
         return compaction.ours and not native  # It was made for another window.
 
-    branch = branch_of(session, report, leaf=hop.leaf, undo=undo)
+    found = Report()
+    branch = branch_of(session, found, leaf=hop.leaf, undo=undo)
+    # What lies beyond a chosen leaf was not abandoned.
+    report.add(*(note for note in found.notes if hop.leaf is None or note.kind != OFF_BRANCH.kind))
     report.count(UNSEALED, n=len(undone))
     return Segment(branch, native, {stream.name: stream for stream in kept.streams}, native and not undone)

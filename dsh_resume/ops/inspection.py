@@ -5,11 +5,14 @@ from datetime import datetime
 
 from msgspec import Struct
 
-from dsh_resume.ir import Environment, Node, Note, Origin, Overview, Report, branch_of
+from dsh_resume.ir import Environment, Node, Note, Origin, Overview, Report, branch_of, turns_of
 from dsh_resume.ops.agents import newer_agent
 from dsh_resume.ops.kept import Kept
+from dsh_resume.ops.outline import Outline, outline_of
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.ops.snapshots import describe, resolve
+
+_OUTLINED_BYTES = 100_000_000
 
 
 class FileInfo(Struct, frozen=True):
@@ -21,7 +24,10 @@ class FileInfo(Struct, frozen=True):
 
 
 class Inspection(Struct, frozen=True):
-    """`messages` and `turns` count along the live branch. `origin` is set if DSH-Resume wrote the session."""
+    """`messages` and `turns` count along the live branch. `origin` is set if DSH-Resume wrote the session.
+
+    `outline` takes reading the whole conversation, so a huge one has it only on request.
+    """
 
     id: str
     adapter: str
@@ -36,13 +42,16 @@ class Inspection(Struct, frozen=True):
     environment: Environment
     origin: Origin | None
     files: tuple[FileInfo, ...]
+    outline: Outline | None
     notes: tuple[Note, ...]
 
 
-def inspect(runtime: Runtime, ref: str) -> Inspection:
+def inspect(runtime: Runtime, ref: str, *, whole: bool = False) -> Inspection:
     kept = Kept(runtime, resolve(runtime, ref))
     head, info = kept.head, describe(kept.snapshot)
     overview = head.overview or _overview(kept)
+    files = tuple(FileInfo(*file) for file in runtime.store.files(info.id))
+    outlined = whole or sum(file.size for file in files) <= _OUTLINED_BYTES
     return Inspection(
         id=info.id,
         adapter=info.adapter,
@@ -56,14 +65,17 @@ def inspect(runtime: Runtime, ref: str) -> Inspection:
         turns=overview.turns,
         environment=head.environment,
         origin=head.origin,
-        files=tuple(FileInfo(*file) for file in runtime.store.files(info.id)),
+        files=files,
+        outline=outline_of(kept.session()) if outlined else None,
         notes=(*head.notes, *newer_agent(kept.adapter, head), *overview.notes),
     )
 
 
-def transcript(runtime: Runtime, ref: str) -> Iterator[Node]:
-    """The live branch from its start, compacted turns included."""
-    return branch_of(Kept(runtime, resolve(runtime, ref)).session()).history()
+def transcript(runtime: Runtime, ref: str) -> Iterator[tuple[int | None, Node]]:
+    """The live branch from its start, compacted turns included. Each prompt comes with the number of its turn."""
+    session = Kept(runtime, resolve(runtime, ref)).session()
+    numbers = {session.log.outline[turn.prompt].id: turn.number for turn in turns_of(session)}
+    return ((numbers.get(node.id), node) for node in branch_of(session).history())
 
 
 def _overview(kept: Kept) -> Overview:

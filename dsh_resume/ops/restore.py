@@ -16,6 +16,7 @@ from dsh_resume.ops.agents import guarded
 from dsh_resume.ops.capture import capture_found
 from dsh_resume.ops.history import history_of
 from dsh_resume.ops.kept import Kept
+from dsh_resume.ops.points import point_in
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.ops.sessions import choose_session
 from dsh_resume.ops.snapshots import resolve
@@ -43,6 +44,8 @@ class Options(NamedTuple):
     dry_run: bool = False
     strict: bool = False
     max_tokens: int | None = None
+    turn: int | None = None
+    branch: int | None = None
 
 
 class Restored(Struct, frozen=True):
@@ -102,7 +105,9 @@ def _restore(runtime: Runtime, snapshot: Snapshot, adapter: Adapter, options: Op
         argv = tuple(adapter.resume_command(target))
     target = structs.replace(target, window=options.max_tokens or target.window)
     to = Destination(adapter, target, adapter.capabilities if options.layers == "all" else frozenset())
-    segments = history_of(runtime, kept, to, report)
+    point = point_in(kept, options.turn, options.branch)
+    segments = history_of(runtime, kept, point and point.leaf, to, report)
+    report.add(*([point.note()] if point else []))
     first, last = segments[0], segments[-1]
     cwds = tuple(filter(None, (segment.branch.session.head.environment.cwd for segment in segments)))
     source = kept.adapter.title if kept.adapter else snapshot.adapter
@@ -112,9 +117,10 @@ def _restore(runtime: Runtime, snapshot: Snapshot, adapter: Adapter, options: Op
         prepared = prepare(segments, to, Move(source, adapter.title, cwds, str(cwd)), spills, report)
         if adapter.program() is None and argv:
             report.add(Note("agent-missing", f"{adapter.title} is not on PATH: install it to resume.", "warning"))
+    leaf = point.leaf if point else last.branch.leaf
     transcript = Transcript(
         title=_title(last.branch.session.head.title, source),
-        origin=Origin(snapshot.adapter, snapshot.session_id, snapshot.id, last.branch.leaf, prepared.digest),
+        origin=Origin(snapshot.adapter, snapshot.session_id, snapshot.id, leaf, prepared.digest),
         nodes=prepared.log,
         streams=tuple(first.streams.values()) if first.native else (),
     )

@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 
-from dsh_resume.ir import Branch, branch_of
+from dsh_resume.ir import Branch, Session, Turn, branch_of, turns_of
 from dsh_resume.passes.digest import ContentDigest
 from dsh_resume.passes.prepare import Segment
+
+_OPENING = 40  # A long prompt may have been clipped.
 
 
 def shared_length(branch: Branch) -> int | None:
@@ -20,6 +22,22 @@ def shared_length(branch: Branch) -> int | None:
         for node in nodes:
             digest.add(node)
     return None
+
+
+def leaf_in_origin(branch: Branch, origin: Session) -> str | None:
+    """Where the origin has the turn that ends `branch`. `None` unless that turn lies in their unchanged shared past."""
+    session = branch.session
+    shared, cut = shared_length(branch_of(session)), turns_of(session, branch.leaf)
+    if shared is None or session.head.origin is None or not cut or any(at >= shared for at in cut[-1].steps[-1]):
+        return None
+    # Counted from the end, since a restore may have left out the oldest turns.
+    ours = [turn for turn in turns_of(session) if cut[-1].prompt <= turn.prompt < shared]
+    theirs = turns_of(origin, session.head.origin.leaf)[-len(ours) :]
+    return theirs[0].leaf if ours and _openings(session, ours) == _openings(origin, theirs) else None
+
+
+def _openings(session: Session, turns: list[Turn]) -> list[str]:
+    return ["".join(session.log[turn.prompt].text.split())[:_OPENING] for turn in turns]
 
 
 def joined(earlier: Sequence[Segment], later: Segment, shared: int) -> list[Segment]:

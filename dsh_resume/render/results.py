@@ -11,6 +11,7 @@ from dsh_resume.ops.times import local_time
 from dsh_resume.passes.wording import call_line, counted
 from dsh_resume.render.lists import from_home
 from dsh_resume.render.notes import note_lines
+from dsh_resume.render.outline import outline_lines
 from dsh_resume.render.table import cut, fields
 from dsh_resume.render.text import joined, one_line, size, styled
 
@@ -55,7 +56,7 @@ def restored_lines(restored: Restored, width: int) -> Iterator[str]:
         yield styled(f"  {restored.resume_command or restored.session_id}", "cyan")
 
 
-def inspection_lines(found: Inspection, width: int) -> Iterator[str]:
+def inspection_lines(found: Inspection, width: int, *, whole: bool) -> Iterator[str]:
     env, git, origin = found.environment, found.environment.git or Git(), found.origin
     yield from fields(
         [
@@ -77,19 +78,23 @@ def inspection_lines(found: Inspection, width: int) -> Iterator[str]:
         ]
     )
     yield from note_lines(found.notes, width)
+    if found.outline:
+        yield from outline_lines(found.outline, width, whole=whole)
+    else:
+        yield "The session is huge, so its turns are listed only with --all."
 
 
-def transcript_lines(nodes: Iterable[Node], width: int) -> Iterator[str]:
+def transcript_lines(nodes: Iterable[tuple[int | None, Node]], width: int) -> Iterator[str]:
     """Without what the agent injected. Long results are cut; the IR has them whole."""
-    turn, speaker = 0, ""
-    for node in nodes:
+    speaker = ""
+    for turn, node in nodes:
         if node.error:
             yield styled(f"  Error: {one_line(node.error)}", "red")
         lines = [] if node.role == "event" else [line for part in node.parts for line in _part_lines(part, width)]
-        turn += node.role == "user"
         if lines and node.role == "user":
             yield ""
-            yield joined(styled(f"User, turn {turn}", "green"), styled(f"  {local_time(node.time)}", "dim"))
+            title = f"User, turn {turn}" if turn else "User"
+            yield joined(styled(title, "green"), styled(f"  {local_time(node.time)}", "dim"))
         elif lines and node.role not in ("tool", speaker):
             yield ""
             yield styled(_SPEAKERS[node.role], "cyan")
