@@ -28,6 +28,23 @@ def log(runtime: Runtime, console: Console, ref: str, unfolded: bool) -> None:
     console.result(found, graph_lines(found, console.width, fold=not unfolded))
 
 
+@command("dsh diff before-refactor latest", "dsh diff 3f9a 77c0 --json")
+@click.argument("a", metavar="REF", shell_complete=complete_ref)
+@click.argument("b", metavar="REF", shell_complete=complete_ref)
+def diff(runtime: Runtime, console: Console, a: str, b: str) -> None:
+    """Show the turns and file changes between two snapshots.
+
+    They may be of different sessions and agents.
+    """
+    from dsh_resume.ops import comparison as ops
+    from dsh_resume.ops.snapshots import resolve
+    from dsh_resume.render.comparison import comparison_lines
+
+    old, new = (asking(console, lambda which: resolve(runtime, which), ref) for ref in (a, b))
+    found = ops.diff(runtime, old, new)
+    console.result(found, comparison_lines(found, console.width))
+
+
 @command("dsh tag latest before-refactor", "dsh tag 3f9a good --move", "dsh tag --delete good")
 @click.argument("words", nargs=-1, metavar="REF NAME", shell_complete=complete_ref)
 @click.option("--move", is_flag=True, help="Take the name from the snapshot that has it.")

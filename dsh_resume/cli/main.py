@@ -23,6 +23,7 @@ _SECTIONS = {
         "list": ("viewing.list_snapshots", "List the snapshots in the store, newest first."),
         "inspect": ("viewing.inspect", "Show what a snapshot holds."),
         "log": ("history.log", "Draw a session's snapshots across forks, rewinds and agents."),
+        "diff": ("history.diff", "Show the turns and file changes between two snapshots."),
         "tag": ("history.tag", "Name a snapshot, which keeps it from being pruned."),
     },
     "Clean up": {

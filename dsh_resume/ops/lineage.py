@@ -1,4 +1,4 @@
-"""The graph of a session's snapshots and those of its relatives. No edge depends on the order of their arrival."""
+"""The graph of a session's snapshots and those of its relatives, from their content and recorded origins."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -77,9 +77,9 @@ class _Graph:
         self._parents: dict[str, Placed] = {}
         self._restored: dict[str, int | None] = {}  # The first snapshots of restored sessions, and the turn of the cut.
         self._at: defaultdict[Point, list[Placed]] = defaultdict(list)
-        self._seniority: dict[tuple[str, str], tuple[bool, int, str]] = {}
+        self._seniority: dict[tuple[str, str], tuple[bool, int, int, str]] = {}
         for each in self._placed.values():
-            rank = each.origin is not None, each.snapshot.created, each.snapshot.session_id
+            rank = each.origin is not None, each.snapshot.updated or 0, each.shape.length, each.snapshot.session_id
             name = name_of(each.snapshot)
             self._seniority[name] = min(rank, self._seniority.get(name, rank))
         for each in sorted(self._placed.values(), key=lambda each: self._seniority[name_of(each.snapshot)]):
@@ -158,6 +158,7 @@ class _Graph:
             parent = self._placed[key] if key else None
             home = name_of(parent.snapshot) if parent else None
             own = [each for each in siblings if each.snapshot.id not in self._restored]
+            own.sort(key=lambda each: (each.snapshot.updated or 0, each.shape.length, each.snapshot.id))
             own.sort(key=lambda each: (name_of(each.snapshot) != home, self._seniority[name_of(each.snapshot)]))
             if parent and len(own) == 1 and name_of(own[0].snapshot) == home:
                 continue
