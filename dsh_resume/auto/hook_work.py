@@ -59,7 +59,7 @@ def _respond(runtime: Runtime, adapter: Adapter, event: HookEvent) -> None:
     locks.take(Role.KEEPING)  # Or a shorter state could be committed after a longer one.
     locks.release(Role.GATHERING)
     found = _found(adapter, event)
-    snapshot = keep_automatically(runtime, found, event.trigger) if found else None
+    snapshot = keep_automatically(runtime, found, event.trigger, os.environ) if found else None
     locks.release(Role.KEEPING)
     if snapshot is None:
         return

@@ -1,10 +1,11 @@
 """The one way in which the daemon and the hooks keep a session."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from datetime import timedelta
 from fnmatch import fnmatchcase
 from pathlib import PurePath
 
-from dsh_resume.ops.capture import keep
+from dsh_resume.ops.capture import is_current, keep
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.ops.sessions import Found
 from dsh_resume.store import Snapshot
@@ -13,16 +14,22 @@ from dsh_resume.store.model import MID_TURN, TURN_END
 
 __all__ = ["MID_TURN", "TURN_END", "keep_automatically"]
 
+_JUST_ENDED = timedelta(minutes=1)  # The daemon also meets turns that ended long ago.
 
-def keep_automatically(runtime: Runtime, found: Found, trigger: str) -> Snapshot | None:
+
+def keep_automatically(
+    runtime: Runtime, found: Found, trigger: str, environ: Mapping[str, str] | None = None
+) -> Snapshot | None:
     """Keeps the bytes, and leaves the IR for later. `None` if the session is excluded, or was forgotten.
 
     `trigger` says why; retention prunes `MID_TURN` snapshots before all others. Raises `DshError`.
+    `environ` is the agent's environment, which a hook has and the daemon has not.
     """
     if _is_excluded(found.summary.cwd, runtime.settings.exclude):
         return None
+    with_workspace = trigger == TURN_END and is_current(runtime, found, _JUST_ENDED)
     try:
-        return keep(runtime, found, trigger=trigger)[0]
+        return keep(runtime, found, trigger=trigger, with_workspace=with_workspace, environ=environ or {})[0]
     except Forgotten:
         return None
 

@@ -8,6 +8,12 @@ from typing import Any, NamedTuple
 from dsh_resume.errors import DshError
 
 _APP = "dsh-resume"
+_SECRETS = (
+    *(".env", ".env.*", "*.env", ".envrc", ".netrc", ".npmrc", ".pypirc", ".pgpass", ".git-credentials", ".htpasswd"),
+    *("*.pem", "*.key", "*.p12", "*.pfx", "*.jks", "*.keystore", "*.kdbx", "*.tfvars", "*.tfstate", "*.tfstate.*"),
+    *("id_rsa", "id_dsa", "id_ecdsa", "id_ed25519", ".ssh", ".aws", ".gnupg", ".kube", "auth.json"),
+    *("credentials.json", ".credentials.json", "secrets.json", "secrets.yaml", "secrets.yml", "secrets.toml"),
+)
 
 
 def expanded(path: str | Path) -> Path:
@@ -43,6 +49,22 @@ class StorageSettings:
 
 
 @dataclass(frozen=True)
+class WorkspaceSettings:
+    enabled: bool = True
+    max_file_mb: float = field(default=10, metadata={"ge": 0, "le": 1000})
+    max_total_mb: float = field(default=200, metadata={"ge": 0, "le": 1_000_000})
+    max_commits_mb: float = field(default=20, metadata={"ge": 0, "le": 1000})
+    keep_days: int = field(default=30, metadata={"ge": 0})
+    secrets: tuple[str, ...] = ()
+    not_secrets: tuple[str, ...] = (".env.example", ".env.sample", ".env.template")
+    variables: tuple[str, ...] = ("VIRTUAL_ENV", "CONDA_DEFAULT_ENV", "NODE_ENV", "RUSTUP_TOOLCHAIN", "JAVA_HOME")
+
+    @property
+    def all_secrets(self) -> tuple[str, ...]:
+        return (*_SECRETS, *self.secrets)
+
+
+@dataclass(frozen=True)
 class AdapterSettings:
     """`options` are the section's other keys, which the adapter must declare."""
 
@@ -54,6 +76,7 @@ class AdapterSettings:
 @dataclass(frozen=True)
 class Settings:
     storage: StorageSettings = StorageSettings()
+    workspace: WorkspaceSettings = WorkspaceSettings()
     exclude: tuple[str, ...] = ()
     adapters: dict[str, AdapterSettings] = field(default_factory=dict)
 

@@ -11,6 +11,7 @@ from dsh_resume.ir.base import Image, Text
 from dsh_resume.ir.environment import Environment
 from dsh_resume.ir.node import Node, Time
 from dsh_resume.ir.session import Document
+from dsh_resume.ir.workspace import Workspace
 
 
 class BaseMessage(msgspec.Struct):
@@ -29,7 +30,13 @@ class BaseDocument(msgspec.Struct):
     title: str = ""
 
 
-_TYPES = {"session": Document, "base": BaseDocument, "extension": Node, "environment": Environment}
+_TYPES = {
+    "session": Document,
+    "base": BaseDocument,
+    "extension": Node,
+    "environment": Environment,
+    "workspace": Workspace,
+}
 
 
 def schemas() -> dict[str, dict[str, Any]]:

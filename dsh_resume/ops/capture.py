@@ -1,7 +1,9 @@
 """Capture: keep a session's bytes, then read them."""
 
-from collections.abc import Iterator
-from contextlib import suppress
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, suppress
+from datetime import timedelta
 
 from msgspec import Struct, json
 
@@ -13,14 +15,19 @@ from dsh_resume.ops.kept import Kept
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.ops.sessions import Found, choose_session, find_sessions
 from dsh_resume.ops.snapshots import check_name
+from dsh_resume.ops.workspaces import kept_workspace
 from dsh_resume.store import Snapshot, SnapshotDamaged
 from dsh_resume.store.model import MANUAL
-from dsh_resume.workspace.environment import observe
+from dsh_resume.workspace.environment import is_folder_here, observe
 from dsh_resume.workspace.git import would_track
+from dsh_resume.workspace.layer import LAYER
+from dsh_resume.workspace.notes import shortcomings
+
+_JUST_FINISHED = timedelta(minutes=5)
 
 
 class Captured(Struct, frozen=True):
-    """A snapshot that is durable. `unchanged` says that the store had it already."""
+    """A snapshot that is durable. `unchanged` says that the store had it already, `workspace` that it has one."""
 
     id: str
     adapter: str
@@ -30,18 +37,26 @@ class Captured(Struct, frozen=True):
     messages: int
     turns: int
     unchanged: bool
+    workspace: bool
     notes: tuple[Note, ...]
 
 
 def capture(
-    runtime: Runtime, *, adapter: str | None = None, session: str | None = None, name: str | None = None
+    runtime: Runtime,
+    *,
+    adapter: str | None = None,
+    session: str | None = None,
+    name: str | None = None,
+    with_workspace: bool = False,
 ) -> Captured:
     if name is not None:
         check_name(name)
-    return capture_found(runtime, choose_session(runtime, adapter, session), name)
+    return capture_found(runtime, choose_session(runtime, adapter, session), name, with_workspace=with_workspace)
 
 
-def capture_all(runtime: Runtime, *, adapter: str | None = None) -> tuple[list[Captured], list[DshError]]:
+def capture_all(
+    runtime: Runtime, *, adapter: str | None = None, with_workspace: bool = False
+) -> tuple[list[Captured], list[DshError]]:
     """Every session that could be kept, and why the others could not. The last active becomes the `latest`."""
     found, failures = find_sessions(runtime, adapter, everywhere=True)
     captured, progress = [], runtime.progress
@@ -50,7 +65,7 @@ def capture_all(runtime: Runtime, *, adapter: str | None = None) -> tuple[list[C
         for done, each in enumerate(reversed(found)):
             progress("Capturing sessions", done, len(found))
             try:
-                captured.append(capture_found(runtime, each))
+                captured.append(capture_found(runtime, each, with_workspace=with_workspace))
             except DshError as error:
                 if error.message not in (failure.message for failure in failures):
                     failures.append(error)
@@ -59,8 +74,9 @@ def capture_all(runtime: Runtime, *, adapter: str | None = None) -> tuple[list[C
     return captured, failures
 
 
-def capture_found(runtime: Runtime, found: Found, name: str | None = None) -> Captured:
-    snapshot, unchanged = keep(runtime, found, name=name)
+def capture_found(runtime: Runtime, found: Found, name: str | None = None, *, with_workspace: bool = False) -> Captured:
+    with_workspace = with_workspace or is_current(runtime, found, _JUST_FINISHED, or_live=True)
+    snapshot, unchanged = keep(runtime, found, name=name, with_workspace=with_workspace)
     report, messages, turns = Report(), 0, 0
     try:
         head = Kept(runtime, snapshot).head
@@ -71,6 +87,8 @@ def capture_found(runtime: Runtime, found: Found, name: str | None = None) -> Ca
         if head.overview:
             messages, turns = head.overview.messages, head.overview.turns
             report.add(*head.overview.notes)
+    if workspace := kept_workspace(runtime, snapshot):
+        report.add(*shortcomings(workspace.state).notes)
     if not unchanged:
         report.add(*_shrinkage(runtime, snapshot))
     if not unchanged and (repository := would_track(runtime.store_path)):
@@ -85,8 +103,21 @@ def capture_found(runtime: Runtime, found: Found, name: str | None = None) -> Ca
         messages=messages,
         turns=turns,
         unchanged=unchanged,
+        workspace=workspace is not None,
         notes=report.notes,
     )
+
+
+def is_current(runtime: Runtime, found: Found, within: timedelta, *, or_live: bool = False) -> bool:
+    """Whether the workspace as it is now belongs to the session's last moment, and is wanted."""
+    adapter, source, summary = found
+    if not runtime.settings.workspace.enabled or not is_folder_here(summary.cwd):
+        return False
+    if abs(runtime.now() - found.updated) <= within:
+        return True
+    with suppress(DshError), guarded(adapter.name, "tell which sessions are live"):
+        return or_live and adapter.live({summary.session_id: source}).get(summary.session_id, False)
+    return False
 
 
 def _shrinkage(runtime: Runtime, snapshot: Snapshot) -> Iterator[Note]:
@@ -101,12 +132,26 @@ def _shrinkage(runtime: Runtime, snapshot: Snapshot) -> Iterator[Note]:
             yield Note("source-shrank", message, "warning")
 
 
-def keep(runtime: Runtime, found: Found, *, name: str | None = None, trigger: str = MANUAL) -> tuple[Snapshot, bool]:
+def keep(
+    runtime: Runtime,
+    found: Found,
+    *,
+    name: str | None = None,
+    trigger: str = MANUAL,
+    with_workspace: bool = False,
+    environ: Mapping[str, str] = os.environ,
+) -> tuple[Snapshot, bool]:
     """The first step alone, which cannot fail on content. Returns the snapshot, and whether the store had it."""
     adapter, source, summary = found
     runtime.progress("Keeping the session", 0, 0)
     store = runtime.store
-    with guarded(adapter.name, f"capture {source.path}"):
+    with ExitStack() as stack:
+        layers = {}
+        if with_workspace:
+            from dsh_resume.ops.workspace_reading import workspace_layer
+
+            layers[LAYER] = stack.enter_context(workspace_layer(runtime, found, environ))
+        stack.enter_context(guarded(adapter.name, f"capture {source.path}"))
         return store.keep(
             adapter.name,
             summary.session_id,
@@ -117,4 +162,7 @@ def keep(runtime: Runtime, found: Found, *, name: str | None = None, trigger: st
             observed=json.encode(observe(summary.cwd)),
             trigger=trigger,
             name=name,
+            layers=layers,
+            # A turn's end is reported by the hook and by the daemon. The first reading is the nearer one.
+            or_newest=trigger != MANUAL or not layers.get(LAYER),
         )

@@ -36,12 +36,13 @@ def gc(runtime: Runtime) -> Collected:
     """Damage costs only the step that meets it, and is left as it is."""
     upkeep, storage, report = upkeep_of(runtime), runtime.settings.storage, Report()
     before, sessions, pruned = upkeep.size(), upkeep.sessions(), 0
+    days = runtime.settings.workspace.keep_days
     if not before:
         return Collected(0, 0, 0, ())
     for done, session in enumerate(sessions):
         runtime.progress("Pruning", done, len(sessions))
         with _skipped_if_damaged(report, f"Session {session.session_id} was not pruned"):
-            pruned += upkeep.prune(session, storage.max_snapshots, thorough=True)
+            pruned += upkeep.prune(session, storage.max_snapshots, thorough=True, workspace_days=days)
     with _skipped_if_damaged(report, "Unused bytes were not freed"):
         upkeep.sweep()
     for done, session in enumerate(sessions if storage.compression else ()):
@@ -57,7 +58,7 @@ def gc(runtime: Runtime) -> Collected:
 def idle_steps(runtime: Runtime, upkeep: Upkeep, session: SessionName) -> Iterator[None]:
     """One session's share of `gc`. Stop iterating at any point: the next call does only what is left."""
     storage = runtime.settings.storage
-    if upkeep.prune(session, storage.max_snapshots):
+    if upkeep.prune(session, storage.max_snapshots, workspace_days=runtime.settings.workspace.keep_days):
         upkeep.sweep()
         yield
     for block in upkeep.pending(session, thorough=False) if storage.compression else ():

@@ -93,6 +93,18 @@ def native(db: Database, key: Key) -> list[Content]:
     return list(proven(db, key)[NATIVE].values())
 
 
+def workspace_content(db: Database, key: Key) -> bytes | None:
+    """The digest of the workspace layer's first file, which describes the others."""
+    found = db.one(
+        "SELECT digest FROM entry JOIN content ON id = content"
+        " WHERE session = ?1 AND adapter = ?2 AND until > ?3 AND since <= ?3 AND layer = ?4 AND follows = ?5",
+        *key,
+        LAYERS.index("workspace"),
+        values.NONE,
+    )
+    return found[0] if found else None
+
+
 def store_content(db: Database, packer: Packer, packed: Packed, *, deduplicate: bool) -> int:
     if deduplicate and (
         row := db.one(

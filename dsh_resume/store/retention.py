@@ -1,10 +1,11 @@
 """Which automatic snapshots of a session go, once it has too many."""
 
+import time
 from collections.abc import Callable
 from contextlib import suppress
-from itertools import pairwise
+from itertools import groupby, pairwise
 
-from dsh_resume.store import derived, healing, marks, names, removal, rows, values
+from dsh_resume.store import derived, healing, manifest, marks, names, removal, rows, values
 from dsh_resume.store.database import Database
 from dsh_resume.store.manifest import Key
 from dsh_resume.store.model import MANUAL, MID_TURN, Damage
@@ -46,22 +47,31 @@ def over_limit(db: Database, session: Session, limit: int) -> bool:
     return bool(db.one(query, *session, values.find(db, MANUAL))[0] > limit)
 
 
-def surplus(db: Database, session: Session, limit: int, provenance: Provenance) -> set[int]:
+def surplus(db: Database, session: Session, limit: int, provenance: Provenance, workspace_days: int) -> set[int]:
     """Under the write lock. Protected snapshots count towards the limit, and stay even beyond it."""
     removal.mark_fuller(db, session)
     snapshots = [rows.load(db, seq) for seq in removal.seqs_of(db, session)]
     automatic = [row for row in snapshots if values.text(db, row.cause) != MANUAL]
-    protected = _protected(db, snapshots, provenance)
+    protected = _protected(db, snapshots, provenance, workspace_days)
     mid_turn = values.find(db, MID_TURN)
     candidates = sorted((row.cause != mid_turn, row.seq) for row in automatic if row.seq not in protected)
     return {seq for _, seq in candidates[: max(0, len(automatic) - limit)]}
 
 
-def _protected(db: Database, snapshots: list[rows.Row], provenance: Provenance) -> set[int]:
+def _workspace_holders(db: Database, snapshots: list[rows.Row], days: int) -> set[int]:
+    """The recent snapshots at which the workspace changed. A rewind looks back, so the first of a run serves all."""
+    since = time.time_ns() // 1_000_000 - days * 86_400_000
+    recent = (Key(row.session, row.adapter, row.seq) for row in snapshots if days and row.created > since)
+    states = [(key.seq, state) for key in recent if (state := manifest.workspace_content(db, key))]
+    return {next(run)[0] for _, run in groupby(states, key=lambda each: each[1])}
+
+
+def _protected(db: Database, snapshots: list[rows.Row], provenance: Provenance, workspace_days: int) -> set[int]:
     """Every reason to keep an automatic snapshot is one line of `rules`."""
     origins = provenance.origins()
     damaged = {row.seq for row in snapshots if healing.is_damaged(db, Key(row.session, row.adapter, row.seq))}
     last_intact = {row.seq for row, later in pairwise(snapshots) if later.seq in damaged} - damaged
+    holders = _workspace_holders(db, snapshots, workspace_days)
     rules: list[Callable[[rows.Row], object]] = [
         lambda row: names.of(db, row.id),
         lambda row: row is snapshots[-1],
@@ -69,5 +79,6 @@ def _protected(db: Database, snapshots: list[rows.Row], provenance: Provenance) 
         lambda row: marks.get(db, marks.FULLER, row.seq),
         lambda row: row.seq in last_intact,
         lambda row: row.id.hex() in origins,
+        lambda row: row.seq in holders,
     ]
     return {row.seq for row in snapshots if any(rule(row) for rule in rules)}

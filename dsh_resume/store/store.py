@@ -125,18 +125,20 @@ class Store:
         trigger: str = MANUAL,
         name: str | None = None,
         layers: Mapping[str, Iterable[LayerFile | tuple[str, Opener]]] | None = None,
+        or_newest: bool = False,
     ) -> tuple[Snapshot, bool]:
         """Keeps the files, the main one first. Returns the snapshot, and whether it existed already.
 
         An opener may be called more than once. Its seekable file is read up to its size at opening, and closed;
         its errors pass through. An unchanged capture still applies `name` and a higher trigger, and is the `latest`.
         `layers` has the files of `workspace` and `handoff`. They count towards the id, in the order given.
+        With `or_newest`, the session's newest snapshot counts as this one if it has these `files` and a workspace.
         """
         capture = Capture(adapter, session_id, title, cwd, updated, observed, trigger, name)
-        return self._keep(capture, _places(files, layers or {}))
+        return self._keep(capture, _places(files, layers or {}), or_newest)
 
     @_again_if_swept
-    def _keep(self, capture: Capture, files: dict[Place, Opener]) -> tuple[Snapshot, bool]:
+    def _keep(self, capture: Capture, files: dict[Place, Opener], or_newest: bool) -> tuple[Snapshot, bool]:
         adapter, session_id = capture.adapter, capture.session_id
         db, before = self._db, self._previous_files(adapter, session_id)
         with closing(Packer(db, compression=self._compression)) as packer:
@@ -146,6 +148,8 @@ class Store:
             }
             id_ = manifest.snapshot_id(adapter, session_id, ((place, p.digest) for place, p in packs.items()))
             with self._checked(id_), db.writing():
+                if or_newest and (key := self._newest_with_workspace(capture, packs)):
+                    return catalog.mark_captured(db, key, capture), True
                 key = catalog.find(db, id_)
                 if key:
                     removal.mark_return(db, catalog.newest(db, adapter, session_id), key)
@@ -365,6 +369,16 @@ class Store:
             with self._snapshot(snapshot_id):
                 pass
             raise
+
+    def _newest_with_workspace(self, capture: Capture, packs: dict[Place, Packed]) -> Key | None:
+        """The session's newest snapshot, if it is intact and has a workspace beside these native files."""
+        native = [(place.name, packed.digest) for place, packed in packs.items() if place.layer == NATIVE]
+        with suppress(Damage):
+            key = catalog.newest(self._db, capture.adapter, capture.session_id)
+            if key and manifest.workspace_content(self._db, key) and not healing.is_damaged(self._db, key):
+                kept = manifest.proven(self._db, key)[NATIVE]
+                return key if native == [(name, file.digest) for name, file in kept.items()] else None
+        return None
 
     def _previous_files(self, adapter: str, session_id: str) -> Manifest:
         if not self._db.exists() or not self._incremental:

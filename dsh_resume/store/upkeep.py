@@ -57,10 +57,11 @@ class Upkeep:
         with self._checked(), self._db.reading():
             return [self._name(each) for each in self._db.run("SELECT DISTINCT session, adapter FROM snapshot")]
 
-    def prune(self, name: SessionName, limit: int, *, thorough: bool = False) -> int:
+    def prune(self, name: SessionName, limit: int, *, thorough: bool = False, workspace_days: int = 0) -> int:
         """Applies retention, and returns how many snapshots went. `sweep` frees their bytes.
 
-        If `thorough`, it first reads the session, and prunes nothing of a damaged one.
+        If `thorough`, it first reads the session, and prunes nothing of a damaged one. A snapshot that alone holds a
+        workspace state stays for `workspace_days`.
         """
         db = self._db
         if not db.exists():
@@ -75,7 +76,7 @@ class Upkeep:
                 self._provenance.update()  # the slow part, before others have to wait
             with db.writing():
                 session = self._session(name)
-                doomed = retention.surplus(db, session, limit, self._provenance)
+                doomed = retention.surplus(db, session, limit, self._provenance, workspace_days)
                 removal.remove(db, session, doomed)
         return len(doomed)
 

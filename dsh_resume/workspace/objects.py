@@ -6,6 +6,7 @@ Unlike a pack, its bytes are the same on every machine, and a further commit onl
 import hashlib
 import io
 import re
+import tempfile
 import zlib
 from collections.abc import Iterator, Sequence
 from itertools import islice
@@ -72,10 +73,8 @@ def add(git: Plumbing, objects: Sequence[Object], algorithm: str) -> None:
     git.run("index-pack", "--stdin", stdin=bytes(pack) + hashlib.new(algorithm, pack).digest())
 
 
-def blob_chunks(git: Plumbing, ids: Sequence[str]) -> Iterator[tuple[int, Iterator[bytes]]]:
-    """Each blob's size and bytes, which must be read before the next is asked for."""
-    import tempfile
-
+def blob_chunks(git: Plumbing, ids: Sequence[str]) -> Iterator[Iterator[bytes]]:
+    """Each blob's bytes, which must be read before the next is asked for."""
     with tempfile.TemporaryFile() as wanted:
         wanted.write("".join(f"{each}\n" for each in ids).encode())
         wanted.seek(0)
@@ -84,5 +83,5 @@ def blob_chunks(git: Plumbing, ids: Sequence[str]) -> Iterator[tuple[int, Iterat
                 if not (header := _HEADER.fullmatch(output.readline())):
                     raise GitFailed(f"The staged object {each} is missing.", hint="Run `git fsck`.")
                 size = int(header[3])
-                yield size, (output.read(min(1 << 20, left)) for left in range(size, 0, -(1 << 20)))
+                yield (output.read(min(1 << 20, left)) for left in range(size, 0, -(1 << 20)))
                 output.read(1)

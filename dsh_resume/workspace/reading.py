@@ -1,0 +1,203 @@
+"""Reads a workspace's state. It writes nothing there."""
+
+import os
+import re
+import stat
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
+from fnmatch import translate
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from msgspec import structs
+
+from dsh_resume.ir.workspace import WORKSPACE_VERSION, Blob, Change, Reason, Repository, Skipped, Workspace
+from dsh_resume.workspace import layer, objects, paths
+from dsh_resume.workspace.contents import Contents
+from dsh_resume.workspace.git import root_of, without_credentials
+from dsh_resume.workspace.plumbing import Plumbing
+from dsh_resume.workspace.status import Entry, Status, read_status
+
+_LOCKS = (
+    *("uv.lock", "poetry.lock", "pdm.lock", "Pipfile.lock", "pylock.toml", "requirements.txt", "pixi.lock"),
+    *("package-lock.json", "npm-shrinkwrap.json", "yarn.lock", "pnpm-lock.yaml", "bun.lock", "bun.lockb", "deno.lock"),
+    *("Cargo.lock", "go.sum", "Gemfile.lock", "composer.lock", "mix.lock", "flake.lock", "pubspec.lock"),
+    *("gradle.lockfile", "packages.lock.json", "Package.resolved", "Podfile.lock", "conda-lock.yml"),
+)
+
+
+class Rules(NamedTuple):
+    """`private` are files and folders that are never kept, nor mentioned."""
+
+    secrets: Sequence[str]
+    not_secrets: Sequence[str]
+    max_commit_bytes: int
+    private: Collection[Path]
+
+
+class _Commits(NamedTuple):
+    head: str | None = None
+    stream: bytes = b""
+    partial: bool = False
+
+
+class Reader:
+    """The workspace around the folder `cwd`. What it keeps goes to `contents`."""
+
+    def __init__(self, cwd: Path, rules: Rules, contents: Contents) -> None:
+        self._cwd, self._rules, self._contents = cwd.resolve(), rules, contents
+        top = root_of(self._cwd)
+        if top != self._cwd and top == Path.home().resolve():  # Dotfiles do not make the home one project.
+            top = None
+        self.in_git, self._root = top is not None, top or self._cwd
+        self._secret, self._not_secret = _matcher(rules.secrets), _matcher(rules.not_secrets)
+        inside = (each.resolve() for each in rules.private if each.resolve().is_relative_to(self._root))
+        self._private = tuple(f"{each.relative_to(self._root).as_posix()}/" for each in inside)
+        self._skipped: dict[str, Reason] = {}
+
+    def tree(self, started: datetime | None) -> Workspace:
+        """All but what concerns touched files. `started` is when the session began."""
+        cwd = self._cwd.relative_to(self._root)
+        repository, changes = self._repository(started) if self.in_git else (None, ())
+        beside = {cwd, *cwd.parents, *(Path(change.path).parent for change in changes if _is_lock(change.path))}
+        candidates = sorted((folder / name).as_posix() for folder in beside for name in _LOCKS)
+        locks = {path: checksum for path in candidates if (checksum := paths.checksum(self._root, path))}
+        return Workspace(WORKSPACE_VERSION, str(self._root), cwd.as_posix(), repository, changes, locks=locks)
+
+    def completed(self, state: Workspace, named: Iterable[str]) -> Workspace:
+        """With the files that the session `named`, in its own spelling. Outside git, they are what is kept."""
+        inside = {path for each in named if (path := self._relative(each)) and not (self._root / path).is_dir()}
+        changes = state.changes
+        if not self.in_git:
+            changes = self._changes({path: Entry() for path in inside if paths.status(self._root, path)}, None)
+        known = {change.path: change.file.sha256 for change in changes if change.file}
+        touched = {
+            path: known.get(path) or paths.checksum(self._root, path)
+            for path in sorted(inside)
+            if not self._is_secret(path) and _printable(path) == path
+        }
+        skipped = tuple(Skipped(_printable(path), reason) for path, reason in sorted(self._skipped.items()))
+        return structs.replace(state, changes=changes, skipped=skipped, touched=touched)
+
+    def _relative(self, named: str) -> str | None:
+        try:
+            whole = Path(os.path.realpath(self._cwd / os.path.expanduser(named)))  # noqa: PTH111 (never raises)
+            path = whole.relative_to(self._root).as_posix()
+            paths.status(self._root, path)
+        except (OSError, ValueError):  # Outside the workspace, or nothing that a file could be called.
+            return None
+        return path if paths.is_plain(path) and not self._is_private(path) else None
+
+    def _repository(self, started: datetime | None) -> tuple[Repository, tuple[Change, ...]]:
+        git = Plumbing(self._root)
+        with ThreadPoolExecutor(1) as beside:
+            early = beside.submit(self._commits, git, started, "HEAD")
+            status = read_status(git)
+            commits = early.result()
+        if commits.head != status.commit:  # A commit was made meanwhile.
+            commits = self._commits(git, started, status.commit) if status.commit else _Commits()
+        if commits.stream:
+            self._contents.put(layer.COMMITS, commits.stream)
+        self._skipped.update(dict.fromkeys(status.submodules, "submodule"))
+        self._skipped.update(dict.fromkeys(status.repositories, "repository"))
+        return self._described(git, status, commits), self._changes(status.entries, git)
+
+    def _described(self, git: Plumbing, status: Status, commits: _Commits) -> Repository:
+        urls = [url for key, url in git.config.items() if key.startswith("remote.")]
+        remote = git.config.get("remote.origin.url") or next(iter(urls), None)
+        if remote and ":" not in remote:
+            remote = os.path.normpath(self._root / remote)
+        return Repository(
+            commit=status.commit,
+            branch=status.branch and _printable(status.branch),
+            remote=remote and _printable(without_credentials(remote)),
+            commits=sum(each.type == b"commit" for each in objects.parse(commits.stream)),
+            partial=commits.partial,
+            conflicts=tuple(map(_printable, status.conflicts)),
+        )
+
+    def _commits(self, git: Plumbing, started: datetime | None, name: str) -> _Commits:
+        """If there are too many, those made since the session began."""
+        head = (git.attempt("rev-parse", "-q", "--verify", f"{name}^{{commit}}") or b"").decode().strip()
+        if not head:
+            return _Commits()
+        limit = self._rules.max_commit_bytes
+        if (stream := objects.unpushed(git, head, limit)) is not None:
+            return _Commits(head, stream)
+        if started:
+            before = f"--min-age={max(0, int(started.timestamp()) - 1)}"
+            if (base := git.run("rev-list", "-1", "--first-parent", before, head, "--").decode().strip()) not in (
+                "",
+                head,
+            ):
+                stream = objects.unpushed(git, head, limit, base)
+        return _Commits(head, stream or b"", partial=True)
+
+    def _changes(self, entries: Mapping[str, Entry], git: Plumbing | None) -> tuple[Change, ...]:
+        """Tracked files go first, so that a flood of untracked ones does not use up the size limit."""
+        changes = {}
+        for path in sorted(entries, key=lambda path: (not entries[path].tracked, path)):
+            if not self._is_private(path) and (change := self._change(path, entries[path])):
+                changes[path] = change
+        staged = {path: found for path in changes if (found := entries[path].staged)}
+        if git and staged:
+            blobs = objects.blob_chunks(git, [object_id for _, object_id in staged.values()])
+            for chunks, (path, (mode, _)) in zip(blobs, staged.items(), strict=True):
+                changes[path] = self._with_staged(changes[path], chunks, mode)
+        return tuple(changes[path] for path in sorted(changes))
+
+    def _change(self, path: str, entry: Entry) -> Change | None:
+        if _printable(path) != path or not paths.is_plain(path):
+            self._skipped[path] = "name"
+            return None
+        if self._is_secret(path) and (entry.present or entry.staged):
+            self._skipped[path] = "secret"
+            return None
+        try:
+            file = self._file(path) if entry.present else None
+        except OSError as error:
+            if error.filename is None:  # The fault is with our copy, such as a full disk.
+                raise
+            self._skipped[path] = "unreadable"
+            return None
+        if not file and not entry.tracked:
+            return None
+        kind: Literal["added", "modified", "deleted", "untracked"] = (
+            "deleted" if not file else "modified" if entry.committed else "added" if entry.tracked else "untracked"
+        )
+        return Change(path, kind, file, "removed" if entry.removed else "unchanged")
+
+    def _file(self, path: str) -> Blob | None:
+        if not (found := paths.status(self._root, path)):
+            return None
+        chunks = paths.chunks(self._root / path)
+        return self._contents.add(layer.file_name(path), chunks, found.st_mode, link=stat.S_ISLNK(found.st_mode))
+
+    def _with_staged(self, change: Change, chunks: Iterable[bytes], mode: str) -> Change:
+        name = f"staged/{change.path}"
+        blob = self._contents.add(name, chunks, int(mode, 8), link=mode == "120000")
+        change = structs.replace(change, index="changed", staged=blob)
+        if layer.staged_name(change) != name:
+            self._contents.openers.pop(name, None)
+            change = structs.replace(change, staged=structs.replace(blob, reference=False))
+        return change
+
+    def _is_private(self, path: str) -> bool:
+        return f"{path}/".startswith(self._private)
+
+    def _is_secret(self, path: str) -> bool:
+        texts = (path, *path.split("/"))
+        return any(map(self._secret.match, texts)) and not any(map(self._not_secret.match, texts))
+
+
+def _matcher(patterns: Sequence[str]) -> re.Pattern[str]:
+    return re.compile("|".join(translate(each.strip("/")) for each in patterns) or "(?!)", re.IGNORECASE)
+
+
+def _is_lock(path: str) -> bool:
+    return path.rpartition("/")[2] in _LOCKS and _printable(path) == path
+
+
+def _printable(name: str) -> str:
+    return os.fsencode(name).decode(errors="replace")
