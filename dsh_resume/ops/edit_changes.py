@@ -1,7 +1,7 @@
 """File changes as the recorded edits tell them, for snapshots without a workspace."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain
+from itertools import chain, groupby
 
 from dsh_resume.ir import Delete, Edit, Hunk, Move, Write
 from dsh_resume.ir.actions import FileChange
@@ -26,8 +26,11 @@ def edit_changes(
         if path in old and path in new:
             found.append(between(path, _version(old[path]), _version(new[path])))
         else:
-            found += _one_by_one(path, reversed(removed), undo=True)
-            found += _one_by_one(path, added, undo=False)
+            pieces = chain(_one_by_one(path, reversed(removed), undo=True), _one_by_one(path, added, undo=False))
+            for _, run in groupby(pieces, lambda piece: isinstance(piece, Hunk)):
+                alike = list(run)
+                hunks = [piece for piece in alike if isinstance(piece, Hunk)]
+                found += [of_hunks(path, hunks)] if hunks else [piece for piece in alike if isinstance(piece, FileDiff)]
     return [each for each in found if each]
 
 
@@ -64,11 +67,11 @@ def _replayed(start: _Texts, changes: Iterable[FileChange]) -> _Texts:
     return texts
 
 
-def _one_by_one(path: str, changes: Iterable[FileChange], *, undo: bool) -> Iterator[FileDiff | None]:
+def _one_by_one(path: str, changes: Iterable[FileChange], *, undo: bool) -> Iterator[Hunk | FileDiff | None]:
     for change in (each for each in changes if each.path == path):
         if isinstance(change, Edit):
             hunks = shown_hunks(change)
-            yield of_hunks(path, [_undone(hunk) for hunk in hunks] if undo else hunks)
+            yield from map(_undone, hunks) if undo else hunks
         elif isinstance(change, Move):
             yield renamed(change.to, path) if undo else renamed(path, change.to)
         else:

@@ -50,5 +50,5 @@ def _divergence(found: Comparison) -> str:
 def _turn_lines(sign: str, turn: TurnDiff, width: int) -> Iterator[str]:
     name = f"turn {turn.number:,}" if turn.number else "a turn before the restore"
     yield styled(cut(f"{sign} {'rest of ' if turn.partial else ''}{name}: {turn.prompt}", width), _COLOURS[sign])
-    if outcome := "; ".join(filter(None, (turn.calls and counted(turn.calls, "call"), turn.answer))):
+    if outcome := "; ".join(filter(None, (counted(turn.calls, "call") if turn.calls else "", turn.answer))):
         yield styled(f"    {cut(outcome, width - 4)}", "dim")
