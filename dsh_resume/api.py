@@ -59,10 +59,17 @@ def sessions(*, adapter: str | None = None, everywhere: bool = False) -> list[Se
         return list_sessions(runtime, adapter=adapter, everywhere=everywhere, stored=True)
 
 
-def capture(*, adapter: str | None = None, session: _Path | None = None, name: str | None = None) -> Captured:
-    """Keep a session: an id, a unique prefix or a file; by default the current project's latest."""
+def capture(
+    *, adapter: str | None = None, session: _Path | None = None, name: str | None = None, with_workspace: bool = False
+) -> Captured:
+    """Keep a session: an id, a unique prefix or a file; by default the current project's latest.
+
+    Its workspace is kept too if it is live or has just finished, or `with_workspace`.
+    """
     with _runtime() as runtime:
-        return capturing.capture(runtime, adapter=adapter, session=_text(session), name=name)
+        return capturing.capture(
+            runtime, adapter=adapter, session=_text(session), name=name, with_workspace=with_workspace
+        )
 
 
 def snapshots(
@@ -86,13 +93,14 @@ def restore(
     cwd: _Path | None = None,
     turn: int | None = None,
     branch: int | None = None,
+    workspace: _Path | None = None,
     max_tokens: int | None = None,
     layers: Literal["all", "base"] = "all",
     dry_run: bool = False,
     strict: bool = False,
 ) -> Restored:
     """Write a snapshot as a new session. With `strict`, a loss leaves `written` false."""
-    options = Options(_path(cwd), layers, dry_run, strict, max_tokens, turn, branch)
+    options = Options(_path(cwd), layers, dry_run, strict, max_tokens, turn, branch, _path(workspace))
     with _runtime() as runtime:
         return restoring.restore(runtime, ref, adapter, options)
 
@@ -105,13 +113,14 @@ def switch(
     cwd: _Path | None = None,
     turn: int | None = None,
     branch: int | None = None,
+    workspace: _Path | None = None,
     max_tokens: int | None = None,
     layers: Literal["all", "base"] = "all",
     dry_run: bool = False,
     strict: bool = False,
 ) -> Restored:
     """Capture a session of the agent `source`, and restore it into `adapter`."""
-    options = Options(_path(cwd), layers, dry_run, strict, max_tokens, turn, branch)
+    options = Options(_path(cwd), layers, dry_run, strict, max_tokens, turn, branch, _path(workspace))
     with _runtime() as runtime:
         return restoring.switch(runtime, adapter, source, _text(session), options)
 

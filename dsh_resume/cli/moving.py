@@ -35,6 +35,12 @@ _RESTORE_OPTIONS = [
         "--turn", type=int, metavar="N", help="End with turn N, as `dsh inspect` numbers them; -1 is the last."
     ),
     click.option("--branch", type=int, metavar="N", help="Take dead branch N, as `dsh inspect` numbers them."),
+    click.option(
+        "--workspace",
+        type=click.Path(path_type=Path),
+        metavar="DIR",
+        help="Build the files as they were in this new or empty folder, and continue there.",
+    ),
     click.option("--max-tokens", type=int, metavar="N", help="The model's context window; by default as configured."),
     click.option("--layers", type=click.Choice(["all", "base"]), default="all", help="`base` writes plain text only."),
     click.option("--dry-run", is_flag=True, help="Report what would be lost, and write no session."),
@@ -49,7 +55,7 @@ def _restore_options(function: Callable[..., int]) -> Callable[..., int]:
     return function
 
 
-@command("dsh restore latest --adapter codex", "dsh restore 7c1e --cwd ~/src/app --launch")
+@command("dsh restore latest --adapter codex", "dsh restore 7c1e --turn 2 --workspace ../retry --launch")
 @ref_argument
 @adapter_option("The agent to continue in; by default the snapshot's own.")
 @_restore_options

@@ -10,7 +10,7 @@ from dsh_resume.ir.node import Node
 from dsh_resume.ir.session import Session
 from dsh_resume.ir.steps import Step
 
-_MESSAGES = ("user", "assistant", "tool")
+MESSAGES = ("user", "assistant", "tool")
 
 
 class Turn(NamedTuple):
@@ -57,7 +57,7 @@ def turns_of(session: Session, leaf: str | None = None) -> list[Turn]:
 def _end_of(outline: Sequence[Node], steps: list[Step], compactions: set[str]) -> str:
     """What follows the last answer only to prepare the next turn is left out: injected text, and a compaction."""
     indexes = sorted(index for step in steps for index in step)
-    end = max(index for index in indexes if outline[index].role in _MESSAGES or outline[index].error)
+    end = max(index for index in indexes if outline[index].role in MESSAGES or outline[index].error)
     for index in (each for each in indexes if each > end):
         node = outline[index]
         if node.parent in compactions:
@@ -79,7 +79,7 @@ def dead_branches(session: Session) -> list[DeadBranch]:
         depths.update(dict.fromkeys(step, (turn, turn)))
     replies, found = {outline[index].reply for index in depths} - {None}, []
     for end in sorted(places.values(), reverse=True):
-        if end in depths or outline[end].role not in _MESSAGES or outline[end].id in hidden:
+        if end in depths or outline[end].role not in MESSAGES or outline[end].id in hidden:
             continue
         path: dict[int, None] = {}
         index: int | None = end
@@ -90,7 +90,7 @@ def dead_branches(session: Session) -> list[DeadBranch]:
         for at in reversed(path):
             turn += outline[at].role == "user"
             depths[at] = turn, shared
-        own = [at for at in reversed(path) if outline[at].role in _MESSAGES]
+        own = [at for at in reversed(path) if outline[at].role in MESSAGES]
         # Parallel calls and their results hang beside a branch without being one.
         if any(outline[at].role != "tool" and outline[at].reply not in replies for at in own):
             found.append(DeadBranch(outline[end].id, turn, shared, own))

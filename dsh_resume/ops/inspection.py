@@ -11,6 +11,8 @@ from dsh_resume.ops.kept import Kept
 from dsh_resume.ops.outline import Outline, outline_of
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.ops.snapshots import describe, resolve
+from dsh_resume.ops.workspaces import kept_workspace
+from dsh_resume.workspace.notes import shortcomings
 
 _OUTLINED_BYTES = 100_000_000
 
@@ -21,6 +23,15 @@ class FileInfo(Struct, frozen=True):
     name: str
     size: int
     sha256: str
+
+
+class WorkspaceInfo(Struct, frozen=True):
+    """The state of the project's files that a snapshot keeps. `changes` counts those that differ from the commit."""
+
+    read_at: datetime
+    root: str
+    commit: str | None
+    changes: int
 
 
 class Inspection(Struct, frozen=True):
@@ -42,6 +53,7 @@ class Inspection(Struct, frozen=True):
     environment: Environment
     origin: Origin | None
     files: tuple[FileInfo, ...]
+    workspace: WorkspaceInfo | None
     outline: Outline | None
     notes: tuple[Note, ...]
 
@@ -52,6 +64,12 @@ def inspect(runtime: Runtime, ref: str, *, whole: bool = False) -> Inspection:
     overview = head.overview or _overview(kept)
     files = tuple(FileInfo(*file) for file in runtime.store.files(info.id))
     outlined = whole or sum(file.size for file in files) <= _OUTLINED_BYTES
+    workspace, lacking = None, Report()
+    with runtime.agents.tolerated():
+        if found := kept_workspace(runtime, kept.snapshot):
+            state, lacking = found.state, shortcomings(found.state)
+            commit = state.git.commit if state.git else None
+            workspace = WorkspaceInfo(found.read_at, state.root, commit, len(state.changes))
     return Inspection(
         id=info.id,
         adapter=info.adapter,
@@ -66,8 +84,9 @@ def inspect(runtime: Runtime, ref: str, *, whole: bool = False) -> Inspection:
         environment=head.environment,
         origin=head.origin,
         files=files,
+        workspace=workspace,
         outline=outline_of(kept.session()) if outlined else None,
-        notes=(*head.notes, *newer_agent(kept.adapter, head), *overview.notes),
+        notes=(*head.notes, *newer_agent(kept.adapter, head), *overview.notes, *lacking.notes),
     )
 
 

@@ -1,37 +1,36 @@
 """Restore: write a snapshot as a new session of an agent."""
 
-import os
 import re
 import shlex
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from msgspec import Struct, structs
 
-from dsh_resume.config import expanded
 from dsh_resume.errors import DshError, explained, suggestion
 from dsh_resume.ir import Note, Origin, Report
 from dsh_resume.ops.agents import guarded
 from dsh_resume.ops.capture import capture_found
 from dsh_resume.ops.history import history_of
 from dsh_resume.ops.kept import Kept
-from dsh_resume.ops.points import point_in
+from dsh_resume.ops.points import Point, point_in
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.ops.sessions import choose_session
+from dsh_resume.ops.sites import Existing, Rebuilt
 from dsh_resume.ops.snapshots import resolve
 from dsh_resume.passes.fit import SMALLEST_WINDOW
 from dsh_resume.passes.notice import Move
-from dsh_resume.passes.prepare import Destination, prepare
+from dsh_resume.passes.prepare import Destination, Segment, prepare
 from dsh_resume.passes.spills import Spills
 from dsh_resume.passes.wording import shortened
-from dsh_resume.sdk import Adapter, SideFile, Transcript
+from dsh_resume.sdk import Adapter, SideFile, Stream, Transcript
 from dsh_resume.sdk.files import NewFiles
 from dsh_resume.store import Snapshot, Written
-from dsh_resume.workspace.environment import is_folder_here
 
 _LAYERS = ("all", "base")
-_UNDECODED = re.compile("[\udc80-\udcff]")
 _TITLE_LENGTH = 120
 _TITLE_MARK = re.compile(r" \(from [^()]+\)$")
 
@@ -46,12 +45,14 @@ class Options(NamedTuple):
     max_tokens: int | None = None
     turn: int | None = None
     branch: int | None = None
+    workspace: Path | None = None
 
 
 class Restored(Struct, frozen=True):
     """A new session. Unless `written`, it is the one that would have been: a dry run, or a strict one with losses.
 
     `resume_command` is for a shell; `argv` is the same without the `cd`. `hint` is for an agent that is already open.
+    `workspace` is the folder that was built, of which `cwd` may be a subfolder.
     """
 
     adapter: str
@@ -66,6 +67,11 @@ class Restored(Struct, frozen=True):
     written: bool
     hint: str
     notes: tuple[Note, ...]
+    workspace: str | None = None
+
+
+class _Unwritten(Exception):
+    """Takes a built folder back when `--strict` refuses its session."""
 
 
 def restore(runtime: Runtime, ref: str, adapter: str | None, options: Options) -> Restored:
@@ -98,31 +104,52 @@ def _restore(runtime: Runtime, snapshot: Snapshot, adapter: Adapter, options: Op
     if options.max_tokens is not None and options.max_tokens < SMALLEST_WINDOW:
         hint = f"Give --max-tokens the model's context window: {SMALLEST_WINDOW:,} or more."
         raise DshError(f"No session fits in {options.max_tokens:,} tokens.", hint=hint)
-    report = Report()
-    kept, cwd = Kept(runtime, snapshot), _working_folder(runtime, snapshot, options.cwd)
+    if options.workspace is not None and options.cwd is not None:
+        raise DshError("--workspace and --cwd both say where the session runs.", hint="Give only one of them.")
+    kept = Kept(runtime, snapshot)
+    point = point_in(kept, options.turn, options.branch)
+    convert = partial(_convert, runtime, kept, point, adapter)
+    if options.workspace is None:
+        return convert(Existing(runtime, kept, point, options.cwd), options)
+    site = Rebuilt(runtime, kept, point, options.workspace)
+    if options.dry_run or options.strict:
+        restored = convert(site, options._replace(dry_run=True))
+        if options.dry_run or has_losses(restored.notes):
+            return restored
+    # Converted only now, since the agent's settings may lie among the files, and the model is told what is missing.
+    with suppress(_Unwritten), site.built():
+        restored = convert(site, options)
+        if not restored.written:
+            raise _Unwritten
+    return restored
+
+
+def _convert(
+    runtime: Runtime, kept: Kept, point: Point | None, adapter: Adapter, site: Existing | Rebuilt, options: Options
+) -> Restored:
+    report, snapshot, cwd = Report([point.note()] if point else []), kept.snapshot, site.cwd
     with guarded(adapter.name, f"plan a {adapter.title} session"):
         target = adapter.target(cwd, runtime.now())
         argv = tuple(adapter.resume_command(target))
     target = structs.replace(target, window=options.max_tokens or target.window)
     to = Destination(adapter, target, adapter.capabilities if options.layers == "all" else frozenset())
-    point = point_in(kept, options.turn, options.branch)
     segments = history_of(runtime, kept, point and point.leaf, to, report)
-    report.add(*([point.note()] if point else []))
     first, last = segments[0], segments[-1]
     cwds = tuple(filter(None, (segment.branch.session.head.environment.cwd for segment in segments)))
     source = kept.adapter.title if kept.adapter else snapshot.adapter
     spills = Spills(target.spill_dir or runtime.outputs_path(target.session_id))
     runtime.progress("Converting the conversation", 0, 0)
     with guarded(adapter.name, f"convert snapshot {snapshot.id}"):
-        prepared = prepare(segments, to, Move(source, adapter.title, cwds, str(cwd)), spills, report)
+        move = Move(source, adapter.title, cwds, str(cwd), partial(site.remarks, report=report))
+        prepared = prepare(segments, to, move, spills, report)
         if adapter.program() is None and argv:
             report.add(Note("agent-missing", f"{adapter.title} is not on PATH: install it to resume.", "warning"))
     leaf = point.leaf if point else last.branch.leaf
     transcript = Transcript(
-        title=_title(last.branch.session.head.title, source),
+        title=_title((kept.head if point else last.branch.session.head).title, source),
         origin=Origin(snapshot.adapter, snapshot.session_id, snapshot.id, leaf, prepared.digest),
         nodes=prepared.log,
-        streams=tuple(first.streams.values()) if first.native else (),
+        streams=_streams(first, rewound=bool(point and point.is_past)),
     )
     written = not options.dry_run and not (options.strict and has_losses(report.notes))
     if written:
@@ -140,6 +167,7 @@ def _restore(runtime: Runtime, snapshot: Snapshot, adapter: Adapter, options: Op
         written=written,
         hint=adapter.restart_hint,
         notes=report.notes,
+        workspace=str(site.root) if isinstance(site, Rebuilt) else None,
     )
 
 
@@ -147,22 +175,15 @@ def has_losses(notes: Iterable[Note]) -> bool:
     return any(note.level == "loss" for note in notes)
 
 
-def _working_folder(runtime: Runtime, snapshot: Snapshot, chosen: Path | None) -> Path:
-    """Without links, as an agent that is started there sees it."""
-    if chosen is not None:
-        chosen = expanded(chosen)
-        folder = str(chosen if chosen.is_absolute() else runtime.cwd / chosen)
-        if not is_folder_here(folder):
-            raise DshError(f"{folder} is not a folder.", hint="Give --cwd the project's folder on this machine.")
-    elif is_folder_here(snapshot.cwd):
-        folder = snapshot.cwd or ""
-    else:
-        problem = f"ran in {snapshot.cwd}, which is not a folder here" if snapshot.cwd else "does not say where it ran"
-        raise DshError(f"The session {problem}.", hint="Say where the project is now with --cwd DIR.")
-    folder = os.path.realpath(folder)
-    if _UNDECODED.search(folder):
-        raise DshError(f"The name of {folder} is not UTF-8, so no session can record it.", hint="Rename the folder.")
-    return Path(folder)
+def _streams(first: Segment, *, rewound: bool) -> tuple[Stream, ...]:
+    """Side files, such as a task list, show the session's end. A rewind takes only those of its own subagents."""
+    streams = tuple(first.streams.values()) if first.native else ()
+    if not rewound:
+        return streams
+    session = first.branch.session
+    calls = {call.id for step in first.branch.steps for index in step for call in session.log.outline[index].calls}
+    stems = tuple(f"{each.stream.rpartition('.')[0]}." for each in session.head.subagents if each.call_id in calls)
+    return (*streams[:1], *(stream for stream in streams[1:] if stream.name.startswith(stems)))
 
 
 def _title(title: str, source: str) -> str:

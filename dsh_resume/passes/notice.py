@@ -1,12 +1,12 @@
 """The message that tells the model what happened to its session."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
 from typing import NamedTuple
 
 from dsh_resume.ir import OURS, Node, Plan, ToolCall
 from dsh_resume.passes.pairs import is_unknown, pairs_of
-from dsh_resume.passes.paths import PathMap, changed_files
+from dsh_resume.passes.paths import PathMap, file_outcomes
 from dsh_resume.passes.wording import ago, call_line, shortened
 
 MOVED = f"{OURS} This session was moved"
@@ -19,7 +19,7 @@ class Pending:
     def __init__(self) -> None:
         self.last_active: datetime | None = None
         self.plan: Plan | None = None
-        self.files: dict[str, None] = {}  # Those that were changed, where they are now.
+        self.files: dict[str, bool] = {}  # Those that were changed, where they are now, and whether each is left.
         self.summarised = False
         self._unknown: list[ToolCall] = []
         self._last_role = ""
@@ -42,7 +42,7 @@ class Pending:
             for made, failed in ((call, result.is_error), *((each.call, each.is_error) for each in result.nested)):
                 if made.action and not failed:
                     self.plan = made.action if isinstance(made.action, Plan) else self.plan
-                    self.files.update(dict.fromkeys(map(paths, changed_files(made.action))))
+                    self.files.update((paths(path), left) for path, left in file_outcomes(made.action))
 
     def sentences(self) -> Iterator[str]:
         if self._unknown:
@@ -60,13 +60,13 @@ class Pending:
 
 
 class Move(NamedTuple):
-    """The agents' names, the folders that the history ran in, the new one, and any further sentences for the model."""
+    """The agents' names, the folders that the history ran in, the new one, and what gives further sentences."""
 
     source: str
     target: str
     old_cwds: tuple[str, ...]
     new_cwd: str
-    remarks: tuple[str, ...] = ()
+    remarks: Callable[[Pending], Iterable[str]] = lambda _: ()
 
 
 def notice_text(move: Move, pending: Pending, now: datetime) -> str:
@@ -80,6 +80,6 @@ def notice_text(move: Move, pending: Pending, now: datetime) -> str:
         sentences.append(f"It was last active {ago(now - last)} ({last:%Y-%m-%d %H:%M} UTC); files may have changed.")
     if earlier := [cwd for cwd in dict.fromkeys(move.old_cwds) if cwd != move.new_cwd]:
         sentences.append(f"The project was in {', then in '.join(earlier)} and is now in {move.new_cwd}.")
-    sentences += move.remarks
+    sentences += move.remarks(pending)
     sentences += list(pending.sentences()) or ["Nothing was left pending."]
     return " ".join(sentences)

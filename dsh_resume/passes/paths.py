@@ -40,13 +40,13 @@ def normal_form(path: str) -> str:
     return posixpath.normpath(slashed if path.startswith("\\\\") else path)
 
 
-def changed_files(action: Action) -> list[str]:
-    """The paths that an action writes or removes."""
+def file_outcomes(action: Action) -> list[tuple[str, bool]]:
+    """The paths that an action writes or removes, and whether a file is there afterwards."""
     if isinstance(action, Patch):
-        return [path for change in action.changes for path in changed_files(change)]
+        return [outcome for change in action.changes for outcome in file_outcomes(change)]
     if isinstance(action, Move):
-        return [action.path, action.to]
-    return [action.path] if isinstance(action, Write | Edit | Delete) else []
+        return [(action.path, False), (action.to, True)]
+    return [(action.path, not isinstance(action, Delete))] if isinstance(action, Write | Edit | Delete) else []
 
 
 class PathMap:

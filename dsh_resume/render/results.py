@@ -43,8 +43,10 @@ def all_captured_lines(captured: Sequence[Captured]) -> Iterator[str]:
 def restored_lines(restored: Restored, width: int) -> Iterator[str]:
     opening = "Restored snapshot " if restored.written else "Nothing was written. This would restore snapshot "
     yield joined(opening, styled(restored.snapshot[:SHORT_ID], "bold"), f" as a new {restored.adapter} session")
-    title = cut(restored.title, width - len("  title  "))
-    yield from fields([("  title", title), ("  file", from_home(restored.path) if restored.written else None)])
+    places = [("  file", restored.path), ("  workspace", restored.workspace)] if restored.written else []
+    shown = [(label, from_home(path)) for label, path in places if path]
+    title = cut(restored.title, width - max(len(label) for label, _ in [("  title", ""), *shown]) - 2)
+    yield from fields([("  title", title), *shown])
     yield from note_lines(restored.notes, width)
     if not has_losses(restored.notes):
         yield "Nothing of the conversation is lost."
@@ -58,6 +60,9 @@ def restored_lines(restored: Restored, width: int) -> Iterator[str]:
 
 def inspection_lines(found: Inspection, width: int, *, whole: bool) -> Iterator[str]:
     env, git, origin = found.environment, found.environment.git or Git(), found.origin
+    read = "not read"
+    if kept := found.workspace:
+        read = f"read {local_time(kept.read_at)}, with {counted(kept.changes, 'changed file')}"
     yield from fields(
         [
             ("snapshot", found.id),
@@ -72,6 +77,7 @@ def inspection_lines(found: Inspection, width: int, *, whole: bool) -> Iterator[
             ("files", f"{len(found.files)}, {size(sum(file.size for file in found.files))}"),
             ("folder", env.cwd),
             ("git", " ".join(filter(None, (git.branch, git.commit and git.commit[:SHORT_ID], git.remote)))),
+            ("workspace", read),
             ("platform", env.platform),
             ("agent version", env.agent_version),
             ("model", env.model),

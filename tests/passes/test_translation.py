@@ -73,6 +73,7 @@ def test_the_report_is_the_same_without_writing_and_a_missing_agent_is_named_onc
     assert dsh.files() == before
     assert move(dsh, session, target)["notes"] == planned["notes"]
     assert [note["kind"] for note in planned["notes"] if note["level"] != "info"] == [
+        "drift-files",  # Its edits were never made here.
         "agent-missing",
         "reasoning-dropped",
     ]
