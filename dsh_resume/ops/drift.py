@@ -1,6 +1,7 @@
 """How a project's folder differs from the one that a session knew."""
 
 import hashlib
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
@@ -11,6 +12,7 @@ from dsh_resume.ops import SHORT_ID
 from dsh_resume.ops.workspaces import KeptWorkspace
 from dsh_resume.workspace import git, paths
 from dsh_resume.workspace.plumbing import Plumbing
+from dsh_resume.workspace.reading import LOCKS
 
 _LISTED = 10
 _SLACK = 2  # seconds: the coarsest file systems round times so
@@ -45,6 +47,8 @@ def drift_from_environment(recorded: Git | None, cwd: Path, touched: Touched, en
         yield from _head(recorded, cwd)
     changed = [_name(file, cwd) for file, left in touched.items() if _is_newer(file, left, ended)]
     yield from _listed("files", "Files that the session touched are gone, or newer than its last message", changed)
+    locks = [name for name in LOCKS if os.path.lexists(cwd / name) and _is_newer(str(cwd / name), True, ended)]
+    yield from _listed("locks", "Lock files are newer than the last message, so dependencies may differ", locks)
 
 
 def failed_references(state: Workspace, root: Path) -> Iterator[Note]:

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 from fnmatch import translate
+from itertools import accumulate
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -19,7 +20,7 @@ from dsh_resume.workspace.git import root_of, without_credentials
 from dsh_resume.workspace.plumbing import Plumbing
 from dsh_resume.workspace.status import Entry, Status, read_status
 
-_LOCKS = (
+LOCKS = (
     *("uv.lock", "poetry.lock", "pdm.lock", "Pipfile.lock", "pylock.toml", "requirements.txt", "pixi.lock"),
     *("package-lock.json", "npm-shrinkwrap.json", "yarn.lock", "pnpm-lock.yaml", "bun.lock", "bun.lockb", "deno.lock"),
     *("Cargo.lock", "go.sum", "Gemfile.lock", "composer.lock", "mix.lock", "flake.lock", "pubspec.lock"),
@@ -61,7 +62,7 @@ class Reader:
         cwd = self._cwd.relative_to(self._root)
         repository, changes = self._repository(started) if self.in_git else (None, ())
         beside = {cwd, *cwd.parents, *(Path(change.path).parent for change in changes if _is_lock(change.path))}
-        candidates = sorted((folder / name).as_posix() for folder in beside for name in _LOCKS)
+        candidates = sorted((folder / name).as_posix() for folder in beside for name in LOCKS)
         locks = {path: checksum for path in candidates if (checksum := paths.checksum(self._root, path))}
         return Workspace(WORKSPACE_VERSION, str(self._root), cwd.as_posix(), repository, changes, locks=locks)
 
@@ -187,7 +188,8 @@ class Reader:
         return f"{path}/".startswith(self._private)
 
     def _is_secret(self, path: str) -> bool:
-        texts = (path, *path.split("/"))
+        parts = path.split("/")
+        texts = (*parts, *accumulate(parts, "{}/{}".format))
         return any(map(self._secret.match, texts)) and not any(map(self._not_secret.match, texts))
 
 
@@ -196,7 +198,7 @@ def _matcher(patterns: Sequence[str]) -> re.Pattern[str]:
 
 
 def _is_lock(path: str) -> bool:
-    return path.rpartition("/")[2] in _LOCKS and _printable(path) == path
+    return path.rpartition("/")[2] in LOCKS and _printable(path) == path
 
 
 def _printable(name: str) -> str:
