@@ -47,7 +47,7 @@ def graph_lines(lineage: Lineage, width: int, *, fold: bool) -> Iterator[str]:
             lanes[-1] = _parent(node)
     if len(lanes) > 1:
         yield from _join(lanes, _UNKEPT)
-        yield joined("o ", styled("no snapshot of their common start", "dim"))
+        yield joined("o ", styled("no snapshot is common to them", "dim"))
     yield from note_lines(lineage.notes, width)
 
 

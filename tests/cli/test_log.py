@@ -60,7 +60,7 @@ def test_a_rewind_inside_one_file_is_a_fork(dsh):
     session.append(json.dumps(retry | {"message": {"role": "user", "content": "x"}}).encode() + b"\n")
     after = automatic(session)
     assert edges(dsh) == {before: (None, None), after: ("forked", 1)}
-    assert dsh("log").out.endswith("|/\no no snapshot of their common start\n")
+    assert dsh("log").out.endswith("|/\no no snapshot is common to them\n")
 
 
 def test_restores_are_followed_up_and_down(dsh):
