@@ -26,6 +26,8 @@ def captured_lines(captured: Captured, width: int) -> Iterator[str]:
     yield joined(opening, styled(captured.id[:SHORT_ID], "bold"), f"{name}: {counts}")
     title = cut(captured.title, width - len("  session  "))
     yield from fields([("  title", title), ("  session", f"{captured.adapter} {captured.session_id}")])
+    if captured.workspace:
+        yield "  with the workspace"
     yield from note_lines(captured.notes, width)
 
 

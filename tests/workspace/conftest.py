@@ -51,7 +51,7 @@ class Repo:
     def tree(self, folder):
         paths = (path for path in folder.rglob("*") if ".git" not in path.relative_to(folder).parts)
         return {
-            str(path.relative_to(folder)): os.readlink(path)
+            str(path.relative_to(folder)): os.readlink(path)  # noqa: PTH115 (as written)
             if path.is_symlink()
             else (path.read_bytes(), path.stat().st_mode)
             for path in paths

@@ -1,7 +1,5 @@
 """Nothing that a repository configures is run, and a state cannot reach beyond its folder."""
 
-import os
-
 import pytest
 from msgspec import structs
 
@@ -67,7 +65,7 @@ def test_links_that_lead_out_are_left_out(repo):
     repo.capture()
 
     assert "(4)" in repo.build()["workspace-link"]
-    assert sorted(os.listdir(repo.target)) == [".git", "a", "b", "here"]
+    assert sorted(path.name for path in repo.target.iterdir()) == [".git", "a", "b", "here"]
 
 
 @pytest.mark.parametrize("remote", ["ext::mark", "--upload-pack=mark", "mark::x", "ssh://-oProxyCommand=mark/x"])
