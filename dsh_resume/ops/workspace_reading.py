@@ -37,7 +37,7 @@ def workspace_layer(runtime: Runtime, found: Found, environ: Mapping[str, str]) 
                     document = json.encode(state, order="deterministic")
                     files = [LayerFile(layer.STATE, lambda: io.BytesIO(document))]
                     files += (LayerFile(*each) for each in contents.openers.items())
-        except (DshError, UnicodeError) as error:
+        except Exception as error:  # noqa: BLE001 (the session must be kept all the same)
             runtime.warnings.add(Note("workspace-not-kept", f"The workspace is not kept. {error}", "warning"))
         yield files
 
