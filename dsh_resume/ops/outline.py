@@ -50,7 +50,7 @@ def outline_of(session: Session) -> Outline:
     for turn in turns_of(session):
         done, calls = Pending(), 0
         for step in turn.steps:
-            if made := sum(len(log.outline[index].calls) for index in step):
+            if made := sum(len(log.outline[index].calls) for index in step if log.outline[index].role == "assistant"):
                 calls += made
                 done.see(pair_calls([log[index] for index in step], unheard), paths)
         plan = done.plan.items if done.plan else plan

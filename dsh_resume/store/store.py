@@ -251,12 +251,17 @@ class Store:
         return found[0] if found else None
 
     def matching(self, ref: str) -> list[Snapshot]:
-        """The snapshot with this id; else those with this name or whose id starts with it, newest first."""
+        """The snapshot with this id; else those with this name; else those whose id starts with it. Newest first.
+
+        A name such as `abc` must not stop working when the store grows.
+        """
 
         def select(db: Database) -> list[int]:
             if key := catalog.find(db, ref):
                 return [key.seq]
-            return sorted({*catalog.named(db, ref), *(key.seq for key in catalog.with_prefix(db, ref))}, reverse=True)
+            return sorted(
+                set(catalog.named(db, ref) or (key.seq for key in catalog.with_prefix(db, ref))), reverse=True
+            )
 
         return self._list(select)
 

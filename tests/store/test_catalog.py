@@ -48,12 +48,12 @@ def test_the_newest_name_comes_last_and_none_twice(store):
     assert snapshot.names == ("b", "a")
 
 
-def test_a_ref_matches_names_and_prefixes_but_a_full_id_only_itself(store):
+def test_a_ref_is_a_full_id_before_a_name_and_a_name_before_a_prefix(store):
     first, second = kept(store, b"1", name="same"), kept(store, b"2", name="same")
     third = kept(store, b"3", name=first[:7])
     kept(store, b"4", name=first)
     assert ids(store.matching("same")) == [second, first]
-    assert ids(store.matching(first[:7])) == [third, first]
+    assert ids(store.matching(first[:7])) == [third]
     assert ids(store.matching(first[:5])) == ids(store.matching(first)) == [first]
     assert [store.matching(ref) for ref in ("", "%", "Title", first + "0")] == [[]] * 4
 
