@@ -104,10 +104,17 @@ def _await_idle(runtime: Runtime, session: SessionName) -> None:
         newest = _newest(runtime, session)
         if newest is None or newest.reader is not None:
             return
-        rest = _IDLE_SECONDS_MID_TURN if newest.trigger == MID_TURN else _IDLE_SECONDS
+        rest = _IDLE_SECONDS_MID_TURN if _is_mid_turn(runtime, newest) else _IDLE_SECONDS
         if time.time() - newest.created / 1000 > rest:
             return
         time.sleep(0.5)
+
+
+def _is_mid_turn(runtime: Runtime, snapshot: Snapshot) -> bool:
+    """A gathered event can be kept after its turn's end, and then differs from that snapshot in a side file alone."""
+    parent = runtime.store.get(snapshot.parent) if snapshot.parent else None
+    late = parent and parent.trigger != MID_TURN and parent.updated == snapshot.updated
+    return snapshot.trigger == MID_TURN and not late
 
 
 def _look_after(runtime: Runtime, session: SessionName) -> None:
