@@ -44,7 +44,8 @@ class Skipped(Struct, frozen=True):
 class Repository(Struct, frozen=True, omit_defaults=True):
     """`commit` is missing on an unborn branch, and `branch` on a detached head.
 
-    `commits` counts those kept. With `partial`, there were more that no remote has.
+    `commits` counts those kept. With `partial`, there were more that no remote has. `autocrlf` and `eol` are git's
+    settings, which decide the line ends of unchanged files.
     """
 
     commit: str | None = None
@@ -53,6 +54,8 @@ class Repository(Struct, frozen=True, omit_defaults=True):
     commits: int = 0
     partial: bool = False
     conflicts: tuple[str, ...] = ()
+    autocrlf: Literal["true", "false", "input"] = "false"
+    eol: Literal["lf", "crlf", "native"] = "native"
 
 
 class Workspace(Struct, frozen=True, omit_defaults=True):

@@ -26,6 +26,8 @@ _FILTERED = tally("filter", "No git filter was run, so these are as git stores t
 
 def check_target(folder: Path) -> None:
     with explained(f"use {folder}"):
+        if ".git" in Path(os.path.realpath(folder)).parts:
+            raise DshError(f"{folder} is within a repository's .git.", hint="Name a new or empty folder elsewhere.")
         if os.path.lexists(folder) and (not folder.is_dir() or any(folder.iterdir())):
             raise DshError(f"{folder} is not an empty folder.", hint="Name a new or empty one: nothing is overwritten.")
 
@@ -42,6 +44,7 @@ def build(state: Workspace, content: Content, folder: Path) -> tuple[Note, ...]:
             kept = list(objects.parse(b"".join(content(layer.COMMITS)))) if state.git.commits else []
             git = clone(tree, state.root, state.git, kept, report)
             links += _survey(git, report)
+            _mend_line_ends(git, state)
             _stage(git, state.changes, content)
         for change in state.changes:
             if not (change.file and change.file.reference):
@@ -99,6 +102,23 @@ def _survey(git: Plumbing, report: Report) -> list[str]:
             if driver not in (b"unspecified", b"unset"):
                 report.count(_FILTERED, path.decode(errors="replace"))
     return [path for path, mode in modes.items() if mode == "120000"]
+
+
+def _mend_line_ends(git: Plumbing, state: Workspace) -> None:
+    """Git calls a file unchanged whose line ends differ from a checkout's. A kept checksum tells which it had."""
+    changed = {change.path for change in state.changes}
+    for path, wanted in (state.locks | state.touched).items():
+        if not wanted or path in changed or paths.checksum(git.root, path) in (None, wanted):
+            continue
+        if (file := git.root / path).is_symlink():
+            continue
+        plain = file.read_bytes().replace(b"\r\n", b"\n")
+        for data in (plain, plain.replace(b"\n", b"\r\n")):
+            if hashlib.sha256(data).hexdigest() == wanted:
+                file.write_bytes(data)
+                # Entered anew, or git would take the other size for a change.
+                entry = git.run("ls-files", "-sz", "--", f":(literal){path}")
+                git.run("update-index", "-z", "--index-info", stdin=entry)
 
 
 def _stage(git: Plumbing, changes: Iterable[Change], content: Content) -> None:

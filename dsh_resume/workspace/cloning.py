@@ -25,6 +25,9 @@ def clone(folder: Path, root: str, state: Repository, kept: Sequence[Object], re
     algorithm = "sha256" if len(state.commit or "") == 64 else "sha1"
     Plumbing(folder).run("init", "-q", "--template=", f"--object-format={algorithm}")
     git = Plumbing(folder)  # Only now does a conditional include of the user's show its filters.
+    for key, value, default in (("core.autocrlf", state.autocrlf, "false"), ("core.eol", state.eol, "native")):
+        if git.config.get(key, default) != value:
+            git.run("config", key, value)
     remote = state.remote if _REMOTE.fullmatch(state.remote or "") else None
     if remote:
         git.run("remote", "add", "--", "origin", remote)

@@ -10,6 +10,7 @@ from typing import IO, cast
 from dsh_resume.errors import DshError
 
 _TIMEOUT = 60
+_ASKED = r"^(filter\.|remote\..*\.url$|core\.(autocrlf|eol)$)"
 _USERS_OWN = ("GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM", "GIT_EXEC_PATH", "GIT_SS", "GIT_ASKPASS")
 _VARIABLES = {
     "GIT_OPTIONAL_LOCKS": "0",
@@ -34,12 +35,12 @@ class GitFailed(DshError):
 
 
 class Plumbing:
-    """Git in the working tree `root`. `config` has the filters and remotes that it is configured with."""
+    """Git in the working tree `root`. `config` has its filters, remotes and line-end settings."""
 
     def __init__(self, root: Path) -> None:
         self.root = root
         self._settings = dict(_SETTINGS)
-        listed = self.attempt("config", "-z", "--get-regexp", r"^(filter\.|remote\..*\.url$)") or b""
+        listed = self.attempt("config", "-z", "--get-regexp", _ASKED) or b""
         self.config = dict(os.fsdecode(entry).partition("\n")[::2] for entry in listed.split(b"\0") if entry)
         for driver in {key.rpartition(".")[0] for key in self.config if key.startswith("filter.")}:
             self._settings |= {f"{driver}.{key}": "" for key in ("clean", "smudge", "process", "required")}

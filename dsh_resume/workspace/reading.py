@@ -26,6 +26,7 @@ LOCKS = (
     *("Cargo.lock", "go.sum", "Gemfile.lock", "composer.lock", "mix.lock", "flake.lock", "pubspec.lock"),
     *("gradle.lockfile", "packages.lock.json", "Package.resolved", "Podfile.lock", "conda-lock.yml"),
 )
+_OFF = ("false", "no", "off", "0", "")
 
 
 class Rules(NamedTuple):
@@ -109,6 +110,7 @@ class Reader:
         remote = git.config.get("remote.origin.url") or next(iter(urls), None)
         if remote and ":" not in remote:
             remote = os.path.normpath(self._root / remote)
+        autocrlf, eol = git.config.get("core.autocrlf", "false").lower(), git.config.get("core.eol", "").lower()
         return Repository(
             commit=status.commit,
             branch=status.branch and _printable(status.branch),
@@ -116,6 +118,8 @@ class Reader:
             commits=sum(each.type == b"commit" for each in objects.parse(commits.stream)),
             partial=commits.partial,
             conflicts=tuple(map(_printable, status.conflicts)),
+            autocrlf="input" if autocrlf == "input" else "false" if autocrlf in _OFF else "true",
+            eol="crlf" if eol == "crlf" else "lf" if eol == "lf" else "native",
         )
 
     def _commits(self, git: Plumbing, started: datetime | None, name: str) -> _Commits:
@@ -154,7 +158,8 @@ class Reader:
             return None
         if self._is_secret(path) and (entry.present or entry.staged):
             self._skipped[path] = "secret"
-            return None
+            # After `git rm --cached`, the committed secret must not come back.
+            return Change(path, "deleted", None, "removed") if entry.removed else None
         try:
             file = self._file(path) if entry.present else None
         except OSError as error:

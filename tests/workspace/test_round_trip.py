@@ -151,3 +151,34 @@ def test_secrets_are_skipped_and_large_files_are_references(repo):
     assert notes["workspace-secret"].endswith(".env, vault/a.")
     assert notes["workspace-reference-failed"].endswith("moving.")
     assert repo.kept(lambda kept: [kept.content(name) for name in (".env", "large")]) == [None, None]
+
+
+@pytest.mark.parametrize("setting", [("core.autocrlf", "true"), ("core.eol", "crlf")])
+def test_unchanged_files_keep_the_line_ends_of_the_repositorys_settings(repo, setting):
+    repo.git("config", *setting)
+    repo.commit({".gitattributes": "* text=auto\r\n", "a": "1\r\n"})
+    repo.capture()
+    repo.build()
+    assert repo.view(repo.target) == repo.view(repo.root)
+
+
+def test_a_checksum_gives_back_line_ends_that_git_hides(repo):
+    repo.commit({".gitattributes": "* text=auto\n", "requirements.txt": "a\r\nb\r\n"})
+    repo.capture()
+    repo.build()
+    assert repo.view(repo.target) == repo.view(repo.root)
+
+
+def test_a_secret_that_was_taken_out_of_the_index_does_not_come_back(repo):
+    repo.commit({".env": "old", "a": "1"})
+    repo.git("rm", "-q", "--cached", ".env")
+    repo.capture()
+    assert ".env" in repo.build()["workspace-secret"]
+    assert repo.git("status", "--porcelain", at=repo.target) == "D  .env"
+    assert not (repo.target / ".env").exists()
+
+
+def test_nothing_is_built_within_a_git_folder(repo):
+    repo.capture()
+    assert ".git" in repo.dsh("restore", "latest", "--workspace", ".git/new").refusal()
+    assert not (repo.root / ".git/new").exists()
