@@ -31,8 +31,8 @@ def reading(path: Path) -> Iterator[sqlite3.Connection]:
 
 
 @contextmanager
-def writing(path: Path, schema: Sequence[str], *, wal: bool) -> Iterator[sqlite3.Connection]:
-    """One transaction, in a database that is created if need be."""
+def writing(path: Path, schema: Sequence[str], *, wal: bool, alone: bool = False) -> Iterator[sqlite3.Connection]:
+    """One transaction, in a database that is created if need be. `alone` shuts out even an idle reader of a WAL."""
     created = False
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     with suppress(FileExistsError):
@@ -41,11 +41,13 @@ def writing(path: Path, schema: Sequence[str], *, wal: bool) -> Iterator[sqlite3
     with _connected(path, "rw", "write") as db:
         if created and wal:
             db.execute("PRAGMA journal_mode=WAL")
+        if alone:
+            db.execute("PRAGMA locking_mode=EXCLUSIVE")
         db.execute("BEGIN IMMEDIATE")
         for statement in schema:
             db.execute(statement)
         yield db
-        db.execute("COMMIT")
+        db.commit()
 
 
 @contextmanager

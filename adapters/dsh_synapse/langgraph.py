@@ -8,7 +8,7 @@ from string import Template
 
 from dsh_resume.ir import Head, Node, Report
 from dsh_resume.sdk import Adapter, DshError, Source, Stream, Summary, Target, Transcript
-from dsh_synapse import collect, live, locate, read, remove, rows, turns, write
+from dsh_synapse import collect, live, locate, read, remove, repair, rows, turns, write
 from dsh_synapse.records import Facts
 
 _SET_IT = "Set `adapters.langgraph.database` in the config to the full path of the application's checkpoint file."
@@ -17,7 +17,7 @@ _SET_IT = "Set `adapters.langgraph.database` in the config to the full path of t
 class LangGraph(Adapter):
     name = "langgraph"
     title = "LangGraph"
-    capabilities = frozenset({"read", "write", "images", "tools", "native", "liveness", "remove"})
+    capabilities = frozenset({"read", "write", "images", "tools", "native", "liveness", "remove", "repair"})
     variables = ("DEEPAGENTS_HOME",)
     options = ("database",)
     restart_hint = "Continue it by giving your application the id as its `thread_id`."
@@ -79,6 +79,12 @@ class LangGraph(Adapter):
 
     def remove(self, source: Source, session_id: str, report: Report) -> None:
         remove.remove_thread(source, session_id)
+
+    def repair(self, source: Source, now: datetime, report: Report, *, dry_run: bool) -> bool:
+        return repair.repair(source, now, report, dry_run)
+
+    def undo_repair(self, source: Source, report: Report, *, dry_run: bool) -> None:
+        repair.undo(source, report, dry_run)
 
     def resume_command(self, target: Target) -> Sequence[str]:
         return ()

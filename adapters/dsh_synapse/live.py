@@ -14,11 +14,21 @@ def live(sessions: Mapping[str, Source]) -> dict[str, bool]:
     """Closed if no process has the database open. Only Linux can tell."""
     if not (_PROCESSES / "self/fd").is_dir():
         return {}
+    held = _open_files()
+    closed = {path for path in {source.path for source in sessions.values()} if os.path.realpath(path) not in held}
+    return {key: False for key, source in sessions.items() if source.path in closed}
+
+
+def is_held(path: Path) -> bool:
+    """Whether a process is seen to have the file open."""
+    return _PROCESSES.is_dir() and os.path.realpath(path) in _open_files()
+
+
+def _open_files() -> set[str]:
     held = set()
     for process in _PROCESSES.iterdir():
         with suppress(OSError):
             for descriptor in (process / "fd").iterdir() if process.name.isdigit() else ():
                 with suppress(OSError):
                     held.add(str(descriptor.readlink()))
-    closed = {path for path in {source.path for source in sessions.values()} if os.path.realpath(path) not in held}
-    return {key: False for key, source in sessions.items() if source.path in closed}
+    return held

@@ -32,6 +32,9 @@ def message_of(value: object) -> Message | None:
 
 def serialized(message: Message) -> dict[str, Any]:
     kind = message["type"]
+    if kind not in _CLASSES:
+        fields = message | {"type": "chat", "role": kind}
+        return ext(MODEL, ["langchain_core.messages.chat", "ChatMessage", fields, "model_validate_json"])
     return ext(MODEL, [f"langchain_core.messages.{kind}", _CLASSES[kind], message, "model_validate_json"])
 
 
@@ -57,6 +60,18 @@ def calls_of(message: Message) -> Iterator[dict[str, Any]]:
     for key in ("tool_calls", "invalid_tool_calls"):
         if isinstance(calls := message.get(key), list):
             yield from (call for call in calls if isinstance(call, dict) and isinstance(call.get("id"), str))
+
+
+def open_calls(messages: list[Message]) -> dict[int, list[str]]:
+    """By the place of a response, the ids of its calls that no result answers before the next response."""
+    gaps: dict[int, list[str]] = {}
+    waiting: list[str] = []
+    for at, message in enumerate(messages):
+        if message["type"] == "ai":
+            waiting = gaps[at] = [call["id"] for call in calls_of(message)]
+        elif message.get("tool_call_id") in waiting:
+            waiting.remove(message["tool_call_id"])
+    return {at: ids for at, ids in gaps.items() if ids}
 
 
 def overwritten(update: object) -> list[Any] | None:

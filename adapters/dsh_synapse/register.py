@@ -37,15 +37,24 @@ _PREVIEW = 2000
 @contextmanager
 def registered(sessions: Path, head: Checkpoint, title: str, target: Target, report: Report) -> Iterator[None]:
     """Both are committed only after the block, which saves the thread itself."""
-    now, transcript = target.now.astimezone(UTC).isoformat(timespec="seconds"), sessions.with_name("transcript.sqlite")
-    with writing(sessions, [_SESSIONS], wal=False) as listed, writing(transcript, _PROJECTION, wal=True) as painted:
+    now = target.now.astimezone(UTC).isoformat(timespec="seconds")
+    with writing(sessions, [_SESSIONS], wal=False) as listed, projected(sessions, target.session_id, report, head):
         listed.execute(
             "INSERT OR IGNORE INTO sessions (thread_id, title, created_at, updated_at) VALUES (?, ?, ?, ?)",
             [target.session_id, _listed_title(title), now, now],
         )
+        yield
+
+
+@contextmanager
+def projected(sessions: Path, thread: str, report: Report, head: Checkpoint) -> Iterator[None]:
+    """Replaces the thread's transcript, when the block ends, by that of a head which holds all messages."""
+    transcript = sessions.with_name("transcript.sqlite")
+    with writing(transcript, _PROJECTION, wal=True) as painted:
         version = painted.execute("SELECT value FROM transcript_projection_meta WHERE key = 'schema_version'")
         if version.fetchone() == (_VERSION,):
-            _project(painted, target.session_id, head)
+            painted.execute("DELETE FROM transcript_events WHERE thread_id = ?", [thread])
+            _project(painted, thread, head)
         else:
             message = f"{transcript} has an unknown format. Open the thread in the TUI before any `synapse run`."
             report.add(Note("transcript-not-written", message, "warning"))

@@ -50,6 +50,8 @@ class Replay:
     def __init__(self, report: Report) -> None:
         self.tree = Tree()
         self.status: dict[str, str] = {}
+        self.messages: list[Message] = []
+        self.pending: list[Write] = []
         self._report = report
         self._channel = Channel()
         self._steps: dict[str, _Step] = {}
@@ -105,6 +107,7 @@ class Replay:
         yield from self._errors(head)
         if not self._apply(head) and (prompt := section(head.values, "__start__").get("messages")):
             self._update(prompt, Row(checkpoint_id=head.id, type="msgpack"))
+        self.messages, self.pending = self._channel.messages, head.writes
         self._report.count(RESCUED, n=max(0, len(self._channel.messages) - settled))
         yield from self.tree.grow(self._channel.messages, _summary(head.values), head.time)
 

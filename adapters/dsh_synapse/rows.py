@@ -108,8 +108,13 @@ def saving(path: Path) -> AbstractContextManager[sqlite3.Connection]:
 def start_thread(db: sqlite3.Connection, path: Path, thread: str, first: Checkpoint) -> None:
     if db.execute("SELECT 1 FROM checkpoints WHERE thread_id = ?", [thread]).fetchone():
         raise DshError(f"{path} already has a thread {thread}.", hint="Restore again: each try takes a new id.")
+    add_checkpoint(db, thread, first)
+
+
+def add_checkpoint(db: sqlite3.Connection, thread: str, row: Checkpoint) -> None:
     db.execute(
-        "INSERT INTO checkpoints (thread_id, checkpoint_ns, checkpoint_id, type, checkpoint, metadata)"
-        " VALUES (?, '', ?, ?, ?, ?)",
-        [thread, first.checkpoint_id, first.type, first.packed(), json.encode(first.metadata)],
+        "INSERT INTO checkpoints"
+        " (thread_id, checkpoint_ns, checkpoint_id, parent_checkpoint_id, type, checkpoint, metadata)"
+        " VALUES (?, '', ?, ?, ?, ?, ?)",
+        [thread, row.checkpoint_id, row.parent_checkpoint_id, row.type, row.packed(), json.encode(row.metadata)],
     )

@@ -4,18 +4,36 @@ import secrets
 import shutil
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 
 from dsh_resume.ir import Action, Head, Node, Report, ToolCall, ToolResult
 from dsh_resume.sdk import Adapter, Call, DshError, Source, Stream, Summary, Target, Transcript
-from dsh_synapse import collect, history, live, locate, read, register, remove, rows, spills, tools, turns, write
+from dsh_synapse import (
+    collect,
+    history,
+    live,
+    locate,
+    read,
+    register,
+    remove,
+    repair,
+    rows,
+    spills,
+    tools,
+    turns,
+    write,
+)
+from dsh_synapse.repair import Repaint
 from dsh_synapse.settings import FOLDER, Settings
 
 
 class Synapse(Adapter):
     name = "synapse"
     title = "Synapse"
-    capabilities = frozenset({"read", "write", "images", "tools", "compaction", "native", "liveness", "remove"})
+    capabilities = frozenset(
+        {"read", "write", "images", "tools", "compaction", "native", "liveness", "remove", "repair"}
+    )
     variables = ("CHECKPOINT_PATH", "SESSIONS_PATH", "PROJECT_CATALOG_PATH")
     tested_version = "0.1.61"
     restart_hint = "In a Synapse that is already open, type /switch and the id."
@@ -103,8 +121,19 @@ class Synapse(Adapter):
 
     def remove(self, source: Source, session_id: str, report: Report) -> None:
         remove.remove_thread(source, session_id)
-        sessions = Settings(self.setup, source.cwd).sessions if source.cwd else source.path.with_name("sessions.sqlite")
-        remove.remove_listing(sessions, source.cwd, session_id)
+        remove.remove_listing(self._sessions(source), source.cwd, session_id)
+
+    def repair(self, source: Source, now: datetime, report: Report, *, dry_run: bool) -> bool:
+        return repair.repair(source, now, report, dry_run, self._repaint(source, report))
+
+    def undo_repair(self, source: Source, report: Report, *, dry_run: bool) -> None:
+        repair.undo(source, report, dry_run, self._repaint(source, report))
+
+    def _repaint(self, source: Source, report: Report) -> Repaint:
+        return partial(register.projected, self._sessions(source), source.thread or "", report)
+
+    def _sessions(self, source: Source) -> Path:
+        return Settings(self.setup, source.cwd).sessions if source.cwd else source.path.with_name("sessions.sqlite")
 
     def resume_command(self, target: Target) -> Sequence[str]:
         elsewhere = ["-w", str(target.cwd)] if self.setup.env.get("WORKSPACE") else []

@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from dsh_resume.ir import Image, Node, Part, Plan, Text, ToolResult, text_of
-from dsh_resume.sdk import Target, Transcript, data_url, derived_uuid
+from dsh_resume.sdk import DshError, Target, Transcript, data_url, derived_uuid
 from dsh_synapse import tools
 from dsh_synapse.messages import MARK, Message, mark_of, section, serialized
 from dsh_synapse.records import FORMAT, Checkpoint
@@ -29,7 +29,7 @@ def write(transcript: Transcript, target: Target, metadata: dict[str, str]) -> b
     for node in transcript.nodes:
         thread.add(node)
     mark_of(thread.messages[-1])["origin"] = msgspec.to_builtins(transcript.origin)
-    values, key = thread.channels(), _checkpoint_id(target)
+    values, key = thread.channels(), checkpoint_id(ticks_at(target.now), target.session_id)
     checkpoint = {
         "v": FORMAT,
         "id": key,
@@ -50,10 +50,22 @@ def written(records: Iterable[bytes]) -> Checkpoint:
     return msgspec.msgpack.decode(record, type=Checkpoint)
 
 
-def _checkpoint_id(target: Target) -> str:
+def ticks_at(time: datetime) -> int:
+    return (time - _UUID_EPOCH) // timedelta(microseconds=1) * 10
+
+
+def ticks_in(key: str) -> int:
+    try:
+        number = uuid.UUID(key).int
+    except ValueError:
+        hint = "`dsh restore latest` writes a mended copy."
+        raise DshError(f"No checkpoint can follow `{key}`, which is not an id of LangGraph's.", hint=hint) from None
+    return number >> 80 << 12 | number >> 64 & 0xFFF
+
+
+def checkpoint_id(ticks: int, seed: str) -> str:
     """A version 6 UUID. The greatest id is the head, so one from the future would hide every later turn."""
-    ticks = (target.now - _UUID_EPOCH) // timedelta(microseconds=1) * 10
-    rest = uuid.UUID(derived_uuid(target.session_id, "checkpoint")).int & (1 << 64) - 1
+    rest = uuid.UUID(derived_uuid(seed, "checkpoint")).int & (1 << 64) - 1
     return str(uuid.UUID(int=(ticks >> 12) << 80 | 6 << 76 | (ticks & 0xFFF) << 64 | rest))
 
 

@@ -16,7 +16,8 @@ from dsh_resume.sdk.types import Call, Capability, Setup, SideFile, Source, Stre
 class Adapter(ABC):
     """Register a subclass in the entry-point group `dsh_resume.adapters`, under its `name`.
 
-    Only `install` and `remove` change the disk. Raise `DshError` for what a user can mend, and let `OSError` through.
+    Only `install`, `remove` and the two repair methods change the disk.
+    Raise `DshError` for what a user can mend, and let `OSError` through.
     """
 
     name: ClassVar[str]
@@ -134,6 +135,17 @@ class Adapter(ABC):
     def remove(self, source: Source, session_id: str, report: Report) -> None:
         """Undo `install` and the side files, for a session that nobody continued. By default it is one file."""
         source.path.unlink()
+
+    def repair(self, source: Source, now: datetime, report: Report, *, dry_run: bool) -> bool:
+        """Close a thread's unfinished turn in its database, note each step, and return whether there was any.
+
+        Only add to the thread, all or nothing, and refuse while a process has it open. Nothing may stay due to run.
+        """
+        raise self._read_only()
+
+    def undo_repair(self, source: Source, report: Report, *, dry_run: bool) -> None:
+        """Take back what `repair` added. Refuse unless that is still the thread's end."""
+        raise self._read_only()
 
     def hooks(self) -> Hooks:
         """How the agent is made to call `dsh hook`, and what its calls mean."""

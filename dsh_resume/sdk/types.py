@@ -10,7 +10,9 @@ from msgspec import Struct
 
 from dsh_resume.ir import Node, Origin
 
-Capability = Literal["read", "write", "images", "tools", "compaction", "native", "liveness", "remove", "hooks"]
+Capability = Literal[
+    "read", "write", "images", "tools", "compaction", "native", "liveness", "remove", "repair", "hooks"
+]
 """What an adapter can do. A restore leaves out, with a note, what the target does not declare.
 
 `images`, `tools`, `compaction`: `write` takes such content. `native`: `write` takes the records that `read` attaches.
