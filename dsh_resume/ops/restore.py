@@ -32,11 +32,11 @@ from dsh_resume.store import Snapshot, Written
 
 _LAYERS = ("all", "base")
 _TITLE_LENGTH = 120
-_TITLE_MARK = re.compile(r" \(from [^()]+\)$")
+_TITLE_MARK = re.compile(r" \((from [^()]+|repaired)\)$")
 
 
 class Options(NamedTuple):
-    """How to restore; `dsh restore --help` explains each."""
+    """How to restore; `dsh restore --help` explains each, but the last two are for `dsh repair`."""
 
     cwd: Path | None = None
     layers: Literal["all", "base"] = "all"
@@ -46,6 +46,8 @@ class Options(NamedTuple):
     turn: int | None = None
     branch: int | None = None
     workspace: Path | None = None
+    repair: bool = False
+    strip_thinking: bool = False
 
 
 class Restored(Struct, frozen=True):
@@ -132,7 +134,9 @@ def _convert(
         target = adapter.target(cwd, runtime.now())
         argv = tuple(adapter.resume_command(target))
     target = structs.replace(target, window=options.max_tokens or target.window)
-    to = Destination(adapter, target, adapter.capabilities if options.layers == "all" else frozenset())
+    to = Destination(
+        adapter, target, adapter.capabilities if options.layers == "all" else frozenset(), options.strip_thinking
+    )
     segments = history_of(runtime, kept, point and point.leaf, to, report)
     first, last = segments[0], segments[-1]
     cwds = tuple(filter(None, (segment.branch.session.head.environment.cwd for segment in segments)))
@@ -140,13 +144,15 @@ def _convert(
     spills = Spills(target.spill_dir or runtime.outputs_path(target.session_id))
     runtime.progress("Converting the conversation", 0, 0)
     with guarded(adapter.name, f"convert snapshot {snapshot.id}"):
-        move = Move(source, adapter.title, cwds, str(cwd), partial(site.remarks, report=report))
+        move = Move(source, adapter.title, cwds, str(cwd), partial(site.remarks, report=report), options.repair)
         prepared = prepare(segments, to, move, spills, report)
         if adapter.program() is None and argv:
             report.add(Note("agent-missing", f"{adapter.title} is not on PATH: install it to resume.", "warning"))
     leaf = point.leaf if point else last.branch.leaf
     transcript = Transcript(
-        title=_title((kept.head if point else last.branch.session.head).title, source),
+        title=_title(
+            (kept.head if point else last.branch.session.head).title, "repaired" if options.repair else f"from {source}"
+        ),
         origin=Origin(snapshot.adapter, snapshot.session_id, snapshot.id, leaf, prepared.digest),
         nodes=prepared.log,
         streams=_streams(first, rewound=bool(point and point.is_past)),
@@ -186,9 +192,9 @@ def _streams(first: Segment, *, rewound: bool) -> tuple[Stream, ...]:
     return (*streams[:1], *(stream for stream in streams[1:] if stream.name.startswith(stems)))
 
 
-def _title(title: str, source: str) -> str:
+def _title(title: str, mark: str) -> str:
     plain = "".join(each if each.isprintable() else " " for each in _TITLE_MARK.sub("", title))
-    return f"{shortened(plain, _TITLE_LENGTH) or 'Untitled'} (from {source})"
+    return f"{shortened(plain, _TITLE_LENGTH) or 'Untitled'} ({mark})"
 
 
 def _write(runtime: Runtime, to: Destination, transcript: Transcript, side: Iterable[SideFile], report: Report) -> None:

@@ -67,10 +67,13 @@ class Move(NamedTuple):
     old_cwds: tuple[str, ...]
     new_cwd: str
     remarks: Callable[[Pending], Iterable[str]] = lambda _: ()
+    repair: bool = False
 
 
 def notice_text(move: Move, pending: Pending, now: datetime) -> str:
-    if move.source == move.target:
+    if move.repair:
+        sentences = [f"{MOVED} to a repaired copy. The conversation above is all that could be kept of it."]
+    elif move.source == move.target:
         sentences = [f"{MOVED} here from a snapshot of an earlier {move.source} session."]
     else:
         sentences = [f"{MOVED} from {move.source} to {move.target}. Use only the tools you have now."]

@@ -13,7 +13,7 @@ from dsh_resume.passes.notice import Move, Pending, notice_text
 from dsh_resume.passes.pairs import drop_dangling_reasoning, pair_calls
 from dsh_resume.passes.paths import PathMap
 from dsh_resume.passes.plain import make_plain
-from dsh_resume.passes.refused import drop_refused
+from dsh_resume.passes.refused import drop_refused, strip_thinking
 from dsh_resume.passes.scripts import unfold_scripts
 from dsh_resume.passes.sizes import tokens_in
 from dsh_resume.passes.spills import Spills
@@ -41,6 +41,7 @@ class Destination(NamedTuple):
     adapter: Adapter
     target: Target
     capabilities: frozenset[Capability]
+    strip_thinking: bool = False
 
 
 class Prepared(NamedTuple):
@@ -89,6 +90,7 @@ class _Passes:
             if not sent and "compaction" not in to.capabilities:
                 report.count(COMPACTED_LEFT_OUT, n=step[0].role in ("user", "assistant"))
                 continue
+            step = strip_thinking(step, notes) if to.strip_thinking else step
             step = drop_refused(step, to.target.verifies if segment.native else lambda _: False, notes)
             step = self._spills.relocate(step, segment.streams)
             step = self._own(paths.own_step(step), notes) if segment.native else self._foreign(step, translate, notes)

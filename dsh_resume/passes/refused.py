@@ -22,6 +22,25 @@ NUL_ESCAPED = Tally(
     "1 text holds binary data; its zero bytes are written as \\x00.",
     "{n} texts hold binary data; their zero bytes are written as \\x00.",
 )
+THINKING_STRIPPED = Tally(
+    "thinking-stripped",
+    "loss",
+    "1 thinking block is left out, as asked.",
+    "{n} thinking blocks are left out, as asked.",
+)
+
+
+def strip_thinking(step: list[Node], report: Report) -> list[Node]:
+    """Only the provider can tell that a signature no longer fits, so this is the user's choice."""
+    kept = []
+    for node in step:
+        parts = [part for part in node.parts if not isinstance(part, Reasoning)]
+        report.count(THINKING_STRIPPED, n=len(node.parts) - len(parts))
+        if len(parts) == len(node.parts):
+            kept.append(node)
+        elif parts:
+            kept.append(node.with_parts(parts))
+    return kept
 
 
 def drop_refused(step: list[Node], verifies: Verifies, report: Report) -> list[Node]:
