@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from dsh_resume.cli import host_log
 from dsh_resume.cli.common import adapter_option, asking, command, session_option
 
 if TYPE_CHECKING:
@@ -22,12 +23,16 @@ if TYPE_CHECKING:
 @click.option("--max-tokens", type=int, metavar="N", help="Trim the context to fit a window of N tokens.")
 @click.option("--cwd", type=click.Path(path_type=Path), metavar="DIR", help="A new session's folder, if it has moved.")
 @click.option("--undo", is_flag=True, help="Take back a repair in place, if no turn has followed.")
+@click.option("--log", type=click.Path(path_type=Path), metavar="FILE", help="Rename a host's capped log aside.")
 def repair(runtime: Runtime, console: Console, adapter: str | None, session: str | None, **given: Any) -> None:
     """Mend a crashed or damaged session.
 
     Without --session, that is this project's latest. A snapshot comes first, and no pending tool is run. A Synapse or
     LangGraph thread is sealed in place; any other session is written anew, beside the original.
     """
+    if log := given.pop("log"):
+        host_log.set_aside(console, log, dry_run=given["dry_run"])
+        return
     from dsh_resume.ops import repair as ops
     from dsh_resume.render.repair import repaired_lines
 

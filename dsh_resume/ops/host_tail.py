@@ -14,6 +14,7 @@ TAIL = 2 << 20
 _HEAD, _SESSION = re.compile(HEAD), re.compile(SESSION)
 _SIGNS = {name: [re.compile(each) for each in patterns] for name, patterns in SIGNS.items()}
 _MARKS = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _SKEW = timedelta(seconds=1)
 
 
@@ -67,7 +68,7 @@ def _texts(file: Path) -> tuple[list[str], bool]:
             start = source.seek(max(0, source.seek(0, os.SEEK_END) - TAIL) & ~1)
             text = source.read(TAIL + 1).decode(encoding, errors="replace").removeprefix("\ufeff")
     texts = re.split(r"\r*\n|\r", text.rstrip("\r\n"))
-    return [each.strip() for each in texts[bool(start) :]], not start
+    return [_COLOUR.sub("", each).replace("\xa0", " ").strip() for each in texts[bool(start) :]], not start
 
 
 def _time(text: str) -> datetime | None:
