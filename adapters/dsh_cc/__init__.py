@@ -23,6 +23,7 @@ class ClaudeCode(Adapter):
         {"read", "write", "images", "tools", "compaction", "native", "liveness", "remove", "hooks"}
     )
     variables = ("CLAUDE_CONFIG_DIR",)
+    memory_files = ("CLAUDE.md", "CLAUDE.local.md", "memory/*.md", ".claude/plans/*.md", "history.jsonl")
     tested_version = "2.1.358"
 
     @property

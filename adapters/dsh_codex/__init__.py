@@ -29,6 +29,7 @@ class Codex(Adapter):
         {"read", "write", "images", "tools", "compaction", "native", "liveness", "remove", "hooks"}
     )
     variables = ("CODEX_HOME",)
+    memory_files = ("AGENTS.md", "AGENTS.override.md", "memories/*.md", "history.jsonl")
     tested_version = _TESTED_VERSION
 
     @property

@@ -26,6 +26,7 @@ class Pi(Adapter):
         {"read", "write", "images", "tools", "compaction", "native", "liveness", "remove", "hooks"}
     )
     variables = ("PI_CODING_AGENT_DIR", "PI_CODING_AGENT_SESSION_DIR")
+    memory_files = ("AGENTS.md", "CLAUDE.md")
     tested_version = "1.10.0"
 
     @property

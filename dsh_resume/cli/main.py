@@ -22,11 +22,13 @@ _SECTIONS = {
         "sessions": ("viewing.sessions", "List the agents' sessions of this project."),
         "list": ("viewing.list_snapshots", "List the snapshots in the store, newest first."),
         "inspect": ("viewing.inspect", "Show what a snapshot holds."),
+        "search": ("searching.search", "Find words in all snapshots, deleted sessions included."),
         "log": ("history.log", "Draw a session's snapshots across forks, rewinds and agents."),
         "diff": ("history.diff", "Show the turns and file changes between two snapshots."),
         "tag": ("history.tag", "Name a snapshot, which keeps it from being pruned."),
     },
     "Clean up": {
+        "repair": ("repair.repair", "Mend a crashed or damaged session."),
         "verify": ("checking.verify", "Check every snapshot for damage."),
         "tidy": ("checking.tidy", "Remove restored sessions that nobody continued."),
         "gc": ("cleaning.gc", "Prune automatic snapshots, repack, and give the space back."),

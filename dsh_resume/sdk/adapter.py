@@ -33,6 +33,8 @@ class Adapter(ABC):
     """Keys that the adapter's section of the config may have besides `enabled` and `session_dir`."""
     variables: ClassVar[tuple[str, ...]] = ()
     """Environment variables that say where sessions lie. `daemon install` writes them down, so never a secret."""
+    memory_files: ClassVar[tuple[str, ...]] = ()
+    """Globs for the end of a path: the memory and prompt-history files that `search --in` reads. Never credentials."""
     restart_hint: ClassVar[str] = ""
     """What a user must do for an agent that is already open to see a new session."""
 

@@ -1,0 +1,105 @@
+"""Brings the search index up to date with the store, reading as few snapshots as hold all the text."""
+
+import hashlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from dsh_resume.errors import DshError
+from dsh_resume.index.database import Index, State
+from dsh_resume.index.places import files_of, places_of
+from dsh_resume.ir import Note
+from dsh_resume.ops import SHORT_ID
+from dsh_resume.ops.kept import Kept
+from dsh_resume.ops.runtime import Runtime
+from dsh_resume.store import Snapshot, Store
+
+_NOTHING = State(0, frozenset(), frozenset())
+
+
+def index_name(snapshot: Snapshot) -> str:
+    return ascii((snapshot.adapter, snapshot.session_id))
+
+
+def update(runtime: Runtime, index: Index) -> None:
+    """Each session is a transaction, so an interrupted build goes on where it stopped."""
+    sessions: dict[str, list[Snapshot]] = {}
+    indexed = index.names()
+    for snapshot in runtime.store.snapshots():
+        sessions.setdefault(index_name(snapshot), []).append(snapshot)
+    for name in indexed - set(sessions):
+        with index.writing():
+            index.remove(name)
+    for done, (name, snapshots) in enumerate(sessions.items()):
+        adapter = Kept(runtime, snapshots[0]).adapter
+        reader, state = adapter.version if adapter else 0, index.state(name)
+        if state is None or (state.reader, state.known) != (reader, {each.id for each in snapshots}):
+            runtime.progress("Indexing", done, len(sessions))
+            with index.writing():
+                _update_session(runtime, index, snapshots, reader)
+
+
+def _update_session(runtime: Runtime, index: Index, snapshots: Sequence[Snapshot], reader: int) -> None:
+    name, ids = index_name(snapshots[0]), frozenset(each.id for each in snapshots)
+    before = index.state(name) or _NOTHING
+    if before.reader != reader:
+        index.remove(name)
+    if before.reader != reader or not before.tips <= ids:
+        before = _NOTHING
+    failed: set[str] = set()
+
+    def leave_out(snapshot: Snapshot, error: DshError) -> None:
+        failed.add(snapshot.id)
+        message = f"Snapshot {snapshot.id[:SHORT_ID]} was not searched. {error.message} {error.hint}"
+        runtime.warnings.add(Note("not-searched", message.strip(), "warning"))
+
+    pending, files = [], {}
+    for snapshot in (each for each in snapshots if each.id in before.tips or each.id not in before.known):
+        try:
+            files[snapshot.id] = runtime.store.files(snapshot.id)
+            pending.append(snapshot)
+        except DshError as error:
+            leave_out(snapshot, error)
+    tips = []
+    while pending:
+        tip = pending.pop(0)
+        try:
+            # Two earlier tips were compared when the later of them was new.
+            held = set() if tip.id in before.tips else _held(runtime.store, tip, {s.id: files[s.id] for s in pending})
+        except DshError as error:
+            leave_out(tip, error)
+            continue
+        tips.append(tip)
+        pending = [each for each in pending if each.id not in held]
+    for tip in (each for each in reversed(tips) if each.id not in before.tips):
+        try:
+            session = Kept(runtime, tip).session()
+        except DshError as error:
+            leave_out(tip, error)
+            if others := [each for each in snapshots if each.id not in failed]:  # They may hold most of its text.
+                return _update_session(runtime, index, others, reader)
+        else:
+            index.add(name, tip.id, places_of(session), files_of(session))
+    return index.settle(name, State(reader, ids - failed, frozenset(each.id for each in tips) - failed))
+
+
+def _held(store: Store, tip: Snapshot, others: Mapping[str, list[tuple[str, int, str]]]) -> set[str]:
+    """Those of the others whose every file is the start of the tip's, by one pass over its bytes."""
+    starts = set(own := store.files(tip.id))
+    wanted: dict[str, set[int]] = {}
+    for name, length, _ in {file for files in others.values() for file in files} - starts:
+        wanted.setdefault(name, set()).add(length)
+    for name, size, _ in own:
+        if lengths := [length for length in wanted.get(name, ()) if length < size]:
+            starts.update((name, *start) for start in _digests(store.chunks(tip.id, name), lengths))
+    return {key for key, files in others.items() if files and starts.issuperset(files)}
+
+
+def _digests(chunks: Iterable[bytes], lengths: Iterable[int]) -> Iterator[tuple[int, str]]:
+    sha, position, left = hashlib.sha256(), 0, sorted(lengths, reverse=True)
+    for chunk in chunks:
+        rest = memoryview(chunk)
+        while left and (step := left[-1] - position) <= len(rest):
+            sha.update(rest[:step])
+            rest, position = rest[step:], left.pop()
+            yield position, sha.hexdigest()
+        sha.update(rest)
+        position += len(rest)

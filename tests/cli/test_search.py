@@ -1,0 +1,146 @@
+import json
+import shlex
+import shutil
+import sqlite3
+import subprocess
+from contextlib import closing
+
+import pytest
+
+from dsh_resume.ops.kept import Kept
+
+
+def keep(dsh, *said, agent="cc", **details):
+    session = dsh.session(agent, *said, **details)
+    return session, dsh.json("capture", "--session", session.path)["id"]
+
+
+def record(session, key, parent, role, *content):
+    line = {"type": role, "uuid": key, "parentUuid": parent, "sessionId": session.id}
+    session.append(json.dumps(line | {"message": {"role": role, "content": content}}).encode() + b"\n")
+
+
+def places(dsh, *args):
+    return [(hit["id"], hit["turn"]) for hit in dsh.json("search", *args)]
+
+
+def test_words_are_text_in_any_script(dsh):
+    text = '修复数据库连接 in src/app/db_pool.py: parseHTTPConfig(a) => "x" NOT near* Größe \x1b[2J'
+    session, key = keep(dsh, "Hello", "Hi", text, "Done")
+    session.path.unlink()
+    found = [
+        "连接",
+        "数据库",
+        "库",
+        "app/db_p",
+        "pool.py",
+        "parsehttpconfig",
+        "HTTPConfig(a",
+        "config",
+        "=>",
+        '"x" NOT',
+    ]
+    for word in [*found, "near*", "größe"]:
+        assert places(dsh, word) == [(key, 2)], word
+    for word in ["接连", "db-pool", "Hello OR Done", "text:Hello", "^Hello", "\udcff'"]:
+        assert places(dsh, word) == [], word
+    shown = dsh("search", "Größe").out
+    assert "turn 2" in shown
+    assert "\x1b" not in shown
+
+
+def test_filters(dsh):
+    _, first = keep(dsh, "walrus", "no")
+    _, second = keep(dsh, "no", "walrus", agent="pi", cwd=dsh.home / "gone", started=14400)
+    assert places(dsh, "walrus") == [(second, 1), (first, 1)]
+    for option in [("--adapter", "claude"), ("--project", "."), ("--until", "2026-01-08"), ("--kind", "user")]:
+        assert places(dsh, "walrus", *option) == [(first, 1)]
+    for option in [("--since", "2026-01-08"), ("--project", dsh.home / "gone"), ("--limit", 1)]:
+        assert places(dsh, "walrus", *option) == [(second, 1)]
+    assert "codex" in dsh("search", "walrus", "--adapter", "codx").refusal()
+    assert dsh("search", " ").code == 2
+
+
+def test_a_growing_session_is_read_once_and_has_one_hit(dsh, monkeypatch):
+    from dsh_resume.store import Store
+
+    details = {"title": "", "cwd": None, "updated": None, "observed": b"", "trigger": "mid-turn"}
+    with Store(dsh.store) as store:
+        for turns in range(1, 9):
+            path = dsh.session("cc", "walrus", *["more"] * turns, session_id="one").path
+            newest, _ = store.keep("cc", "one", [(path.name, lambda path=path: path.open("rb"))], **details)
+    read, session = [], Kept.session
+    monkeypatch.setattr(Kept, "session", lambda kept: read.append(kept.snapshot.id) or session(kept))
+    assert places(dsh, "walrus") == places(dsh, "walrus") == [(newest.id, 1)]
+    assert read == [newest.id]
+
+
+def test_rewritten_text_and_dead_branches_are_found_until_they_are_gone(dsh):
+    from dsh_resume.store import Store
+
+    session, old = keep(dsh, "walrus", "narwhal")
+    assert places(dsh, "walrus") == [(old, 1)]
+    session, _ = keep(dsh, "walrus", "otter", "beluga", "ok", session_id=session.id)
+    record(session, "x", "m1", "user", {"type": "text", "text": "instead"})
+    new = dsh.json("capture")["id"]
+    assert (places(dsh, "walrus"), places(dsh, "narwhal")) == ([(new, 1)], [(old, 1)])
+    assert [(hit["branch"], hit["turn"]) for hit in dsh.json("search", "beluga")] == [(1, 2)]
+    with Store(dsh.store) as store:  # As pruning does, this leaves the cache alone.
+        store.upkeep(lambda *_: None).forget([old])
+    assert (places(dsh, "walrus"), places(dsh, "narwhal")) == ([(new, 1)], [])
+    dsh.json("forget", "--session", session.id, "--yes")
+    assert not (dsh.data / "cache" / "search.sqlite").exists()
+    assert places(dsh, "walrus") == []
+
+
+@pytest.mark.parametrize("harm", ["delete", "garble", "cut", "version"])
+def test_the_index_is_rebuilt(dsh, harm):
+    _, key = keep(dsh, "walrus", "ok")
+    places(dsh, "walrus")
+    file = dsh.data / "cache" / "search.sqlite"
+    if harm == "delete":
+        shutil.rmtree(file.parent)
+    elif harm == "version":
+        with closing(sqlite3.connect(file)) as db:
+            db.executescript("DELETE FROM place; PRAGMA user_version = 99")
+    else:
+        file.write_bytes(b"junk" * 999 if harm == "garble" else file.read_bytes()[:5000])
+    assert places(dsh, "walrus") == [(key, 1)]
+    assert file.stat().st_mode & 0o777 == 0o600
+
+
+def test_written_files_come_back_by_the_listed_command(dsh):
+    subprocess.run(["git", "init", "-q"], check=True)
+    session, parent = dsh.session("cc", "walrus", "ok"), "m1"
+    for name in ("here", "it's gone", "kept", "refused"):
+        arguments = {"file_path": str(dsh.project / name), "content": "written\n"}
+        record(
+            session, name, parent, "assistant", {"type": "tool_use", "id": name, "name": "Write", "input": arguments}
+        )
+        result = {"type": "tool_result", "tool_use_id": name, "content": "", "is_error": name == "refused"}
+        record(session, parent := f"{name} done", name, "user", result)
+    for name in ("here", "kept"):
+        (dsh.project / name).write_text("on disk\n")
+    dsh.json("capture", "--with-workspace")
+    (dsh.project / "kept").unlink()
+    files = dsh.json("search", "walrus")[0]["files"]
+    assert [(each["exists"], each["source"]) for each in files] == [
+        (True, None),
+        (False, "write"),
+        (False, "workspace"),
+    ]
+    assert [dsh(*shlex.split(each["command"])[1:]).out for each in files[1:]] == ["written\n", "on disk\n"]
+    assert files[1]["command"] in dsh("search", "walrus").out
+    assert "does not hold" in dsh("search", "--recover", "latest", "other").refusal()
+
+
+def test_a_folder_is_searched_without_its_secrets(dsh):
+    found = [".codex/history.jsonl", "a/AGENTS.md", "a/连接.txt"]
+    for name in [*found, ".codex/auth.json", "a/other.md", "node_modules/AGENTS.md", "a/b/c/AGENTS.md"]:
+        (dsh.home / name).parent.mkdir(parents=True, exist_ok=True)
+        (dsh.home / name).write_text(json.dumps({"text": "连接"}, ensure_ascii=name.endswith("l")), "utf-8")
+    (dsh.home / "CLAUDE.md").symlink_to(dsh.home / ".codex/auth.json")
+    done = dsh("search", "连接", "--in", dsh.home, "--depth", 2, "--json")
+    assert [each["path"] for each in json.loads(done.out)] == [str(dsh.home / name) for name in found]
+    assert "deeper than --depth" in done.err
+    assert "absent" in dsh("search", "x", "--in", "absent").refusal()
