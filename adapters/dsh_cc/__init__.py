@@ -10,6 +10,7 @@ from dsh_cc import live, locate, native, read, settings, tools, write
 from dsh_cc.records import SIGNER
 from dsh_resume.ir import Action, Head, Node, Report
 from dsh_resume.sdk import Adapter, Call, SideFile, Source, Stream, Summary, Target, Transcript, is_running
+from dsh_resume.sdk.health import Health
 from dsh_resume.sdk.hooks import Hooks
 
 __all__ = ["ClaudeCode"]
@@ -59,6 +60,11 @@ class ClaudeCode(Adapter):
         from dsh_cc.hooks import ClaudeHooks
 
         return ClaudeHooks(self._config_dir.absolute() / "settings.json")
+
+    def health(self) -> Health:
+        from dsh_cc.health import ClaudeHealth
+
+        return ClaudeHealth(self._config_dir, self.session_dir)
 
     def turn_finished(self, source: Source) -> bool:
         return locate.turn_finished(source.path)

@@ -18,6 +18,7 @@ class _Process(Struct, rename="camel"):
     proc_start: str | None = None
     pid_domain: str | None = None
     started_at: float | None = None
+    status: object = None
 
 
 def live(registry: Path, session_ids: Iterable[str]) -> dict[str, bool]:
@@ -28,6 +29,13 @@ def live(registry: Path, session_ids: Iterable[str]) -> dict[str, bool]:
     unseen = {process.session_id for process in processes if _is_elsewhere(process)}
     running = {process.session_id for process in processes if not _is_elsewhere(process) and _is_running(process)}
     return {key: key in running for key in session_ids if key in running or key not in unseen}
+
+
+def process_of(registry: Path, session_id: str) -> _Process | None:
+    """The running process that has this session loaded."""
+    processes = (load(path, _Process) for path in registry.glob("*.json"))
+    named = (process for process in processes if process and process.session_id == session_id)
+    return next((process for process in named if not _is_elsewhere(process) and _is_running(process)), None)
 
 
 def _is_elsewhere(process: _Process) -> bool:

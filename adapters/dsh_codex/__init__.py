@@ -15,6 +15,7 @@ from dsh_codex.settings import load_config
 from dsh_codex.write import Writer
 from dsh_resume.ir import Action, Head, Node, Note, Report, ToolCall, ToolResult
 from dsh_resume.sdk import Adapter, Call, Source, Stream, Summary, Target, Transcript, is_running, write_new
+from dsh_resume.sdk.health import Health
 from dsh_resume.sdk.hooks import Hooks
 
 __all__ = ["Codex"]
@@ -76,6 +77,11 @@ class Codex(Adapter):
         from dsh_codex.hooks import CodexHooks
 
         return CodexHooks(self._folder.home / "hooks.json")
+
+    def health(self) -> Health:
+        from dsh_codex.health import CodexHealth
+
+        return CodexHealth(self._folder.home, Path(self.setup.env.get("CODEX_SQLITE_HOME") or self._folder.home))
 
     def turn_finished(self, source: Source) -> bool:
         return turn_finished(source.path)

@@ -12,14 +12,26 @@ def loaded(home: Path, threads: Iterable[str]) -> dict[str, bool]:
     """
     folder = home / "thread-writer-locks"
     try:
-        locks = [line.split() for line in Path("/proc/locks").read_text("ascii").splitlines()]
+        held = _held()
         names = {file.name for file in folder.iterdir()}
     except OSError:
         return {}
-    # The device is left out: on overlays and btrfs the list has another than `stat` gives.
-    held = {fields[5].rpartition(":")[2] for fields in locks if fields[1] == "FLOCK" and fields[3] == "WRITE"}
     found = dict.fromkeys(threads, False)
     for thread in (thread for thread in found if f"{thread}.lock" in names):
         with suppress(FileNotFoundError):
             found[thread] = str((folder / f"{thread}.lock").stat().st_ino) in held
     return found
+
+
+def holder(home: Path, thread: str) -> int | None:
+    """The pid of the process that has this thread loaded."""
+    with suppress(OSError):
+        inode = (home / "thread-writer-locks" / f"{thread}.lock").stat().st_ino
+        return _held().get(str(inode)) or None
+    return None
+
+
+def _held() -> dict[str, int]:
+    """Pids by inode. The device is left out: on overlays and btrfs the list has another than `stat` gives."""
+    locks = (line.split() for line in Path("/proc/locks").read_text("ascii").splitlines())
+    return {f[5].rpartition(":")[2]: max(0, int(f[4])) for f in locks if f[1] == "FLOCK" and f[3] == "WRITE"}

@@ -12,6 +12,7 @@ from dsh_pi import live, locate, read, tools, write
 from dsh_pi.settings import Settings
 from dsh_resume.ir import Action, Head, Node, Report, ToolCall, ToolResult
 from dsh_resume.sdk import Adapter, Call, Source, Stream, Summary, Target, Transcript, format_time
+from dsh_resume.sdk.health import Health
 from dsh_resume.sdk.hooks import Hooks
 
 __all__ = ["Pi"]
@@ -55,6 +56,11 @@ class Pi(Adapter):
         from dsh_pi.hooks import PiHooks
 
         return PiHooks(Settings(self.setup).agent_dir / "extensions" / "dsh-resume.js")
+
+    def health(self) -> Health:
+        from dsh_pi.health import PiHealth
+
+        return PiHealth()
 
     def turn_finished(self, source: Source) -> bool:
         return locate.turn_finished(source.path)

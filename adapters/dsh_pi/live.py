@@ -7,7 +7,7 @@ from pathlib import Path
 from dsh_pi.locate import describe
 from dsh_resume.sdk import Source
 
-_PROCESS_NAMES = ("pi", "pi-rpc")
+PROCESS_NAMES = ("pi", "pi-rpc")
 
 
 def live(sessions: Mapping[str, Source]) -> dict[str, bool]:
@@ -23,20 +23,27 @@ def live(sessions: Mapping[str, Source]) -> dict[str, bool]:
                 continue
             if summary.cwd not in started:
                 states[session_id] = False
-            elif _written_last(source.path, since=started[summary.cwd]):
+            elif _written_last(source.path, since=started[summary.cwd][0]):
                 states[session_id] = True
     return states
 
 
-def _running() -> dict[str, float]:
-    """When the oldest pi in each folder started."""
+def owner(session_id: str, source: Source) -> int | None:
+    """The pid of the oldest pi in the folder of an open session."""
+    summary = describe(source.path) if live({session_id: source}).get(session_id) else None
+    oldest = _running().get(summary.cwd or "") if summary else None
+    return oldest[1] if oldest else None
+
+
+def _running() -> dict[str, tuple[float, int]]:
+    """When the oldest pi in each folder started, and its pid."""
     import psutil  # Slow to import, and most commands never ask.
 
-    started: dict[str, float] = {}
+    started: dict[str, tuple[float, int]] = {}
     for process in psutil.process_iter():
         with suppress(psutil.Error):
-            if process.name() in _PROCESS_NAMES:
-                cwd, start = process.cwd(), process.create_time()
+            if process.name() in PROCESS_NAMES:
+                cwd, start = process.cwd(), (process.create_time(), process.pid)
                 started[cwd] = min(start, started.get(cwd, start))
     return started
 

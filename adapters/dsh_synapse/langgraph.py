@@ -8,6 +8,7 @@ from string import Template
 
 from dsh_resume.ir import Head, Node, Report
 from dsh_resume.sdk import Adapter, DshError, Source, Stream, Summary, Target, Transcript
+from dsh_resume.sdk.health import Health
 from dsh_synapse import collect, live, locate, read, remove, repair, rows, turns, write
 from dsh_synapse.records import Facts
 
@@ -53,6 +54,11 @@ class LangGraph(Adapter):
 
     def live(self, sessions: Mapping[str, Source]) -> Mapping[str, bool]:
         return live.live(sessions)
+
+    def health(self) -> Health:
+        from dsh_synapse.health import GraphHealth
+
+        return GraphHealth()
 
     def turn_finished(self, source: Source) -> bool:
         return turns.turn_finished(source)

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from dsh_resume.ir import Action, Head, Node, Report, ToolCall, ToolResult
 from dsh_resume.sdk import Adapter, Call, DshError, Source, Stream, Summary, Target, Transcript
+from dsh_resume.sdk.health import Health
 from dsh_synapse import (
     collect,
     history,
@@ -80,6 +81,11 @@ class Synapse(Adapter):
     def watched_folders(self) -> Iterable[Path]:
         """Only Synapse's own: a database that was put elsewhere may lie at the top of a large tree."""
         return [self.session_dir, *(workspace / FOLDER for workspace in locate.workspaces(self.setup, self._here))]
+
+    def health(self) -> Health:
+        from dsh_synapse.health import SynapseHealth
+
+        return SynapseHealth()
 
     def turn_finished(self, source: Source) -> bool:
         return turns.turn_finished(source)

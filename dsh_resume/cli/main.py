@@ -29,6 +29,7 @@ _SECTIONS = {
     },
     "Clean up": {
         "repair": ("repair.repair", "Mend a crashed or damaged session."),
+        "doctor": ("doctor.doctor", "Tell what state each session is in, and what to do next."),
         "verify": ("checking.verify", "Check every snapshot for damage."),
         "tidy": ("checking.tidy", "Remove restored sessions that nobody continued."),
         "gc": ("cleaning.gc", "Prune automatic snapshots, repack, and give the space back."),

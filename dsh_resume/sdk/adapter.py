@@ -9,6 +9,7 @@ from typing import ClassVar
 from dsh_resume.errors import DshError
 from dsh_resume.ir import Action, Head, Node, Report, ToolCall, ToolResult
 from dsh_resume.sdk.files import write_new
+from dsh_resume.sdk.health import Health
 from dsh_resume.sdk.hooks import Hooks
 from dsh_resume.sdk.types import Call, Capability, Setup, SideFile, Source, Stream, Summary, Target, Transcript
 
@@ -148,6 +149,10 @@ class Adapter(ABC):
     def undo_repair(self, source: Source, report: Report, *, dry_run: bool) -> None:
         """Take back what `repair` added. Refuse unless that is still the thread's end."""
         raise self._read_only()
+
+    def health(self) -> Health:
+        """What `dsh doctor` cannot tell from the nodes alone."""
+        return Health()
 
     def hooks(self) -> Hooks:
         """How the agent is made to call `dsh hook`, and what its calls mean."""
