@@ -29,8 +29,9 @@ def main(url, database, thread, prompt):
     graph.add_edge(START, "model")
     graph.add_conditional_edges("model", tools_condition)
     graph.add_edge("tools", "model")
+    given = {"messages": [("user", prompt)]} if prompt else None  # `None` runs whatever is due.
     with SqliteSaver.from_conn_string(database) as saver:
-        graph.compile(saver).invoke({"messages": [("user", prompt)]}, {"configurable": {"thread_id": thread}})
+        graph.compile(saver).invoke(given, {"configurable": {"thread_id": thread}})
 
 
 if __name__ == "__main__":
