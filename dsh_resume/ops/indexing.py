@@ -31,7 +31,7 @@ def update(runtime: Runtime, index: Index) -> None:
     for done, (name, snapshots) in enumerate(sessions.items()):
         adapter = Kept(runtime, snapshots[0]).adapter
         reader, state = adapter.version if adapter else 0, index.state(name)
-        if state is None or (state.reader, state.known) != (reader, {each.id for each in snapshots}):
+        if state is None or (state.reader, state.known) != (reader, frozenset(each.id for each in snapshots)):
             runtime.progress("Indexing", done, len(sessions))
             with index.writing():
                 _update_session(runtime, index, snapshots, reader)
