@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
+from dsh_resume.cli import host_log
 from dsh_resume.cli.common import PROBLEMS, adapter_option, asking, command, session_option
 
 if TYPE_CHECKING:
@@ -19,6 +21,7 @@ if TYPE_CHECKING:
 @click.option("--all", "everywhere", is_flag=True, help="The sessions of every project.")
 @click.option("--pid", type=click.IntRange(1), metavar="PID", help="Tell whether this process is an agent's task.")
 @click.option("--port", type=click.IntRange(1, 65535), metavar="PORT", help="The same, for whatever listens there.")
+@click.option("--log", type=click.Path(path_type=Path), metavar="FILE", help="Read an agent host's log instead.")
 def doctor(
     runtime: Runtime,
     console: Console,
@@ -28,11 +31,14 @@ def doctor(
     everywhere: bool,
     pid: int | None,
     port: int | None,
+    log: Path | None,
 ) -> int:
     """Tell what state each session is in, and what to do next.
 
     It also checks the set-up. It only reads, and exits with 3 if it finds a problem.
     """
+    if log:
+        return host_log.diagnose(console, log)
     from dsh_resume.auto.checkup import check_keeping
     from dsh_resume.ops import doctor as ops
     from dsh_resume.render.doctor import checkup_lines

@@ -1,0 +1,109 @@
+"""`doctor --log` and `repair --log`, on logs made after the hosts' line format."""
+
+import pytest
+
+PARKED = "received prompt session={} route=parkInQueue runState=idle queueLen={} hasWaiter=false"
+TAKEN = "received prompt session=A route=resolveWaiter runState=idle queueLen=0 hasWaiter=true"
+STOP, CALLS, CLOSED = 'finish_reason="stop"', "finish_reason=tool_calls", "sendToClient: main SSE is closed"
+FAILED = "diagnostic log write failed: EPERM, rename '{}' droppedLines={}"
+
+
+def lines(*texts, at="22:53"):
+    return "".join(f"[2026/9/29 {at}:00.208] [Info] [pid=1] [AcpView] {text}\n" for text in texts)
+
+
+def causes(dsh, text, encoding="utf-8"):
+    (dsh.project / "host.log").write_bytes(text.encode(encoding))
+    return dsh.json("doctor", "--log", "host.log", code=dsh("doctor", "--log", "host.log").code)["findings"]
+
+
+def capped(dsh, end=""):
+    for name in ("host.log", "host.log.1"):
+        with (dsh.project / name).open("wb") as file:
+            file.seek(10 << 20)
+            file.write(f"\n{lines(name)}{end}".encode())
+
+
+@pytest.mark.parametrize(
+    ("texts", "expected"),
+    [
+        ([], []),
+        ([TAKEN, CALLS, STOP, CLOSED], []),
+        ([PARKED.format("A", 1), TAKEN], []),
+        ([PARKED.format("A", 1).replace("false", "true")], []),
+        ([PARKED.format("B", 1), TAKEN], [("parked", "B")]),
+        ([TAKEN, CLOSED, STOP, CLOSED, CLOSED], [("undelivered", "A")]),
+        ([STOP, CLOSED, f"\x1b[31m{CLOSED}", CLOSED.replace(" ", "\xa0")], [("undelivered", None)]),
+        ([STOP, CALLS, *[CLOSED] * 3], []),
+        ([CALLS] * 20, [("looping", None)]),
+        ([*[CALLS] * 20, STOP], []),
+        ([*[f"session=A {CALLS}"] * 20, f"session=B {STOP}"], [("looping", "A")]),
+        ([f"session={name} {CALLS}" for name in "AB" * 10], []),
+        ([STOP, *[CLOSED] * 3, PARKED.format("A", 1)], [("parked", "A"), ("undelivered", "A")]),
+        ([f"ProcessOutput id=1 content={PARKED.format('A', 1)}"], []),
+    ],
+)
+def test_each_cause_is_a_finding_of_its_own(dsh, texts, expected):
+    assert [(each["kind"], each["session_id"]) for each in causes(dsh, lines(*texts))] == expected
+    assert dsh("doctor", "--log", "host.log").code == (3 if expected else 0)
+
+
+@pytest.mark.parametrize(("encoding", "end"), [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n")])
+def test_evidence_has_line_time_and_text(dsh, encoding, end):
+    text = lines(PARKED.format("A", 1), PARKED.format("A", 2), *["No state found for connectionId \x1b[2J"] * 3)
+    (found,) = causes(dsh, text.replace("\n", end), encoding)
+    assert [each["line"] for each in found["evidence"]] == [1, 2, 3, 5]
+    assert found["evidence"][0]["time"] == "2026-09-29T22:53:00.208"
+    assert found["evidence"][0]["text"] == text.splitlines()[0]
+    assert "from 1 to 2" in found["message"]
+    assert "\x1b" not in dsh("doctor", "--log", "host.log").out
+
+
+def test_a_log_that_a_tool_printed_is_no_evidence(dsh):
+    assert not causes(dsh, lines("ProcessOutput content=") + lines(PARKED.format("A", 1), at="21:00") + lines("on"))
+
+
+def test_only_the_tail_is_read(dsh):
+    (found,) = causes(dsh, lines(PARKED.format("A", 1), "x" * (3 << 20), PARKED.format("B", 1), "last"))
+    assert (found["session_id"], found["evidence"][0]["line"]) == ("B", -2)
+
+
+@pytest.mark.parametrize("command", ["doctor", "repair"])
+@pytest.mark.parametrize("name", ["missing", "folder", "prose"])
+def test_what_is_no_log_is_refused(dsh, command, name):
+    (dsh.project / "folder").mkdir()
+    (dsh.project / "prose").write_text("Dear diary\n")
+    assert name in dsh(command, "--log", name).refusal()
+    assert "--log" in dsh(command, "--log", name, "--session", "x").refusal(2)
+
+
+@pytest.mark.parametrize("told_in", ["host.log", "other.log"])
+def test_a_capped_log_is_renamed_aside_and_nothing_is_lost(dsh, told_in):
+    capped(dsh)
+    with (dsh.project / told_in).open("a") as file:
+        file.write(lines(FAILED.format("host.log", 1), FAILED.format("host.log", 9), at="23:30"))
+    (dsh.project / "host.log.capped-1").write_text("earlier")
+    before = dsh.files()
+    (found,) = dsh.json("doctor", "--log", "host.log", code=3)["findings"]
+    assert found["kind"] == "log-capped"
+    assert "from 1 to 9" in found["message"]
+    assert "Would rename" in dsh("repair", "--log", "host.log", "--dry-run").out
+    assert dsh.files() == before
+
+    assert dsh.json("repair", "--log", "host.log")["changed"]
+    for name in ("host.log", "host.log.1"):
+        before[dsh.project / f"{name}.capped-2"] = before.pop(dsh.project / name)
+    assert dsh.files() == before
+
+
+@pytest.mark.parametrize("why", ["no failure", "got over it", "another log", "no older part"])
+def test_a_log_that_is_not_capped_is_left_alone(dsh, why):
+    failure = lines(FAILED.format("host.log", 1))
+    capped(dsh, {"got over it": failure + lines("on", at="23:30"), "no older part": failure}.get(why, ""))
+    if why == "another log":
+        (dsh.project / "other.log").write_text(lines(FAILED.format("my-host.log", 1)))
+    if why == "no older part":
+        (dsh.project / "host.log.1").unlink()
+    before = sorted(dsh.project.iterdir())
+    assert dsh.json("repair", "--log", "host.log") == {"log": "host.log", "changed": False, "renamed": []}
+    assert sorted(dsh.project.iterdir()) == before
