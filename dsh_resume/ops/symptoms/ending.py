@@ -18,7 +18,7 @@ class LastTurn(NamedTuple):
 
     @property
     def ending(self) -> Ending:
-        if self.end is None:
+        if self.end is None or self.end.ours:  # A restore or a repair has told the model what was left open.
             return "closed"
         if self.end.error:
             return "failed"
@@ -26,12 +26,16 @@ class LastTurn(NamedTuple):
         return "open" if self.open_calls or thinking or self.end.role != "assistant" else "closed"
 
 
+def _bears_on_ending(node: Node) -> bool:
+    return node.role in MESSAGES or bool(node.error) or (node.ours and node.role == "context")
+
+
 def last_turn(branch: Branch) -> LastTurn:
     """`branch` must have its compactions undone, so that its steps are in the order that they happened."""
     log, outline = branch.session.log, branch.session.log.outline
     start = max((at for at, step in enumerate(branch.steps) if outline[step[0]].role == "user"), default=0)
     steps = branch.steps[start:]
-    said = [index for step in steps for index in step if outline[index].role in MESSAGES or outline[index].error]
+    said = [index for step in steps for index in step if _bears_on_ending(outline[index])]
     nodes = branch.load(next((step for step in reversed(steps) if outline[step[0]].role == "assistant"), []))
     answered = {result.call_id for node in nodes for result in node.results}
     open_calls = [(node, call) for node in nodes for call in node.calls if call.id not in answered]
