@@ -24,33 +24,13 @@ def is_held(path: Path) -> bool:
     return _PROCESSES.is_dir() and os.path.realpath(path) in _open_files()
 
 
-def _open_files() -> set[str]:
-    held = _held()
-    closed = {path for path in {source.path for source in sessions.values()} if os.path.realpath(path) not in held}
-    return {key: False for key, source in sessions.items() if source.path in closed}
-
-
-def is_held(path: Path) -> bool:
-    """Whether a process is seen to have the file open."""
-    return _PROCESSES.is_dir() and os.path.realpath(path) in _open_files()
-
-
-def _open_files() -> set[str]:
-    held = set()
-    for process in _PROCESSES.iterdir():
-        with suppress(OSError):
-            for descriptor in (process / "fd").iterdir() if process.name.isdigit() else ():
-                with suppress(OSError):
-                    held.add(str(descriptor.readlink()))
-    return held
-
-
 def holder(database: Path) -> int | None:
     """The pid of a process that has it open."""
-    return _held().get(os.path.realpath(database)) if _PROCESSES.is_dir() else None
+    return _open_files().get(os.path.realpath(database)) if _PROCESSES.is_dir() else None
 
 
-def _held() -> dict[str, int]:
+def _open_files() -> dict[str, int]:
+    """Each with the pid of a process that has it open."""
     held = {}
     for process in _PROCESSES.iterdir():
         with suppress(OSError):

@@ -19,6 +19,7 @@ def damage_in(branch: Branch, health: Health, *, being_written: bool) -> Iterato
         if note.level != "info" and not (being_written and note.kind == UNFINISHED.kind):
             yield _bad_bytes(note)
     yield from _refused(branch)
+    yield from _stranded(branch)
 
 
 def _bad_bytes(note: Note) -> Finding:
@@ -77,3 +78,13 @@ def _refused(branch: Branch) -> Iterator[Finding]:
     if images:
         message = f"Images that cannot be decoded: {len(images):,}. The agent drops them, or its provider refuses them."
         yield Finding.at(images[0], "image-invalid", "problem", message)
+
+
+def _stranded(branch: Branch) -> Iterator[Finding]:
+    """Results beside the branch whose call is nowhere in the session."""
+    outline, placed = branch.session.log.outline, {index for step in branch.steps for index in step}
+    called = {call.id for node in outline for call in node.calls}
+    beside = (index for index, node in enumerate(outline) if index not in placed and node.thread is None)
+    if lost := [index for index in beside if any(result.call_id not in called for result in outline[index].results)]:
+        message = f"Results whose call is lost: {len(lost):,}. The agent sends the rest without them."
+        yield Finding.at(branch.session.log[lost[0]], "result-orphaned", "problem", message)
