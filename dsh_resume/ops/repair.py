@@ -87,7 +87,7 @@ def _same_session(
 ) -> Repaired:
     agent, source, summary = found
     argv: tuple[str, ...] = ()
-    if summary.cwd and "write" in agent.capabilities:
+    if summary.cwd and {"write", "repair"} <= agent.capabilities:
         target = Target(session_id=summary.session_id, path=source.path, cwd=Path(summary.cwd), now=runtime.now())
         with guarded(agent.name, "tell how to resume"):
             argv = tuple(agent.resume_command(target))

@@ -143,6 +143,7 @@ class Adapter(ABC):
         """Close a thread's unfinished turn in its database, note each step, and return whether there was any.
 
         Only add to the thread, all or nothing, and refuse while a process has it open. Nothing may stay due to run.
+        `resume_command` is then given a `Target` of the thread, without options.
         """
         raise self._read_only()
 

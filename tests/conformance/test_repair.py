@@ -111,15 +111,16 @@ def test_a_plain_graph_has_nothing_due(world):
         "agents/cc/samples/projects/*/00000007-*.jsonl",
         "agents/cc/samples/projects/*/00000013-*.jsonl",
         "agents/codex/samples/sessions/**/*71e5f596d6b1.jsonl",
-        "agents/pi/samples/killed*.jsonl",
+        "agents/pi/samples/killed.jsonl",
     ),
 )
 def test_a_crashed_sample_resumes(world, monkeypatch, path):
     honour_signatures(monkeypatch, path)
     agent = world.agent(path.relative_to(SHARED).parts[1])
     title = world.dsh_json("capture", "--session", path)["title"]
+    stripped = ["--strip-thinking"] if agent.name == "codex" else []  # Our mock cannot verify that reasoning.
 
-    request = resume(agent, repair(world, path, "--cwd", world.project))
+    request = resume(agent, repair(world, path, "--cwd", world.project, *stripped))
 
     assert request.mentions(title[:20])
     assert len(request.results) == len(request.calls) > 0
