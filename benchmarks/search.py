@@ -27,7 +27,9 @@ def measure(home: Home) -> None:
     os.environ.update(HOME=str(home.path), DSH_RESUME_HOME=str(home.data))
     # Counting keeps grep's output small. It exits with 1 when it finds nothing.
     script = 'grep -rcF -- "$0" "$1"; [ $? -le 1 ]'
-    greps = medians(3, {word: partial(home.run, "sh", "-c", script, word, home.path / ".claude") for word in WORDS})
+    greps = medians(
+        3, {word: partial(home.run, "/bin/sh", "-c", script, word, home.path / ".claude") for word in WORDS}
+    )
     with Runtime() as runtime:
         print(f"The index has {index_file(runtime).stat().st_size / 1e6:.0f} MB")
         for word in WORDS:

@@ -15,7 +15,7 @@ from dsh_resume.errors import DshError, explained
 from dsh_resume.index.places import Kind, Place, WrittenFile
 from dsh_resume.index.words import Words, storable, tokens
 
-VERSION = 1
+VERSION = 2
 """Raise it when the tables, the places or the tokens change: an index of another version is built anew."""
 
 _TABLES = (
@@ -24,7 +24,7 @@ _TABLES = (
     " kind TEXT, turn INT, branch INT, time REAL, UNIQUE (session, digest))",
     "CREATE TABLE body (id INTEGER PRIMARY KEY, text BLOB)",
     "CREATE TABLE file (session INT, path TEXT, snapshot TEXT, recorded INT, edited INT, PRIMARY KEY (session, path))",
-    "CREATE VIRTUAL TABLE word USING fts5(text, content='', columnsize=0)",
+    "CREATE VIRTUAL TABLE word USING fts5(text, whole, content='', columnsize=0)",
     "INSERT INTO word (word, rank) VALUES ('hashsize', 16777216)",
     f"PRAGMA user_version = {VERSION}",
 )
@@ -117,7 +117,7 @@ class Index:
                 insert = "INSERT INTO place (snapshot, kind, turn, branch, time, session, digest)"
                 key = self._run(f"{insert} VALUES (?, ?, ?, ?, ?, ?, ?)", row).lastrowid
                 self._run("INSERT INTO body VALUES (?, ?)", (key, self._pack(text.encode())))
-                self._run("INSERT INTO word (rowid, text) VALUES (?, ?)", (key, tokens(text)))
+                self._run("INSERT INTO word (rowid, text, whole) VALUES (?, ?, ?)", (key, *tokens(text)))
         for path, file in files.items():
             values = (session, storable(path), snapshot, file.content is not None, file.edited)
             self._run("REPLACE INTO file VALUES (?, ?, ?, ?, ?)", values)
@@ -128,7 +128,8 @@ class Index:
         stale = "WHERE session = ? AND snapshot NOT IN (SELECT value FROM json_each(?))"
         scope = (session, json.encode(state.tips).decode())
         for (key,) in self._run(f"SELECT id FROM place {stale} ORDER BY id", scope).fetchall():
-            self._run("INSERT INTO word (word, rowid, text) VALUES ('delete', ?, ?)", (key, tokens(self._text(key))))
+            row = (key, *tokens(self._text(key)))
+            self._run("INSERT INTO word (word, rowid, text, whole) VALUES ('delete', ?, ?, ?)", row)
             self._run("DELETE FROM body WHERE id = ?", (key,))
         self._run(f"DELETE FROM place {stale}", scope)
         self._run(f"DELETE FROM file {stale}", scope)

@@ -26,8 +26,8 @@ def _split(text: str) -> str:
     return _HUMP.sub(r" \g<0>", text)
 
 
-def tokens(text: str) -> str:
-    """`parseConfig` is indexed in parts where it stands, and whole at the end, for a query in lower case."""
+def tokens(text: str) -> tuple[str, str]:
+    """The columns `text`, where `parseConfig` is in parts, and `whole`, which has it for a query in lower case."""
     whole: dict[str, None] = {}
 
     def parts(match: re.Match[str]) -> str:
@@ -40,7 +40,7 @@ def tokens(text: str) -> str:
         whole[word] = None
         return split[match.start() - start :]
 
-    return " ".join([_spaced(_CAPITAL.sub(parts, text)), *whole])
+    return _spaced(_CAPITAL.sub(parts, text)), " ".join(whole)
 
 
 class Words:
@@ -64,10 +64,13 @@ class Words:
 
 
 def _either(word: str) -> str:
-    """The word in parts as a phrase, or else its tokens anywhere, since the text may have humps that it lacks."""
+    """The word in parts as a phrase, or else its tokens anywhere, if one of them has humps in the text."""
     plain = re.findall(r"[^\W_]+", _spaced(word))
+    parts = re.findall(r"[^\W_]+", _spaced(_split(word)))
     phrase = '"' + _spaced(_split(word)).replace('"', " ") + '"*'
-    # Only a long token can hide a hump worth the looser, and so slower, form.
-    if not any(len(token) > 3 and token.isascii() for token in plain):
+    if len(parts) == 1 or not any(map(str.isascii, plain)):
         return phrase
-    return f"({phrase} OR ({' AND '.join(f'{token.lower()}' for token in plain)}*))"
+    *first, last = (f'"{token}"' for token in plain)
+    terms = [*first, f"{last}*"]
+    humped = " OR ".join(f"whole:{term}" for term in terms)
+    return f"({phrase} OR (({humped}) AND {' AND '.join(terms)}))"

@@ -40,7 +40,7 @@ def test_words_are_text_in_any_script(dsh):
         "=>",
         '"x" NOT',
     ]
-    for word in [*found, "near*", "größe"]:
+    for word in [*found, "near*", "größe", "py: parsehttpconfig(a"]:
         assert places(dsh, word) == [(key, 2)], word
     for word in ["接连", "db-pool", "Hello OR Done", "text:Hello", "^Hello", "\udcff'"]:
         assert places(dsh, word) == [], word
