@@ -90,3 +90,12 @@ def test_a_call_left_open_before_a_summary_does_not_move_the_cut(dsh):
     assert dsh.json("repair")["in_place"]
     assert thread.said() == ["In short.", "Again.", "Done."]
     assert results(thread) == []
+
+
+def test_a_thread_with_an_unreadable_row_is_written_anew(dsh):
+    thread = Thread.of(dsh.project).chat("One.", "Two.", "Three.", "Four.")
+    thread.sql("UPDATE writes SET value = x'c1' WHERE rowid = 2")
+    before = stored(thread)
+    done = dsh.json("repair")
+    assert (done["changed"], done["in_place"], stored(thread)) == (True, False, before)
+    assert "Three." in " ".join(Thread(thread.path, done["session_id"]).said())
