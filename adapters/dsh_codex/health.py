@@ -57,14 +57,11 @@ class CodexHealth(Health):
         if config.problem:
             yield Finding("config-unreadable", "problem", f"{config.problem}.", "Mend that file.")
         own = {key: source for key, source in sessions.items() if source.path.is_relative_to(self._home)}
-        for key, source in own.items():
-            header = header_of(_stream(source))
-            if header and header.model_provider and header.model_provider != config.provider:
-                message = (
-                    f"{key} began with the provider {header.model_provider}, and Codex now uses {config.provider}."
-                )
-                step = f"If Codex hides or refuses it, run `dsh switch codex --session {key}`."
-                yield Finding("provider-differs", "warning", message, step)
+        headers = filter(None, (header_of(_stream(source)) for source in own.values()))
+        if others := [each.id for each in headers if each.model_provider not in (None, config.provider)]:
+            message = f"Sessions that began with another provider than Codex's {config.provider}: {len(others):,}."
+            step = "If Codex hides or refuses one, run `dsh switch codex --session ID`."
+            yield Finding("provider-differs", "warning", message, step, text=" ".join(others))
         yield from self._unlisted(own)
 
     def _unlisted(self, sessions: Mapping[str, Source]) -> Iterator[Finding]:

@@ -23,7 +23,7 @@ def live(sessions: Mapping[str, Source]) -> dict[str, bool]:
                 continue
             if summary.cwd not in started:
                 states[session_id] = False
-            elif _written_last(source.path, since=started[summary.cwd][0]):
+            elif _written_last(source.path, since=started[summary.cwd]):
                 states[session_id] = True
     return states
 
@@ -31,21 +31,24 @@ def live(sessions: Mapping[str, Source]) -> dict[str, bool]:
 def owner(session_id: str, source: Source) -> int | None:
     """The pid of the oldest pi in the folder of an open session."""
     summary = describe(source.path) if live({session_id: source}).get(session_id) else None
-    oldest = _running().get(summary.cwd or "") if summary else None
-    return oldest[1] if oldest else None
+    return next((pid for _, pid, cwd in sorted(_processes()) if cwd == summary.cwd), None) if summary else None
 
 
-def _running() -> dict[str, tuple[float, int]]:
-    """When the oldest pi in each folder started, and its pid."""
+def _running() -> dict[str, float]:
+    """When the oldest pi in each folder started."""
+    return {cwd: start for start, _, cwd in sorted(_processes(), reverse=True)}
+
+
+def _processes() -> list[tuple[float, int, str]]:
+    """The start, pid and folder of each pi."""
     import psutil  # Slow to import, and most commands never ask.
 
-    started: dict[str, tuple[float, int]] = {}
+    found = []
     for process in psutil.process_iter():
         with suppress(psutil.Error):
             if process.name() in PROCESS_NAMES:
-                cwd, start = process.cwd(), (process.create_time(), process.pid)
-                started[cwd] = min(start, started.get(cwd, start))
-    return started
+                found.append((process.create_time(), process.pid, process.cwd()))
+    return found
 
 
 def _written_last(path: Path, since: float) -> bool:

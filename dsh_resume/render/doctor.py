@@ -37,7 +37,7 @@ def finding_lines(finding: Finding, width: int, indent: str = "") -> Iterator[st
     yield joined(indent, _LEVELS[finding.level], one_line(finding.message))
     evidence = (finding.line and f"line {finding.line}", finding.time and local_time(finding.time), finding.text)
     if shown := ", ".join(one_line(piece) for piece in evidence if piece):
-        yield styled(cut(f"{indent}  {shown}", width), "dim")
+        yield styled(f"{indent}  {cut(shown, width - len(indent) - 2)}", "dim")
     if finding.next:
         yield f"{indent}  Next: {finding.next}"
 
