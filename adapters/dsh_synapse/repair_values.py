@@ -36,7 +36,7 @@ def sealed_values(head: Checkpoint, replay: Replay, report: Report) -> tuple[dic
         boundary = {"synapse_cancel_boundary": True, "synapse_cancel_reason": "crash"}
         messages.append({"type": "ai", "content": _BOUNDARY, "additional_kwargs": boundary})
         report.add(Note("turn-closed", "A short message ends the unfinished turn."))
-    if due := replay.status["next"]:
+    if due := ", ".join(dict.fromkeys(replay.status["next"].split())):
         report.add(Note("tasks-dropped", f"These steps of the graph are no longer due: {due}."))
     named = (each | {"id": each.get("id") or derived_uuid(head.checkpoint_id, at)} for at, each in enumerate(messages))
     new |= holding(named)

@@ -5,8 +5,10 @@ from collections.abc import Iterator
 from dsh_resume.ops import SHORT_ID
 from dsh_resume.ops.repair import Repaired
 from dsh_resume.render.notes import note_lines
+from dsh_resume.render.results import resume_lines
 from dsh_resume.render.table import cut, fields
-from dsh_resume.render.text import styled
+
+_UNDO = "Until the next turn, the same command with --undo takes this back."
 
 
 def repaired_lines(repaired: Repaired, width: int, *, undo: bool) -> Iterator[str]:
@@ -16,13 +18,7 @@ def repaired_lines(repaired: Repaired, width: int, *, undo: bool) -> Iterator[st
     yield from fields([("  title", title), ("  found", found), ("  snapshot", repaired.snapshot[:SHORT_ID])])
     yield from note_lines(repaired.notes, width)
     if repaired.changed and not undo:
-        yield ""
-        if repaired.in_place:
-            yield "Until the next turn, the same command with --undo takes this back."
-        elif repaired.hint:
-            yield repaired.hint
-        yield "Continue with:" if repaired.argv else "The session's id:"
-        yield styled(f"  {repaired.resume_command or repaired.session_id}", "cyan")
+        yield from resume_lines(repaired, _UNDO if repaired.in_place else repaired.hint)
 
 
 def _outcome(repaired: Repaired, undo: bool) -> str:

@@ -53,11 +53,15 @@ def restored_lines(restored: Restored, width: int) -> Iterator[str]:
     if not has_losses(restored.notes):
         yield "Nothing of the conversation is lost."
     if restored.written:
-        yield ""
-        if restored.hint:
-            yield restored.hint
-        yield "Continue with:" if restored.argv else "The session's id:"
-        yield styled(f"  {restored.resume_command or restored.session_id}", "cyan")
+        yield from resume_lines(restored, restored.hint)
+
+
+def resume_lines(restored: Restored, hint: str) -> Iterator[str]:
+    yield ""
+    if hint:
+        yield hint
+    yield "Continue with:" if restored.argv else "The session's id:"
+    yield styled(f"  {restored.resume_command or restored.session_id}", "cyan")
 
 
 def inspection_lines(found: Inspection, width: int, *, whole: bool) -> Iterator[str]:
