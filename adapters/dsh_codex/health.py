@@ -6,11 +6,15 @@ from collections.abc import Iterator, Mapping
 from contextlib import closing
 from pathlib import Path
 
+from msgspec import Raw
+
 from dsh_codex import live
+from dsh_codex.display import Json
 from dsh_codex.records import Line
 from dsh_codex.rollout import header_of, lines_of
 from dsh_codex.settings import load_config
-from dsh_resume.ir import Branch, Session, Text, ToolCall, ToolResult
+from dsh_codex.write import is_valid_id
+from dsh_resume.ir import Branch, Node, Session, Text, ToolCall, ToolResult
 from dsh_resume.sdk import Source, Stream, parse_time, shaped
 from dsh_resume.sdk.health import Ending, Finding, Health
 
@@ -18,10 +22,12 @@ _TURN_EVENTS = ("task_started", "task_complete", "turn_aborted")
 _VARYING = re.compile(r'^(Chunk ID|Wall time):? .*$|"duration_seconds": ?[\d.]+', re.MULTILINE)
 _POLLS = ("wait", "wait_agent")
 _LONGEST_CALL_ID = 64
+_MOST_ITEMS = 16_384
 
 
 class CodexHealth(Health):
     programs = ("codex",)
+    limits_images = False
 
     def __init__(self, home: Path, databases: Path) -> None:
         self._home, self._databases = home, databases
@@ -38,10 +44,16 @@ class CodexHealth(Health):
 
     def faults(self, source: Source, branch: Branch) -> Iterator[Finding]:
         yield from _bad_ordinal(source)
-        for node in branch.context():
+        for count, node in enumerate(branch.context(), 1):
             if any(len(call.id) > _LONGEST_CALL_ID for call in node.calls):
                 yield Finding.at(node, "call-id-invalid", "problem", "A call's id is longer than the provider takes.")
-                break
+            elif _has_bad_id(node):
+                yield Finding.at(node, "item-id-invalid", "problem", "An item has an id that the provider refuses.")
+            elif count > _MOST_ITEMS:
+                yield Finding.at(node, "too-many-items", "problem", f"The provider takes only {_MOST_ITEMS:,} items.")
+            else:
+                continue
+            break
 
     def outcome(self, call: ToolCall, result: ToolResult) -> object:
         listens = call.name == "write_stdin" and isinstance(call.arguments, dict) and not call.arguments.get("chars")
@@ -79,6 +91,14 @@ class CodexHealth(Health):
         for key in (key for key in sessions if key not in listed):
             message = f"{key} is not in {path.name}, so Codex's picker may miss it."
             yield Finding("not-indexed", "warning", message, f"Run `codex resume {key}`.")
+
+
+def _has_bad_id(node: Node) -> bool:
+    """Only among the provider's own kinds of id: Codex makes others itself, and copes with them."""
+    record = (node.native and shaped(Raw(node.native), Json)) or {}
+    item = shaped(record.get("payload"), Json) or {}
+    key = shaped(item.get("id"), str) or ""
+    return key.startswith(("msg_", "rs_", "fc_", "ctc_")) and not is_valid_id(key, item.get("type"))
 
 
 def _stream(source: Source) -> Stream:

@@ -116,9 +116,8 @@ class Writer:
     def _checked(self, item: Json) -> Json:
         """The native item, without an id that the provider would refuse."""
         key = item.get("id")
-        match = _ITEM_ID.fullmatch(key) if isinstance(key, str) and len(key) <= _LONGEST_ID else None
-        if match and match[0] not in self._ids and _ID_PREFIXES.get(item["type"], match[1]) == match[1]:
-            self._ids.add(match[0])
+        if isinstance(key, str) and key not in self._ids and is_valid_id(key, item["type"]):
+            self._ids.add(key)
         else:
             item.pop("id", None)
         return item
@@ -131,6 +130,12 @@ class Writer:
         line = {"timestamp": self._time, "ordinal": self._ordinal, "type": kind, "payload": payload}
         self._ordinal += 1
         return dump_line(line | {key: value for key, value in beside.items() if value})
+
+
+def is_valid_id(key: str, kind: object) -> bool:
+    """Whether the provider takes this id for an item of this type."""
+    match = _ITEM_ID.fullmatch(key) if len(key) <= _LONGEST_ID else None
+    return match is not None and _ID_PREFIXES.get(str(kind), match[1]) == match[1]
 
 
 def _pieces(parts: Iterable[Part], text_type: str = "input_text") -> list[Json]:

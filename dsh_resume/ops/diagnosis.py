@@ -22,6 +22,7 @@ State = Literal["healthy", "running", "waiting", "failed", "interrupted", "loopi
 _USAGE_LIMIT = re.compile(
     r"(usage|rate|session|weekly|hour)[ _-]?limit|hit your .{0,20}limit|quota|credit balance|\b429\b", re.IGNORECASE
 )
+_OVERFLOW = re.compile(r"prompt is too long|context[ _](length|window)", re.IGNORECASE)
 
 
 class Diagnosis(Struct, frozen=True):
@@ -110,6 +111,8 @@ def _next_step(found: Found, state: State, turn: LastTurn, active: bool) -> str 
             return f"Answer the question in {agent}." if active else f"Resume it in {agent}, and ask again."
         case "failed" if turn.end and _USAGE_LIMIT.search(turn.end.error or ""):
             return f"That is a usage limit. Continue in another agent: `dsh switch AGENT {which}`."
+        case "failed" if turn.end and _OVERFLOW.search(turn.end.error or ""):
+            return f"The context is too long. Trim it to the model's window: `dsh repair {which} --max-tokens N`."
         case "failed":
             return f"Send the prompt again in {agent}. If the error stays, run {repair}."
     return None

@@ -41,6 +41,8 @@ class Health:
 
     programs: ClassVar[tuple[str, ...]] = ()
     """The names of the agent's processes."""
+    limits_images: ClassVar[bool] = True
+    """Whether its model may be one that takes few and small images."""
 
     def ending(self, source: Source, session: Session, guess: Ending) -> Ending:
         """`guess` is what the nodes alone suggest."""

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dsh_resume.ir import Branch, Image, Node, Note
 from dsh_resume.ir.turns import MESSAGES
 from dsh_resume.passes.images import media_type_of
+from dsh_resume.passes.sizes import size_of
 from dsh_resume.sdk.health import Finding, Health, Level
 from dsh_resume.sdk.jsonl import SALVAGED, UNFINISHED
 
@@ -20,6 +21,8 @@ def damage_in(branch: Branch, health: Health, *, being_written: bool) -> Iterato
             yield _bad_bytes(note)
     yield from _refused(branch)
     yield from _stranded(branch)
+    if health.limits_images:
+        yield from _too_many_images(branch)
 
 
 def _bad_bytes(note: Note) -> Finding:
@@ -78,6 +81,18 @@ def _refused(branch: Branch) -> Iterator[Finding]:
     if images:
         message = f"Images that cannot be decoded: {len(images):,}. The agent drops them, or its provider refuses them."
         yield Finding.at(images[0], "image-invalid", "problem", message)
+
+
+def _too_many_images(branch: Branch) -> Iterator[Finding]:
+    """Anthropic's limits. Each request holds all images of the context, so passing one blocks the session for good."""
+    count = longest = 0
+    for node in branch.context():
+        for picture in size_of([node]).pictures:
+            count, longest = count + 1, max(longest, picture.side)
+        if count > 100 or longest > (2000 if count > 20 else 8000):
+            message = f"From here on the context has {count} images of up to {longest:,} pixels: providers refuse that."
+            yield Finding.at(node, "images-over-limit", "problem", message)
+            return
 
 
 def _stranded(branch: Branch) -> Iterator[Finding]:
