@@ -65,6 +65,13 @@ class WorkspaceSettings:
 
 
 @dataclass(frozen=True)
+class RedactionSettings:
+    patterns: tuple[str, ...] = ()
+    mask_home: bool = False
+    mask_emails: bool = False
+
+
+@dataclass(frozen=True)
 class AdapterSettings:
     """`options` are the section's other keys, which the adapter must declare."""
 
@@ -77,7 +84,9 @@ class AdapterSettings:
 class Settings:
     storage: StorageSettings = StorageSettings()
     workspace: WorkspaceSettings = WorkspaceSettings()
+    redaction: RedactionSettings = RedactionSettings()
     exclude: tuple[str, ...] = ()
+    path_map: dict[str, Path] = field(default_factory=dict)
     adapters: dict[str, AdapterSettings] = field(default_factory=dict)
 
 
