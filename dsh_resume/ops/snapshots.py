@@ -6,12 +6,12 @@ from msgspec import Struct
 
 from dsh_resume.errors import Ambiguous, DshError, NotFound, suggestion
 from dsh_resume.ops import SHORT_ID
+from dsh_resume.ops.projects import Projects
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.ops.sessions import choose_session
 from dsh_resume.ops.times import local_time
 from dsh_resume.store import Snapshot
 from dsh_resume.store.model import MANUAL
-from dsh_resume.workspace.environment import is_among, project_folders
 
 LATEST = "latest"
 
@@ -117,8 +117,7 @@ def resolve(runtime: Runtime, ref: str) -> Snapshot:
 
 
 def _latest(runtime: Runtime) -> Snapshot:
-    folders = {str(folder) for folder in project_folders(runtime.cwd)}
-    if snapshot := runtime.store.latest(cwds=[cwd for cwd in runtime.store.folders() if is_among(cwd, folders)]):
+    if snapshot := runtime.store.latest(cwds=Projects(runtime).recorded_folders()):
         return snapshot
     hint = "Run `dsh capture` first."
     if other := runtime.store.latest():
@@ -126,6 +125,10 @@ def _latest(runtime: Runtime) -> Snapshot:
     raise NotFound(f"The project {runtime.cwd} has no snapshot.", hint=hint)
 
 
+def is_name(name: str) -> bool:
+    return name != LATEST and bool(name.strip()) and name.isprintable()
+
+
 def check_name(name: str) -> None:
-    if name == LATEST or not name.strip() or not name.isprintable():
+    if not is_name(name):
         raise DshError(f"{name!r} cannot name a snapshot.", hint=f"Use printable text, other than `{LATEST}`.")

@@ -48,10 +48,10 @@ def is_forgotten(db: Database, subject: bytes) -> bool:
 
 
 def admit(db: Database, snapshot_id: str, capture: Capture) -> None:
-    """Before a snapshot is added: only a manual capture undoes a deletion."""
+    """Before a snapshot is added: only a manual capture or an import undoes a deletion."""
     for subject in (session_subject(capture.adapter, capture.session_id), bytes.fromhex(snapshot_id)):
         if is_forgotten(db, subject):
-            if capture.trigger != MANUAL:
+            if not (capture.arrival.recall if capture.arrival else capture.trigger == MANUAL):
                 raise Forgotten(
                     f"Session {capture.session_id}, or this state of it, was forgotten.",
                     hint="`dsh capture` keeps it again.",

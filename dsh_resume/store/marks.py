@@ -6,6 +6,8 @@ SWEEPS = "sweeps"  # how often streams were cut or removed; no subject
 UNSCRUBBED = "unscrubbed"  # erasures whose bytes may still lie in free space; no subject
 REPACKED = "repacked"  # how many bytes of the subject, a stream, are repacked
 FULLER = "fuller"  # the subject, a snapshot's seq, held more than its successor
+RECEIVED = "received"  # the subject, a snapshot's seq, came from elsewhere
+OF_SNAPSHOTS = (FULLER, RECEIVED)
 
 
 def get(db: Database, kind: str, subject: int = 0) -> int:

@@ -68,6 +68,17 @@ class Capture(NamedTuple):
     observed: bytes
     trigger: str
     name: str | None
+    arrival: "Arrival | None" = None
+
+
+class Arrival(NamedTuple):
+    """What another store says about a snapshot. With `recall`, it comes in even if it was forgotten here."""
+
+    id: str
+    created: int
+    parent: str | None
+    names: tuple[str, ...]
+    recall: bool
 
 
 class Damaged(NamedTuple):

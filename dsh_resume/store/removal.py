@@ -50,7 +50,7 @@ def remove(db: Database, session: Session, doomed: Collection[int]) -> None:
     for seq in seqs_of(db, session):
         if seq in doomed:
             db.run("DELETE FROM snapshot WHERE seq = ?", seq)
-            db.run("DELETE FROM mark WHERE kind = ? AND subject = ?", marks.FULLER, seq)
+            db.run("DELETE FROM mark WHERE kind IN (?, ?) AND subject = ?", *marks.OF_SNAPSHOTS, seq)
             continue
         with suppress(Damage):  # a damaged neighbour must not make a snapshot undeletable
             if rows.load(db, seq).parent in doomed:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, BinaryIO, Concatenate, ParamSpec, Self, TypeVa
 
 from dsh_resume.errors import DshError, NotFound
 from dsh_resume.store import (
+    arrivals,
     catalog,
     checking,
     derived,
@@ -147,14 +148,15 @@ class Store:
                 for place, opener in files.items()
             }
             id_ = manifest.snapshot_id(adapter, session_id, ((place, p.digest) for place, p in packs.items()))
+            arrivals.prove(capture, id_)
             with self._checked(id_), db.writing():
                 if or_newest and (key := self._newest_with_workspace(capture, packs)):
                     return catalog.mark_captured(db, key, capture), True
                 key = catalog.find(db, id_)
-                if key:
+                if key and not capture.arrival:
                     removal.mark_return(db, catalog.newest(db, adapter, session_id), key)
                 if key and not healing.is_damaged(db, key):
-                    return catalog.mark_captured(db, key, capture), True
+                    return arrivals.settle(db, key, capture, new=False), True
                 self._require_unswept()
                 contents = {
                     file: manifest.store_content(db, packer, packed, deduplicate=self._incremental)
@@ -165,7 +167,18 @@ class Store:
                 if not (key and healing.release(db, key)):
                     key = catalog.add(db, id_, capture, len(packs))
                     manifest.store(db, key, contents)
-                return catalog.mark_captured(db, key, capture), False
+                    return arrivals.settle(db, key, capture, new=True), False
+                return arrivals.settle(db, key, capture, new=False), False
+
+    def receive(self, capture: Capture, layers: Mapping[str, Iterable[LayerFile]]) -> tuple[Snapshot, bool]:
+        """As `keep`, for a capture with an `arrival`, whose id the files must give."""
+        further = {layer: files for layer, files in layers.items() if layer != NATIVE}
+        return self._keep(capture, _places([(file.name, file.open) for file in layers[NATIVE]], further), False)
+
+    def is_received(self, snapshot_id: str) -> bool:
+        """Whether it came from elsewhere, rather than from an agent on this machine."""
+        with self._snapshot(snapshot_id) as key:
+            return bool(marks.get(self._db, marks.RECEIVED, key.seq))
 
     def keep_ir(
         self,
@@ -184,17 +197,22 @@ class Store:
     ) -> tuple[Snapshot, bool]:
         """As `keep`, for a snapshot that holds an IR and no files. It shares no bytes with any other."""
         capture = Capture(adapter, session_id, title, cwd, updated, observed, trigger, name)
+        return self.receive_ir(capture, reader, nodes, head)
+
+    def receive_ir(self, capture: Capture, reader: int, nodes: BinaryIO, head: bytes) -> tuple[Snapshot, bool]:
+        """As `receive`, for an IR alone."""
         db = self._db
         with closing(Packer(db, compression=self._compression)) as packer:
             packed = packer.pack(Source(nodes), None, None)
             digests = [(Place("ir", "head"), hashlib.sha256(head).digest()), (Place("ir", "nodes"), packed.digest)]
-            id_ = manifest.snapshot_id(adapter, session_id, digests)
+            id_ = manifest.snapshot_id(capture.adapter, capture.session_id, digests)
+            arrivals.prove(capture, id_)
             with self._checked(id_), db.writing():
                 if key := catalog.find(db, id_):
-                    return catalog.mark_captured(db, key, capture), True
+                    return arrivals.settle(db, key, capture, new=False), True
                 key = catalog.add(db, id_, capture, 0)
                 derived.store(db, key, reader, packer.store(packed), packed, derived.store_head(db, head, None))
-                return catalog.mark_captured(db, key, capture), False
+                return arrivals.settle(db, key, capture, new=True), False
 
     @_again_if_swept
     def put_ir(self, snapshot_id: str, *, reader: int, nodes: BinaryIO, head: bytes) -> None:

@@ -1,0 +1,1 @@
+"""Snapshots on their way between stores: records, bundles, encryption and remotes."""
