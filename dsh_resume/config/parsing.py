@@ -3,7 +3,7 @@
 import os
 from collections.abc import Hashable
 from dataclasses import fields, is_dataclass, replace
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 import yaml
@@ -31,6 +31,8 @@ def parse_settings(data: bytes, file: Path) -> Settings:
     tree = _known(_load(data, file), Settings(), "", file)
     if isinstance(tree, dict) and isinstance(sections := tree.get("adapters"), dict):
         tree["adapters"] = {name: _with_options(section) for name, section in sections.items()}
+    if isinstance(tree, dict) and isinstance(entries := tree.get("path_map"), dict):
+        tree["path_map"] = {old: _mapped_to(old, new, file) for old, new in entries.items()}
     try:
         settings = TypeAdapter(Settings).validate_python(tree)
     except ValidationError as error:
@@ -94,6 +96,16 @@ def _with_options(section: object) -> object:
         return {} if section is None else section
     own = {key: value for key, value in section.items() if key in _ADAPTER_KEYS and value not in (None, "")}
     return {**own, "options": {str(key): value for key, value in section.items() if key not in _ADAPTER_KEYS}}
+
+
+def _mapped_to(old: object, new: object, file: Path) -> object:
+    if not isinstance(old, str) or not (old.startswith("/") or PureWindowsPath(old).is_absolute()):
+        hint = "Write the folder as the other machine spells it, in full, such as /home/anna or 'C:\\Users\\anna'."
+        raise DshError(f"In {file}, `path_map` has {old!r}, which is not an absolute path.", hint=hint)
+    if new in (None, ""):
+        hint = 'Give the folder on this machine. For the home write "~", with the quotes.'
+        raise DshError(f"In {file}, `path_map` maps {old} to nothing.", hint=hint)
+    return _absolute(Path(new), file) if isinstance(new, str) else new
 
 
 def _absolute(path: Path | None, file: Path) -> Path | None:

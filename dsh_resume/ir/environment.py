@@ -4,11 +4,12 @@ from msgspec import Struct
 
 
 class Git(Struct, frozen=True, omit_defaults=True):
-    """The repository around the cwd. `remote` never holds credentials."""
+    """The repository around the cwd. `remote` never holds credentials. `subfolder` is the cwd, if below the top."""
 
     remote: str | None = None
     branch: str | None = None
     commit: str | None = None
+    subfolder: str | None = None
 
 
 class Environment(Struct, frozen=True, omit_defaults=True):

@@ -141,7 +141,7 @@ def _convert(
     first, last = segments[0], segments[-1]
     cwds = tuple(filter(None, (segment.branch.session.head.environment.cwd for segment in segments)))
     source = kept.adapter.title if kept.adapter else snapshot.adapter
-    spills = Spills(target.spill_dir or runtime.outputs_path(target.session_id))
+    spills = Spills(target.spill_dir or runtime.outputs_path(target.session_id), partial(_inherited, runtime, kept))
     runtime.progress("Converting the conversation", 0, 0)
     with guarded(adapter.name, f"convert snapshot {snapshot.id}"):
         move = Move(source, adapter.title, cwds, str(cwd), partial(site.remarks, report=report), options.repair)
@@ -175,6 +175,20 @@ def _convert(
         notes=report.notes,
         workspace=str(site.root) if isinstance(site, Rebuilt) else None,
     )
+
+
+def _inherited(runtime: Runtime, kept: Kept) -> list[list[Stream]]:
+    """The side files of each of its origins, nearest first."""
+    seen = {kept.snapshot.id}
+    streams = []
+    with runtime.agents.tolerated():
+        while (origin := kept.head.origin) and origin.snapshot not in seen:
+            seen.add(origin.snapshot)
+            if (snapshot := runtime.store.get(origin.snapshot)) is None:
+                break
+            kept = Kept(runtime, snapshot)
+            streams.append(kept.streams[1:])
+    return streams
 
 
 def has_losses(notes: Iterable[Note]) -> bool:

@@ -10,16 +10,21 @@ from pathlib import Path
 from dsh_resume.config import expanded
 from dsh_resume.errors import DshError
 from dsh_resume.ir import Note, Report
+from dsh_resume.ir.workspace import Workspace
 from dsh_resume.ops import SHORT_ID
 from dsh_resume.ops.drift import drift_from_environment, drift_from_state, failed_references
 from dsh_resume.ops.kept import Kept
 from dsh_resume.ops.nearest import nearest_state
 from dsh_resume.ops.points import Point
+from dsh_resume.ops.projects import Place, Projects
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.ops.workspaces import kept_workspace
 from dsh_resume.passes.notice import Pending
+from dsh_resume.passes.wording import counted
 from dsh_resume.workspace.environment import is_folder_here
+from dsh_resume.workspace.git import root_of
 from dsh_resume.workspace.notes import shortcomings
+from dsh_resume.workspace.paths import checksum
 
 _UNDECODED = re.compile("[\udc80-\udcff]")
 _LEFT_AS_IT_IS = Note(
@@ -28,24 +33,22 @@ _LEFT_AS_IT_IS = Note(
 
 
 class Existing:
-    """The session's own folder, or the one that `--cwd` names."""
+    """The folder that `--cwd` names, or else the session's own as this machine has it."""
 
     def __init__(self, runtime: Runtime, kept: Kept, point: Point | None, chosen: Path | None) -> None:
         self._runtime, self._kept, self._point = runtime, kept, point
-        recorded = kept.snapshot.cwd
         if chosen is not None:
             folder = str(_absolute(runtime, chosen))
             if not is_folder_here(folder):
                 raise DshError(f"{folder} is not a folder.", hint="Give --cwd the project's folder on this machine.")
-        elif is_folder_here(recorded):
-            folder = recorded or ""
+            self._place = Place(str(_real(folder)), None if folder == kept.snapshot.cwd else "--cwd")
         else:
-            problem = f"ran in {recorded}, which is not a folder here" if recorded else "does not say where it ran"
-            raise DshError(f"The session {problem}.", hint="Say where the project is now with --cwd DIR.")
-        self.cwd = _real(folder)
+            self._place = Projects(runtime).find(kept.snapshot)
+        self.cwd = _real(self._place.folder)
 
     def remarks(self, pending: Pending, report: Report) -> Iterator[str]:
         """Sentences for the model; the user gets them as notes."""
+        report.add(*self._place.notes(self._kept.snapshot.cwd))
         if self._point and self._point.is_past:
             report.add(_LEFT_AS_IT_IS)
             yield "It was rewound but the files were not: they may hold changes from turns that are left out."
@@ -62,8 +65,20 @@ class Existing:
             else:
                 state = kept_workspace(runtime, kept.snapshot)
             if state:
-                return list(drift_from_state(state, self.cwd, pending.files))
+                return [*drift_from_state(state, self.cwd, pending.files), *self._left_behind(state.state)]
         return list(drift_from_environment(kept.head.environment.git, self.cwd, pending.files, pending.last_active))
+
+    def _left_behind(self, state: Workspace) -> Iterator[Note]:
+        """Changes that commands made are among no session's touched files, so the drift does not show them."""
+        root = root_of(self.cwd)
+        if self._place.way and state.git and root:
+            absent = sum(checksum(root, each.path) != (each.file and each.file.sha256) for each in state.changes)
+            if absent:
+                message = (
+                    f"This folder lacks the session's uncommitted changes to {counted(absent, 'file')}. "
+                    "A restore with --workspace DIR brings them."
+                )
+                yield Note("changes-left-behind", message, "warning", absent)
 
 
 class Rebuilt:
@@ -83,13 +98,14 @@ class Rebuilt:
             )
         self._nearest, self._state = nearest, nearest.workspace.state
         self.cwd = self.root / self._state.cwd
+        self._nearby = Projects(runtime).repositories(self._state.root)
         self._notes: tuple[Note, ...] | None = None
 
     @contextmanager
     def built(self) -> Iterator[None]:
         """If the block raises, the folder is as it was before."""
         missing = [folder for folder in (self.root, *self.root.parents) if not folder.exists()]
-        self._notes = self._nearest.workspace.build(self.root).notes
+        self._notes = self._nearest.workspace.build(self.root, self._nearby).notes
         entries = [self.root] if missing else list(self.root.iterdir())
         try:
             yield

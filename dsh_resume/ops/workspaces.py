@@ -1,5 +1,6 @@
 """The workspace state that a snapshot keeps, and building it in a folder."""
 
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
@@ -41,12 +42,12 @@ class KeptWorkspace:
         """A changed file's bytes, or a link's target. `None` if it is unchanged, deleted, skipped or a reference."""
         return b"".join(self._chunks(layer.file_name(path))) if path in self._kept else None
 
-    def build(self, folder: Path) -> Built:
-        """In a new or empty folder, as a clone. If it raises, the folder is as it was."""
+    def build(self, folder: Path, nearby: Sequence[Path] = ()) -> Built:
+        """In a new or empty folder, as a clone, perhaps of one `nearby`. If it raises, the folder is as it was."""
         from dsh_resume.workspace.building import build
 
         self._runtime.progress("Building the workspace", 0, 0)
-        notes = build(self.state, self._chunks, folder)
+        notes = build(self.state, self._chunks, folder, nearby)
         return Built(folder.resolve(), folder.resolve() / self.state.cwd, notes)
 
 

@@ -40,6 +40,14 @@ def normal_form(path: str) -> str:
     return posixpath.normpath(slashed if path.startswith("\\\\") else path)
 
 
+def below(path: str, folder: str) -> str | None:
+    """What follows `folder` in `path`, however each is spelled. `None` if it lies elsewhere."""
+    normal, top = normal_form(path), normal_form(folder).rstrip("/")
+    head, rest = normal[: len(top)], normal[len(top) :]
+    same = head.lower() == top.lower() if _WINDOWS.match(top) else head == top
+    return rest.lstrip("/") if same and rest[:1] in ("", "/") else None
+
+
 def file_outcomes(action: Action) -> list[tuple[str, bool]]:
     """The paths that an action writes or removes, and whether a file is there afterwards."""
     if isinstance(action, Patch):
@@ -50,13 +58,19 @@ def file_outcomes(action: Action) -> list[tuple[str, bool]]:
 
 
 class PathMap:
-    """Makes a path absolute, and moves it from below `old` to below `new`."""
+    """Makes a path absolute, and moves it from below `old` to below `new`.
 
-    def __init__(self, old: str | None, new: Path) -> None:
+    If both are that `subfolder` of a repository, the rest of the repository moves along.
+    """
+
+    def __init__(self, old: str | None, new: Path, subfolder: str | None = None) -> None:
         self._old = normal_form(old).rstrip("/") if old else None
         self._windows = bool(self._old and _WINDOWS.match(self._old))
         self._new = new
         self._moved = self._old not in (None, normal_form(str(new)).rstrip("/"))
+        self._moves = [(old, new)] if old else []
+        if self._old and subfolder and all(each.endswith(f"/{subfolder}") for each in (self._old, str(new))):
+            self._moves.append((self._old.removesuffix(subfolder), Path(str(new).removesuffix(subfolder))))
 
     def __call__(self, path: str) -> str:
         normal = normal_form(path)
@@ -64,11 +78,9 @@ class PathMap:
             return path
         if not _is_absolute(normal):
             return posixpath.normpath(str(self._new / (normal.replace("\\", "/") if self._windows else normal)))
-        if self._old is not None:
-            head, rest = normal[: len(self._old)], normal[len(self._old) :]
-            same = head.lower() == self._old.lower() if self._windows else head == self._old
-            if same and rest[:1] in ("", "/"):
-                return str(self._new / rest.lstrip("/"))
+        for old, new in self._moves:
+            if (rest := below(path, old)) is not None:
+                return str(new / rest)
         return path
 
     def action(self, action: A) -> A:

@@ -77,7 +77,8 @@ class _Passes:
     def steps(self, segment: Segment, report: Report) -> Iterator[tuple[list[Node], bool]]:
         """Each finished step, and whether it is in the context."""
         to, branch, unheard = self._to, segment.branch, Report()
-        paths = PathMap(branch.session.head.environment.cwd, to.target.cwd)
+        ran = branch.session.head.environment
+        paths = PathMap(ran.cwd, to.target.cwd, ran.git.subfolder if ran.git else None)
         translate = Translator(to.adapter, to.target, paths)
         for at, indexes in enumerate(branch.steps):
             sent = at >= branch.start
@@ -92,7 +93,7 @@ class _Passes:
                 continue
             step = strip_thinking(step, notes) if to.strip_thinking else step
             step = drop_refused(step, to.target.verifies if segment.native else lambda _: False, notes)
-            step = self._spills.relocate(step, segment.streams)
+            step = self._spills.relocate(step, segment.streams, branch.session.head.session_id)
             step = self._own(paths.own_step(step), notes) if segment.native else self._foreign(step, translate, notes)
             if step:
                 yield step, sent

@@ -4,7 +4,7 @@ import hashlib
 import os
 import secrets
 import shutil
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -32,7 +32,7 @@ def check_target(folder: Path) -> None:
             raise DshError(f"{folder} is not an empty folder.", hint="Name a new or empty one: nothing is overwritten.")
 
 
-def build(state: Workspace, content: Content, folder: Path) -> tuple[Note, ...]:
+def build(state: Workspace, content: Content, folder: Path, nearby: Sequence[Path] = ()) -> tuple[Note, ...]:
     check_target(folder)
     for path in [*(change.path for change in state.changes), *([] if state.cwd == "." else [state.cwd])]:
         if not paths.is_plain(path):
@@ -42,7 +42,7 @@ def build(state: Workspace, content: Content, folder: Path) -> tuple[Note, ...]:
         links = [change.path for change in state.changes if change.file and change.file.link]
         if state.git:
             kept = list(objects.parse(b"".join(content(layer.COMMITS)))) if state.git.commits else []
-            git = clone(tree, state.root, state.git, kept, report)
+            git = clone(tree, state.root, state.git, kept, report, nearby)
             links += _survey(git, report)
             _mend_line_ends(git, state)
             _stage(git, state.changes, content)

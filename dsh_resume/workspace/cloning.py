@@ -10,6 +10,8 @@ from dsh_resume.errors import DshError
 from dsh_resume.ir import Note, Report
 from dsh_resume.ir.workspace import Repository
 from dsh_resume.workspace import objects
+from dsh_resume.workspace.addresses import identity
+from dsh_resume.workspace.git import has_commit, remotes_of
 from dsh_resume.workspace.objects import Object
 from dsh_resume.workspace.plumbing import GitFailed, Plumbing
 
@@ -18,8 +20,10 @@ _PROTOCOLS = "file:git:http:https:ssh"
 _REMOTE = re.compile(r"(?:(?:file|git|https?|ssh)://(?!-)|/|\w[\w.@-]*:(?!:|//))[^\x00-\x1f\x7f]*")
 
 
-def clone(folder: Path, root: str, state: Repository, kept: Sequence[Object], report: Report) -> Plumbing:
-    """Checks the commit out in the empty `folder`."""
+def clone(
+    folder: Path, root: str, state: Repository, kept: Sequence[Object], report: Report, nearby: Sequence[Path]
+) -> Plumbing:
+    """Checks the commit out in the empty `folder`. The repositories `nearby` may have its history."""
     if state.commit is not None and not re.fullmatch(r"[0-9a-f]{40}|[0-9a-f]{64}", state.commit):
         raise DshError(f"The kept workspace names {state.commit!r}, which is no commit.", hint="Use another snapshot.")
     algorithm = "sha256" if len(state.commit or "") == 64 else "sha1"
@@ -36,7 +40,9 @@ def clone(folder: Path, root: str, state: Repository, kept: Sequence[Object], re
     if state.branch:
         git.run("symbolic-ref", "HEAD", _branch(git, state.branch))
     if state.commit:
-        source = _obtain(git, state.commit, _sources(root, remote), kept, algorithm)
+        objects.add(git, kept, algorithm)
+        wanted = objects.parents_outside(kept) if kept else [state.commit]
+        source = _obtain(git, state.commit, _sources(root, remote, nearby, wanted), wanted)
         report.add(Note("workspace-cloned", f"Commit {state.commit[:12]} is from {source}."))
         git.run("update-ref", *([] if state.branch else ["--no-deref"]), "HEAD", state.commit)
         git.run("read-tree", "--reset", "-u", "HEAD", timeout=None)
@@ -51,20 +57,21 @@ def _branch(git: Plumbing, name: str) -> str:
     return f"refs/heads/{name}"
 
 
-def _sources(root: str, remote: str | None) -> Iterator[tuple[str, str]]:
+def _sources(root: str, remote: str | None, nearby: Sequence[Path], wanted: Sequence[str]) -> Iterator[tuple[str, str]]:
     """Each place to fetch from, and which of its branches become the clone's remote ones."""
-    if Path(root).is_absolute() and os.path.lexists(Path(root, ".git")):
-        yield root, "+refs/remotes/origin/*:refs/remotes/origin/*"
+    recorded = [Path(root)] if Path(root).is_absolute() and os.path.lexists(Path(root, ".git")) else []
+    for folder in dict.fromkeys((*recorded, *nearby)):
+        # Another project's branches must not become the clone's. A clone that lags behind still spares a download.
+        known = wanted and all(has_commit(folder, commit) for commit in wanted)
+        if known or identity(remote) in remotes_of(folder) or (folder in recorded and not wanted):
+            yield str(folder), "+refs/remotes/origin/*:refs/remotes/origin/*"
     if remote:
         yield remote, "+refs/heads/*:refs/remotes/origin/*"
 
 
-def _obtain(
-    git: Plumbing, commit: str, sources: Iterator[tuple[str, str]], kept: Sequence[Object], algorithm: str
-) -> str:
+def _obtain(git: Plumbing, commit: str, sources: Iterator[tuple[str, str]], wanted: Sequence[str]) -> str:
     """Returns where the commit came from. Kept commits that need nothing else spare a trip to the remote."""
-    objects.add(git, kept, algorithm)
-    wanted, failures = objects.parents_outside(kept) if kept else [commit], []
+    failures = []
     for source, branches in sources:
         if not source.startswith("/") and _is_whole(git, commit):
             break
@@ -80,7 +87,7 @@ def _obtain(
     if _is_whole(git, commit):
         return "the kept commits"
     message = f"Cannot build the workspace: commit {commit[:12]} needs history that is not kept.{''.join(failures)}"
-    raise DshError(message, hint="Put the repository back where it was, or make its remote reachable.")
+    raise DshError(message, hint="Run this in an up-to-date clone, or make the remote reachable.")
 
 
 def _fetch(git: Plumbing, source: str, *wanted: str) -> None:

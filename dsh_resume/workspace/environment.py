@@ -29,6 +29,7 @@ def completed(recorded: Environment, observed: Environment) -> Environment:
         remote and git.without_credentials(remote),
         own.branch or seen.branch,
         own.commit or (seen.commit if own.branch in (None, "HEAD", seen.branch) else None),
+        own.subfolder or seen.subfolder,
     )
     return structs.replace(
         recorded,

@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 from dsh_resume.ir import Git
+from dsh_resume.workspace.addresses import identity
 
 _CREDENTIALS = re.compile(r"^(https?://)[^/]*@|^(\w[\w+.-]*://[^/:@]*):[^/]*(?=@)")
 _TIMEOUT = 10
@@ -17,16 +18,31 @@ def root_of(folder: Path) -> Path | None:
 
 def state_of(folder: Path) -> Git | None:
     """`None` outside a repository, or without git."""
-    if root_of(folder) is None:
+    real = Path(os.path.realpath(folder))
+    if (root := root_of(real)) is None:
         return None
-    remotes = dict(line.partition(" ")[::2] for line in _lines(folder, "config", "--get-regexp", r"^remote\..*\.url$"))
+    remotes = _urls(folder)
     remote = remotes.get("remote.origin.url") or next(iter(remotes.values()), None)
     state = Git(
         remote=remote and without_credentials(remote),
         branch=next(iter(_lines(folder, "symbolic-ref", "--short", "-q", "HEAD")), None),
         commit=next(iter(_lines(folder, "rev-parse", "-q", "--verify", "HEAD")), None),
+        subfolder=os.fsencode(real.relative_to(root)).decode(errors="replace") if remote and real != root else None,
     )
     return None if state == Git() else state
+
+
+def remotes_of(folder: Path) -> set[str]:
+    """The identity of each remote of the repository that holds `folder`."""
+    return {found for url in _urls(folder).values() if (found := identity(url))}
+
+
+def has_commit(folder: Path, commit: str) -> bool:
+    return bool(_lines(folder, "rev-parse", "-q", "--verify", f"{commit}^{{commit}}"))
+
+
+def _urls(folder: Path) -> dict[str, str]:
+    return dict(line.partition(" ")[::2] for line in _lines(folder, "config", "--get-regexp", r"^remote\..*\.url$"))
 
 
 def without_credentials(url: str) -> str:
