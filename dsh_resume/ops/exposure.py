@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple, get_args
 from dsh_resume.errors import DshError
 from dsh_resume.ops.kept import Kept
 from dsh_resume.ops.runtime import Runtime
+from dsh_resume.screen.unpacking import unpacked
 from dsh_resume.store import Snapshot
 
 Part = Literal["ir", "native", "workspace", "handoff"]
@@ -31,7 +32,7 @@ def sources(runtime: Runtime, snapshot: Snapshot, parts: Collection[Part]) -> It
         if layer in parts:
             names = [name for name, _, _ in store.files(snapshot.id, layer)]
             for name in names:
-                yield Source(f"{layer} {name}", store.chunks(snapshot.id, name, layer))
+                yield Source(f"{layer} {name}", unpacked(store.chunks(snapshot.id, name, layer)))
             yield Source(f"names of {layer} files", [_encoded(*names)], "")
     if _has_ir(runtime, snapshot):
         yield Source("conversation", store.ir_nodes(snapshot.id), "entry")

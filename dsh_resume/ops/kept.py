@@ -33,6 +33,8 @@ from dsh_resume.workspace.environment import completed
 
 _IN_MEMORY = 16 << 20
 T = TypeVar("T")
+IR_NODES, IR_HEAD = ".dsh-ir/nodes.jsonl", ".dsh-ir/head.json"
+"""In the place of native files, these let an IR alone have a workspace, and an id that vouches for both."""
 
 
 class Kept:
@@ -54,7 +56,12 @@ class Kept:
     @cached_property
     def streams(self) -> list[Stream]:
         """Each is unpacked and checked as a whole when it is first opened."""
-        return [Stream(name, partial(self._open, name, size)) for name, size, _ in self._store.files(self.snapshot.id)]
+        files = () if self.files_are_ir else self._store.files(self.snapshot.id)
+        return [Stream(name, partial(self._open, name, size)) for name, size, _ in files]
+
+    @cached_property
+    def files_are_ir(self) -> bool:
+        return [name for name, _, _ in self._store.files(self.snapshot.id)] == [IR_NODES, IR_HEAD]
 
     @cached_property
     def head(self) -> Head:
@@ -88,14 +95,27 @@ class Kept:
         try:
             return read(self.snapshot.id)
         except SnapshotDamaged:
-            if self.adapter is None or not self.streams:
+            if self.files_are_ir:
+                self._copy_ir()
+            elif self.adapter is None or not self.streams:
                 raise
-            self._make_ir(self.adapter)
+            else:
+                self._make_ir(self.adapter)
         message = f"The IR of snapshot {self.snapshot.id} was damaged, and is made again. Run `dsh verify`."
         self._runtime.warnings.add(Note("ir-damaged", message, "warning"))
         return read(self.snapshot.id)
 
+    def _copy_ir(self) -> None:
+        with explained("use a temporary file"), tempfile.SpooledTemporaryFile(_IN_MEMORY) as nodes:
+            for chunk in self._store.chunks(self.snapshot.id, IR_NODES):
+                nodes.write(chunk)
+            head = b"".join(self._store.chunks(self.snapshot.id, IR_HEAD))
+            self._store.put_ir(self.snapshot.id, reader=1, nodes=cast(BinaryIO, nodes), head=head)
+        self.snapshot = self.snapshot._replace(reader=1)
+
     def _ensure_ir(self) -> None:
+        if self.snapshot.reader is None and self.files_are_ir:
+            self._copy_ir()
         adapter, reader = self.adapter, self.snapshot.reader
         if reader is None and adapter is None:
             raise DshError(

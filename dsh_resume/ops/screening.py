@@ -45,7 +45,7 @@ def screen(
     """The snapshots to write in place of these, or `SecretsFound`. `parts` are those that will be written.
 
     Origins that travel along must be among `snapshots`. Under `redact` none may: each result is then a new snapshot in
-    the store, of a session of its own, with an IR, the other layers, no native files and no origin.
+    the store, of a session of its own, with no origin, and with its IR as files in the place of native ones.
     """
     scanner = _scanner(runtime, choice)
     if choice.redact:

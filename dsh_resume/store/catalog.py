@@ -76,7 +76,10 @@ def mark_captured(db: Database, key: Key, capture: Capture) -> Snapshot:
     if capture.name is not None:
         names.give(db, row.id, capture.name)
     # A counter and not the time: clocks tie, and step back.
-    db.run("REPLACE INTO latest SELECT ?, ?, ?, coalesce(max(tick), 0) + 1 FROM latest", row.cwd, key.adapter, key.seq)
+    query = "REPLACE INTO latest SELECT ?, ?, ?, coalesce(max(tick), 0) + 1 FROM latest"
+    if not capture.as_latest:
+        query = "INSERT OR IGNORE INTO latest SELECT ?, ?, ?, coalesce(min(tick), 0) - 1 FROM latest"
+    db.run(query, row.cwd, key.adapter, key.seq)
     return describe(db, [key.seq])[0]
 
 

@@ -69,6 +69,7 @@ class Capture(NamedTuple):
     trigger: str
     name: str | None
     arrival: "Arrival | None" = None
+    as_latest: bool = True
 
 
 class Arrival(NamedTuple):

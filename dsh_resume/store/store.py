@@ -127,6 +127,7 @@ class Store:
         name: str | None = None,
         layers: Mapping[str, Iterable[LayerFile | tuple[str, Opener]]] | None = None,
         or_newest: bool = False,
+        as_latest: bool = True,
     ) -> tuple[Snapshot, bool]:
         """Keeps the files, the main one first. Returns the snapshot, and whether it existed already.
 
@@ -134,8 +135,9 @@ class Store:
         its errors pass through. An unchanged capture still applies `name` and a higher trigger, and is the `latest`.
         `layers` has the files of `workspace` and `handoff`. They count towards the id, in the order given.
         With `or_newest`, the session's newest snapshot counts as this one if it has these `files` and a workspace.
+        Without `as_latest`, it takes no other snapshot's place as the `latest`.
         """
-        capture = Capture(adapter, session_id, title, cwd, updated, observed, trigger, name)
+        capture = Capture(adapter, session_id, title, cwd, updated, observed, trigger, name, as_latest=as_latest)
         return self._keep(capture, _places(files, layers or {}), or_newest)
 
     @_again_if_swept
