@@ -93,6 +93,7 @@ class _Passes:
                 continue
             step = strip_thinking(step, notes) if to.strip_thinking else step
             step = drop_refused(step, to.target.verifies if segment.native else lambda _: False, notes)
+            step = step if segment.native else unfold_scripts(step, notes)
             step = self._spills.relocate(step, segment.streams, branch.session.head.session_id)
             step = self._own(paths.own_step(step), notes) if segment.native else self._foreign(step, translate, notes)
             if step:
@@ -104,7 +105,7 @@ class _Passes:
 
     def _foreign(self, step: list[Node], translate: Translator, report: Report) -> list[Node]:
         able = self._to.capabilities
-        step = make_plain(unfold_scripts(step, report), report)
+        step = make_plain(step, report)
         if "images" not in able:
             step = drop_images(step, report)
         if "compaction" not in able:

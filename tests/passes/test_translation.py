@@ -209,7 +209,8 @@ def spilled_in_pi(dsh):
     ("spilled", "first", "second"),
     [
         *product([spilled_in_cc], OTHERS, ["cc", "pi"]),
-        *product([spilled_in_pi], ["cc", "synapse"], ["codex", "synapse"]),
+        *product([spilled_in_pi], ["cc", "synapse", "codex"], ["codex", "synapse"]),
+        (spilled_in_cc, "codex", "codex"),
     ],
 )
 def test_spilled_output_outlives_the_source_over_two_hops(dsh, spilled, first, second):
@@ -219,7 +220,7 @@ def test_spilled_output_outlives_the_source_over_two_hops(dsh, spilled, first, s
     there = move(dsh, session, first)
     file.unlink()
     snapshot = dsh.json("capture", "--adapter", first, "--session", there["session_id"])["id"]
-    for folder in (dsh.home / ".claude", dsh.project / "large_tool_results"):
+    for folder in (dsh.home / ".claude", dsh.project / "large_tool_results", dsh.data / "outputs"):
         shutil.rmtree(folder, ignore_errors=True)
     text = words(sent(dsh, dsh.json("restore", snapshot, "--adapter", second)))
     named = re.search(r"(?:saved to|Full output): (/.*?\.(?:txt|log))", text)[1]
