@@ -11,11 +11,12 @@ from dsh_resume.errors import Ambiguous, DshError, NotFound
 from dsh_resume.ir import Note
 from dsh_resume.ops import capture as capturing
 from dsh_resume.ops import export as exporting
-from dsh_resume.ops import inspection
+from dsh_resume.ops import importing, inspection
 from dsh_resume.ops import restore as restoring
 from dsh_resume.ops.agents import AdapterInfo
 from dsh_resume.ops.capture import Captured
 from dsh_resume.ops.export import Exported
+from dsh_resume.ops.importing import Imported
 from dsh_resume.ops.inspection import Inspection
 from dsh_resume.ops.restore import Options, Restored
 from dsh_resume.ops.runtime import Runtime
@@ -28,6 +29,7 @@ __all__ = [
     "Captured",
     "DshError",
     "Exported",
+    "Imported",
     "Inspection",
     "NotFound",
     "Note",
@@ -37,6 +39,7 @@ __all__ = [
     "adapters",
     "capture",
     "export",
+    "import_file",
     "inspect",
     "restore",
     "sessions",
@@ -125,10 +128,41 @@ def switch(
         return restoring.switch(runtime, adapter, source, _text(session), options)
 
 
-def export(refs: str | Sequence[str], path: _Path, *, format: exporting.Format) -> Exported:  # noqa: A002
-    """Write snapshots as their exact native files into the folder `path`, or as IR documents."""
+def export(
+    refs: str | Sequence[str],
+    path: _Path,
+    *,
+    format: exporting.Format = "bundle",  # noqa: A002
+    history: bool = False,
+    recipients: str | Sequence[str] = (),
+    passphrase: str | None = None,
+) -> Exported:
+    """Write snapshots as a bundle, as their exact native files into the folder `path`, or as IR documents.
+
+    A recipient is an age or SSH public key, or a file of them.
+    """
     with _runtime() as runtime:
-        return exporting.export(runtime, [refs] if isinstance(refs, str) else refs, Path(path), format)
+        return exporting.export(
+            runtime,
+            [refs] if isinstance(refs, str) else refs,
+            Path(path),
+            format,
+            history=history,
+            recipients=[recipients] if isinstance(recipients, str) else recipients,
+            passphrase=passphrase,
+        )
+
+
+def import_file(path: _Path, *, identity: _Path | None = None, passphrase: str | None = None) -> list[Imported]:
+    """Take a bundle or an IR document into the store, as `dsh import` does. `identity` is a private key's file."""
+
+    def ask() -> str:
+        if passphrase is None:
+            raise DshError(f"{fspath(path)} is encrypted with a passphrase.", hint="Give `passphrase`.")
+        return passphrase
+
+    with _runtime() as runtime:
+        return importing.import_file(runtime, Path(path), [] if identity is None else [Path(identity)], ask)
 
 
 @contextmanager

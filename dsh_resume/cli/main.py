@@ -16,7 +16,8 @@ _SECTIONS = {
         "daemon": ("daemon.daemon", "Keep every session automatically, in the background."),
         "restore": ("moving.restore", "Write a snapshot as a new session, in any agent."),
         "switch": ("moving.switch", "Capture a session and continue it in AGENT."),
-        "export": ("moving.export", "Write snapshots out as files."),
+        "export": ("sharing.export", "Write snapshots out as files."),
+        "import": ("sharing.import_file", "Take a bundle or an IR document into the store."),
     },
     "Look": {
         "sessions": ("viewing.sessions", "List the agents' sessions of this project."),

@@ -1,4 +1,4 @@
-"""Commands that take snapshots out of the store."""
+"""Commands that write snapshots as new sessions."""
 
 from __future__ import annotations
 
@@ -15,7 +15,6 @@ from dsh_resume.cli.common import (
     asking,
     command,
     complete_adapter,
-    complete_ref,
     ref_argument,
     session_option,
 )
@@ -23,7 +22,6 @@ from dsh_resume.errors import DshError
 
 if TYPE_CHECKING:
     from dsh_resume.cli.console import Console
-    from dsh_resume.ops.export import Format
     from dsh_resume.ops.restore import Options, Restored
     from dsh_resume.ops.runtime import Runtime
 
@@ -119,24 +117,3 @@ def _finish(runtime: Runtime, console: Console, restored: Restored, options: Opt
             message = f"The session is written, but `{restored.argv[0]}` cannot be started: {error.strerror}."
             raise DshError(message, hint="Install it, and run the command above.") from error
     return 0
-
-
-@command("dsh export latest --format native -o ./original", "dsh export 7c1e --format ir -o session.json")
-@click.argument("refs", metavar="REF...", nargs=-1, required=True, shell_complete=complete_ref)
-@click.option("-o", "--output", type=click.Path(path_type=Path), required=True, help="A new file, or a folder.")
-@click.option("--format", "kind", type=click.Choice(["native", "ir"]), required=True, help="What to write.")
-def export(runtime: Runtime, console: Console, refs: tuple[str, ...], output: Path, kind: Format) -> None:
-    """Write snapshots out as files.
-
-    `native` puts the agent's exact files into the folder PATH. `ir` is one JSON document in no agent's format. With
-    several snapshots, PATH is a folder with an entry for each. No file is overwritten.
-    """
-    from dsh_resume.ops import SHORT_ID
-    from dsh_resume.ops import export as ops
-    from dsh_resume.ops.snapshots import resolve
-    from dsh_resume.passes.wording import counted
-
-    ids = [asking(console, lambda which: resolve(runtime, which), ref).id for ref in refs]
-    done = ops.export(runtime, ids, output, kind)
-    which = ", ".join(each[:SHORT_ID] for each in done.snapshots)
-    console.result(done, [f"Exported {which} to {done.path} ({counted(len(done.files), 'file')})."])

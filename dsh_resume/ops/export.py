@@ -1,22 +1,33 @@
 """Writes snapshots out as files."""
 
-from collections.abc import Sequence
+import tempfile
+from collections.abc import Collection, Iterator, Sequence
+from functools import partial
 from pathlib import Path, PurePosixPath
-from typing import Literal
+from typing import Literal, get_args
 
 from msgspec import Struct
 
 from dsh_resume.config import expanded
 from dsh_resume.errors import DshError, explained, suggestion
+from dsh_resume.ir import Note, Report
 from dsh_resume.ir.codec import encode_document
 from dsh_resume.ops import SHORT_ID
+from dsh_resume.ops.exposure import EVERYTHING, Part
 from dsh_resume.ops.kept import Kept
+from dsh_resume.ops.parcels import parcel_of
 from dsh_resume.ops.runtime import Runtime
+from dsh_resume.ops.scratch import Scratch
+from dsh_resume.ops.screening import Choice, screen
 from dsh_resume.ops.snapshots import resolve
+from dsh_resume.ops.travelling import histories, with_companions
 from dsh_resume.sdk.files import NewFiles
 from dsh_resume.store import Snapshot
+from dsh_resume.transfer.age import Passphrase, Recipients
+from dsh_resume.transfer.bundle import pack
 
-Format = Literal["native", "ir"]
+Format = Literal["bundle", "native", "ir"]
+_WRITTEN: dict[Format, Collection[Part]] = {"bundle": EVERYTHING, "native": ("native",), "ir": ("ir",)}
 
 
 class Exported(Struct, frozen=True):
@@ -26,27 +37,88 @@ class Exported(Struct, frozen=True):
     format: str
     snapshots: tuple[str, ...]
     files: tuple[str, ...]
+    encrypted: bool
+    notes: tuple[Note, ...]
 
 
-def export(runtime: Runtime, refs: Sequence[str], path: Path, format: Format) -> Exported:  # noqa: A002 (the flag's name)
-    """All files or none; none is overwritten. Several snapshots make `path` a folder with an entry for each."""
-    if format not in ("native", "ir"):
-        raise DshError(f"There is no format `{format}`.", hint=suggestion(format, ("native", "ir")))
+def export(
+    runtime: Runtime,
+    refs: Sequence[str],
+    path: Path,
+    format: Format,  # noqa: A002 (the flag's name)
+    *,
+    history: bool = False,
+    recipients: Sequence[str] = (),
+    passphrase: str | None = None,
+    choice: Choice = Choice(),  # noqa: B008 (it is immutable)
+) -> Exported:
+    """All files or none; none is overwritten. Outside a bundle, several snapshots make `path` a folder."""
+    if format not in get_args(Format):
+        raise DshError(f"There is no format `{format}`.", hint=suggestion(format, get_args(Format)))
+    lock, report = _lock(format, recipients, passphrase), Report()
     snapshots = list({snapshot.id: snapshot for snapshot in (resolve(runtime, ref) for ref in refs)}.values())
+    if not snapshots:
+        raise DshError("No snapshot is named.", hint="`dsh list` shows them.")
+    if history:
+        snapshots = histories(runtime, snapshots)
+    if format == "bundle" and not choice.redact:
+        snapshots = with_companions(runtime, snapshots, report)
+    snapshots, notes = screen(runtime, snapshots, choice, _WRITTEN[format])
+    report.add(*notes)
     written = []
     with explained(f"export to {path}"), NewFiles.all_or_none() as files:
         path = expanded(path).absolute()
-        for done, snapshot in enumerate(snapshots):
-            runtime.progress("Exporting", done, len(snapshots))
-            own = path / snapshot.id[:SHORT_ID]
-            if format == "ir":
-                written.append(own.with_suffix(".json") if len(snapshots) > 1 or path.is_dir() else path)
-                files.write(written[-1], encode_document(Kept(runtime, snapshot).session()))
-                continue
-            for name in _native_names(runtime, snapshot):
-                written.append((own if len(snapshots) > 1 else path) / name)
-                files.write(written[-1], runtime.store.chunks(snapshot.id, name))
-    return Exported(str(path), format, tuple(snapshot.id for snapshot in snapshots), tuple(map(str, written)))
+        if format == "bundle" and path.is_dir():
+            path /= f"{snapshots[-1].id[:SHORT_ID]}.dsh"
+        outputs = (
+            [(path, _bundle(runtime, snapshots, lock))]
+            if format == "bundle"
+            else _loose(runtime, snapshots, path, format)
+        )
+        for file, chunks in outputs:
+            files.write(file, chunks)
+            written.append(str(file))
+    ids = tuple(snapshot.id for snapshot in snapshots)
+    return Exported(str(path), format, ids, tuple(written), lock is not None, report.notes)
+
+
+def _lock(kind: Format, recipients: Sequence[str], passphrase: str | None) -> Recipients | Passphrase | None:
+    if not recipients and passphrase is None:
+        return None
+    if kind != "bundle":
+        raise DshError("Only a bundle can be encrypted.", hint="Leave --format out.")
+    if recipients and passphrase is not None:
+        raise DshError("A bundle is encrypted to keys or with a passphrase, not both.", hint="Choose one.")
+    return Recipients(recipients) if passphrase is None else Passphrase(passphrase)
+
+
+def _bundle(runtime: Runtime, snapshots: Sequence[Snapshot], lock: Recipients | Passphrase | None) -> Iterator[bytes]:
+    parcels = []
+    for done, snapshot in enumerate(snapshots):
+        runtime.progress("Exporting", done, len(snapshots))
+        parcels.append(parcel_of(runtime, snapshot))
+    runtime.progress("Writing the bundle", 0, 0)
+    if lock is None:
+        yield from pack(parcels)
+        return
+    with Scratch(pack(parcels)).open() as plain, tempfile.TemporaryFile() as sealed:
+        lock.encrypt(plain, sealed)
+        sealed.seek(0)
+        yield from iter(partial(sealed.read, 1 << 20), b"")
+
+
+def _loose(
+    runtime: Runtime, snapshots: Sequence[Snapshot], path: Path, kind: Format
+) -> Iterator[tuple[Path, Iterator[bytes]]]:
+    for done, snapshot in enumerate(snapshots):
+        runtime.progress("Exporting", done, len(snapshots))
+        own = path / snapshot.id[:SHORT_ID]
+        if kind == "ir":
+            file = own.with_suffix(".json") if len(snapshots) > 1 or path.is_dir() else path
+            yield file, encode_document(Kept(runtime, snapshot).session())
+            continue
+        for name in _native_names(runtime, snapshot):
+            yield (own if len(snapshots) > 1 else path) / name, runtime.store.chunks(snapshot.id, name)
 
 
 def _native_names(runtime: Runtime, snapshot: Snapshot) -> list[str]:

@@ -1,7 +1,7 @@
 """Files in the age format, which the `age` program reads and writes too."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, BinaryIO
 

@@ -1,4 +1,4 @@
-"""A snapshot as it travels: a record that describes it, and a way to open its bytes. `docs/formats.md` has the fields."""
+"""A snapshot as it travels: a record, and a way to open its bytes. `docs/formats.md` explains the fields."""
 
 import hashlib
 import json
