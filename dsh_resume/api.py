@@ -20,6 +20,7 @@ from dsh_resume.ops.importing import Imported
 from dsh_resume.ops.inspection import Inspection
 from dsh_resume.ops.restore import Options, Restored
 from dsh_resume.ops.runtime import Runtime
+from dsh_resume.ops.screening import Choice, SecretsFound
 from dsh_resume.ops.sessions import SessionInfo, list_sessions
 from dsh_resume.ops.snapshots import SnapshotInfo, list_snapshots
 
@@ -34,6 +35,7 @@ __all__ = [
     "NotFound",
     "Note",
     "Restored",
+    "SecretsFound",
     "SessionInfo",
     "SnapshotInfo",
     "adapters",
@@ -97,13 +99,14 @@ def restore(
     turn: int | None = None,
     branch: int | None = None,
     workspace: _Path | None = None,
+    fetch: bool = False,
     max_tokens: int | None = None,
     layers: Literal["all", "base"] = "all",
     dry_run: bool = False,
     strict: bool = False,
 ) -> Restored:
     """Write a snapshot as a new session. With `strict`, a loss leaves `written` false."""
-    options = Options(_path(cwd), layers, dry_run, strict, max_tokens, turn, branch, _path(workspace))
+    options = Options(_path(cwd), layers, dry_run, strict, max_tokens, turn, branch, _path(workspace), fetch)
     with _runtime() as runtime:
         return restoring.restore(runtime, ref, adapter, options)
 
@@ -136,11 +139,18 @@ def export(
     history: bool = False,
     recipients: str | Sequence[str] = (),
     passphrase: str | None = None,
+    redact: bool = False,
+    allow_secrets: bool = False,
+    secret_patterns: str | Sequence[str] = (),
+    mask_home: bool = False,
+    mask_emails: bool = False,
 ) -> Exported:
     """Write snapshots as a bundle, as their exact native files into the folder `path`, or as IR documents.
 
-    A recipient is an age or SSH public key, or a file of them.
+    A recipient is an age or SSH public key, or a file of them. A likely secret raises `SecretsFound`, without `redact`
+    or `allow_secrets`.
     """
+    patterns = [secret_patterns] if isinstance(secret_patterns, str) else secret_patterns
     with _runtime() as runtime:
         return exporting.export(
             runtime,
@@ -150,6 +160,7 @@ def export(
             history=history,
             recipients=[recipients] if isinstance(recipients, str) else recipients,
             passphrase=passphrase,
+            choice=Choice(redact, allow_secrets, patterns, mask_home, mask_emails),
         )
 
 

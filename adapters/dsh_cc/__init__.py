@@ -89,7 +89,7 @@ class ClaudeCode(Adapter):
         return tools.express(action, target.cwd)
 
     def write(self, transcript: Transcript, target: Target) -> Iterator[bytes | SideFile]:
-        yield from native.side_files(transcript.streams, target, self._config_dir / "tasks")
+        yield from native.side_files(transcript, target, self._config_dir / "tasks")
         yield from write.write(transcript, target)
 
     def in_use(self, source: Source, session_id: str) -> bool:

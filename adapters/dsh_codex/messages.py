@@ -46,7 +46,7 @@ def message_of(item: Item, written_as: str | None = None) -> Message:
     content = content_of(item.content)
     if item.role == "assistant":
         return Message("assistant", tuple(content), True)
-    if written_as or item.type == "agent_message":
+    if (written_as and item.role == "user") or item.type == "agent_message":
         return Message("user" if written_as == "user" else "context", tuple(content), True)
     labels = chain((item.labels and item.labels.content_item_kinds) or (), repeat(None))
     kinds = [_kind(item.role, part, label) for part, label in zip(content, labels, strict=False)]
@@ -90,7 +90,9 @@ def is_sealed(item: Item) -> bool:
 
 
 def is_setup(item: Item, written_as: str | None = None) -> bool:
-    return item.type == "additional_tools" or (item.type == "message" and not message_of(item, written_as).reusable)
+    if item.type == "message":
+        return not message_of(item, written_as).reusable
+    return item.type in ("additional_tools", "configuration_update")
 
 
 def replacement_parts(items: Sequence[Item], written_as: str | None) -> Iterator[Content]:

@@ -46,6 +46,8 @@ class Nodes:
         elif not mark.get("shows_results"):  # The results hold those images too.
             node.role, node.parts = self._said(link)
             node.native = pack(message) if is_known(message) else None
+            if node.role == "context" and message["type"] == "system":
+                node.meta = {"kind": "system-prompt"}
         if node.role == "assistant":
             node.reply, node.usage = link.id, _usage(section(message, "usage_metadata"))
             node.model = shaped(section(message, "response_metadata").get("model_name"), str)

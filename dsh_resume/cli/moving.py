@@ -57,6 +57,7 @@ def _restore_options(function: Callable[..., int]) -> Callable[..., int]:
 @ref_argument
 @adapter_option("The agent to continue in; by default the snapshot's own.")
 @_restore_options
+@click.option("--fetch", is_flag=True, help="Let --workspace use the repositories that a received snapshot names.")
 def restore(runtime: Runtime, console: Console, ref: str, adapter: str | None, launch: bool, **given: Any) -> int:
     """Write a snapshot as a new session, in any agent.
 

@@ -116,4 +116,5 @@ def _segment(hop: _Hop, session: Session, to: Destination, report: Report) -> Se
     # What lies beyond a chosen leaf was not abandoned.
     report.add(*(note for note in found.notes if hop.leaf is None or note.kind != OFF_BRANCH.kind))
     report.count(UNSEALED, n=len(undone))
-    return Segment(branch, native, {stream.name: stream for stream in kept.streams}, native and not undone)
+    streams = {stream.name: stream for stream in kept.streams}
+    return Segment(branch, native, streams, native and not undone, kept.received)

@@ -64,6 +64,10 @@ class Kept:
         return [name for name, _, _ in self._store.files(self.snapshot.id)] == [IR_NODES, IR_HEAD]
 
     @cached_property
+    def received(self) -> bool:
+        return self._store.is_received(self.snapshot.id)
+
+    @cached_property
     def head(self) -> Head:
         self._ensure_ir()
         try:

@@ -10,12 +10,12 @@ from msgspec import json
 from dsh_resume.errors import DshError
 from dsh_resume.ir import Environment, IRError, NewerVersion
 from dsh_resume.ir.codec import decode_session
-from dsh_resume.ops.kept import Kept
+from dsh_resume.ops.kept import IR_HEAD, IR_NODES, Kept
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.ops.scratch import Scratch
 from dsh_resume.ops.snapshots import is_name
 from dsh_resume.store import LayerFile, Snapshot
-from dsh_resume.store.model import LAYERS, Arrival, Capture
+from dsh_resume.store.model import LAYERS, NATIVE, Arrival, Capture
 from dsh_resume.transfer.record import IR, Blob, File, Parcel, Record, Refused, flaw_of
 
 _IN_MEMORY = 1 << 20
@@ -70,6 +70,8 @@ def parcel_of(runtime: Runtime, snapshot: Snapshot, *, with_ir: bool = True) -> 
 
 def needs_ir(runtime: Runtime, record: Record) -> bool:
     """No id vouches for an IR beside files, so it counts only where no adapter can read those."""
+    if [file.name for file in record.files if file.layer == NATIVE] == [IR_NODES, IR_HEAD]:
+        return False
     if record.ir and record.files:
         with runtime.agents.tolerated():
             return runtime.agents.installed(record.adapter) is None

@@ -46,6 +46,7 @@ class Options(NamedTuple):
     turn: int | None = None
     branch: int | None = None
     workspace: Path | None = None
+    fetch: bool = False
     repair: bool = False
     strip_thinking: bool = False
 
@@ -113,7 +114,7 @@ def _restore(runtime: Runtime, snapshot: Snapshot, adapter: Adapter, options: Op
     convert = partial(_convert, runtime, kept, point, adapter)
     if options.workspace is None:
         return convert(Existing(runtime, kept, point, options.cwd), options)
-    site = Rebuilt(runtime, kept, point, options.workspace)
+    site = Rebuilt(runtime, kept, point, options.workspace, fetch=options.fetch)
     if options.dry_run or options.strict:
         restored = convert(site, options._replace(dry_run=True))
         if options.dry_run or has_losses(restored.notes):
@@ -156,6 +157,7 @@ def _convert(
         origin=Origin(snapshot.adapter, snapshot.session_id, snapshot.id, leaf, prepared.digest),
         nodes=prepared.log,
         streams=_streams(first, rewound=bool(point and point.is_past)),
+        received=first.received,
     )
     written = not options.dry_run and not (options.strict and has_losses(report.notes))
     if written:

@@ -25,6 +25,7 @@ from dsh_resume.workspace.environment import is_folder_here
 from dsh_resume.workspace.git import root_of
 from dsh_resume.workspace.notes import shortcomings
 from dsh_resume.workspace.paths import checksum
+from dsh_resume.workspace.settings_files import files_in, settings_among
 
 _UNDECODED = re.compile("[\udc80-\udcff]")
 _LEFT_AS_IT_IS = Note(
@@ -84,7 +85,7 @@ class Existing:
 class Rebuilt:
     """The folder that `--workspace` names. Nothing is in it until `built`."""
 
-    def __init__(self, runtime: Runtime, kept: Kept, point: Point | None, chosen: Path) -> None:
+    def __init__(self, runtime: Runtime, kept: Kept, point: Point | None, chosen: Path, *, fetch: bool) -> None:
         from dsh_resume.workspace.building import check_target
 
         self.root = _real(str(_absolute(runtime, chosen)))
@@ -99,13 +100,14 @@ class Rebuilt:
         self._nearest, self._state = nearest, nearest.workspace.state
         self.cwd = self.root / self._state.cwd
         self._nearby = Projects(runtime).repositories(self._state.root)
+        self._fetch = fetch
         self._notes: tuple[Note, ...] | None = None
 
     @contextmanager
     def built(self) -> Iterator[None]:
         """If the block raises, the folder is as it was before."""
         missing = [folder for folder in (self.root, *self.root.parents) if not folder.exists()]
-        self._notes = self._nearest.workspace.build(self.root, self._nearby).notes
+        self._notes = self._nearest.workspace.build(self.root, self._nearby, fetch=self._fetch).notes
         entries = [self.root] if missing else list(self.root.iterdir())
         try:
             yield
@@ -127,6 +129,9 @@ class Rebuilt:
             notes = (*shortcomings(state).notes, *failed_references(state, Path(state.root)))
         notes = (self._nearest.note(), *notes)
         report.add(*notes)
+        if self._nearest.workspace.received:
+            changed = (change.path for change in state.changes if change.file)
+            report.add(*settings_among(changed if self._notes is None else files_in(self.root)))
         yield (
             f"The files of {state.root} were rebuilt in {self.root}, without those that git ignores, "
             "such as installed dependencies. Work only in the new folder."

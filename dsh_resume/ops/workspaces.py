@@ -34,6 +34,7 @@ class KeptWorkspace:
     def __init__(self, runtime: Runtime, snapshot: Snapshot, state: Workspace) -> None:
         self.snapshot, self.state = snapshot, state
         self.read_at = datetime.fromtimestamp(snapshot.created / 1000, UTC)
+        self.received = runtime.store.is_received(snapshot.id)
         self._runtime = runtime
         self._chunks = partial(runtime.store.chunks, snapshot.id, layer=layer.LAYER)
         self._kept = {change.path for change in state.changes if change.file and not change.file.reference}
@@ -42,12 +43,12 @@ class KeptWorkspace:
         """A changed file's bytes, or a link's target. `None` if it is unchanged, deleted, skipped or a reference."""
         return b"".join(self._chunks(layer.file_name(path))) if path in self._kept else None
 
-    def build(self, folder: Path, nearby: Sequence[Path] = ()) -> Built:
+    def build(self, folder: Path, nearby: Sequence[Path] = (), *, fetch: bool = False) -> Built:
         """In a new or empty folder, as a clone, perhaps of one `nearby`. If it raises, the folder is as it was."""
         from dsh_resume.workspace.building import build
 
         self._runtime.progress("Building the workspace", 0, 0)
-        notes = build(self.state, self._chunks, folder, nearby)
+        notes = build(self.state, self._chunks, folder, nearby, trusted=fetch or not self.received)
         return Built(folder.resolve(), folder.resolve() / self.state.cwd, notes)
 
 

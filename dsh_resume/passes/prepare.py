@@ -13,6 +13,7 @@ from dsh_resume.passes.notice import Move, Pending, notice_text
 from dsh_resume.passes.pairs import drop_dangling_reasoning, pair_calls
 from dsh_resume.passes.paths import PathMap
 from dsh_resume.passes.plain import make_plain
+from dsh_resume.passes.received import conversation_only
 from dsh_resume.passes.refused import drop_refused, strip_thinking
 from dsh_resume.passes.scripts import unfold_scripts
 from dsh_resume.passes.sizes import tokens_in
@@ -26,13 +27,14 @@ _LOST_START = f"{OURS} The start of this conversation is not recorded."
 class Segment(NamedTuple):
     """A stretch of history from one snapshot. If `native`, its nodes carry records of the target's own agent.
 
-    If `intact` too, its context is the very one that this agent last sent.
+    If `intact` too, its context is the very one that this agent last sent. If `received`, it is from elsewhere.
     """
 
     branch: Branch
     native: bool
     streams: Mapping[str, Stream]
     intact: bool = False
+    received: bool = False
 
 
 class Destination(NamedTuple):
@@ -91,6 +93,7 @@ class _Passes:
             if not sent and "compaction" not in to.capabilities:
                 report.count(COMPACTED_LEFT_OUT, n=step[0].role in ("user", "assistant"))
                 continue
+            step = conversation_only(step, report) if segment.received else step
             step = strip_thinking(step, notes) if to.strip_thinking else step
             step = drop_refused(step, to.target.verifies if segment.native else lambda _: False, notes)
             step = step if segment.native else unfold_scripts(step, notes)

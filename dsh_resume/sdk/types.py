@@ -117,12 +117,14 @@ class Transcript(NamedTuple):
       that reading gives it back. A result may be empty, unless it is an error; an error holds only text.
 
     `streams` are the files of the newest snapshot of this same agent that the history comes from, if there is one.
+    If `received`, that snapshot is from elsewhere: copy nothing but conversation from them.
     """
 
     title: str
     origin: Origin
     nodes: Iterable[Node]
     streams: Sequence[Stream] = ()
+    received: bool = False
 
 
 class SideFile(NamedTuple):

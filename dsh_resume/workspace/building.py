@@ -32,17 +32,21 @@ def check_target(folder: Path) -> None:
             raise DshError(f"{folder} is not an empty folder.", hint="Name a new or empty one: nothing is overwritten.")
 
 
-def build(state: Workspace, content: Content, folder: Path, nearby: Sequence[Path] = ()) -> tuple[Note, ...]:
+def build(
+    state: Workspace, content: Content, folder: Path, nearby: Sequence[Path] = (), *, trusted: bool = True
+) -> tuple[Note, ...]:
+    """Unless `trusted`, nothing is taken from a place just because the state names it."""
     check_target(folder)
     for path in [*(change.path for change in state.changes), *([] if state.cwd == "." else [state.cwd])]:
         if not paths.is_plain(path):
             raise _refusal(path)
     report = shortcomings(state)
+    originals = [Path(state.root), *nearby] if trusted else nearby
     with explained(f"build the workspace in {folder}"), _staging(folder) as tree:
         links = [change.path for change in state.changes if change.file and change.file.link]
         if state.git:
             kept = list(objects.parse(b"".join(content(layer.COMMITS)))) if state.git.commits else []
-            git = clone(tree, state.root, state.git, kept, report, nearby)
+            git = clone(tree, state.root, state.git, kept, report, nearby, trusted=trusted)
             links += _survey(git, report)
             _mend_line_ends(git, state)
             _stage(git, state.changes, content)
@@ -51,7 +55,7 @@ def build(state: Workspace, content: Content, folder: Path, nearby: Sequence[Pat
                 _remove(tree, change.path)
         for change in state.changes:
             if change.file and change.file.reference:
-                _copy_reference(tree, change.path, change.file, Path(state.root), report)
+                _copy_reference(tree, change.path, change.file, originals, report)
             elif change.file:
                 _write(tree, change.path, change.file, content(layer.file_name(change.path)))
         _remove_escaping(tree, links, report)
@@ -162,17 +166,19 @@ def _write(tree: Path, path: str, blob: Blob, chunks: Iterable[bytes]) -> None:
     file.chmod(blob.mode)
 
 
-def _copy_reference(tree: Path, path: str, blob: Blob, original: Path, report: Report) -> None:
+def _copy_reference(tree: Path, path: str, blob: Blob, originals: Sequence[Path], report: Report) -> None:
     """The checksum is that of the copy, so a file that changes meanwhile is caught."""
     _remove(tree, path)
-    found = None
-    with suppress(OSError, ValueError):
-        found = paths.status(original, path) if original.is_absolute() else None
-    if found and found.st_size == blob.size:
-        _write(tree, path, blob, paths.chunks(original / path))
-    if paths.checksum(tree, path) != blob.sha256:
-        _remove(tree, path)
-        report.count(_MISSING, path)
+    for original in originals:
+        found = None
+        with suppress(OSError, ValueError):
+            found = paths.status(original, path) if original.is_absolute() else None
+        if found and found.st_size == blob.size:
+            _write(tree, path, blob, paths.chunks(original / path))
+            if paths.checksum(tree, path) == blob.sha256:
+                return
+            _remove(tree, path)
+    report.count(_MISSING, path)
 
 
 def _remove_escaping(tree: Path, links: list[str], report: Report) -> None:

@@ -11,7 +11,7 @@ from dsh_resume.ir import Note, Report
 from dsh_resume.ir.workspace import Repository
 from dsh_resume.workspace import objects
 from dsh_resume.workspace.addresses import identity
-from dsh_resume.workspace.git import has_commit, remotes_of
+from dsh_resume.workspace.git import has_commit, remotes_of, urls_of
 from dsh_resume.workspace.objects import Object
 from dsh_resume.workspace.plumbing import GitFailed, Plumbing
 
@@ -21,7 +21,14 @@ _REMOTE = re.compile(r"(?:(?:file|git|https?|ssh)://(?!-)|/|\w[\w.@-]*:(?!:|//))
 
 
 def clone(
-    folder: Path, root: str, state: Repository, kept: Sequence[Object], report: Report, nearby: Sequence[Path]
+    folder: Path,
+    root: str,
+    state: Repository,
+    kept: Sequence[Object],
+    report: Report,
+    nearby: Sequence[Path],
+    *,
+    trusted: bool,
 ) -> Plumbing:
     """Checks the commit out in the empty `folder`. The repositories `nearby` may have its history."""
     if state.commit is not None and not re.fullmatch(r"[0-9a-f]{40}|[0-9a-f]{64}", state.commit):
@@ -42,7 +49,12 @@ def clone(
     if state.commit:
         objects.add(git, kept, algorithm)
         wanted = objects.parents_outside(kept) if kept else [state.commit]
-        source = _obtain(git, state.commit, _sources(root, remote, nearby, wanted), wanted)
+        if trusted:
+            sources, hint = _sources(root, remote, nearby, wanted), "or make the remote reachable"
+        else:
+            sources = _sources("", _as_spelled_in(nearby, remote), nearby, wanted)
+            hint = f"or add --fetch to contact what this received snapshot names: {remote or root}"
+        source = _obtain(git, state.commit, sources, wanted, f"Run this in an up-to-date clone, {hint}.")
         report.add(Note("workspace-cloned", f"Commit {state.commit[:12]} is from {source}."))
         git.run("update-ref", *([] if state.branch else ["--no-deref"]), "HEAD", state.commit)
         git.run("read-tree", "--reset", "-u", "HEAD", timeout=None)
@@ -57,6 +69,14 @@ def _branch(git: Plumbing, name: str) -> str:
     return f"refs/heads/{name}"
 
 
+def _as_spelled_in(nearby: Sequence[Path], remote: str | None) -> str | None:
+    """The user's own address of that remote: a stranger's may have another port, protocol or user."""
+    wanted = identity(remote)
+    return next(
+        (url for folder in nearby for url in urls_of(folder).values() if wanted and identity(url) == wanted), None
+    )
+
+
 def _sources(root: str, remote: str | None, nearby: Sequence[Path], wanted: Sequence[str]) -> Iterator[tuple[str, str]]:
     """Each place to fetch from, and which of its branches become the clone's remote ones."""
     recorded = [Path(root)] if Path(root).is_absolute() and os.path.lexists(Path(root, ".git")) else []
@@ -69,7 +89,7 @@ def _sources(root: str, remote: str | None, nearby: Sequence[Path], wanted: Sequ
         yield remote, "+refs/heads/*:refs/remotes/origin/*"
 
 
-def _obtain(git: Plumbing, commit: str, sources: Iterator[tuple[str, str]], wanted: Sequence[str]) -> str:
+def _obtain(git: Plumbing, commit: str, sources: Iterator[tuple[str, str]], wanted: Sequence[str], hint: str) -> str:
     """Returns where the commit came from. Kept commits that need nothing else spare a trip to the remote."""
     failures = []
     for source, branches in sources:
@@ -87,7 +107,7 @@ def _obtain(git: Plumbing, commit: str, sources: Iterator[tuple[str, str]], want
     if _is_whole(git, commit):
         return "the kept commits"
     message = f"Cannot build the workspace: commit {commit[:12]} needs history that is not kept.{''.join(failures)}"
-    raise DshError(message, hint="Run this in an up-to-date clone, or make the remote reachable.")
+    raise DshError(message, hint=hint)
 
 
 def _fetch(git: Plumbing, source: str, *wanted: str) -> None:

@@ -21,7 +21,7 @@ def state_of(folder: Path) -> Git | None:
     real = Path(os.path.realpath(folder))
     if (root := root_of(real)) is None:
         return None
-    remotes = _urls(folder)
+    remotes = urls_of(folder)
     remote = remotes.get("remote.origin.url") or next(iter(remotes.values()), None)
     state = Git(
         remote=remote and without_credentials(remote),
@@ -34,14 +34,14 @@ def state_of(folder: Path) -> Git | None:
 
 def remotes_of(folder: Path) -> set[str]:
     """The identity of each remote of the repository that holds `folder`."""
-    return {found for url in _urls(folder).values() if (found := identity(url))}
+    return {found for url in urls_of(folder).values() if (found := identity(url))}
 
 
 def has_commit(folder: Path, commit: str) -> bool:
     return bool(_lines(folder, "rev-parse", "-q", "--verify", f"{commit}^{{commit}}"))
 
 
-def _urls(folder: Path) -> dict[str, str]:
+def urls_of(folder: Path) -> dict[str, str]:
     return dict(line.partition(" ")[::2] for line in _lines(folder, "config", "--get-regexp", r"^remote\..*\.url$"))
 
 

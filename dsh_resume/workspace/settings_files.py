@@ -1,7 +1,9 @@
 """Points out the files of a stranger's workspace that an agent, once started there, may obey."""
 
+import os
 import re
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 
 from dsh_resume.ir import Note
 
@@ -27,3 +29,11 @@ def settings_among(paths: Iterable[str]) -> Iterator[Note]:
             "Read them before you start an agent there."
         )
         yield Note("agent-settings", message, "warning", len(found))
+
+
+def files_in(root: Path) -> Iterator[str]:
+    """Relative to it, without git's own. A link to a folder stands for whatever is in it."""
+    for folder, folders, files in os.walk(root):
+        folders[:] = [name for name in folders if name != ".git"]
+        links = (f"{name}/*" for name in folders if Path(folder, name).is_symlink())
+        yield from (Path(folder, name).relative_to(root).as_posix() for name in (*files, *links))
