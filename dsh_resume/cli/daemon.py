@@ -63,6 +63,9 @@ def status(runtime: Runtime, console: Console) -> None:
         ("log", found.log),
         *(("error", f"{local_time(datetime.fromisoformat(each.time))}  {each.message}") for each in found.errors),
     ]
+    for each in found.held_back:
+        pairs += (("push", f"{each.remote}: {line.strip()}") for line in each.message.splitlines())
+        pairs.append(("push", f"`dsh push {each.remote}` with --redact or --allow-secrets sends the rest."))
     console.result(found, fields(pairs))
 
 

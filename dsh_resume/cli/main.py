@@ -19,6 +19,11 @@ _SECTIONS = {
         "export": ("sharing.export", "Write snapshots out as files."),
         "import": ("sharing.import_file", "Take a bundle or an IR document into the store."),
     },
+    "Share": {
+        "remote": ("remotes.remote", "Set up the folders and buckets that push and pull use."),
+        "push": ("remotes.push", "Send a remote the snapshots, names and deletions that it lacks."),
+        "pull": ("remotes.pull", "Take in what other machines have pushed."),
+    },
     "Look": {
         "sessions": ("viewing.sessions", "List the agents' sessions of this project."),
         "list": ("viewing.list_snapshots", "List the snapshots in the store, newest first."),

@@ -9,6 +9,7 @@ from typing import Any
 import yaml
 from pydantic import TypeAdapter, ValidationError
 
+from dsh_resume.config.remotes import RemoteSettings, checked
 from dsh_resume.config.settings import AdapterSettings, Settings, expanded
 from dsh_resume.errors import DshError, suggestion
 
@@ -33,6 +34,8 @@ def parse_settings(data: bytes, file: Path) -> Settings:
         tree["adapters"] = {name: _with_options(section) for name, section in sections.items()}
     if isinstance(tree, dict) and isinstance(entries := tree.get("path_map"), dict):
         tree["path_map"] = {old: _mapped_to(old, new, file) for old, new in entries.items()}
+    if isinstance(tree, dict) and isinstance(remotes := tree.get("remotes"), dict):
+        tree["remotes"] = {name: _remote(name, section, file) for name, section in remotes.items()}
     try:
         settings = TypeAdapter(Settings).validate_python(tree)
     except ValidationError as error:
@@ -50,6 +53,9 @@ def parse_settings(data: bytes, file: Path) -> Settings:
         settings,
         storage=replace(settings.storage, path=_absolute(settings.storage.path, file)),
         exclude=tuple(each for pattern in settings.exclude for each in _patterns(pattern, file)),
+        remotes={
+            name: checked(remote, name, lambda path: _absolute(path, file)) for name, remote in settings.remotes.items()
+        },
         adapters={
             name: replace(section, session_dir=_absolute(section.session_dir, file))
             for name, section in settings.adapters.items()
@@ -89,6 +95,15 @@ def _advice(key: str, names: list[str]) -> str:
     if key in (each.name for each in fields(Settings().storage)):
         return "It belongs, indented, under `storage:`."
     return suggestion(key, names)
+
+
+def _remote(name: object, section: object, file: Path) -> object:
+    known = _known(
+        {"url": section} if isinstance(section, str) else section, RemoteSettings(""), f"remotes.{name}.", file
+    )
+    if isinstance(known, dict) and "url" not in known:
+        raise DshError(f"In {file}, the remote `{name}` has no `url`.", hint="Give a folder, or s3://BUCKET/PREFIX.")
+    return known
 
 
 def _with_options(section: object) -> object:

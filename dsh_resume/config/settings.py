@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from dsh_resume.config.remotes import RemoteSettings
 from dsh_resume.errors import DshError
 
 _APP = "dsh-resume"
@@ -87,6 +88,7 @@ class Settings:
     redaction: RedactionSettings = RedactionSettings()
     exclude: tuple[str, ...] = ()
     path_map: dict[str, Path] = field(default_factory=dict)
+    remotes: dict[str, RemoteSettings] = field(default_factory=dict)
     adapters: dict[str, AdapterSettings] = field(default_factory=dict)
 
 

@@ -15,7 +15,7 @@ from dsh_resume.ops.cleanup import upkeep_of
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.ops.sessions import find_sessions
 from dsh_resume.ops.snapshots import resolve, stored_session
-from dsh_resume.store import SnapshotDamaged
+from dsh_resume.store import SnapshotDamaged, deletions, ledger
 from dsh_resume.store.upkeep import SessionName
 
 
@@ -68,13 +68,14 @@ def forget(runtime: Runtime, plan: Plan) -> Forgotten:
     notes = list(_session_copies(runtime, plan.session) if plan.session else _snapshot_copies(runtime, plan.snapshots))
     with suppress(SnapshotDamaged):
         notes += _restored_copies(runtime, plan.snapshots)
+    notes += _remote_copies(runtime, plan)
     try:
         if plan.session:
             return Forgotten(upkeep.forget_session(plan.session), tuple(notes))
         upkeep.forget(plan.snapshots)
         return Forgotten(plan.snapshots, tuple(notes))
     finally:
-        _clear_caches(runtime)
+        clear_caches(runtime)
 
 
 def _copy(message: str) -> Note:
@@ -120,13 +121,27 @@ def _restored_copies(runtime: Runtime, ids: Sequence[str]) -> Iterator[Note]:
             yield from _outputs(runtime, written.session_id)
 
 
+def _remote_copies(runtime: Runtime, plan: Plan) -> Iterator[Note]:
+    subjects = [deletions.session_subject(*plan.session).hex()] if plan.session else plan.snapshots
+    names = {remote.url: name for name, remote in runtime.settings.remotes.items()}
+    try:
+        for url in sorted(ledger.holders(runtime.store_path, subjects)):
+            if url in names:
+                tell = f"`dsh push {names[url]}` has other machines erase what they pulled."
+                yield _copy(f"The remote `{names[url]}` keeps its copy, in {url}. {tell}")
+            else:
+                yield _copy(f"A former remote keeps its copy, in {url}.")
+    except DshError as error:
+        yield _copy(f"Remotes may hold copies. {error.message}")
+
+
 def _outputs(runtime: Runtime, session_id: str) -> Iterator[Note]:
     """They stay: the agent's session refers to them, and no snapshot of it holds them."""
     if os.path.lexists(folder := runtime.outputs_path(session_id)):
         yield _copy(f"Large tool outputs of the restored session {session_id} are in {folder}")
 
 
-def _clear_caches(runtime: Runtime) -> None:
+def clear_caches(runtime: Runtime) -> None:
     """Last, because looking for copies fills them."""
     cache, store = runtime.folders.cache, runtime.store_path.resolve()
     with explained(f"clear the cache {cache}"):

@@ -9,8 +9,8 @@ from dsh_resume.store.database import Database
 from dsh_resume.store.model import MANUAL, Capture
 
 SNAPSHOT, SESSION = "forget", "forget-session"
-_RECALL = "recall"
-KINDS = (SNAPSHOT, SESSION, _RECALL)
+RECALL = "recall"
+KINDS = (SNAPSHOT, SESSION, RECALL)
 _IS_DELETION = f"kind IN {KINDS!r}"
 
 
@@ -29,7 +29,8 @@ def session_subject(adapter: str, session_id: str) -> bytes:
 def record(db: Database, subject: bytes, kind: str) -> None:
     """The subject's names go with it."""
     db.run(
-        "INSERT INTO event SELECT ?1, coalesce(max(n), 0) + 1, ?2, ?3, ?4, NULL FROM event WHERE subject = ?1",
+        "INSERT INTO event SELECT ?1, coalesce(max(n), 0) + 1, ?2, ?3, max(?4, coalesce(max(at), 0) + 1), NULL"
+        " FROM event WHERE subject = ?1",  # later than every event before it, whatever another machine's clock said
         subject,
         kind,
         values.NONE,
@@ -44,7 +45,7 @@ def drop_labels(db: Database, subject: bytes) -> None:
 
 def is_forgotten(db: Database, subject: bytes) -> bool:
     last = db.one(f"SELECT kind FROM event WHERE subject = ? AND {_IS_DELETION} ORDER BY n DESC LIMIT 1", subject)
-    return last is not None and last[0] != _RECALL
+    return last is not None and last[0] != RECALL
 
 
 def admit(db: Database, snapshot_id: str, capture: Capture) -> None:
@@ -56,4 +57,4 @@ def admit(db: Database, snapshot_id: str, capture: Capture) -> None:
                     f"Session {capture.session_id}, or this state of it, was forgotten.",
                     hint="`dsh capture` keeps it again.",
                 )
-            record(db, subject, _RECALL)
+            record(db, subject, RECALL)

@@ -10,7 +10,8 @@ GIVEN, REMOVED = "name", "unname"
 
 def record(db: Database, subject: bytes, kind: str, name: str) -> None:
     db.run(
-        "INSERT INTO event SELECT ?1, coalesce(max(n), 0) + 1, ?2, ?3, ?4, NULL FROM event WHERE subject = ?1",
+        "INSERT INTO event SELECT ?1, coalesce(max(n), 0) + 1, ?2, ?3, max(?4, coalesce(max(at), 0) + 1), NULL"
+        " FROM event WHERE subject = ?1",  # later than every event before it, whatever another machine's clock said
         subject,
         kind,
         values.intern(db, name),

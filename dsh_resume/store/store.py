@@ -43,6 +43,7 @@ from dsh_resume.store.unpacking import Unpacker
 
 if TYPE_CHECKING:
     from dsh_resume.store.retention import OriginOf
+    from dsh_resume.store.sharing import Sharing
     from dsh_resume.store.upkeep import Upkeep
 
 _ATTEMPTS = 3
@@ -379,6 +380,11 @@ class Store:
         from dsh_resume.store.upkeep import Upkeep  # a hook never needs it
 
         return Upkeep(self._db, origin_of)
+
+    def sharing(self) -> "Sharing":
+        from dsh_resume.store.sharing import Sharing
+
+        return Sharing(self._db)
 
     def _require_unswept(self) -> None:
         if marks.get(self._db, marks.SWEEPS) != self._sweeps:

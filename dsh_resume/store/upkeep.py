@@ -140,14 +140,18 @@ class Upkeep:
             found = {each for each, origins in self._provenance.of_stored.items() if origins & ids}
             return sorted(map(self._name, found.union(db.run(_SHARERS, *session)) - {session}))
 
-    def forget(self, snapshot_ids: Collection[str]) -> None:
+    def forget(self, snapshot_ids: Collection[str], *, as_event: bool = True) -> None:
+        """Without `as_event`, it carries out a deletion that another machine's event records."""
         db = self._db
         with self._erasing():
             doomed: dict[Session, set[int]] = {}
             for snapshot_id in snapshot_ids:
                 if key := catalog.find(db, snapshot_id):
                     doomed.setdefault((key.session, key.adapter), set()).add(key.seq)
-                    deletions.record(db, bytes.fromhex(snapshot_id), deletions.SNAPSHOT)
+                    if as_event:
+                        deletions.record(db, bytes.fromhex(snapshot_id), deletions.SNAPSHOT)
+                    else:
+                        deletions.drop_labels(db, bytes.fromhex(snapshot_id))
             for session, seqs in doomed.items():
                 removal.mark_fuller(db, session)
                 removal.remove(db, session, seqs)

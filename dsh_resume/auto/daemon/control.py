@@ -13,6 +13,7 @@ from msgspec import Struct
 from dsh_resume.auto.daemon import instance
 from dsh_resume.auto.log import Log
 from dsh_resume.errors import DshError, explained
+from dsh_resume.ops.held_back import HeldBack, held_back
 from dsh_resume.ops.runtime import Runtime
 
 COMMAND = (sys.executable, "-P", "-m", "dsh_resume", "daemon", "run")
@@ -41,6 +42,7 @@ class Status(Struct, frozen=True):
     service: str | None
     log: str
     errors: tuple[LoggedError, ...]
+    held_back: tuple[HeldBack, ...]
 
 
 def status(runtime: Runtime, service: Path | None) -> Status:
@@ -53,6 +55,7 @@ def status(runtime: Runtime, service: Path | None) -> Status:
         service=str(service) if service else None,
         log=str(log.file),
         errors=tuple(LoggedError(entry.time, entry.message) for entry in log.recent_errors()),
+        held_back=held_back(runtime),
     )
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from dsh_resume.auto.daemon import instance
 from dsh_resume.auto.daemon.idle import IdleWork
 from dsh_resume.auto.daemon.markers import Markers
+from dsh_resume.auto.daemon.pushing import AutoPush
 from dsh_resume.auto.daemon.scanning import Scanner
 from dsh_resume.auto.daemon.watching import Watcher
 from dsh_resume.auto.log import Log
@@ -74,6 +75,7 @@ class _Daemon:
         self._scanner = Scanner(runtime, self._markers, journal.complain)
         self._watcher = Watcher([runtime.store_path, runtime.folders.data, runtime.folders.cache], journal.complain)
         self._idle = IdleWork(self._interval, journal.complain)
+        self._pushes = AutoPush(runtime.settings, journal.complain)
         self._next_sweep = self._next_retry = 0.0
         self._pause = _FIRST_RETRY
 
@@ -83,7 +85,7 @@ class _Daemon:
             self._scanner.look_for_folders(adapter)
         with suppress(DshError):  # the first capture says what is wrong with the store
             self._idle.add(upkeep_of(self._runtime).sessions())
-        with closing(self._watcher), closing(self._idle):
+        with closing(self._watcher), closing(self._idle), closing(self._pushes):
             while not self._stopping():
                 due = self._watcher.wait(self._scanner.folders)
                 if following := self._following():
@@ -105,6 +107,7 @@ class _Daemon:
         if not self._scanner.failing:
             self._pause, self._next_retry = _FIRST_RETRY, time.monotonic() + _FIRST_RETRY
         self._idle.step()
+        self._pushes.step()
 
     def _sweep(self) -> None:
         self._journal.made.clear()
@@ -128,6 +131,7 @@ class _Daemon:
                 return
             if snapshot := self._scanner.keep(found):
                 self._idle.add([(snapshot.adapter, snapshot.session_id)])
+                self._pushes.soon()
 
     def _following(self) -> Runtime | None:
         """A config with a mistake leaves the one before in force."""

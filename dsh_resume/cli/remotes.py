@@ -1,0 +1,101 @@
+"""Commands that share snapshots through a folder or a bucket."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from dsh_resume.cli.common import PROBLEMS, asking, command
+
+if TYPE_CHECKING:
+    from dsh_resume.cli.console import Console
+    from dsh_resume.ops.runtime import Runtime
+
+_KEY_FILE = click.Path(path_type=Path)
+
+
+@command("dsh remote add drive ~/Dropbox/dsh", "dsh remote add team s3://bucket/dsh --recipient team-keys.txt")
+@click.argument("name")
+@click.argument("url")
+@click.option("--endpoint", metavar="URL", help="The address of S3-compatible storage other than Amazon's.")
+@click.option("--region", metavar="REGION", help="The bucket's region.")
+@click.option("--recipient", "recipients", metavar="KEY", multiple=True, help="Encrypt to this public key, or file.")
+@click.option("--identity", type=_KEY_FILE, metavar="FILE", help="The private key that decrypts what is pulled.")
+@click.option("--auto-push", is_flag=True, help="Have the daemon push by itself.")
+def add(runtime: Runtime, console: Console, name: str, **settings: Any) -> None:
+    """Add a folder, or s3://BUCKET/PREFIX, to the config."""
+    from dsh_resume.config.remotes import RemoteSettings
+    from dsh_resume.ops.remotes import add_remote
+
+    added = add_remote(runtime, name, RemoteSettings(**settings))
+    how = "encrypted" if added.encrypted else "not encrypted"
+    console.result(added, [f"Added {name}: {added.url}, {how}.", f"`dsh push {name}` sends all snapshots there."])
+
+
+@command("dsh remote list", name="list")
+def list_(runtime: Runtime, console: Console) -> None:
+    """List the remotes."""
+    from dsh_resume.ops.remotes import list_remotes
+    from dsh_resume.render.remotes import remote_lines
+
+    remotes = list_remotes(runtime)
+    console.result(remotes, remote_lines(remotes, console.width))
+
+
+@command("dsh remote remove drive")
+@click.argument("name")
+def remove(runtime: Runtime, console: Console, name: str) -> None:
+    """Take a remote out of the config. What it holds stays."""
+    from dsh_resume.ops.remotes import remove_remote
+
+    removed = remove_remote(runtime, name)
+    console.result(removed, [f"Removed {name}. What was pushed is still in {removed.url}."])
+
+
+remote = click.Group(
+    "remote",
+    [add, list_, remove],
+    help="Set up the folders and buckets that push and pull use.",
+    epilog="\b\nExamples:\n  dsh remote add drive ~/Dropbox/dsh\n  dsh remote list",
+)
+
+
+@command("dsh push", "dsh push team --redact")
+@click.argument("name", required=False)
+@click.option("--redact", is_flag=True, help="Send redacted copies of the snapshots that hold likely secrets.")
+@click.option("--allow-secrets", is_flag=True, help="Send likely secrets as they are.")
+@click.option("--again", is_flag=True, help="Send everything, as if the remote had nothing.")
+def push(runtime: Runtime, console: Console, name: str | None, redact: bool, allow_secrets: bool, again: bool) -> int:
+    """Send a remote the snapshots, names and deletions that it lacks.
+
+    That is every project's. Unless the remote has recipients, a session with a likely secret is held back.
+    """
+    from dsh_resume.ops import push as pushing
+    from dsh_resume.ops.screening import Choice
+    from dsh_resume.render.remotes import pushed_lines
+
+    choice = Choice(redact, allow_secrets)
+    pushed = asking(console, lambda which: pushing.push(runtime, which, choice, again=again), name)
+    console.result(pushed, pushed_lines(pushed))
+    return PROBLEMS if any(note.kind == "damaged" for note in pushed.notes) else 0
+
+
+@command("dsh pull", "dsh pull team --project .")
+@click.argument("name", required=False)
+@click.option("--project", metavar="DIR", help="Only this project's sessions.")
+@click.option("--session", metavar="ID", help="Only the sessions whose id starts with this.")
+@click.option("--identity", "identities", type=_KEY_FILE, metavar="FILE", multiple=True, help="A private key's file.")
+@click.option("--again", is_flag=True, help="Also bring back what was pruned here.")
+def pull(runtime: Runtime, console: Console, name: str | None, **options: Any) -> int:
+    """Take in what other machines have pushed.
+
+    It changes only the store. `dsh restore` then continues a session here.
+    """
+    from dsh_resume.ops import pull as pulling
+    from dsh_resume.render.remotes import pulled_lines
+
+    pulled = asking(console, lambda which: pulling.pull(runtime, which, **options), name)
+    console.result(pulled, pulled_lines(pulled))
+    return PROBLEMS if any(note.kind == pulling.SKIPPED for note in pulled.notes) else 0

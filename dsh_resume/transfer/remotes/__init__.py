@@ -1,0 +1,1 @@
+"""Places that machines share snapshots through. `docs/formats.md` gives the layout."""
