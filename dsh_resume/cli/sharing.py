@@ -10,12 +10,14 @@ from typing import TYPE_CHECKING
 import click
 
 from dsh_resume.cli.common import asking, command, complete_ref
+from dsh_resume.cli.secrets import secret_options
 from dsh_resume.errors import DshError
 
 if TYPE_CHECKING:
     from dsh_resume.cli.console import Console
     from dsh_resume.ops.export import Format
     from dsh_resume.ops.runtime import Runtime
+    from dsh_resume.ops.screening import Choice
 
 _PASSPHRASE = "DSH_RESUME_PASSPHRASE"
 
@@ -39,6 +41,7 @@ _PASSPHRASE = "DSH_RESUME_PASSPHRASE"
     help="Encrypt to this age or SSH public key, or to a file of them. May be repeated.",
 )
 @click.option("--passphrase", is_flag=True, help=f"Encrypt with a passphrase: asked for, or in {_PASSPHRASE}.")
+@secret_options
 def export(
     runtime: Runtime,
     console: Console,
@@ -48,12 +51,13 @@ def export(
     history: bool,
     recipients: tuple[str, ...],
     passphrase: bool,
+    choice: Choice,
 ) -> None:
     """Write snapshots out as files.
 
     A `bundle` is one file with all that `dsh import` needs on another machine. `native` puts the agent's exact files
     into the folder PATH. `ir` is one JSON document in no agent's format; for these two, several snapshots make PATH a
-    folder with an entry for each. No file is overwritten.
+    folder with an entry for each. No file is overwritten. A likely secret stops the export.
     """
     from dsh_resume.ops import export as ops
     from dsh_resume.ops.snapshots import resolve
@@ -63,7 +67,9 @@ def export(
         raise click.UsageError("Give --recipient or --passphrase, not both.")
     ids = [asking(console, lambda which: resolve(runtime, which), ref).id for ref in refs]
     words = _passphrase(console, confirm=True) if passphrase else None
-    done = ops.export(runtime, ids, output, kind, history=history, recipients=recipients, passphrase=words)
+    done = ops.export(
+        runtime, ids, output, kind, history=history, recipients=recipients, passphrase=words, choice=choice
+    )
     console.result(done, exported_lines(done, console.width))
 
 

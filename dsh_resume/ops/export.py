@@ -16,6 +16,7 @@ from dsh_resume.ops import SHORT_ID
 from dsh_resume.ops.exposure import EVERYTHING, Part
 from dsh_resume.ops.kept import Kept
 from dsh_resume.ops.parcels import parcel_of
+from dsh_resume.ops.rewriting import rewritten
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.ops.scratch import Scratch
 from dsh_resume.ops.screening import Choice, screen
@@ -73,7 +74,7 @@ def export(
         outputs = (
             [(path, _bundle(runtime, snapshots, lock))]
             if format == "bundle"
-            else _loose(runtime, snapshots, path, format)
+            else _loose(runtime, snapshots, path, format, report)
         )
         for file, chunks in outputs:
             files.write(file, chunks)
@@ -108,7 +109,7 @@ def _bundle(runtime: Runtime, snapshots: Sequence[Snapshot], lock: Recipients | 
 
 
 def _loose(
-    runtime: Runtime, snapshots: Sequence[Snapshot], path: Path, kind: Format
+    runtime: Runtime, snapshots: Sequence[Snapshot], path: Path, kind: Format, report: Report
 ) -> Iterator[tuple[Path, Iterator[bytes]]]:
     for done, snapshot in enumerate(snapshots):
         runtime.progress("Exporting", done, len(snapshots))
@@ -117,8 +118,13 @@ def _loose(
             file = own.with_suffix(".json") if len(snapshots) > 1 or path.is_dir() else path
             yield file, encode_document(Kept(runtime, snapshot).session())
             continue
+        folder = own if len(snapshots) > 1 else path
+        if (kept := Kept(runtime, snapshot)).files_are_ir:
+            name, records = rewritten(runtime, kept, report)
+            yield folder / name, records
+            continue
         for name in _native_names(runtime, snapshot):
-            yield (own if len(snapshots) > 1 else path) / name, runtime.store.chunks(snapshot.id, name)
+            yield folder / name, runtime.store.chunks(snapshot.id, name)
 
 
 def _native_names(runtime: Runtime, snapshot: Snapshot) -> list[str]:

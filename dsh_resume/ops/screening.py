@@ -11,6 +11,7 @@ from dsh_resume.ops.exposure import EVERYTHING, Part, Source, sources
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.screen.finding import find
 from dsh_resume.screen.scanning import Scanner
+from dsh_resume.screen.unpacking import unpacked
 from dsh_resume.store import Snapshot
 
 _LISTED = 10
@@ -58,13 +59,13 @@ def screen(
 
 
 def screen_bytes(runtime: Runtime, pieces: Iterable[tuple[str, Iterable[bytes]]], choice: Choice) -> None:
-    """Raises `SecretsFound` for uncompressed pieces, each with words that say where it is. It cannot redact.
+    """Raises `SecretsFound` for pieces of files, each with words that say where it is. It cannot redact.
 
     Start a piece at the start of a line: half a secret is not known for one.
     """
     scanner = _scanner(runtime, choice)
     if not choice.allow_secrets:
-        _refuse(scanner, (Source(where, chunks) for where, chunks in pieces))
+        _refuse(scanner, (Source(where, unpacked(chunks)) for where, chunks in pieces))
 
 
 def _scanner(runtime: Runtime, choice: Choice) -> Scanner:

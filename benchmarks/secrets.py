@@ -1,0 +1,79 @@
+"""Our rules beside detect-secrets, where that is on PATH: recall, false alarms and speed."""
+
+import json
+import resource
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+
+from tests.support.made_up import made_up
+from tests.support.shared import SHARED
+
+SEEDS = 10
+Found = set[tuple[str, str, str]]  # file, kind, and the secret or its hash
+
+_OURS = """
+import json, pathlib
+from dsh_resume.screen.scanning import Scanner
+files = sorted(pathlib.Path().iterdir())
+print(json.dumps([(f.name, hit.kind, hit.secret) for f in files for hit in Scanner().scan([f.read_bytes()])]))
+"""
+
+
+def run(folder: Path, *command: str) -> str:
+    env = {"HOME": str(folder.parent), "PATH": "/usr/bin:/bin"}
+    return subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True, check=True).stdout
+
+
+def ours(folder: Path) -> Found:
+    return set(map(tuple, json.loads(run(folder, sys.executable, "-c", _OURS))))
+
+
+def detect_secrets(folder: Path) -> Found:
+    """Without the entropy rules, which flag every id and signature, and without asking any issuer about a key."""
+    off = ("--disable-plugin", "Base64HighEntropyString", "--disable-plugin", "HexHighEntropyString", "--no-verify")
+    results = json.loads(run(folder, shutil.which("detect-secrets"), "scan", "--all-files", *off))["results"]
+    return {(name, each["type"], each["hashed_secret"]) for name, found in results.items() for each in found}
+
+
+def plant(folder: Path) -> int:
+    """Each secret at the start of a line of tool output, in a record of its own."""
+    folder.mkdir()
+    secrets = [secret for seed in range(100, 100 + SEEDS) for secret in made_up(seed).values()]
+    for number, secret in enumerate(secrets):
+        (folder / f"{number}.jsonl").write_text(json.dumps({"output": f"It says:\n{secret.text}\nDone."}) + "\n")
+        (folder / f"{number}.txt").write_text(f"It says:\n{secret.text}\nDone.\n")
+    return len(secrets)
+
+
+def cpu() -> float:
+    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+
+
+def main() -> None:
+    scanners: dict[str, Callable[[Path], Found]] = {"ours": ours}
+    if shutil.which("detect-secrets"):
+        scanners["detect-secrets"] = detect_secrets
+    else:
+        print("detect-secrets is not on PATH, and is left out")
+    sessions = sorted(SHARED.glob("corpus/**/*.jsonl"))
+    with tempfile.TemporaryDirectory() as scratch:
+        planted, corpus = Path(scratch, "planted"), Path(scratch, "corpus")
+        count = plant(planted)
+        corpus.mkdir()
+        for number, path in enumerate(sessions):
+            shutil.copyfile(path, corpus / f"{number}.jsonl")
+        size = sum(path.stat().st_size for path in sessions) / 1e6
+        print(f"{count} made-up secrets; the corpus has {len(sessions)} files, {size:.0f} MB")
+        for name, scan in scanners.items():
+            found = Counter(Path(file).suffix for file in {file for file, _, _ in scan(planted)})
+            print(f"{name}: finds {found['.txt'] / count:.1%} in text, {found['.jsonl'] / count:.1%} in JSON")
+            if sessions:
+                start, alarms = cpu(), scan(corpus)
+                values, files = {secret for _, _, secret in alarms}, {file for file, _, _ in alarms}
+                print(f"  corpus: {len(values)} values in {len(files)} files, {size / (cpu() - start):.1f} MB/s of CPU")
+                print(f"  {dict(Counter(kind for kind, _ in {alarm[1:] for alarm in alarms}))}")
