@@ -128,7 +128,8 @@ class _Push:
                     return
         if snapshots:
             screened = screen(self._runtime, snapshots, choice)
-            self.report.extend(screened.notes)
+            for note in screened.notes:
+                self.report.add(note)
             for snapshot in {each.id: each for each in screened.snapshots}.values():
                 self._snapshot(snapshot, scan=False)
             self._announce()

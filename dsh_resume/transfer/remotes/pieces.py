@@ -84,7 +84,7 @@ class Pieces:
             base = Base(piece, sha.hexdigest(), position)
 
     def fetch(self, slot: Slot, piece: str, target: IO[bytes]) -> None:
-        """Fills the empty `target` with the proven bytes, and gets only the pieces that this machine has no bytes for."""
+        """Fills the empty `target` with the proven bytes, and gets only the pieces whose bytes are not here."""
         if slot.blob.size > _LARGEST_FILE:
             raise Unusable(f"data/{piece}", f"ends a file of more than {_LARGEST_FILE >> 30} GB")
         whole = Base(piece, slot.blob.sha256, slot.blob.size)
