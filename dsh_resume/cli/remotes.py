@@ -8,10 +8,12 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from dsh_resume.cli.common import PROBLEMS, asking, command
+from dsh_resume.cli.secrets import secret_options
 
 if TYPE_CHECKING:
     from dsh_resume.cli.console import Console
     from dsh_resume.ops.runtime import Runtime
+    from dsh_resume.ops.screening import Choice
 
 _KEY_FILE = click.Path(path_type=Path)
 
@@ -64,19 +66,16 @@ remote = click.Group(
 
 @command("dsh push", "dsh push team --redact")
 @click.argument("name", required=False)
-@click.option("--redact", is_flag=True, help="Send redacted copies of the snapshots that hold likely secrets.")
-@click.option("--allow-secrets", is_flag=True, help="Send likely secrets as they are.")
+@secret_options
 @click.option("--again", is_flag=True, help="Send everything, as if the remote had nothing.")
-def push(runtime: Runtime, console: Console, name: str | None, redact: bool, allow_secrets: bool, again: bool) -> int:
+def push(runtime: Runtime, console: Console, name: str | None, choice: Choice, again: bool) -> int:
     """Send a remote the snapshots, names and deletions that it lacks.
 
     That is every project's. Unless the remote has recipients, a session with a likely secret is held back.
     """
     from dsh_resume.ops import push as pushing
-    from dsh_resume.ops.screening import Choice
     from dsh_resume.render.remotes import pushed_lines
 
-    choice = Choice(redact, allow_secrets)
     pushed = asking(console, lambda which: pushing.push(runtime, which, choice, again=again), name)
     console.result(pushed, pushed_lines(pushed))
     return PROBLEMS if any(note.kind == "damaged" for note in pushed.notes) else 0

@@ -1,0 +1,98 @@
+"""What one more turn of a 50 MB session costs a push and a pull, and the requests of those with nothing new."""
+
+import io
+import os
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from pathlib import Path
+from unittest.mock import patch
+
+import pyrage
+import zstandard
+
+from benchmarks.support.measure import Home, judge, scratch_home
+from benchmarks.support.sessions import MB, Session
+from dsh_resume.config.remotes import RemoteSettings
+from dsh_resume.ops.capture import capture
+from dsh_resume.ops.pull import pull
+from dsh_resume.ops.push import push
+from dsh_resume.ops.remotes import add_remote
+from dsh_resume.ops.runtime import Runtime
+from dsh_resume.ops.screening import Choice
+from dsh_resume.transfer.remotes.folder import Folder
+
+
+@contextmanager
+def requests() -> Iterator[list[int]]:
+    """The list gets the number of calls to the remote, each of which is one request on S3."""
+    count: list[int] = []
+    with ExitStack() as stack:
+        verbs = [
+            stack.enter_context(patch.object(Folder, verb, autospec=True, side_effect=getattr(Folder, verb)))
+            for verb in ("put", "get", "names", "delete")
+        ]
+        yield count
+        count.append(sum(verb.call_count for verb in verbs))
+
+
+def machine(home: Path, remote: RemoteSettings) -> Runtime:
+    os.environ["DSH_RESUME_HOME"] = str(home)
+    with Runtime() as runtime:
+        add_remote(runtime, "team", remote)
+    return Runtime()
+
+
+def size_of(folder: str) -> int:
+    return sum(path.stat().st_size for path in Path(folder).rglob("*") if path.is_file())
+
+
+def one_more_turn(home: Home, label: str, remote: RemoteSettings) -> None:
+    session = Session(home, len(label)).grow(50 * MB)
+    with machine(home.path / f"{label}-a", remote) as a, machine(home.path / f"{label}-b", remote) as b:
+        capture(a, session=str(session.path))
+        push(a, choice=Choice(allow_secrets=True))  # Python's own source has example passwords
+        pull(b)
+        print(f"{label}: the first push sends {size_of(remote.url) / MB:.1f} MB")
+        for size in (1, 100_000):
+            start, before = session.path.stat().st_size, size_of(remote.url)
+            session.grow(size)
+            turn = len(zstandard.compress(session.path.read_bytes()[start:]))
+            capture(a, session=str(session.path))
+            began = time.process_time()
+            with requests() as count:
+                push(a, choice=Choice(allow_secrets=True))
+            sent, cpu = size_of(remote.url) - before, time.process_time() - began
+            print(f"  a turn of {turn:,} B compressed: {sent:,} B sent in {count[0]} requests and {cpu:.2f} s of CPU;")
+            print(f"  {pull(b).bytes:,} B pulled")
+            judge("  sent ÷ (3 × the turn + 8 kB)", sent / (3 * turn + 8000), 1)
+
+
+def nothing_new(home: Home) -> None:
+    remote, made = RemoteSettings(str(home.path / "many")), 0
+    with machine(home.path / "many-a", remote) as a, machine(home.path / "many-b", remote) as b:
+        for total in (10, 1000):
+            for number in range(made, total):
+                files = [("log", partial(io.BytesIO, b"%d" % number))]
+                a.store.keep("none", str(number), files, title="", cwd=None, updated=None, observed=b"")
+            made = total
+            push(a)
+            pull(b)
+            with requests() as pushing:
+                push(a)
+            with requests() as pulling:
+                pull(b)
+            print(f"{total:,} snapshots, nothing new: requests of a push {pushing[0]}, of a pull {pulling[0]}")
+
+
+def main() -> None:
+    with scratch_home() as home:
+        os.environ.clear()
+        os.environ.update(HOME=str(home.path), PATH=os.defpath)
+        key, key_file = pyrage.x25519.Identity.generate(), home.path / "key"
+        key_file.write_text(str(key))
+        one_more_turn(home, "plain", RemoteSettings(str(home.path / "plain")))
+        sealed = RemoteSettings(str(home.path / "sealed"), recipients=(str(key.to_public()),), identity=key_file)
+        one_more_turn(home, "encrypted", sealed)
+        nothing_new(home)

@@ -1,0 +1,370 @@
+"""Push and pull between homes, over a folder."""
+
+import hashlib
+import json
+import random
+import shutil
+from functools import partial
+
+import pyrage
+import pytest
+import zstandard
+
+from dsh_resume.errors import DshError
+from dsh_resume.store import Store
+from dsh_resume.transfer.remotes import pieces
+from dsh_resume.transfer.remotes.folder import Folder
+from tests.conformance.processes import wait_until
+from tests.support.made_up import made_up
+
+SECRET = made_up()["Anthropic"]
+
+
+class Machine:
+    """Another store and config. The agents' sessions are common to all."""
+
+    def __init__(self, dsh, patch, name):
+        self._dsh, self._patch, self.data = dsh, patch, dsh.data / name
+
+    def __call__(self, *args):
+        self._patch.setenv("DSH_RESUME_HOME", str(self.data))
+        return self._dsh(*args)
+
+    def json(self, *args, code=0):
+        done = self(*args, "--json")
+        assert done.code == code, done
+        return json.loads(done.out)
+
+    def capture(self, session, *args):
+        return self.json("capture", "--session", session.path, *args)["id"]
+
+    def names(self):
+        with Store(self.data / "store") as store:
+            return {each.id: each.names for each in store.snapshots()}
+
+    def keep(self, data, trigger="manual"):
+        (file := self.data / "file").write_bytes(data)
+        with Store(self.data / "store") as store:
+            about = {"title": "", "cwd": None, "updated": None, "observed": b"", "trigger": trigger}
+            return store.keep("none", "s", [("f", partial(file.open, "rb"))], **about)[0].id
+
+    def kept(self, key):
+        with Store(self.data / "store") as store:
+            return b"".join(store.chunks(key, "f"))
+
+
+@pytest.fixture
+def share(dsh):
+    return dsh.home / "share"
+
+
+@pytest.fixture
+def machine(dsh, monkeypatch, share):
+    def make(name, *options):
+        made = Machine(dsh, monkeypatch, name)
+        made.json("remote", "add", "team", share, *options)
+        return made
+
+    return make
+
+
+def objects(share):
+    return [path for path in share.rglob("*") if path.is_file() and path.stat().st_size]
+
+
+def unpacked(share):
+    return b"".join(zstandard.decompress(path.read_bytes()) for path in objects(share))
+
+
+def noise(size, seed=0):
+    return random.Random(seed).randbytes(size)
+
+
+def test_two_machines_that_continue_a_session_both_keep_their_line(dsh, machine):
+    a, b = machine("a"), machine("b")
+    session = dsh.session("cc", "One", "Two")
+    ids = {a.capture(session)}
+    a.json("push")
+    assert b.json("pull")["snapshots"] == [*ids]
+    for each, word in ((a, "Office"), (b, "Home")):
+        ids.add(each.capture(dsh.session("cc", "One", "Two", word, "Done", session_id=session.id)))
+        assert len(each.json("push")["snapshots"]) == 1
+    for each in (a, b):
+        assert len(each.json("pull")["snapshots"]) == 1
+        assert set(each.names()) == ids
+        assert "fork" in each("log").out
+        assert (each.json("push")["bytes"], each.json("pull")["bytes"], each("verify").code) == (0, 0, 0)
+
+
+def test_only_what_is_missing_travels_either_way(machine, monkeypatch):
+    a, b, data = machine("a"), machine("b"), noise(300_000)
+    for state in (data, data + b"more", data[:200_000] + b"rewritten", b""):
+        key = a.keep(state)
+        sent, received = a.json("push")["bytes"], b.json("pull")["bytes"]
+        assert b.kept(key) == state
+        assert state == data or max(sent, received) < 2000
+    c = machine("c")
+    assert len(c.json("pull")["snapshots"]) == 4
+    key = c.keep(noise(900, 1))
+    c.json("push")
+    a.json("pull")
+    assert a.kept(key) == noise(900, 1)
+
+    monkeypatch.setattr(Folder, "put", None)
+    monkeypatch.setattr(Folder, "get", None)
+    assert (a("push").out, a("pull").out) == ("Nothing new for team.\n", "Nothing new from team.\n")
+
+
+def test_a_push_builds_on_what_was_pulled(machine):
+    a, b, data = machine("a"), machine("b"), noise(300_000)
+    a.keep(data)
+    a.json("push")
+    b.json("pull")
+    b.keep(data + b"more")
+    assert b.json("push")["bytes"] < 2000
+
+
+def test_an_interrupted_push_shows_nothing_and_goes_on_where_it_stopped(machine, monkeypatch):
+    a, b, put, puts = machine("a"), machine("b"), Folder.put, []
+
+    def failing(self, name, data):
+        puts.append(name)
+        if len(puts) == 4:
+            raise DshError("The line is down.", hint="Try again.")
+        put(self, name, data)
+
+    monkeypatch.setattr(pieces, "PIECE", 100_000)
+    monkeypatch.setattr(Folder, "put", failing)
+    key = a.keep(noise(400_000))
+    a("push").refusal()
+    assert b.json("pull")["snapshots"] == []
+    assert a.json("push")["bytes"] < 110_000
+    b.json("pull")
+    assert b.kept(key) == noise(400_000)
+
+
+def test_with_recipients_the_remote_learns_nothing(dsh, machine, share):
+    key, other = (pyrage.x25519.Identity.generate() for _ in range(2))
+    (dsh.home / "key").write_text(str(key))
+    (dsh.home / "other").write_text(str(other))
+    a, b = (machine(name, "--recipient", key.to_public()) for name in "ab")
+    session = dsh.session("cc", f"A private title {SECRET.text}", "Yes")
+    snapshot = a.capture(session, "--name", "private-name")
+    a.json("push")
+
+    seen = b"".join(bytes(path.relative_to(share)) + path.read_bytes() for path in objects(share))
+    for known in ("private", SECRET.core, session.id, snapshot, hashlib.sha256(session.path.read_bytes()).hexdigest()):
+        assert known.encode() not in seen
+    for path in objects(share):
+        assert path.name.endswith(hashlib.sha256(path.read_bytes()).hexdigest())
+        assert zstandard.decompress(pyrage.decrypt(path.read_bytes(), [key]))
+    assert "--identity" in b("pull").refusal()
+    assert "none of the given keys" in b("pull", "--identity", dsh.home / "other").refusal()
+    b.json("pull", "--identity", dsh.home / "key")
+    assert b.names() == {snapshot: ("private-name",)}
+
+
+@pytest.mark.parametrize("flag", ["--redact", "--allow-secrets"])
+def test_a_secret_holds_its_session_back(dsh, machine, share, flag):
+    a, b = machine("a"), machine("b")
+    clean, session = a.capture(dsh.session("pi")), dsh.session("cc", "One", "Two")
+    first = a.capture(session)
+    a.json("push")
+    said = ["One", "Two", f"Use {SECRET.text}", "Done"]
+    leaky = a.capture(dsh.session("cc", *said, session_id=session.id))
+    for _ in range(2):
+        refusal = a("push").refusal()
+        assert (leaky[:12] in refusal, SECRET.core in refusal) == (True, False)
+    assert SECRET.core.encode() not in unpacked(share)
+    assert [each["remote"] for each in a.json("daemon", "status")["held_back"]] == ["team"]
+
+    (sent,) = a.json("push", flag)["snapshots"]
+    assert (sent == leaky) == (SECRET.core.encode() in unpacked(share)) == (flag == "--allow-secrets")
+    assert a.json("daemon", "status")["held_back"] == a.json("push")["snapshots"] == []
+    assert set(b.json("pull")["snapshots"]) == {clean, first, sent}
+    a.capture(dsh.session("cc", *said, "More", "Done", session_id=session.id))
+    assert a("push").code == (flag == "--redact")
+
+
+def test_a_secret_that_two_pushes_would_split_or_that_is_a_name_is_found(machine, share):
+    a, start = machine("a"), b"line\n" * 200 + SECRET.text.encode()[:8]
+    key = a.keep(start)
+    a.json("push")
+    a.json("tag", key, SECRET.text)
+    assert "a name of" in a("push").refusal()
+    a.keep(start + SECRET.text.encode()[8:] + b"\n")
+    assert "new part of native f" in a("push").refusal()
+    assert SECRET.core.encode() not in unpacked(share)
+
+
+def test_names_and_deletions_travel(dsh, machine):
+    a, b, session = machine("a"), machine("b"), dsh.session()
+    key, other = a.capture(session, "--name", "first"), a.capture(dsh.session("pi"))
+    a.json("push")
+    b.json("pull")
+    b.json("tag", key, "second")
+    b.json("push")
+    a.json("pull")
+    assert a.names() == b.names() == {key: ("first", "second"), other: ()}
+
+    assert "The remote `team` keeps its copy" in a("forget", "--session", session.id).out
+    a.json("push")
+    assert b.json("pull")["erased"] == [key]
+    for each in (a, b, machine("c")):
+        each.json("pull", "--again")
+        assert set(each.names()) == {other}
+
+    assert a.capture(session) == key
+    a.json("push")
+    assert b.json("pull")["snapshots"] == [key]
+
+
+def test_a_deletion_elsewhere_never_erases_what_was_captured_here(dsh, machine):
+    a, b = machine("a"), machine("b")
+    key = a.capture(dsh.session())
+    a.json("push")
+    b.json("pull")
+    b.json("forget", key)
+    b.json("push")
+    assert f"dsh forget {key[:12]}" in a("pull").out
+    assert (set(a.names()), b.json("pull", "--again")["snapshots"]) == ({key}, [])
+
+
+def test_what_is_pruned_here_is_not_pulled_again_unless_asked(machine):
+    a, b = machine("a"), machine("b")
+    for number in range(1, 5):
+        a.keep(b"line\n" * number, "turn-end")
+    a.json("push")
+    b.json("pull")
+    with (b.data / "config.yaml").open("a") as config:
+        config.write("storage: {max_snapshots: 1}\n")
+    assert b.json("gc")["pruned"] == 3
+    a.json("push", "--again")
+    assert b.json("pull")["snapshots"] == []
+    assert len(b.json("pull", "--again")["snapshots"]) == 3
+
+
+def test_a_limited_pull_brings_origins_and_leaves_the_rest_for_later(dsh, machine):
+    a, b = machine("a"), machine("b")
+    origin, elsewhere = a.capture(dsh.session()), a.capture(dsh.session("pi", cwd="/srv/other"))
+    last = a.capture(dsh.session("codex"))
+    moved = a.json("restore", origin, "--adapter", "pi")
+    copy = a.json("capture", "--session", moved["path"])["id"]
+    a.json("push")
+    assert set(b.json("pull", "--session", moved["session_id"])["snapshots"]) == {origin, copy}
+    assert b.json("pull", "--project", ".")["snapshots"] == [last]
+    assert b.json("pull")["snapshots"] == [elsewhere]
+
+
+@pytest.mark.parametrize("harm", ["flip", "remove", "swap"])
+def test_a_bad_object_costs_only_its_snapshot_until_it_is_mended(dsh, machine, share, harm):
+    a, b = machine("a"), machine("b")
+    key = a.keep(noise(5000))
+    a.json("push")
+    (piece,), (entry,) = (share / "data").iterdir(), share.glob("logs/*/*")
+    other = a.capture(dsh.session())
+    a.json("push")
+    if harm == "swap":  # well-formed and rightly named, but not the announced bytes
+        forged = zstandard.compress(b"null\n" + noise(5000, 1))
+        piece.with_name(name := hashlib.sha256(forged).hexdigest()).write_bytes(forged)
+        told = zstandard.compress(zstandard.decompress(entry.read_bytes()).replace(piece.name.encode(), name.encode()))
+        entry.rename(entry.with_name(entry.name[:11] + hashlib.sha256(told).hexdigest())).write_bytes(told)
+    elif harm == "flip":
+        piece.write_bytes(piece.read_bytes()[:-1] + b"?")
+    else:
+        piece.unlink()
+
+    pulled = b.json("pull", code=3)
+    assert (pulled["snapshots"], [note["kind"] for note in pulled["notes"]]) == ([other], ["not-pulled"])
+    a.json("push", "--again")
+    b("pull")
+    assert (b.kept(key), b("pull").code, b("verify").code) == (noise(5000), 0, 0)
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (lambda: b'{"version": 2}', "Upgrade"),
+        (lambda: b"[" * 5000, "no entry"),
+        (lambda: bytes(65 << 20), "unpacks to more"),
+        (lambda: b'{"snapshots": [{"record": "{}", "pieces": []}]}', "not valid"),
+        (lambda: b'{"snapshots": [{"record": "", "pieces": ["../../x"]}]}', "no entry"),
+    ],
+)
+def test_a_bad_entry_is_refused_with_its_cause(machine, share, content, cause):
+    a, data, remote = machine("a"), zstandard.compress(content()), Folder(share)
+    remote.put(f"writers/{'0' * 16}", b"")
+    remote.put(f"logs/{'0' * 16}/{1:010}-{hashlib.sha256(data).hexdigest()}", data)
+    assert cause in a.json("pull", code=3)["notes"][0]["message"]
+
+
+def test_late_entries_an_emptied_remote_and_a_copied_store(dsh, machine, share, monkeypatch):
+    a, b = machine("a"), machine("b")
+    for data in (b"1", b"2", b"3"):
+        a.keep(data)
+        a.json("push")
+    late = sorted(share.glob("logs/*/*"))[1]
+    late.rename(dsh.home / "late")
+    assert len(b.json("pull")["snapshots"]) == 2
+    (dsh.home / "late").rename(late)
+    assert len(b.json("pull")["snapshots"]) == 1
+
+    twin = Machine(dsh, monkeypatch, "twin")
+    shutil.copytree(a.data, twin.data)
+    for each, data in ((a, b"4"), (a, b"5"), (twin, b"6")):
+        key = each.keep(data)
+        each.json("push")
+        assert b.json("pull")["snapshots"] == [key]
+
+    shutil.rmtree(share)
+    assert "is not there" in a("push").refusal()
+    share.mkdir()
+    assert len(a.json("push")["snapshots"]) == 5
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_adding_and_removing_remotes_leaves_the_rest_of_the_config(dsh, newline):
+    text = "# mine\nremotes:\n  old: ~/old\n\n# kept\nstorage:\n  max_snapshots: 7  # few\n".replace("\n", newline)
+    dsh.configure(text)
+    dsh.json("remote", "add", "new", "a: folder", "--auto-push")
+    assert [(each["name"], each["url"]) for each in dsh.json("remote", "list")] == [
+        ("old", str(dsh.home / "old")),
+        ("new", str(dsh.project / "a: folder")),
+    ]
+    assert "2 remotes" in dsh("push").refusal()
+    assert "already" in dsh("remote", "add", "old", "x").refusal()
+    for name in ("old", "new"):
+        dsh.json("remote", "remove", name)
+    assert dsh.config_file.read_bytes().decode() == text.replace(f"remotes:{newline}  old: ~/old{newline}", "")
+    assert "no remote" in dsh("pull").refusal()
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        ["s3://id:hunter2@bucket/x"],
+        ["https://id:hunter2@example.invalid/x"],
+        ["git@example.invalid:x"],
+        [""],
+        ["s3://bucket", "--endpoint", "http://id:hunter2@127.0.0.1"],
+        ["folder", "--region", "eu-west-1"],
+        ["folder", "--recipient", "age1hunter2"],
+        ["folder", "--identity", "missing"],
+    ],
+)
+def test_a_bad_remote_is_refused_without_repeating_a_password(dsh, given):
+    assert "hunter2" not in dsh("remote", "add", "x", *given).refusal()
+    assert not dsh.config_file.exists()
+
+
+def test_the_daemon_pushes_and_says_what_it_holds_back(dsh, share):
+    dsh.json("remote", "add", "team", share, "--auto-push")
+    dsh.session("pi", "A clean session", "Yes")
+    dsh.session("cc", "One", f"Use {SECRET.text}")
+    assert dsh.process("daemon", "start").code == 0
+    try:
+        wait_until(lambda: dsh.json("daemon", "status")["held_back"], lambda: dsh("daemon", "status").out, 30)
+        assert "Held back" in dsh("daemon", "status").out
+    finally:
+        dsh("daemon", "stop")
+    assert (b"A clean session" in unpacked(share), SECRET.core.encode() in unpacked(share)) == (True, False)
