@@ -18,7 +18,7 @@ _LEFT_BEHIND = (
     "forkedFrom",
     ORIGIN_KEY,
 )
-_SUBAGENT_LABEL = ("agentType", "description", "toolUseId", "spawnDepth")
+_SUBAGENT_LABEL = ("agentType", "description", "toolUseId", "spawnDepth", "isBuiltIn", "finished")
 _SIDE_FILE = re.compile(r"[^/]+/(subagents/agent-[\w-]+\.(?:jsonl|meta\.json)|tasks/\d+\.json)")
 
 _decode_fields = json.Decoder(dict[str, Raw]).decode

@@ -1,7 +1,7 @@
 """Writes snapshots out as files."""
 
 import tempfile
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Literal, get_args
@@ -28,7 +28,7 @@ from dsh_resume.transfer.age import Passphrase, Recipients
 from dsh_resume.transfer.bundle import pack
 
 Format = Literal["bundle", "native", "ir"]
-_WRITTEN: dict[Format, Collection[Part]] = {"bundle": EVERYTHING, "native": ("native",), "ir": ("ir",)}
+_WRITTEN: dict[Format, tuple[Part, ...]] = {"bundle": EVERYTHING, "native": ("native",), "ir": ("ir",)}
 
 
 class Exported(Struct, frozen=True):

@@ -129,3 +129,10 @@ def _from_conda_forge(package: str, need: str, folder: Path) -> None:
         raise Unavailable(f"the agents need {need}: put it, or micromamba, on PATH")
     channel = ["--override-channels", "--channel", "conda-forge"]
     run_installer(micromamba, "create", "--yes", "--prefix", folder, *channel, package)
+
+
+def age() -> Path:
+    """The folder that has the programs `age` and `age-keygen`."""
+    if found := shutil.which("age"):
+        return Path(found).parent
+    return cached("age", partial(_from_conda_forge, "age>=1.1", "age")) / "bin"
