@@ -47,6 +47,7 @@ class _Offer(NamedTuple):
     record: Record
     pieces: tuple[str, ...]
     address: Address
+    for_our_readers: bool
 
 
 def pull(
@@ -121,8 +122,10 @@ class _Pull:
                             record = decode_record(each.record.encode(), f"The remote's object {address.name}")
                             if len(each.pieces) != len(record.blobs):
                                 raise Unusable(address.name, "lacks a piece for a file")
-                            self._offers.append(_Offer(structs.replace(record, names=()), each.pieces, address))
-        if not self._read and self._failures and all(isinstance(each, Locked) for each in self._failures):
+                            ours = entry.readers == self._line.objects.readers
+                            self._offers.append(_Offer(structs.replace(record, names=()), each.pieces, address, ours))
+        never_opened = not self._read and not self._ledger.writers()
+        if never_opened and self._failures and all(isinstance(each, Locked) for each in self._failures):
             raise self._failures[0]
 
     def take(self, wanted: Callable[[Record], bool]) -> None:
@@ -136,6 +139,9 @@ class _Pull:
                     self._take(offer)
             chosen = set(self._origins(now)) if left else set()
         self._unfinished.update(offer.address for offer in left)
+        if outside := {offer.record.id for offer in left if not self._runtime.store.get(offer.record.id)}:
+            message = f"Snapshots of other projects or sessions, left on the remote: {len(outside):,}."
+            self.report.add(Note("left-on-remote", message, "info", len(outside)))
         with self._ledger.at_once():
             for address in self._read:
                 if address not in self._unfinished:
@@ -151,14 +157,16 @@ class _Pull:
 
             def open_blob(blob: Blob) -> BinaryIO:
                 scratch = Scratch(())
-                self._pieces.fetch(*ends[blob.sha256], scratch.file)
+                self._pieces.fetch(*ends[blob.sha256], scratch.file, reusable=offer.for_our_readers)
                 scratch.size = blob.size
                 return scratch.open()
 
             with suppress(Forgotten):
                 receive(self._runtime, Parcel(record, open_blob))
                 self.new.append(record.id)
-        self._ledger.hold(record.id, session)
+        # What our recipients may be unable to open is left for the next push to send anew; but never as plain text.
+        if offer.for_our_readers or not self._line.objects.encrypts:
+            self._ledger.hold(record.id, session)
 
     def _origins(self, offers: Sequence[_Offer]) -> Iterator[str]:
         for record in {session_key(offer.record): offer.record for offer in offers}.values():

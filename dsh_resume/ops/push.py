@@ -7,7 +7,7 @@ from typing import IO
 import msgspec
 from msgspec import Struct, structs
 
-from dsh_resume.errors import NotFound
+from dsh_resume.errors import DshError, NotFound
 from dsh_resume.ir import Note, Report
 from dsh_resume.ops import SHORT_ID
 from dsh_resume.ops.exposure import sources
@@ -80,17 +80,25 @@ class _Push:
 
     def run(self) -> None:
         self._line.logs.resume()
+        if self._ledger.last_entry() is None and (self._untold() or self._unsent()) and self._line.logs.would_expose():
+            raise DshError(
+                "Nothing was pushed: the remote holds encrypted snapshots, and has no recipients on this machine.",
+                hint="Remove the remote and add it with --recipient, or push to another folder or prefix.",
+            )
         # Deletions go first: a session that was captured again must be recalled before its snapshots arrive.
         self._announce([event for event in self._untold() if event.kind in deletions.KINDS])
         sessions: dict[str, list[Snapshot]] = {}
-        held = self._ledger.held()
-        for snapshot in reversed(self._runtime.store.snapshots()):
-            if snapshot.id not in held and not self._ledger.has_seen(f"redacted {snapshot.id}"):
-                sessions.setdefault(session_key(snapshot), []).append(snapshot)
+        for snapshot in self._unsent():
+            sessions.setdefault(session_key(snapshot), []).append(snapshot)
         self._total = sum(map(len, sessions.values()))
         for snapshots in sessions.values():
             self._session(snapshots)
         self._announce([event for event in self._untold() if event.name and self._may_tell(event)])
+
+    def _unsent(self) -> list[Snapshot]:
+        """Oldest first."""
+        held, snapshots = self._ledger.held(), reversed(self._runtime.store.snapshots())
+        return [each for each in snapshots if each.id not in held and not self._ledger.has_seen(f"redacted {each.id}")]
 
     def _untold(self) -> list[Event]:
         """Only those about what the remote has."""
@@ -206,7 +214,8 @@ class _Push:
         if not (self._batch or events):
             return
         told = tuple(msgspec.convert(event._asdict(), Told) for event in events)
-        self._line.logs.append(Entry(snapshots=tuple(each for _, each in self._batch), events=told))
+        snapshots = tuple(each for _, each in self._batch)
+        self._line.logs.append(Entry(readers=self._line.objects.readers, snapshots=snapshots, events=told))
         with self._ledger.at_once():
             for event in events:
                 self._ledger.see(event_key(event))

@@ -86,7 +86,7 @@ class Ledger:
     def reread(self) -> None:
         """Makes every entry of every log unread."""
         with self.at_once():
-            self._run("DELETE FROM cursor WHERE remote = ?")
+            self._run("UPDATE cursor SET n = 0 WHERE remote = ?")
             self._run("DELETE FROM seen WHERE remote = ? AND key LIKE 'logs/%'")
 
     def last_entry(self) -> str | None:
@@ -115,6 +115,10 @@ class Ledger:
         row = self._run("SELECT name FROM piece WHERE remote = ? AND digest = ?", digest).fetchone()
         return row[0] if row else None
 
+    def any_piece(self) -> str | None:
+        row = self._run("SELECT name FROM piece WHERE remote = ? LIMIT 1").fetchone()
+        return row[0] if row else None
+
     def tip(self, file: str) -> Tip | None:
         query = "SELECT digest, length, name FROM tip JOIN piece USING (remote, digest) WHERE remote = ? AND file = ?"
         return Tip(*row) if (row := self._run(query, file).fetchone()) else None
@@ -129,6 +133,13 @@ class Ledger:
 
     def see(self, key: str) -> None:
         self._run("REPLACE INTO seen VALUES (?, ?)", key)
+
+    def writers(self) -> set[str]:
+        """Those of whom an entry was read."""
+        return {writer for (writer,) in self._run("SELECT writer FROM cursor WHERE remote = ?")}
+
+    def meet(self, writer: str) -> None:
+        self._run("INSERT OR IGNORE INTO cursor VALUES (?, ?, 0)", writer)
 
     def cursor(self, writer: str) -> int:
         """The number up to which all of a writer's entries are done."""

@@ -42,7 +42,7 @@ class Machine:
                 (file := self.home / "log").write_bytes(self._text)
                 name = f"{self.home.name}-{round_}-{step}"
                 about = {"title": "t", "cwd": None, "updated": None, "observed": b"", "name": name}
-                snapshot, _ = store.keep("none", "one", [("log", lambda: file.open("rb"))], **about)  # noqa: B023
+                snapshot, _ = store.keep("none", "one", [("log", lambda: file.open("rb"))], **about)
                 self.made[snapshot.id] = (name,), self._text
 
     def interrupt(self, verb):
@@ -90,6 +90,7 @@ def test_four_stores_converge(kind, request, tmp_path):
             while not any(len(machine.made) > 4 for machine in machines) and not any(r.done() for r in running):
                 time.sleep(0.05)
             time.sleep(random.Random(0).uniform(0, 1))
+            assert not all(each.done() for each in running)
             server.kill()
             server.start()
             server.wait()
@@ -100,4 +101,5 @@ def test_four_stores_converge(kind, request, tmp_path):
     made = {key: value for machine in machines for key, value in machine.made.items()}
     assert len(made) == 4 * 4 * ROUNDS
     assert [machine.held() == made for machine in machines] == [True] * 4
-    assert sum(machine.kills for machine in machines) >= 4
+    kills = sum(machine.kills for machine in machines)
+    assert kills >= 4

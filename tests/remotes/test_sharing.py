@@ -5,6 +5,7 @@ import json
 import random
 import shutil
 from functools import partial
+from unittest.mock import Mock
 
 import pyrage
 import pytest
@@ -14,6 +15,7 @@ from dsh_resume.errors import DshError
 from dsh_resume.store import Store
 from dsh_resume.transfer.remotes import pieces
 from dsh_resume.transfer.remotes.folder import Folder
+from dsh_resume.transfer.remotes.logs import Logs
 from tests.conformance.processes import wait_until
 from tests.support.made_up import made_up
 
@@ -368,3 +370,59 @@ def test_the_daemon_pushes_and_says_what_it_holds_back(dsh, share):
     finally:
         dsh("daemon", "stop")
     assert (b"A clean session" in unpacked(share), SECRET.core.encode() in unpacked(share)) == (True, False)
+
+
+@pytest.mark.parametrize("before", ["a pull", "an interrupted push"])
+def test_a_store_without_a_log_builds_on_nothing_that_an_emptied_remote_lost(machine, share, monkeypatch, before):
+    a, b, c = map(machine, "abc")
+    if before == "a pull":
+        a.keep(noise(5000))
+        a.json("push")
+        b.json("pull")
+    else:
+        b.keep(noise(5000))
+        with monkeypatch.context() as patch:
+            patch.setattr(Logs, "append", Mock(side_effect=DshError("Cut off.", hint="Try again.")))
+            b("push").refusal()
+    shutil.rmtree(share)
+    share.mkdir()
+    key = b.keep(noise(5000) + b"more")
+    b.json("push")
+    assert len(c.json("pull")["snapshots"]) == 2
+    assert c.kept(key) == noise(5000) + b"more"
+
+
+def test_a_new_recipient_gets_everything_also_if_a_pull_comes_first(dsh, machine, share):
+    old, new = (pyrage.x25519.Identity.generate() for _ in range(2))
+    (dsh.home / "old").write_text(str(old))
+    (dsh.home / "new").write_text(str(new))
+    both = "--recipient", old.to_public(), "--recipient", new.to_public()
+    a = machine("a", *both[:2])
+    a.keep(noise(5000))
+    a.json("push")
+    b = machine("b", *both, "--identity", dsh.home / "old")
+    b.json("pull")
+    key = b.keep(noise(5000) + b"more")
+    assert len(b.json("push")["snapshots"]) == 2
+
+    c = machine("c", *both[2:], *both[:2], "--identity", dsh.home / "new")
+    assert len(c.json("pull", code=3)["snapshots"]) == 2  # a's entry stays closed
+    assert c.kept(key) == noise(5000) + b"more"
+    assert c.json("push")["snapshots"] == c.json("pull", code=3)["snapshots"] == []
+
+
+def test_forgotten_recipients_put_no_plain_text_on_an_encrypted_remote(machine, share):
+    a, b = machine("a", "--recipient", pyrage.x25519.Identity.generate().to_public()), machine("b")
+    a.keep(b"1")
+    a.json("push")
+    before = objects(share)
+    b.keep(b"2")
+    assert "--recipient" in b("push").refusal()
+    assert objects(share) == before
+
+
+def test_a_limit_that_fits_nothing_is_pointed_out(machine):
+    a, b = machine("a"), machine("b")
+    a.keep(b"1")
+    a.json("push")
+    assert [note["kind"] for note in b.json("pull", "--session", "typo")["notes"]] == ["left-on-remote"]

@@ -1,8 +1,10 @@
 """Each writer's log of numbered entries. An entry announces snapshots, whose pieces are there already, and events."""
 
+import io
 import re
 import secrets
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Annotated, Literal, NamedTuple
 
 import msgspec
@@ -10,12 +12,14 @@ from msgspec import Meta, Struct
 
 from dsh_resume.errors import DshError
 from dsh_resume.store.ledger import Ledger
+from dsh_resume.transfer.age import is_encrypted
 from dsh_resume.transfer.record import Id, Refused, Sha256
 from dsh_resume.transfer.remotes.backend import LARGEST, Unusable
 from dsh_resume.transfer.remotes.objects import Objects
 
 VERSION = 1
 _WRITERS = "writers"
+_SAMPLE = 4  # logs that tell whether a remote is encrypted
 _WRITER = re.compile(r"[0-9a-f]{16}")
 _ENTRY = re.compile(r"[0-9]{10}-[0-9a-f]{64}")  # a synced drive adds files of its own
 
@@ -41,6 +45,9 @@ class _Versioned(Struct, frozen=True):
 
 
 class Entry(_Versioned, frozen=True):
+    """`readers` says whom it and its pieces are encrypted to, which age's files do not show."""
+
+    readers: str = ""
     snapshots: tuple[Announced, ...] = ()
     events: tuple[Told, ...] = ()
 
@@ -72,13 +79,37 @@ class Logs:
         this store would, we leave the log to it.
         """
         if (name := self._ledger.last_entry()) is None:
-            next(self._remote.names(_WRITERS), None)  # a remote that is out of reach must not pass for up to date
+            if self._was_emptied():
+                self._ledger.reset()
             return
         last = Address.parse(name)
         found = self._from(last.writer, last.number)
         if last not in found:
             self._ledger.reset()
         self._last = last if found == [last] else None
+
+    def _was_emptied(self) -> bool:
+        """For a store without a log, which may yet know pieces: from a pull, or from an interrupted push."""
+        there = set(self.writers())
+        if known := self._ledger.writers():
+            return not known <= there
+        try:
+            if piece := self._ledger.any_piece():
+                self._remote.get(f"data/{piece}")
+        except Unusable:
+            return True
+        return False
+
+    def would_expose(self) -> bool:
+        """Whether `append` would start a plain log beside encrypted ones."""
+        if self._last or self._objects.encrypts:
+            return False
+        for writer in self.writers()[:_SAMPLE]:
+            for address in self._from(writer, 1)[:1]:
+                with suppress(Unusable):
+                    if is_encrypted(io.BytesIO(self._remote.get(address.name))):
+                        return True
+        return False
 
     def append(self, entry: Entry) -> None:
         data = msgspec.json.encode(entry)
@@ -103,7 +134,8 @@ class Logs:
                 yield address
 
     def read(self, address: Address) -> Entry:
-        data, _ = self._objects.get(address.name)
+        data = self._objects.get(address.name)
+        self._ledger.meet(address.writer)
         try:
             if (version := msgspec.json.decode(data, type=_Versioned).version) > VERSION:
                 message = f"The remote's object {address.name} has format {version}; this release reads {VERSION}."

@@ -12,11 +12,13 @@ _LEVEL = 6
 
 
 class Objects:
-    """`sent` and `received` count stored bytes."""
+    """`sent` and `received` count stored bytes. `readers` stands for the set of recipients, and is empty without."""
 
     def __init__(self, remote: Remote, recipients: age.Recipients | None, identities: age.Identities | None) -> None:
         self.remote, self._recipients, self._identities = remote, recipients, identities
         self.encrypts = recipients is not None
+        keys = sorted({" ".join(key.split()[:2]) for key in recipients.keys}) if recipients else []
+        self.readers = hashlib.sha256("\n".join(keys).encode()).hexdigest()[:32] if keys else ""
         self.sent = self.received = 0
 
     def put(self, prefix: str, plain: bytes) -> str:
@@ -30,13 +32,12 @@ class Objects:
         self.sent += len(data)
         return digest
 
-    def get(self, name: str) -> tuple[bytes, bool]:
-        """The content, and whether it was encrypted."""
+    def get(self, name: str) -> bytes:
         data = self.remote.get(name)
         self.received += len(data)
         if not name.endswith(hashlib.sha256(data).hexdigest()):
             raise Unusable(name, "is cut short or altered")
-        if encrypted := age.is_encrypted(source := io.BytesIO(data)):
+        if age.is_encrypted(source := io.BytesIO(data)):
             if self._identities is None:
                 hint = "Give your private key's file with --identity, or as the remote's `identity` in the config."
                 raise age.Locked("The remote is encrypted.", hint=hint)
@@ -51,4 +52,4 @@ class Objects:
             raise Unusable(name, "cannot be unpacked") from error
         if len(plain) > LARGEST:
             raise Unusable(name, "unpacks to more than any may")
-        return bytes(plain), encrypted
+        return bytes(plain)

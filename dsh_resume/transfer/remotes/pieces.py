@@ -83,24 +83,27 @@ class Pieces:
                 return piece
             base = Base(piece, sha.hexdigest(), position)
 
-    def fetch(self, slot: Slot, piece: str, target: IO[bytes]) -> None:
-        """Fills the empty `target` with the proven bytes, and gets only the pieces whose bytes are not here."""
+    def fetch(self, slot: Slot, piece: str, target: IO[bytes], *, reusable: bool) -> None:
+        """Fills the empty `target` with the proven bytes, and gets only the pieces whose bytes are not here.
+
+        A push may build on `reusable` pieces: they are for our readers.
+        """
         if slot.blob.size > _LARGEST_FILE:
             raise Unusable(f"data/{piece}", f"ends a file of more than {_LARGEST_FILE >> 30} GB")
         whole = Base(piece, slot.blob.sha256, slot.blob.size)
         for content in (self._content, lambda _digest: None):  # our own copy may be the damaged one
-            reusable = self._assemble(whole, content, target)
+            was_read = self._assemble(whole, content, target)
             if Blob.of(blocks(target)) == Blob(slot.blob.size, slot.blob.sha256):
-                if reusable:
+                if reusable and was_read:
                     self._ledger.set_tip(slot.key, Tip(slot.blob.sha256, slot.blob.size, piece))
                 return
             target.truncate(0)
         raise Unusable(f"data/{piece}", "does not give the file that was announced")
 
     def _assemble(self, whole: Base, content: Content, target: IO[bytes]) -> bool:
-        """From the end backwards. Returns whether a push may build on it: it was read, and is for our readers."""
+        """From the end backwards. Returns whether any piece was read."""
         base: Base | None = whole
-        needed, alike = whole.shared, set()
+        needed = whole.shared
         while base and needed:
             if (known := content(base.sha256)) is not None:
                 target.seek(0)
@@ -108,9 +111,7 @@ class Pieces:
                     needed -= target.write(chunk[:needed])
                 break
             name = f"data/{base.piece}"
-            plain, encrypted = self._objects.get(name)
-            alike.add(encrypted == self._objects.encrypts)
-            header, _, data = plain.partition(b"\n")
+            header, _, data = self._objects.get(name).partition(b"\n")
             try:
                 base = msgspec.json.decode(header, type=Base | None)
             except (msgspec.MsgspecError, ValueError, RecursionError) as error:
@@ -121,7 +122,7 @@ class Pieces:
                 target.seek(shared)
                 self._moved(target.write(data[: needed - shared]))
                 needed = shared
-        return alike == {True}
+        return base is not whole
 
 
 def _common(file: IO[bytes], earlier: Iterable[bytes], digest: str) -> int:
