@@ -93,8 +93,8 @@ def _places(db: Database, adapter: str | None, cwds: Collection[str] | None) -> 
     if adapter is not None:
         wanted = values.find(db, adapter)
         places = [place for place in places if place[3] == wanted]
-    for place in places:
-        values.integers(*place)
+    for tick, *place in places:  # What is not kept as the latest counts downwards, past zero.
+        values.integers(abs(tick) if isinstance(tick, int) else tick, *place)
     return places
 
 
