@@ -34,7 +34,7 @@ def sealed(body):
 
 
 def forged(path, change):
-    """Rewrites the last snapshot as `change(record, add)`, with a fitting id. `add` takes bytes and gives their blob."""
+    """Rewrites the last snapshot as `change(record, add)`, with a fitting id. `add` gives the blob of bytes."""
     added = {}
 
     def add(data):
