@@ -1,6 +1,7 @@
 """Makes redacted snapshots."""
 
 import io
+import re
 import secrets
 import tempfile
 from collections.abc import Sequence
@@ -25,6 +26,8 @@ from dsh_resume.store import Snapshot, Store
 
 _PREFIX = "redacted-"
 _KEY_BYTES = 32
+# A title that was cut short can end in most of a secret or a home folder, which no rule knows any more.
+_CUT_WORD = re.compile(r"(?<![!-~])[!-~]++(?=…$)")
 _MARK = Note(
     "redacted",
     "This is a redacted copy. It lacks the agent's own records, with their signed reasoning and side files.",
@@ -73,7 +76,7 @@ def _copy(
         session_id = _PREFIX + redactor.digest(f"{snapshot.adapter} {session_id}")[:16]
     files = layers.redacted()
     head, log = Kept(runtime, snapshot).session()
-    head = redactor.value(structs.replace(head, origin=None))
+    head = redactor.value(structs.replace(head, origin=None, title=_CUT_WORD.sub("", head.title)))
     head = structs.replace(
         head, adapter=snapshot.adapter, session_id=session_id, notes=Report([*head.notes, _MARK, *layers.notes]).notes
     )

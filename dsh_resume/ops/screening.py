@@ -52,7 +52,9 @@ def screen(
     if choice.redact:
         from dsh_resume.ops.redaction import redact
 
-        return Screened(*redact(runtime, snapshots, scanner, home=choice.mask_home, emails=choice.mask_emails))
+        copies, notes = redact(runtime, snapshots, scanner, home=choice.mask_home, emails=choice.mask_emails)
+        told = (note for note in notes if "workspace" in parts or not note.kind.startswith("workspace-"))
+        return Screened(copies, tuple(told))
     if not choice.allow_secrets:
         _refuse(scanner, _sources(runtime, snapshots, parts))
     return Screened(list(snapshots))

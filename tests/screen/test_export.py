@@ -4,6 +4,7 @@ import io
 import json
 import re
 import subprocess
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -119,7 +120,7 @@ def test_only_what_is_written_can_stop_an_export(dsh, session):
 
 def test_a_redacted_bundle_restores_elsewhere_with_its_files(dsh, session, monkeypatch):
     password = made_up()["password in .env"]
-    session.turn(f"Log in with {password.core}")
+    session.turn(f"Log in with {password.text.partition('=')[2]}")
     for place in ("commit", "file", "binary file"):
         PLACES[place](session, password.text)
     original = captured(dsh)
@@ -156,6 +157,39 @@ def test_a_redacted_native_file_is_a_session_of_its_agent(dsh, agent):
     again = dsh.json("capture", "--session", file)
     assert again["adapter"] == agent
     assert "Use [REDACTED-github-token-" in dsh("inspect", again["id"], "--transcript").out
+
+
+def test_masked_copies_leave_latest_to_the_original(dsh):
+    """Each masked folder is a new place in the store, which ranks below all others."""
+    dsh.session("cc")
+    original = captured(dsh)
+    for number, flags in enumerate([("--mask-home",), ("--secret-pattern", "project"), ("--secret-pattern", "my")]):
+        dsh.json("export", "latest", "--redact", *flags, "-o", dsh.home / f"out{number}")
+    assert dsh.json("inspect", "latest")["id"] == original
+
+
+def test_a_title_that_ends_within_a_secret(dsh):
+    dsh.session("cc", f"{'Please do. ' * 4}Use {TOKEN.text} now", "I will.")
+    assert dsh.json("capture")["title"].endswith(f"{TOKEN.core[:27]}…")
+    dsh.json("export", "latest", "--redact", "-o", out := dsh.home / "out")
+    assert TOKEN.core[:8] not in written(out)
+
+
+def test_a_zip_file_is_looked_into(dsh, session):
+    with zipfile.ZipFile("keys.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("keys.txt", f"{TOKEN.text}\n" * 9)
+    Path("broken.zip").write_bytes(Path("keys.zip").read_bytes()[:40])
+    export = ("export", captured(dsh), "-o")
+    assert "keys.zip" in dsh(*export, dsh.home / "no").refusal()
+    assert "workspace-unredactable" in kinds(dsh.json(*export, dsh.home / "bundle", "--redact"))
+    assert "workspace-unredactable" not in kinds(dsh.json(*export, dsh.home / "ir", "--redact", "--format", "ir"))
+
+
+def test_the_credentials_of_the_git_remote_are_never_kept(dsh, session):
+    git("remote", "add", "origin", (url := made_up()["git URL"]).text)
+    dsh.json("export", captured(dsh), "-o", out := dsh.home / "out")
+    assert "git.example.com/team/shop" in written(out)
+    assert url.core not in written(out)
 
 
 def test_a_redacted_snapshot_has_no_origin(dsh):
