@@ -97,6 +97,11 @@ class ClaudeCode(Adapter):
             return super().in_use(source, session_id)
         return is_running("claude")
 
+    @classmethod
+    def contract_setup(cls, home: Path, project: Path) -> Mapping[str, object]:
+        (home / ".claude/sessions").mkdir(parents=True)  # or any `claude` on the machine would count as a user
+        return {}
+
     def remove(self, source: Source, session_id: str, report: Report) -> None:
         source.path.unlink()
         for folder in (source.path.with_suffix(""), self._config_dir / "tasks" / source.path.stem):

@@ -137,6 +137,11 @@ class Codex(Adapter):
         live = self.live({session_id: source}).get(session_id)
         return (is_running("codex") if live is None else live) or has_fork(self._folder, session_id)
 
+    @classmethod
+    def contract_setup(cls, home: Path, project: Path) -> Mapping[str, object]:
+        (home / ".codex/thread-writer-locks").mkdir(parents=True)  # or any `codex` on the machine would count as a user
+        return {}
+
     def remove(self, source: Source, session_id: str, report: Report) -> None:
         from dsh_codex.remove import remove
 

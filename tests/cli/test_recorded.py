@@ -34,7 +34,7 @@ def test_a_recorded_file_is_captured_and_exported_exactly_or_holds_no_conversati
             note["kind"] for note in captured["notes"] if note["level"] != "info" or note["kind"] == "record-unknown"
         ]
         assert odd == REAL_DAMAGE.get(path.stem[-12:], [])
-    files = dsh.json("export", captured["id"], "--format", "native", "-o", "out")["files"]
+    files = dsh.json("export", captured["id"], "--format", "native", "--allow-secrets", "-o", "out")["files"]
     assert Path("out", path.name).read_bytes() == path.read_bytes()
     for file in (Path(each).relative_to(dsh.project / "out") for each in files):
         if (original := path.parent / file).exists():

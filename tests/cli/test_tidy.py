@@ -12,6 +12,8 @@ import pytest
 @pytest.fixture
 def origin(dsh):
     dsh.session("cc", "Hello", "Hi")
+    for registry in (".claude/sessions", ".codex/thread-writer-locks"):  # Else any agent on the machine may be a user.
+        (dsh.home / registry).mkdir(parents=True)
     return dsh.json("capture")["id"]
 
 
@@ -64,7 +66,6 @@ def test_a_changed_session_stays(dsh, origin, change):
 def test_a_live_session_stays(dsh, origin):
     id_, _ = restored(dsh, "codex")
     lock = dsh.home / ".codex/thread-writer-locks" / f"{id_}.lock"
-    lock.parent.mkdir()
     with lock.open("w") as held:
         fcntl.flock(held, fcntl.LOCK_EX)
         assert listed(dsh, "--yes") == []

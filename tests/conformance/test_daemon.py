@@ -36,6 +36,9 @@ def test_nothing_is_lost_to_agents_writing_at_once_or_to_kills(world):
     def newest():
         return {row["adapter"]: row for row in reversed(world.dsh_json("list"))}
 
+    def victims_transcript():
+        return str(world.dsh_json("inspect", newest()[VICTIM]["id"], "--transcript"))
+
     def wait_for_triggers(expected):
         wait_until(lambda: {name: row["trigger"] for name, row in newest().items()} == expected, lambda: str(newest()))
 
@@ -53,6 +56,8 @@ def test_nothing_is_lost_to_agents_writing_at_once_or_to_kills(world):
     waiting = [Reply("Waiting.", calls=[victim.run("touch started; sleep 60")])]
     victim.say_until(f"Second, {VICTIM}.", ids[VICTIM], waiting, is_in_its_call)
     wait_for_triggers({**dict.fromkeys(survivors, "turn-end"), VICTIM: "mid-turn"})
+    # On a slow machine, the first mid-turn snapshot has only the prompt.
+    wait_until(lambda: "sleep 60" in victims_transcript(), victims_transcript)
     for name, agent in agents.items():
         agent.delete(ids[name])
     assert world.dsh_json("daemon", "status")["errors"] == []
