@@ -1,9 +1,10 @@
-"""Fixtures for every test: a scratch home, and `dsh` in a home of its own."""
+"""Fixtures for every test: a scratch home, `dsh` in a home of its own, and a browser."""
 
 import pytest
 
 pytest.register_assert_rewrite("tests.support")
 
+from tests.support.browser import browser  # noqa: E402, F401
 from tests.support.dsh import dsh  # noqa: E402, F401
 from tests.support.isolation import scratch_home  # noqa: E402, F401
 

@@ -48,6 +48,12 @@ def below(path: str, folder: str) -> str | None:
     return rest.lstrip("/") if same and rest[:1] in ("", "/") else None
 
 
+def relative(path: str, folder: str | None) -> str:
+    """For people: from `folder` on if it lies there, else as it is."""
+    rest = below(path, folder) if folder else None
+    return path if rest is None else rest or "."
+
+
 def file_outcomes(action: Action) -> list[tuple[str, bool]]:
     """The paths that an action writes or removes, and whether a file is there afterwards."""
     if isinstance(action, Patch):

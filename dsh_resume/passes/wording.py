@@ -1,5 +1,6 @@
 """Calls, plans and times in words, for a model or a person."""
 
+from collections.abc import Callable
 from datetime import timedelta
 
 from msgspec import json
@@ -41,19 +42,20 @@ def call_text(call: ToolCall) -> str:
 
 def call_line(call: ToolCall, width: int = 120) -> str:
     """The tool's name and what it was aimed at, on one line."""
-    return shortened(f"{call.name}: {_subject(call)}", width)
+    return shortened(f"{call.name}: {call_subject(call)}", width)
 
 
-def _subject(call: ToolCall) -> str:
+def call_subject(call: ToolCall, spell: Callable[[str], str] = str) -> str:
+    """What it was aimed at. Paths go through `spell`."""
     match call.action:
         case Run(command=subject) | Search(pattern=subject) | Fetch(url=subject) | Delegate(task=subject):
             return subject
         case Read(path=path) | Write(path=path) | Edit(path=path) | Delete(path=path) | Move(path=path):
-            return path
+            return spell(path)
         case Patch(changes=changes):
-            return ", ".join(change.path for change in changes)
+            return ", ".join(spell(change.path) for change in changes)
         case ListFiles(path=folder, glob=glob):
-            return " ".join(filter(None, (folder, glob))) or "."
+            return " ".join(filter(None, (folder and spell(folder), glob))) or "."
     return arguments_text(call)
 
 

@@ -1,16 +1,8 @@
 """Text that is safe to show. Sessions hold any bytes, and a terminal obeys some of them."""
 
-import re
+from dsh_resume.display.escapes import safe as safe
 
-_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _CODES = {"bold": "1", "dim": "2", "red": "31", "green": "32", "yellow": "33", "cyan": "36"}
-
-
-def safe(text: str) -> str:
-    """Control characters become visible escapes. Line ends and tabs stay."""
-    if text.isprintable():
-        return text
-    return _UNSAFE.sub(lambda match: match[0].encode("unicode_escape").decode(), text.replace("\r\n", "\n"))
 
 
 def one_line(text: str) -> str:
