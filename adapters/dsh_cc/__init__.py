@@ -5,6 +5,7 @@ import uuid
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from dsh_cc import live, locate, native, read, settings, tools, write
 from dsh_cc.records import SIGNER
@@ -12,6 +13,9 @@ from dsh_resume.ir import Action, Head, Node, Report
 from dsh_resume.sdk import Adapter, Call, SideFile, Source, Stream, Summary, Target, Transcript, is_running
 from dsh_resume.sdk.health import Health
 from dsh_resume.sdk.hooks import Hooks
+
+if TYPE_CHECKING:
+    from dsh_resume.sdk.skills import Skills
 
 __all__ = ["ClaudeCode"]
 
@@ -21,10 +25,12 @@ class ClaudeCode(Adapter):
     title = "Claude Code"
     aliases = ("claude",)
     capabilities = frozenset(
-        {"read", "write", "images", "tools", "compaction", "native", "liveness", "remove", "hooks"}
+        {"read", "write", "images", "tools", "compaction", "native", "liveness", "remove", "hooks", "skills"}
     )
     variables = ("CLAUDE_CONFIG_DIR",)
+    session_variable = "CLAUDE_CODE_SESSION_ID"
     memory_files = ("CLAUDE.md", "CLAUDE.local.md", "memory/*.md", ".claude/plans/*.md", "history.jsonl")
+    version = 2
     tested_version = "2.1.358"
 
     @property
@@ -60,6 +66,12 @@ class ClaudeCode(Adapter):
         from dsh_cc.hooks import ClaudeHooks
 
         return ClaudeHooks(self._config_dir.absolute() / "settings.json")
+
+    def skills(self) -> "Skills":
+        from dsh_resume.sdk.skills import JsonStartHook, Skills
+
+        folder = self._config_dir.absolute()
+        return Skills(folder / "skills", (folder / "commands",), JsonStartHook(folder / "settings.json"))
 
     def health(self) -> Health:
         from dsh_cc.health import ClaudeHealth

@@ -6,6 +6,7 @@ from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from dsh_codex import outputs, tools
 from dsh_codex.live import loaded
@@ -18,6 +19,9 @@ from dsh_resume.sdk import Adapter, Call, Source, Stream, Summary, Target, Trans
 from dsh_resume.sdk.health import Health
 from dsh_resume.sdk.hooks import Hooks
 
+if TYPE_CHECKING:
+    from dsh_resume.sdk.skills import Skills
+
 __all__ = ["Codex"]
 
 _TESTED_VERSION = "0.177.3"
@@ -27,10 +31,12 @@ class Codex(Adapter):
     name = "codex"
     title = "Codex"
     capabilities = frozenset(
-        {"read", "write", "images", "tools", "compaction", "native", "liveness", "remove", "hooks"}
+        {"read", "write", "images", "tools", "compaction", "native", "liveness", "remove", "hooks", "skills"}
     )
     variables = ("CODEX_HOME",)
+    session_variable = "CODEX_THREAD_ID"
     memory_files = ("AGENTS.md", "AGENTS.override.md", "memories/*.md", "history.jsonl")
+    version = 2
     tested_version = _TESTED_VERSION
 
     @property
@@ -77,6 +83,13 @@ class Codex(Adapter):
         from dsh_codex.hooks import CodexHooks
 
         return CodexHooks(self._folder.home / "hooks.json")
+
+    def skills(self) -> "Skills":
+        from dsh_resume.sdk.skills import JsonStartHook, Skills
+
+        hooks = self.hooks()
+        start = JsonStartHook(hooks.file, hooks.advice(""))
+        return Skills(self._folder.home / "skills", (self.setup.home / ".agents/skills",), start)
 
     def health(self) -> Health:
         from dsh_codex.health import CodexHealth

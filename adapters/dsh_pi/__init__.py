@@ -7,6 +7,7 @@ import uuid
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from dsh_pi import live, locate, read, tools, write
 from dsh_pi.settings import Settings
@@ -14,6 +15,9 @@ from dsh_resume.ir import Action, Head, Node, Report, ToolCall, ToolResult
 from dsh_resume.sdk import Adapter, Call, Source, Stream, Summary, Target, Transcript, format_time
 from dsh_resume.sdk.health import Health
 from dsh_resume.sdk.hooks import Hooks
+
+if TYPE_CHECKING:
+    from dsh_resume.sdk.skills import Skills
 
 __all__ = ["Pi"]
 
@@ -24,10 +28,12 @@ class Pi(Adapter):
     name = "pi"
     title = "pi"
     capabilities = frozenset(
-        {"read", "write", "images", "tools", "compaction", "native", "liveness", "remove", "hooks"}
+        {"read", "write", "images", "tools", "compaction", "native", "liveness", "remove", "hooks", "skills"}
     )
     variables = ("PI_CODING_AGENT_DIR", "PI_CODING_AGENT_SESSION_DIR")
+    session_variable = "PI_SESSION_ID"
     memory_files = ("AGENTS.md", "CLAUDE.md")
+    version = 2
     tested_version = "1.10.0"
 
     @property
@@ -56,6 +62,14 @@ class Pi(Adapter):
         from dsh_pi.hooks import PiHooks
 
         return PiHooks(Settings(self.setup).agent_dir / "extensions" / "dsh-resume.js")
+
+    def skills(self) -> "Skills":
+        from dsh_pi.start_hook import PiStartHook
+        from dsh_resume.sdk.skills import Skills
+
+        folder = Settings(self.setup).agent_dir
+        start = PiStartHook(folder / "extensions" / "dsh-handoff.js")
+        return Skills(folder / "skills", (self.setup.home / ".agents/skills",), start)
 
     def health(self) -> Health:
         from dsh_pi.health import PiHealth

@@ -43,13 +43,18 @@ class _Input(Struct):
 
 class PiHooks(Hooks):
     def edit(self, text: str, command: Sequence[str] | None) -> str:
-        foreign = bool(text) and not text.startswith(_HEADER)
-        if command is None:
-            return text if foreign else ""
-        if foreign:
-            raise DshError(f"{self.file} was not written by `dsh`.", hint="Rename it, and try again.")
-        return _HEADER + _EXTENSION.replace("COMMAND", json.encode(command).decode())
+        return own_extension(text, self.file, command, _HEADER, _EXTENSION)
 
     def event(self, payload: bytes) -> HookEvent | None:
         given = json.decode(payload, type=_Input)
         return HookEvent(given.trigger, Path(given.file))
+
+
+def own_extension(text: str, file: Path, command: Sequence[str] | None, header: str, source: str) -> str:
+    """`Hooks.edit` for a file that is ours if it starts with `header`."""
+    foreign = bool(text) and not text.startswith(header)
+    if command is None:
+        return text if foreign else ""
+    if foreign:
+        raise DshError(f"{file} was not written by `dsh`.", hint="Rename it, and try again.")
+    return header + source.replace("COMMAND", json.encode(command).decode())

@@ -13,10 +13,7 @@ def is_hook_call(arguments: list[str]) -> bool:
 
 
 def run(adapter: str, variables: list[str]) -> None:
-    """`variables` are NAME=VALUE: they choose the folders of the install, whatever the agent's environment says."""
-    for name, _, value in (variable.partition("=") for variable in variables):
-        if name:
-            os.environ[name] = value
+    _set(variables)
     try:
         payload = _input()
         detached = _detach()
@@ -29,6 +26,21 @@ def run(adapter: str, variables: list[str]) -> None:
         from dsh_resume.auto.hook_work import handle
 
         handle(adapter, payload)
+
+
+def run_at_start(adapter: str, variables: list[str]) -> None:
+    """The one hook that does not detach: the agent gives its model what this prints."""
+    _set(variables)
+    from dsh_resume.auto.start_hook import brief
+
+    brief(adapter, _input())
+
+
+def _set(variables: list[str]) -> None:
+    """`variables` are NAME=VALUE: they choose the folders of the install, whatever the agent's environment says."""
+    for name, _, value in (variable.partition("=") for variable in variables):
+        if name:
+            os.environ[name] = value
 
 
 def _input() -> bytes:

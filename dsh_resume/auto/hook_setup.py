@@ -65,7 +65,7 @@ def _chosen(runtime: Runtime, action: Action, name: str | None) -> list[Adapter]
 
 
 def _apply(runtime: Runtime, action: Action, name: str, hooks: Hooks) -> HookStatus:
-    file, command = UserFile(hooks.file), _command(runtime, name)
+    file, command = UserFile(hooks.file), hook_command(runtime, name)
     text = file.text if action == "status" else hooks.edit(file.text, command if action == "install" else None)
     file.replace(text)
     state: State = "absent"
@@ -82,13 +82,13 @@ def _apply(runtime: Runtime, action: Action, name: str, hooks: Hooks) -> HookSta
     return HookStatus(name, state, str(hooks.file), text != file.text, tuple(notes))
 
 
-def _command(runtime: Runtime, name: str) -> list[str]:
+def hook_command(runtime: Runtime, name: str, arguments: tuple[str, ...] = HOOK_ARGUMENTS) -> list[str]:
     """It names all that chose our folders, unset variables too: the agent may be started with other values."""
     if os.environ.get("DSH_RESUME_HOME"):
         variables = {"DSH_RESUME_HOME": str(runtime.folders.data)}
     else:
         variables = {key: os.environ.get(key, "") for key in ("DSH_RESUME_HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME")}
-    return [sys.executable, *HOOK_ARGUMENTS, name, *(f"{key}={value}" for key, value in variables.items())]
+    return [sys.executable, *arguments, name, *(f"{key}={value}" for key, value in variables.items())]
 
 
 def _errors(runtime: Runtime, name: str) -> Iterator[Note]:

@@ -16,6 +16,7 @@ _SECTIONS = {
         "daemon": ("daemon.daemon", "Keep every session automatically, in the background."),
         "restore": ("moving.restore", "Write a snapshot as a new session, in any agent."),
         "switch": ("moving.switch", "Capture a session and continue it in AGENT."),
+        "handoff": ("handoff.handoff", "Leave a note that tells the next agent what to do first."),
         "export": ("sharing.export", "Write snapshots out as files."),
         "import": ("sharing.import_file", "Take a bundle or an IR document into the store."),
     },
@@ -25,6 +26,7 @@ _SECTIONS = {
         "pull": ("remotes.pull", "Take in what other machines have pushed."),
     },
     "Look": {
+        "browse": ("browse.browse", "Search, read and restore sessions on a full screen."),
         "sessions": ("viewing.sessions", "List the agents' sessions of this project."),
         "list": ("viewing.list_snapshots", "List the snapshots in the store, newest first."),
         "inspect": ("viewing.inspect", "Show what a snapshot holds."),

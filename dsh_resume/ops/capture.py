@@ -1,5 +1,6 @@
 """Capture: keep a session's bytes, then read them."""
 
+import io
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, suppress
@@ -8,15 +9,16 @@ from datetime import timedelta
 from msgspec import Struct, json
 
 from dsh_resume.errors import DshError
+from dsh_resume.handoff.model import Handoff
 from dsh_resume.ir import Note, Report
-from dsh_resume.ops import SHORT_ID
+from dsh_resume.ops import SHORT_ID, handoffs
 from dsh_resume.ops.agents import AdapterFailed, guarded, newer_agent
 from dsh_resume.ops.kept import Kept
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.ops.sessions import Found, choose_session, find_sessions
 from dsh_resume.ops.snapshots import check_name
 from dsh_resume.ops.workspaces import kept_workspace
-from dsh_resume.store import Snapshot, SnapshotDamaged
+from dsh_resume.store import LayerFile, Snapshot, SnapshotDamaged
 from dsh_resume.store.model import MANUAL
 from dsh_resume.workspace.environment import is_folder_here, observe
 from dsh_resume.workspace.git import would_track
@@ -74,9 +76,16 @@ def capture_all(
     return captured, failures
 
 
-def capture_found(runtime: Runtime, found: Found, name: str | None = None, *, with_workspace: bool = False) -> Captured:
+def capture_found(
+    runtime: Runtime,
+    found: Found,
+    name: str | None = None,
+    *,
+    with_workspace: bool = False,
+    handoff: Handoff | None = None,
+) -> Captured:
     with_workspace = with_workspace or is_current(runtime, found, _JUST_FINISHED, or_live=True)
-    snapshot, unchanged = keep(runtime, found, name=name, with_workspace=with_workspace)
+    snapshot, unchanged = keep(runtime, found, name=name, with_workspace=with_workspace, handoff=handoff)
     report, messages, turns = Report(), 0, 0
     try:
         head = Kept(runtime, snapshot).head
@@ -140,6 +149,7 @@ def keep(
     trigger: str = MANUAL,
     with_workspace: bool = False,
     environ: Mapping[str, str] = os.environ,
+    handoff: Handoff | None = None,
 ) -> tuple[Snapshot, bool]:
     """The first step alone, which cannot fail on content. Returns the snapshot, and whether the store had it."""
     adapter, source, summary = found
@@ -151,6 +161,9 @@ def keep(
             from dsh_resume.ops.workspace_reading import workspace_layer
 
             layers[LAYER] = stack.enter_context(workspace_layer(runtime, found, environ))
+        note, is_note_kept = handoffs.note_layer(runtime, found, handoff)
+        if note:
+            layers[handoffs.LAYER] = [LayerFile(handoffs.NAME, lambda: io.BytesIO(note))]
         stack.enter_context(guarded(adapter.name, f"capture {source.path}"))
         return store.keep(
             adapter.name,
@@ -164,5 +177,5 @@ def keep(
             name=name,
             layers=layers,
             # A turn's end is reported by the hook and by the daemon. The first reading is the nearer one.
-            or_newest=trigger != MANUAL or not layers.get(LAYER),
+            or_newest=is_note_kept and (trigger != MANUAL or not layers.get(LAYER)),
         )

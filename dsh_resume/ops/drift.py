@@ -25,7 +25,7 @@ def drift_from_state(kept: KeptWorkspace, cwd: Path, touched: Touched) -> Iterat
     state = kept.state
     root = (git.root_of(cwd) if state.git else None) or cwd
     if state.git:
-        yield from _head(Git(branch=state.git.branch, commit=state.git.commit), cwd)
+        yield from drift_of_head(Git(branch=state.git.branch, commit=state.git.commit), cwd)
     sums = {change.path: change.file and change.file.sha256 for change in state.changes} | state.touched
     changed = []
     for file, left in touched.items():
@@ -35,29 +35,29 @@ def drift_from_state(kept: KeptWorkspace, cwd: Path, touched: Touched) -> Iterat
         else:
             differs = _is_newer(file, left, kept.read_at) and not _is_as_committed(state, root, name)
         changed += [_name(file, cwd)] if differs else []
-    yield from _listed("files", "Files that the session touched have changed since", changed)
+    yield from listed("files", "Files that the session touched have changed since", changed)
     locks = [name for name, digest in state.locks.items() if paths.checksum(root, name) != digest]
-    yield from _listed("locks", "Lock files have changed, so dependencies may differ", locks)
+    yield from listed("locks", "Lock files have changed, so dependencies may differ", locks)
     yield from failed_references(state, root)
 
 
 def drift_from_environment(recorded: Git | None, cwd: Path, touched: Touched, ended: datetime | None) -> Iterator[Note]:
     """Without checksums, a file's time is all there is to go by."""
     if recorded:
-        yield from _head(recorded, cwd)
+        yield from drift_of_head(recorded, cwd)
     changed = [_name(file, cwd) for file, left in touched.items() if _is_newer(file, left, ended)]
-    yield from _listed("files", "Files that the session touched are gone, or newer than its last message", changed)
+    yield from listed("files", "Files that the session touched are gone, or newer than its last message", changed)
     locks = [name for name in LOCKS if os.path.lexists(cwd / name) and _is_newer(str(cwd / name), True, ended)]
-    yield from _listed("locks", "Lock files are newer than the last message, so dependencies may differ", locks)
+    yield from listed("locks", "Lock files are newer than the last message, so dependencies may differ", locks)
 
 
 def failed_references(state: Workspace, root: Path) -> Iterator[Note]:
     references = {each.path: each.file.sha256 for each in state.changes if each.file and each.file.reference}
     failed = [name for name, digest in references.items() if paths.checksum(root, name) != digest]
-    return _listed("references", "Large files, of which only a checksum is kept, are gone or have changed", failed)
+    return listed("references", "Large files, of which only a checksum is kept, are gone or have changed", failed)
 
 
-def _head(then: Git, cwd: Path) -> Iterator[Note]:
+def drift_of_head(then: Git, cwd: Path) -> Iterator[Note]:
     now = git.state_of(cwd)
     if now is None:
         if git.root_of(cwd) is None and (then.commit or then.branch not in (None, "HEAD")):
@@ -97,7 +97,7 @@ def _name(file: str, folder: Path) -> str:
     return Path(file).relative_to(folder).as_posix() if Path(file).is_relative_to(folder) else file
 
 
-def _listed(kind: str, sentence: str, names: Sequence[str]) -> Iterator[Note]:
+def listed(kind: str, sentence: str, names: Sequence[str]) -> Iterator[Note]:
     if names:
         more = f", and {len(names) - _LISTED:,} more" if len(names) > _LISTED else ""
         yield Note(f"drift-{kind}", f"{sentence}: {', '.join(names[:_LISTED])}{more}.", "warning", len(names))

@@ -14,6 +14,7 @@ from dsh_resume.errors import DshError, explained, suggestion
 from dsh_resume.ir import Note, Origin, Report
 from dsh_resume.ops.agents import guarded
 from dsh_resume.ops.capture import capture_found
+from dsh_resume.ops.handoffs import handoff_remarks
 from dsh_resume.ops.history import history_of
 from dsh_resume.ops.kept import Kept
 from dsh_resume.ops.points import Point, point_in
@@ -22,7 +23,7 @@ from dsh_resume.ops.sessions import choose_session
 from dsh_resume.ops.sites import Existing, Rebuilt
 from dsh_resume.ops.snapshots import resolve
 from dsh_resume.passes.fit import SMALLEST_WINDOW
-from dsh_resume.passes.notice import Move
+from dsh_resume.passes.notice import Move, Pending
 from dsh_resume.passes.prepare import Destination, Segment, prepare
 from dsh_resume.passes.spills import Spills
 from dsh_resume.passes.wording import shortened
@@ -143,9 +144,15 @@ def _convert(
     cwds = tuple(filter(None, (segment.branch.session.head.environment.cwd for segment in segments)))
     source = kept.adapter.title if kept.adapter else snapshot.adapter
     spills = Spills(target.spill_dir or runtime.outputs_path(target.session_id), partial(_inherited, runtime, kept))
+    rewound = bool(point and point.is_past)
+
+    def remarks(pending: Pending) -> Iterator[str]:
+        yield from site.remarks(pending, report)
+        yield from handoff_remarks(runtime, kept, pending, report, rewound=rewound)
+
     runtime.progress("Converting the conversation", 0, 0)
     with guarded(adapter.name, f"convert snapshot {snapshot.id}"):
-        move = Move(source, adapter.title, cwds, str(cwd), partial(site.remarks, report=report), options.repair)
+        move = Move(source, adapter.title, cwds, str(cwd), remarks, options.repair)
         prepared = prepare(segments, to, move, spills, report)
         if adapter.program() is None and argv:
             report.add(Note("agent-missing", f"{adapter.title} is not on PATH: install it to resume.", "warning"))
@@ -156,7 +163,7 @@ def _convert(
         ),
         origin=Origin(snapshot.adapter, snapshot.session_id, snapshot.id, leaf, prepared.digest),
         nodes=prepared.log,
-        streams=_streams(first, rewound=bool(point and point.is_past)),
+        streams=_streams(first, rewound=rewound),
         received=first.received,
     )
     written = not options.dry_run and not (options.strict and has_losses(report.notes))

@@ -18,6 +18,7 @@ class Pending:
 
     def __init__(self) -> None:
         self.last_active: datetime | None = None
+        self.last_prompt: datetime | None = None
         self.plan: Plan | None = None
         self.files: dict[str, bool] = {}  # Those that were changed, where they are now, and whether each is left.
         self.summarised = False
@@ -34,7 +35,7 @@ class Pending:
                 self._last_role, self._failed = node.role, False
                 self.last_active = max(filter(None, (self.last_active, node.time)), default=None)
                 if node.role == "user":
-                    self._unknown = []
+                    self._unknown, self.last_prompt = [], node.time
         for call, answer in pairs_of(step):
             result = answer.results[0]
             if is_unknown(result):

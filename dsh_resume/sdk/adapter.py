@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 from dsh_resume.errors import DshError
 from dsh_resume.ir import Action, Head, Node, Report, ToolCall, ToolResult
@@ -12,6 +12,9 @@ from dsh_resume.sdk.files import write_new
 from dsh_resume.sdk.health import Health
 from dsh_resume.sdk.hooks import Hooks
 from dsh_resume.sdk.types import Call, Capability, Setup, SideFile, Source, Stream, Summary, Target, Transcript
+
+if TYPE_CHECKING:
+    from dsh_resume.sdk.skills import Skills
 
 
 class Adapter(ABC):
@@ -34,6 +37,8 @@ class Adapter(ABC):
     """Keys that the adapter's section of the config may have besides `enabled` and `session_dir`."""
     variables: ClassVar[tuple[str, ...]] = ()
     """Environment variables that say where sessions lie. `daemon install` writes them down, so never a secret."""
+    session_variable: ClassVar[str | None] = None
+    """The environment variable in which the agent tells the commands that it runs their session's id."""
     memory_files: ClassVar[tuple[str, ...]] = ()
     """Globs for the end of a path: the memory and prompt-history files that `search --in` reads. Never credentials."""
     restart_hint: ClassVar[str] = ""
@@ -158,6 +163,10 @@ class Adapter(ABC):
     def hooks(self) -> Hooks:
         """How the agent is made to call `dsh hook`, and what its calls mean."""
         raise DshError(f"{self.title} has no hooks.", hint="`dsh daemon start` keeps its sessions.")
+
+    def skills(self) -> "Skills":
+        """Where `dsh handoff install` puts its skills and its start hook."""
+        raise DshError(f"{self.title} takes no skills from `dsh`.", hint="Have it run `dsh handoff save` itself.")
 
     @classmethod
     def contract_setup(cls, home: Path, project: Path) -> Mapping[str, object]:

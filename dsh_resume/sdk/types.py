@@ -11,7 +11,7 @@ from msgspec import Struct
 from dsh_resume.ir import Node, Origin
 
 Capability = Literal[
-    "read", "write", "images", "tools", "compaction", "native", "liveness", "remove", "repair", "hooks"
+    "read", "write", "images", "tools", "compaction", "native", "liveness", "remove", "repair", "hooks", "skills"
 ]
 """What an adapter can do. A restore leaves out, with a note, what the target does not declare.
 

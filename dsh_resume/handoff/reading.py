@@ -1,0 +1,147 @@
+"""Reads a note, also one that a person has edited or another tool has written."""
+
+import codecs
+import json
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import Any
+
+from dsh_resume.errors import DshError
+from dsh_resume.handoff.model import DEFAULT_HOURS, LISTS, MAX_HOURS, SECTIONS, Handoff, hours_from, policy_from
+from dsh_resume.handoff.writing import ESCAPED, VERSION
+from dsh_resume.ir import Note, Report
+
+_GOAL = "codex_goal"
+_FACTS = ("branch", "commit", "adapter", "session_id", "snapshot")
+_HEADER = ("handoff_format", "time", "resume_window_hours", *_FACTS)
+_FENCE = re.compile(r" {0,3}(`{3,})([^`]*)")
+_HEADING = re.compile(r" {0,3}(#{1,6})\s+(\S.*)")
+_PAIR = re.compile(r"[\s*+-]*([A-Za-z][\w -]{0,40})\**:\**(.*)")
+_BULLET = re.compile(r"^([-*+]|\d+[.)])\s+")
+_NOTHING = re.compile(r"\*\(none[^)]*\)\*")
+_ANEW = "Mend it, or write a new one with `dsh handoff save`."
+
+
+def parse(data: bytes, where: str, report: Report) -> Handoff:
+    """A value that cannot be read is reported, and never makes a note fresh or a goal active."""
+    parts = _split(_decoded(data, where))
+    header, remarks = _pairs(parts.pop(""), _HEADER)
+    version = header.get("handoff_format", "1")
+    if version != str(VERSION):
+        hint = "Upgrade DSH-Resume." if version.isdigit() else _ANEW
+        raise DshError(f"{where} has the format {version[:20]!r}, and this release reads {VERSION}.", hint=hint)
+    if not (parts.keys() & {_GOAL, *SECTIONS}):
+        raise DshError(f"{where} is not a handoff note: it has no section such as `## next_action`.", hint=_ANEW)
+    fields: dict[str, Any] = {name: header.get(name) or None for name in _FACTS}
+    fields |= _goal(parts.pop(_GOAL, []), parts, report)
+    for name in parts.keys() & SECTIONS:
+        text = _text(parts.pop(name))
+        fields[name] = _items(text) if name in LISTS else text or None
+    parts["remarks"] = [*(line for line in remarks if not line.startswith("# ")), *parts.get("remarks", ())]
+    saved, hours = _time(header.get("time", "")), hours_from(header.get("resume_window_hours", str(DEFAULT_HOURS)))
+    if saved is None:
+        report.add(_unreadable("`time` is not like 2026-01-05T10:00:00Z, so the note counts as stale"))
+    if hours is None:
+        report.add(_unreadable(f"`resume_window_hours` is not 1 to {MAX_HOURS}, so the note counts as stale"))
+    other = {name: text for name, lines in parts.items() if (text := _text(lines))}
+    return Handoff(saved=saved, resume_window_hours=hours, other=other, **fields)
+
+
+def _decoded(data: bytes, where: str) -> list[str]:
+    try:
+        text = data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise DshError(f"{where} is not UTF-8.", hint="Save it as UTF-8, and try again.") from error
+    return re.split(r"\r*\n|\r", text)
+
+
+def _split(lines: list[str]) -> dict[str, list[str]]:
+    """The lines below each heading; those before the first are under the empty name."""
+    parts: dict[str, list[str]] = {"": []}
+    current = parts[""]
+    for line, fenced in _marked(lines):
+        heading = None if fenced else _HEADING.fullmatch(line)
+        name = _key(heading[2]) if heading else ""
+        if heading and name and (len(heading[1]) == 2 or name in (_GOAL, *SECTIONS)):
+            current = parts.setdefault(name, [])
+        else:
+            current.append(line)
+    return parts
+
+
+def _marked(lines: list[str]) -> Iterator[tuple[str, bool]]:
+    """Each line, and whether it is in a block. A fence that is never closed opens none."""
+    last = {line.strip(): at for at, line in enumerate(lines)}
+    fence = ""
+    for at, line in enumerate(lines):
+        if fence:
+            yield line, True
+            fence = "" if line.strip() == fence else fence
+        else:
+            opening = _FENCE.fullmatch(line)
+            fence = opening[1] if opening and last.get(opening[1], 0) > at else ""
+            yield line, bool(fence)
+
+
+def _pairs(lines: list[str], keys: tuple[str, ...]) -> tuple[dict[str, str], list[str]]:
+    """The first value of each of these keys, and the other lines."""
+    found: dict[str, str] = {}
+    rest = []
+    for line, fenced in _marked(lines):
+        pair = None if fenced else _PAIR.fullmatch(line)
+        if pair and (key := _key(pair[1])) in keys and key not in found:
+            found[key] = pair[2].strip()
+        else:
+            rest.append(line)
+    return found, rest
+
+
+def _goal(lines: list[str], parts: dict[str, list[str]], report: Report) -> dict[str, Any]:
+    """A remark beside the objective's block is not part of the objective: it goes to `parts`."""
+    pairs, rest = _pairs(lines, ("resume_policy", "objective"))
+    given = pairs.get("resume_policy", "reference-only")
+    if (policy := policy_from(given.strip("`").lower())) is None:
+        report.add(_unreadable("`resume_policy` is not ensure-active or reference-only, so the goal is not pursued"))
+    inline = _NOTHING.sub("", pairs.get("objective", ""))
+    marked = list(_marked([inline, *rest]))
+    if not inline and (block := [line for line, fenced in marked if fenced]):
+        parts.setdefault("remarks", []).extend(line for line, fenced in marked if not fenced)
+    else:
+        block = [inline, *rest]
+    return {"goal_objective": _text(block) or None, "goal_resume_policy": policy or "reference-only"}
+
+
+def _text(lines: list[str]) -> str:
+    """What one whole block holds, exactly; or else the lines without the space around them."""
+    text = "\n".join(lines).strip()
+    first, *rest = text.split("\n")
+    opening = _FENCE.fullmatch(first)
+    if not opening or [at for at, line in enumerate(rest) if line.strip() == opening[1]] != [len(rest) - 1]:
+        return "" if _NOTHING.fullmatch(text) else text
+    body = "\n".join(rest[:-1])
+    if opening[2].strip() == ESCAPED and body.lstrip().startswith('"'):
+        with suppress(ValueError):
+            return str(json.loads(body))
+    return body
+
+
+def _items(text: str) -> tuple[str, ...]:
+    return tuple(_BULLET.sub("", line.strip()) for line in text.split("\n") if line.strip())
+
+
+def _key(title: str) -> str:
+    return re.sub(r"[\s-]+", "_", title.strip(" \t\xa0#*:`").lower())
+
+
+def _time(text: str) -> datetime | None:
+    """Without a zone it is local, as a person would mean it."""
+    try:
+        return datetime.fromisoformat(re.sub(r"\s*UTC$", "Z", text)).astimezone(UTC)
+    except (ValueError, OverflowError, OSError):
+        return None
+
+
+def _unreadable(problem: str) -> Note:
+    return Note("handoff-unreadable", f"{problem}.", "warning")
