@@ -145,7 +145,7 @@ def export(
     mask_home: bool = False,
     mask_emails: bool = False,
 ) -> Exported:
-    """Write snapshots as a bundle, as their exact native files into the folder `path`, or as IR documents.
+    """Write snapshots as a bundle, as their exact native files into the folder `path`, as IR documents, or as pages.
 
     A recipient is an age or SSH public key, or a file of them. A likely secret raises `SecretsFound`, without `redact`
     or `allow_secrets`.

@@ -25,12 +25,17 @@ _PASSPHRASE = "DSH_RESUME_PASSPHRASE"
 @command(
     "dsh export latest -o work.dsh",
     "dsh export latest --history --recipient ~/.ssh/id_ed25519.pub -o work.dsh",
+    "dsh export latest --format html -o session.html",
     "dsh export 7c1e --format ir -o session.json",
 )
 @click.argument("refs", metavar="REF...", nargs=-1, required=True, shell_complete=complete_ref)
 @click.option("-o", "--output", type=click.Path(path_type=Path), required=True, help="A new file, or a folder.")
 @click.option(
-    "--format", "kind", type=click.Choice(["bundle", "native", "ir"]), default="bundle", help="What to write."
+    "--format",
+    "kind",
+    type=click.Choice(["bundle", "native", "ir", "markdown", "html"]),
+    default="bundle",
+    help="What to write.",
 )
 @click.option("--history", is_flag=True, help="Take every snapshot of their sessions.")
 @click.option(
@@ -56,8 +61,9 @@ def export(
     """Write snapshots out as files.
 
     A `bundle` is one file with all that `dsh import` needs on another machine. `native` puts the agent's exact files
-    into the folder PATH. `ir` is one JSON document in no agent's format; for these two, several snapshots make PATH a
-    folder with an entry for each. No file is overwritten. A likely secret stops the export.
+    into the folder PATH. `ir` is one JSON document in no agent's format. `markdown` and `html` are one page to read.
+    Outside a bundle, several snapshots make PATH a folder with an entry for each. No file is overwritten. A likely
+    secret stops the export.
     """
     from dsh_resume.ops import export as ops
     from dsh_resume.ops.snapshots import resolve

@@ -74,9 +74,14 @@ class Call(NamedTuple):
         return f"exit {self.exit_code}" if self.exit_code else "failed" if self.status == "failed" else ""
 
     @property
+    def changed(self) -> tuple[int, int]:
+        """How many lines it adds, and removes."""
+        return sum(diff.signed("+") for diff in self.diffs), sum(diff.signed("-") for diff in self.diffs)
+
+    @property
     def summary(self) -> str:
         """One line: `Edit: src/app.py (+3 -1)`."""
-        added, removed = (sum(diff.signed(sign) for diff in self.diffs) for sign in "+-")
+        added, removed = self.changed
         remark = self.outcome or (f"+{added} -{removed}" if added or removed else "")
         return ": ".join(filter(None, (self.name, self.subject))) + (f" ({remark})" if remark else "")
 
@@ -99,7 +104,7 @@ class Transcript:
     anything.
     """
 
-    def __init__(self, session: Session, leaf: str | None = None) -> None:
+    def __init__(self, session: Session, leaf: str | None = None, *, report: Report | None = None) -> None:
         self.head, log = session
         compactions: set[str] = set()
 
@@ -108,7 +113,7 @@ class Transcript:
             return True
 
         # In a branch, a compaction moves what it keeps behind itself. Here it is put back where it happened.
-        self._branch = branch_of(session, leaf=leaf, undo=set_aside)
+        self._branch = branch_of(session, report, leaf=leaf, undo=set_aside)
         places = {node.id: at for at, node in reversed(list(enumerate(log.outline))) if node.id in compactions}
         waiting = sorted(places.values(), reverse=True)
         numbers = {turn.prompt: turn.number for turn in turns_of(session, leaf)}

@@ -27,8 +27,15 @@ from dsh_resume.store import Snapshot
 from dsh_resume.transfer.age import Passphrase, Recipients
 from dsh_resume.transfer.bundle import pack
 
-Format = Literal["bundle", "native", "ir"]
-_WRITTEN: dict[Format, tuple[Part, ...]] = {"bundle": EVERYTHING, "native": ("native",), "ir": ("ir",)}
+Format = Literal["bundle", "native", "ir", "markdown", "html"]
+_WRITTEN: dict[Format, tuple[Part, ...]] = {
+    "bundle": EVERYTHING,
+    "native": ("native",),
+    "ir": ("ir",),
+    "markdown": ("ir",),
+    "html": ("ir",),
+}
+_SUFFIXES: dict[Format, str] = {"ir": ".json", "markdown": ".md", "html": ".html"}
 
 
 class Exported(Struct, frozen=True):
@@ -114,9 +121,9 @@ def _loose(
     for done, snapshot in enumerate(snapshots):
         runtime.progress("Exporting", done, len(snapshots))
         own = path / snapshot.id[:SHORT_ID]
-        if kind == "ir":
-            file = own.with_suffix(".json") if len(snapshots) > 1 or path.is_dir() else path
-            yield file, encode_document(Kept(runtime, snapshot).session())
+        if kind in _SUFFIXES:
+            file = own.with_suffix(_SUFFIXES[kind]) if len(snapshots) > 1 or path.is_dir() else path
+            yield file, _document(Kept(runtime, snapshot), kind, report)
             continue
         folder = own if len(snapshots) > 1 else path
         if (kept := Kept(runtime, snapshot)).files_are_ir:
@@ -125,6 +132,14 @@ def _loose(
             continue
         for name in _native_names(runtime, snapshot):
             yield folder / name, runtime.store.chunks(snapshot.id, name)
+
+
+def _document(kept: Kept, kind: Format, report: Report) -> Iterator[bytes]:
+    if kind == "ir":
+        return encode_document(kept.session())
+    from dsh_resume.ops.pages import page_of  # Only a page needs Pygments and the Markdown parser.
+
+    return page_of(kept, kind, report)
 
 
 def _native_names(runtime: Runtime, snapshot: Snapshot) -> list[str]:

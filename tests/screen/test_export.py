@@ -1,5 +1,6 @@
 """No export gives a secret away, wherever it lies."""
 
+import html
 import io
 import json
 import re
@@ -17,7 +18,7 @@ from dsh_resume.store.model import LAYERS
 from tests.support.made_up import made_up
 from tests.support.work import CcSession, kinds
 
-FORMATS = ("bundle", "native", "ir")
+FORMATS = ("bundle", "native", "ir", "markdown", "html")
 TOKEN = made_up()["GitHub classic"]
 SIGNATURE = "c2lnbmVkIGJ5IHRoZSBwcm92aWRlcg=="
 
@@ -78,6 +79,10 @@ def written(path):
     """All bytes of a file or folder, decompressed."""
     files = [path] if path.is_file() else [each for each in path.rglob("*") if each.is_file()]
     data = b"".join(each.read_bytes() for each in files)
+    if data.startswith(b"<!doctype html>"):  # As a reader sees it: markup and escapes must not hide a secret here.
+        return html.unescape(re.sub("<[^>]*>", "", data.decode())) + data.decode()
+    if data.startswith(b"# "):
+        return re.sub(r"\\(\W|_)", r"\1", data.decode()) + data.decode()
     for frame in re.finditer(re.escape(zstandard.FRAME_HEADER), data):
         data += zstandard.ZstdDecompressor().decompressobj().decompress(data[frame.start() :])
     return data.decode(errors="replace")
@@ -113,9 +118,23 @@ def test_no_kind_of_secret_in_any_place_is_left(dsh, session, kind):
     assert SIGNATURE not in safe
 
 
-def test_only_what_is_written_can_stop_an_export(dsh, session):
-    PLACES["file"](session, TOKEN.text)
-    assert dsh("export", captured(dsh), "--format", "ir", "-o", dsh.home / "out").code == 0
+@pytest.mark.parametrize("kind", ["ir", "markdown", "html"])
+def test_only_what_is_written_can_stop_an_export(dsh, session, kind):
+    for place in ("file", "side file"):
+        PLACES[place](session, TOKEN.text)
+    session.turn("Go", output=f"Full output saved to: {session.path.with_suffix('')}/tool-results/output.txt")
+    assert dsh("export", captured(dsh), "--format", kind, "-o", out := dsh.home / "out").code == 0
+    assert TOKEN.core not in written(out)
+
+
+@pytest.mark.parametrize("kind", ["markdown", "html"])
+def test_a_page_is_masked_in_its_heading_too(dsh, session, kind):
+    PLACES["title"](session, TOKEN.text)
+    export = ("export", captured(dsh), "--format", kind, "-o", out := dsh.home / "out")
+    assert "github-token" in dsh(*export).refusal()
+    dsh.json(*export, "--redact", "--mask-home")
+    assert "/home/user/my project" in written(out)
+    assert [each for each in (TOKEN.core[:8], str(dsh.home)) if each in written(out)] == []
 
 
 def test_a_redacted_bundle_restores_elsewhere_with_its_files(dsh, session, monkeypatch):
