@@ -61,7 +61,7 @@ def inert(text: str) -> str:
     """Markdown stays Markdown, with its headings below a turn's. A block that is not harmless is put in a fence."""
     text = safe(text)
     if len(text) <= LARGEST:
-        mended = "\n\n".join(_blocks(text)).lstrip()
+        mended = "\n\n".join(_blocks(text)).lstrip(" \t\n")
         if _is_inert(mended) and _is_closed(mended):
             return mended
     return fenced(text)
@@ -79,7 +79,7 @@ def _blocks(text: str) -> Iterator[str]:
         if token.type in ("fence", "code_block"):
             yield fenced(token.content.removesuffix("\n"), token.info.strip().partition(" ")[0])
             continue
-        block = "\n".join(lines[slice(*token.map)]).rstrip()
+        block = "\n".join(lines[slice(*token.map)]).rstrip(" \t\n")
         if token.type == "heading_open":
             block = f"{'#' * min(6, int(token.tag[1]) + _BELOW_A_TURN)} {' '.join(tokens[at + 1].content.split())}"
         yield block if _is_inert(block) else fenced(block)

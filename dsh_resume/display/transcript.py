@@ -159,9 +159,13 @@ class Transcript:
         cwd, unknown = self.head.environment.cwd, is_unknown(result)
         diffs = diffs_of(call.action, result, cwd)
         given, language = ("", "text") if diffs else _input(call)
+        nested = tuple(
+            self._call(each.call, ToolResult("", each.content, each.is_error, each.exit_code)) for each in result.nested
+        )
+        subject = " · ".join(each.subject or each.name for each in nested) or _subject(call, cwd)
         return Call(
             name=shortened(call.name, _LINE),
-            subject=shortened(_subject(call, cwd), _LINE),
+            subject=shortened(subject, _LINE),
             action=call.action,
             input=given,
             language=language,
@@ -170,10 +174,7 @@ class Transcript:
             exit_code=result.exit_code,
             output="" if unknown else _text(result.content),
             images=tuple(part for part in result.content if isinstance(part, Image)),
-            nested=tuple(
-                self._call(each.call, ToolResult("", each.content, each.is_error, each.exit_code))
-                for each in result.nested
-            ),
+            nested=nested,
         )
 
 

@@ -12,7 +12,7 @@ from tests.support.work import kinds
 
 VIEWER = MarkdownIt("commonmark").enable(["table", "strikethrough"])
 VIEWER.validateLink = lambda _: True
-PIECES = (*MARKUP, *"`\\|<>[]()!*_#-=\t\r ", "\n", "\n", "\n\n", "```", "~~~", "    ", "> ", "- ", "1. ", "|-|", "<b>")
+PIECES = (*MARKUP, *"`\\|<>[]()!*_#-=\t\r \xa0", "\n", "\n\n", "```", "~~~", "    ", "> ", "- ", "1. ", "|-|", "<b>")
 
 
 def read(text):
@@ -64,6 +64,10 @@ def test_no_text_is_active_or_reaches_what_follows(write):
         text = "".join(chance.choices(PIECES, k=chance.randint(1, 12)))
         lead = "Label: " if write in (literal, code_span) else ""
         assert read(f"{lead}{write(text)}\n\n## Next [name]\n\n![name]") == (["Next [name]"], []), text
+
+
+def test_a_wide_space_is_not_trimmed_into_a_heading():
+    assert read(inert("\xa0# One\n\n#\u3000")) == ([], [])
 
 
 @pytest.mark.parametrize(("kind", "suffix"), [("markdown", ".md"), ("html", ".html")])

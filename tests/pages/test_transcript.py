@@ -61,13 +61,13 @@ def test_what_precedes_the_first_prompt_is_turn_0_and_a_leaf_ends_the_branch():
 
 def test_each_call_has_its_own_outcome():
     shown = calls(
-        {"a": Run("make\n  all"), "b": Run("test"), "c": Run("sleep")},
+        {"a": None, "b": Run("make\n  test"), "c": Run("sleep")},
         ToolResult("b", (Text("\x1b[31mred\x1b[0m"),), is_error=True, exit_code=2),
         ToolResult("a", (Text("built"),), nested=(Nested(ToolCall("", "inner", "raw"), is_error=True),)),
     )
     assert [(call.summary, call.output) for call in shown] == [
-        ("tool: make all", "built"),
-        ("tool: test (exit 2)", "red"),
+        ("tool: raw", "built"),
+        ("tool: make test (exit 2)", "red"),
         ("tool: sleep (no result)", ""),
     ]
     assert [call.summary for call in shown[0].nested] == ["inner: raw (failed)"]
