@@ -1,7 +1,6 @@
 """Brings the search index up to date with the store, reading as few snapshots as hold all the text."""
 
-import hashlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Sequence
 
 from dsh_resume.errors import DshError
 from dsh_resume.index.database import Index, State
@@ -9,8 +8,9 @@ from dsh_resume.index.places import files_of, places_of
 from dsh_resume.ir import Note
 from dsh_resume.ops import SHORT_ID
 from dsh_resume.ops.kept import Kept
+from dsh_resume.ops.prefixes import held_by
 from dsh_resume.ops.runtime import Runtime
-from dsh_resume.store import Snapshot, Store
+from dsh_resume.store import Snapshot
 
 _NOTHING = State(0, frozenset(), frozenset())
 
@@ -63,7 +63,7 @@ def _update_session(runtime: Runtime, index: Index, snapshots: Sequence[Snapshot
         tip = pending.pop(0)
         try:
             # Two earlier tips were compared when the later of them was new.
-            held = set() if tip.id in before.tips else _held(runtime.store, tip, {s.id: files[s.id] for s in pending})
+            held = set() if tip.id in before.tips else held_by(runtime.store, tip, {s.id: files[s.id] for s in pending})
         except DshError as error:
             leave_out(tip, error)
             continue
@@ -79,27 +79,3 @@ def _update_session(runtime: Runtime, index: Index, snapshots: Sequence[Snapshot
         else:
             index.add(name, tip.id, places_of(session), files_of(session))
     return index.settle(name, State(reader, ids - failed, frozenset(each.id for each in tips) - failed))
-
-
-def _held(store: Store, tip: Snapshot, others: Mapping[str, list[tuple[str, int, str]]]) -> set[str]:
-    """Those of the others whose every file is the start of the tip's, by one pass over its bytes."""
-    starts = set(own := store.files(tip.id))
-    wanted: dict[str, set[int]] = {}
-    for name, length, _ in {file for files in others.values() for file in files} - starts:
-        wanted.setdefault(name, set()).add(length)
-    for name, size, _ in own:
-        if lengths := [length for length in wanted.get(name, ()) if length < size]:
-            starts.update((name, *start) for start in _digests(store.chunks(tip.id, name), lengths))
-    return {key for key, files in others.items() if files and starts.issuperset(files)}
-
-
-def _digests(chunks: Iterable[bytes], lengths: Iterable[int]) -> Iterator[tuple[int, str]]:
-    sha, position, left = hashlib.sha256(), 0, sorted(lengths, reverse=True)
-    for chunk in chunks:
-        rest = memoryview(chunk)
-        while left and (step := left[-1] - position) <= len(rest):
-            sha.update(rest[:step])
-            rest, position = rest[step:], left.pop()
-            yield position, sha.hexdigest()
-        sha.update(rest)
-        position += len(rest)
