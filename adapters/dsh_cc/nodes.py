@@ -27,7 +27,7 @@ class NodeMaker:
         self.called: set[str] = set()
         self._spills = spills
         self._edits: set[str] = set()
-        self._counted: set[str] = set()
+        self._counted: dict[str, Usage] = {}
         self._tasks = Tasks()
 
     def nodes(self, record: Record, raw: bytes | None = None) -> list[Node]:
@@ -60,11 +60,10 @@ class NodeMaker:
             return Node("event", error=text_of(parts) or "API error", native=raw)
         model = None if message.model == _SYNTHETIC else message.model
         node = Node("assistant", parts, reply=message.id or None, model=model, native=raw)
-        # Each line of a response repeats its usage.
+        # Each line of a response repeats its usage. In many releases only the last line has the whole output.
         key = message.id or record.uuid or ""
-        if model and message.usage and key not in self._counted:
-            self._counted.add(key)
-            node.usage = _usage(message.usage)
+        if model and message.usage and (usage := _usage(message.usage)) != self._counted.get(key):
+            node.usage = self._counted[key] = usage
         return node
 
     def _said(self, block: Block, *, literal: bool) -> Part:

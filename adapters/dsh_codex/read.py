@@ -21,6 +21,7 @@ TITLE_STREAM = "thread_name.json"
 
 _BARE_ITEMS = frozenset({"message", "reasoning", "web_search_call", *OUTPUT_TYPES, *OUTPUT_TYPES.values()})
 _LEGACY_SHOWN = frozenset({"exec_command_end", "patch_apply_end", "mcp_tool_call_end", "collab_agent_spawn_end"})
+_UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _CWD = re.compile(r"<environment_context>.*?<cwd>([^<]*)</cwd>", re.DOTALL)
 
 
@@ -46,6 +47,7 @@ class Reader:
         self._name: str | None = None
         self._time: datetime | None = None
         self._total: records.Tokens | None = None
+        self._started: str | None = None  # The id of a turn that has no node yet.
 
     def nodes(self) -> Generator[Node, None, None]:
         first = self._chain[0]
@@ -115,6 +117,8 @@ class Reader:
             self._turns.append((self._leaf, node.text))
         elif node.role == "assistant":
             node.model = self._model
+        if self._started:  # A fork that copies its parent gives each line a new time, but keeps this id.
+            node.meta, self._started = {"turn": self._started}, None
         node.parent, self._leaf = self._leaf, node.id
         return node
 
@@ -189,6 +193,7 @@ class Reader:
                 self._calls.shown(shown)
         elif event.type == "task_started":
             self._calls.new_turn()
+            self._started = event.turn_id if isinstance(event.turn_id, str) and _UUID.fullmatch(event.turn_id) else None
         elif event.type in ("task_complete", "error"):
             failure = shaped(payload if event.type == "error" else event.error, records.Failure)
             return Node("event", error=failure.message) if failure else None

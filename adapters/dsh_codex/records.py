@@ -180,6 +180,7 @@ class Event(Struct, gc=False):
     thread_settings: Raw = Raw()
     thread_name: str | None = None
     num_turns: int = 0
+    turn_id: Any = None
 
 
 class Name(Struct, gc=False):

@@ -2,7 +2,7 @@
 
 from collections.abc import Container
 
-from msgspec import json
+from msgspec import Raw, json
 
 from dsh_pi import spills, tools
 from dsh_pi.records import Block, Body, Details, Message, Tokens
@@ -90,10 +90,17 @@ def _part(block: Block, provider: str | None) -> Part:
     return ToolCall(block.id, block.name, arguments, tools.action_of(block.name, arguments), block.namespace)
 
 
+def usage_of(raw: Raw) -> Usage | None:
+    """pi writes zeros where it has no count."""
+    tokens = shaped(raw, Tokens)
+    if tokens is None or tokens == Tokens():
+        return None
+    return Usage(tokens.input, tokens.output, tokens.cache_read, tokens.cache_write)
+
+
 def _assistant(message: Message) -> Node:
-    node = Node("assistant", parts_of(message.content, message.provider), model=message.model)
-    if (tokens := shaped(message.usage, Tokens)) and tokens != Tokens():
-        node.usage = Usage(tokens.input, tokens.output, tokens.cache_read, tokens.cache_write)
+    parts = parts_of(message.content, message.provider)
+    node = Node("assistant", parts, model=message.model, usage=usage_of(message.usage))
     if message.stop_reason in ("error", "aborted"):
         # pi shows such a message but never sends it, nor runs its calls.
         node.role, node.error = "event", message.error_message or message.stop_reason

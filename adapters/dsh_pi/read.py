@@ -108,7 +108,7 @@ class Reader:
             message = shaped(Raw(raw), records.Message)
             return messages.node_of(structs.replace(message, role="custom"), raw, self._streams) if message else None
         if entry.type in ("compaction", "branch_summary"):
-            return _digest(entry.type, raw)
+            return _digest(entry.type, raw, self._model)
         if entry.type == "context_edit":
             return _amendment(raw)
         if entry.type not in _KNOWN:
@@ -136,17 +136,21 @@ class Reader:
         return ()
 
 
-def _digest(kind: str, raw: bytes) -> Node | None:
+def _digest(kind: str, raw: bytes, model: str | None) -> Node | None:
     """A compaction's `keeps` holds only its first kept entry as yet."""
     digest = shaped(Raw(raw), records.Digest)
     if digest is None:
         return None
     if kind == "compaction":
         first = digest.first_kept_entry_id or _id_at(digest.first_kept_entry_index or 0)
-        return Node("compaction", (Text(digest.summary),), keeps=(first,), native=raw)
-    if not digest.summary:
-        return Node("event")
-    return Node("context", (Text(f"Summary of a branch that was tried and left:\n\n{digest.summary}"),), native=raw)
+        node = Node("compaction", (Text(digest.summary),), keeps=(first,), native=raw)
+    elif digest.summary:
+        node = Node("context", (Text(f"Summary of a branch that was tried and left:\n\n{digest.summary}"),), native=raw)
+    else:
+        node = Node("event")
+    if usage := messages.usage_of(digest.usage):
+        node.usage, node.model = usage, model
+    return node
 
 
 def _amendment(raw: bytes) -> Node | None:

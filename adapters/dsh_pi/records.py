@@ -103,6 +103,7 @@ class Digest(Record):
     summary: str
     first_kept_entry_id: str | None = None
     first_kept_entry_index: int | None = None  # Format 1 only.
+    usage: Raw = Raw()
 
 
 class NewContent(Record):

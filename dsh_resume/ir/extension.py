@@ -70,7 +70,7 @@ class ToolResult(Tagged, frozen=True, tag="result"):
 
 
 class Usage(Struct, frozen=True, omit_defaults=True, gc=False):
-    """Tokens of one model response, on one of its nodes only. `input` leaves out the cached ones."""
+    """Tokens of one model response. A later node of the `reply` may correct them. `input` leaves out cached ones."""
 
     input: int = 0
     output: int = 0

@@ -29,6 +29,7 @@ class Node(Struct, omit_defaults=True, gc=False):
     the context, after itself. `sealed_by` names the only provider that can read a compaction. `amends` makes an event
     replace the content of an earlier node with its own parts, or hide it if it has none. `error` is the provider's
     error that ended a turn. `stream` (absent: the main one) and `line` locate the native record.
+    `meta["turn"]` is a unique id for the nodes from here on, from an agent whose forks keep it but not the times.
     """
 
     role: Role

@@ -52,7 +52,8 @@ class Draft:
             self._marks.append(_Mark(len(self.log), self.digest.copy()))
             self._sizes.append(size_of(step))
         for node in step:
-            if as_counted and sent and (usage := node.usage):
+            # The usage of a summary is that of the request that wrote it.
+            if as_counted and sent and node.role in ("assistant", "event") and (usage := node.usage):
                 self._counted = len(self._sizes), usage.input + usage.cache_read + usage.cache_write
             self._time = node.time or self._time
             self.digest.add(node)

@@ -39,6 +39,13 @@ def test_parallel_calls_are_whole_and_their_usage_counts_once():
     assert [node.usage for node in nodes if node.usage] == [Usage(7, 3)]
 
 
+def test_a_later_line_corrects_the_usage_of_its_response():
+    last = assistant("a2", "a1", "done", "m")
+    last["message"]["usage"]["output_tokens"] = 90
+    nodes = context(read(user("u1", None, "go"), assistant("a1", "u1", "well", "m"), last))
+    assert [node.usage for node in nodes if node.usage] == [Usage(7, 3), Usage(7, 90)]
+
+
 @pytest.mark.parametrize(
     ("records", "leaf"),
     [
