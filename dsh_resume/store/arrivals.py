@@ -76,4 +76,4 @@ def _move_to_end(db: Database, row: rows.Row) -> None:
     db.run("UPDATE latest SET snapshot = ? WHERE snapshot = ?", new.seq, old.seq)
     db.run("UPDATE mark SET subject = ? WHERE subject = ? AND kind IN (?, ?)", new.seq, old.seq, *marks.OF_SNAPSHOTS)
     removal.remove(db, old[:2], {old.seq})
-    marks.put(db, marks.SWEEPS, 0, marks.get(db, marks.SWEEPS) + 1)  # A write that holds the old seq starts over.
+    marks.count(db, marks.SWEEPS)  # A write that holds the old seq starts over.

@@ -1,6 +1,5 @@
 """Snapshot rows: adding, naming, finding and listing them."""
 
-import time
 from bisect import bisect_left
 from collections.abc import Collection, Iterable
 from functools import cache, partial
@@ -8,14 +7,10 @@ from functools import cache, partial
 from dsh_resume.store import deletions, names, rows, values
 from dsh_resume.store.database import Database
 from dsh_resume.store.manifest import Key
-from dsh_resume.store.model import LAYERS, MANUAL, MID_TURN, NATIVE, TURN_END, Capture, Shape, Snapshot
+from dsh_resume.store.model import LAYERS, MANUAL, MID_TURN, NATIVE, TURN_END, Capture, Shape, Snapshot, now
 
 _ID_DIGITS = 32
 _HEX = frozenset("0123456789abcdef")
-
-
-def _now() -> int:
-    return time.time_ns() // 1_000_000
 
 
 def with_prefix(db: Database, prefix: str) -> list[Key]:
@@ -53,7 +48,7 @@ def add(db: Database, snapshot_id: str, capture: Capture, files: int) -> Key:
         adapter=adapter,
         session=session,
         parent=parent.seq if parent else None,
-        created=_now(),
+        created=now(),
         # A session's own clock can say anything, and must not cost its bytes.
         updated=capture.updated if capture.updated is not None and abs(capture.updated) < 1 << 63 else None,
         cause=values.intern(db, capture.trigger),

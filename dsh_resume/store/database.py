@@ -111,20 +111,28 @@ class Database:
             if isinstance(error, sqlite3.ProgrammingError):
                 raise
             reason = _BY_SQLITE_CODE.get(_code(error))
-            raise self._failure(reason, error) if reason else self.damaged(error) from error
+            raise self._failure(reason, error) if reason else self._damaged(error) from error
 
-    def damaged(self, cause: Exception, snapshot_id: str | None = None) -> SnapshotDamaged:
-        what = f"Snapshot {snapshot_id} in the store" if snapshot_id else "The store"
-        return SnapshotDamaged(
-            f"{what} {self.file} is damaged: {cause}.",
-            hint="Run `dsh verify`: it names the intact snapshots, and what to do about the others.",
-        )
+    @contextmanager
+    def checked(self, snapshot_id: str | None = None) -> Iterator[None]:
+        """Turns `Damage` into a `SnapshotDamaged` that says where."""
+        try:
+            yield
+        except Damage as damage:
+            raise self._damaged(damage, snapshot_id) from damage
 
     def make_folder(self) -> None:
         missing = [folder for folder in (self.folder, *self.folder.parents) if not folder.exists()]
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         for folder in missing:
             _sync_folder(folder.parent)
+
+    def _damaged(self, cause: Exception, snapshot_id: str | None = None) -> SnapshotDamaged:
+        what = f"Snapshot {snapshot_id} in the store" if snapshot_id else "The store"
+        return SnapshotDamaged(
+            f"{what} {self.file} is damaged: {cause}.",
+            hint="Run `dsh verify`: it names the intact snapshots, and what to do about the others.",
+        )
 
     def _failure(self, reason: tuple[str, str], detail: object) -> DshError:
         cause, hint = reason
@@ -152,7 +160,7 @@ class Database:
                 raise self._failure(_FOREIGN, "it has one byte")
             if size == 0:
                 damage = Damage("its file was cut to zero bytes")
-                raise self.damaged(damage) from damage
+                raise self._damaged(damage) from damage
         self._connection = sqlite3.connect(self._uri(), uri=True, timeout=self._timeout, isolation_level=None)
         try:
             self.run("PRAGMA synchronous = FULL")

@@ -1,10 +1,7 @@
 """Deletions as events. They name what is gone by a hash alone, so that a machine can publish them."""
 
-import hashlib
-import time
-
 from dsh_resume.errors import DshError
-from dsh_resume.store import values
+from dsh_resume.store import events, manifest, values
 from dsh_resume.store.database import Database
 from dsh_resume.store.model import MANUAL, Capture
 
@@ -22,20 +19,12 @@ class Forgotten(DshError):
 
 def session_subject(adapter: str, session_id: str) -> bytes:
     """Part of the format: other machines compute the same hash."""
-    fields = [b"session", values.to_bytes(adapter), values.to_bytes(session_id)]
-    return hashlib.sha256(b"".join(len(field).to_bytes(4) + field for field in fields)).digest()[:16]
+    return manifest.hash_of([b"session", values.to_bytes(adapter), values.to_bytes(session_id)])
 
 
 def record(db: Database, subject: bytes, kind: str) -> None:
     """The subject's names go with it."""
-    db.run(
-        "INSERT INTO event SELECT ?1, coalesce(max(n), 0) + 1, ?2, ?3, max(?4, coalesce(max(at), 0) + 1), NULL"
-        " FROM event WHERE subject = ?1",  # later than every event before it, whatever another machine's clock said
-        subject,
-        kind,
-        values.NONE,
-        time.time_ns() // 1_000_000,
-    )
+    events.append(db, subject, kind)
     drop_labels(db, subject)
 
 

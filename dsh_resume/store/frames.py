@@ -26,29 +26,26 @@ def _tuning(size: int, prefix: int, bulk: bool) -> tuple[int, dict[str, int]]:
     return 3, {"enable_ldm": size > BULK}  # finds an image that a record holds twice
 
 
-def compress(data: bytes, prefix: bytes, *, bulk: bool) -> bytes:
-    level, options = _tuning(len(data), len(prefix), bulk)
+def _frame(data: bytes, prefix: bytes, level: int, options: dict[str, int]) -> bytes:
     parameters = zstandard.ZstdCompressionParameters.from_level(
         level, source_size=len(data), dict_size=len(prefix), window_log=25, write_checksum=1, **options
     )
     return zstandard.ZstdCompressor(compression_params=parameters, dict_data=_dictionary(prefix)).compress(data)
 
 
+def compress(data: bytes, prefix: bytes, *, bulk: bool) -> bytes:
+    return _frame(data, prefix, *_tuning(len(data), len(prefix), bulk))
+
+
 def compress_hard(data: bytes, prefix: bytes) -> bytes:
     """For repacking: a few megabytes a second."""
-    parameters = zstandard.ZstdCompressionParameters.from_level(
-        19, source_size=len(data), dict_size=len(prefix), window_log=25, write_checksum=1, enable_ldm=len(data) > BULK
-    )
-    return zstandard.ZstdCompressor(compression_params=parameters, dict_data=_dictionary(prefix)).compress(data)
+    return _frame(data, prefix, 19, {"enable_ldm": len(data) > BULK})
 
 
 def compress_alike(data: bytes, prefix: bytes) -> bytes:
     """For a near copy of the prefix. After each changed id, a deep search has to find the way back into it."""
     options = {"min_match": 7, "search_log": 6, "hash_log": min(23, max(16, len(prefix).bit_length()))}
-    parameters = zstandard.ZstdCompressionParameters.from_level(
-        9, source_size=len(data), dict_size=len(prefix), window_log=25, write_checksum=1, **options
-    )
-    return zstandard.ZstdCompressor(compression_params=parameters, dict_data=_dictionary(prefix)).compress(data)
+    return _frame(data, prefix, 9, options)
 
 
 def decompress(frame: bytes, prefix: bytes, length: int) -> bytes:

@@ -4,12 +4,11 @@ import hashlib
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from dsh_resume.store import rows, values
+from dsh_resume.store import marks, rows, values
 from dsh_resume.store.database import Database
 from dsh_resume.store.model import LAYERS, NATIVE, Damage
 from dsh_resume.store.packing import Packed, Packer
 
-DAMAGED_CONTENT = "damaged-content"  # the mark of a content row that nothing new may use
 _OPEN = 1 << 62  # `until` of the entries of a session's newest snapshot
 
 
@@ -47,7 +46,16 @@ def snapshot_id(adapter: str, session_id: str, digests: Iterable[tuple[Place, by
     fields = [values.to_bytes(adapter), values.to_bytes(session_id)]
     for (layer, name, mode), digest in digests:
         fields += [(layer if mode is None else f"{layer} {mode:o}").encode(), values.to_bytes(name), digest]
-    return hashlib.sha256(b"".join(len(field).to_bytes(4) + field for field in fields)).hexdigest()[:32]
+    return hash_of(fields).hex()
+
+
+def ir_alone_id(adapter: str, session_id: str, head: bytes, nodes: bytes) -> str:
+    """The id of a snapshot without files, given the SHA-256 of its IR's head and of its nodes."""
+    return snapshot_id(adapter, session_id, [(Place("ir", "head"), head), (Place("ir", "nodes"), nodes)])
+
+
+def hash_of(fields: Iterable[bytes]) -> bytes:
+    return hashlib.sha256(b"".join(len(field).to_bytes(4) + field for field in fields)).digest()[:16]
 
 
 def load(db: Database, key: Key) -> Manifest:
@@ -105,17 +113,21 @@ def workspace_content(db: Database, key: Key) -> bytes | None:
     return found[0] if found else None
 
 
+def find_content(db: Database, digest: bytes) -> Content | None:
+    """The newest with this SHA-256 that is not known to be damaged."""
+    row = db.one(
+        "SELECT id, stream, length, digest, NULL FROM content WHERE substr(digest, 1, 3) = ? AND digest = ?"
+        " AND NOT EXISTS (SELECT 1 FROM mark WHERE kind = ? AND subject = id) ORDER BY id DESC",
+        digest[:3],
+        digest,
+        marks.DAMAGED_CONTENT,
+    )
+    return Content(*row) if row else None
+
+
 def store_content(db: Database, packer: Packer, packed: Packed, *, deduplicate: bool) -> int:
-    if deduplicate and (
-        row := db.one(
-            "SELECT id FROM content WHERE substr(digest, 1, 3) = ? AND digest = ?"
-            " AND NOT EXISTS (SELECT 1 FROM mark WHERE kind = ? AND subject = id) ORDER BY id DESC",
-            packed.digest[:3],
-            packed.digest,
-            DAMAGED_CONTENT,
-        )
-    ):
-        return int(row[0])
+    if deduplicate and (known := find_content(db, packed.digest)):
+        return known.id
     return db.insert("INSERT INTO content VALUES (NULL, ?, ?, ?)", packer.store(packed), packed.length, packed.digest)
 
 

@@ -1,5 +1,6 @@
 """What the store takes, gives and raises."""
 
+import time
 from collections.abc import Callable
 from typing import BinaryIO, NamedTuple
 
@@ -12,6 +13,11 @@ NATIVE = "native"  # the layer of the agent's own files
 LAYERS = (NATIVE, "workspace", "handoff")  # part of the format: `entry.layer` is the index, so append only
 
 Opener = Callable[[], BinaryIO]
+
+
+def now() -> int:
+    """Milliseconds since the epoch, as all the store's times are."""
+    return time.time_ns() // 1_000_000
 
 
 class LayerFile(NamedTuple):

@@ -1,22 +1,13 @@
 """Names as events. Of the events about one name of one snapshot, the last holds."""
 
-import time
-
-from dsh_resume.store import values
+from dsh_resume.store import events, values
 from dsh_resume.store.database import Database
 
 GIVEN, REMOVED = "name", "unname"
 
 
 def record(db: Database, subject: bytes, kind: str, name: str) -> None:
-    db.run(
-        "INSERT INTO event SELECT ?1, coalesce(max(n), 0) + 1, ?2, ?3, max(?4, coalesce(max(at), 0) + 1), NULL"
-        " FROM event WHERE subject = ?1",  # later than every event before it, whatever another machine's clock said
-        subject,
-        kind,
-        values.intern(db, name),
-        time.time_ns() // 1_000_000,
-    )
+    events.append(db, subject, kind, values.intern(db, name))
 
 
 def give(db: Database, subject: bytes, name: str) -> None:

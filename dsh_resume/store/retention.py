@@ -1,6 +1,5 @@
 """Which automatic snapshots of a session go, once it has too many."""
 
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from itertools import groupby, pairwise
@@ -8,7 +7,7 @@ from itertools import groupby, pairwise
 from dsh_resume.store import derived, healing, manifest, marks, names, removal, rows, values
 from dsh_resume.store.database import Database
 from dsh_resume.store.manifest import Key
-from dsh_resume.store.model import MANUAL, MID_TURN, Damage
+from dsh_resume.store.model import MANUAL, MID_TURN, Damage, now
 from dsh_resume.store.removal import Session
 
 OriginOf = Callable[[bytes], str | None]
@@ -60,7 +59,7 @@ def surplus(db: Database, session: Session, limit: int, provenance: Provenance, 
 
 def _workspace_holders(db: Database, snapshots: list[rows.Row], days: int) -> set[int]:
     """The recent snapshots at which the workspace changed. A rewind looks back, so the first of a run serves all."""
-    since = time.time_ns() // 1_000_000 - days * 86_400_000
+    since = now() - days * 86_400_000
     recent = (Key(row.session, row.adapter, row.seq) for row in snapshots if days and row.created > since)
     states = [(key.seq, state) for key in recent if (state := manifest.workspace_content(db, key))]
     return {next(run)[0] for _, run in groupby(states, key=lambda each: each[1])}

@@ -1,7 +1,6 @@
 """What a push and a pull need of the store beyond snapshots: its events, and bytes by their digest."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import NamedTuple
 
 from dsh_resume.store import deletions, manifest, names, values
@@ -28,14 +27,14 @@ class Sharing:
         db = self._db
         if not db.exists():
             return []
-        with self._checked(), db.reading():
+        with db.checked(), db.reading():
             query = "SELECT lower(hex(subject)), kind, value, at FROM event WHERE machine IS NULL ORDER BY at, n"
             return [Event(key, kind, self._text(value), at) for key, kind, value, at in db.run(query).fetchall()]
 
     def merge(self, event: Event, machine: str) -> bool:
         """Puts another machine's event among its subject's by time, as every machine does. False if it is known."""
         db, subject = self._db, bytes.fromhex(event.subject)
-        with self._checked(), db.writing():
+        with db.checked(), db.writing():
             if event.kind in (names.GIVEN, names.REMOVED) and deletions.is_forgotten(db, subject):
                 return False
             query = "SELECT at, kind, value, machine FROM event WHERE subject = ? ORDER BY n"
@@ -57,16 +56,11 @@ class Sharing:
 
     def content(self, digest: str) -> Iterator[bytes] | None:
         """The bytes of any stored file with this SHA-256. Unproven, and cut short by damage: the caller checks."""
-        db, key = self._db, bytes.fromhex(digest)
-        if not db.exists():
+        if not self._db.exists():
             return None
-        with db.reading():
-            row = db.one(
-                "SELECT stream, length FROM content WHERE substr(digest, 1, 3) = ? AND digest = ?"
-                " AND NOT EXISTS (SELECT 1 FROM mark WHERE kind = ? AND subject = id) ORDER BY id DESC",
-                *(key[:3], key, manifest.DAMAGED_CONTENT),
-            )
-        return self._chunks(*row) if row else None
+        with self._db.reading():
+            found = manifest.find_content(self._db, bytes.fromhex(digest))
+        return self._chunks(found.stream, found.length) if found else None
 
     def _chunks(self, stream: int, length: int) -> Iterator[bytes]:
         try:
@@ -76,10 +70,3 @@ class Sharing:
 
     def _text(self, value: int) -> str:
         return "" if value == values.NONE else values.text(self._db, value)
-
-    @contextmanager
-    def _checked(self) -> Iterator[None]:
-        try:
-            yield
-        except Damage as damage:
-            raise self._db.damaged(damage) from damage

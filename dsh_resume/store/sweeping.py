@@ -40,11 +40,11 @@ def sweep(db: Database, *, erase: bool) -> None:
         if stream not in needed:
             db.run("DELETE FROM extent WHERE stream = ?", stream)
             db.run("DELETE FROM stream WHERE id = ?", stream)
-            db.run("DELETE FROM mark WHERE kind = ? AND subject = ?", marks.REPACKED, stream)
+            marks.drop(db, marks.REPACKED, stream)
             changed = True
     if changed:
         db.run("DELETE FROM landmark WHERE stream NOT IN (SELECT id FROM stream)")
-        marks.put(db, marks.SWEEPS, 0, marks.get(db, marks.SWEEPS) + 1)
+        marks.count(db, marks.SWEEPS)
     used = " UNION ".join(
         f"SELECT {column} FROM {table} WHERE {column} NOT NULL"
         for table, columns in _VALUE_COLUMNS.items()

@@ -8,7 +8,6 @@ from dsh_resume.errors import DshError
 from dsh_resume.store import catalog, checking, deletions, marks, removal, repacking, retention, sweeping, values
 from dsh_resume.store.database import Database
 from dsh_resume.store.manifest import Key
-from dsh_resume.store.model import Damage
 from dsh_resume.store.removal import Session
 from dsh_resume.store.retention import OriginOf, Provenance
 from dsh_resume.store.unpacking import Span
@@ -54,7 +53,7 @@ class Upkeep:
     def sessions(self) -> list[SessionName]:
         if not self._db.exists():
             return []
-        with self._checked(), self._db.reading():
+        with self._db.checked(), self._db.reading():
             return [self._name(each) for each in self._db.run("SELECT DISTINCT session, adapter FROM snapshot")]
 
     def prune(self, name: SessionName, limit: int, *, thorough: bool = False, workspace_days: int = 0) -> int:
@@ -66,7 +65,7 @@ class Upkeep:
         db = self._db
         if not db.exists():
             return 0
-        with self._checked():
+        with db.checked():
             with db.reading():
                 session = self._session(name)
                 if not retention.over_limit(db, session, limit):
@@ -82,19 +81,19 @@ class Upkeep:
 
     def sweep(self) -> None:
         """Deletes the bytes that nothing uses."""
-        with self._checked(), self._db.writing():
+        with self._db.checked(), self._db.writing():
             sweeping.check_references(self._db)
             sweeping.sweep(self._db, erase=False)
 
     def pending(self, name: SessionName, *, thorough: bool) -> list[Span]:
         """The blocks to `repack`. Unless `thorough`, one that has barely grown since its repacking is left out."""
         db = self._db
-        with self._checked(), db.reading():
+        with db.checked(), db.reading():
             streams = db.run(f"{_STREAMS} SELECT id FROM held ORDER BY id", *self._session(name)).fetchall()
             return [block for (stream,) in streams for block in repacking.pending(db, stream, thorough=thorough)]
 
     def repack(self, block: Span) -> None:
-        with self._checked():
+        with self._db.checked():
             repacking.repack(self._db, block)
 
     def shrink(self) -> None:
@@ -134,7 +133,7 @@ class Upkeep:
         db, ids = self._db, set(self.ids(name))
         if not ids:
             return []
-        with self._checked(), db.reading():
+        with db.checked(), db.reading():
             session = self._session(name)
             self._provenance.update()
             found = {each for each, origins in self._provenance.of_stored.items() if origins & ids}
@@ -171,10 +170,10 @@ class Upkeep:
     @contextmanager
     def _erasing(self) -> Iterator[None]:
         db = self._db
-        with self._checked(), db.writing():
+        with db.checked(), db.writing():
             yield
             sweeping.sweep(db, erase=True)
-            marks.put(db, marks.UNSCRUBBED, 0, marks.get(db, marks.UNSCRUBBED) + 1)
+            marks.count(db, marks.UNSCRUBBED)
         self._scrub()
 
     def _scrub(self) -> None:
@@ -202,10 +201,3 @@ class Upkeep:
 
     def _id(self, seq: int) -> str:
         return str(self._db.one("SELECT lower(hex(id)) FROM snapshot WHERE seq = ?", seq)[0])
-
-    @contextmanager
-    def _checked(self) -> Iterator[None]:
-        try:
-            yield
-        except Damage as damage:
-            raise self._db.damaged(damage) from damage

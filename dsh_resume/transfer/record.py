@@ -10,7 +10,7 @@ from msgspec import Meta, Struct
 
 from dsh_resume.errors import DshError
 from dsh_resume.ir import Environment, Origin
-from dsh_resume.store.manifest import Place, snapshot_id
+from dsh_resume.store.manifest import Place, ir_alone_id, snapshot_id
 from dsh_resume.store.model import LAYERS, NATIVE
 
 VERSION = 1
@@ -89,10 +89,10 @@ class Parcel(NamedTuple):
 
 def id_of(record: Record) -> str:
     """The id that the record's hashes give."""
-    places: list[tuple[Place, Blob]] = [(Place(file.layer, file.name, file.mode), file) for file in record.files]
-    if record.ir and not places:
-        places = [(Place("ir", "head"), record.ir.head), (Place("ir", "nodes"), record.ir.nodes)]
-    digests = ((place, bytes.fromhex(blob.sha256)) for place, blob in places)
+    if record.ir and not record.files:
+        head, nodes = (bytes.fromhex(blob.sha256) for blob in record.blobs)
+        return ir_alone_id(record.adapter, record.session_id, head, nodes)
+    digests = ((Place(file.layer, file.name, file.mode), bytes.fromhex(file.sha256)) for file in record.files)
     return snapshot_id(record.adapter, record.session_id, digests)
 
 

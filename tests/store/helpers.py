@@ -7,6 +7,7 @@ import sqlite3
 from contextlib import closing
 
 from dsh_resume.store.database import Database
+from dsh_resume.store.model import MANUAL, Capture
 from dsh_resume.store.unpacking import Unpacker
 
 WORDS = [f"{random.Random(n).getrandbits(40):x}" for n in range(500)]
@@ -42,6 +43,13 @@ def read(store, snapshot_id, name="main"):
 
 def put_ir(store, snapshot_id, nodes, head=b"{}", reader=1):
     store.put_ir(snapshot_id, reader=reader, nodes=io.BytesIO(nodes), head=head)
+
+
+def keep_ir(store, nodes, head=b"{}", reader=1, session="s1", adapter="cc", **details):
+    """A snapshot that is an IR alone."""
+    details = {"title": "Title", "cwd": None, "updated": None, "observed": b"{}"} | details
+    capture = Capture(adapter, session, trigger=MANUAL, name=None, **details)
+    return store.receive_ir(capture, reader, io.BytesIO(nodes), head)
 
 
 def read_ir(store, snapshot_id):

@@ -3,7 +3,6 @@
 Run it only until that format is released. The folder holds the store, and what each of its snapshots must give back.
 """
 
-import io
 import json
 import os
 import shutil
@@ -14,7 +13,7 @@ from dsh_resume.ops.capture import capture
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.store import Store, Written
 from dsh_resume.store.schema import MIGRATIONS
-from tests.store.helpers import lines
+from tests.store.helpers import keep_ir, lines, read_ir
 from tests.support.sessions import write_session
 
 FIXTURES = Path(__file__).with_name("fixtures")
@@ -39,8 +38,8 @@ def fill(runtime, home, expected):
     keep("codex", 3, SAID[:2])
     _, path = keep("pi", 4, SAID[:2])
     store, details = runtime.store, {"title": "A title", "cwd": str(PROJECT), "updated": None, "observed": b"{}"}
-    nodes = io.BytesIO(b"".join(store.ir_nodes(first)))
-    alone, _ = store.keep_ir("gone", "ir-alone", reader=1, nodes=nodes, head=store.ir_head(first), **details)
+    nodes = read_ir(store, first)
+    alone, _ = keep_ir(store, nodes, store.ir_head(first), session="ir-alone", adapter="gone", **details)
     with Store(store.path, compression=False, incremental=False) as raw:
         unread, _ = raw.keep("pi", "raw", [(path.name, lambda: path.open("rb"))], trigger="idle", **details)
     expected |= {alone.id: {"said": SAID[-1][-40:], "names": []}, unread.id: {"said": SAID[1][-40:], "names": []}}

@@ -7,7 +7,7 @@ import pytest
 from dsh_resume.errors import NotFound
 from dsh_resume.store import Store
 from dsh_resume.store.frames import BLOCK
-from tests.store.helpers import kept, lines, noise, payload, put_ir, read_ir
+from tests.store.helpers import keep_ir, kept, lines, noise, payload, put_ir, read_ir
 
 
 def ir_of(native):
@@ -65,17 +65,13 @@ def test_an_ir_of_several_blocks_finds_its_source(store):
 
 
 def test_an_ir_alone_is_a_snapshot(store):
-    def keep_ir(head):
-        details = {"title": "T", "cwd": None, "updated": None, "observed": b""}
-        return store.keep_ir("cc", "s1", reader=3, nodes=io.BytesIO(lines(3)), head=head, **details)
-
     before = kept(store, lines(3))
-    snapshot, unchanged = keep_ir(b"head")
+    snapshot, unchanged = keep_ir(store, lines(3), b"head", reader=3)
     after = kept(store, lines(4))
     assert (snapshot.reader, unchanged, store.files(snapshot.id)) == (3, False, [])
     assert (store.ir_head(snapshot.id), read_ir(store, snapshot.id)) == (b"head", lines(3))
     assert [store.files(id_)[0][1] for id_ in (before, after)] == [len(lines(3)), len(lines(4))]
-    assert keep_ir(b"head") == (snapshot, True)
-    assert keep_ir(b"other")[0].id != snapshot.id
+    assert keep_ir(store, lines(3), b"head", reader=3) == (snapshot, True)
+    assert keep_ir(store, lines(3), b"other", reader=3)[0].id != snapshot.id
     with pytest.raises(ValueError, match="an IR alone"):
         put_ir(store, snapshot.id, b"other")

@@ -8,7 +8,7 @@ import pytest
 from dsh_resume.errors import NotFound
 from dsh_resume.store import LayerFile, SnapshotDamaged, Store
 from dsh_resume.store.upkeep import SessionName
-from tests.store.helpers import collect, decoded, keep, kept, lines, noise, payload, read, sql, upkeep
+from tests.store.helpers import collect, decoded, keep, keep_ir, kept, lines, noise, payload, read, sql, upkeep
 
 MAIN, CODE = lines(5), noise(5000)
 
@@ -94,8 +94,7 @@ def test_gc_frees_the_files_of_pruned_snapshots_only(store):
 
 def test_forgetting_erases_a_file_with_its_last_user(store):
     key, other = kept(store, MAIN, layers=layers()), kept(store, b"other", "s2", layers=layers())
-    details = {"title": "", "cwd": None, "updated": None, "observed": b""}
-    store.keep_ir("cc", "s1", reader=1, nodes=io.BytesIO(b"nodes"), head=b"{}", **details)
+    keep_ir(store, b"nodes")
     assert upkeep(store).relatives(SessionName("cc", "s1")) == [("cc", "s2")]
     upkeep(store).forget([key])
     with Store(store.path) as fresh:
