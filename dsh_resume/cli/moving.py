@@ -68,7 +68,7 @@ def restore(runtime: Runtime, console: Console, ref: str, adapter: str | None, l
 
     options = _options(console, launch, given)
     restored = asking(console, lambda which: ops.restore(runtime, which, adapter, options), ref)
-    return _finish(runtime, console, restored, options, launch)
+    return finish(runtime, console, restored, options, launch)
 
 
 @command("dsh switch codex", "dsh switch pi --from cc --launch")
@@ -87,7 +87,7 @@ def switch(
 
     options = _options(console, launch, given)
     restored = asking(console, lambda which: ops.switch(runtime, agent, source, which, options), session)
-    return _finish(runtime, console, restored, options, launch)
+    return finish(runtime, console, restored, options, launch)
 
 
 def _options(console: Console, launch: bool, given: dict[str, Any]) -> Options:
@@ -98,7 +98,7 @@ def _options(console: Console, launch: bool, given: dict[str, Any]) -> Options:
     return Options(**given)
 
 
-def _finish(runtime: Runtime, console: Console, restored: Restored, options: Options, launch: bool) -> int:
+def finish(runtime: Runtime, console: Console, restored: Restored, options: Options, launch: bool) -> int:
     from dsh_resume.ops.restore import has_losses
     from dsh_resume.render.results import restored_lines
 

@@ -33,7 +33,7 @@ def point_in(kept: Kept, turn: int | None, branch: int | None) -> Point | None:
     if turn is None and branch is None:
         return None
     session, name = kept.session(), kept.snapshot.id[:SHORT_ID]
-    turns = turns_of(session, None if branch is None else _dead_leaf(session, name, branch))
+    turns = turns_of(session, None if branch is None else dead_leaf(session, name, branch))
     turn = -1 if turn is None else turn
     if not 0 < abs(turn) <= len(turns):
         what = f"Snapshot {name}" if branch is None else f"Dead branch {branch} of snapshot {name}"
@@ -45,7 +45,7 @@ def point_in(kept: Kept, turn: int | None, branch: int | None) -> Point | None:
     return Point(chosen.leaf, chosen.number, len(turns), branch)
 
 
-def _dead_leaf(session: Session, name: str, number: int) -> str:
+def dead_leaf(session: Session, name: str, number: int) -> str:
     dead = dead_branches(session)
     if not 0 < number <= len(dead):
         raise NotFound(

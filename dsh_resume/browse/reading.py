@@ -1,0 +1,198 @@
+"""A transcript: its turns on the left, and one of them on the right."""
+
+import re
+from collections.abc import Sequence
+from functools import partial
+from typing import ClassVar, NamedTuple
+
+from rich.cells import cell_len
+from rich.text import Text
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.containers import Horizontal
+from textual.screen import Screen
+from textual.widgets import Footer, Static
+
+from dsh_resume.browse.choice import Choice
+from dsh_resume.browse.jobs import Lane
+from dsh_resume.browse.layout import Layout, Line
+from dsh_resume.browse.restoring import RestoreScreen
+from dsh_resume.browse.widgets import BRIGHT, CYAN, DIM, YELLOW, CommandLine, Rows, cell, failure
+from dsh_resume.display.transcript import Heading, Transcript
+from dsh_resume.errors import DshError, NoConversation
+from dsh_resume.ops.points import dead_leaf
+from dsh_resume.ops.runtime import Runtime
+from dsh_resume.ops.times import local_time
+from dsh_resume.render.text import one_line
+
+_CODE = re.compile("`[^`]+`")
+
+
+class _Page(NamedTuple):
+    """A turn as it is shown."""
+
+    layout: Layout
+    unfolded: frozenset[int]
+    width: int
+    lines: list[Line]
+
+
+class ReadScreen(Screen[None]):
+    """It opens at the choice's turn, or else the last, and there at the `words` that a search found."""
+
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("left,h", "turn(-1)", "Turn", key_display="←→", priority=True),
+        Binding("right,l", "turn(1)", show=False, priority=True),
+        Binding("enter,space", "fold", "Unfold", key_display="enter"),
+        Binding("a", "fold_all", "All"),
+        Binding("tab", "app.focus_next", "Pane"),
+        Binding("r,ctrl+r", "restore", "Restore from here"),
+        Binding("escape,q", "dismiss", "Back"),
+    ]
+    AUTO_FOCUS = ""
+
+    def __init__(self, choice: Choice, words: Sequence[str]) -> None:
+        super().__init__()
+        self._choice, self._words = choice, words
+        self._transcript: Transcript | None = None
+        self._headings: list[Heading] = []
+        self._turn = 0  # The one that is shown, or on its way.
+        self._page: _Page | None = None
+        self._turns, self._text = Rows(self._draw_turn, name="turns"), Rows(self._draw_line, name="transcript")
+        self._lane = Lane(self, self._failed)  # One for all, since a session's log serves one thread at a time.
+
+    @property
+    def busy(self) -> bool:
+        return self._lane.busy
+
+    def compose(self) -> ComposeResult:
+        entry = self._choice.entry
+        with Horizontal(classes="bar"):
+            yield Static(Text(one_line(entry.adapter)), classes="badge")
+            yield Static(Text(one_line(entry.title[:400]), f"bold {BRIGHT}"), id="title")
+            yield Static(id="count")
+        yield Static("Reading the conversation…", id="message")
+        yield Horizontal(self._turns, self._text, id="panes")
+        yield CommandLine()
+        yield Footer()
+
+    def on_mount(self) -> None:
+        self.query_one(CommandLine).show(self._choice.command())
+        self._lane.start(partial(_transcript, self._choice), self._opened)
+
+    def on_unmount(self) -> None:
+        self._lane.cancel()
+
+    def _failed(self, error: DshError) -> None:
+        self.query_one("#message", Static).update(failure(error))
+        self.query_one("#message").display, self.query_one("#panes").display = True, False
+
+    def _opened(self, transcript: Transcript) -> None:
+        self._transcript, self._headings = transcript, transcript.headings
+        wanted = (at for at, heading in enumerate(self._headings) if heading.number == self._choice.turn)
+        self._turns.reset(len(self._headings), next(wanted, len(self._headings)))
+        self._show_turn()
+
+    @property
+    def _picked(self) -> Choice:
+        """The last turn means the whole session, even if that grows meanwhile."""
+        if not self._headings:
+            return self._choice
+        turn = max(self._headings[self._turns.cursor].number, 1)
+        return self._choice._replace(turn=turn if turn < self._headings[-1].number else None)
+
+    def _show_turn(self) -> None:
+        if self._transcript is None:
+            return
+        heading, branch = self._headings[self._turns.cursor], self._choice.branch
+        self._turn = heading.number
+        facts = [f"dead branch {branch}" if branch else "", f"turn {heading.number:,} of {self._headings[-1].number:,}"]
+        self.query_one("#count", Static).update(" · ".join(filter(None, [*facts, local_time(heading.time)])))
+        self.query_one(CommandLine).show(self._picked.command())
+        words = () if self._page else self._words
+        self._lane.start(partial(_first_page, self._transcript, heading.number, self._text.room, words), self._shown)
+
+    def _shown(self, laid_out: tuple[_Page, int]) -> None:
+        first, (self._page, cursor) = self._page is None, laid_out
+        self.query_one("#message").display, self.query_one("#panes").display = False, True
+        lines = self._page.lines
+        below = sum(line.block == lines[cursor].block for line in lines[cursor + 1 : cursor + self.size.height])
+        self._text.reset(len(lines), cursor, below)
+        if first:
+            self._text.focus()
+        self.call_after_refresh(self.on_rows_resized)
+
+    def _lay_out(self, page: _Page, unfolded: frozenset[int], words: Sequence[str] = ()) -> None:
+        """The cursor stays in its block."""
+        block = page.lines[self._text.cursor].block if page.lines else 0
+        wanted = page._replace(unfolded=unfolded, width=self._text.room)
+        self._lane.start(lambda _: _laid_out(wanted, block, words), self._shown)
+
+    def on_rows_resized(self) -> None:
+        if (page := self._page) and not self.busy and page.width != self._text.room:
+            self._lay_out(page, page.unfolded, self._words)
+
+    def on_rows_moved(self) -> None:
+        if self._headings and self._turn != self._headings[self._turns.cursor].number:
+            self._show_turn()
+
+    def on_rows_clicked(self) -> None:
+        self.action_fold()
+
+    def action_turn(self, by: int) -> None:
+        self._turns.action_step(by)
+
+    def action_fold(self) -> None:
+        if self._turns.has_focus:
+            self._text.focus()
+        elif (page := self._page) and page.lines and not self.busy:
+            block = page.lines[self._text.cursor].block
+            if block in page.layout.foldable:
+                self._lay_out(page, page.unfolded ^ {block})
+
+    def action_fold_all(self) -> None:
+        if (page := self._page) and not self.busy:
+            self._lay_out(page, frozenset() if page.unfolded == page.layout.foldable else page.layout.foldable)
+
+    def action_restore(self) -> None:
+        self.app.push_screen(RestoreScreen(self._picked))
+
+    def _draw_turn(self, index: int, width: int) -> Text:
+        heading, digits = self._headings[index], len(str(self._headings[-1].number))
+        number = f"{heading.number or '':>{digits}} "
+        return Text.assemble((number, DIM), cell(heading.opening, width - len(number)))
+
+    def _draw_line(self, index: int, width: int) -> Text:
+        assert self._page
+        line = self._page.lines[index]
+        text = Text(line.text, line.style)
+        text.truncate(max(width - cell_len(line.lead + line.remark), 1), overflow="ellipsis", pad=" on " in line.style)
+        if line.style == BRIGHT:
+            text.highlight_regex(_CODE, CYAN)
+        if self._words:
+            text.highlight_words(self._words, f"reverse {YELLOW}", case_sensitive=False)
+        return Text.assemble((line.lead, line.lead_style), text, (line.remark, line.remark_style))
+
+
+def _transcript(choice: Choice, runtime: Runtime) -> Transcript:
+    session = choice.read(runtime)
+    transcript = Transcript(
+        session, dead_leaf(session, choice.snapshot or "", choice.branch) if choice.branch else None
+    )
+    if not transcript.headings:
+        raise NoConversation("This session holds no conversation.", hint="`dsh doctor` tells whether it is damaged.")
+    return transcript
+
+
+def _first_page(transcript: Transcript, turn: int, width: int, words: Sequence[str], _: Runtime) -> tuple[_Page, int]:
+    layout = Layout(transcript.blocks(turn))
+    found = layout.holding(words)
+    return _laid_out(_Page(layout, layout.foldable & {found}, width, []), found or 0, words)
+
+
+def _laid_out(page: _Page, block: int, words: Sequence[str]) -> tuple[_Page, int]:
+    """The page with its lines, and the block's first line with one of the words, or else its very first."""
+    lines = page.layout.lines(page.width, page.unfolded)
+    own = [at for at, line in enumerate(lines) if line.block == block]
+    found = (at for at in own if any(word.casefold() in lines[at].text.casefold() for word in words))
+    return page._replace(lines=lines), next(found, own[0] if own else 0)

@@ -1,0 +1,46 @@
+"""The browse command."""
+
+from __future__ import annotations
+
+import os
+import sys
+from typing import TYPE_CHECKING
+
+import click
+
+from dsh_resume.cli.common import FAILED, command
+from dsh_resume.errors import DshError
+
+if TYPE_CHECKING:
+    from dsh_resume.cli.console import Console
+    from dsh_resume.ops.runtime import Runtime
+
+
+@command("dsh browse")
+def browse(runtime: Runtime, console: Console) -> int:
+    """Search, read and restore sessions on a full screen.
+
+    It lists the sessions of every agent and project, and all snapshots. Type to search; the keys are on the last line.
+    """
+    if console.as_json:
+        raise click.UsageError("`browse` has no result. `dsh sessions --all --json` and `dsh list --json` have.")
+    if not _has_terminal():
+        hint = "In a script, use `dsh sessions --all`, `dsh list`, `dsh search` and `dsh restore`."
+        raise DshError("`dsh browse` needs a terminal that can show a full screen.", hint=hint)
+
+    from dsh_resume.browse.app import Browser, responsive
+    from dsh_resume.cli.moving import finish
+    from dsh_resume.render.text import styled
+
+    browser = Browser()
+    with responsive():
+        choice = browser.run()
+    if choice is None:
+        return FAILED if browser.return_code else 0
+    console.aside(styled(f"$ {choice.command()}", "dim"))
+    return finish(runtime, console, choice.restore(runtime), choice.options(), choice.launch)
+
+
+def _has_terminal() -> bool:
+    streams = (sys.stdin, sys.stdout, sys.stderr)
+    return all(stream and stream.isatty() for stream in streams) and os.environ.get("TERM") != "dumb"
