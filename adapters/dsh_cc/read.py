@@ -39,6 +39,7 @@ def read(streams: Sequence[Stream], report: Report) -> Generator[Node, None, Hea
         environment=facts.environment,
         origin=facts.origin,
         subagents=tuple(_subagents(side)),
+        meta={"kind": "subagent"} if facts.subagent else None,
     )
 
 

@@ -70,6 +70,7 @@ class Reader:
             ),
             origin=provenance.origin if provenance else None,
             subagents=self._subagents(),
+            meta={"kind": "subagent"} if self.header.is_subagent else None,
         )
 
     def _indexed_name(self) -> str | None:

@@ -33,6 +33,7 @@ _SECTIONS = {
         "search": ("searching.search", "Find words in all snapshots, deleted sessions included."),
         "log": ("history.log", "Draw a session's snapshots across forks, rewinds and agents."),
         "diff": ("history.diff", "Show the turns and file changes between two snapshots."),
+        "stats": ("stats.stats", "Count the sessions, turns, tokens and tool calls in the store."),
         "tag": ("history.tag", "Name a snapshot, which keeps it from being pruned."),
     },
     "Clean up": {

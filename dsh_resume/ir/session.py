@@ -24,6 +24,7 @@ class Head(Struct, omit_defaults=True, kw_only=True):
 
     `leaf` ends the live branch: absent, it is the last node of the main thread; empty, the conversation is empty.
     `notes` are what reading found. `overview` is derived from the nodes, and saves reading them.
+    `meta["kind"]` is `subagent` if an agent, not a person, gave the prompts.
     """
 
     title: str = ""
