@@ -72,17 +72,18 @@ def _split(lines: list[str]) -> dict[str, list[str]]:
 
 
 def _marked(lines: list[str]) -> Iterator[tuple[str, bool]]:
-    """Each line, and whether it is in a block. A fence that is never closed opens none."""
-    last = {line.strip(): at for at, line in enumerate(lines)}
-    fence = ""
+    """Each line, and whether it is in a block. A fence opens none unless the next of its length is a bare one."""
+    ends: dict[int, int] = {}
+    following: dict[str, int | None] = {}
+    for at in reversed(range(len(lines))):
+        if fence := _FENCE.fullmatch(lines[at]):
+            if end := following.get(fence[1]):
+                ends[at] = end
+            following[fence[1]] = None if fence[2].strip() else at
+    until = -1
     for at, line in enumerate(lines):
-        if fence:
-            yield line, True
-            fence = "" if line.strip() == fence else fence
-        else:
-            opening = _FENCE.fullmatch(line)
-            fence = opening[1] if opening and last.get(opening[1], 0) > at else ""
-            yield line, bool(fence)
+        until = until if at <= until else ends.get(at, -1)
+        yield line, at <= until
 
 
 def _pairs(lines: list[str], keys: tuple[str, ...]) -> tuple[dict[str, str], list[str]]:

@@ -91,6 +91,9 @@ def note_layer(runtime: Runtime, found: Found, note: Handoff | None) -> tuple[by
     if note is None and is_folder_here(found.summary.cwd):
         with suppress(DshError):
             note = read_note(note_root(Path(found.summary.cwd or "")), Report())
+            last = parse(before, NAME, Report()).saved if before else None
+            if last and note.saved and note.saved < last:  # The newer one was saved with another root.
+                note = None
     if note is None or (note.adapter, note.session_id) != session:
         return before, True
     data = render(structs.replace(note, snapshot=None)).encode()  # A snapshot cannot hold its own id.

@@ -39,8 +39,9 @@ def shown_lines(shown: Shown, width: int) -> Iterator[str]:
 
 def placed_lines(placed: Sequence[Placed]) -> Iterator[str]:
     room = max((len(each.adapter or "command") for each in placed), default=0)
+    names = max((len(each.name) for each in placed), default=0)
     for each in placed:
-        yield f"{each.adapter or 'command':{room}}  {each.name:16}  {each.state:9}  {each.path}"
+        yield f"{each.adapter or 'command':{room}}  {each.name:{names}}  {each.state:9}  {each.path}"
         yield from (f"{'':{room}}  {note.message}" for note in each.notes)
     if any(each.state == "taken" for each in placed):
         yield "\nWhat is `taken` is your own, and was left as it is."
