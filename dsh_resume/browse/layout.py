@@ -1,10 +1,10 @@
 """One turn as lines of a given width. Calls, thinking and what the agent added are folded to a line each."""
 
 import textwrap
-from collections.abc import Iterable, Iterator, Sequence, Set
+from collections.abc import Iterator, Sequence, Set
 from typing import NamedTuple
 
-from rich.cells import chop_cells
+from rich.cells import cell_len, chop_cells
 
 from dsh_resume.browse.widgets import BLUE, BRIGHT, CYAN, DIM, GREEN, PURPLE, RED, YELLOW
 from dsh_resume.display.transcript import Block, Call, Said
@@ -32,8 +32,8 @@ class Line(NamedTuple):
 class Layout:
     """It remembers each block's lines, so that unfolding one costs only that one."""
 
-    def __init__(self, blocks: Iterable[Block]) -> None:
-        self.blocks = list(blocks)
+    def __init__(self, blocks: Sequence[Block]) -> None:
+        self.blocks = blocks
         self.foldable = frozenset(at for at, block in enumerate(self.blocks) if _folds(block))
         self._made: dict[int, tuple[tuple[int, bool], list[Line]]] = {}
 
@@ -121,5 +121,11 @@ def _wrapped(model: Line, text: str, width: int, *, prose: bool = False) -> Iter
     for line in text.strip("\n").split("\n") if text else ():
         for start in range(0, len(line) or 1, _LONGEST):
             piece = safe(line[start : start + _LONGEST].removesuffix("\r")).expandtabs(4)
-            for part in (textwrap.wrap(piece, room, break_on_hyphens=False) if prose else None) or [piece]:
-                yield from (model._replace(text=each) for each in chop_cells(part, room) or [""])
+            yield from (model._replace(text=each) for each in _broken(piece, room, prose))
+
+
+def _broken(line: str, room: int, prose: bool) -> list[str]:
+    if cell_len(line) <= room:
+        return [line]
+    parts = textwrap.wrap(line, room, break_on_hyphens=False) if prose else [line]
+    return [each for part in parts for each in chop_cells(part, room)] or [""]

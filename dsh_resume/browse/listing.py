@@ -34,7 +34,7 @@ _WIDE = 100
 _NOTHING = "No sessions and no snapshots yet.\n`dsh adapters` shows where sessions are looked for."
 
 
-class ListScreen(Screen[None]):
+class ListScreen(Screen[None], inherit_bindings=False):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("enter", "read", "Read", key_display="enter"),
         Binding("ctrl+r", "restore", "Restore"),

@@ -37,7 +37,7 @@ class _Page(NamedTuple):
     lines: list[Line]
 
 
-class ReadScreen(Screen[None]):
+class ReadScreen(Screen[None], inherit_bindings=False):
     """It opens at the choice's turn, or else the last, and there at the `words` that a search found."""
 
     BINDINGS: ClassVar[list[BindingType]] = [
@@ -56,14 +56,14 @@ class ReadScreen(Screen[None]):
         self._choice, self._words = choice, words
         self._transcript: Transcript | None = None
         self._headings: list[Heading] = []
-        self._turn = 0  # The one that is shown, or on its way.
+        self._turn: int | None = None  # The one that is shown, or on its way.
         self._page: _Page | None = None
         self._turns, self._text = Rows(self._draw_turn, name="turns"), Rows(self._draw_line, name="transcript")
         self._lane = Lane(self, self._failed)  # One for all, since a session's log serves one thread at a time.
 
     @property
     def busy(self) -> bool:
-        return self._lane.busy
+        return self._lane.busy or (self._transcript is not None and self._turn is None)
 
     def compose(self) -> ComposeResult:
         entry = self._choice.entry
@@ -91,7 +91,8 @@ class ReadScreen(Screen[None]):
         self._transcript, self._headings = transcript, transcript.headings
         wanted = (at for at, heading in enumerate(self._headings) if heading.number == self._choice.turn)
         self._turns.reset(len(self._headings), next(wanted, len(self._headings)))
-        self._show_turn()
+        self.query_one("#message").display, self.query_one("#panes").display = False, True
+        self._text.focus()
 
     @property
     def _picked(self) -> Choice:
@@ -113,13 +114,10 @@ class ReadScreen(Screen[None]):
         self._lane.start(partial(_first_page, self._transcript, heading.number, self._text.room, words), self._shown)
 
     def _shown(self, laid_out: tuple[_Page, int]) -> None:
-        first, (self._page, cursor) = self._page is None, laid_out
-        self.query_one("#message").display, self.query_one("#panes").display = False, True
+        self._page, cursor = laid_out
         lines = self._page.lines
         below = sum(line.block == lines[cursor].block for line in lines[cursor + 1 : cursor + self.size.height])
         self._text.reset(len(lines), cursor, below)
-        if first:
-            self._text.focus()
         self.call_after_refresh(self.on_rows_resized)
 
     def _lay_out(self, page: _Page, unfolded: frozenset[int], words: Sequence[str] = ()) -> None:
@@ -129,7 +127,10 @@ class ReadScreen(Screen[None]):
         self._lane.start(lambda _: _laid_out(wanted, block, words), self._shown)
 
     def on_rows_resized(self) -> None:
-        if (page := self._page) and not self.busy and page.width != self._text.room:
+        """The first turn waits for this, since only then is its width known."""
+        if self._turn is None and self._text.size.width:
+            self._show_turn()
+        elif (page := self._page) and not self.busy and page.width != self._text.room:
             self._lay_out(page, page.unfolded, self._words)
 
     def on_rows_moved(self) -> None:
@@ -184,8 +185,14 @@ def _transcript(choice: Choice, runtime: Runtime) -> Transcript:
     return transcript
 
 
-def _first_page(transcript: Transcript, turn: int, width: int, words: Sequence[str], _: Runtime) -> tuple[_Page, int]:
-    layout = Layout(transcript.blocks(turn))
+def _first_page(
+    transcript: Transcript, turn: int, width: int, words: Sequence[str], runtime: Runtime
+) -> tuple[_Page, int]:
+    blocks = []
+    for block in transcript.blocks(turn):
+        runtime.progress("Reading the turn", 0, 0)  # Here it stops if the user has moved on.
+        blocks.append(block)
+    layout = Layout(blocks)
     found = layout.holding(words)
     return _laid_out(_Page(layout, layout.foldable & {found}, width, []), found or 0, words)
 
