@@ -54,8 +54,10 @@ def save_handoff(
         with _reported(report, "The note has no facts from the session."):
             note = _with_facts(note, found, folder)
     if state := git.state_of(folder):
-        status = _status(folder) if git_status else None
-        note = structs.replace(note, branch=state.branch, commit=state.commit, git_status=status)
+        note = structs.replace(note, branch=state.branch, commit=state.commit)
+    if git_status and (top := git.root_of(folder)):
+        with _reported(report, "The note has no git status."):
+            note = structs.replace(note, git_status=_status(top))
     note = structs.replace(note, saved=runtime.now())
     write_note(folder, note)  # First, so that the snapshot's workspace does not hold the old one.
     if found:
@@ -120,8 +122,8 @@ def _with_facts(note: Handoff, found: Found, root: Path) -> Handoff:
     )
 
 
-def _status(folder: Path) -> str:
-    lines = Plumbing(folder).run("status", "--porcelain", "--branch").decode(errors="replace").splitlines()
+def _status(top: Path) -> str:
+    lines = Plumbing(top).run("status", "--porcelain", "--branch").decode(errors="replace").splitlines()
     more = [f"… and {len(lines) - _STATUS_LINES:,} more"] if len(lines) > _STATUS_LINES else []
     return "\n".join(lines[:_STATUS_LINES] + more)
 

@@ -72,7 +72,10 @@ def show_carried(runtime: Runtime, ref: str, root: str | None) -> Shown:
 
 
 def _is_tracked(root: Path) -> bool:
-    return git.root_of(root) is not None and bool(Plumbing(root).attempt("ls-files", "--", FILE))
+    """The folder counts, as it may be a tracked link or a submodule."""
+    top, folder = git.root_of(root), (root / FILE).parent
+    listed_files = top and Plumbing(top).attempt("ls-files", "-z", "--", f":(literal){folder.relative_to(top)}")
+    return any(name.endswith((FILE, folder.name)) for name in os.fsdecode(listed_files or b"").split("\0"))
 
 
 def _drift(runtime: Runtime, note: Handoff, snapshot: Snapshot | None, root: Path) -> Iterator[Note]:

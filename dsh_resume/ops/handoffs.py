@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec import structs
 
@@ -20,10 +20,12 @@ from dsh_resume.ops import SHORT_ID
 from dsh_resume.ops.kept import Kept
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.ops.sessions import Found
-from dsh_resume.passes.notice import Pending
 from dsh_resume.store import Snapshot
 from dsh_resume.workspace.environment import is_folder_here
 from dsh_resume.workspace.git import root_of
+
+if TYPE_CHECKING:  # Every capture loads this module.
+    from dsh_resume.passes.notice import Pending
 
 LAYER, NAME = "handoff", "CURRENT.md"
 FILE = f".session/{NAME}"
@@ -91,13 +93,12 @@ def note_layer(runtime: Runtime, found: Found, note: Handoff | None) -> tuple[by
     if note is None and is_folder_here(found.summary.cwd):
         with suppress(DshError):
             note = read_note(note_root(Path(found.summary.cwd or "")), Report())
-            last = parse(before, NAME, Report()).saved if before else None
-            if last and note.saved and note.saved < last:  # The newer one was saved with another root.
-                note = None
+            linked = runtime.store.get(note.snapshot) if before and note.snapshot else None
+            if linked and _bytes_in(runtime, linked) == _as_kept(note):
+                note = None  # Nobody has edited it, and a later note may have been saved with another root.
     if note is None or (note.adapter, note.session_id) != session:
         return before, True
-    data = render(structs.replace(note, snapshot=None)).encode()  # A snapshot cannot hold its own id.
-    return data, data == before
+    return (data := _as_kept(note)), data == before
 
 
 def carried_note(runtime: Runtime, snapshot: Snapshot, report: Report) -> Carried | None:
@@ -115,7 +116,9 @@ def carried_note(runtime: Runtime, snapshot: Snapshot, report: Report) -> Carrie
     return None
 
 
-def handoff_remarks(runtime: Runtime, kept: Kept, pending: Pending, report: Report, *, rewound: bool) -> Iterator[str]:
+def handoff_remarks(
+    runtime: Runtime, kept: Kept, pending: "Pending", report: Report, *, rewound: bool
+) -> Iterator[str]:
     """Sentences for the model of a restored session; the user gets them as a note."""
     carried = None
     with runtime.agents.tolerated():  # A note that cannot be read must not keep the conversation from moving.
@@ -135,3 +138,8 @@ def _bytes_in(runtime: Runtime, snapshot: Snapshot) -> bytes:
     if any(name == NAME and size <= MAX_BYTES for name, size, _ in runtime.store.files(snapshot.id, LAYER)):
         return b"".join(runtime.store.chunks(snapshot.id, NAME, LAYER))
     return b""
+
+
+def _as_kept(note: Handoff) -> bytes:
+    """A snapshot cannot hold its own id."""
+    return render(structs.replace(note, snapshot=None)).encode()

@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from tests.support.made_up import made_up
 from tests.support.work import CcSession, branch, kinds, words
 
 FIELDS = """goal_objective handoff_focus working_on next_action blockers learnings verification_state introspection
@@ -182,6 +183,35 @@ def test_a_second_note_of_an_unchanged_session_gets_its_own_snapshot(dsh):
     git("init", "-q")
     dsh.json("capture", "--with-workspace")
     assert show(dsh, save(dsh)["snapshot"])["next_action"] == STEP
+
+
+def test_a_later_note_in_another_root_is_the_one_that_is_carried(dsh):
+    session = dsh.session()
+    save(dsh)
+    save(dsh, "--root", dsh.home, "--next-action", "Later")
+    dsh.session("cc", "Go", "Done", "More", "Done", session_id=session.id)
+    assert show(dsh, dsh.json("capture")["id"])["next_action"] == "Later"
+
+
+def test_redaction_reaches_it(dsh, monkeypatch):
+    dsh.session()
+    secret, bundle = made_up()["git URL"], dsh.home / "work.dsh"
+    snapshot = save(dsh, "--learnings", secret.text)["snapshot"]
+    assert "handoff CURRENT.md" in dsh("export", snapshot, "-o", bundle).refusal()
+    dsh.json("export", snapshot, "-o", bundle, "--redact")
+    monkeypatch.setenv("DSH_RESUME_HOME", str(dsh.home / "other"))
+    shown = show(dsh, dsh.json("import", bundle)[0]["id"])
+    assert shown["next_action"] == STEP
+    assert secret.core not in shown["learnings"]
+
+
+@pytest.mark.parametrize("value", ["é z", "abc", "\0", "0001-01-01T00:00Z", "9999-12-31T23:59Z", "9" * 5000], ids=len)
+def test_a_garbled_header_fails_neither_show_nor_capture(dsh, note, value):
+    dsh.session()
+    save(dsh)
+    edit(note, r"(time|snapshot|branch|commit|resume_window_hours):\*\* .*", rf"\1:** {value}")
+    assert not show(dsh)["fresh"]
+    assert "stale" in kinds(dsh.json("switch", "pi"))["handoff"]["message"]
 
 
 def test_another_sessions_note_is_not_taken(dsh):
