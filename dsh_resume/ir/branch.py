@@ -31,7 +31,7 @@ OFF_BRANCH = Tally(
     "{n} messages on abandoned branches stay in the snapshot only.",
 )
 
-_MESSAGES = ("user", "assistant", "tool")
+MESSAGES = ("user", "assistant", "tool")
 
 
 class Branch(NamedTuple):
@@ -66,7 +66,7 @@ class Branch(NamedTuple):
 
     @property
     def messages(self) -> int:
-        return self.count(*_MESSAGES)
+        return self.count(*MESSAGES)
 
     @property
     def turns(self) -> int:
@@ -110,7 +110,7 @@ def branch_of(
     steps = group_steps(outline, past, elsewhere.take)
     start = len(steps)
     steps += group_steps(outline, current, elsewhere.take)
-    report.count(OFF_BRANCH, n=sum(outline[index].role in _MESSAGES for index in elsewhere.left))
+    report.count(OFF_BRANCH, n=sum(outline[index].role in MESSAGES for index in elsewhere.left))
     return Branch(session, "" if end is None else outline[end].id, steps, start, amendments)
 
 
@@ -127,7 +127,7 @@ def _walk(outline: Sequence[Node], places: dict[str, int], end: int, report: Rep
         node = outline[index]
         if node.thread is None:
             last_main = index
-            if bridged and node.role in _MESSAGES:
+            if bridged and node.role in MESSAGES:
                 report.count(RECOVERED)
             if node.parent is None:
                 break

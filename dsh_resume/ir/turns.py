@@ -5,12 +5,10 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from dsh_resume.ir.base import Text
-from dsh_resume.ir.branch import branch_of
+from dsh_resume.ir.branch import MESSAGES, branch_of
 from dsh_resume.ir.node import Node
 from dsh_resume.ir.session import Session
 from dsh_resume.ir.steps import Step
-
-MESSAGES = ("user", "assistant", "tool")
 
 
 class Turn(NamedTuple):

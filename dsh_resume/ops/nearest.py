@@ -9,8 +9,8 @@ from functools import cache
 from typing import NamedTuple
 
 from dsh_resume.ir import Note, Session, branch_of, turns_of
+from dsh_resume.ir.branch import MESSAGES
 from dsh_resume.ir.notes import Level
-from dsh_resume.ir.turns import MESSAGES
 from dsh_resume.ops import SHORT_ID
 from dsh_resume.ops.kept import Kept
 from dsh_resume.ops.runtime import Runtime

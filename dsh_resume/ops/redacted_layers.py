@@ -104,7 +104,7 @@ class Layers:
             self._cleaned(self._read(name)) if blob and not blob.reference else None
             for blob, name in ((change.file, layer.file_name(change.path)), (change.staged, layer.staged_name(change)))
         )
-        staged_name = f"staged/{path}" if staged != file else layer.file_name(path)
+        staged_name = layer.index_name(path) if staged != file else layer.file_name(path)
         return structs.replace(
             change,
             path=path,

@@ -10,6 +10,8 @@ from dsh_resume.passes.notice import MOVED
 
 P = TypeVar("P", bound=Part)
 
+NO_OUTPUT = Text("The call failed without output.")
+
 REASONING_DROPPED = Tally(
     "reasoning-dropped",
     "loss",
@@ -61,7 +63,7 @@ def _is_notice(part: Part) -> bool:
 def plain_result(result: ToolResult, report: Report) -> ToolResult:
     content: list[Content] = plain_parts(result.content, report, between="\n")
     if result.is_error and not any(isinstance(part, Text) for part in content):
-        content.insert(0, Text("The call failed without output."))
+        content.insert(0, NO_OUTPUT)
     return structs.replace(result, content=tuple(content))
 
 

@@ -6,7 +6,7 @@ from msgspec import structs
 
 from dsh_resume.ir import Content, Image, Node, Part, Reasoning, Report, Tally, Text, ToolResult
 from dsh_resume.passes.images import media_type_of
-from dsh_resume.passes.plain import REASONING_DROPPED
+from dsh_resume.passes.plain import NO_OUTPUT, REASONING_DROPPED
 
 Verifies = Callable[[str | None], bool]
 
@@ -88,7 +88,7 @@ def _mended(part: Part, verifies: Verifies, report: Report) -> Part | None:
 def _mended_result(result: ToolResult, report: Report) -> ToolResult:
     content = [mended for part in result.content if (mended := _mended_content(part, report)) is not None]
     if result.is_error and not content:
-        content = [Text("The call failed without output.")]
+        content = [NO_OUTPUT]
     if result.nested:
         nested = tuple(
             structs.replace(inner, content=_mended_result(ToolResult("", inner.content), Report()).content)

@@ -77,7 +77,7 @@ class Source:
         with suppress(Damage):
             for stored in Unpacker(db).chunks(stream, length):
                 data = self._read(min(len(stored), self.size - self.position))
-                common = _common_length(stored, data)
+                common = common_length(stored, data)
                 self._accept(data[:common])
                 if common < len(stored) or self.position == self.size:
                     break
@@ -101,7 +101,8 @@ class Source:
         self._recent = data[-HISTORY:] if len(data) >= HISTORY else (self._recent + data)[-HISTORY:]
 
 
-def _common_length(a: bytes, b: bytes) -> int:
+def common_length(a: bytes, b: bytes) -> int:
+    """How many first bytes they share."""
     if a.startswith(b):
         return len(b)
     low, high = 0, len(b)

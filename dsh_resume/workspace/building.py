@@ -186,7 +186,7 @@ def _remove_escaping(tree: Path, links: list[str], report: Report) -> None:
     while escaping := [path for path in dict.fromkeys(links) if _escapes(tree, path)]:
         for path in escaping:
             (tree / path).unlink()
-            report.count(_LINK, os.fsencode(path).decode(errors="replace"))
+            report.count(_LINK, paths.printable(path))
 
 
 def _escapes(tree: Path, path: str) -> bool:

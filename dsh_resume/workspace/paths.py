@@ -20,6 +20,11 @@ def is_plain(path: str) -> bool:
     return not any(part in ("", ".", "..") or _GIT.fullmatch(part) for part in parts)
 
 
+def printable(name: str) -> str:
+    """With a replacement character for each byte that is not UTF-8."""
+    return os.fsencode(name).decode(errors="replace")
+
+
 def passes_link(root: Path, path: str) -> bool:
     """Whether one of the folders above `path` is a link."""
     return any((root / folder).is_symlink() for folder in Path(path).parents[:-1])

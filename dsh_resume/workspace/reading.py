@@ -77,9 +77,9 @@ class Reader:
         touched = {
             path: known.get(path) or paths.checksum(self._root, path)
             for path in sorted(inside)
-            if not self._is_secret(path) and _printable(path) == path
+            if not self._is_secret(path) and paths.printable(path) == path
         }
-        skipped = tuple(Skipped(_printable(path), reason) for path, reason in sorted(self._skipped.items()))
+        skipped = tuple(Skipped(paths.printable(path), reason) for path, reason in sorted(self._skipped.items()))
         return structs.replace(state, changes=changes, skipped=skipped, touched=touched)
 
     def _relative(self, named: str) -> str | None:
@@ -113,11 +113,11 @@ class Reader:
         autocrlf, eol = git.config.get("core.autocrlf", "false").lower(), git.config.get("core.eol", "").lower()
         return Repository(
             commit=status.commit,
-            branch=status.branch and _printable(status.branch),
-            remote=remote and _printable(without_credentials(remote)),
+            branch=status.branch and paths.printable(status.branch),
+            remote=remote and paths.printable(without_credentials(remote)),
             commits=sum(each.type == b"commit" for each in objects.parse(commits.stream)),
             partial=commits.partial,
-            conflicts=tuple(map(_printable, status.conflicts)),
+            conflicts=tuple(map(paths.printable, status.conflicts)),
             autocrlf="input" if autocrlf == "input" else "false" if autocrlf in _OFF else "true",
             eol="crlf" if eol == "crlf" else "lf" if eol == "lf" else "native",
         )
@@ -132,10 +132,8 @@ class Reader:
             return _Commits(head, stream)
         if started:
             before = f"--min-age={max(0, int(started.timestamp()) - 1)}"
-            if (base := git.run("rev-list", "-1", "--first-parent", before, head, "--").decode().strip()) not in (
-                "",
-                head,
-            ):
+            base = git.run("rev-list", "-1", "--first-parent", before, head, "--").decode().strip()
+            if base and base != head:
                 stream = objects.unpushed(git, head, limit, base)
         return _Commits(head, stream or b"", partial=True)
 
@@ -153,7 +151,7 @@ class Reader:
         return tuple(changes[path] for path in sorted(changes))
 
     def _change(self, path: str, entry: Entry) -> Change | None:
-        if _printable(path) != path or not paths.is_plain(path):
+        if paths.printable(path) != path or not paths.is_plain(path):
             self._skipped[path] = "name"
             return None
         if self._is_secret(path) and (entry.present or entry.staged):
@@ -181,7 +179,7 @@ class Reader:
         return self._contents.add(layer.file_name(path), chunks, found.st_mode, link=stat.S_ISLNK(found.st_mode))
 
     def _with_staged(self, change: Change, chunks: Iterable[bytes], mode: str) -> Change:
-        name = f"staged/{change.path}"
+        name = layer.index_name(change.path)
         blob = self._contents.add(name, chunks, int(mode, 8), link=mode == "120000")
         change = structs.replace(change, index="changed", staged=blob)
         if layer.staged_name(change) != name:
@@ -203,8 +201,4 @@ def _matcher(patterns: Sequence[str]) -> re.Pattern[str]:
 
 
 def _is_lock(path: str) -> bool:
-    return path.rpartition("/")[2] in LOCKS and _printable(path) == path
-
-
-def _printable(name: str) -> str:
-    return os.fsencode(name).decode(errors="replace")
+    return path.rpartition("/")[2] in LOCKS and paths.printable(path) == path

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from dsh_resume.ir import Branch, Image, Node, Note
-from dsh_resume.ir.turns import MESSAGES
+from dsh_resume.ir.branch import MESSAGES
 from dsh_resume.passes.images import media_type_of
 from dsh_resume.passes.sizes import size_of
 from dsh_resume.sdk.health import Finding, Health, Level

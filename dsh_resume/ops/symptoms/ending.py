@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from dsh_resume.ir import Branch, Node, Reasoning, ToolCall
+from dsh_resume.ir.branch import MESSAGES
 from dsh_resume.ir.steps import Step
-from dsh_resume.ir.turns import MESSAGES
 from dsh_resume.sdk.health import Ending
 
 

@@ -1,15 +1,14 @@
 """A file on a remote is a chain of pieces. Each keeps the start of an earlier state of the file, and adds to it."""
 
 import hashlib
-from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
 from typing import IO, NamedTuple
 
 import msgspec
 from msgspec import Struct
 
 from dsh_resume.store.ledger import Ledger, Tip
+from dsh_resume.store.packing import common_length
 from dsh_resume.transfer.record import Blob, Record, Sha256, Size
 from dsh_resume.transfer.remotes.backend import Unusable
 from dsh_resume.transfer.remotes.objects import Objects
@@ -132,11 +131,6 @@ def _common(file: IO[bytes], earlier: Iterable[bytes], digest: str) -> int:
     for chunk in earlier:
         sha.update(chunk)
         if same:
-            ours = file.read(len(chunk))
-            same = ours == chunk
-            shared += len(chunk) if same else bisect_left(range(len(chunk)), True, key=partial(_differ, ours, chunk))
+            common = common_length(chunk, file.read(len(chunk)))
+            shared, same = shared + common, common == len(chunk)
     return shared if sha.hexdigest() == digest else 0
-
-
-def _differ(one: bytes, other: bytes, index: int) -> bool:
-    return one[: index + 1] != other[: index + 1]
