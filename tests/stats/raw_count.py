@@ -82,6 +82,8 @@ def codex(path):
             texts = (part.get("text", "").lstrip() for part in payload["content"])
             typed = [each.startswith("user.") for each in labels or ()]
             found["turns"] += any(typed or (not text.startswith(_CODEX_NO_PROMPT) for text in texts))
+    if "subagent" in header["payload"].get("source", ""):
+        found["turns"] = 0
     own = total - inherited
     read, written = own["cached_input_tokens"], own["cache_write_input_tokens"]
     fresh = own["input_tokens"] - read - written
@@ -107,5 +109,5 @@ def count(corpus):
     for agent, count_one in (("cc", cc), ("codex", codex), ("pi", pi)):
         files = (path for path in (corpus / agent).rglob("*.jsonl") if not path.name.startswith("agent-"))
         counted = [found for path in files if (found := +count_one(path))]
-        totals[agent] = sum(counted, Counter(sessions=len(counted)))
+        totals[agent] = sum(counted, Counter(sessions=sum(bool(found["turns"]) for found in counted)))
     return totals

@@ -105,7 +105,8 @@ class Facts:
     def _of_call(self, call: ToolCall, result: ToolResult | None) -> Iterator[tuple[Kind, str, bool | None]]:
         failed = None if result is None or is_unknown(result) else result.is_error
         yield "call", call.name, failed
-        inner = [(each.call, each.is_error) for each in result.nested] if result else []
+        nested = result.nested if result else ()
+        inner: list[tuple[ToolCall, bool | None]] = [(each.call, each.is_error) for each in nested]
         for made, went_wrong in inner or [(call, failed)]:
             yield "action", _action_name(made.action), went_wrong
             if made.action and went_wrong is False:
