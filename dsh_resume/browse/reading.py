@@ -58,6 +58,8 @@ class ReadScreen(Screen[None], inherit_bindings=False):
         self._headings: list[Heading] = []
         self._turn: int | None = None  # The one that is shown, or on its way.
         self._page: _Page | None = None
+        self._working = Static(Text(" working…", YELLOW), id="working")
+        self._was_busy = False
         self._turns, self._text = Rows(self._draw_turn, name="turns"), Rows(self._draw_line, name="transcript")
         self._lane = Lane(self, self._failed)  # One for all, since a session's log serves one thread at a time.
 
@@ -70,6 +72,7 @@ class ReadScreen(Screen[None], inherit_bindings=False):
         with Horizontal(classes="bar"):
             yield Static(Text(one_line(entry.adapter)), classes="badge")
             yield Static(Text(one_line(entry.title[:400]), f"bold {BRIGHT}"), id="title")
+            yield self._working
             yield Static(id="count")
         yield Static("Reading the conversation…", id="message")
         yield Horizontal(self._turns, self._text, id="panes")
@@ -79,6 +82,11 @@ class ReadScreen(Screen[None], inherit_bindings=False):
     def on_mount(self) -> None:
         self.query_one(CommandLine).show(self._choice.command())
         self._lane.start(partial(_transcript, self._choice), self._opened)
+        self.set_interval(0.3, self._show_work)  # Not at once: it would flash at every key.
+
+    def _show_work(self) -> None:
+        self._working.display = self._was_busy and self.busy
+        self._was_busy = self.busy
 
     def on_unmount(self) -> None:
         self._lane.cancel()
@@ -115,6 +123,7 @@ class ReadScreen(Screen[None], inherit_bindings=False):
 
     def _shown(self, laid_out: tuple[_Page, int]) -> None:
         self._page, cursor = laid_out
+        self._was_busy = False
         lines = self._page.lines
         below = sum(line.block == lines[cursor].block for line in lines[cursor + 1 : cursor + self.size.height])
         self._text.reset(len(lines), cursor, below)

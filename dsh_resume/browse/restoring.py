@@ -89,11 +89,11 @@ class RestoreScreen(ModalScreen[None]):
         return self._start._replace(agent=self._agent.name, turn=number, cwd=cwd, launch=self._launch.index == 0)
 
     def on_picker_changed(self, event: Picker.Changed) -> None:
-        if event.picker is self._launch:
+        if event.picker is not self._launch:
+            self._try()
+        elif self._agents:
             self._launch_was_picked = True
             self.query_one(CommandLine).show(self._choice.command())
-        else:
-            self._try()
 
     def on_input_changed(self) -> None:
         if self._agents:
