@@ -78,5 +78,4 @@ def main() -> None:
             print(
                 f"  {step:<20} {small[step][0] * 1000:6.0f} ms {large[step][0] * 1000:6.0f} ms {large[step][1]:6.2f} s"
             )
-        stalls = [max(stall for stall, _ in each.values()) for each in (small, large)]
-        judge("longest stall, 50 MB / 200 kB", stalls[1] / stalls[0], 3)
+        judge("longest stall, 50 MB / 200 kB, worst step", max(large[step][0] / small[step][0] for step in STEPS), 3)
