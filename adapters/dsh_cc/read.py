@@ -11,8 +11,7 @@ from dsh_cc.facts import Facts
 from dsh_cc.nodes import NodeMaker
 from dsh_cc.records import RECORDS, Record, SubagentMeta
 from dsh_resume.ir import Head, Node, Report, Subagent
-from dsh_resume.sdk import Stream, parse_time, shaped
-from dsh_resume.sdk.jsonl import SKIPPED
+from dsh_resume.sdk import SKIPPED, Stream, parse_time, shaped
 
 WRONG_SHAPE = (msgspec.DecodeError, UnicodeError, RecursionError)
 

@@ -9,8 +9,8 @@ from dsh_resume.sdk import Lines
 SIGNER = "anthropic"
 ORIGIN_KEY = "dshOrigin"
 ROLE_KEY = "dshRole"
-SPILL_KEY = "dshSpill"
 """Marks a line that we translated: it has this role, and its text is literal whatever tags it holds."""
+SPILL_KEY = "dshSpill"
 
 _ABSENT = Raw(b"null")
 

@@ -11,11 +11,11 @@ from msgspec import Raw
 from dsh_codex import live
 from dsh_codex.display import Json
 from dsh_codex.records import Line
-from dsh_codex.rollout import header_of, lines_of
+from dsh_codex.rollout import header_of, lines_of, stream_of
 from dsh_codex.settings import load_config
 from dsh_codex.write import is_valid_id
 from dsh_resume.ir import Branch, Node, Session, Text, ToolCall, ToolResult
-from dsh_resume.sdk import Source, Stream, parse_time, shaped
+from dsh_resume.sdk import Source, parse_time, shaped
 from dsh_resume.sdk.health import Ending, Finding, Health
 
 _TURN_EVENTS = ("task_started", "task_complete", "turn_aborted")
@@ -35,7 +35,7 @@ class CodexHealth(Health):
     def ending(self, source: Source, session: Session, guess: Ending) -> Ending:
         """Old releases record no turn events, and none records that it waits for an approval."""
         last = None
-        for _, _, line in lines_of(_stream(source)):
+        for _, _, line in lines_of(stream_of(source.path)):
             event = shaped(line.payload, Line) if line.type == "event_msg" else None
             last = event.type if event and event.type in _TURN_EVENTS else last
         if last is None or (guess == "failed" and last == "task_complete"):
@@ -69,7 +69,7 @@ class CodexHealth(Health):
         if config.problem:
             yield Finding("config-unreadable", "problem", f"{config.problem}.", "Mend that file.")
         own = {key: source for key, source in sessions.items() if source.path.is_relative_to(self._home)}
-        headers = filter(None, (header_of(_stream(source)) for source in own.values()))
+        headers = filter(None, (header_of(stream_of(source.path)) for source in own.values()))
         if others := [each.id for each in headers if each.model_provider not in (None, config.provider)]:
             message = f"Sessions that began with another provider than Codex's {config.provider}: {len(others):,}."
             step = "If Codex hides or refuses one, run `dsh switch codex --session ID`."
@@ -101,14 +101,10 @@ def _has_bad_id(node: Node) -> bool:
     return key.startswith(("msg_", "rs_", "fc_", "ctc_")) and not is_valid_id(key, item.get("type"))
 
 
-def _stream(source: Source) -> Stream:
-    return Stream.of_file(source.path.name, source.path)
-
-
 def _bad_ordinal(source: Source) -> Iterator[Finding]:
     """A gap does no harm."""
     previous = None
-    for number, _, line in lines_of(_stream(source)):
+    for number, _, line in lines_of(stream_of(source.path)):
         if previous is not None and (line.ordinal is None or line.ordinal <= previous):
             effect = (
                 "has no ordinal: Codex cannot resume" if line.ordinal is None else "repeats an ordinal: Codex hides"

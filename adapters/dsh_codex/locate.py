@@ -1,4 +1,4 @@
-"""Find threads, and the files that belong to each. The files are the truth: Codex's databases are never opened."""
+"""Find threads, and the files that belong to each. The files are the truth: Codex's databases are not asked."""
 
 import io
 import os
@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from dsh_codex.read import TITLE_STREAM, Reader
 from dsh_codex.records import Line, Name
-from dsh_codex.rollout import FileName, chain_of, header_of, lines_of, parse_name
+from dsh_codex.rollout import FileName, chain_of, header_of, lines_of, parse_name, stream_of
 from dsh_resume.ir import Report
 from dsh_resume.sdk import Lines, Source, Stream, Summary, dump_line, parse_time, shaped
 
@@ -46,9 +46,9 @@ class Locator:
                 yield self._source(path, name.thread)
 
     def recognise(self, path: Path) -> Source | None:
-        if header := header_of(_stream(path)):
+        if header := header_of(stream_of(path)):
             return self._source(path, header.id)
-        with closing(lines_of(_stream(path))) as lines:
+        with closing(lines_of(stream_of(path))) as lines:
             if any(line.type in _LINE_TYPES and line.payload for _, _, line in islice(lines, _RECOGNISE_WITHIN)):
                 return Source.of_file(path)
         return None
@@ -71,7 +71,7 @@ class Locator:
     def collect(self, path: Path) -> list[Stream]:
         streams = {stream.name: stream for stream in self._own_streams(path)}
         for child in self._descendants(path):
-            streams.setdefault(child.name, _stream(child))
+            streams.setdefault(child.name, stream_of(child))
         return list(streams.values())
 
     def _source(self, path: Path, thread: str) -> Source:
@@ -80,7 +80,7 @@ class Locator:
 
     def _own_streams(self, path: Path) -> list[Stream]:
         """The file, those that hold its past, and its title."""
-        chain = chain_of(_stream(path), partial(self._find, path))
+        chain = chain_of(stream_of(path), partial(self._find, path))
         streams = [link.stream for link in reversed(chain)]
         if (header := chain[-1].header) and (title := self._title(path, header.id)):
             streams.append(Stream(TITLE_STREAM, partial(io.BytesIO, dump_line(Name(header.id, title)))))
@@ -97,7 +97,7 @@ class Locator:
     def _find(self, near: Path, rollout: str) -> Stream | None:
         for folder in (self._folder_of(near), self._own):
             if found := [path for name, path in folder.rollouts() if name.rollout == rollout]:
-                return _stream(min(found))
+                return stream_of(min(found))
         return None
 
     def _title(self, path: Path, thread: str) -> str | None:
@@ -113,7 +113,7 @@ class Locator:
 
     def _descendants(self, path: Path) -> list[Path]:
         """Subagents name their parent, not the other way round. They began after it did, which spares most files."""
-        header = header_of(_stream(path))
+        header = header_of(stream_of(path))
         if header is None:
             return []
         own = parse_name(path.name)
@@ -131,7 +131,7 @@ class Locator:
     def _parent(self, path: Path) -> str | None:
         if path not in self._parents:
             with suppress(OSError):  # Another thread's trouble must not stop this one's capture.
-                if header := header_of(_stream(path)):
+                if header := header_of(stream_of(path)):
                     self._parents[path] = header.spawned_by
         return self._parents.get(path)
 
@@ -147,11 +147,6 @@ def turn_finished(path: Path) -> bool:
         if line.type == "response_item" or (event and event.type == "task_started"):
             return False
     return False
-
-
-def _stream(path: Path) -> Stream:
-    """Named without its folder, so that archiving a thread does not change its snapshot."""
-    return Stream.of_file(path.name, path)
 
 
 def _current(rollouts: Iterable[tuple[FileName, Path]]) -> list[tuple[FileName, Path]]:

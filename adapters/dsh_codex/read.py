@@ -13,8 +13,7 @@ from dsh_codex.records import Compacted, Event, Header, Item, Line, Settings
 from dsh_codex.rollout import Link, chain_of, header_of, lines_of, parse_name
 from dsh_codex.settings import DEFAULT_PROVIDER
 from dsh_resume.ir import Environment, Git, Head, Node, Note, Opaque, Part, Reasoning, Report, Subagent, Text, Usage
-from dsh_resume.sdk import Stream, parse_time, shaped, title_from
-from dsh_resume.sdk.jsonl import SKIPPED
+from dsh_resume.sdk import SKIPPED, Stream, parse_time, shaped, title_from
 
 TITLE_STREAM = "thread_name.json"
 """Holds the thread's line of `session_index.jsonl`: a rollout has no title."""

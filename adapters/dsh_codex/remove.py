@@ -7,16 +7,16 @@ from pathlib import Path
 from dsh_codex.locate import Folder
 from dsh_codex.records import HistoryBase
 from dsh_codex.register import NotRegistered, request
-from dsh_codex.rollout import header_of
+from dsh_codex.rollout import header_of, stream_of
 from dsh_resume.ir import Note, Report
-from dsh_resume.sdk import Stream, shaped
+from dsh_resume.sdk import shaped
 
 
 def has_fork(folder: Folder, thread: str) -> bool:
     """A fork may hold only its own turns, and read its past from this thread's file."""
     for _, path in folder.rollouts():
         with suppress(FileNotFoundError):
-            header = header_of(Stream.of_file(path.name, path))
+            header = header_of(stream_of(path))
             if header and (base := shaped(header.history_base, HistoryBase)) and base.thread_id == thread:
                 return True
     return False

@@ -5,14 +5,14 @@ import re
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from itertools import islice
+from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
 from msgspec import Raw
 
 from dsh_codex.records import Header, HistoryBase, Line
 from dsh_resume.ir import Report, Tally
-from dsh_resume.sdk import Lines, Stream, shaped
-from dsh_resume.sdk.jsonl import MAX_LINE, SALVAGED
+from dsh_resume.sdk import MAX_LINE, SALVAGED, Lines, Stream, shaped
 
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
@@ -51,6 +51,11 @@ class FileName(NamedTuple):
 def parse_name(name: str) -> FileName | None:
     match = _NAME.fullmatch(name)
     return FileName(match[1], match[2], match[3] or match[2]) if match else None
+
+
+def stream_of(path: Path) -> Stream:
+    """Named without its folder, so that archiving a thread does not change its snapshot."""
+    return Stream.of_file(path.name, path)
 
 
 class _PastLimit(Exception):

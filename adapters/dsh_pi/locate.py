@@ -12,8 +12,7 @@ from dsh_pi import spills
 from dsh_pi.read import Reader
 from dsh_pi.records import ENTRIES, Entry, Message
 from dsh_resume.ir import Report
-from dsh_resume.sdk import Source, Stream, Summary, parse_time, shaped
-from dsh_resume.sdk.jsonl import MAX_LINE
+from dsh_resume.sdk import MAX_LINE, Source, Stream, Summary, parse_time, shaped
 
 _ROLES = ("system", "user", "assistant", "toolResult", "bashExecution")
 

@@ -8,8 +8,7 @@ from msgspec import Raw, structs
 from dsh_pi import messages, records
 from dsh_pi.records import ENTRIES, Entry
 from dsh_resume.ir import Environment, Head, Node, Note, Origin, Report, Tally, Text
-from dsh_resume.sdk import Stream, parse_time, shaped, title_from
-from dsh_resume.sdk.jsonl import SKIPPED
+from dsh_resume.sdk import SKIPPED, Stream, parse_time, shaped, title_from
 
 HEADER_MISSING = Note(
     "header-missing",

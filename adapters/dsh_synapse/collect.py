@@ -1,19 +1,16 @@
 """A thread in a database, or exported from one: how it is described, and its streams."""
 
 import io
-import os
 import re
 import sqlite3
-import weakref
 from collections.abc import Iterable
 from contextlib import suppress
 from datetime import datetime
 from functools import partial
 from pathlib import Path
-from typing import BinaryIO
 
 from dsh_resume.ir import Report
-from dsh_resume.sdk import DshError, Source, Stream, Summary, dump_line, parse_time, shaped, title_from
+from dsh_resume.sdk import Source, Stream, Summary, dump_line, parse_time, shaped, title_from
 from dsh_synapse import exported, history, rows, spills
 from dsh_synapse.database import reading
 from dsh_synapse.messages import MARK, section
@@ -21,9 +18,8 @@ from dsh_synapse.nodes import Nodes
 from dsh_synapse.read import FACTS, MAIN, SUBGRAPHS
 from dsh_synapse.records import Checkpoint, Facts, Record, Unsupported
 from dsh_synapse.replay import Replay
+from dsh_synapse.spool import Spool
 from dsh_synapse.values import MALFORMED
-
-_IN_MEMORY = 16 << 20
 
 
 def describe(source: Source, known: Facts) -> Summary | None:
@@ -57,7 +53,7 @@ def collect(source: Source, known: Facts) -> list[Stream]:
     thread = known.thread_id
     with reading(source.path) as db:
         if not (ends := rows.ends(db, thread)):
-            raise no_thread(source.path, thread)
+            raise rows.no_thread(source.path, thread)
         named: dict[str, None] = {}
         streams = [
             _stream(MAIN, rows.records(db, thread), named),
@@ -82,10 +78,6 @@ def _exported(path: Path) -> list[Stream]:
 def _files_in(line: bytes) -> dict[str, None]:
     results = spills.named_in(line.decode(errors="replace")) if spills.FOLDER.encode() in line else []
     return dict.fromkeys(results + history.named_in(line))
-
-
-def no_thread(path: Path, thread: str) -> DshError:
-    return DshError(f"{path} has no thread `{thread}`.", hint="Give the file without `#…` to see its threads.")
 
 
 def _subgraphs(db: sqlite3.Connection, thread: str, named: dict[str, None]) -> list[Stream]:
@@ -114,37 +106,8 @@ def _time(checkpoint: Checkpoint) -> datetime | None:
 
 def _stream(name: str, records: Iterable[Record], named: dict[str, None]) -> Stream:
     """Adds the files that the records name to `named`."""
-    spool = _Spool()
+    spool = Spool()
     for line in map(dump_line, records):
         named.update(_files_in(line))
         spool.add(line)
     return Stream(name, spool.open)
-
-
-class _Spool:
-    """Bytes that can be opened many times. A plain graph repeats all messages in each row, so they can be many."""
-
-    def __init__(self) -> None:
-        self._buffer = bytearray()
-        self._path: Path | None = None
-
-    def add(self, data: bytes) -> None:
-        self._buffer += data
-        if len(self._buffer) > _IN_MEMORY:
-            self._flush()
-
-    def open(self) -> BinaryIO:
-        return io.BytesIO(self._buffer) if self._path is None else self._flush().open("rb")
-
-    def _flush(self) -> Path:
-        if self._path is None:
-            import tempfile  # Every command loads this module, and few threads get here.
-
-            descriptor, name = tempfile.mkstemp(prefix="dsh-thread-")
-            os.close(descriptor)
-            self._path = Path(name)
-            weakref.finalize(self, self._path.unlink, missing_ok=True)
-        with self._path.open("ab") as file:
-            file.write(self._buffer)
-        self._buffer.clear()
-        return self._path

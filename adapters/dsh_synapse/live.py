@@ -19,11 +19,6 @@ def live(sessions: Mapping[str, Source]) -> dict[str, bool]:
     return {key: False for key, source in sessions.items() if source.path in closed}
 
 
-def is_held(path: Path) -> bool:
-    """Whether a process is seen to have the file open."""
-    return _PROCESSES.is_dir() and os.path.realpath(path) in _open_files()
-
-
 def holder(database: Path) -> int | None:
     """The pid of a process that has it open."""
     return _open_files().get(os.path.realpath(database)) if _PROCESSES.is_dir() else None

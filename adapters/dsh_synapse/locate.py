@@ -8,7 +8,6 @@ from pathlib import Path
 
 from dsh_resume.sdk import DshError, Setup, Source
 from dsh_synapse import exported, rows
-from dsh_synapse.collect import no_thread
 from dsh_synapse.database import columns, is_database, reading
 from dsh_synapse.records import Checkpoint, Facts
 from dsh_synapse.settings import FOLDER, Settings
@@ -26,7 +25,7 @@ def threads_in(path: Path, thread: str | None = None, *, synapse: bool | None = 
         sources = []
         for key in rows.threads(db, prefix) if thread is None else [thread.encode(errors="replace").decode()]:
             if (marker := rows.marker(db, key)) is None:
-                raise no_thread(path, key)
+                raise rows.no_thread(path, key)
             if synapse is None or synapse == _is_synapse(db, path, key):
                 sources.append(Source(path, marker, key))
         return sources
@@ -37,7 +36,7 @@ def _exported(path: Path, thread: str | None, synapse: bool | None) -> list[Sour
     if not ends or synapse != _says_synapse(ends):
         return []
     if thread not in (None, exported.facts(path, ends).thread_id):
-        raise no_thread(path, str(thread))
+        raise rows.no_thread(path, str(thread))
     return [Source.of_file(path)]
 
 
@@ -95,10 +94,14 @@ def with_workspace(setup: Setup, source: Source, cwd: Path) -> Source:
     return Source(path, source.marker, source.thread, workspace)
 
 
+def sessions_file(setup: Setup, source: Source) -> Path:
+    """The database in which Synapse lists this thread."""
+    return Settings(setup, source.cwd).sessions if source.cwd else source.path.with_name("sessions.sqlite")
+
+
 def facts_of(setup: Setup, source: Source) -> Facts:
     thread = source.thread or ""
-    sessions = Settings(setup, source.cwd).sessions if source.cwd else source.path.with_name("sessions.sqlite")
-    facts = _listed(sessions, thread).get(thread) or Facts(thread)
+    facts = _listed(sessions_file(setup, source), thread).get(thread) or Facts(thread)
     facts.cwd = str(source.cwd) if source.cwd else None
     return facts
 

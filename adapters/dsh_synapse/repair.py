@@ -11,14 +11,13 @@ from msgspec import structs
 from dsh_resume.ir import Note, Report
 from dsh_resume.sdk import DshError, Source
 from dsh_synapse import live, rows
-from dsh_synapse.collect import no_thread
 from dsh_synapse.database import reading, writing
+from dsh_synapse.ids import checkpoint_id, ticks_at, ticks_in
 from dsh_synapse.messages import MARK, open_calls, section
 from dsh_synapse.records import FORMAT, Checkpoint
 from dsh_synapse.repair_values import holding, sealed_values
 from dsh_synapse.replay import Replay
 from dsh_synapse.values import pack
-from dsh_synapse.write import checkpoint_id, ticks_at, ticks_in
 
 Repaint = Callable[[Checkpoint], AbstractContextManager[None]]
 """Takes a head that holds all messages, and commits what is derived from it when the block ends."""
@@ -69,7 +68,7 @@ def undo(source: Source, report: Report, dry_run: bool, repaint: Repaint = _no_t
 
 @contextmanager
 def _opened(source: Source, dry_run: bool) -> Iterator[sqlite3.Connection]:
-    if not dry_run and live.is_held(source.path):
+    if not dry_run and live.holder(source.path) is not None:
         raise DshError(
             f"A process has {source.path} open, and a turn that is running looks like one that crashed.",
             hint="Close the agent in this project, and repair again. `dsh restore latest` writes a mended copy now.",
@@ -80,7 +79,7 @@ def _opened(source: Source, dry_run: bool) -> Iterator[sqlite3.Connection]:
 
 def _head(db: sqlite3.Connection, source: Source) -> Checkpoint:
     if not (ends := rows.ends(db, source.thread or "")):
-        raise no_thread(source.path, source.thread or "")
+        raise rows.no_thread(source.path, source.thread or "")
     return ends[-1]
 
 

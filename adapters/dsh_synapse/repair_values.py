@@ -7,7 +7,7 @@ from dsh_resume.ir import Note, Report, Tally
 from dsh_resume.sdk import derived_uuid
 from dsh_synapse.messages import Message, calls_of, open_calls, section, serialized
 from dsh_synapse.records import Checkpoint
-from dsh_synapse.replay import SUMMARY_CHANNEL, Replay
+from dsh_synapse.replay import BRANCH_TO, SUMMARY_CHANNEL, Replay
 
 SEALED = Tally(
     "call-sealed",
@@ -49,7 +49,7 @@ def holding(messages: Iterable[Message]) -> dict[str, Any]:
 
 
 def _is_trigger(channel: str) -> bool:
-    return channel in _TRIGGERS or channel.startswith("branch:to:")
+    return channel in _TRIGGERS or channel.startswith(BRANCH_TO)
 
 
 def _answered(messages: list[Message], gaps: dict[int, list[str]], report: Report) -> Iterator[Message]:

@@ -31,7 +31,7 @@ RESCUED = Tally(
 )
 
 SUMMARY_CHANNEL = "_summarization_event"
-_BRANCH = "branch:to:"
+BRANCH_TO = "branch:to:"
 
 
 class _Step(NamedTuple):
@@ -166,7 +166,7 @@ def _due(values: dict[str, Any]) -> list[str]:
         match instance(task):
             case (_, [str(node), *_]):
                 nodes.append(node)
-    nodes += (key.removeprefix(_BRANCH) for key in map(str, values) if key.startswith(_BRANCH))
+    nodes += (key.removeprefix(BRANCH_TO) for key in map(str, values) if key.startswith(BRANCH_TO))
     return nodes + ["__start__"] * ("__start__" in values)
 
 

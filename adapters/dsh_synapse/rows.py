@@ -54,6 +54,10 @@ def marker(db: sqlite3.Connection, thread: str) -> str | None:
     return None if head is None else f"{head}+{pending}"
 
 
+def no_thread(path: Path, thread: str) -> DshError:
+    return DshError(f"{path} has no thread `{thread}`.", hint="Give the file without `#…` to see its threads.")
+
+
 def ends(db: sqlite3.Connection, thread: str) -> list[Checkpoint]:
     """The first checkpoint and the head, or nothing."""
     query = f"SELECT checkpoint_id FROM checkpoints WHERE {_CHAIN} ORDER BY checkpoint_id {{}} LIMIT 1"

@@ -127,7 +127,7 @@ class Synapse(Adapter):
 
     def remove(self, source: Source, session_id: str, report: Report) -> None:
         remove.remove_thread(source, session_id)
-        remove.remove_listing(self._sessions(source), source.cwd, session_id)
+        remove.remove_listing(locate.sessions_file(self.setup, source), source.cwd, session_id)
 
     def repair(self, source: Source, now: datetime, report: Report, *, dry_run: bool) -> bool:
         return repair.repair(source, now, report, dry_run, self._repaint(source, report))
@@ -136,10 +136,7 @@ class Synapse(Adapter):
         repair.undo(source, report, dry_run, self._repaint(source, report))
 
     def _repaint(self, source: Source, report: Report) -> Repaint:
-        return partial(register.projected, self._sessions(source), source.thread or "", report)
-
-    def _sessions(self, source: Source) -> Path:
-        return Settings(self.setup, source.cwd).sessions if source.cwd else source.path.with_name("sessions.sqlite")
+        return partial(register.projected, locate.sessions_file(self.setup, source), source.thread or "", report)
 
     def resume_command(self, target: Target) -> Sequence[str]:
         elsewhere = ["-w", str(target.cwd)] if self.setup.env.get("WORKSPACE") else []

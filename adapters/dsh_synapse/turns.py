@@ -3,6 +3,7 @@
 from dsh_resume.sdk import Source
 from dsh_synapse import rows
 from dsh_synapse.database import reading
+from dsh_synapse.replay import BRANCH_TO
 
 
 def turn_finished(source: Source) -> bool:
@@ -13,6 +14,6 @@ def turn_finished(source: Source) -> bool:
         ends = rows.ends(db, source.thread)
     match ends[-1].content() if ends else None:
         case {"channel_values": dict(channels)}:
-            due = any(name == "__start__" or name.startswith("branch:to:") for name in channels)
+            due = any(name == "__start__" or name.startswith(BRANCH_TO) for name in channels)
             return not due and not channels.get("__pregel_tasks")
     return False

@@ -7,7 +7,7 @@ import msgspec
 from msgspec import msgpack
 
 EXT = "$ext"
-KEYWORDS, MODEL, SNAPSHOT = 2, 5, 7
+MODEL, SNAPSHOT = 5, 7
 MALFORMED = (msgspec.DecodeError, ValueError, TypeError, RecursionError)
 
 _LONE_SURROGATE = re.compile("[\ud800-\udfff]")

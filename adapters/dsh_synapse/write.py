@@ -1,16 +1,16 @@
 """A new thread: one checkpoint that holds all messages. It names no node, so it fits any graph."""
 
-import uuid
 from collections.abc import Iterable
-from datetime import UTC, datetime, timedelta
+from datetime import UTC
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from dsh_resume.ir import Image, Node, Part, Plan, Text, ToolResult, text_of
-from dsh_resume.sdk import DshError, Target, Transcript, data_url, derived_uuid
+from dsh_resume.sdk import Target, Transcript, data_url, derived_uuid
 from dsh_synapse import tools
+from dsh_synapse.ids import checkpoint_id, ticks_at
 from dsh_synapse.messages import MARK, Message, mark_of, section, serialized
 from dsh_synapse.records import FORMAT, Checkpoint
 from dsh_synapse.replay import SUMMARY_CHANNEL
@@ -19,7 +19,6 @@ from dsh_synapse.values import pack, unpack
 ARCHIVE_BYTES = 16 << 20  # A thread is one row, which is built in memory, and saved again at each step.
 
 _FIRST_VERSION = f"{1:032}.0.5"
-_UUID_EPOCH = datetime(1582, 10, 15, tzinfo=UTC)
 _IMAGES_FOLLOW = "[The image follows in the next message.]"
 _IMAGES_LABEL = "[The images that the calls above returned]"
 
@@ -48,25 +47,6 @@ def write(transcript: Transcript, target: Target, metadata: dict[str, str]) -> b
 def written(records: Iterable[bytes]) -> Checkpoint:
     (record,) = records
     return msgspec.msgpack.decode(record, type=Checkpoint)
-
-
-def ticks_at(time: datetime) -> int:
-    return (time - _UUID_EPOCH) // timedelta(microseconds=1) * 10
-
-
-def ticks_in(key: str) -> int:
-    try:
-        number = uuid.UUID(key).int
-    except ValueError:
-        hint = "`dsh restore latest` writes a mended copy."
-        raise DshError(f"No checkpoint can follow `{key}`, which is not an id of LangGraph's.", hint=hint) from None
-    return number >> 80 << 12 | number >> 64 & 0xFFF
-
-
-def checkpoint_id(ticks: int, seed: str) -> str:
-    """A version 6 UUID. The greatest id is the head, so one from the future would hide every later turn."""
-    rest = uuid.UUID(derived_uuid(seed, "checkpoint")).int & (1 << 64) - 1
-    return str(uuid.UUID(int=(ticks >> 12) << 80 | 6 << 76 | (ticks & 0xFFF) << 64 | rest))
 
 
 class _Thread:

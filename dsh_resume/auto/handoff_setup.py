@@ -14,6 +14,7 @@ from typing import Literal
 from msgspec import Struct
 
 from dsh_resume.auto.hook_setup import hook_command
+from dsh_resume.auto.user_file import UserFile
 from dsh_resume.errors import DshError, explained
 from dsh_resume.handoff.skills import SKILLS, skill_text
 from dsh_resume.ir import Note
@@ -21,7 +22,6 @@ from dsh_resume.ops.agents import guarded
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.sdk import Adapter
 from dsh_resume.sdk.skills import START_ARGUMENTS, StartHook
-from dsh_resume.sdk.user_file import UserFile
 
 State = Literal["installed", "unchanged", "taken", "removed", "absent", "failed"]
 _COMMANDS = {"save-session": "save", "resume-session": "show"}

@@ -8,13 +8,13 @@ from typing import Literal
 from msgspec import Struct
 
 from dsh_resume.auto.log import Log
+from dsh_resume.auto.user_file import UserFile
 from dsh_resume.errors import DshError, NotFound
 from dsh_resume.ir import Note
 from dsh_resume.ops.agents import guarded
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.sdk import Adapter
 from dsh_resume.sdk.hooks import HOOK_ARGUMENTS, Hooks
-from dsh_resume.sdk.user_file import UserFile
 
 Action = Literal["install", "uninstall", "status"]
 State = Literal["installed", "outdated", "absent", "failed"]

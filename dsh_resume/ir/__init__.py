@@ -1,4 +1,4 @@
-"""The IR: a session in no agent's format. See docs/ir.md."""
+"""The IR: a session in no agent's format. See docs/ir.md. Only `__all__` is public; the other names are the core's."""
 
 from dsh_resume.ir.actions import (
     Action,
@@ -34,20 +34,24 @@ from dsh_resume.ir.extension import (
     ToolResult,
     Usage,
 )
-from dsh_resume.ir.log import Log
-from dsh_resume.ir.migrations import VERSION, IRError, NewerVersion
+from dsh_resume.ir.log import Log as Log
+from dsh_resume.ir.migrations import VERSION as VERSION
+from dsh_resume.ir.migrations import IRError as IRError
+from dsh_resume.ir.migrations import NewerVersion as NewerVersion
 from dsh_resume.ir.node import OURS, Node, Part, Role, text_of
 from dsh_resume.ir.notes import Note, Report, Tally
-from dsh_resume.ir.session import Head, Overview, Session
-from dsh_resume.ir.turns import DeadBranch, Turn, dead_branches, turns_of
+from dsh_resume.ir.session import Head, Session
+from dsh_resume.ir.session import Overview as Overview
+from dsh_resume.ir.turns import DeadBranch as DeadBranch
+from dsh_resume.ir.turns import Turn as Turn
+from dsh_resume.ir.turns import dead_branches as dead_branches
+from dsh_resume.ir.turns import turns_of as turns_of
 
 __all__ = [
     "OURS",
-    "VERSION",
     "Action",
     "Branch",
     "Content",
-    "DeadBranch",
     "Delegate",
     "Delete",
     "Edit",
@@ -57,18 +61,14 @@ __all__ = [
     "Git",
     "Head",
     "Hunk",
-    "IRError",
     "Image",
     "ListFiles",
-    "Log",
     "Move",
     "Nested",
-    "NewerVersion",
     "Node",
     "Note",
     "Opaque",
     "Origin",
-    "Overview",
     "Part",
     "Patch",
     "Plan",
@@ -87,11 +87,8 @@ __all__ = [
     "Text",
     "ToolCall",
     "ToolResult",
-    "Turn",
     "Usage",
     "Write",
     "branch_of",
-    "dead_branches",
     "text_of",
-    "turns_of",
 ]

@@ -1,9 +1,9 @@
-"""All that an adapter may use besides `dsh_resume.ir`."""
+"""What an adapter is made of. docs/adapters.md lists the public modules; of each, only `__all__` is public."""
 
 from dsh_resume.errors import DshError
 from dsh_resume.sdk.adapter import Adapter
 from dsh_resume.sdk.files import write_new
-from dsh_resume.sdk.jsonl import Lines, dump_line
+from dsh_resume.sdk.jsonl import MAX_LINE, SALVAGED, SKIPPED, Lines, dump_line
 from dsh_resume.sdk.processes import is_running
 from dsh_resume.sdk.reading import read_session
 from dsh_resume.sdk.tags import untagged
@@ -11,6 +11,9 @@ from dsh_resume.sdk.types import Call, Capability, Setup, SideFile, Source, Stre
 from dsh_resume.sdk.values import data_url, derived_uuid, format_time, image_from_url, parse_time, shaped, title_from
 
 __all__ = [
+    "MAX_LINE",
+    "SALVAGED",
+    "SKIPPED",
     "Adapter",
     "Call",
     "Capability",

@@ -5,6 +5,17 @@ from collections.abc import Iterable, Sequence
 
 from dsh_resume.ir import Edit, Hunk, Replacement
 
+__all__ = [
+    "apply_replacements",
+    "exact_hunks",
+    "format_unified",
+    "new_lines",
+    "old_lines",
+    "parse_unified",
+    "replacements_of",
+    "shown_hunks",
+]
+
 _CONTEXT = 3
 _HUNK_HEADER = re.compile(r"@@ -(\d{1,12})(?:,\d+)? \+\d+(?:,\d+)? @@")
 

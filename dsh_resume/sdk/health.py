@@ -9,6 +9,8 @@ from msgspec import Struct
 from dsh_resume.ir import Branch, Node, Session, ToolCall, ToolResult, text_of
 from dsh_resume.sdk.types import Source
 
+__all__ = ["Ending", "Finding", "Health"]
+
 Ending = Literal["closed", "open", "approval", "failed"]
 """Of the last turn. A user's own cancel closes it."""
 Level = Literal["problem", "warning", "info"]

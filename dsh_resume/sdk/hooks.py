@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+__all__ = ["HookEvent", "Hooks", "Trigger"]
+
 Trigger = Literal["mid-turn", "turn-end", "compaction", "exit"]
 
 HOOK_ARGUMENTS = ("-EP", "-m", "dsh_resume", "hook")

@@ -8,6 +8,8 @@ from typing import ClassVar
 from dsh_resume.sdk.hooks import HOOK_ARGUMENTS, Hooks, Trigger
 from dsh_resume.sdk.json_text import JsonText
 
+__all__ = ["JsonHooks"]
+
 
 class JsonHooks(Hooks):
     triggers: ClassVar[Mapping[str, Trigger]]

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple, NoReturn
 
 from dsh_resume.errors import DshError
 
+__all__ = ["JsonText"]
+
 Place = Sequence[str | int]
 """The keys and indexes that lead to a value."""
 

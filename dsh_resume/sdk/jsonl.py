@@ -14,6 +14,7 @@ from dsh_resume.ir import Report, Tally
 T = TypeVar("T")
 
 MAX_LINE = 64 << 20
+"""In bytes. `Lines` skips a longer one."""
 _SALVAGE_ATTEMPTS = 200
 
 SKIPPED = Tally(

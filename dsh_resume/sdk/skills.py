@@ -9,6 +9,8 @@ from msgspec import Struct, json
 
 from dsh_resume.sdk.json_hooks import with_handlers
 
+__all__ = ["JsonStartHook", "Skills", "StartHook"]
+
 START_ARGUMENTS = ("-EP", "-m", "dsh_resume", "start-hook")
 """They follow the interpreter in a start hook, and tell it from the hooks that keep sessions."""
 

@@ -4,7 +4,7 @@ from contextlib import closing
 import pytest
 
 from dsh_resume.ir import Image, Read, Reasoning, Subagent, Usage, branch_of
-from dsh_synapse import LangGraph, collect
+from dsh_synapse import LangGraph
 from tests.adapters.synapse.threads import Thread, calling, ext, message, result
 
 
@@ -29,7 +29,7 @@ def test_a_longer_thread_extends_the_bytes_and_nodes_of_a_shorter(thread):
 
 def test_a_long_thread_goes_through_a_file(thread, monkeypatch):
     expected = thread.chat("one", "two").bytes()
-    monkeypatch.setattr(collect, "_IN_MEMORY", 200)
+    monkeypatch.setattr("dsh_synapse.spool._IN_MEMORY", 200)
     assert thread.bytes() == expected
 
 

@@ -1,0 +1,36 @@
+"""The names that docs/adapters.md promises to adapter authors."""
+
+import ast
+import re
+from importlib import import_module
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+ROWS = re.findall(
+    r"^\| `(dsh_resume\.[\w.]+)` \| (.*) \|$", (ROOT / "docs/adapters.md").read_text("utf-8"), re.MULTILINE
+)
+PUBLIC = {module: re.findall(r"`(\w+)`", names) for module, names in ROWS}
+
+
+def imports_of(path):
+    for node in ast.walk(ast.parse(path.read_bytes())):
+        if isinstance(node, ast.ImportFrom):
+            yield from ((node.module or "", alias.name) for alias in node.names)
+        elif isinstance(node, ast.Import):
+            yield from ((alias.name, None) for alias in node.names)
+
+
+@pytest.mark.parametrize("name", PUBLIC)
+def test_the_manual_lists_what_a_module_exports(name):
+    module = import_module(name)
+    assert PUBLIC[name] == module.__all__
+    assert [each for each in PUBLIC[name] if not hasattr(module, each)] == []
+
+
+@pytest.mark.parametrize("sources", ["adapters/*/*.py", "examples/dsh-plaintext/dsh_plaintext/*.py"])
+def test_our_own_adapters_import_only_public_names(sources):
+    used = {each for path in ROOT.glob(sources) for each in imports_of(path) if each[0].startswith("dsh_resume")}
+    assert used
+    assert {(module, name) for module, name in used if name not in PUBLIC.get(module, ())} == set()
