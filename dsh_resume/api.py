@@ -10,18 +10,19 @@ from typing import Literal
 from dsh_resume.errors import Ambiguous, DshError, NotFound
 from dsh_resume.ir import Note
 from dsh_resume.ops import capture as capturing
-from dsh_resume.ops import export as exporting
-from dsh_resume.ops import importing, inspection
-from dsh_resume.ops import restore as restoring
+from dsh_resume.ops import inspection
 from dsh_resume.ops.agents import AdapterInfo
 from dsh_resume.ops.capture import Captured
-from dsh_resume.ops.export import Exported
-from dsh_resume.ops.importing import Imported
 from dsh_resume.ops.inspection import Inspection
-from dsh_resume.ops.restore import Options, Restored
+from dsh_resume.ops.restoring import restore as restoring
+from dsh_resume.ops.restoring.restore import Options, Restored
 from dsh_resume.ops.runtime import Runtime
-from dsh_resume.ops.screening import Choice, SecretsFound
 from dsh_resume.ops.sessions import SessionInfo, list_sessions
+from dsh_resume.ops.sharing import export as exporting
+from dsh_resume.ops.sharing import importing
+from dsh_resume.ops.sharing.export import Exported
+from dsh_resume.ops.sharing.importing import Imported
+from dsh_resume.ops.sharing.screening import Choice, SecretsFound
 from dsh_resume.ops.snapshots import SnapshotInfo, list_snapshots
 
 __all__ = [

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dsh_resume.auto.daemon import control
 from dsh_resume.auto.hook_setup import set_up_hooks
 from dsh_resume.errors import DshError
-from dsh_resume.ops.doctor import unreadable
+from dsh_resume.ops.health.doctor import unreadable
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.sdk.health import Finding
 

@@ -10,7 +10,7 @@ from dsh_resume.ir import Session
 from dsh_resume.ops import SHORT_ID
 from dsh_resume.ops.agents import guarded
 from dsh_resume.ops.kept import Kept
-from dsh_resume.ops.restore import Options, Restored, restore, switch
+from dsh_resume.ops.restoring.restore import Options, Restored, restore, switch
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.ops.sessions import choose_session
 from dsh_resume.ops.snapshots import resolve

@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from dsh_resume.ops.runtime import Runtime
-from dsh_resume.ops.search import Hit
+from dsh_resume.ops.searching.search import Hit
 from dsh_resume.ops.sessions import list_sessions
 from dsh_resume.ops.snapshots import SnapshotInfo, list_snapshots
 

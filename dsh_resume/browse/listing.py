@@ -21,7 +21,7 @@ from dsh_resume.browse.restoring import RestoreScreen
 from dsh_resume.browse.widgets import BLUE, BRIGHT, DIM, GREEN, PURPLE, YELLOW, CommandLine, Field, Rows, cell, failure
 from dsh_resume.errors import DshError
 from dsh_resume.ops import SHORT_ID
-from dsh_resume.ops.search import Hit, Query, search
+from dsh_resume.ops.searching.search import Hit, Query, search
 from dsh_resume.ops.times import local_time
 from dsh_resume.passes.wording import counted
 from dsh_resume.render.lists import from_home

@@ -20,7 +20,7 @@ from dsh_resume.browse.restoring import RestoreScreen
 from dsh_resume.browse.widgets import BRIGHT, CYAN, DIM, YELLOW, CommandLine, Rows, cell, failure
 from dsh_resume.display.transcript import Heading, Transcript
 from dsh_resume.errors import DshError, NoConversation
-from dsh_resume.ops.points import dead_leaf
+from dsh_resume.ops.restoring.points import dead_leaf
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.ops.times import local_time
 from dsh_resume.render.text import one_line

@@ -16,7 +16,7 @@ from dsh_resume.browse.jobs import Lane
 from dsh_resume.browse.widgets import BRIGHT, DIM, GREEN, RED, YELLOW, CommandLine, Field, Picker, failure
 from dsh_resume.errors import DshError
 from dsh_resume.ops.agents import AdapterInfo
-from dsh_resume.ops.restore import Restored, has_losses
+from dsh_resume.ops.restoring.restore import Restored, has_losses
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.render.lists import from_home
 from dsh_resume.render.notes import LABELS, gravest_first

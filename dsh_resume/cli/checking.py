@@ -19,7 +19,7 @@ def verify(runtime: Runtime, console: Console) -> int:
 
     Exits with 3 if there is any. The next capture of a damaged session stores it anew.
     """
-    from dsh_resume.ops import verify as ops
+    from dsh_resume.ops.upkeep import verify as ops
     from dsh_resume.render.checks import verified_lines
 
     verified = ops.verify(runtime)
@@ -34,7 +34,7 @@ def tidy(runtime: Runtime, console: Console, yes: bool) -> int:
 
     It lists them and asks first. With --json or without a terminal it only lists, unless --yes is given.
     """
-    from dsh_resume.ops import tidy as ops
+    from dsh_resume.ops.upkeep import tidy as ops
     from dsh_resume.render.checks import leftover_lines, tidied_line
 
     unused = ops.find_unused(runtime)

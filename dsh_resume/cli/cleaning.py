@@ -22,7 +22,7 @@ def gc(runtime: Runtime, console: Console) -> int:
     Each session keeps storage.max_snapshots automatic snapshots. Manual and named ones are never pruned. It is safe to
     run this beside captures and restores, and to interrupt it.
     """
-    from dsh_resume.ops import cleanup
+    from dsh_resume.ops.upkeep import cleanup
     from dsh_resume.render.cleaning import collected_lines
 
     collected = cleanup.gc(runtime)
@@ -43,7 +43,7 @@ def forget(
     This cannot be undone. Automatic capture does not bring them back, but `dsh capture` does. The agent's own files
     are never touched.
     """
-    from dsh_resume.ops import forgetting
+    from dsh_resume.ops.upkeep import forgetting
     from dsh_resume.render.cleaning import forgotten_lines, plan_lines
 
     if bool(refs) == (session is not None):

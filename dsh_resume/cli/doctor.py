@@ -40,7 +40,7 @@ def doctor(
     if log:
         return host_log.diagnose(console, log)
     from dsh_resume.auto.checkup import check_keeping
-    from dsh_resume.ops import doctor as ops
+    from dsh_resume.ops.health import doctor as ops
     from dsh_resume.render.doctor import checkup_lines
 
     if sum((session is not None, everywhere, pid is not None, port is not None)) > 1:

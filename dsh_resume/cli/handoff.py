@@ -77,7 +77,7 @@ def save(
     SAVE_SESSION_NEXT_ACTION. The session is the one whose agent runs this, or else the project's latest.
     """
     from dsh_resume.ops import SHORT_ID
-    from dsh_resume.ops.handoff_saving import save_handoff
+    from dsh_resume.ops.handoff.saving import save_handoff
 
     status = include_git_status or os.environ.get(f"{_PREFIX}INCLUDE_GIT_STATUS") == "1"
     saved = asking(
@@ -102,8 +102,8 @@ def show(runtime: Runtime, console: Console, ref: str | None, root: str | None) 
     """
     from msgspec import structs
 
-    from dsh_resume.ops.handoff_showing import show_carried, show_handoff
-    from dsh_resume.ops.handoffs import note_root
+    from dsh_resume.ops.handoff.places import note_root
+    from dsh_resume.ops.handoff.showing import show_carried, show_handoff
     from dsh_resume.render.handoff import shown_lines
 
     if ref is None:

@@ -21,7 +21,7 @@ def log(runtime: Runtime, console: Console, ref: str, unfolded: bool) -> None:
 
     REF is any snapshot of it, by default this project's newest, and is drawn as `@`.
     """
-    from dsh_resume.ops import lineage as ops
+    from dsh_resume.ops.comparing import lineage as ops
     from dsh_resume.render.graph import graph_lines
 
     found = asking(console, lambda which: ops.log(runtime, which), ref)
@@ -36,7 +36,7 @@ def diff(runtime: Runtime, console: Console, a: str, b: str) -> None:
 
     They may be of different sessions and agents.
     """
-    from dsh_resume.ops import comparison as ops
+    from dsh_resume.ops.comparing import comparison as ops
     from dsh_resume.ops.snapshots import resolve
     from dsh_resume.render.comparison import comparison_lines
 

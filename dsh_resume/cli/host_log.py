@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 def diagnose(console: Console, log: Path) -> int:
-    from dsh_resume.ops.host_log import diagnose_log
+    from dsh_resume.ops.health.host_log import diagnose_log
     from dsh_resume.render.host_log import log_diagnosis_lines
 
     _refuse_other_options()
@@ -25,7 +25,7 @@ def diagnose(console: Console, log: Path) -> int:
 
 
 def set_aside(console: Console, log: Path, *, dry_run: bool) -> None:
-    from dsh_resume.ops.host_log import repair_log
+    from dsh_resume.ops.health.host_log import repair_log
     from dsh_resume.render.host_log import log_repair_lines
 
     _refuse_other_options()

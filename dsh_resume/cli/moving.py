@@ -22,7 +22,7 @@ from dsh_resume.errors import DshError
 
 if TYPE_CHECKING:
     from dsh_resume.cli.console import Console
-    from dsh_resume.ops.restore import Options, Restored
+    from dsh_resume.ops.restoring.restore import Options, Restored
     from dsh_resume.ops.runtime import Runtime
 
 _RESTORE_OPTIONS = [
@@ -64,7 +64,7 @@ def restore(runtime: Runtime, console: Console, ref: str, adapter: str | None, l
     REF is a snapshot's id, a unique prefix, its name, or `latest` for this project's newest. No existing session is
     changed, and nothing that the session ran is run again.
     """
-    from dsh_resume.ops import restore as ops
+    from dsh_resume.ops.restoring import restore as ops
 
     options = _options(console, launch, given)
     restored = asking(console, lambda which: ops.restore(runtime, which, adapter, options), ref)
@@ -83,7 +83,7 @@ def switch(
 
     Without --session, that is this project's latest session in another agent.
     """
-    from dsh_resume.ops import restore as ops
+    from dsh_resume.ops.restoring import restore as ops
 
     options = _options(console, launch, given)
     restored = asking(console, lambda which: ops.switch(runtime, agent, source, which, options), session)
@@ -91,7 +91,7 @@ def switch(
 
 
 def _options(console: Console, launch: bool, given: dict[str, Any]) -> Options:
-    from dsh_resume.ops.restore import Options
+    from dsh_resume.ops.restoring.restore import Options
 
     if launch and (console.as_json or given["dry_run"]):
         raise click.UsageError("--launch goes with neither --json nor --dry-run.")
@@ -99,7 +99,7 @@ def _options(console: Console, launch: bool, given: dict[str, Any]) -> Options:
 
 
 def finish(runtime: Runtime, console: Console, restored: Restored, options: Options, launch: bool) -> int:
-    from dsh_resume.ops.restore import has_losses
+    from dsh_resume.ops.restoring.restore import has_losses
     from dsh_resume.render.results import restored_lines
 
     console.result(restored, restored_lines(restored, console.width))

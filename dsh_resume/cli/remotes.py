@@ -13,7 +13,7 @@ from dsh_resume.cli.secrets import secret_options
 if TYPE_CHECKING:
     from dsh_resume.cli.console import Console
     from dsh_resume.ops.runtime import Runtime
-    from dsh_resume.ops.screening import Choice
+    from dsh_resume.ops.sharing.screening import Choice
 
 _KEY_FILE = click.Path(path_type=Path)
 
@@ -29,7 +29,7 @@ _KEY_FILE = click.Path(path_type=Path)
 def add(runtime: Runtime, console: Console, name: str, **settings: Any) -> None:
     """Add a folder, or s3://BUCKET/PREFIX, to the config."""
     from dsh_resume.config.remotes import RemoteSettings
-    from dsh_resume.ops.remotes import add_remote
+    from dsh_resume.ops.syncing.remotes import add_remote
 
     added = add_remote(runtime, name, RemoteSettings(**settings))
     how = "encrypted" if added.encrypted else "not encrypted"
@@ -39,7 +39,7 @@ def add(runtime: Runtime, console: Console, name: str, **settings: Any) -> None:
 @command("dsh remote list", name="list")
 def list_(runtime: Runtime, console: Console) -> None:
     """List the remotes."""
-    from dsh_resume.ops.remotes import list_remotes
+    from dsh_resume.ops.syncing.remotes import list_remotes
     from dsh_resume.render.remotes import remote_lines
 
     remotes = list_remotes(runtime)
@@ -50,7 +50,7 @@ def list_(runtime: Runtime, console: Console) -> None:
 @click.argument("name")
 def remove(runtime: Runtime, console: Console, name: str) -> None:
     """Take a remote out of the config. What it holds stays."""
-    from dsh_resume.ops.remotes import remove_remote
+    from dsh_resume.ops.syncing.remotes import remove_remote
 
     removed = remove_remote(runtime, name)
     console.result(removed, [f"Removed {name}. What was pushed is still in {removed.url}."])
@@ -73,7 +73,7 @@ def push(runtime: Runtime, console: Console, name: str | None, choice: Choice, a
 
     That is every project's. Unless the remote has recipients, a session with a likely secret is held back.
     """
-    from dsh_resume.ops import push as pushing
+    from dsh_resume.ops.syncing import push as pushing
     from dsh_resume.render.remotes import pushed_lines
 
     pushed = asking(console, lambda which: pushing.push(runtime, which, choice, again=again), name)
@@ -92,7 +92,7 @@ def pull(runtime: Runtime, console: Console, name: str | None, **options: Any) -
 
     It changes only the store. `dsh restore` then continues a session here.
     """
-    from dsh_resume.ops import pull as pulling
+    from dsh_resume.ops.syncing import pull as pulling
     from dsh_resume.render.remotes import pulled_lines
 
     pulled = asking(console, lambda which: pulling.pull(runtime, which, **options), name)

@@ -33,7 +33,7 @@ def repair(runtime: Runtime, console: Console, adapter: str | None, session: str
     if log := given.pop("log"):
         host_log.set_aside(console, log, dry_run=given["dry_run"])
         return
-    from dsh_resume.ops import repair as ops
+    from dsh_resume.ops.health import repair as ops
     from dsh_resume.render.repair import repaired_lines
 
     wishes = ops.Wishes(**given)

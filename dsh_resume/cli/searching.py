@@ -50,8 +50,8 @@ def search(
 
     A hit holds all WORDS, in any case. They are plain text: quote several to find them side by side.
     """
-    from dsh_resume.ops import search as ops
-    from dsh_resume.ops.traces import search_folder
+    from dsh_resume.ops.searching import search as ops
+    from dsh_resume.ops.searching.traces import search_folder
     from dsh_resume.render.search import hit_lines, trace_lines
 
     if (folder or recover) and (project or since or until or kinds):
@@ -82,7 +82,7 @@ def search(
 def _print_file(runtime: Runtime, console: Console, ref: str, path: str) -> None:
     from base64 import b64encode
 
-    from dsh_resume.ops.recovery import recover
+    from dsh_resume.ops.searching.recovery import recover
 
     content = asking(console, lambda which: recover(runtime, which, path), ref)
     if console.as_json or sys.stdout.isatty():

@@ -27,7 +27,7 @@ def secret_options(function: Callable[..., _T]) -> Callable[..., _T]:
 
     @wraps(function)
     def with_choice(*args: Any, **options: Any) -> _T:
-        from dsh_resume.ops.screening import Choice
+        from dsh_resume.ops.sharing.screening import Choice
 
         choice = Choice(*(options.pop(name) for name in Choice._fields))
         return function(*args, choice=choice, **options)

@@ -15,9 +15,9 @@ from dsh_resume.errors import DshError
 
 if TYPE_CHECKING:
     from dsh_resume.cli.console import Console
-    from dsh_resume.ops.export import Format
     from dsh_resume.ops.runtime import Runtime
-    from dsh_resume.ops.screening import Choice
+    from dsh_resume.ops.sharing.export import Format
+    from dsh_resume.ops.sharing.screening import Choice
 
 _PASSPHRASE = "DSH_RESUME_PASSPHRASE"
 
@@ -65,7 +65,7 @@ def export(
     Outside a bundle, several snapshots make PATH a folder with an entry for each. No file is overwritten. A likely
     secret stops the export.
     """
-    from dsh_resume.ops import export as ops
+    from dsh_resume.ops.sharing import export as ops
     from dsh_resume.ops.snapshots import resolve
     from dsh_resume.render.sharing import exported_lines
 
@@ -95,7 +95,7 @@ def import_file(runtime: Runtime, console: Console, path: Path, identities: tupl
     All of it is checked before any is stored, and no agent's session is touched: `dsh restore` is the next step. A
     passphrase is asked for, or taken from DSH_RESUME_PASSPHRASE.
     """
-    from dsh_resume.ops import importing
+    from dsh_resume.ops.sharing import importing
     from dsh_resume.render.sharing import imported_lines
 
     imported = importing.import_file(runtime, path, identities, lambda: _passphrase(console, confirm=False))

@@ -16,7 +16,7 @@ from dsh_resume.ir import Environment, Head, Node, Session, branch_of
 from dsh_resume.ir.codec import encode_head, encode_node
 from dsh_resume.ops.capture import capture_found
 from dsh_resume.ops.kept import Kept
-from dsh_resume.ops.restore import Options, Restored, restore
+from dsh_resume.ops.restoring.restore import Options, Restored, restore
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.ops.sessions import Found, find_sessions
 from dsh_resume.ops.snapshots import resolve

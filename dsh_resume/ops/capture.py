@@ -11,8 +11,9 @@ from msgspec import Struct, json
 from dsh_resume.errors import DshError
 from dsh_resume.handoff.model import Handoff
 from dsh_resume.ir import Note, Report
-from dsh_resume.ops import SHORT_ID, handoffs
+from dsh_resume.ops import SHORT_ID
 from dsh_resume.ops.agents import AdapterFailed, guarded, newer_agent
+from dsh_resume.ops.handoff import places as handoffs
 from dsh_resume.ops.kept import Kept
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.ops.sessions import Found, choose_session, find_sessions

@@ -10,8 +10,8 @@ from dsh_resume.ops.times import local_time
 from dsh_resume.render.table import table
 
 if TYPE_CHECKING:
-    from dsh_resume.ops.tidy import Leftover
-    from dsh_resume.ops.verify import Verified
+    from dsh_resume.ops.upkeep.tidy import Leftover
+    from dsh_resume.ops.upkeep.verify import Verified
 
 
 def verified_lines(verified: Verified) -> Iterator[str]:

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from dsh_resume.ops.cleanup import Collected
-from dsh_resume.ops.forgetting import Forgotten, Plan
+from dsh_resume.ops.upkeep.cleanup import Collected
+from dsh_resume.ops.upkeep.forgetting import Forgotten, Plan
 from dsh_resume.passes.wording import counted
 from dsh_resume.render.notes import note_lines
 from dsh_resume.render.table import cut

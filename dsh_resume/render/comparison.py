@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from dsh_resume.ops import SHORT_ID
-from dsh_resume.ops.comparison import Comparison, TurnDiff
+from dsh_resume.ops.comparing.comparison import Comparison, TurnDiff
 from dsh_resume.passes.wording import counted
 from dsh_resume.render.notes import note_lines
 from dsh_resume.render.table import cut

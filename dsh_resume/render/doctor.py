@@ -11,8 +11,8 @@ from dsh_resume.render.table import cut
 from dsh_resume.render.text import joined, one_line, styled
 
 if TYPE_CHECKING:
-    from dsh_resume.ops.diagnosis import Diagnosis
-    from dsh_resume.ops.doctor import Checkup
+    from dsh_resume.ops.health.diagnosis import Diagnosis
+    from dsh_resume.ops.health.doctor import Checkup
     from dsh_resume.sdk.health import Finding
 
 _STATES = {"healthy": "green", "running": "cyan", "waiting": "yellow"}

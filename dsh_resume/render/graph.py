@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from dsh_resume.ops import SHORT_ID
-from dsh_resume.ops.lineage import Lineage, LogNode
+from dsh_resume.ops.comparing.lineage import Lineage, LogNode
 from dsh_resume.ops.times import local_time
 from dsh_resume.passes.wording import counted
 from dsh_resume.render.notes import note_lines

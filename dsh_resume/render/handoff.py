@@ -13,7 +13,7 @@ from dsh_resume.render.text import one_line, styled
 
 if TYPE_CHECKING:
     from dsh_resume.auto.handoff_setup import Placed
-    from dsh_resume.ops.handoff_showing import Shown
+    from dsh_resume.ops.handoff.showing import Shown
 
 
 def shown_lines(shown: Shown, width: int) -> Iterator[str]:

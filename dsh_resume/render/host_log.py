@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from dsh_resume.render.text import joined, one_line, styled
 
 if TYPE_CHECKING:
-    from dsh_resume.ops.host_log import LogDiagnosis, LogRepair
+    from dsh_resume.ops.health.host_log import LogDiagnosis, LogRepair
 
 
 def log_diagnosis_lines(found: LogDiagnosis) -> Iterator[str]:

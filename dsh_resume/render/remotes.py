@@ -9,9 +9,9 @@ from dsh_resume.render.table import table
 
 if TYPE_CHECKING:
     from dsh_resume.ir import Note
-    from dsh_resume.ops.pull import Pulled
-    from dsh_resume.ops.push import Pushed
-    from dsh_resume.ops.remotes import RemoteInfo
+    from dsh_resume.ops.syncing.pull import Pulled
+    from dsh_resume.ops.syncing.push import Pushed
+    from dsh_resume.ops.syncing.remotes import RemoteInfo
 
 _NOTES = 10
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from dsh_resume.ops import SHORT_ID
-from dsh_resume.ops.repair import Repaired
+from dsh_resume.ops.health.repair import Repaired
 from dsh_resume.render.notes import note_lines
 from dsh_resume.render.results import resume_lines
 from dsh_resume.render.table import cut, fields

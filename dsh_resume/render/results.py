@@ -6,7 +6,7 @@ from dsh_resume.ir import Git, Image, Node, Opaque, Part, Reasoning, Text, ToolC
 from dsh_resume.ops import SHORT_ID
 from dsh_resume.ops.capture import Captured
 from dsh_resume.ops.inspection import Inspection
-from dsh_resume.ops.restore import Restored, has_losses
+from dsh_resume.ops.restoring.restore import Restored, has_losses
 from dsh_resume.ops.times import local_time
 from dsh_resume.passes.wording import call_line, counted
 from dsh_resume.render.lists import from_home

@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 
 from dsh_resume.ops import SHORT_ID
-from dsh_resume.ops.recovery import SessionFile
-from dsh_resume.ops.search import Hit
+from dsh_resume.ops.searching.recovery import SessionFile
+from dsh_resume.ops.searching.search import Hit
+from dsh_resume.ops.searching.traces import Trace
 from dsh_resume.ops.times import local_time
-from dsh_resume.ops.traces import Trace
 from dsh_resume.render.table import cut
 from dsh_resume.render.text import one_line, styled
 

@@ -12,8 +12,8 @@ from dsh_resume.render.table import cut
 from dsh_resume.render.text import one_line
 
 if TYPE_CHECKING:
-    from dsh_resume.ops.export import Exported
-    from dsh_resume.ops.importing import Imported
+    from dsh_resume.ops.sharing.export import Exported
+    from dsh_resume.ops.sharing.importing import Imported
 
 _NAMED, _LISTED = 3, 20
 

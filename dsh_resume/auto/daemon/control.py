@@ -13,8 +13,8 @@ from msgspec import Struct
 from dsh_resume.auto.daemon import instance
 from dsh_resume.auto.log import Log
 from dsh_resume.errors import DshError, explained
-from dsh_resume.ops.held_back import HeldBack, held_back
 from dsh_resume.ops.runtime import Runtime
+from dsh_resume.ops.syncing.held_back import HeldBack, held_back
 
 COMMAND = (sys.executable, "-P", "-m", "dsh_resume", "daemon", "run")
 """With -P, no module is taken from the current folder."""

@@ -16,9 +16,9 @@ from dsh_resume.auto.daemon.scanning import Scanner
 from dsh_resume.auto.daemon.watching import Watcher
 from dsh_resume.auto.log import Log
 from dsh_resume.errors import DshError
-from dsh_resume.ops.cleanup import upkeep_of
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.ops.sessions import Found
+from dsh_resume.ops.upkeep.cleanup import upkeep_of
 from dsh_resume.sdk import Adapter
 
 _FIRST_RETRY = 2.0

@@ -10,9 +10,9 @@ from dsh_resume.auto.daemon.instance import SOURCE
 from dsh_resume.auto.log import Log
 from dsh_resume.errors import DshError, NotFound, explained
 from dsh_resume.ops.agents import AdapterFailed
-from dsh_resume.ops.cleanup import idle_steps, upkeep_of
 from dsh_resume.ops.kept import Kept
 from dsh_resume.ops.runtime import Runtime
+from dsh_resume.ops.upkeep.cleanup import idle_steps, upkeep_of
 from dsh_resume.store.upkeep import SessionName, Upkeep
 
 

@@ -5,11 +5,11 @@ from contextlib import closing
 
 from dsh_resume.errors import DshError
 from dsh_resume.ir import Report, Tally
-from dsh_resume.ops.cleanup import upkeep_of
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.ops.stats.ledger import Ledger
 from dsh_resume.ops.stats.model import Space, Stats
 from dsh_resume.ops.stats.reading import read_facts
+from dsh_resume.ops.upkeep.cleanup import upkeep_of
 from dsh_resume.store import Snapshot
 
 _UNMETERED = Tally(

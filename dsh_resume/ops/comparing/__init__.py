@@ -1,0 +1,1 @@
+"""`log` and `diff`: how snapshots relate and differ."""

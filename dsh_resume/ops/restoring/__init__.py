@@ -1,0 +1,1 @@
+"""Writing a snapshot as a new session: which history, up to which point, in which folder."""

@@ -1,0 +1,1 @@
+"""`search`, its index, and getting a file back."""

@@ -1,0 +1,1 @@
+"""Export and import, and the screening of all that leaves the machine."""

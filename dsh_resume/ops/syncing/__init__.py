@@ -1,0 +1,1 @@
+"""Remotes, push and pull."""
