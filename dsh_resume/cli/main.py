@@ -11,21 +11,18 @@ from dsh_resume import __version__
 
 # Each command's place in this package, and the first sentence of its help. Only the one that runs is imported.
 _SECTIONS = {
-    "Keep and move": {
+    "Keep": {
         "capture": ("keeping.capture", "Keep a snapshot of a session."),
         "daemon": ("daemon.daemon", "Keep every session automatically, in the background."),
-        "restore": ("moving.restore", "Write a snapshot as a new session, in any agent."),
+        "hooks": ("hooks.hooks", "Have the agents keep their sessions as they work."),
+        "tag": ("history.tag", "Name a snapshot, which keeps it from being pruned."),
+    },
+    "Continue": {
         "switch": ("moving.switch", "Capture a session and continue it in AGENT."),
+        "restore": ("moving.restore", "Write a snapshot as a new session, in any agent."),
         "handoff": ("handoff.handoff", "Leave a note that tells the next agent what to do first."),
-        "export": ("sharing.export", "Write snapshots out as files."),
-        "import": ("sharing.import_file", "Take a bundle or an IR document into the store."),
     },
-    "Share": {
-        "remote": ("remotes.remote", "Set up the folders and buckets that push and pull use."),
-        "push": ("remotes.push", "Send a remote the snapshots, names and deletions that it lacks."),
-        "pull": ("remotes.pull", "Take in what other machines have pushed."),
-    },
-    "Look": {
+    "Find and read": {
         "browse": ("browse.browse", "Search, read and restore sessions on a full screen."),
         "sessions": ("viewing.sessions", "List the agents' sessions of this project."),
         "list": ("viewing.list_snapshots", "List the snapshots in the store, newest first."),
@@ -34,22 +31,29 @@ _SECTIONS = {
         "log": ("history.log", "Draw a session's snapshots across forks, rewinds and agents."),
         "diff": ("history.diff", "Show the turns and file changes between two snapshots."),
         "stats": ("stats.stats", "Count the sessions, turns, tokens and tool calls in the store."),
-        "tag": ("history.tag", "Name a snapshot, which keeps it from being pruned."),
+    },
+    "Share": {
+        "export": ("sharing.export", "Write snapshots out as files."),
+        "import": ("sharing.import_file", "Take a bundle or an IR document into the store."),
+        "remote": ("remotes.remote", "Set up the folders and buckets that push and pull use."),
+        "push": ("remotes.push", "Send a remote the snapshots, names and deletions that it lacks."),
+        "pull": ("remotes.pull", "Take in what other machines have pushed."),
+    },
+    "Check and mend": {
+        "doctor": ("doctor.doctor", "Tell what state each session is in, and what to do next."),
+        "repair": ("repair.repair", "Mend a crashed or damaged session."),
+        "verify": ("checking.verify", "Check every snapshot for damage."),
     },
     "Clean up": {
-        "repair": ("repair.repair", "Mend a crashed or damaged session."),
-        "doctor": ("doctor.doctor", "Tell what state each session is in, and what to do next."),
-        "verify": ("checking.verify", "Check every snapshot for damage."),
-        "tidy": ("checking.tidy", "Remove restored sessions that nobody continued."),
         "gc": ("cleaning.gc", "Prune automatic snapshots, repack, and give the space back."),
         "forget": ("cleaning.forget", "Erase snapshots, or a whole session, from the store."),
+        "tidy": ("checking.tidy", "Remove restored sessions that nobody continued."),
     },
     "Set up": {
         "init": ("setup.init", "Write a config file, and look for sessions."),
-        "hooks": ("hooks.hooks", "Have the agents keep their sessions as they work."),
-        "hook": ("hooks.hook", "Take an event from AGENT, which is what its hooks run."),
         "adapters": ("setup.adapters", "List the agents that can be read and written."),
         "completion": ("setup.completion", "Print the script that completes commands in a shell."),
+        "hook": ("hooks.hook", "Take an event from AGENT, which is what its hooks run."),
     },
 }
 
@@ -58,6 +62,7 @@ Examples:
   dsh switch codex                  continue the latest session in Codex
   dsh capture --adapter cc          keep the latest Claude Code session
   dsh restore latest --adapter pi   and continue it in pi
+  dsh daemon install                keep every session from now on
 """
 
 
