@@ -10,10 +10,10 @@ from dsh_resume.auto.log import Log
 from dsh_resume.config import Folders
 from dsh_resume.errors import DshError, explained
 from dsh_resume.ops.agents import guarded
-from dsh_resume.ops.cleanup import idle_steps, upkeep_of
 from dsh_resume.ops.kept import Kept
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.ops.sessions import Found
+from dsh_resume.ops.upkeep.cleanup import idle_steps, upkeep_of
 from dsh_resume.sdk import Adapter
 from dsh_resume.sdk.hooks import HookEvent
 from dsh_resume.store import Snapshot

@@ -8,8 +8,8 @@ from dsh_resume.auto.log import Log
 from dsh_resume.config import Folders
 from dsh_resume.errors import NotFound
 from dsh_resume.handoff.wording import briefing
-from dsh_resume.ops.handoff_showing import show_handoff
-from dsh_resume.ops.handoffs import note_root
+from dsh_resume.ops.handoff.places import note_root
+from dsh_resume.ops.handoff.showing import show_handoff
 from dsh_resume.ops.runtime import Runtime
 
 

@@ -5,8 +5,8 @@ from contextlib import closing
 
 import pytest
 
-from dsh_resume.ops.cleanup import idle_steps, upkeep_of
 from dsh_resume.ops.runtime import Runtime
+from dsh_resume.ops.upkeep.cleanup import idle_steps, upkeep_of
 from dsh_resume.store import Store
 from dsh_resume.store.upkeep import SessionName
 from tests.store.helpers import decoded, kept, lines
