@@ -136,7 +136,7 @@ def export(
     refs: str | Sequence[str],
     path: _Path,
     *,
-    format: exporting.Format = "bundle",  # noqa: A002
+    format: exporting.Format | None = None,  # noqa: A002
     history: bool = False,
     recipients: str | Sequence[str] = (),
     passphrase: str | None = None,
@@ -148,6 +148,7 @@ def export(
 ) -> Exported:
     """Write snapshots as a bundle, as their exact native files into the folder `path`, as IR documents, or as pages.
 
+    Without `format`, a `path` that ends in .html or .md is a page, and any other a bundle.
     A recipient is an age or SSH public key, or a file of them. A likely secret raises `SecretsFound`, without `redact`
     or `allow_secrets`.
     """

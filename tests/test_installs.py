@@ -50,3 +50,11 @@ def test_an_install_runs_the_main_job(tmp_path, source, route):
     assert "Fix the rounding bug in the cart total (from Claude Code)" in output
     for name in ("dsh", "dsh-resume"):
         assert run(programs / name, "--version", cwd=tmp_path, env=env).startswith("dsh-resume")
+
+    # These need files that are not Python, and libraries that the main job does not.
+    for line in ("capture --session examples/session.jsonl --name it", "export it -o it.html", "stats --html all.html"):
+        run(programs / "dsh", *line.split(), cwd=tmp_path, env=env)
+    assert "Fix the rounding bug" in (tmp_path / "it.html").read_text()
+    assert "<svg" in (tmp_path / "all.html").read_text()
+    assert len(list((tmp_path / "env").glob("lib/*/site-packages/dsh_resume/browse/*.tcss"))) == 1
+    run(programs / "python", "-c", "import dsh_resume.browse.app", cwd=tmp_path, env=env)

@@ -25,7 +25,7 @@ _PASSPHRASE = "DSH_RESUME_PASSPHRASE"
 @command(
     "dsh export latest -o work.dsh",
     "dsh export latest --history --recipient ~/.ssh/id_ed25519.pub -o work.dsh",
-    "dsh export latest --format html -o session.html",
+    "dsh export latest -o session.html",
     "dsh export 7c1e --format ir -o session.json",
 )
 @click.argument("refs", metavar="REF...", nargs=-1, required=True, shell_complete=complete_ref)
@@ -34,8 +34,7 @@ _PASSPHRASE = "DSH_RESUME_PASSPHRASE"
     "--format",
     "kind",
     type=click.Choice(["bundle", "native", "ir", "markdown", "html"]),
-    default="bundle",
-    help="What to write.",
+    help="What to write. By default a bundle, or a page if PATH ends in .html or .md.",
 )
 @click.option("--history", is_flag=True, help="Take every snapshot of their sessions.")
 @click.option(
@@ -52,7 +51,7 @@ def export(
     console: Console,
     refs: tuple[str, ...],
     output: Path,
-    kind: Format,
+    kind: Format | None,
     history: bool,
     recipients: tuple[str, ...],
     passphrase: bool,

@@ -79,3 +79,11 @@ def test_several_snapshots_make_a_folder(dsh, kind, suffix):
     dsh_resume.export(list(said), folder := dsh.home / "pages", format=kind)
     for key, words in said.items():
         assert words in (folder / f"{key[:12]}{suffix}").read_text()
+
+
+def test_a_pages_ending_implies_its_format(dsh, session):
+    session.user("Hello")
+    dsh.json("capture")
+    chosen = {name: dsh.json("export", "latest", "-o", name)["format"] for name in ("a.md", "a.HTML", "a.json")}
+    assert chosen == {"a.md": "markdown", "a.HTML": "html", "a.json": "bundle"}
+    assert dsh.json("export", "latest", "--format", "bundle", "-o", "b.md")["format"] == "bundle"

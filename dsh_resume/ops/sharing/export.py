@@ -36,6 +36,7 @@ _WRITTEN: dict[Format, tuple[Part, ...]] = {
     "html": ("ir",),
 }
 _SUFFIXES: dict[Format, str] = {"ir": ".json", "markdown": ".md", "html": ".html"}
+_IMPLIED: dict[str, Format] = {".md": "markdown", ".html": "html"}
 
 
 class Exported(Struct, frozen=True):
@@ -53,7 +54,7 @@ def export(
     runtime: Runtime,
     refs: Sequence[str],
     path: Path,
-    format: Format,  # noqa: A002 (the flag's name)
+    format: Format | None,  # noqa: A002 (the flag's name)
     *,
     history: bool = False,
     recipients: Sequence[str] = (),
@@ -61,6 +62,7 @@ def export(
     choice: Choice = Choice(),  # noqa: B008 (it is immutable)
 ) -> Exported:
     """All files or none; none is overwritten. Outside a bundle, several snapshots make `path` a folder."""
+    format = format or _IMPLIED.get(path.suffix.lower(), "bundle")  # noqa: A001
     if format not in get_args(Format):
         raise DshError(f"There is no format `{format}`.", hint=suggestion(format, get_args(Format)))
     lock, report = _lock(format, recipients, passphrase), Report()
