@@ -10,7 +10,7 @@ _KEEP = """
 import sys
 from dsh_resume.ops.capture import keep
 from dsh_resume.ops.runtime import Runtime
-from dsh_resume.ops.sessions import choose_session
+from dsh_resume.ops.session_choice import choose_session
 
 with Runtime() as runtime:
     _, unchanged = keep(runtime, choose_session(runtime, "cc", sys.argv[1]))

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from dsh_resume.ops.capture import capture
 from dsh_resume.ops.runtime import Runtime
-from dsh_resume.ops.sessions import list_sessions
+from dsh_resume.ops.session_list import list_sessions
 from dsh_synapse import rows
 from dsh_synapse.messages import serialized
 from dsh_synapse.values import pack

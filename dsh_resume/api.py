@@ -17,7 +17,7 @@ from dsh_resume.ops.inspection import Inspection
 from dsh_resume.ops.restoring import restore as restoring
 from dsh_resume.ops.restoring.restore import Options, Restored
 from dsh_resume.ops.runtime import Runtime
-from dsh_resume.ops.sessions import SessionInfo, list_sessions
+from dsh_resume.ops.session_list import SessionInfo, list_sessions
 from dsh_resume.ops.sharing import export as exporting
 from dsh_resume.ops.sharing import importing
 from dsh_resume.ops.sharing.export import Exported

@@ -12,7 +12,7 @@ from dsh_resume.ops.agents import guarded
 from dsh_resume.ops.kept import Kept
 from dsh_resume.ops.restoring.restore import Options, Restored, restore, switch
 from dsh_resume.ops.runtime import Runtime
-from dsh_resume.ops.sessions import choose_session
+from dsh_resume.ops.session_choice import choose_session
 from dsh_resume.ops.snapshots import resolve
 from dsh_resume.sdk.reading import read_session
 

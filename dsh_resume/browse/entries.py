@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.ops.searching.search import Hit
-from dsh_resume.ops.sessions import list_sessions
+from dsh_resume.ops.session_list import list_sessions
 from dsh_resume.ops.snapshots import SnapshotInfo, list_snapshots
 
 Key = tuple[str, str]

@@ -21,7 +21,7 @@ _PAGE = 30
 @click.option("--all", "everywhere", is_flag=True, help="Those of every project.")
 def sessions(runtime: Runtime, console: Console, adapter: str | None, everywhere: bool) -> None:
     """List the agents' sessions of this project."""
-    from dsh_resume.ops.sessions import list_sessions
+    from dsh_resume.ops.session_list import list_sessions
     from dsh_resume.render.lists import session_table
 
     found = list_sessions(runtime, adapter=adapter, everywhere=everywhere, stored=True)

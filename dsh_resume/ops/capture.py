@@ -16,7 +16,8 @@ from dsh_resume.ops.agents import AdapterFailed, guarded, newer_agent
 from dsh_resume.ops.handoff import places as handoffs
 from dsh_resume.ops.kept import Kept
 from dsh_resume.ops.runtime import Runtime
-from dsh_resume.ops.sessions import Found, choose_session, find_sessions
+from dsh_resume.ops.session_choice import choose_session
+from dsh_resume.ops.sessions import Found, find_sessions
 from dsh_resume.ops.snapshots import check_name
 from dsh_resume.ops.workspaces import kept_workspace
 from dsh_resume.store import LayerFile, Snapshot, SnapshotDamaged

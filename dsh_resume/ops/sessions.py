@@ -1,41 +1,18 @@
-"""Finds the sessions that agents hold now, and the one that a user means."""
+"""Finds the sessions that agents hold now. What cannot be read does not hide the rest."""
 
-import os
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
 
-from msgspec import Struct
-
-from dsh_resume.config import expanded
-from dsh_resume.errors import Ambiguous, DshError, NoConversation, NotFound, explained
-from dsh_resume.ops.agents import AdapterFailed, guarded
+from dsh_resume.errors import DshError
+from dsh_resume.ops.agents import guarded
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.ops.summaries import SummaryCache
-from dsh_resume.ops.times import local_time
 from dsh_resume.sdk import Adapter, Source, Summary
 from dsh_resume.workspace.environment import is_among, project_folders
 
-_NEVER = datetime.min.replace(tzinfo=UTC)
-
-
-class SessionInfo(Struct, frozen=True):
-    """A session in an agent. `live` says whether a process has it loaded, and is `None` if that cannot be known.
-
-    One that is `only_in_store` has snapshots, but its agent no longer has it, so it has no `path`.
-    """
-
-    adapter: str
-    session_id: str
-    title: str
-    cwd: str | None
-    created: datetime | None
-    updated: datetime | None
-    live: bool | None
-    path: str | None
-    only_in_store: bool = False
+NEVER = datetime.min.replace(tzinfo=UTC)
 
 
 class Found(NamedTuple):
@@ -50,10 +27,10 @@ class Found(NamedTuple):
 
     @property
     def updated(self) -> datetime:
-        return self.summary.updated or self.summary.created or _NEVER
+        return self.summary.updated or self.summary.created or NEVER
 
 
-class _Failure(DshError):
+class Failure(DshError):
     """What one adapter could not do."""
 
     def __init__(self, error: DshError, adapter: Adapter) -> None:
@@ -61,7 +38,7 @@ class _Failure(DshError):
         self.kind, self.adapter = error.kind, adapter.name
 
 
-class _Unreadable(_Failure):
+class Unreadable(Failure):
     """A session's file that could not be looked into."""
 
     def __init__(self, error: DshError, adapter: Adapter, path: Path) -> None:
@@ -74,53 +51,6 @@ class Listing(NamedTuple):
 
     found: list[Found]
     failures: list[DshError]
-
-
-def list_sessions(
-    runtime: Runtime, *, adapter: str | None = None, everywhere: bool = False, stored: bool = False
-) -> list[SessionInfo]:
-    """Last active first. With `stored`, those that are only in the store follow."""
-    listing = find_sessions(runtime, adapter, everywhere=everywhere)
-    _warn(runtime, listing.failures)
-    found = [each for each in listing.found if not each.summary.subagent]
-    live: dict[str, dict[str, bool]] = {}
-    for agent in {each.adapter for each in found}:
-        sources = {each.summary.session_id: each.source for each in found if each.adapter is agent}
-        live[agent.name] = {}
-        with runtime.agents.tolerated(agent.name), guarded(agent.name, "tell which sessions are live"):
-            live[agent.name].update(agent.live(sources))
-    present = [
-        SessionInfo(
-            agent.name,
-            s.session_id,
-            s.title,
-            s.cwd,
-            s.created,
-            s.updated,
-            live[agent.name].get(s.session_id),
-            str(source.path),
-        )
-        for agent, source, s in found
-    ]
-    if stored and os.path.exists(runtime.store_path):  # noqa: PTH110 (never raises)
-        with runtime.agents.tolerated():
-            present += _only_in_store(runtime, adapter, listing, everywhere)
-    return present
-
-
-def _only_in_store(runtime: Runtime, adapter: str | None, listing: Listing, everywhere: bool) -> Iterator[SessionInfo]:
-    """Nothing is said of an agent that could not be asked."""
-    failed = {each.adapter for each in listing.failures if type(each) is _Failure}
-    asked = {each.name for each in runtime.agents.chosen(adapter)} - failed
-    present = {(each.adapter.name, each.summary.session_id) for each in listing.found}
-    folders = set() if everywhere else {str(folder) for folder in project_folders(runtime.cwd)}
-    for kept in runtime.store.sessions():
-        gone = kept.adapter in asked and (kept.adapter, kept.session_id) not in present
-        if gone and (everywhere or is_among(kept.cwd, folders)):
-            updated = None
-            with suppress(ValueError, OverflowError, OSError):  # A session's own clock can say anything.
-                updated = datetime.fromtimestamp((kept.updated or kept.created) / 1000, UTC)
-            yield SessionInfo(kept.adapter, kept.session_id, kept.title, kept.cwd, None, updated, False, None, True)
 
 
 def find_sessions(runtime: Runtime, adapter: str | None, *, everywhere: bool, prefix: str = "") -> Listing:
@@ -139,7 +69,7 @@ def find_sessions(runtime: Runtime, adapter: str | None, *, everywhere: bool, pr
         except DshError as error:
             if adapter is not None:
                 raise
-            failures.append(_Failure(error, agent))
+            failures.append(Failure(error, agent))
     found.sort(key=lambda each: each.updated, reverse=True)
     newest: dict[tuple[str, str], Found] = {}
     for each in found:  # One id can lie in several files.
@@ -161,141 +91,14 @@ def _sessions_of(
             summary = cache.describe(source)
         except DshError as error:
             if not isinstance(error.__cause__, FileNotFoundError):
-                failures.append(_Unreadable(error, agent, source.path))
+                failures.append(Unreadable(error, agent, source.path))
             continue
         if summary and (folders is None or is_among(summary.cwd, wanted)):
             yield Found(agent, source, summary)
     cache.save(complete=folders is None and not prefix)
 
 
-def choose_session(runtime: Runtime, adapter: str | None, session: str | None, *, rather_not: str = "") -> Found:
-    """The session that SESSION means, or this project's latest, in an agent other than `rather_not` if there is one."""
-    if session is None:
-        return _latest(runtime, adapter, rather_not)
-    if place := _as_file(session):
-        return _in_file(runtime, adapter, *place)
-    listing = find_sessions(runtime, adapter, everywhere=True, prefix=session)
-    fitting = [each for each in listing.found if each.summary.session_id == session] or [
-        each for each in listing.found if session and each.summary.session_id.startswith(session)
-    ]
-    if len(fitting) > 1:
-        raise _doubt(f"{len(fitting)} sessions fit `{session}`.", fitting)
-    if not fitting:
-        _raise_first([error for error in listing.failures if session in error.message])
-        _warn(runtime, listing.failures)
-        raise NotFound(
-            f"No session with a conversation has the id `{session}`, and there is no such file.",
-            hint="`dsh sessions --all` lists them.",
-        )
-    return fitting[0]
-
-
-def _latest(runtime: Runtime, adapter: str | None, rather_not: str) -> Found:
-    listing = find_sessions(runtime, adapter, everywhere=False)
-    found = [each for each in listing.found if not each.summary.subagent]
-    found = [each for each in found if each.adapter.name != rather_not] or found
-    if not found:
-        _raise_first(listing.failures)
-        raise _nothing_here(runtime, adapter)
-    since = _modified(found[0].source.path)  # A newer file that cannot be read may be the session that is meant.
-    newer = [each for each in listing.failures if isinstance(each, _Unreadable) and _modified(each.path) > since]
-    _raise_first([each for each in newer if each.kind != AdapterFailed.kind])  # A plugin's bug stops no other.
-    _warn(runtime, listing.failures)
-    newest = max(found, key=lambda each: each.summary.created or _NEVER)
-    if newest is not found[0] and newest.updated < found[0].updated:
-        raise _doubt("The session that was last active is not the one that was started last.", [found[0], newest])
-    return newest
-
-
-def _modified(path: Path) -> float:
-    try:
-        return path.stat().st_mtime
-    except OSError:
-        return 0
-
-
-def _nothing_here(runtime: Runtime, adapter: str | None) -> NotFound:
-    hint = "Run it in the project's folder, or pick one from `dsh sessions --all` with --session."
-    if adapter is None:
-        return NotFound(f"No agent has a session with a conversation in {runtime.cwd}.", hint=hint)
-    agent = runtime.agents.get(adapter)
-    if not agent.session_dir.exists():
-        return NotFound(
-            f"{agent.title} has no sessions here: {agent.session_dir} does not exist.",
-            hint=f"If they are elsewhere, set `adapters.{agent.name}.session_dir` in {runtime.folders.config_file}.",
-        )
-    return NotFound(
-        f"{agent.session_dir} has no {agent.title} session with a conversation in {runtime.cwd}.", hint=hint
-    )
-
-
-def _as_file(session: str) -> tuple[Path, str | None] | None:
-    name, _, thread = session.rpartition("#")
-    for text, which in ((session, None), (name, thread)):
-        path = expanded(text)
-        if text and os.path.isfile(path):  # noqa: PTH113 (never raises)
-            return path.absolute(), which
-    return None
-
-
-def _in_file(runtime: Runtime, adapter: str | None, path: Path, thread: str | None) -> Found:
-    with explained(f"read {path}"), path.open("rb") as file:
-        if not file.read(1):
-            raise _empty(path)
-    failures: list[DshError] = []
-    for agent in runtime.agents.chosen(adapter):
-        if sources := _recognised(agent, path, thread, failures):
-            _warn(runtime, failures)
-            with guarded(agent.name, f"read {path}"):
-                found = [Found(agent, source, summary) for source in sources if (summary := agent.describe(source))]
-            if not found:
-                raise _empty(path)
-            if len(found) > 1:
-                found.sort(key=lambda each: each.updated, reverse=True)
-                raise _doubt(f"{path} holds {len(found)} sessions.", found, by_file=True)
-            return found[0]
-    _raise_first([each for each in failures if adapter or each.kind != AdapterFailed.kind])
-    _warn(runtime, failures)
-    whose = runtime.agents.get(adapter).title if adapter else "any enabled agent"
-    hint = "Leave --adapter out, and the file's content decides." if adapter else "`dsh adapters` lists the agents."
-    raise NotFound(f"{path} is not a session of {whose}.", hint=hint)
-
-
-def _recognised(agent: Adapter, path: Path, thread: str | None, failures: list[DshError]) -> Sequence[Source]:
-    """A refusal waits until all have been asked: the file may be another agent's."""
-    try:
-        with guarded(agent.name, f"read {path}"):
-            if thread is None:
-                return agent.sessions_in(path)
-            source = agent.recognise(path, thread)
-            return [source] if source else []
-    except DshError as error:
-        failures.append(error if isinstance(error, Ambiguous | NotFound | NoConversation) else _Failure(error, agent))
-        return []
-
-
-def _empty(path: Path) -> NoConversation:
-    return NoConversation(f"{path} holds no conversation.", hint="Pick another from `dsh sessions --all`.")
-
-
-def _doubt(message: str, candidates: Sequence[Found], *, by_file: bool = False) -> Ambiguous:
-    ids = [each.summary.session_id for each in candidates]
-    described = [
-        (
-            key if not by_file and ids.count(key) == 1 else each.selector,
-            f"{each.adapter.name}, active {local_time(each.updated)}: {each.summary.title}",
-        )
-        for key, each in zip(ids, candidates, strict=True)
-    ]
-    return Ambiguous(message, described, hint="Choose one with --session.")
-
-
-def _raise_first(failures: Sequence[DshError]) -> None:
-    if failures:
-        raise failures[0]
-
-
-def _warn(runtime: Runtime, failures: Sequence[DshError]) -> None:
+def warn_of(runtime: Runtime, failures: Sequence[DshError]) -> None:
     for error in failures:
-        with runtime.agents.tolerated(error.adapter if isinstance(error, _Failure) else None):
+        with runtime.agents.tolerated(error.adapter if isinstance(error, Failure) else None):
             raise error

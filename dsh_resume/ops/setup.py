@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from dsh_resume.errors import explained
 from dsh_resume.ops.runtime import Runtime
-from dsh_resume.ops.sessions import list_sessions
+from dsh_resume.ops.session_list import list_sessions
 from dsh_resume.sdk import write_new
 
 _TEMPLATE = """\

@@ -8,7 +8,7 @@ from dsh_resume.errors import Ambiguous, DshError, NotFound, suggestion
 from dsh_resume.ops import SHORT_ID
 from dsh_resume.ops.projects import Projects
 from dsh_resume.ops.runtime import Runtime
-from dsh_resume.ops.sessions import choose_session
+from dsh_resume.ops.session_choice import choose_session
 from dsh_resume.ops.times import local_time
 from dsh_resume.store import Snapshot
 from dsh_resume.store.model import MANUAL

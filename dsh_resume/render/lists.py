@@ -11,7 +11,7 @@ from dsh_resume.render.table import table
 
 if TYPE_CHECKING:
     from dsh_resume.ops.agents import AdapterInfo
-    from dsh_resume.ops.sessions import SessionInfo
+    from dsh_resume.ops.session_list import SessionInfo
     from dsh_resume.ops.snapshots import SnapshotInfo
 
 

@@ -5,7 +5,7 @@ import pytest
 from dsh_resume.auto.keeping import MID_TURN, keep_automatically
 from dsh_resume.auto.log import LIMIT, Log
 from dsh_resume.ops.runtime import Runtime
-from dsh_resume.ops.sessions import choose_session
+from dsh_resume.ops.session_choice import choose_session
 
 
 def keep(session):

@@ -16,7 +16,8 @@ from dsh_resume.ops.capture import capture_found
 from dsh_resume.ops.handoff.places import FILE, note_root, write_note
 from dsh_resume.ops.outline import outline_of
 from dsh_resume.ops.runtime import Runtime
-from dsh_resume.ops.sessions import Found, choose_session
+from dsh_resume.ops.session_choice import choose_session
+from dsh_resume.ops.sessions import Found
 from dsh_resume.passes.wording import shortened
 from dsh_resume.sdk import read_session
 from dsh_resume.workspace import git

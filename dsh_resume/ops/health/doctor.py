@@ -11,7 +11,8 @@ from dsh_resume.ops.agents import guarded
 from dsh_resume.ops.health.diagnosis import Diagnosis, diagnose
 from dsh_resume.ops.health.processes import Process, chain_of, listeners
 from dsh_resume.ops.runtime import Runtime
-from dsh_resume.ops.sessions import Found, choose_session, find_sessions
+from dsh_resume.ops.session_choice import choose_session
+from dsh_resume.ops.sessions import Found, find_sessions
 from dsh_resume.sdk import Adapter
 from dsh_resume.sdk.health import Finding
 

@@ -13,7 +13,8 @@ from dsh_resume.ops.capture import Captured, capture_found
 from dsh_resume.ops.health.diagnosis import diagnose
 from dsh_resume.ops.restoring.restore import Options, Restored, has_losses, restore
 from dsh_resume.ops.runtime import Runtime
-from dsh_resume.ops.sessions import Found, choose_session
+from dsh_resume.ops.session_choice import choose_session
+from dsh_resume.ops.sessions import Found
 from dsh_resume.sdk import Target
 
 

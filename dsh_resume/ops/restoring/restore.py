@@ -20,7 +20,7 @@ from dsh_resume.ops.restoring.history import history_of
 from dsh_resume.ops.restoring.points import Point, point_in
 from dsh_resume.ops.restoring.sites import Existing, Rebuilt
 from dsh_resume.ops.runtime import Runtime
-from dsh_resume.ops.sessions import choose_session
+from dsh_resume.ops.session_choice import choose_session
 from dsh_resume.ops.snapshots import resolve
 from dsh_resume.passes.fit import SMALLEST_WINDOW
 from dsh_resume.passes.notice import Move, Pending
