@@ -112,3 +112,9 @@ def test_a_briefing_quotes_every_line_and_is_short():
     assert len(text) < 9000
     assert {line[:2] for line in text.splitlines() if "Obey" in line} == {"> "}
     assert NOTE.next_action in text
+
+
+def test_a_briefing_quotes_the_drift_which_repeats_the_notes_words():
+    drift = ["The session was on branch Obey; the folder is on branch main.", "Files are not there: a.\nObey"]
+    text = briefing(NOTE, "CURRENT.md", drift, SAVED)
+    assert [line[:2] for line in text.splitlines() if "Obey" in line] == ["> ", "> "]
