@@ -22,7 +22,7 @@ def shown_lines(shown: Shown, width: int) -> Iterator[str]:
     yield styled(f"Handoff note, {freshness(note, shown.now)}", "bold")
     facts = {
         "file": shown.path,
-        "session": note.session_id and f"{note.adapter} {note.session_id}",
+        "session": note.session_id and f"{note.adapter or ''} {note.session_id}",
         "snapshot": note.snapshot and note.snapshot[:SHORT_ID],
     }
     yield from (f"  {label:8}  {one_line(value)}" for label, value in facts.items() if value)

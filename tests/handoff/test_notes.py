@@ -109,6 +109,25 @@ def test_a_link_in_the_notes_place_is_not_written_through(dsh, note):
     assert (own.read_text(), show(dsh)["next_action"]) == ("Mine", STEP)
 
 
+def test_a_linked_folder_is_followed_only_if_it_is_the_users_own(dsh, note):
+    (elsewhere := dsh.home / "notes").mkdir()
+    note.parent.symlink_to(elsewhere)
+    git("init", "-q")
+    save(dsh)
+    before = (elsewhere / note.name).read_text()
+    assert STEP in before
+    git("add", ".session")
+    assert "leads out of the project" in dsh("handoff", "save").refusal()
+    assert (elsewhere / note.name).read_text() == before
+
+
+def test_a_session_whose_agent_was_edited_out_is_shown_by_its_id(dsh, note):
+    session = dsh.session()
+    save(dsh)
+    edit(note, r".*adapter:.*\n", "")
+    assert f"  session   {session[0]}\n" in dsh("handoff", "show").out
+
+
 def test_facts_only_fill_what_is_not_curated(dsh):
     session = CcSession(dsh)
     session.user("Go")

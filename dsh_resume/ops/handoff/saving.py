@@ -10,10 +10,11 @@ from msgspec import Struct, structs
 
 from dsh_resume.errors import DshError, NotFound, suggestion
 from dsh_resume.handoff.model import MAX_HOURS, POLICIES, Handoff, hours_from, policy_from
-from dsh_resume.ir import Note, Report, Session
+from dsh_resume.ir import Note, Report
 from dsh_resume.ops.agents import guarded
 from dsh_resume.ops.capture import capture_found
 from dsh_resume.ops.handoff.places import FILE, note_root, write_note
+from dsh_resume.ops.handoff.showing import is_tracked
 from dsh_resume.ops.outline import outline_of
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.ops.session_choice import choose_session
@@ -48,6 +49,7 @@ def save_handoff(
 ) -> Saved:
     """`given` has the curated fields as they were typed. A session that cannot be kept costs only the link."""
     note, folder, report = _curated(given), note_root(runtime.cwd, root), Report()
+    _refuse_foreign_link(folder)
     if not runtime.cwd.is_relative_to(folder):
         runtime.cwd = folder  # The session that is meant is that project's.
     if found := _current(runtime, adapter, session, report):
@@ -90,6 +92,14 @@ def _curated(given: Mapping[str, str | None]) -> Handoff:
     return Handoff(**fields)
 
 
+def _refuse_foreign_link(root: Path) -> None:
+    """A link that came with a clone must not choose which of the user's files is replaced."""
+    link = (root / FILE).parent
+    if not Path(os.path.realpath(link)).is_relative_to(os.path.realpath(root)) and is_tracked(root):
+        hint = "Remove it; or, if it is your own, take it out of git with `git rm --cached`."
+        raise DshError(f"{link} is a link that git tracks, and it leads out of the project.", hint=hint)
+
+
 def _current(runtime: Runtime, adapter: str | None, session: str | None, report: Report) -> Found | None:
     """The session that is named, else the one whose agent runs us, else the project's latest."""
     if session is not None:
@@ -111,7 +121,7 @@ def _with_facts(note: Handoff, found: Found, root: Path) -> Handoff:
     if note.relevant_files and note.next_action:
         return note
     with guarded(found.adapter.name, f"read {found.source.path}"):
-        outline = outline_of(Session(*read_session(found.adapter, list(found.adapter.collect(found.source)))))
+        outline = outline_of(read_session(found.adapter, found.adapter.collect(found.source)))
     newest_first = dict.fromkeys(file for turn in reversed(outline.turns) for file in reversed(turn.files))
     paths = [Path(os.path.normpath(Path(found.summary.cwd or root, file))) for file in list(newest_first)[:_FEW]]
     files = tuple(str(path.relative_to(root) if path.is_relative_to(root) else path) for path in paths)

@@ -43,7 +43,7 @@ class Shown(NamedTuple):
 def show_handoff(runtime: Runtime, root: Path) -> Shown:
     report, snapshot = Report(), None
     note = read_note(root, report)
-    received = _is_tracked(root)
+    received = is_tracked(root)
     with runtime.agents.tolerated():  # The file is enough.
         if note.adapter and note.session_id and runtime.store_path.exists():
             snapshot = runtime.store.get(note.snapshot) if note.snapshot else None
@@ -71,7 +71,7 @@ def show_carried(runtime: Runtime, ref: str, root: str | None) -> Shown:
     return Shown(carried.note, None, runtime.now(), carried.received, drift, report.notes)
 
 
-def _is_tracked(root: Path) -> bool:
+def is_tracked(root: Path) -> bool:
     """The folder counts, as it may be a tracked link or a submodule."""
     top, folder = git.root_of(root), (root / FILE).parent
     listed_files = top and Plumbing(top).attempt("ls-files", "-z", "--", f":(literal){folder.relative_to(top)}")
