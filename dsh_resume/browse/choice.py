@@ -32,7 +32,7 @@ class Choice(NamedTuple):
     def of(cls, row: Row) -> "Choice":
         """The whole of what the row stands for."""
         entry = row.entry
-        snapshot = row.snapshot or (None if entry.in_agent else entry.snapshots[0])
+        snapshot = row.snapshot or (None if entry.in_agent else next(iter(entry.snapshots), None))
         return cls(entry, snapshot.id if snapshot else None, entry.adapter)
 
     @classmethod
