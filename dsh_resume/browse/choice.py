@@ -72,4 +72,4 @@ class Choice(NamedTuple):
         except NotFound as error:
             raise NotFound("Its agent no longer has this session.", hint="F5 renews the list.") from error
         with guarded(adapter.name, f"read {source.path}"):
-            return read_session(adapter, list(adapter.collect(source)))
+            return read_session(adapter, adapter.collect(source))

@@ -1,4 +1,4 @@
-"""One module for each use case. They take a `Runtime`, return plain values, and print nothing."""
+"""The use cases, and what they share. They take a `Runtime`, return plain values, and print nothing."""
 
 SHORT_ID = 12
 """How much of a snapshot id people are shown."""

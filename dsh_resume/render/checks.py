@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from dsh_resume.ops import SHORT_ID
 from dsh_resume.ops.times import local_time
+from dsh_resume.passes.wording import counted
 from dsh_resume.render.table import table
 
 if TYPE_CHECKING:
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
 def verified_lines(verified: Verified) -> Iterator[str]:
     yield from (finding.message for finding in verified.findings)
     kinds = [finding.kind for finding in verified.findings]
-    checked = f"Checked {_counted(verified.snapshots, 'snapshot')}"
+    checked = f"Checked {counted(verified.snapshots, 'snapshot')}"
     if "store-damaged" in kinds:
         yield f"{checked}; there may be more that cannot be read."
         yield "Put back a backup of the store, or move its folder aside and run `dsh capture --all`."
@@ -38,9 +39,5 @@ def tidied_line(leftovers: Sequence[Leftover], *, attempted: bool) -> str:
     if not leftovers:
         return "No restored session is left unused."
     if not attempted:
-        return f"Nothing was removed. `dsh tidy --yes` removes {_counted(len(leftovers), 'session')}."
-    return f"Removed {_counted(sum(each.removed for each in leftovers), 'session')}. The snapshots stay."
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+        return f"Nothing was removed. `dsh tidy --yes` removes {counted(len(leftovers), 'session')}."
+    return f"Removed {counted(sum(each.removed for each in leftovers), 'session')}. The snapshots stay."

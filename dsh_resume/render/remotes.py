@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
+from dsh_resume.passes.wording import counted
 from dsh_resume.render.table import table
 
 if TYPE_CHECKING:
@@ -35,7 +36,7 @@ def pushed_lines(pushed: Pushed) -> Iterator[str]:
 def pulled_lines(pulled: Pulled) -> Iterator[str]:
     yield from _notes(pulled.notes)
     if pulled.erased:
-        yield f"Erased {_count(len(pulled.erased), 'snapshot')} that another machine forgot."
+        yield f"Erased {counted(len(pulled.erased), 'snapshot')} that another machine forgot."
     if pulled.snapshots or pulled.events:
         yield f"Pulled {_amount(pulled)} from {pulled.remote}, in {pulled.bytes / 1000:,.1f} kB."
     else:
@@ -44,12 +45,8 @@ def pulled_lines(pulled: Pulled) -> Iterator[str]:
         yield "`dsh list` shows the snapshots, and `dsh restore` continues one."
 
 
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def _amount(done: Pushed | Pulled) -> str:
-    parts = [_count(len(done.snapshots), "snapshot")] if done.snapshots else []
+    parts = [counted(len(done.snapshots), "snapshot")] if done.snapshots else []
     if done.events:
         parts.append("1 name or deletion" if done.events == 1 else f"{done.events:,} names or deletions")
     return " and ".join(parts)

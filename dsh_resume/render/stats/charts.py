@@ -5,6 +5,7 @@ from datetime import date, timedelta
 from typing import NamedTuple
 
 from dsh_resume.ops.stats.model import Activity, Bucket, Group, Lengths, Outcomes, Space, Stats, Tokens
+from dsh_resume.passes.wording import counted
 from dsh_resume.render.text import size
 
 UNKNOWN = "unknown"
@@ -143,4 +144,4 @@ def _space(space: Space) -> Chart:
     saved = space.saved_bytes
     remark = f"{size(saved)} saved ({saved / space.plain_bytes:.0%})" if saved > 0 else "nothing saved yet"
     bars = [Bar(label, (size(count),), count) for label, count in sizes.items()]
-    return Chart("Space", ("size",), bars, f"{space.snapshots:,} snapshot{'s' * (space.snapshots != 1)}, {remark}")
+    return Chart("Space", ("size",), bars, f"{counted(space.snapshots, 'snapshot')}, {remark}")
