@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
-from dsh_resume.ops import SHORT_ID
+from dsh_resume.ops import SHORT_ID, SHORT_SESSION_ID
 from dsh_resume.ops.comparing.lineage import Lineage, LogNode
 from dsh_resume.ops.times import local_time
 from dsh_resume.passes.wording import counted
@@ -39,7 +39,9 @@ def graph_lines(lineage: Lineage, width: int, *, fold: bool) -> Iterator[str]:
                 lanes.append(node.id)
             rails = "| " * (len(lanes) - 1)
             if session != (session := (node.adapter, node.session_id)):
-                heading = cut(f"{node.adapter} {node.session_id[:13]}: {node.title}", width - len(rails) - 2)
+                heading = cut(
+                    f"{node.adapter} {node.session_id[:SHORT_SESSION_ID]}: {node.title}", width - len(rails) - 2
+                )
                 yield joined(rails, "| " if children[node.id] else "  ", styled(heading, "cyan"))
             yield joined(rails, "@ " if node.id == lineage.id else "* ", _node_text(node))
             if node.link in ("forked", "restored"):

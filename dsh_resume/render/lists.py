@@ -5,7 +5,7 @@ from itertools import pairwise
 from pathlib import Path, PureWindowsPath
 from typing import TYPE_CHECKING
 
-from dsh_resume.ops import SHORT_ID
+from dsh_resume.ops import SHORT_ID, SHORT_SESSION_ID
 from dsh_resume.ops.times import local_time
 from dsh_resume.render.table import table
 
@@ -72,7 +72,7 @@ def from_home(path: str) -> str:
 def _prefixes(ids: Sequence[str]) -> dict[str, str]:
     """Short, but long enough to tell each from the others: ids that begin with a time share their start."""
     ordered = sorted(set(ids))
-    lengths = dict.fromkeys(ordered, 13)
+    lengths = dict.fromkeys(ordered, SHORT_SESSION_ID)
     for before, after in pairwise(ordered):
         needed = 1 + next((at for at, letter in enumerate(before) if letter != after[at]), len(before))
         lengths[before], lengths[after] = max(lengths[before], needed), max(lengths[after], needed)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from dsh_resume.ops import SHORT_ID
+from dsh_resume.ops import SHORT_ID, SHORT_SESSION_ID
 from dsh_resume.ops.searching.recovery import SessionFile
 from dsh_resume.ops.searching.search import Hit
 from dsh_resume.ops.searching.traces import Trace
@@ -27,7 +27,7 @@ def hit_lines(hits: Sequence[Hit], width: int) -> Iterator[str]:
         first = found[0]
         if number:
             yield ""
-        yield styled(cut(one_line(f"{first.adapter} {first.session_id[:SHORT_ID]}  {first.title}"), width), "bold")
+        yield styled(cut(f"{first.adapter} {first.session_id[:SHORT_SESSION_ID]}  {first.title}", width), "bold")
         for hit in found:
             where = [f"dead branch {hit.branch}" if hit.branch else "", f"turn {hit.turn}" if hit.turn else ""]
             yield styled(

@@ -172,3 +172,11 @@ def test_an_agent_that_cannot_be_launched(dsh):
     done = dsh.process("switch", "pi", "--launch")
     assert done.code == 1
     assert "The session is written, but `pi` cannot be started" in done.err
+
+
+def test_an_export_onto_a_file_names_it_once(dsh):
+    dsh("capture", "--session", dsh.session("cc", "Hello", "Hi").path)
+    dsh.json("export", "latest", "-o", "taken.dsh")
+    refusal = dsh("export", "latest", "-o", "taken.dsh").refusal()
+    assert "taken.dsh: File exists." in refusal
+    assert refusal.count("taken.dsh") == 1

@@ -144,3 +144,9 @@ def test_a_folder_is_searched_without_its_secrets(dsh):
     assert [each["path"] for each in json.loads(done.out)] == [str(dsh.home / name) for name in found]
     assert "deeper than --depth" in done.err
     assert "absent" in dsh("search", "x", "--in", "absent").refusal()
+
+
+def test_a_session_is_named_as_sessions_and_log_name_it(dsh):
+    session, _ = keep(dsh, "Hello", "Hi")
+    for command in (["search", "hello"], ["sessions"], ["log"]):
+        assert session.id[:13] in dsh(*command).out.replace(":", " ").split(), command

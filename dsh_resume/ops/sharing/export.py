@@ -76,8 +76,9 @@ def export(
     snapshots, notes = screen(runtime, snapshots, choice, _WRITTEN[format])
     report.add(*notes)
     written = []
-    with explained(f"export to {path}"), NewFiles.all_or_none() as files:
+    with explained(f"export to {path}"):
         path = expanded(path).absolute()
+    with explained(f"export to {path}"), NewFiles.all_or_none() as files:
         if format == "bundle" and path.is_dir():
             path /= f"{snapshots[-1].id[:SHORT_ID]}.dsh"
         outputs = (
