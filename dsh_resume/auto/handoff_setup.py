@@ -47,8 +47,7 @@ def set_up_handoff(runtime: Runtime, adapter: str | None, *, install: bool, star
     if install:
         chosen = [each for each in agents.chosen(adapter) if adapter or each.program() or each.session_dir.exists()]
     else:
-        names = [adapter] if adapter else [each.name for each in agents.describe()]
-        chosen = [agents.installed(name) or agents.get(name) for name in names]
+        chosen = agents.even_disabled(adapter)
     dsh = shlex.join([sys.executable, *START_ARGUMENTS[:-1]]) if install else None
     chosen = [each for each in chosen if adapter or "skills" in each.capabilities]
     placed = [each for agent in chosen for each in _for_agent(runtime, agent, dsh, start_hook)]

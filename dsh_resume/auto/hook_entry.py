@@ -18,7 +18,7 @@ def run(adapter: str, variables: list[str]) -> None:
         payload = _input()
         detached = _detach()
     except OSError as error:
-        from dsh_resume.auto.hook_work import hook_log
+        from dsh_resume.auto.log import hook_log
 
         hook_log(adapter).error(error)
         return

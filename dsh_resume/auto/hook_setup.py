@@ -7,7 +7,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from dsh_resume.auto.log import Log
+from dsh_resume.auto.log import hook_log
 from dsh_resume.auto.user_file import UserFile
 from dsh_resume.errors import DshError, NotFound
 from dsh_resume.ir import Note
@@ -54,13 +54,7 @@ def set_up_hooks(runtime: Runtime, action: Action, adapter: str | None) -> list[
 
 
 def _chosen(runtime: Runtime, action: Action, name: str | None) -> list[Adapter]:
-    """Disabling an adapter must not hide its hooks, or keep them from being removed."""
-    agents = runtime.agents
-    if action == "install":
-        found = agents.chosen(name)
-    else:
-        names = [name] if name else [each.name for each in agents.describe()]
-        found = [agents.installed(each) or agents.get(each) for each in names]
+    found = runtime.agents.chosen(name) if action == "install" else runtime.agents.even_disabled(name)
     return [agent for agent in found if name or "hooks" in agent.capabilities]
 
 
@@ -78,7 +72,7 @@ def _apply(runtime: Runtime, action: Action, name: str, hooks: Hooks) -> HookSta
         message = "They are incomplete, or call another installation or store. `dsh hooks install` renews them."
         notes.append(Note("hook-outdated", message, "warning"))
     if action == "status":
-        notes += _errors(runtime, name)
+        notes += _errors(name)
     return HookStatus(name, state, str(hooks.file), text != file.text, tuple(notes))
 
 
@@ -91,6 +85,6 @@ def hook_command(runtime: Runtime, name: str, arguments: tuple[str, ...] = HOOK_
     return [sys.executable, *arguments, name, *(f"{key}={value}" for key, value in variables.items())]
 
 
-def _errors(runtime: Runtime, name: str) -> Iterator[Note]:
-    for entry in Log(runtime.folders.data, f"hook {name}").recent_errors():
+def _errors(name: str) -> Iterator[Note]:
+    for entry in hook_log(name).recent_errors():
         yield Note("hook-error", f"{entry.time}: {entry.message}", "warning")

@@ -6,8 +6,7 @@ from pathlib import Path
 
 from dsh_resume.auto.hook_locks import Role, SessionLocks
 from dsh_resume.auto.keeping import MID_TURN, keep_automatically
-from dsh_resume.auto.log import Log
-from dsh_resume.config import Folders
+from dsh_resume.auto.log import hook_log
 from dsh_resume.errors import DshError, explained
 from dsh_resume.ops.agents import guarded
 from dsh_resume.ops.kept import Kept
@@ -22,10 +21,6 @@ from dsh_resume.store.upkeep import SessionName
 _AWAIT_SECONDS, _GATHER_SECONDS = 2, 0.5
 _IDLE_SECONDS, _IDLE_SECONDS_MID_TURN = 10, 60
 _TAIL = 4 << 20
-
-
-def hook_log(adapter: str) -> Log:
-    return Log(Folders.find().data, f"hook {adapter}")
 
 
 def handle(name: str, payload: bytes) -> None:

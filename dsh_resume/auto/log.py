@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from dsh_resume.config import Folders
 from dsh_resume.errors import DshError
 
 LIMIT = 256 << 10
@@ -64,6 +65,11 @@ class Log:
                 mine = os.fstat(file.fileno())
             if mine.st_size > LIMIT and os.path.samestat(mine, self.file.stat()):  # else another has moved it
                 self.file.replace(self._earlier)
+
+
+def hook_log(adapter: str) -> Log:
+    """It needs no `Runtime`, since a config with a mistake is among the things that get logged."""
+    return Log(Folders.find().data, f"hook {adapter}")
 
 
 def _stamp(seconds: float) -> str:

@@ -4,8 +4,7 @@ import os
 import sys
 from contextlib import suppress
 
-from dsh_resume.auto.log import Log
-from dsh_resume.config import Folders
+from dsh_resume.auto.log import hook_log
 from dsh_resume.errors import NotFound
 from dsh_resume.handoff.wording import briefing
 from dsh_resume.ops.handoff.places import note_root
@@ -23,4 +22,4 @@ def brief(name: str, payload: bytes) -> None:
                     text = briefing(shown.note, shown.path or "", (each.message for each in shown.drift), shown.now)
                     sys.stdout.buffer.write(text.encode())
     except Exception as error:  # noqa: BLE001 (a note is never worth failing the agent's start)
-        Log(Folders.find().data, f"hook {name}").error(error)
+        hook_log(name).error(error)

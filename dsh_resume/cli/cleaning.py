@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from typing import TYPE_CHECKING
 
 import click
@@ -54,9 +53,9 @@ def forget(
         plan = forgetting.plan_snapshots(runtime, refs)
     else:
         plan = asking(console, lambda which: forgetting.plan_session(runtime, adapter, which), session)
-    if not (yes or console.as_json) and sys.stdin.isatty() and sys.stderr.isatty():
+    if not yes and console.can_ask:
         console.aside(*plan_lines(plan, console.width))
-        if not click.confirm("This cannot be undone. Go on?", err=True):
+        if not console.confirm("This cannot be undone. Go on?"):
             raise DshError("Nothing was forgotten.")
     forgotten = forgetting.forget(runtime, plan)
     console.result(forgotten, forgotten_lines(forgotten, plan, console.width))

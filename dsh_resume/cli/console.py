@@ -29,6 +29,10 @@ class Console:
         self._shows_progress = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
         self._bar = ProgressBar()
 
+    @property
+    def can_ask(self) -> bool:
+        return not self.as_json and sys.stdin.isatty() and sys.stderr.isatty()
+
     def result(self, value: object, lines: Iterable[str]) -> None:
         """`value` for a program, or `lines` for a person. Warnings come first, so that the result ends the output."""
         self.show_warnings()
@@ -58,7 +62,7 @@ class Console:
 
     def choose(self, doubt: Ambiguous) -> str:
         """The candidate that the user picks. Without a terminal to ask on, the doubt is the error."""
-        if self.as_json or not (sys.stdin.isatty() and sys.stderr.isatty()):
+        if not self.can_ask:
             raise doubt
         import click
 
@@ -70,7 +74,7 @@ class Console:
 
     def confirm(self, question: str) -> bool:
         """No, unless the user says yes on a terminal."""
-        if self.as_json or not (sys.stdin.isatty() and sys.stderr.isatty()):
+        if not self.can_ask:
             return False
         import click
 

@@ -46,27 +46,11 @@ def stop(runtime: Runtime, console: Console, timeout: int) -> None:
 @command("dsh daemon status")
 def status(runtime: Runtime, console: Console) -> None:
     """Say whether it runs, and show its recent errors."""
-    from datetime import datetime
-
     from dsh_resume.auto.daemon import control, service
-    from dsh_resume.ops.times import local_time
-    from dsh_resume.render.table import fields
+    from dsh_resume.render.automatic import daemon_lines
 
     found = control.status(runtime, service.installed_file())
-    pairs = [
-        (
-            "daemon",
-            f"running, as process {found.pid}" if found.running else "not running; `dsh daemon start` starts it",
-        ),
-        ("at login", found.service or "no; `dsh daemon install` sets that up"),
-        ("store", found.store),
-        ("log", found.log),
-        *(("error", f"{local_time(datetime.fromisoformat(each.time))}  {each.message}") for each in found.errors),
-    ]
-    for each in found.held_back:
-        pairs += (("push", f"{each.remote}: {line.strip()}") for line in each.message.splitlines())
-        pairs.append(("push", f"`dsh push {each.remote}` with --redact or --allow-secrets sends the rest."))
-    console.result(found, fields(pairs))
+    console.result(found, daemon_lines(found))
 
 
 @command("dsh daemon install")

@@ -24,16 +24,10 @@ def hooks(runtime: Runtime, console: Console, action: Action, adapter: str | Non
     settings stays as it is. `status` also shows the errors of the last day.
     """
     from dsh_resume.auto.hook_setup import set_up_hooks
+    from dsh_resume.render.automatic import hook_lines
 
     results = set_up_hooks(runtime, action, adapter)
-    room, lines = max((len(each.adapter) for each in results), default=0), []
-    for each in results:
-        state = "removed" if each.changed and action == "uninstall" else each.state
-        lines.append(f"{each.adapter:{room}}  {state:9}  {each.file}")
-        lines += (f"{'':{room}}  {note.message}" for note in each.notes)
-    if action == "install" and any(each.changed for each in results):
-        lines += ["", "Restart any agent that is open. `dsh capture --all` keeps the sessions from before."]
-    console.result(results, lines)
+    console.result(results, hook_lines(results, action))
     return FAILED if any(each.state == "failed" for each in results) else 0
 
 

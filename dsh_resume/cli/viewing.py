@@ -73,7 +73,7 @@ def inspect(runtime: Runtime, console: Console, ref: str, transcript: bool, whol
     from msgspec import structs
 
     from dsh_resume.ops import inspection as ops
-    from dsh_resume.render.results import inspection_lines, transcript_lines
+    from dsh_resume.render.inspection import inspection_lines, transcript_lines
 
     found = asking(console, lambda which: ops.inspect(runtime, which, whole=whole), ref)
     lines = inspection_lines(found, console.width, whole=whole)

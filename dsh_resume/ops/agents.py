@@ -80,6 +80,11 @@ class Agents:
                 adapters.append(self.get(each))
         return adapters
 
+    def even_disabled(self, name: str | None) -> list[Adapter]:
+        """As `chosen`. Disabling an adapter must not hide its hooks and skills, or prevent their removal."""
+        names = [name] if name else [each.name for each in self.describe()]
+        return [self.installed(each) or self.get(each) for each in names]
+
     def describe(self) -> list[AdapterInfo]:
         found = []
         for name, section in self._sections.items():

@@ -5,9 +5,9 @@ from datetime import datetime
 
 from msgspec import Struct
 
-from dsh_resume.ir import Environment, Node, Note, Origin, Overview, Report, branch_of, turns_of
+from dsh_resume.ir import Environment, Node, Note, Origin, Report, branch_of, turns_of
 from dsh_resume.ops.agents import newer_agent
-from dsh_resume.ops.kept import Kept
+from dsh_resume.ops.kept import Kept, overview_of
 from dsh_resume.ops.outline import Outline, outline_of
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.ops.snapshots import describe, resolve
@@ -61,7 +61,7 @@ class Inspection(Struct, frozen=True):
 def inspect(runtime: Runtime, ref: str, *, whole: bool = False) -> Inspection:
     kept = Kept(runtime, resolve(runtime, ref))
     head, info = kept.head, describe(kept.snapshot)
-    overview = head.overview or _overview(kept)
+    overview = head.overview or overview_of(kept.session())
     files = tuple(FileInfo(*file) for file in runtime.store.files(info.id))
     outlined = whole or sum(file.size for file in files) <= _OUTLINED_BYTES
     workspace, lacking = None, Report()
@@ -95,9 +95,3 @@ def transcript(runtime: Runtime, ref: str) -> Iterator[tuple[int | None, Node]]:
     session = Kept(runtime, resolve(runtime, ref)).session()
     numbers = {session.log.outline[turn.prompt].id: turn.number for turn in turns_of(session)}
     return ((numbers.get(node.id), node) for node in branch_of(session).history())
-
-
-def _overview(kept: Kept) -> Overview:
-    report = Report()
-    branch = branch_of(kept.session(), report)
-    return Overview(branch.messages, branch.turns, report.notes)

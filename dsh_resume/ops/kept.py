@@ -143,11 +143,7 @@ class Kept:
 
             with guarded(adapter.name, f"read snapshot {self.snapshot.id}"):
                 head = read_nodes(adapter, self.streams, receive)
-                found = Report()
-                branch = branch_of(Session(head, outline), found)
-                encoded = encode_head(
-                    structs.replace(head, overview=Overview(branch.messages, branch.turns, found.notes))
-                )
+                encoded = encode_head(structs.replace(head, overview=overview_of(Session(head, outline))))
             self._store.put_ir(self.snapshot.id, reader=adapter.version, nodes=cast(BinaryIO, nodes), head=encoded)
         self.snapshot = self.snapshot._replace(reader=adapter.version)
 
@@ -176,6 +172,12 @@ class Kept:
                 self._unpacked[name] = Scratch(chunks)
         content = self._unpacked[name]
         return io.BytesIO(content) if isinstance(content, bytes) else content.open()
+
+
+def overview_of(session: Session) -> Overview:
+    report = Report()
+    branch = branch_of(session, report)
+    return Overview(branch.messages, branch.turns, report.notes)
 
 
 def _lines(chunks: Iterable[bytes]) -> Iterator[bytes]:

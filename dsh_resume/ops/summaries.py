@@ -8,6 +8,7 @@ import msgspec
 
 from dsh_resume import __version__
 from dsh_resume.ops.agents import guarded
+from dsh_resume.ops.caches import write_cache
 from dsh_resume.sdk import Adapter, Source, Summary
 
 _Entries = dict[bytes, tuple[bytes, Summary | None]]
@@ -38,18 +39,9 @@ class SummaryCache:
     def save(self, *, complete: bool) -> None:
         """After a `complete` listing, sessions that were not seen are forgotten."""
         entries = self._seen if complete else self._old | self._seen
-        if entries == self._old:
-            return
-        partial = self._file.with_suffix(f".{os.getpid()}")
-        try:
-            self._file.parent.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            self._file.parent.mkdir(mode=0o700, exist_ok=True)
-            partial.touch(0o600)
-            partial.write_bytes(msgspec.msgpack.encode((self._version, entries)))
-            partial.replace(self._file)
-        except (OSError, UnicodeError):
-            with suppress(OSError):
-                partial.unlink()
+        if entries != self._old:
+            with suppress(UnicodeError):
+                write_cache(self._file, msgspec.msgpack.encode((self._version, entries)))
 
 
 def summary_of(adapter: Adapter, source: Source) -> Summary | None:

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
 from msgspec import MsgspecError, Struct, json
 
@@ -14,14 +13,6 @@ from dsh_resume.ir.workspace import WORKSPACE_VERSION, Workspace
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.store import Snapshot
 from dsh_resume.workspace import layer
-
-
-class Built(NamedTuple):
-    """`cwd` is the session's folder within `root`."""
-
-    root: Path
-    cwd: Path
-    notes: tuple[Note, ...]
 
 
 class _Versioned(Struct):
@@ -43,13 +34,12 @@ class KeptWorkspace:
         """A changed file's bytes, or a link's target. `None` if it is unchanged, deleted, skipped or a reference."""
         return b"".join(self._chunks(layer.file_name(path))) if path in self._kept else None
 
-    def build(self, folder: Path, nearby: Sequence[Path] = (), *, fetch: bool = False) -> Built:
+    def build(self, folder: Path, nearby: Sequence[Path] = (), *, fetch: bool = False) -> tuple[Note, ...]:
         """In a new or empty folder, as a clone, perhaps of one `nearby`. If it raises, the folder is as it was."""
         from dsh_resume.workspace.building import build
 
         self._runtime.progress("Building the workspace", 0, 0)
-        notes = build(self.state, self._chunks, folder, nearby, trusted=fetch or not self.received)
-        return Built(folder.resolve(), folder.resolve() / self.state.cwd, notes)
+        return build(self.state, self._chunks, folder, nearby, trusted=fetch or not self.received)
 
 
 def kept_workspace(runtime: Runtime, snapshot: Snapshot) -> KeptWorkspace | None:

@@ -46,7 +46,7 @@ class Repo:
 
     def build(self, ref="latest"):
         """The notes' messages by kind."""
-        return {note.kind: note.message for note in self.kept(lambda kept: kept.build(self.target), ref).notes}
+        return {note.kind: note.message for note in self.kept(lambda kept: kept.build(self.target), ref)}
 
     def tree(self, folder):
         paths = (path for path in folder.rglob("*") if ".git" not in path.relative_to(folder).parts)

@@ -8,6 +8,7 @@ from contextlib import suppress
 import msgspec
 
 from dsh_resume.errors import DshError
+from dsh_resume.ops.caches import write_cache
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.sdk import Source
 
@@ -47,14 +48,7 @@ class Markers:
         self._changed = True
 
     def save(self) -> None:
-        if not self._changed:
-            return
-        partial = self._file.with_suffix(".partial")
-        with suppress(OSError):
-            self._file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            partial.touch(0o600)
-            partial.write_bytes(msgspec.msgpack.encode(self._seen))
-            partial.replace(self._file)
+        if self._changed and write_cache(self._file, msgspec.msgpack.encode(self._seen)):
             self._changed = False
 
 

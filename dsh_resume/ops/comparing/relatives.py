@@ -7,6 +7,7 @@ from contextlib import suppress
 from msgspec import DecodeError, json
 
 from dsh_resume.errors import DshError
+from dsh_resume.ops.caches import write_cache
 from dsh_resume.ops.comparing.positions import mark_of, stored_head
 from dsh_resume.ops.kept import Kept
 from dsh_resume.ops.runtime import Runtime
@@ -79,7 +80,4 @@ class _Openings:
 
     def save(self, current: set[str]) -> None:
         if self._marks != self._saved:
-            with suppress(OSError):
-                self._file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-                self._file.touch(0o600)
-                self._file.write_bytes(json.encode({key: self._marks[key] for key in current & self._marks.keys()}))
+            write_cache(self._file, json.encode({key: self._marks[key] for key in current & self._marks.keys()}))

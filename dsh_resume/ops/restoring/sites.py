@@ -107,7 +107,7 @@ class Rebuilt:
     def built(self) -> Iterator[None]:
         """If the block raises, the folder is as it was before."""
         missing = [folder for folder in (self.root, *self.root.parents) if not folder.exists()]
-        self._notes = self._nearest.workspace.build(self.root, self._nearby, fetch=self._fetch).notes
+        self._notes = self._nearest.workspace.build(self.root, self._nearby, fetch=self._fetch)
         entries = [self.root] if missing else list(self.root.iterdir())
         try:
             yield

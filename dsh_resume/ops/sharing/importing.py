@@ -11,9 +11,9 @@ from msgspec import Struct, structs
 
 from dsh_resume.config import expanded
 from dsh_resume.errors import DshError, explained
-from dsh_resume.ir import Environment, IRError, NewerVersion, Note, Overview, Report, branch_of
+from dsh_resume.ir import Environment, IRError, NewerVersion, Note, Report
 from dsh_resume.ir.codec import decode_document, encode_head, encode_node
-from dsh_resume.ops.kept import Kept
+from dsh_resume.ops.kept import Kept, overview_of
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.ops.sharing.parcels import check, receive
 from dsh_resume.ops.workspaces import kept_workspace
@@ -93,11 +93,10 @@ def _document(runtime: Runtime, source: BinaryIO, path: Path) -> Parcel:
     except IRError as error:
         hint = "Upgrade DSH-Resume." if isinstance(error, NewerVersion) else hint
         raise Refused(f"{path} is neither a bundle nor a readable IR document: {error}.", hint=hint) from error
-    found = Report()
-    branch = branch_of(session, found)
-    if not branch.messages:
+    overview = overview_of(session)
+    if not overview.messages:
         raise Refused(f"{path} holds no conversation.", hint=hint)
-    head = encode_head(structs.replace(session.head, overview=Overview(branch.messages, branch.turns, found.notes)))
+    head = encode_head(structs.replace(session.head, overview=overview))
     nodes = b"".join(encode_node(node) + b"\n" for node in session.log)
     ir = IR(0, Blob.of([head]), Blob.of([nodes]))
     now = runtime.now()

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from dsh_resume.ops.caches import write_cache
 from dsh_resume.ops.runtime import Runtime
 
 
@@ -22,14 +23,13 @@ def _file(runtime: Runtime, remote: str) -> Path:
 
 
 def remember(runtime: Runtime, remote: str, message: str | None) -> None:
+    """A failure is let pass: the push itself has said it."""
     file = _file(runtime, remote)
-    with suppress(OSError):  # the push itself has said it
-        if message is None:
-            file.unlink(missing_ok=True)
-        else:
-            file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            file.touch(mode=0o600)
-            file.write_bytes(message.encode(errors="replace"))
+    if message is None:
+        with suppress(OSError):
+            file.unlink()
+    else:
+        write_cache(file, message.encode(errors="replace"))
 
 
 def held_back(runtime: Runtime) -> tuple[HeldBack, ...]:
