@@ -51,13 +51,15 @@ def test_nothing_is_lost_to_agents_writing_at_once_or_to_kills(world):
     daemon = start_daemon(world)
 
     def is_in_its_call():
-        return (world.project / "started").exists() and b"sleep 60" in victim.path(ids[VICTIM]).read_bytes()
+        """Claude Code records that a call has started before it writes the response that made it."""
+        written = victim.path(ids[VICTIM]).read_bytes()
+        return (world.project / "started").exists() and b"sleep 60" in written and b"Waiting." in written
 
     waiting = [Reply("Waiting.", calls=[victim.run("touch started; sleep 60")])]
     victim.say_until(f"Second, {VICTIM}.", ids[VICTIM], waiting, is_in_its_call)
     wait_for_triggers({**dict.fromkeys(survivors, "turn-end"), VICTIM: "mid-turn"})
-    # On a slow machine, the first mid-turn snapshot has only the prompt.
-    wait_until(lambda: "sleep 60" in victims_transcript(), victims_transcript)
+    # On a slow machine, the first mid-turn snapshot has only a part of the turn.
+    wait_until(lambda: all(word in victims_transcript() for word in ("Waiting.", "sleep 60")), victims_transcript)
     for name, agent in agents.items():
         agent.delete(ids[name])
     assert world.dsh_json("daemon", "status")["errors"] == []
