@@ -7,8 +7,8 @@ import venv
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-# Many tests wait for a process, hence one worker more than cores. The slow ones lie together, so idle workers steal.
-PARALLEL = ["-n", str(min((os.cpu_count() or 1) + 1, 4)), "--dist", "worksteal"]
+# The slow tests lie together, so idle workers must take them over.
+PARALLEL = ["-n", "auto", "--maxprocesses", "4", "--dist", "worksteal"]
 
 if __name__ == "__main__":
     python = ROOT / ".venv" / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
