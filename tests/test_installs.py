@@ -30,7 +30,7 @@ def source(tmp_path):
     return copy
 
 
-@pytest.mark.parametrize("route", ["wheel", "git"])
+@pytest.mark.parametrize("route", ["wheel", pytest.param("git", marks=pytest.mark.thorough)])
 def test_an_install_runs_the_main_job(tmp_path, source, route):
     requirement = f"git+{source.as_uri()}"
     if route == "wheel":

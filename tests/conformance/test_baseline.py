@@ -21,6 +21,7 @@ def test_an_agent_sends_all_of_its_own_session(recorded, name):
     assert [text for text in agent.injects if not request.mentions(text)] == []
 
 
+@pytest.mark.thorough
 def test_synapse_keeps_both_images_but_can_send_a_tools_image_only_to_anthropic(recorded):
     synapse, session = recorded("synapse")
 
@@ -41,6 +42,7 @@ def test_codex_sends_all_of_a_code_mode_session(world):
     assert {call.name for call in request.calls} == {"exec"}
 
 
+@pytest.mark.thorough
 @each_agent
 def test_another_session_in_the_same_project_scores_nothing(recorded, name):
     agent, _ = recorded(name)
@@ -51,6 +53,7 @@ def test_another_session_in_the_same_project_scores_nothing(recorded, name):
     assert not any(marked.grade(request).values())
 
 
+@pytest.mark.thorough
 @each_agent
 def test_a_lost_output_is_noticed(recorded, name):
     agent, session = recorded(name)

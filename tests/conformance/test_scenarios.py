@@ -112,6 +112,8 @@ def table_row(trials, source, target):
 
 
 def test_the_table_of_pairs_is_up_to_date(trials, pytestconfig):
+    for trial in reversed(list(TRIALS)):  # Another worker may be making them from the front.
+        trials(*trial)
     heads = ["From", "To", *map(str.capitalize, CHORES), "Thinking", "Rate limit, kill", "Rewind", "Compaction"]
     rows = [table_row(trials, source, target) for source in SETUPS for target in trials(source, "troubled").moved]
     table = "".join(f"| {' | '.join(row)} |\n" for row in [heads, ["---"] * len(heads), *rows])

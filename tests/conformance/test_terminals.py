@@ -11,8 +11,10 @@ from tests.conformance.terminal import Terminal
 
 pytestmark = pytest.mark.conformance
 
+OWN = [pytest.param(name, name, marks=pytest.mark.thorough) for name in DRIVERS]
 
-@pytest.mark.parametrize(("source_name", "target_name"), [*RING, *((name, name) for name in DRIVERS)])
+
+@pytest.mark.parametrize(("source_name", "target_name"), [*RING, *OWN])
 def test_the_printed_command_opens_the_session(recorded, source_name, target_name):
     source, _ = recorded(source_name)
     world = source.world

@@ -4,6 +4,7 @@ import json
 import os
 import random
 import subprocess
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from uuid import uuid4
@@ -17,7 +18,8 @@ ROUNDS = 3
 
 
 class Machine:
-    def __init__(self, home, url, server):
+    def __init__(self, home, url, server, outage_over):
+        self._outage_over = outage_over
         self.home, self.made, self.kills, self._text = home, {}, 0, b""
         self._random, self._prefix = random.Random(home.name), server.prefix if server else []
         self._environment = {"HOME": str(home), "DSH_RESUME_HOME": str(home), "PATH": os.defpath}
@@ -30,9 +32,13 @@ class Machine:
         return subprocess.Popen(command, env=self._environment, cwd=self.home, stdout=subprocess.PIPE)
 
     def finish(self, *args):
-        process = self.start(*args)
+        """A restart of the server may outlast a client's retries. Then the user runs the command again."""
+        may_fail, process = not self._outage_over.is_set(), self.start(*args)
         out, _ = process.communicate(timeout=100)
-        assert process.returncode == 0, out
+        if process.returncode == 1 and may_fail and self._outage_over.wait(100):
+            self.finish(*args)
+        else:
+            assert process.returncode == 0, out
 
     def work(self, round_):
         """All machines continue one session, each in its own way."""
@@ -78,12 +84,13 @@ class Machine:
             return {each.id: (each.names, b"".join(store.chunks(each.id, "log"))) for each in store.snapshots()}
 
 
-@pytest.mark.parametrize("kind", ["folder", "s3"])
+@pytest.mark.parametrize("kind", [pytest.param("folder", marks=pytest.mark.thorough), "s3"])
 def test_four_stores_converge(kind, request, tmp_path):
     server = request.getfixturevalue("seaweed") if kind == "s3" else None
     (tmp_path / "remote").mkdir()
     url = f"s3://snapshots/{uuid4()}" if server else str(tmp_path / "remote")
-    machines = [Machine(tmp_path / name, url, server) for name in "abcd"]
+    outage_over = threading.Event()
+    machines = [Machine(tmp_path / name, url, server, outage_over) for name in "abcd"]
     with ThreadPoolExecutor(4) as pool:
         running = [pool.submit(machine.run) for machine in machines]
         if server:
@@ -94,6 +101,7 @@ def test_four_stores_converge(kind, request, tmp_path):
             server.kill()
             server.start()
             server.wait()
+        outage_over.set()
         for each in running:
             each.result()
         list(pool.map(lambda machine: (machine.finish("pull"), machine.finish("verify")), machines))
