@@ -108,7 +108,8 @@ def python_environment(name: str, pins: Sequence[str], *, version: str | None = 
 
     def build(folder: Path) -> None:
         run_installer(python(version) if version else sys.executable, "-m", "venv", folder)
-        run_installer(folder / "bin/python", "-m", "pip", "install", "--quiet", "--disable-pip-version-check", *pins)
+        options = ["--quiet", "--disable-pip-version-check", "--no-compile"]  # most modules are never imported
+        run_installer(folder / "bin/python", "-m", "pip", "install", *options, *pins)
 
     return cached(f"{name}-{hashlib.sha256(' '.join(pins).encode()).hexdigest()[:8]}", build) / "bin"
 

@@ -7,7 +7,7 @@ from tests.conformance.mocks.server import DEFAULT_REPLY
 from tests.conformance.moves import each_agent
 from tests.conformance.processes import wait_until
 
-pytestmark = pytest.mark.conformance
+pytestmark = [pytest.mark.conformance, pytest.mark.thorough]
 
 
 @each_agent

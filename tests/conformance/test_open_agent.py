@@ -6,7 +6,7 @@ from tests.conformance import marked
 from tests.conformance.mocks.server import DEFAULT_REPLY
 from tests.conformance.moves import capture, each_agent, restore
 
-pytestmark = pytest.mark.conformance
+pytestmark = [pytest.mark.conformance, pytest.mark.thorough]
 
 
 @each_agent

@@ -87,6 +87,7 @@ def test_synapse_keeps_a_finished_parallel_result_and_runs_nothing(world):
     assert not started.exists()
 
 
+@pytest.mark.thorough
 def test_a_plain_graph_has_nothing_due(world):
     application = Application(world)
     application.say("skipper", QUESTION, TIDE)

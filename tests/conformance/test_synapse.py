@@ -45,6 +45,7 @@ def test_a_restored_thread_is_listed_and_shown_and_remembers_a_later_turn(record
         assert said.index(marked.ANSWER) < said.index(QUESTION) < said.index(REPLY)
 
 
+@pytest.mark.thorough
 def test_a_restore_beside_an_open_tui_leaves_its_thread_untouched(recorded):
     synapse, own = recorded("synapse")
     pi = synapse.world.agent("pi")

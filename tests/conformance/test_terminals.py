@@ -38,6 +38,7 @@ def test_the_printed_command_opens_the_session(recorded, source_name, target_nam
     assert str(world.project) in where.text
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(("source_name", "target_name"), RING)
 def test_the_picker_lists_the_session_under_its_title(recorded, source_name, target_name):
     source, session = recorded(source_name)
