@@ -14,6 +14,7 @@ if __name__ == "__main__":
     python = ROOT / ".venv" / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
     if not python.exists():
         venv.create(ROOT / ".venv", with_pip=True)
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each of the tests' many processes compiles the package again
     install = [python, "-m", "pip", "install", "-q", "--disable-pip-version-check", "-e", ".[dev]"]
     test = [python, "-m", "pytest", "-q", *PARALLEL, *sys.argv[1:]]
     sys.exit(subprocess.call(install, cwd=ROOT) or subprocess.call(test, cwd=ROOT))
