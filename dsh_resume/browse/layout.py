@@ -92,9 +92,8 @@ def _lines(at: int, block: Block, width: int, unfolded: bool) -> Iterator[Line]:
 
 
 def _heading(at: int, call: Call, lead: str) -> Line:
-    remark = call.summary.removeprefix(": ".join(filter(None, (call.name, call.subject))))
     style = {"ok": RED if call.exit_code else GREEN, "failed": RED, "unknown": YELLOW}[call.status]
-    return Line(at, f"{lead}{one_line(call.name)} ", f"bold {BLUE}", one_line(call.subject), "", remark, style)
+    return Line(at, f"{lead}{one_line(call.name)} ", f"bold {BLUE}", one_line(call.subject), "", call.remark, style)
 
 
 def _inside(at: int, call: Call, width: int, lead: str) -> Iterator[Line]:

@@ -79,11 +79,16 @@ class Call(NamedTuple):
         return sum(diff.signed("+") for diff in self.diffs), sum(diff.signed("-") for diff in self.diffs)
 
     @property
+    def remark(self) -> str:
+        """What follows the subject, if anything: ` (+3 -1)`."""
+        added, removed = self.changed
+        words = self.outcome or (f"+{added} -{removed}" if added or removed else "")
+        return f" ({words})" if words else ""
+
+    @property
     def summary(self) -> str:
         """One line: `Edit: src/app.py (+3 -1)`."""
-        added, removed = self.changed
-        remark = self.outcome or (f"+{added} -{removed}" if added or removed else "")
-        return ": ".join(filter(None, (self.name, self.subject))) + (f" ({remark})" if remark else "")
+        return ": ".join(filter(None, (self.name, self.subject))) + self.remark
 
 
 Block = Said | Image | Call

@@ -20,6 +20,11 @@ def is_plain(path: str) -> bool:
     return not any(part in ("", ".", "..") or _GIT.fullmatch(part) for part in parts)
 
 
+def name_in(file: str | Path, folder: Path) -> str:
+    """From `folder` on if it lies there, else as it is."""
+    return Path(file).relative_to(folder).as_posix() if Path(file).is_relative_to(folder) else str(file)
+
+
 def printable(name: str) -> str:
     """With a replacement character for each byte that is not UTF-8."""
     return os.fsencode(name).decode(errors="replace")

@@ -22,6 +22,7 @@ from dsh_resume.ops.sessions import Found
 from dsh_resume.passes.wording import shortened
 from dsh_resume.sdk import read_session
 from dsh_resume.workspace import git
+from dsh_resume.workspace.paths import name_in
 from dsh_resume.workspace.plumbing import Plumbing
 
 _FEW = 10
@@ -124,7 +125,7 @@ def _with_facts(note: Handoff, found: Found, root: Path) -> Handoff:
         outline = outline_of(read_session(found.adapter, found.adapter.collect(found.source)))
     newest_first = dict.fromkeys(file for turn in reversed(outline.turns) for file in reversed(turn.files))
     paths = [Path(os.path.normpath(Path(found.summary.cwd or root, file))) for file in list(newest_first)[:_FEW]]
-    files = tuple(str(path.relative_to(root) if path.is_relative_to(root) else path) for path in paths)
+    files = tuple(name_in(path, root) for path in paths)
     items = tuple(shortened(item.text, 200) for item in outline.plan if item.status != "completed")
     return structs.replace(
         note,

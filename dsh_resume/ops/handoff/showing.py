@@ -106,4 +106,4 @@ def _uncommitted(top: Path | None) -> list[Path]:
 
 
 def _names(files: list[Path], root: Path) -> list[str]:
-    return [str(file.relative_to(root) if file.is_relative_to(root) else file) for file in dict.fromkeys(files)]
+    return [paths.name_in(file, root) for file in dict.fromkeys(files)]

@@ -29,12 +29,12 @@ def drift_from_state(kept: KeptWorkspace, cwd: Path, touched: Touched) -> Iterat
     sums = {change.path: change.file and change.file.sha256 for change in state.changes} | state.touched
     changed = []
     for file, left in touched.items():
-        name = _name(file, root)
+        name = paths.name_in(file, root)
         if name in sums:
             differs = paths.checksum(root, name) != sums[name]
         else:
             differs = _is_newer(file, left, kept.read_at) and not _is_as_committed(state, root, name)
-        changed += [_name(file, cwd)] if differs else []
+        changed += [paths.name_in(file, cwd)] if differs else []
     yield from listed("files", "Files that the session touched have changed since", changed)
     locks = [name for name, digest in state.locks.items() if paths.checksum(root, name) != digest]
     yield from listed("locks", "Lock files have changed, so dependencies may differ", locks)
@@ -45,7 +45,7 @@ def drift_from_environment(recorded: Git | None, cwd: Path, touched: Touched, en
     """Without checksums, a file's time is all there is to go by."""
     if recorded:
         yield from drift_of_head(recorded, cwd)
-    changed = [_name(file, cwd) for file, left in touched.items() if _is_newer(file, left, ended)]
+    changed = [paths.name_in(file, cwd) for file, left in touched.items() if _is_newer(file, left, ended)]
     yield from listed("files", "Files that the session touched are gone, or newer than its last message", changed)
     locks = [name for name in LOCKS if os.path.lexists(cwd / name) and _is_newer(str(cwd / name), True, ended)]
     yield from listed("locks", "Lock files are newer than the last message, so dependencies may differ", locks)
@@ -91,10 +91,6 @@ def _is_as_committed(state: Workspace, root: Path, name: str) -> bool:
         return False
     blob = Plumbing(root).attempt("cat-file", "blob", f"{commit}:{name}")
     return (None if blob is None else hashlib.sha256(blob).hexdigest()) == paths.checksum(root, name)
-
-
-def _name(file: str, folder: Path) -> str:
-    return Path(file).relative_to(folder).as_posix() if Path(file).is_relative_to(folder) else file
 
 
 def listed(kind: str, sentence: str, names: Sequence[str]) -> Iterator[Note]:

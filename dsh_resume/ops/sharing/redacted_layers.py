@@ -7,6 +7,7 @@ from msgspec import json, structs
 
 from dsh_resume.ir import Note, Report
 from dsh_resume.ir.workspace import Blob, Change, Repository, Skipped, Workspace
+from dsh_resume.ops.handoff import places as handoffs
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.ops.workspaces import kept_workspace
 from dsh_resume.screen.finding import as_bytes, as_text
@@ -18,7 +19,6 @@ from dsh_resume.workspace import layer, objects
 from dsh_resume.workspace.contents import Contents
 from dsh_resume.workspace.notes import tally
 
-_HANDOFF = "handoff"
 _BINARY = tally("unredactable", "Files that are not plain text and hold a likely secret are left out")
 _COMMITS = Note(
     "workspace-commits-dropped",
@@ -34,7 +34,7 @@ class _Unredactable(Exception):
 class Layers:
     def __init__(self, runtime: Runtime, snapshot: Snapshot, redactor: Redactor, scanner: Scanner) -> None:
         self._runtime, self._snapshot, self._redactor, self._scanner = runtime, snapshot, redactor, scanner
-        self._contents = {name: Contents(sys.maxsize, sys.maxsize) for name in (layer.LAYER, _HANDOFF)}
+        self._contents = {name: Contents(sys.maxsize, sys.maxsize) for name in (layer.LAYER, handoffs.LAYER)}
         self._report = Report()
 
     def close(self) -> None:
@@ -50,8 +50,8 @@ class Layers:
             contents = self._contents[layer.LAYER]
             contents.put(layer.STATE, b"")  # It must be the first.
             contents.put(layer.STATE, json.encode(self._workspace(kept.state), order="deterministic"))
-        for name, _, _ in self._runtime.store.files(self._snapshot.id, _HANDOFF):
-            self._contents[_HANDOFF].put(self._redactor.text(name), self._note(self._read(name, _HANDOFF)))
+        for name, _, _ in self._runtime.store.files(self._snapshot.id, handoffs.LAYER):
+            self._contents[handoffs.LAYER].put(self._redactor.text(name), self._note(self._read(name, handoffs.LAYER)))
         return {name: [LayerFile(*file) for file in each.openers.items()] for name, each in self._contents.items()}
 
     def _note(self, data: bytes) -> bytes:
