@@ -16,6 +16,11 @@ class DshError(Exception):
         self.hint = hint
 
 
+def with_hint(error: DshError) -> str:
+    """For a note or a log, which have no place of their own for the next step."""
+    return f"{error.message} {error.hint}".strip()
+
+
 class NotFound(DshError):
     """No such session, snapshot or adapter."""
 

@@ -15,7 +15,7 @@ from msgspec import Struct
 
 from dsh_resume.auto.hook_setup import hook_command
 from dsh_resume.auto.user_file import UserFile
-from dsh_resume.errors import DshError, explained
+from dsh_resume.errors import DshError, explained, with_hint
 from dsh_resume.handoff.skills import SKILLS, skill_text
 from dsh_resume.ir import Note
 from dsh_resume.ops.agents import guarded
@@ -94,7 +94,7 @@ def _attempt(adapter: str | None, name: str, path: Path, change: Callable[[], St
         with guarded(adapter, f"change {path}") if adapter else explained(f"change {path}"):
             return Placed(adapter, name, change(), str(path), (Note("hook-advice", advice),) if advice else ())
     except DshError as error:
-        note = Note(error.kind, f"{error.message} {error.hint}", "warning")
+        note = Note(error.kind, with_hint(error), "warning")
         return Placed(adapter, name, "failed", str(path), (note,))
 
 

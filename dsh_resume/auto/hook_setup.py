@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from dsh_resume.auto.log import hook_log
 from dsh_resume.auto.user_file import UserFile
-from dsh_resume.errors import DshError, NotFound
+from dsh_resume.errors import DshError, NotFound, with_hint
 from dsh_resume.ir import Note
 from dsh_resume.ops.agents import guarded
 from dsh_resume.ops.runtime import Runtime
@@ -46,7 +46,7 @@ def set_up_hooks(runtime: Runtime, action: Action, adapter: str | None) -> list[
         except DshError as error:
             if adapter:
                 raise
-            note = Note(error.kind, f"{error.message} {error.hint}", "warning")
+            note = Note(error.kind, with_hint(error), "warning")
             results.append(HookStatus(agent.name, "failed", file, False, (note,)))
     if action == "install" and not results:
         raise NotFound("No agent that has hooks was found here.", hint="Name one with --adapter.")

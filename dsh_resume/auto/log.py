@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from dsh_resume.config import Folders
-from dsh_resume.errors import DshError
+from dsh_resume.errors import DshError, with_hint
 
 LIMIT = 256 << 10
 """Bytes in the log before it replaces the one earlier file."""
@@ -39,7 +39,7 @@ class Log:
 
     def error(self, problem: str | BaseException) -> None:
         if isinstance(problem, DshError):
-            problem = f"{problem.message} {problem.hint}".strip()
+            problem = with_hint(problem)
         elif isinstance(problem, BaseException):
             problem = f"{type(problem).__name__}: {problem}"
         self._write(_ERROR, problem)

@@ -9,7 +9,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from dsh_resume.config import AdapterSettings
-from dsh_resume.errors import DshError, NotFound, closest, explained, suggestion
+from dsh_resume.errors import DshError, NotFound, closest, explained, suggestion, with_hint
 from dsh_resume.ir import Head, Note, Report
 from dsh_resume.sdk import Adapter, Setup
 from dsh_resume.sdk.registry import installed_adapters, registered_names
@@ -113,7 +113,7 @@ class Agents:
             yield
         except DshError as error:
             whose = f"The {adapter} adapter: " if adapter and error.kind != AdapterFailed.kind else ""
-            self._warnings.add(Note(error.kind, f"{whose}{error.message} {error.hint}".strip(), "warning"))
+            self._warnings.add(Note(error.kind, f"{whose}{with_hint(error)}", "warning"))
 
     def _configure(self, name: str, section: AdapterSettings) -> None:
         kind = self._kinds.get(self.canonical(name))

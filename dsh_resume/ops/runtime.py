@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from dsh_resume.config import Folders, load_settings
-from dsh_resume.errors import DshError
+from dsh_resume.errors import DshError, with_hint
 from dsh_resume.ir import Note, Report
 from dsh_resume.ops.agents import Agents
 
@@ -44,9 +44,7 @@ class Runtime:
 
         storage = self.settings.storage
         store = Store(self.store_path, compression=storage.compression, incremental=storage.incremental)
-        store.on_unlisted = lambda error: self.warnings.add(
-            Note(error.kind, f"{error.message} {error.hint}", "warning")
-        )
+        store.on_unlisted = lambda error: self.warnings.add(Note(error.kind, with_hint(error), "warning"))
         return store
 
     def outputs_path(self, session_id: str) -> Path:

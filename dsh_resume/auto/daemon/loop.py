@@ -15,7 +15,7 @@ from dsh_resume.auto.daemon.pushing import AutoPush
 from dsh_resume.auto.daemon.scanning import Scanner
 from dsh_resume.auto.daemon.watching import Watcher
 from dsh_resume.auto.log import Log
-from dsh_resume.errors import DshError
+from dsh_resume.errors import DshError, with_hint
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.ops.sessions import Found
 from dsh_resume.ops.upkeep.cleanup import upkeep_of
@@ -145,7 +145,7 @@ class _Daemon:
         except DshError as error:
             if gone:
                 raise
-            self._journal.complain(f"{error.message} {error.hint} Until then, the settings stay as they were.")
+            self._journal.complain(f"{with_hint(error)} Until then, the settings stay as they were.")
             return None
         return following if gone or following.settings != self._runtime.settings else None
 

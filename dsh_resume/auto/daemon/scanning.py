@@ -6,7 +6,7 @@ from pathlib import Path
 
 from dsh_resume.auto.daemon.markers import Markers
 from dsh_resume.auto.keeping import MID_TURN, TURN_END, keep_automatically
-from dsh_resume.errors import DshError
+from dsh_resume.errors import DshError, with_hint
 from dsh_resume.ops.agents import guarded
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.ops.sessions import Found
@@ -62,7 +62,7 @@ class Scanner:
         except DshError as error:
             self.failing.add(adapter.name)
             if not isinstance(error.__cause__, FileNotFoundError):  # agents move and delete their files
-                self._complain(f"{error.message} {error.hint}".strip())
+                self._complain(with_hint(error))
 
 
 def _trigger(found: Found) -> str:

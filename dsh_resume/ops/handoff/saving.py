@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec import Struct, structs
 
-from dsh_resume.errors import DshError, NotFound, suggestion
+from dsh_resume.errors import DshError, NotFound, suggestion, with_hint
 from dsh_resume.handoff.model import MAX_HOURS, POLICIES, Handoff, hours_from, policy_from
 from dsh_resume.ir import Note, Report
 from dsh_resume.ops.agents import guarded
@@ -145,4 +145,4 @@ def _reported(report: Report, outcome: str) -> Iterator[None]:
     try:
         yield
     except DshError as error:
-        report.add(Note(error.kind, f"{outcome} {error.message} {error.hint}".strip(), "warning"))
+        report.add(Note(error.kind, f"{outcome} {with_hint(error)}", "warning"))

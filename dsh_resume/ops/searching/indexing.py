@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from dsh_resume.errors import DshError
+from dsh_resume.errors import DshError, with_hint
 from dsh_resume.index.database import Index, State
 from dsh_resume.index.places import files_of, places_of
 from dsh_resume.ir import Note
@@ -48,7 +48,7 @@ def _update_session(runtime: Runtime, index: Index, snapshots: Sequence[Snapshot
 
     def leave_out(snapshot: Snapshot, error: DshError) -> None:
         failed.add(snapshot.id)
-        message = f"Snapshot {snapshot.id[:SHORT_ID]} was not searched. {error.message} {error.hint}"
+        message = f"Snapshot {snapshot.id[:SHORT_ID]} was not searched. {with_hint(error)}"
         runtime.warnings.add(Note("not-searched", message.strip(), "warning"))
 
     pending, files = [], {}

@@ -9,7 +9,7 @@ from typing import BinaryIO, NamedTuple
 from msgspec import Struct, structs
 
 from dsh_resume.config import expanded
-from dsh_resume.errors import DshError
+from dsh_resume.errors import DshError, with_hint
 from dsh_resume.ir import Note, Report
 from dsh_resume.ops.kept import Kept
 from dsh_resume.ops.runtime import Runtime
@@ -183,4 +183,4 @@ class _Pull:
         except (Unusable, Refused, Locked) as error:
             self._unfinished.add(address)
             self._failures.append(error)
-            self.report.add(Note(SKIPPED, f"{error.message} {error.hint}", "warning"))
+            self.report.add(Note(SKIPPED, with_hint(error), "warning"))

@@ -15,7 +15,7 @@ from msgspec import Struct
 from dsh_resume.config import expanded
 from dsh_resume.config.editing import set_remote
 from dsh_resume.config.remotes import RemoteSettings, checked
-from dsh_resume.errors import Ambiguous, DshError, NotFound, explained, suggestion
+from dsh_resume.errors import Ambiguous, DshError, NotFound, explained, suggestion, with_hint
 from dsh_resume.ir import Note
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.store.ledger import Ledger
@@ -65,7 +65,7 @@ def add_remote(runtime: Runtime, name: str, given: RemoteSettings) -> RemoteInfo
         backend.put(probe, b"")
         backend.delete(probe)
     except DshError as error:
-        runtime.warnings.add(Note("remote-unwritable", f"{error.message} {error.hint}", "warning"))
+        runtime.warnings.add(Note("remote-unwritable", with_hint(error), "warning"))
     return _info(name, remote)
 
 
