@@ -20,7 +20,7 @@ async def _drive() -> dict[str, tuple[float, float]]:
     """For each step, the longest that a timer was late, and the whole step's time."""
     from textual.events import Key
 
-    from dsh_resume.browse.app import Browser
+    from dsh_resume.tui.app import Browser
 
     async def worst(browser: Browser) -> float:
         late, quiet = 0.0, time.perf_counter()
@@ -47,7 +47,7 @@ async def _drive() -> dict[str, tuple[float, float]]:
 
 
 def child() -> None:
-    from dsh_resume.browse.app import responsive
+    from dsh_resume.tui.app import responsive
 
     gc.set_threshold(200_000)  # As the `dsh` command does.
     with responsive():

@@ -18,7 +18,7 @@ from contextlib import closing
 from pathlib import Path
 
 from dsh_resume.ops.capture import Captured, capture
-from dsh_resume.ops.restoring.restore import Options, restore
+from dsh_resume.ops.restore import Options, restore
 from dsh_resume.ops.runtime import Runtime
 
 CORPUS = Path(__file__).resolve().parents[2] / "shared" / "corpus"

@@ -19,8 +19,8 @@ from pathlib import Path
 from unittest.mock import patch
 
 from dsh_resume import api
+from dsh_resume.ops.gc import gc
 from dsh_resume.ops.runtime import Runtime
-from dsh_resume.ops.upkeep.cleanup import gc
 
 KILLS, PER_STORE, SESSIONS, PAUSE = 1000, 100, 3, 0.04
 

@@ -16,12 +16,12 @@ from benchmarks.support.measure import Home, judge, scratch_home
 from benchmarks.support.sessions import MB, Session
 from dsh_resume.config.remotes import RemoteSettings
 from dsh_resume.ops.capture import capture
+from dsh_resume.ops.pull import pull
+from dsh_resume.ops.push import push
+from dsh_resume.ops.remote import add_remote
 from dsh_resume.ops.runtime import Runtime
-from dsh_resume.ops.sharing.screening import Choice
-from dsh_resume.ops.syncing.pull import pull
-from dsh_resume.ops.syncing.push import push
-from dsh_resume.ops.syncing.remotes import add_remote
-from dsh_resume.transfer.remotes.folder import Folder
+from dsh_resume.ops.secret_scan import Choice
+from dsh_resume.transfer.backend import Folder
 
 
 @contextmanager

@@ -8,7 +8,7 @@ from functools import partial
 from benchmarks.support.measure import DSH, Home, judge, medians, scratch_home, show
 from benchmarks.support.sessions import Session
 from dsh_resume.ops.runtime import Runtime
-from dsh_resume.ops.searching.search import Query, index_file, search
+from dsh_resume.ops.search import Query, index_file, search
 
 SESSIONS, SIZE = 100, 10_000_000
 WORDS = ("zebra_crossing", "getaddrinfo", "module_17.py", "return")

@@ -14,10 +14,10 @@ from pathlib import Path
 
 from dsh_resume.ops.capture import capture
 from dsh_resume.ops.runtime import Runtime
-from dsh_resume.ops.session_list import list_sessions
-from dsh_synapse import rows
+from dsh_resume.ops.sessions import list_sessions
+from dsh_synapse import database
 from dsh_synapse.messages import serialized
-from dsh_synapse.values import pack
+from dsh_synapse.records import pack
 
 OTHERS, MESSAGES, RUNS, THREAD = 1000, 100, 21, "thread-0500"
 
@@ -26,7 +26,7 @@ def build(project: Path, threads: list[str]) -> Path:
     """The threads grow side by side, so that the rows of one lie all over the file."""
     path = project / ".synapse" / "checkpoints.sqlite"
     checkpoint = pack({"v": 4, "ts": "2026-01-05T10:00:00+00:00", "channel_values": {}})
-    with rows.saving(path) as db:
+    with database.saving(path) as db:
         for step in range(MESSAGES):
             key, parent = f"{step:08}", f"{step - 1:08}" if step else None
             said = pack([serialized({"type": "ai" if step % 2 else "human", "content": f"Message {step}. " * 40})])

@@ -10,10 +10,9 @@ from functools import partial
 from pathlib import Path
 
 from dsh_resume.ops.capture import keep
+from dsh_resume.ops.discovery import Found, choose_session
 from dsh_resume.ops.runtime import Runtime
-from dsh_resume.ops.session_choice import choose_session
-from dsh_resume.ops.sessions import Found
-from dsh_resume.ops.workspaces import kept_workspace
+from dsh_resume.ops.snapshot_reader import kept_workspace
 from tests.support.sessions import write_session
 
 FILES, CHANGED, RUNS = 50_000, 10, 11

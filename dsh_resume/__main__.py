@@ -5,12 +5,12 @@ def main() -> None:
     import sys
 
     if sys.argv[1:2] == ["hook"]:  # An agent is waiting, and the command line takes long to load.
-        from dsh_resume.auto import hook_entry
+        from dsh_resume.autosave import hook_entry
 
         if hook_entry.is_hook_call(sys.argv[2:]):
             return hook_entry.run(sys.argv[2], sys.argv[3:])
     elif sys.argv[1:2] == ["start-hook"] and sys.argv[2:]:
-        from dsh_resume.auto import hook_entry
+        from dsh_resume.autosave import hook_entry
 
         return hook_entry.run_at_start(sys.argv[2], sys.argv[3:])
 

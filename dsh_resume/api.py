@@ -10,20 +10,21 @@ from typing import Literal
 from dsh_resume.errors import Ambiguous, DshError, NotFound
 from dsh_resume.ir import Note
 from dsh_resume.ops import capture as capturing
-from dsh_resume.ops import inspection
-from dsh_resume.ops.agents import AdapterInfo
+from dsh_resume.ops import export as exporting
+from dsh_resume.ops import import_
+from dsh_resume.ops import inspect as inspecting
+from dsh_resume.ops import restore as restoring
 from dsh_resume.ops.capture import Captured
-from dsh_resume.ops.inspection import Inspection
-from dsh_resume.ops.restoring import restore as restoring
-from dsh_resume.ops.restoring.restore import Options, Restored
+from dsh_resume.ops.export import Exported
+from dsh_resume.ops.import_ import Imported
+from dsh_resume.ops.inspect import Inspection
+from dsh_resume.ops.list_ import list_snapshots
+from dsh_resume.ops.refs import SnapshotInfo
+from dsh_resume.ops.registry import AdapterInfo
+from dsh_resume.ops.restore import Options, Restored
 from dsh_resume.ops.runtime import Runtime
-from dsh_resume.ops.session_list import SessionInfo, list_sessions
-from dsh_resume.ops.sharing import export as exporting
-from dsh_resume.ops.sharing import importing
-from dsh_resume.ops.sharing.export import Exported
-from dsh_resume.ops.sharing.importing import Imported
-from dsh_resume.ops.sharing.screening import Choice, SecretsFound
-from dsh_resume.ops.snapshots import SnapshotInfo, list_snapshots
+from dsh_resume.ops.secret_scan import Choice, SecretsFound
+from dsh_resume.ops.sessions import SessionInfo, list_sessions
 
 __all__ = [
     "AdapterInfo",
@@ -89,7 +90,7 @@ def snapshots(
 def inspect(ref: str, *, whole: bool = False) -> Inspection:
     """What a snapshot holds. `ref` is an id, a unique prefix, a name or `latest`. `whole` outlines even a huge one."""
     with _runtime() as runtime:
-        return inspection.inspect(runtime, ref, whole=whole)
+        return inspecting.inspect(runtime, ref, whole=whole)
 
 
 def restore(
@@ -175,7 +176,7 @@ def import_file(path: _Path, *, identity: _Path | None = None, passphrase: str |
         return passphrase
 
     with _runtime() as runtime:
-        return importing.import_file(runtime, Path(path), [] if identity is None else [Path(identity)], ask)
+        return import_.import_file(runtime, Path(path), [] if identity is None else [Path(identity)], ask)
 
 
 @contextmanager

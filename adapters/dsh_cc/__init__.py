@@ -7,7 +7,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from dsh_cc import live, locate, native, read, settings, tools, write
+from dsh_cc import locate, read, settings, tools, write
 from dsh_cc.records import SIGNER
 from dsh_resume.ir import Action, Head, Node, Report
 from dsh_resume.sdk import Adapter, Call, SideFile, Source, Stream, Summary, Target, Transcript, is_running
@@ -60,7 +60,7 @@ class ClaudeCode(Adapter):
         return read.read(streams, report)
 
     def live(self, sessions: Mapping[str, Source]) -> Mapping[str, bool]:
-        return live.live(self._config_dir / "sessions", sessions)
+        return locate.live(self._config_dir / "sessions", sessions)
 
     def hooks(self) -> Hooks:
         from dsh_cc.hooks import ClaudeHooks
@@ -101,7 +101,7 @@ class ClaudeCode(Adapter):
         return tools.express(action, target.cwd)
 
     def write(self, transcript: Transcript, target: Target) -> Iterator[bytes | SideFile]:
-        yield from native.side_files(transcript, target, self._config_dir / "tasks")
+        yield from write.side_files(transcript, target, self._config_dir / "tasks")
         yield from write.write(transcript, target)
 
     def in_use(self, source: Source, session_id: str) -> bool:

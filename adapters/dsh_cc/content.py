@@ -1,13 +1,15 @@
-"""Content blocks as IR parts, and which text Claude Code injected."""
+"""Reads content blocks and tool results as IR parts, and tells which text Claude Code injected."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
-from msgspec import Raw, json
+from msgspec import Raw, Struct, json
 
-from dsh_cc.records import SIGNER, Block, BlockSource, Body
-from dsh_resume.ir import Content, Image, Opaque, Reasoning, Text
-from dsh_resume.sdk import image_from_url, untagged
+from dsh_cc.records import SIGNER, Block, BlockSource, Body, Record
+from dsh_cc.tools import Change
+from dsh_resume.ir import Content, Hunk, Image, Opaque, Reasoning, Replacement, Spill, Text, ToolResult
+from dsh_resume.sdk import image_from_url, shaped, untagged
+from dsh_resume.sdk.edits import apply_replacements, exact_hunks
 
 _INJECTED_TAGS = (
     "system-reminder",
@@ -23,17 +25,24 @@ _INJECTED_TAGS = (
     "ide_selection",
     "ide_diagnostics",
 )
+
 _INJECTED_OPENING = re.compile(rf"\s*<({'|'.join(_INJECTED_TAGS)})>")
+
 _NOT_A_PROMPT = re.compile(
     r"\s*(<(bash-input|bash-stdout|bash-stderr|task-notification)>|\[Request interrupted by user)"
 )
+
 _SHELL_TAGS = {"bash-input": "[The user ran] ", "bash-stdout": "[Output]\n", "bash-stderr": "[Error output]\n"}
+
 _TASK_TAGS = {"task-notification": "[A background task reports]\n"} | {
     name: f"{name}: "
     for name in ("task-id", "tool-use-id", "output-file", "status", "summary", "note", "result", "usage")
 }
+
 _REMINDER, _REMINDER_END = "<system-reminder>", "</system-reminder>"
+
 _REMINDER_LINES = re.compile(rf"^({_REMINDER}\n(?:(?!{_REMINDER}).)*?\n{_REMINDER_END}\n)", re.DOTALL | re.MULTILINE)
+
 _SIGNATURE = re.compile(r"[A-Za-z0-9+/]{40,}={0,2}")
 
 decode_body = json.Decoder(Body | None).decode
@@ -125,3 +134,65 @@ def is_prompt(parts: tuple[Content, ...]) -> bool:
         if not (isinstance(part, Text) and part.injected):
             return True
     return False
+
+
+_EXIT_CODE = re.compile(r"Exit code (-?\d{1,9})\b")
+
+_SPILL = re.compile(r"saved to:? (.{1,1000}?[/\\]tool-results[/\\]([\w.-]*\w))")
+
+_SPILL_WITHIN = 1500
+
+
+class _PatchHunk(Struct, rename="camel"):
+    old_start: int
+    lines: list[str]
+
+
+class _Edited(Struct, rename="camel"):
+    structured_patch: list[_PatchHunk]
+    old_string: str = ""
+    new_string: str = ""
+    replace_all: bool = False
+    edits: list[Change] = []
+    original_file: str | None = None
+    original_file_contents: str | None = None
+
+
+def result_of(block: Block, record: Record, spills: Mapping[str, str], *, is_edit: bool) -> ToolResult:
+    """`spills` gives the stream of each saved output by its file name."""
+    content: list[Content] = []
+    for inner in blocks_in(block.content):
+        if inner.type != "text" or record.dsh_role:
+            content.append(content_of(inner))
+        else:
+            content += split_reminders(inner.text)
+    text = content[0].text if content and isinstance(content[0], Text) else ""
+    failed = _EXIT_CODE.match(text) if block.is_error else None
+    told = f"saved to {record.dsh_spill}" if record.dsh_spill else text
+    saved = _SPILL.search(told, 0, _SPILL_WITHIN) if spills else None
+    return ToolResult(
+        block.tool_use_id,
+        tuple(content),
+        is_error=bool(block.is_error),
+        exit_code=int(failed[1]) if failed else None,
+        hunks=_hunks(record.tool_use_result) if is_edit and not record.dsh_role else (),
+        spill=Spill(saved[1], spills[saved[2]]) if saved and saved[2] in spills else None,
+    )
+
+
+def _hunks(outcome: Raw) -> tuple[Hunk, ...]:
+    """The recorded patch is made for display, with tabs turned into spaces, so the original file is preferred."""
+    edited = shaped(outcome, _Edited)
+    if edited is None:
+        return ()
+    replacements = [change.replacement() for change in edited.edits]
+    replacements = replacements or [Replacement(edited.old_string, edited.new_string, edited.replace_all)]
+    before = edited.original_file or edited.original_file_contents
+    if before and (after := apply_replacements(before, replacements)) is not None:
+        return exact_hunks(before, after)
+    if any("\t" in each.old + each.new for each in replacements):
+        return ()
+    return tuple(
+        Hunk(tuple(line or " " for line in hunk.lines if line[:1] != "\\"), hunk.old_start)
+        for hunk in edited.structured_patch
+    )

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from dsh_cc import live, locate
+from dsh_cc import locate
 from dsh_cc.settings import load
 from dsh_resume.ir import Branch, Node, Session, Text, ToolCall, ToolResult, branch_of
 from dsh_resume.sdk import Source
@@ -45,7 +45,7 @@ class ClaudeHealth(Health):
         if _was_cancelled(session) or locate.turn_finished(source.path):
             return "closed"
         # The status outlives a killed process, so only that of a running one is believed.
-        process = live.process_of(self._config_dir / "sessions", session.head.session_id)
+        process = locate.process_of(self._config_dir / "sessions", session.head.session_id)
         return "approval" if process and process.status == "waiting" else guess
 
     def faults(self, source: Source, branch: Branch) -> Iterator[Finding]:
@@ -66,7 +66,7 @@ class ClaudeHealth(Health):
         return None if call.name in _POLLS else result.content
 
     def owner(self, source: Source, session_id: str) -> int | None:
-        process = live.process_of(self._config_dir / "sessions", session_id)
+        process = locate.process_of(self._config_dir / "sessions", session_id)
         return process.pid if process else None
 
     def expires(self, source: Source) -> datetime | None:

@@ -1,14 +1,34 @@
-"""From a transcript to the lines of a new session: one chain, and then its title."""
+"""Writes a transcript as the lines of a new session: one chain, and then its title."""
 
-from collections.abc import Iterator, Sequence
+import re
+from codecs import BOM_UTF8
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
+from pathlib import Path
 from typing import Any
 
-from dsh_cc.display import display_of
-from dsh_cc.native import adopt, fields_of
+from msgspec import Raw, json
+
 from dsh_cc.records import ORIGIN_KEY, ROLE_KEY, SPILL_KEY
-from dsh_resume.ir import Image, Node, Origin, Part, Text, ToolCall, ToolResult
-from dsh_resume.sdk import Target, Transcript, derived_uuid, dump_line, format_time
+from dsh_cc.tools import action_of
+from dsh_resume.ir import (
+    Delegate,
+    Edit,
+    Hunk,
+    Image,
+    Node,
+    Origin,
+    Part,
+    Read,
+    Run,
+    Text,
+    ToolCall,
+    ToolResult,
+    Write,
+    text_of,
+)
+from dsh_resume.sdk import Lines, SideFile, Stream, Target, Transcript, derived_uuid, dump_line, format_time, shaped
+from dsh_resume.sdk.edits import new_lines, old_lines, shown_hunks
 
 Fields = dict[str, Any]
 
@@ -143,3 +163,124 @@ def _block(part: Part) -> Fields:
             return block | {"is_error": True} if part.is_error else block
         case _:
             return {"type": "text", "text": part.text}
+
+
+_LEFT_BEHIND = (
+    "permissionMode",
+    "permissionDecision",
+    "entrypoint",  # That of a headless run hides the session from the picker.
+    "forkedFrom",
+    ORIGIN_KEY,
+)
+
+_SUBAGENT_LABEL = ("agentType", "description", "toolUseId", "spawnDepth", "isBuiltIn", "finished")
+
+_SIDE_FILE = re.compile(r"[^/]+/(subagents/agent-[\w-]+\.(?:jsonl|meta\.json)|tasks/\d+\.json)")
+
+_decode_fields = json.Decoder(dict[str, Raw]).decode
+
+_LINES = Lines(dict[str, Raw])
+
+
+def fields_of(raw: bytes | Raw) -> dict[str, Any]:
+    return _decode_fields(raw)
+
+
+def adopt(raw: bytes, session_id: str) -> dict[str, Any]:
+    """The record under the new id, without permissions or earlier provenance."""
+    record = {key: value for key, value in fields_of(raw).items() if key not in _LEFT_BEHIND}
+    record.update({key: session_id for key in ("sessionId", "session_id") if key in record})
+    return record
+
+
+def side_files(transcript: Transcript, target: Target, tasks: Path) -> Iterator[SideFile]:
+    """The subagents, so that they can be opened and continued, and the task list."""
+    for stream in transcript.streams[1:]:
+        if match := _SIDE_FILE.fullmatch(stream.name):
+            folder, _, name = match[1].partition("/")
+            place = tasks / target.session_id if folder == "tasks" else target.path.with_suffix("") / folder
+            yield SideFile(place / name, _adopted(stream, target.session_id, transcript.received))
+
+
+def _adopted(stream: Stream, session_id: str, received: bool) -> Iterator[bytes]:
+    with stream.open() as file:
+        if not stream.name.endswith(".jsonl"):
+            yield _adopted_document(file.read(), session_id, received and stream.name.endswith(".meta.json"))
+            return
+        records = (adopt(raw, session_id) for _, raw, _ in _LINES.read(file))
+        yield from map(dump_line, _conversation(records) if received else records)
+
+
+def _conversation(records: Iterable[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+    """Messages and compactions, with the chain closed over all else, such as the system prompt and hooks."""
+    bridged: dict[str | None, str | None] = {}
+    for record in records:
+        kind, subtype, key, parent = (
+            shaped(record[name], str) if name in record else None for name in ("type", "subtype", "uuid", "parentUuid")
+        )
+        parent = bridged.get(parent, parent)
+        if kind in ("user", "assistant") or (kind, subtype) == ("system", "compact_boundary"):
+            yield record | {"parentUuid": parent}
+        elif key:
+            bridged[key] = parent
+
+
+def _adopted_document(data: bytes, session_id: str, label_only: bool) -> bytes:
+    try:
+        fields = adopt(data.removeprefix(BOM_UTF8), session_id)
+    except (ValueError, RecursionError):
+        return b"{}" if label_only else data
+    return dump_line({key: value for key, value in fields.items() if not label_only or key in _SUBAGENT_LABEL})
+
+
+def display_of(call: ToolCall, result: ToolResult) -> dict[str, Any] | str:
+    text = text_of(result.content)
+    if result.is_error:
+        return f"Error: {text}"
+    match action := action_of(call.name, call.arguments):
+        case Run():
+            return {"stdout": text, "stderr": "", "interrupted": False}
+        case Read():
+            return _read(action, result, text)
+        case Write():
+            return {"type": "create", "content": action.content, **_patch(action.path, ())}
+        case Edit():
+            first = action.replacements[0]
+            strings = {"oldString": first.old, "newString": first.new, "replaceAll": first.everywhere}
+            return {**strings, **_patch(action.path, result.hunks or shown_hunks(action))}
+        case Delegate():
+            return _report(action, text)
+        case _:
+            return text
+
+
+def _read(action: Read, result: ToolResult, text: str) -> dict[str, Any]:
+    if image := next((part for part in result.content if isinstance(part, Image)), None):
+        size = len(image.data) * 3 // 4
+        return {"type": "image", "file": {"base64": "", "type": image.media_type, "originalSize": size}}
+    lines = text.removesuffix("\n").count("\n") + 1 if text else 0
+    extent = {"numLines": lines, "startLine": action.first or 1, "totalLines": lines}
+    return {"type": "text", "file": {"filePath": action.path, "content": text, **extent}}
+
+
+def _report(action: Delegate, text: str) -> dict[str, Any]:
+    """The TUI draws a report only if all these fields are there."""
+    unknown = ("cache_creation_input_tokens", "cache_read_input_tokens", "server_tool_use", "service_tier")
+    return {
+        "status": "completed",
+        "agentId": "",
+        "prompt": action.task,
+        "content": [{"type": "text", "text": text}],
+        **dict.fromkeys(("totalDurationMs", "totalTokens", "totalToolUseCount"), 0),
+        "usage": {"input_tokens": 0, "output_tokens": 0, "cache_creation": None, **dict.fromkeys(unknown)},
+    }
+
+
+def _patch(path: str, hunks: tuple[Hunk, ...]) -> dict[str, Any]:
+    patch, shift = [], 0
+    for hunk in hunks:
+        start, old, new = hunk.start or 1, len(old_lines(hunk)), len(new_lines(hunk))
+        extent = {"oldStart": start, "oldLines": old, "newStart": max(1, start + shift), "newLines": new}
+        patch.append({**extent, "lines": hunk.lines})
+        shift += new - old
+    return {"filePath": path, "structuredPatch": patch, "originalFile": None, "userModified": False}

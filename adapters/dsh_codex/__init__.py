@@ -8,9 +8,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from dsh_codex import outputs, tools
-from dsh_codex.live import loaded
-from dsh_codex.locate import Folder, Locator, turn_finished
+from dsh_codex import tools
+from dsh_codex.locate import Folder, Locator, loaded, turn_finished
 from dsh_codex.read import Reader
 from dsh_codex.settings import load_config
 from dsh_codex.write import Writer
@@ -121,13 +120,16 @@ class Codex(Adapter):
         return tools.lacks(call, target.options["config"])
 
     def present(self, call: ToolCall, result: ToolResult, target: Target) -> ToolResult:
-        return outputs.present(result)
+        return tools.present(result)
 
     def write(self, transcript: Transcript, target: Target) -> Iterator[bytes]:
         return Writer(target, _TESTED_VERSION).lines(transcript)
 
     def install(self, records: Iterable[bytes], transcript: Transcript, target: Target, report: Report) -> None:
-        from dsh_codex.register import NotRegistered, register  # Only a restore pays for loading psutil.
+        from dsh_codex.install import (
+            NotRegistered,
+            register,  # Only a restore pays for loading psutil.
+        )
 
         write_new(target.path, records)
         if problem := target.options["config"].problem:
@@ -145,7 +147,7 @@ class Codex(Adapter):
             report.add(Note("not-registered", message, "warning"))
 
     def in_use(self, source: Source, session_id: str) -> bool:
-        from dsh_codex.remove import has_fork
+        from dsh_codex.install import has_fork
 
         live = self.live({session_id: source}).get(session_id)
         return (is_running("codex") if live is None else live) or has_fork(self._folder, session_id)
@@ -156,7 +158,7 @@ class Codex(Adapter):
         return {}
 
     def remove(self, source: Source, session_id: str, report: Report) -> None:
-        from dsh_codex.remove import remove
+        from dsh_codex.install import remove
 
         remove(self.program(), self._env, source.path, session_id, report)
 

@@ -1,15 +1,13 @@
-"""Calls and their results, completed from the display records that lie between them."""
+"""Reads calls and their results, and completes them from the display records that lie between them."""
 
 import re
 from typing import Any
 
 from msgspec import Raw, structs
 
-from dsh_codex.outputs import result_of
+from dsh_codex.code_mode import Script, Steps, Written, parse_script
 from dsh_codex.records import Item, Shown
-from dsh_codex.scripts import Script, Written, parse_script
-from dsh_codex.steps import Steps
-from dsh_codex.tools import SCRIPT, action_of
+from dsh_codex.tools import SCRIPT, action_of, result_of
 from dsh_resume.ir import Opaque, Part, ToolCall, ToolResult
 from dsh_resume.sdk import shaped
 from dsh_resume.sdk.edits import parse_unified
@@ -20,8 +18,11 @@ OUTPUT_TYPES = {
     "custom_tool_call": "custom_tool_call_output",
     "tool_search_call": "tool_search_output",
 }
+
 _CIPHERTEXT = re.compile(r"gAAAA[\w=-]+", re.ASCII)
+
 _ENCRYPTED = "[Encrypted by the provider]"
+
 _LONGEST_KEY = 256  # Arguments with a longer one are garbled, and the provider refuses them.
 
 

@@ -8,12 +8,11 @@ from pathlib import Path
 
 from msgspec import Raw
 
-from dsh_codex import live
-from dsh_codex.display import Json
+from dsh_codex import locate
 from dsh_codex.records import Line
 from dsh_codex.rollout import header_of, lines_of, stream_of
 from dsh_codex.settings import load_config
-from dsh_codex.write import is_valid_id
+from dsh_codex.write import Json, is_valid_id
 from dsh_resume.ir import Branch, Node, Session, Text, ToolCall, ToolResult
 from dsh_resume.sdk import Source, parse_time, shaped
 from dsh_resume.sdk.health import Ending, Finding, Health
@@ -62,7 +61,7 @@ class CodexHealth(Health):
         return [_VARYING.sub("", part.text) if isinstance(part, Text) else part for part in result.content]
 
     def owner(self, source: Source, session_id: str) -> int | None:
-        return live.holder(self._home, session_id)
+        return locate.holder(self._home, session_id)
 
     def setup(self, sessions: Mapping[str, Source]) -> Iterator[Finding]:
         config = load_config(self._home)

@@ -7,8 +7,8 @@ from typing import Literal, NamedTuple
 
 from msgspec import structs
 
-from dsh_codex.outputs import content_of
 from dsh_codex.records import Item
+from dsh_codex.tools import content_of
 from dsh_resume.ir import Content, Opaque, Role, Text
 from dsh_resume.sdk import untagged
 

@@ -1,4 +1,4 @@
-"""From the files of a thread to nodes."""
+"""Reads the files of a thread as nodes."""
 
 import re
 from collections.abc import Generator, Sequence
@@ -19,8 +19,11 @@ TITLE_STREAM = "thread_name.json"
 """Holds the thread's line of `session_index.jsonl`: a rollout has no title."""
 
 _BARE_ITEMS = frozenset({"message", "reasoning", "web_search_call", *OUTPUT_TYPES, *OUTPUT_TYPES.values()})
+
 _LEGACY_SHOWN = frozenset({"exec_command_end", "patch_apply_end", "mcp_tool_call_end", "collab_agent_spawn_end"})
+
 _UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+
 _CWD = re.compile(r"<environment_context>.*?<cwd>([^<]*)</cwd>", re.DOTALL)
 
 

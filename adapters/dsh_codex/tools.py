@@ -1,14 +1,37 @@
-"""Codex's tools as actions, and actions as calls of Codex's tools."""
+"""Maps Codex's tools to actions and back, `apply_patch` and the text of their outputs included."""
 
-import json
+import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from json import dumps
 from typing import Any
 
-from dsh_codex.patches import format_patch, parse_patch
+from msgspec import Raw, Struct, json, structs
+
+from dsh_codex.records import Piece
 from dsh_codex.settings import Config
-from dsh_resume.ir import Action, Delegate, Delete, Edit, Move, Patch, Plan, PlanItem, Read, Run, ToolCall, Write
-from dsh_resume.sdk import Call, shaped
+from dsh_resume.ir import (
+    Action,
+    Content,
+    Delegate,
+    Delete,
+    Edit,
+    FileChange,
+    Hunk,
+    Move,
+    Opaque,
+    Patch,
+    Plan,
+    PlanItem,
+    Read,
+    Run,
+    Text,
+    ToolCall,
+    ToolResult,
+    Write,
+)
+from dsh_resume.sdk import Call, image_from_url, shaped
+from dsh_resume.sdk.edits import old_lines
 
 SCRIPT = "exec"
 """The one tool of a code-mode model: JavaScript that calls the others."""
@@ -83,7 +106,7 @@ def express(action: Action, config: Config) -> Call | None:
     if call is None or not config.code_mode:
         return call
     show = "image" if call.name == "view_image" else "text"
-    return Call(SCRIPT, f"{show}(await tools.{call.name}({json.dumps(call.arguments, ensure_ascii=False)}));")
+    return Call(SCRIPT, f"{show}(await tools.{call.name}({dumps(call.arguments, ensure_ascii=False)}));")
 
 
 def _direct_call(action: Action, config: Config) -> Call | None:
@@ -98,3 +121,201 @@ def _direct_call(action: Action, config: Config) -> Call | None:
             patch = format_patch(action.changes if isinstance(action, Patch) else [action])
             return None if patch is None else Call("apply_patch", patch)
     return None
+
+
+_BEGIN, _END, _END_OF_FILE = "*** Begin Patch", "*** End Patch", "*** End of File"
+
+_ADD, _DELETE, _UPDATE, _MOVE = "*** Add File: ", "*** Delete File: ", "*** Update File: ", "*** Move to: "
+
+
+def as_action(changes: Sequence[FileChange]) -> FileChange | Patch | None:
+    if not changes:
+        return None
+    return changes[0] if len(changes) == 1 else Patch(tuple(changes))
+
+
+def parse_patch(text: str) -> FileChange | Patch | None:
+    """What a patch does; `None` if it is malformed."""
+    lines = text.strip().replace("\r\n", "\n").split("\n")
+    if lines[0].strip() != _BEGIN or lines[-1].strip() != _END:
+        return None
+    sections: list[list[str]] = []
+    for line in lines[1:-1]:
+        if line.startswith((_ADD, _DELETE, _UPDATE)):
+            sections.append([])
+        elif not sections:
+            return None
+        sections[-1].append(line)
+    changes: list[FileChange] = []
+    for header, *body in sections:
+        if not (parsed := _parse_section(header, body)):
+            return None
+        changes += parsed
+    return as_action(changes)
+
+
+def _parse_section(header: str, body: list[str]) -> list[FileChange] | None:
+    path = header.partition(": ")[2].strip()
+    if header.startswith(_DELETE):
+        return None if any(body) else [Delete(path)]
+    if header.startswith(_ADD):
+        if not all(line.startswith("+") for line in body):
+            return None
+        return [Write(path, "".join(line[1:] + "\n" for line in body))]
+    moves = [Move(path, body.pop(0).removeprefix(_MOVE).strip())] if body and body[0].startswith(_MOVE) else []
+    hunks = _parse_hunks(body)
+    if hunks is None:
+        return None
+    return [Edit(path, hunks=hunks), *moves] if hunks else [*moves]
+
+
+def _parse_hunks(body: list[str]) -> tuple[Hunk, ...] | None:
+    hunks: list[tuple[str | None, list[str]]] = [(None, [])]
+    for line in body:
+        if line.startswith("@@"):
+            hunks.append((line[3:] or None, []))
+        elif line[:1] in ("", " ", "-", "+"):
+            hunks[-1][1].append(line or " ")
+        elif line.strip() != _END_OF_FILE:
+            return None
+    return tuple(Hunk(tuple(lines), anchor=anchor) for anchor, lines in hunks if lines)
+
+
+def format_patch(changes: Sequence[FileChange]) -> str | None:
+    """A patch with exactly the effect of `changes`; `None` if there is none."""
+    sections: list[list[str]] = []
+    for before, change in zip((None, *changes), changes, strict=False):
+        if isinstance(change, Move):
+            # A patch can rename only a file that it also changes.
+            if not (isinstance(before, Edit) and before.path == change.path and _is_plain(change.to)):
+                return None
+            sections[-1].insert(1, _MOVE + change.to)
+        elif _is_plain(change.path) and (section := _format_section(change)):
+            sections.append(section)
+        else:
+            return None
+    lines = [line for section in sections for line in section]
+    if not lines or any("\r" in line or "\n" in line for line in lines):
+        return None
+    return "\n".join([_BEGIN, *lines, _END, ""])
+
+
+def _is_plain(path: str) -> bool:
+    return bool(path) and path == path.strip()
+
+
+def _format_section(change: Write | Edit | Delete) -> list[str] | None:
+    if isinstance(change, Delete):
+        return [_DELETE + change.path]
+    if isinstance(change, Write):
+        if not change.content.endswith("\n"):  # A patch ends every line.
+            return None
+        return [_ADD + change.path, *("+" + line for line in change.content[:-1].split("\n"))]
+    hunks = change.hunks or _whole_line_hunks(change)
+    # A patch has no line numbers: it would put a hunk without old lines at the end of the file.
+    if not hunks or any(hunk.start is not None and not old_lines(hunk) for hunk in hunks):
+        return None
+    lines = [_UPDATE + change.path]
+    for hunk in hunks:
+        lines += [f"@@ {hunk.anchor}" if hunk.anchor else "@@", *hunk.lines]
+    return lines
+
+
+def _whole_line_hunks(edit: Edit) -> tuple[Hunk, ...]:
+    """Without the file, a replacement is known to cover whole lines only if line ends enclose it."""
+    if len(edit.replacements) != 1:
+        return ()
+    (only,) = edit.replacements
+    if only.everywhere or not all(text.startswith("\n") and text.endswith("\n") for text in (only.old, only.new)):
+        return ()
+    old, new = only.old[1:].split("\n")[:-1], only.new[1:].split("\n")[:-1]
+    return (Hunk((*("-" + line for line in old), *("+" + line for line in new))),) if old else ()
+
+
+STILL_RUNNING = "Script running"
+
+_FAILED = "The tool call failed."
+
+_HEADER = re.compile(
+    r"(?:Command: .{0,20000}?\n(?=Chunk ID: ))?"
+    r"(?:(?:Chunk ID:|Wall time:?|Original token count:|Total output lines:|Process running with) [^\n]*\n"
+    r"|(?:Process exited with code|Exit code:) (?P<code>-?\d{1,10})\n"
+    r"|Script (?P<script>completed|failed|terminated|running[^\n]*)\n)+"
+    r"Output:(?:\n|\Z)",
+    re.DOTALL,
+)
+
+_FAILURE = re.compile(
+    rf"{re.escape(_FAILED)}|(?:Wall time: [^\n]*\n)?aborted(?: by user|\Z)|unsupported (?:custom tool )?call: "
+    r"|(?:apply_patch verification|exec_command|write_stdin|collab spawn) failed|failed to parse function arguments"
+    r"|(?:exec command|patch) rejected"
+)
+
+
+class _Outcome(Struct):
+    exit_code: int
+
+
+class _Wrapped(Struct):
+    """How older releases wrap the output of a command or a patch."""
+
+    output: str
+    metadata: _Outcome
+
+
+def content_of(pieces: Iterable[Piece] | str | None) -> list[Content]:
+    if isinstance(pieces, str):
+        return [Text(pieces)]
+    return [_content(piece) for piece in pieces or ()]
+
+
+def _content(piece: Piece) -> Content:
+    if piece.text is not None:
+        return Text(piece.text)
+    return image_from_url(piece.image_url) if piece.image_url else Opaque(piece.type)
+
+
+def result_of(call_id: str, output: list[Piece] | str | dict[str, Any] | None) -> ToolResult:
+    """The header of an output is injected only after success: otherwise another model needs it too."""
+    if isinstance(output, dict):
+        output = shaped(output.get("content"), str) or json.encode(output).decode()
+    content = content_of(output or None)
+    if not content or not isinstance(first := content[0], Text):
+        return ToolResult(call_id, tuple(content))
+    text = first.text
+    if text.startswith('{"output":') and (wrapped := shaped(Raw(text.encode()), _Wrapped)):
+        text = _with_exit_code(wrapped.metadata.exit_code, wrapped.output)
+    header = _HEADER.match(text)
+    if header is None:
+        return ToolResult(call_id, tuple(content), is_error=bool(_FAILURE.match(text)))
+    code = int(header["code"]) if header["code"] else None
+    if code == 0 or header["script"] == "completed":
+        body = text[header.end() :]
+        content[:1] = [Text(header[0], injected=True), *([Text(body)] if body else [])]
+    else:
+        content[0] = Text(text)
+    return ToolResult(call_id, tuple(content), bool(code) or header["script"] == "failed", code)
+
+
+def _with_exit_code(code: int, output: str) -> str:
+    return f"Exit code: {code}\nOutput:\n{output}"
+
+
+def present(result: ToolResult) -> ToolResult:
+    """Say in the text that a call failed, unless it says so already."""
+    if not result.is_error:
+        return result
+    first, rest = "", result.content
+    if rest and isinstance(rest[0], Text):
+        first, rest = rest[0].text, rest[1:]
+    if result_of(result.call_id, first).is_error:
+        return result
+    text = _with_exit_code(result.exit_code, first) if result.exit_code else f"{_FAILED}\n{first}"
+    return structs.replace(result, content=(Text(text), *rest))
+
+
+def shown_text(result: ToolResult) -> str:
+    """The output as a screen shows it, without the header."""
+    text = "\n".join(part.text for part in result.content if isinstance(part, Text) and not part.injected)
+    header = _HEADER.match(text)
+    return text[header.end() :] if header else text

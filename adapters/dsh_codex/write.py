@@ -1,22 +1,125 @@
-"""From a transcript to a paginated rollout."""
+"""The screen's copy of a conversation: Codex shows these items, never the ones that its model is sent."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
+from pathlib import Path
+from typing import Any
 
 from msgspec import Raw, json
 
-from dsh_codex import display
 from dsh_codex.calls import OUTPUT_TYPES
-from dsh_codex.display import Json
+from dsh_codex.code_mode import STEP_PREFIX, Script, Written, parse_script
 from dsh_codex.messages import is_setup
 from dsh_codex.records import Item, Provenance
-from dsh_resume.ir import Image, Node, Part, Text, ToolCall, ToolResult
+from dsh_codex.tools import SCRIPT, action_of, shown_text
+from dsh_resume.ir import (
+    Action,
+    Delete,
+    Edit,
+    FileChange,
+    Image,
+    Move,
+    Node,
+    Part,
+    Patch,
+    Read,
+    Reasoning,
+    Run,
+    Text,
+    ToolCall,
+    ToolResult,
+    Write,
+)
 from dsh_resume.sdk import Target, Transcript, data_url, derived_uuid, dump_line, format_time, shaped
+from dsh_resume.sdk.edits import format_unified, shown_hunks
+
+Json = dict[str, Any]
+
+
+def prompt_item(node: Node) -> Json:
+    images = ["[image]" for part in node.parts if isinstance(part, Image)]
+    return {"type": "UserMessage", "content": [{"type": "text", "text": " ".join([*images, node.text]).strip()}]}
+
+
+def reply_items(node: Node) -> Iterator[Json]:
+    for part in node.parts:
+        if isinstance(part, Reasoning) and part.text:
+            yield {"type": "Reasoning", "summary_text": [part.text]}
+        elif isinstance(part, Text) and part.text:
+            yield {"type": "AgentMessage", "content": [{"type": "Text", "text": part.text}]}
+
+
+def call_items(call: ToolCall, result: ToolResult, cwd: Path) -> Iterator[Json]:
+    """A script is shown as the steps that it ran."""
+    steps = [(step.call, ToolResult("", step.content, step.is_error, step.exit_code)) for step in result.nested]
+    if not steps and call.name == SCRIPT and isinstance(call.arguments, str):
+        match parse_script(call.arguments):
+            case Script([Written(name, arguments)], True) if arguments is not None and action_of(name, arguments):
+                steps = [(ToolCall("", name, arguments), result)]
+    for index, (step, outcome) in enumerate(steps):
+        yield {"id": STEP_PREFIX + derived_uuid(call.id, index), **_call_item(step, outcome, cwd)}
+    if not steps:
+        yield {"id": call.id, **_call_item(call, result, cwd)}
+
+
+def _call_item(call: ToolCall, result: ToolResult, cwd: Path) -> Json:
+    action: Action | None = call.action or action_of(call.name, call.arguments, call.namespace)
+    status, output = "failed" if result.is_error else "completed", shown_text(result)
+    match action:
+        case Run():
+            return {
+                "type": "CommandExecution",
+                "command": ["bash", "-lc", action.command],
+                "cwd": (cwd / (action.cwd or "")).as_uri(),
+                "parsed_cmd": [],
+                "source": "agent",
+                "status": status,
+                "aggregated_output": output,
+                "exit_code": _exit_code(result),
+            }
+        case Write() | Edit() | Delete() | Move() | Patch():
+            changes = _changes(action.changes if isinstance(action, Patch) else [action], result, cwd)
+            return {"type": "FileChange", "status": status, "changes": changes, "stdout": output}
+        case Read(image=True) if not result.is_error:
+            return {"type": "ImageView", "path": (cwd / action.path).as_uri()}
+    return {
+        "type": "McpToolCall",
+        "server": call.namespace or "tool",
+        "tool": call.name,
+        "arguments": call.arguments,
+        "status": status,
+        "result": {"content": [{"type": "text", "text": output}]},
+    }
+
+
+def _exit_code(result: ToolResult) -> int:
+    """Codex drops an item whose code does not fit 32 bits, and needs one to show a failure."""
+    return result.exit_code if result.exit_code and abs(result.exit_code) < 1 << 31 else int(result.is_error)
+
+
+def _changes(changes: Sequence[FileChange], result: ToolResult, cwd: Path) -> Json:
+    shown: dict[str, Json] = {}
+    for change in changes:
+        path = str(cwd / change.path)
+        match change:
+            case Write():
+                shown[path] = {"type": "add", "content": change.content}
+            case Delete():
+                shown[path] = {"type": "delete", "content": ""}
+            case Edit():
+                shown[path] = {"type": "update", "unified_diff": format_unified(result.hunks or shown_hunks(change))}
+            case Move():
+                shown.setdefault(path, {"type": "update", "unified_diff": ""})["move_path"] = str(cwd / change.to)
+    return shown
+
 
 _ITEM_ID = re.compile(r"([a-z]+)_[\w-]+", re.ASCII)
+
 _LONGEST_ID = 64
+
 _UNCUT_BYTES = 10_000
+
 _ID_PREFIXES = {"message": "msg", "reasoning": "rs", "function_call": "fc", "custom_tool_call": "ctc"}
 
 
@@ -89,7 +192,7 @@ class Writer:
             # The picker hides a thread that shows no prompt.
             if node.role == "user" or (node.ours and not self._prompted):
                 self._prompted = True
-                yield self._show(display.prompt_item(node))
+                yield self._show(prompt_item(node))
 
     def _reply(self, node: Node, native: Json) -> Iterator[bytes]:
         if native.get("type") == "reasoning":
@@ -102,11 +205,11 @@ class Writer:
                 call = next(calls)
                 self._calls[call.id] = call, OUTPUT_TYPES[item["type"]]
             yield self._line("response_item", item)
-        yield from map(self._show, display.reply_items(node))
+        yield from map(self._show, reply_items(node))
 
     def _result(self, result: ToolResult, native: Json) -> Iterator[bytes]:
         call, kind = self._calls.pop(result.call_id)
-        yield from map(self._show, display.call_items(call, result, self._target.cwd))
+        yield from map(self._show, call_items(call, result, self._target.cwd))
         item = self._checked(native) if native.get("type") == kind else _output(kind, result)
         # Codex cuts a longer output without a word when it loads it. The core has fitted the window already.
         size = sum(len(part.text.encode()) for part in result.content if isinstance(part, Text))

@@ -9,7 +9,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from dsh_pi import live, locate, read, tools, write
+from dsh_pi import locate, read, tools, write
 from dsh_pi.settings import Settings
 from dsh_resume.ir import Action, Head, Node, Report, ToolCall, ToolResult
 from dsh_resume.sdk import Adapter, Call, Source, Stream, Summary, Target, Transcript, format_time
@@ -56,7 +56,7 @@ class Pi(Adapter):
         return read.read(streams, report)
 
     def live(self, sessions: Mapping[str, Source]) -> Mapping[str, bool]:
-        return live.live(sessions)
+        return locate.live(sessions)
 
     def hooks(self) -> Hooks:
         from dsh_pi.hooks import PiHooks
@@ -64,7 +64,7 @@ class Pi(Adapter):
         return PiHooks(Settings(self.setup).agent_dir / "extensions" / "dsh-resume.js")
 
     def skills(self) -> "Skills":
-        from dsh_pi.start_hook import PiStartHook
+        from dsh_pi.hooks import PiStartHook
         from dsh_resume.sdk.skills import Skills
 
         folder = Settings(self.setup).agent_dir

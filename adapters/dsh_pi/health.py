@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from dsh_pi import live, locate
+from dsh_pi import locate
 from dsh_pi.records import ENTRIES
 from dsh_resume.ir import Branch, Session
 from dsh_resume.sdk import Source
@@ -10,7 +10,7 @@ from dsh_resume.sdk.health import Ending, Finding, Health
 
 
 class PiHealth(Health):
-    programs = live.PROCESS_NAMES
+    programs = locate.PROCESS_NAMES
 
     def ending(self, source: Source, session: Session, guess: Ending) -> Ending:
         """A user's cancel is recorded like an error."""
@@ -27,4 +27,4 @@ class PiHealth(Health):
             yield Finding("last-line-foreign", "problem", message, line=foreign)
 
     def owner(self, source: Source, session_id: str) -> int | None:
-        return live.owner(session_id, source)
+        return locate.owner(session_id, source)

@@ -1,4 +1,4 @@
-"""pi has no hooks in its settings, so we give it an extension, in a file of our own."""
+"""pi has no hooks in its settings, so we give it extensions, each in a file of our own."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,8 +7,10 @@ from msgspec import Struct, json
 
 from dsh_resume.sdk import DshError
 from dsh_resume.sdk.hooks import HookEvent, Hooks, Trigger
+from dsh_resume.sdk.skills import StartHook
 
 _HEADER = "// Written by `dsh hooks install`, which replaces any edits. `dsh hooks uninstall` removes it."
+
 _EXTENSION = """
 import { spawn } from "node:child_process";
 
@@ -58,3 +60,28 @@ def own_extension(text: str, file: Path, command: Sequence[str] | None, header: 
     if foreign:
         raise DshError(f"{file} was not written by `dsh`.", hint="Rename it, and try again.")
     return header + source.replace("COMMAND", json.encode(command).decode())
+
+
+_START_HEADER = "// Written by `dsh handoff install`, which replaces any edits. `dsh handoff uninstall` removes it."
+
+_START_EXTENSION = """
+import { spawnSync } from "node:child_process";
+
+const [program, ...args] = COMMAND;
+
+const isSaid = (entry) => entry.type === "message" && entry.message?.role === "assistant";
+
+export default function (pi) {
+  pi.on("before_agent_start", (_, ctx) => {
+    if (ctx.sessionManager.getEntries().some(isSaid)) return;
+    const input = JSON.stringify({ cwd: ctx.cwd });
+    const content = spawnSync(program, args, { input, encoding: "utf8", timeout: 10000 }).stdout;
+    if (content) return { message: { customType: "dsh-handoff", content, display: true } };
+  });
+}
+"""
+
+
+class PiStartHook(StartHook):
+    def edit(self, text: str, command: Sequence[str] | None) -> str:
+        return own_extension(text, self.file, command, _START_HEADER, _START_EXTENSION)

@@ -1,14 +1,14 @@
-"""Find session files, and say what they hold without reading them whole."""
+"""Finds pi's sessions and the files of each, describes them, and tells which are open."""
 
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 
-from dsh_pi import spills
+from dsh_pi import read
 from dsh_pi.read import Reader
 from dsh_pi.records import ENTRIES, Entry, Message
 from dsh_resume.ir import Report
@@ -74,10 +74,59 @@ def turn_finished(path: Path) -> bool:
 
 
 def collect(path: Path) -> list[Stream]:
-    return [Stream.of_file(path.name, path), *spills.streams_named_in(_lines_with(path, spills.MENTION))]
+    return [Stream.of_file(path.name, path), *read.streams_named_in(_lines_with(path, read.MENTION))]
 
 
 def _lines_with(path: Path, needle: bytes) -> Iterator[bytes]:
     """Searching the bytes is many times faster than decoding them."""
     with path.open("rb") as file:
         yield from (line for line in iter(partial(file.readline, MAX_LINE), b"") if needle in line)
+
+
+PROCESS_NAMES = ("pi", "pi-rpc")
+
+
+def live(sessions: Mapping[str, Source]) -> dict[str, bool]:
+    """Closed if no pi runs in its folder; open if it is the last one written there since such a pi started."""
+    started = _running()
+    if not started:
+        return dict.fromkeys(sessions, False)
+    states = {}
+    for session_id, source in sessions.items():
+        with suppress(OSError):
+            summary = describe(source.path)
+            if summary is None or summary.cwd is None:
+                continue
+            if summary.cwd not in started:
+                states[session_id] = False
+            elif _written_last(source.path, since=started[summary.cwd]):
+                states[session_id] = True
+    return states
+
+
+def owner(session_id: str, source: Source) -> int | None:
+    """The pid of the oldest pi in the folder of an open session."""
+    summary = describe(source.path) if live({session_id: source}).get(session_id) else None
+    return next((pid for _, pid, cwd in sorted(_processes()) if cwd == summary.cwd), None) if summary else None
+
+
+def _running() -> dict[str, float]:
+    """When the oldest pi in each folder started."""
+    return {cwd: start for start, _, cwd in sorted(_processes(), reverse=True)}
+
+
+def _processes() -> list[tuple[float, int, str]]:
+    """The start, pid and folder of each pi."""
+    import psutil  # Slow to import, and most commands never ask.
+
+    found = []
+    for process in psutil.process_iter():
+        with suppress(psutil.Error):
+            if process.name() in PROCESS_NAMES:
+                found.append((process.create_time(), process.pid, process.cwd()))
+    return found
+
+
+def _written_last(path: Path, since: float) -> bool:
+    written = path.stat().st_mtime
+    return written >= since and all(other.stat().st_mtime <= written for other in path.parent.glob("*.jsonl"))

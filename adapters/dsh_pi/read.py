@@ -1,20 +1,43 @@
 """A pi session file, of format 1, 2 or 3, as nodes."""
 
-from collections.abc import Container, Generator, Sequence
-from pathlib import PurePosixPath
+import os
+import re
+from collections.abc import Container, Generator, Iterable, Sequence
+from pathlib import Path, PurePosixPath
 
-from msgspec import Raw, structs
+from msgspec import Raw, json, structs
 
-from dsh_pi import messages, records
-from dsh_pi.records import ENTRIES, Entry
-from dsh_resume.ir import Environment, Head, Node, Note, Origin, Report, Tally, Text
+from dsh_pi import records, tools
+from dsh_pi.records import ENTRIES, Block, Body, Details, Entry, Message, Tokens
+from dsh_resume.ir import (
+    Content,
+    Environment,
+    Head,
+    Image,
+    Node,
+    Note,
+    Opaque,
+    Origin,
+    Part,
+    Reasoning,
+    Report,
+    Spill,
+    Tally,
+    Text,
+    ToolCall,
+    ToolResult,
+    Usage,
+    text_of,
+)
 from dsh_resume.sdk import SKIPPED, Stream, parse_time, shaped, title_from
+from dsh_resume.sdk.edits import parse_unified
 
 HEADER_MISSING = Note(
     "header-missing",
     "The file has lost its header, so pi cannot open it; the session's id is taken from the file's name.",
     "warning",
 )
+
 UNKNOWN = Tally(
     "record-unknown",
     "info",
@@ -23,8 +46,11 @@ UNKNOWN = Tally(
 )
 
 _SETTINGS = ("model_change", "thinking_level_change", "label")
+
 _CONVERSATION = ("message", "custom_message", "compaction", "branch_summary", "context_edit")
+
 _KNOWN = (*_SETTINGS, *_CONVERSATION, "session_info", "custom", "usage")
+
 _ROLES = ("system", "user", "assistant", "toolResult", "bashExecution", "custom", "hookMessage")
 
 
@@ -102,10 +128,10 @@ class Reader:
                 self._cwd = _cwd_in_prompt(entry.message)
             if message and message.role not in _ROLES:
                 self._report.count(UNKNOWN, f"{title_from(message.role)} message")
-            return messages.node_of(message, raw, self._streams) if message else None
+            return node_of(message, raw, self._streams) if message else None
         if entry.type == "custom_message":
             message = shaped(Raw(raw), records.Message)
-            return messages.node_of(structs.replace(message, role="custom"), raw, self._streams) if message else None
+            return node_of(structs.replace(message, role="custom"), raw, self._streams) if message else None
         if entry.type in ("compaction", "branch_summary"):
             return _digest(entry.type, raw, self._model)
         if entry.type == "context_edit":
@@ -147,7 +173,7 @@ def _digest(kind: str, raw: bytes, model: str | None) -> Node | None:
         node = Node("context", (Text(f"Summary of a branch that was tried and left:\n\n{digest.summary}"),), native=raw)
     else:
         node = Node("event")
-    if usage := messages.usage_of(digest.usage):
+    if usage := usage_of(digest.usage):
         node.usage, node.model = usage, model
     return node
 
@@ -157,7 +183,7 @@ def _amendment(raw: bytes) -> Node | None:
     if edit is None:
         return None
     # No parts would hide the target, which an empty replacement does not.
-    parts = () if edit.replacement is None else messages.parts_of(edit.replacement.content) or (Text(""),)
+    parts = () if edit.replacement is None else parts_of(edit.replacement.content) or (Text(""),)
     return Node("event", parts, amends=edit.target_id)
 
 
@@ -175,3 +201,147 @@ def _id_in_name(name: str) -> str:
 def _cwd_in_prompt(message: Raw) -> str | None:
     system = shaped(message, records.SystemMessage)
     return system.sections.cwd.removeprefix("<cwd>\n").removesuffix("\n</cwd>") if system else None
+
+
+_SENDABLE = frozenset({"text", "image"})
+
+_SENDABLE_BY_MODEL = frozenset({"text", "thinking", "toolCall"})
+
+
+def node_of(message: Message, raw: bytes, streams: Container[str]) -> Node:
+    """The node without its links. A record that pi itself would fail to send is not attached as `native`."""
+    match message.role:
+        case "user":
+            node = Node("user", content_of(message.content))
+        case "assistant":
+            node = _assistant(message)
+        case "toolResult":
+            node = Node("tool", (_result(message, streams),))
+        case "bashExecution":
+            node = Node("event" if message.exclude_from_context else "context", (Text(_user_command(message)),))
+        case "custom" | "hookMessage":
+            node = Node("context", content_of(message.content, injected=not message.display))
+        case _:
+            # A `system` message fixes the prompt and the tool set. Without one, pi starts from today's.
+            return Node("event")
+    node.native = raw if _is_sendable(message) else None
+    return node
+
+
+def _is_sendable(message: Message) -> bool:
+    if not isinstance(message.content, list):
+        return message.role not in ("assistant", "toolResult")
+    if message.role != "assistant":
+        return all(block.type in _SENDABLE for block in message.content)
+    return all(
+        block.type in _SENDABLE_BY_MODEL and (block.type != "toolCall" or isinstance(block.arguments, dict))
+        for block in message.content
+    )
+
+
+def content_of(body: Body, *, injected: bool = False) -> tuple[Content, ...]:
+    if isinstance(body, str):
+        return (Text(body, injected),)
+    return tuple(_content(block, injected) for block in body or ())
+
+
+def _content(block: Block, injected: bool = False) -> Content:
+    if block.type == "text":
+        return Text(block.text, injected)
+    if block.type == "image":
+        return Image(block.mime_type, block.data)
+    return Opaque(block.type, block.text)
+
+
+def parts_of(body: Body, provider: str | None = None) -> tuple[Part, ...]:
+    """Content that may hold thinking and calls too."""
+    if not isinstance(body, list):
+        return content_of(body)
+    return tuple(_part(block, provider) for block in body)
+
+
+def _part(block: Block, provider: str | None) -> Part:
+    if block.type == "thinking":
+        return Reasoning(block.thinking, provider)
+    if block.type != "toolCall":
+        return _content(block)
+    arguments = {} if block.arguments is None else block.arguments
+    if not isinstance(arguments, dict | str):
+        arguments = json.encode(arguments).decode()
+    return ToolCall(block.id, block.name, arguments, tools.action_of(block.name, arguments), block.namespace)
+
+
+def usage_of(raw: Raw) -> Usage | None:
+    """pi writes zeros where it has no count."""
+    tokens = shaped(raw, Tokens)
+    if tokens is None or tokens == Tokens():
+        return None
+    return Usage(tokens.input, tokens.output, tokens.cache_read, tokens.cache_write)
+
+
+def _assistant(message: Message) -> Node:
+    parts = parts_of(message.content, message.provider)
+    node = Node("assistant", parts, model=message.model, usage=usage_of(message.usage))
+    if message.stop_reason in ("error", "aborted"):
+        # pi shows such a message but never sends it, nor runs its calls.
+        node.role, node.error = "event", message.error_message or message.stop_reason
+    return node
+
+
+def _result(message: Message, streams: Container[str]) -> ToolResult:
+    content = content_of(message.content)
+    details = (shaped(message.details, Details) if message.details else None) or Details()
+    stream = stream_name(details.full_output_path)
+    return ToolResult(
+        message.tool_call_id,
+        content,
+        message.is_error,
+        exit_code=tools.exit_code_in(text_of(content)) if message.is_error and message.tool_name == "bash" else None,
+        hunks=parse_unified(details.patch) if message.tool_name == "edit" else (),
+        spill=Spill(details.full_output_path, stream) if stream and stream in streams else None,
+    )
+
+
+def _user_command(message: Message) -> str:
+    """A `!command`, laid out as pi's model is sent it."""
+    output = f"```\n{message.output}\n```" if message.output else "(no output)"
+    paragraphs = [f"Ran `{message.command}`\n{output}"]
+    if message.cancelled:
+        paragraphs.append("(command cancelled)")
+    elif message.exit_code:
+        paragraphs.append(f"Command exited with code {message.exit_code}")
+    if message.truncated:
+        rest = f". Full output: {message.full_output_path}" if message.full_output_path else ""
+        paragraphs.append(f"[Output truncated{rest}]")
+    return "\n\n".join(paragraphs)
+
+
+# Any other name is ignored: a session's text must not be able to pull a user's files into a snapshot.
+_NAME = re.compile(r"[/\\](pi-bash-[0-9a-f]{1,64}\.log)\Z")
+
+MENTION = b'"fullOutputPath"'
+
+_FIELD = re.compile(MENTION + rb'\s*:\s*("(?:[^"\\]|\\.){1,4096}")')
+
+
+def stream_name(path: str) -> str | None:
+    """The stream that holds the file at `path`; `None` if it is not a spill."""
+    match = _NAME.search(path)
+    return f"outputs/{match[1]}" if match else None
+
+
+def streams_named_in(lines: Iterable[bytes]) -> list[Stream]:
+    """The spills that these lines name and that still exist, in that order."""
+    streams: dict[str, Stream] = {}
+    for literal in (literal for line in lines for literal in _FIELD.findall(line)):
+        spelled = shaped(Raw(literal), str) or ""
+        if (name := stream_name(spelled)) and _is_plain_file(Path(spelled)):
+            streams.setdefault(name, Stream.of_file(name, Path(spelled)))
+    return list(streams.values())
+
+
+def _is_plain_file(path: Path) -> bool:
+    try:
+        return path.is_absolute() and path.is_file() and not path.is_symlink() and os.access(path, os.R_OK)
+    except OSError:
+        return False

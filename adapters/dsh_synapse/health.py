@@ -3,7 +3,7 @@
 from dsh_resume.ir import Session
 from dsh_resume.sdk import Source
 from dsh_resume.sdk.health import Ending, Health
-from dsh_synapse import live
+from dsh_synapse import locate
 
 _ENDINGS: dict[str, Ending] = {
     "idle": "closed",
@@ -20,7 +20,7 @@ class GraphHealth(Health):
         return _ENDINGS.get((session.head.meta or {}).get("state", ""), guess)
 
     def owner(self, source: Source, session_id: str) -> int | None:
-        return live.holder(source.path)
+        return locate.holder(source.path)
 
 
 class SynapseHealth(GraphHealth):

@@ -9,7 +9,7 @@ from string import Template
 from dsh_resume.ir import Head, Node, Report
 from dsh_resume.sdk import Adapter, DshError, Source, Stream, Summary, Target, Transcript
 from dsh_resume.sdk.health import Health
-from dsh_synapse import collect, live, locate, read, remove, repair, rows, turns, write
+from dsh_synapse import collect, database, locate, read, register, repair, write
 from dsh_synapse.records import Facts
 
 _SET_IT = "Set `adapters.langgraph.database` in the config to the full path of the application's checkpoint file."
@@ -53,7 +53,7 @@ class LangGraph(Adapter):
         return read.read(streams, report, virtual=False)
 
     def live(self, sessions: Mapping[str, Source]) -> Mapping[str, bool]:
-        return live.live(sessions)
+        return locate.live(sessions)
 
     def health(self) -> Health:
         from dsh_synapse.health import GraphHealth
@@ -61,7 +61,7 @@ class LangGraph(Adapter):
         return GraphHealth()
 
     def turn_finished(self, source: Source) -> bool:
-        return turns.turn_finished(source)
+        return collect.turn_finished(source)
 
     def target(self, cwd: Path, now: datetime) -> Target:
         if self._database is None:
@@ -80,11 +80,11 @@ class LangGraph(Adapter):
 
     def install(self, records: Iterable[bytes], transcript: Transcript, target: Target, report: Report) -> None:
         head = write.written(records)
-        with rows.saving(target.path) as db:
-            rows.start_thread(db, target.path, target.session_id, head)
+        with database.saving(target.path) as db:
+            database.start_thread(db, target.path, target.session_id, head)
 
     def remove(self, source: Source, session_id: str, report: Report) -> None:
-        remove.remove_thread(source, session_id)
+        register.remove_thread(source, session_id)
 
     def repair(self, source: Source, now: datetime, report: Report, *, dry_run: bool) -> bool:
         return repair.repair(source, now, report, dry_run)

@@ -1,13 +1,13 @@
-"""Finds threads, and the workspace that each of Synapse's belongs to."""
+"""Finds threads and the workspace of each, and tells which are open."""
 
 import os
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
 from dsh_resume.sdk import DshError, Setup, Source
-from dsh_synapse import exported, rows
+from dsh_synapse import collect, database
 from dsh_synapse.database import columns, is_database, reading
 from dsh_synapse.records import Checkpoint, Facts
 from dsh_synapse.settings import FOLDER, Settings
@@ -20,23 +20,23 @@ def threads_in(path: Path, thread: str | None = None, *, synapse: bool | None = 
     if not is_database(path):
         return _exported(path, thread, synapse)
     with reading(path) as db:
-        if not rows.is_saver(db):
+        if not database.is_saver(db):
             return []
         sources = []
-        for key in rows.threads(db, prefix) if thread is None else [thread.encode(errors="replace").decode()]:
-            if (marker := rows.marker(db, key)) is None:
-                raise rows.no_thread(path, key)
+        for key in database.threads(db, prefix) if thread is None else [thread.encode(errors="replace").decode()]:
+            if (marker := database.marker(db, key)) is None:
+                raise database.no_thread(path, key)
             if synapse is None or synapse == _is_synapse(db, path, key):
                 sources.append(Source(path, marker, key))
         return sources
 
 
 def _exported(path: Path, thread: str | None, synapse: bool | None) -> list[Source]:
-    ends = exported.ends(path)
+    ends = collect.exported_ends(path)
     if not ends or synapse != _says_synapse(ends):
         return []
-    if thread not in (None, exported.facts(path, ends).thread_id):
-        raise rows.no_thread(path, str(thread))
+    if thread not in (None, collect.exported_facts(path, ends).thread_id):
+        raise database.no_thread(path, str(thread))
     return [Source.of_file(path)]
 
 
@@ -50,7 +50,7 @@ def threads_at(path: Path, prefix: str = "") -> list[Source]:
 
 
 def _is_synapse(db: sqlite3.Connection, path: Path, thread: str) -> bool:
-    return path.parent.name == FOLDER or _says_synapse(rows.ends(db, thread))
+    return path.parent.name == FOLDER or _says_synapse(database.ends(db, thread))
 
 
 def _says_synapse(ends: list[Checkpoint]) -> bool:
@@ -108,11 +108,11 @@ def facts_of(setup: Setup, source: Source) -> Facts:
 
 def _listed(path: Path, prefix: str) -> dict[str, Facts]:
     """A damaged list costs only the titles."""
-    query = f"SELECT thread_id, title, model FROM sessions WHERE {rows.IN_RANGE}"
+    query = f"SELECT thread_id, title, model FROM sessions WHERE {database.IN_RANGE}"
     with suppress(DshError), reading(path) as db:
         return {
             key: Facts(key, _title(str(title), key), model=model and str(model))
-            for key, title, model in db.execute(query, rows.range_of(prefix))
+            for key, title, model in db.execute(query, database.range_of(prefix))
         }
     return {}
 
@@ -120,3 +120,31 @@ def _listed(path: Path, prefix: str) -> dict[str, Facts]:
 def _title(title: str, thread: str) -> str:
     placeholder = title == thread or title.lower() in ("untitled", "new session", f"session {thread}")
     return "" if placeholder else title
+
+
+_PROCESSES = Path("/proc")
+
+
+def live(sessions: Mapping[str, Source]) -> dict[str, bool]:
+    """Closed if no process has the database open. Only Linux can tell."""
+    if not (_PROCESSES / "self/fd").is_dir():
+        return {}
+    held = _open_files()
+    closed = {path for path in {source.path for source in sessions.values()} if os.path.realpath(path) not in held}
+    return {key: False for key, source in sessions.items() if source.path in closed}
+
+
+def holder(database: Path) -> int | None:
+    """The pid of a process that has it open."""
+    return _open_files().get(os.path.realpath(database)) if _PROCESSES.is_dir() else None
+
+
+def _open_files() -> dict[str, int]:
+    """Each with the pid of a process that has it open."""
+    held = {}
+    for process in _PROCESSES.iterdir():
+        with suppress(OSError):
+            for descriptor in (process / "fd").iterdir() if process.name.isdigit() else ():
+                with suppress(OSError):
+                    held[str(descriptor.readlink())] = int(process.name)
+    return held

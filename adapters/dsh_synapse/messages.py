@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from dsh_synapse.values import EXT, MODEL, ext, instance
+from dsh_synapse.records import EXT, MODEL, ext, instance
 
 Message = dict[str, Any]
 

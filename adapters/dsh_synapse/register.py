@@ -1,5 +1,6 @@
 """Synapse's two databases beside the checkpoints: its list of sessions, and the transcript that its TUI paints."""
 
+import shutil
 import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -10,16 +11,19 @@ from typing import Any
 from msgspec import json
 
 from dsh_resume.ir import Node, Note, Reasoning, Report, text_of
-from dsh_resume.sdk import Target
-from dsh_synapse.database import writing
-from dsh_synapse.nodes import Nodes
+from dsh_resume.sdk import Source, Target
+from dsh_synapse import side_files
+from dsh_synapse.database import columns, writing
+from dsh_synapse.read import Nodes
 from dsh_synapse.records import Checkpoint
 from dsh_synapse.replay import Replay
 
 _SESSIONS = """CREATE TABLE IF NOT EXISTS sessions (
     thread_id TEXT PRIMARY KEY, title TEXT NOT NULL, model TEXT, created_at TEXT NOT NULL, updated_at TEXT NOT NULL,
     tags_json TEXT NOT NULL DEFAULT '[]', summary TEXT)"""
+
 _VERSION = "2"
+
 _PROJECTION = (
     """CREATE TABLE IF NOT EXISTS transcript_events (
         thread_id TEXT NOT NULL, event_seq INTEGER NOT NULL, turn_seq INTEGER NOT NULL, kind TEXT NOT NULL,
@@ -31,6 +35,7 @@ _PROJECTION = (
     "CREATE TABLE IF NOT EXISTS transcript_projection_meta (key TEXT PRIMARY KEY, value TEXT NOT NULL)",
     f"INSERT OR IGNORE INTO transcript_projection_meta VALUES ('schema_version', '{_VERSION}')",
 )
+
 _PREVIEW = 2000
 
 
@@ -105,3 +110,22 @@ def _events(nodes: Iterable[Node]) -> Iterator[dict[str, Any]]:
             }
             for result in node.results
         )
+
+
+def remove_thread(source: Source, thread: str) -> None:
+    _delete(source.path, thread, "checkpoints", "writes")
+
+
+def remove_listing(sessions: Path, workspace: Path | None, thread: str) -> None:
+    """Files in `conversation_history` stay: the thread that this one was made from names them too."""
+    _delete(sessions, thread, "sessions")
+    _delete(sessions.with_name("transcript.sqlite"), thread, "transcript_events", "transcript_meta")
+    if workspace and thread.isalnum() and (outputs := workspace / side_files.FOLDER / thread).is_dir():
+        shutil.rmtree(outputs)
+
+
+def _delete(path: Path, thread: str, *tables: str) -> None:
+    if path.is_file():
+        with writing(path, (), wal=False) as db:
+            for table in (table for table in tables if columns(db, table)):
+                db.execute(f"DELETE FROM {table} WHERE thread_id = ?", [thread])

@@ -10,21 +10,7 @@ from pathlib import Path
 from dsh_resume.ir import Action, Head, Node, Report, ToolCall, ToolResult
 from dsh_resume.sdk import Adapter, Call, DshError, Source, Stream, Summary, Target, Transcript
 from dsh_resume.sdk.health import Health
-from dsh_synapse import (
-    collect,
-    history,
-    live,
-    locate,
-    read,
-    register,
-    remove,
-    repair,
-    rows,
-    spills,
-    tools,
-    turns,
-    write,
-)
+from dsh_synapse import collect, database, locate, read, register, repair, side_files, tools, write
 from dsh_synapse.repair import Repaint
 from dsh_synapse.settings import FOLDER, Settings
 
@@ -76,7 +62,7 @@ class Synapse(Adapter):
         return read.read(streams, report, virtual=True)
 
     def live(self, sessions: Mapping[str, Source]) -> Mapping[str, bool]:
-        return live.live(sessions)
+        return locate.live(sessions)
 
     def watched_folders(self) -> Iterable[Path]:
         """Only Synapse's own: a database that was put elsewhere may lie at the top of a large tree."""
@@ -88,7 +74,7 @@ class Synapse(Adapter):
         return SynapseHealth()
 
     def turn_finished(self, source: Source) -> bool:
-        return turns.turn_finished(source)
+        return collect.turn_finished(source)
 
     def program(self) -> str | None:
         return shutil.which("synapse", path=self.setup.env.get("PATH", ""))
@@ -102,7 +88,7 @@ class Synapse(Adapter):
             now=now,
             window=settings.window,
             signer=settings.provider or "*",
-            spill_dir=cwd / spills.FOLDER / thread,
+            spill_dir=cwd / side_files.FOLDER / thread,
             archive_bytes=write.ARCHIVE_BYTES,
             options={"sessions": settings.sessions},
         )
@@ -120,14 +106,14 @@ class Synapse(Adapter):
         head = write.written(records)
         with (
             register.registered(target.options["sessions"], head, transcript.title, target, report),
-            rows.saving(target.path) as db,
+            database.saving(target.path) as db,
         ):
-            rows.start_thread(db, target.path, target.session_id, head)
-        history.put_back(transcript.streams, target.cwd, report)
+            database.start_thread(db, target.path, target.session_id, head)
+        side_files.restore_history(transcript.streams, target.cwd, report)
 
     def remove(self, source: Source, session_id: str, report: Report) -> None:
-        remove.remove_thread(source, session_id)
-        remove.remove_listing(locate.sessions_file(self.setup, source), source.cwd, session_id)
+        register.remove_thread(source, session_id)
+        register.remove_listing(locate.sessions_file(self.setup, source), source.cwd, session_id)
 
     def repair(self, source: Source, now: datetime, report: Report, *, dry_run: bool) -> bool:
         return repair.repair(source, now, report, dry_run, self._repaint(source, report))

@@ -10,11 +10,9 @@ import msgspec
 from dsh_resume.ir import Image, Node, Part, Plan, Text, ToolResult, text_of
 from dsh_resume.sdk import Target, Transcript, data_url, derived_uuid
 from dsh_synapse import tools
-from dsh_synapse.ids import checkpoint_id, ticks_at
 from dsh_synapse.messages import MARK, Message, mark_of, section, serialized
-from dsh_synapse.records import FORMAT, Checkpoint
+from dsh_synapse.records import FORMAT, Checkpoint, checkpoint_id, pack, ticks_at, unpack
 from dsh_synapse.replay import SUMMARY_CHANNEL
-from dsh_synapse.values import pack, unpack
 
 ARCHIVE_BYTES = 16 << 20  # A thread is one row, which is built in memory, and saved again at each step.
 

@@ -12,7 +12,7 @@ from types import SimpleNamespace
 HERE = Path(__file__).resolve().parent
 sys.path.insert(0, str(HERE.parents[1]))
 
-from dsh_resume.browse.app import Browser  # noqa: E402
+from dsh_resume.tui.app import Browser  # noqa: E402
 from tests.browse.driving import press  # noqa: E402
 from tests.browse.shop import cart_session  # noqa: E402
 

@@ -1,1 +1,1 @@
-"""Keeps sessions without being asked: the daemon and the hooks. A hook imports this package, so it holds nothing."""
+"""Holds only `daemon.worker`, which a daemon of release 0.1.0 starts by name. The code is in `autosave`."""

@@ -28,9 +28,9 @@ def browse(runtime: Runtime, console: Console) -> int:
         hint = "In a script, use `dsh sessions --all`, `dsh list`, `dsh search` and `dsh restore`."
         raise DshError("`dsh browse` needs a terminal that can show a full screen.", hint=hint)
 
-    from dsh_resume.browse.app import Browser, responsive
-    from dsh_resume.cli.moving import finish
-    from dsh_resume.render.text import styled
+    from dsh_resume.cli.restore import finish
+    from dsh_resume.term.text import styled
+    from dsh_resume.tui.app import Browser, responsive
 
     browser = Browser()
     with responsive():

@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Callable
 from contextlib import suppress
+from functools import wraps
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
@@ -68,8 +69,8 @@ def complete_adapter(_context: click.Context, _parameter: click.Parameter, start
 
 
 def complete_ref(_context: click.Context, _parameter: click.Parameter, start: str) -> list[str]:
-    from dsh_resume.ops import SHORT_ID
     from dsh_resume.ops.runtime import Runtime
+    from dsh_resume.term.wording import SHORT_ID
 
     refs = ["latest"]
     with suppress(DshError), Runtime() as runtime:
@@ -85,4 +86,37 @@ def adapter_option(purpose: str, flag: str = "--adapter", name: str = "adapter")
 
 
 ref_argument = click.argument("ref", shell_complete=complete_ref)
+
 session_option = click.option("--session", metavar="SESSION", help="A session's id, a unique prefix, or its file.")
+
+_T = TypeVar("_T")
+
+_OPTIONS = (
+    click.option("--redact", is_flag=True, help="Replace likely secrets with placeholders, in a copy."),
+    click.option("--allow-secrets", is_flag=True, help="Write likely secrets as they are."),
+    click.option(
+        "--secret-pattern",
+        "patterns",
+        metavar="REGEX",
+        multiple=True,
+        help="What else counts as a secret. May be repeated.",
+    ),
+    click.option("--mask-home", is_flag=True, help="With --redact, hide whose home folders the paths are in."),
+    click.option("--mask-emails", is_flag=True, help="With --redact, replace e-mail addresses too."),
+)
+
+
+def secret_options(function: Callable[..., _T]) -> Callable[..., _T]:
+    """Hands them to the command as one `choice`."""
+
+    @wraps(function)
+    def with_choice(*args: Any, **options: Any) -> _T:
+        from dsh_resume.ops.secret_scan import Choice
+
+        choice = Choice(*(options.pop(name) for name in Choice._fields))
+        return function(*args, choice=choice, **options)
+
+    decorated: Callable[..., _T] = with_choice
+    for option in reversed(_OPTIONS):
+        decorated = option(decorated)
+    return decorated

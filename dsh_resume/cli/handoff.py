@@ -1,22 +1,30 @@
-"""The commands of the handoff note."""
+"""`dsh handoff` and its subcommands."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, TypeVar
 
 import click
 
 from dsh_resume.cli.common import FAILED, adapter_option, asking, command, complete_ref, session_option
+from dsh_resume.handoff.format import sections
+from dsh_resume.handoff.wording import freshness, goal_verdict
+from dsh_resume.term.notes import note_lines
+from dsh_resume.term.text import one_line, styled
+from dsh_resume.term.wording import SHORT_ID
 
 if TYPE_CHECKING:
     from dsh_resume.cli.console import Console
+    from dsh_resume.ops.handoff import Shown
+    from dsh_resume.ops.handoff_install import Placed
     from dsh_resume.ops.runtime import Runtime
 
 F = TypeVar("F", bound=Callable[..., object])
 
 _PREFIX = "SAVE_SESSION_"
+
 _FIELDS = {
     "goal_objective": "The goal, which is stored exactly as given.",
     "goal_resume_policy": "ensure-active, or reference-only (the default).",
@@ -39,6 +47,7 @@ _FIELDS = {
     "allowed_before_first_command": "What may come before that command.",
     "avoid_before_first_command": "What must not.",
 }
+
 _METAVARS = {"goal_resume_policy": "POLICY", "resume_window_hours": "HOURS"}
 
 _root_option = click.option(
@@ -76,8 +85,8 @@ def save(
     It prints the note's path. Each option down to --root is also a variable: --next-action is
     SAVE_SESSION_NEXT_ACTION. The session is the one whose agent runs this, or else the project's latest.
     """
-    from dsh_resume.ops import SHORT_ID
-    from dsh_resume.ops.handoff.saving import save_handoff
+    from dsh_resume.ops.handoff import save_handoff
+    from dsh_resume.term.wording import SHORT_ID
 
     status = include_git_status or os.environ.get(f"{_PREFIX}INCLUDE_GIT_STATUS") == "1"
     saved = asking(
@@ -102,9 +111,8 @@ def show(runtime: Runtime, console: Console, ref: str | None, root: str | None) 
     """
     from msgspec import structs
 
-    from dsh_resume.ops.handoff.places import note_root
-    from dsh_resume.ops.handoff.showing import show_carried, show_handoff
-    from dsh_resume.render.handoff import shown_lines
+    from dsh_resume.ops.handoff import show_carried, show_handoff
+    from dsh_resume.ops.handoff_storage import note_root
 
     if ref is None:
         shown = show_handoff(runtime, note_root(runtime.cwd, root))
@@ -135,8 +143,7 @@ def uninstall(runtime: Runtime, console: Console, adapter: str | None) -> int:
 
 
 def _set_up(runtime: Runtime, console: Console, adapter: str | None, *, install: bool, start_hook: bool) -> int:
-    from dsh_resume.auto.handoff_setup import set_up_handoff
-    from dsh_resume.render.handoff import placed_lines
+    from dsh_resume.ops.handoff_install import set_up_handoff
 
     placed = set_up_handoff(runtime, adapter, install=install, start_hook=start_hook)
     console.result(placed, placed_lines(placed))
@@ -149,3 +156,36 @@ def _set_up(runtime: Runtime, console: Console, adapter: str | None, *, install:
 )
 def handoff() -> None:
     """Leave a note that tells the next agent what to do first."""
+
+
+def shown_lines(shown: Shown, width: int) -> Iterator[str]:
+    """The note's own text is behind a margin, so that none of it can pass for our verdict."""
+    note = shown.note
+    yield styled(f"Handoff note, {freshness(note, shown.now)}", "bold")
+    facts = {
+        "file": shown.path,
+        "session": note.session_id and f"{note.adapter or ''} {note.session_id}",
+        "snapshot": note.snapshot and note.snapshot[:SHORT_ID],
+    }
+    yield from (f"  {label:8}  {one_line(value)}" for label, value in facts.items() if value)
+    yield from note_lines(shown.notes, width)
+    goal = [f"## codex_goal ({note.goal_resume_policy})\n\n{note.goal_objective}"] if note.goal_objective else []
+    if body := "\n\n".join([*goal, *sections(note)]):
+        yield ""
+        yield from (f"> {line}" if line else ">" for line in body.split("\n"))
+    yield ""
+    yield styled("Since the note:" if shown.drift else "No drift was found since the note.", "bold")
+    yield from note_lines(shown.drift, width)
+    yield styled(goal_verdict(note, shown.now), "bold")
+
+
+def placed_lines(placed: Sequence[Placed]) -> Iterator[str]:
+    room = max((len(each.adapter or "command") for each in placed), default=0)
+    names = max((len(each.name) for each in placed), default=0)
+    for each in placed:
+        yield f"{each.adapter or 'command':{room}}  {each.name:{names}}  {each.state:9}  {each.path}"
+        yield from (f"{'':{room}}  {note.message}" for note in each.notes)
+    if any(each.state == "taken" for each in placed):
+        yield "\nWhat is `taken` is your own, and was left as it is."
+    if any(each.adapter and each.state == "installed" for each in placed):
+        yield '\nRestart any agent that is open. Then tell it "save this session", "resume" or "continue this in pi".'

@@ -1,13 +1,20 @@
-"""`stats`."""
+"""`dsh stats`, and its charts as lines of text."""
 
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
+from rich.cells import cell_len
 
 from dsh_resume.cli.common import command
+from dsh_resume.cli.stats_charts import EMPTY, Chart, charts, headline
 from dsh_resume.errors import DshError, explained
+from dsh_resume.ops.stats_model import Stats
+from dsh_resume.term.notes import note_lines
+from dsh_resume.term.table import cut, fields
+from dsh_resume.term.text import joined, one_line, styled
 
 if TYPE_CHECKING:
     from dsh_resume.cli.console import Console
@@ -23,11 +30,10 @@ def stats(runtime: "Runtime", console: "Console", html: Path | None) -> None:
 
     What snapshots, forks and restored copies share is counted once. `dsh capture --all` brings the store up to date.
     """
+    from dsh_resume.cli.stats_charts import stats_page
     from dsh_resume.config import expanded
     from dsh_resume.ops.stats import stats as count
-    from dsh_resume.render.stats.page import stats_page
-    from dsh_resume.render.stats.terminal import stats_lines
-    from dsh_resume.sdk.files import write_new
+    from dsh_resume.system.files import write_new
 
     if html is None:
         found = count(runtime)
@@ -41,3 +47,59 @@ def stats(runtime: "Runtime", console: "Console", html: Path | None) -> None:
         write_new(path, (piece.encode() for piece in stats_page(found, runtime.now())))
     runtime.warnings.add(*(note for note in found.notes if note.level != "info"))
     console.result(found, [f"Wrote {path}"])
+
+
+_MOST = 10
+
+_WIDEST, _NARROWEST = 100, 50
+
+_CELL = 9
+
+_EIGHTHS = " ▏▎▍▌▋▊▉"
+
+
+def stats_lines(stats: Stats, width: int) -> Iterator[str]:
+    width = max(_NARROWEST, min(width, _WIDEST))
+    if stats.agents:
+        yield from fields(headline(stats.totals))
+        for chart in charts(stats, _MOST):
+            yield ""
+            yield from _chart(chart, width)
+    else:
+        yield EMPTY
+    if stats.notes:
+        yield ""
+        yield from note_lines(stats.notes, width)
+
+
+def _chart(chart: Chart, width: int) -> Iterator[str]:
+    """Each bar stands beside its number, and the bars of all charts start in one column."""
+    length = width // 4
+    room = width - length - 1 - _CELL * len(chart.columns)
+    heading = cut(f"{chart.title}: {chart.remark}" if chart.remark else chart.title, room).ljust(room)
+    title = heading[: len(chart.title)]
+    yield joined(styled(title, "bold"), styled(heading[len(title) :] + _cells(chart.columns), "dim"))
+    top = max(bar.value or 0 for bar in chart.bars)
+    for bar in chart.bars:
+        label = _end_of(bar.label, room - 2) if chart.paths else cut(bar.label, room - 2)
+        line = f"  {label}{' ' * (room - 2 - cell_len(label))}{_cells(bar.cells)}"
+        yield joined(line, " ", styled(_bar(bar.value / top, length), "cyan")) if bar.value else line
+
+
+def _cells(cells: tuple[str, ...]) -> str:
+    return "".join(f" {cell}".rjust(_CELL) for cell in cells)
+
+
+def _bar(share: float, length: int) -> str:
+    whole, rest = divmod(max(1, round(share * length * 8)), 8)
+    return ("█" * whole + _EIGHTHS[rest]).rstrip()
+
+
+def _end_of(path: str, room: int) -> str:
+    text = one_line(path)
+    if cell_len(text) <= room:
+        return text
+    text = text[-room:]
+    while text and cell_len(text) >= room:
+        text = text[1:]
+    return f"…{text}"

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from dsh_resume.config.remotes import RemoteSettings
-from dsh_resume.errors import DshError
 
 _APP = "dsh-resume"
+
 _SECRETS = (
     *(".env", ".env.*", "*.env", ".envrc", ".netrc", ".npmrc", ".pypirc", ".pgpass", ".git-credentials", ".htpasswd"),
     *("*.pem", "*.key", "*.p12", "*.pfx", "*.jks", "*.keystore", "*.kdbx", "*.tfvars", "*.tfstate", "*.tfstate.*"),
@@ -90,16 +90,3 @@ class Settings:
     path_map: dict[str, Path] = field(default_factory=dict)
     remotes: dict[str, RemoteSettings] = field(default_factory=dict)
     adapters: dict[str, AdapterSettings] = field(default_factory=dict)
-
-
-def load_settings(file: Path) -> Settings:
-    """The defaults if there is no such file. Paths come back absolute."""
-    try:
-        data = file.read_bytes()
-    except (FileNotFoundError, NotADirectoryError):
-        return Settings()
-    except OSError as error:
-        raise DshError(f"Cannot read the config {file}: {error.strerror}.", hint="Mend or remove it.") from error
-    from dsh_resume.config.parsing import parse_settings
-
-    return parse_settings(data, file)

@@ -15,11 +15,11 @@ from dsh_resume.contract.samples import TITLE, chat
 from dsh_resume.ir import Environment, Head, Node, Session, branch_of
 from dsh_resume.ir.codec import encode_head, encode_node
 from dsh_resume.ops.capture import capture_found
-from dsh_resume.ops.kept import Kept
-from dsh_resume.ops.restoring.restore import Options, Restored, restore
+from dsh_resume.ops.discovery import Found, find_sessions
+from dsh_resume.ops.refs import resolve
+from dsh_resume.ops.restore import Options, Restored, restore
 from dsh_resume.ops.runtime import Runtime
-from dsh_resume.ops.sessions import Found, find_sessions
-from dsh_resume.ops.snapshots import resolve
+from dsh_resume.ops.snapshot_reader import Kept
 from dsh_resume.sdk import Adapter, Stream
 
 _FOREIGN = "another-agent"

@@ -10,8 +10,8 @@ from msgspec import structs
 from dsh_resume.contract.bench import Bench, in_memory
 from dsh_resume.contract.samples import damaged, said
 from dsh_resume.ir import Report, branch_of
-from dsh_resume.ops.session_choice import choose_session
-from dsh_resume.ops.session_list import list_sessions
+from dsh_resume.ops.discovery import choose_session
+from dsh_resume.ops.sessions import list_sessions
 from dsh_resume.sdk import DshError, read_session
 from dsh_resume.sdk.registry import installed_adapters
 

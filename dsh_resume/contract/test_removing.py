@@ -4,7 +4,7 @@ import pytest
 
 from dsh_resume.contract.bench import Bench
 from dsh_resume.contract.samples import chat
-from dsh_resume.ops.upkeep.tidy import find_unused, remove_unused
+from dsh_resume.ops.tidy import find_unused, remove_unused
 
 pytestmark = pytest.mark.needs("write", "remove")
 

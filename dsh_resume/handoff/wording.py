@@ -4,8 +4,7 @@ import json
 from collections.abc import Iterable, Iterator
 from datetime import datetime
 
-from dsh_resume.handoff.model import Handoff
-from dsh_resume.handoff.writing import sections
+from dsh_resume.handoff.format import Handoff, sections
 
 _STEP_LENGTH = 1000
 _QUOTED_LENGTH, _DRIFT_LENGTH = 6500, 1200  # Together, under what an agent takes from a hook whole.

@@ -19,28 +19,32 @@ from dsh_resume.ir.actions import (
     Search,
     Write,
 )
-from dsh_resume.ir.base import Image, Text
 from dsh_resume.ir.branch import Branch, branch_of
-from dsh_resume.ir.environment import Environment, Git
-from dsh_resume.ir.extension import (
+from dsh_resume.ir.codec import VERSION as VERSION
+from dsh_resume.ir.codec import IRError as IRError
+from dsh_resume.ir.codec import NewerVersion as NewerVersion
+from dsh_resume.ir.log import Log as Log
+from dsh_resume.ir.node import (
+    OURS,
     Content,
+    Image,
     Nested,
+    Node,
     Opaque,
     Origin,
+    Part,
     Reasoning,
+    Role,
     Spill,
     Subagent,
+    Text,
     ToolCall,
     ToolResult,
     Usage,
+    text_of,
 )
-from dsh_resume.ir.log import Log as Log
-from dsh_resume.ir.migrations import VERSION as VERSION
-from dsh_resume.ir.migrations import IRError as IRError
-from dsh_resume.ir.migrations import NewerVersion as NewerVersion
-from dsh_resume.ir.node import OURS, Node, Part, Role, text_of
 from dsh_resume.ir.notes import Note, Report, Tally
-from dsh_resume.ir.session import Head, Session
+from dsh_resume.ir.session import Environment, Git, Head, Session
 from dsh_resume.ir.session import Overview as Overview
 from dsh_resume.ir.turns import DeadBranch as DeadBranch
 from dsh_resume.ir.turns import Turn as Turn

@@ -1,13 +1,12 @@
-"""What a tool call means, in no agent's dialect. A call without an action is "other".
-
-A path is absolute on the machine that recorded it, or relative to the session's cwd.
-"""
+"""The base layer: text and images. Messages that hold only these are a whole session."""
 
 from typing import Literal
 
 from msgspec import Struct
 
-from dsh_resume.ir.base import Tagged
+
+class Tagged(Struct, frozen=True, omit_defaults=True, tag_field="type", gc=False):
+    """A member of a union, told apart in JSON by its `type`."""
 
 
 class Run(Tagged, frozen=True, tag="run"):

@@ -1,17 +1,54 @@
-"""The IR as bytes: a head and JSON lines in the store, one JSON document for exchange."""
+"""Encodes and decodes the IR, and migrates older versions of it.
 
-from collections.abc import Iterable, Iterator, Sequence
+The store holds a head and JSON lines; one JSON document serves for exchange.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any, NamedTuple
 
 import msgspec
 from msgspec import json, structs
 
 from dsh_resume.ir.log import Log
-from dsh_resume.ir.migrations import MIGRATIONS, VERSION, Data, IRError, Migration, steps_from
 from dsh_resume.ir.node import Node
 from dsh_resume.ir.session import Head, Session
 
+Data = dict[str, Any]
+
+
+class IRError(ValueError):
+    """The data is not an IR that this release can read."""
+
+
+class NewerVersion(IRError):
+    """A later release wrote the data."""
+
+
+class Migration(NamedTuple):
+    """One version step. The head and each node are migrated apart, so that a log of any size streams."""
+
+    head: Callable[[Data], Data]
+    node: Callable[[Data], Data]
+
+
+MIGRATIONS: tuple[Migration, ...] = ()
+"""`MIGRATIONS[n - 1]` turns version n into n + 1. Append only."""
+
+VERSION = len(MIGRATIONS) + 1
+
+
+def steps_from(version: object, chain: Sequence[Migration] = MIGRATIONS) -> Sequence[Migration]:
+    """The migrations that data of `version` still needs."""
+    if type(version) is not int or version < 1:
+        raise IRError("it has no valid `version`")
+    if version > len(chain) + 1:
+        raise NewerVersion(f"it has IR version {version}, and this release reads up to {len(chain) + 1}")
+    return chain[version - 1 :]
+
+
 _encode = json.Encoder().encode
+
 _decode_node = json.Decoder(Node).decode
 
 

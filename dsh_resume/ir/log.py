@@ -7,9 +7,7 @@ from typing import IO
 
 from msgspec import json
 
-from dsh_resume.ir.base import Text
-from dsh_resume.ir.extension import ToolCall, ToolResult
-from dsh_resume.ir.node import Node, Part
+from dsh_resume.ir.node import Node, Part, Text, ToolCall, ToolResult
 
 MEMORY_BUDGET = 32 << 20
 

@@ -1,16 +1,124 @@
-"""The node: one entry of a session's log."""
+"""The nodes of a session's log and their parts.
+
+Text and images are the base layer: messages that hold only these are a whole session. Reasoning, tool use and whatever
+else an agent records are the extension layer.
+"""
 
 from collections.abc import Iterable
 from datetime import datetime
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, structs
 
-from dsh_resume.ir.base import Image, Text
-from dsh_resume.ir.extension import Opaque, Reasoning, ToolCall, ToolResult, Usage
+from dsh_resume.ir.actions import Action, Hunk, Tagged
+
+
+class Text(Tagged, frozen=True, tag="text"):
+    """`injected` marks what the agent added for its own model: reminders, instructions, headers."""
+
+    text: str
+    injected: bool = False
+
+
+class Image(Tagged, frozen=True, tag="image"):
+    """`data` is base64."""
+
+    media_type: str
+    data: str
+
+
+class Reasoning(Tagged, frozen=True, tag="reasoning"):
+    """The readable part of a model's thinking. A signature or ciphertext stays in the native record.
+
+    `signer` names the provider that can verify it, and is `None` when nobody can.
+    """
+
+    text: str = ""
+    signer: str | None = None
+
+
+class Opaque(Tagged, frozen=True, tag="opaque"):
+    """Content that only its own agent can send, such as a document or a search that the provider ran.
+
+    `text` stands for it elsewhere. Without one, it is lost outside that agent.
+    """
+
+    kind: str
+    text: str = ""
+
+
+class ToolCall(Tagged, frozen=True, tag="call"):
+    """A call as written, and its meaning. `arguments` is a string if the tool takes free text, or if garbled."""
+
+    id: str
+    name: str
+    arguments: dict[str, Any] | str
+    action: Action | None = None
+    namespace: str | None = None
+
+
+Content = Text | Image | Opaque
+
+
+class Spill(Struct, frozen=True, gc=False):
+    """The full output lies in a file: `path` as the result spells it, and the snapshot's stream that holds it."""
+
+    path: str
+    stream: str
+
+
+class Nested(Struct, frozen=True, omit_defaults=True, gc=False):
+    """A call that a script made, with its outcome."""
+
+    call: ToolCall
+    content: tuple[Content, ...] = ()
+    is_error: bool = False
+    exit_code: int | None = None
+
+
+class ToolResult(Tagged, frozen=True, tag="result"):
+    """`content` is exactly what the model is sent. `hunks` are the lines that an edit changed, where recorded."""
+
+    call_id: str
+    content: tuple[Content, ...] = ()
+    is_error: bool = False
+    exit_code: int | None = None
+    hunks: tuple[Hunk, ...] = ()
+    spill: Spill | None = None
+    nested: tuple[Nested, ...] = ()
+
+
+class Usage(Struct, frozen=True, omit_defaults=True, gc=False):
+    """Tokens of one model response. A later node of the `reply` may correct them. `input` leaves out cached ones."""
+
+    input: int = 0
+    output: int = 0
+    cache_read: int = 0
+    cache_write: int = 0
+
+
+class Subagent(Struct, frozen=True, omit_defaults=True, gc=False):
+    """A subagent whose transcript the snapshot holds in `stream`."""
+
+    id: str
+    stream: str
+    call_id: str | None = None
+
+
+class Origin(Struct, frozen=True, omit_defaults=True, gc=False):
+    """Where a session that we wrote came from: a snapshot, the node where it was cut, and a digest of its content."""
+
+    adapter: str
+    session_id: str
+    snapshot: str
+    leaf: str
+    digest: str
+
 
 Time = Annotated[datetime, Meta(tz=True)]
+
 Part = Text | Image | Reasoning | ToolCall | ToolResult | Opaque
+
 Role = Literal["user", "assistant", "tool", "context", "compaction", "event"]
 
 OURS = "[DSH-Resume]"

@@ -7,10 +7,8 @@ from typing import Any, Literal
 
 import msgspec
 
-from dsh_resume.ir.base import Image, Text
-from dsh_resume.ir.environment import Environment
-from dsh_resume.ir.node import Node, Time
-from dsh_resume.ir.session import Document
+from dsh_resume.ir.node import Image, Node, Text, Time
+from dsh_resume.ir.session import Document, Environment
 from dsh_resume.ir.workspace import Workspace
 
 

@@ -1,14 +1,31 @@
-"""A session: its head and its log."""
+"""A session: its head, the environment that it ran in, and its log."""
 
 from typing import NamedTuple
 
 from msgspec import Struct
 
-from dsh_resume.ir.environment import Environment
-from dsh_resume.ir.extension import Origin, Subagent
 from dsh_resume.ir.log import Log
-from dsh_resume.ir.node import Node
+from dsh_resume.ir.node import Node, Origin, Subagent
 from dsh_resume.ir.notes import Note
+
+
+class Git(Struct, frozen=True, omit_defaults=True):
+    """The repository around the cwd. `remote` never holds credentials. `subfolder` is the cwd, if below the top."""
+
+    remote: str | None = None
+    branch: str | None = None
+    commit: str | None = None
+    subfolder: str | None = None
+
+
+class Environment(Struct, frozen=True, omit_defaults=True):
+    """`cwd` is spelled as on the machine that recorded it."""
+
+    cwd: str | None = None
+    git: Git | None = None
+    platform: str | None = None
+    agent_version: str | None = None
+    model: str | None = None
 
 
 class Overview(Struct, frozen=True, omit_defaults=True):

@@ -4,11 +4,9 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from dsh_resume.ir.base import Text
-from dsh_resume.ir.branch import MESSAGES, branch_of
-from dsh_resume.ir.node import Node
+from dsh_resume.ir.branch import MESSAGES, Step, branch_of
+from dsh_resume.ir.node import Node, Text
 from dsh_resume.ir.session import Session
-from dsh_resume.ir.steps import Step
 
 
 class Turn(NamedTuple):

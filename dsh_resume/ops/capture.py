@@ -9,19 +9,17 @@ from datetime import timedelta
 from msgspec import Struct, json
 
 from dsh_resume.errors import DshError
-from dsh_resume.handoff.model import Handoff
+from dsh_resume.handoff.format import Handoff
 from dsh_resume.ir import Note, Report
-from dsh_resume.ops import SHORT_ID
-from dsh_resume.ops.agents import AdapterFailed, guarded, newer_agent
-from dsh_resume.ops.handoff import places as handoffs
-from dsh_resume.ops.kept import Kept
+from dsh_resume.ops import handoff_storage as handoffs
+from dsh_resume.ops.discovery import Found, choose_session, find_sessions
+from dsh_resume.ops.refs import check_name
+from dsh_resume.ops.registry import AdapterFailed, guarded, newer_agent
 from dsh_resume.ops.runtime import Runtime
-from dsh_resume.ops.session_choice import choose_session
-from dsh_resume.ops.sessions import Found, find_sessions
-from dsh_resume.ops.snapshots import check_name
-from dsh_resume.ops.workspaces import kept_workspace
+from dsh_resume.ops.snapshot_reader import Kept, kept_workspace
 from dsh_resume.store import LayerFile, Snapshot, SnapshotDamaged
 from dsh_resume.store.model import MANUAL
+from dsh_resume.term.wording import SHORT_ID
 from dsh_resume.workspace.environment import is_folder_here, observe
 from dsh_resume.workspace.git import would_track
 from dsh_resume.workspace.layer import LAYER
@@ -160,7 +158,7 @@ def keep(
     with ExitStack() as stack:
         layers = {}
         if with_workspace:
-            from dsh_resume.ops.workspace_reading import workspace_layer
+            from dsh_resume.ops.capture_workspace import workspace_layer
 
             layers[LAYER] = stack.enter_context(workspace_layer(runtime, found, environ))
         note, is_note_kept = handoffs.note_layer(runtime, found, handoff)

@@ -9,15 +9,15 @@ from typing import NamedTuple
 
 from msgspec import MsgspecError, json
 
+from dsh_resume.convert.paths import below, normal_form
 from dsh_resume.errors import DshError
 from dsh_resume.ir import Environment, Git, IRError, Note
 from dsh_resume.ir.codec import decode_head
 from dsh_resume.ops.runtime import Runtime
-from dsh_resume.passes.paths import below, normal_form
 from dsh_resume.store import Snapshot, SnapshotDamaged
 from dsh_resume.workspace import git, paths
-from dsh_resume.workspace.addresses import identity
 from dsh_resume.workspace.environment import completed, is_among, is_folder_here, project_folders
+from dsh_resume.workspace.git import identity
 
 
 class Place(NamedTuple):

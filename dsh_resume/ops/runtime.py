@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Self
 from dsh_resume.config import Folders, load_settings
 from dsh_resume.errors import DshError, with_hint
 from dsh_resume.ir import Note, Report
-from dsh_resume.ops.agents import Agents
+from dsh_resume.ops.registry import Agents
 
 if TYPE_CHECKING:
     from dsh_resume.store import Store

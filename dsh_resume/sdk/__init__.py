@@ -2,13 +2,21 @@
 
 from dsh_resume.errors import DshError
 from dsh_resume.sdk.adapter import Adapter
-from dsh_resume.sdk.files import write_new
 from dsh_resume.sdk.jsonl import MAX_LINE, SALVAGED, SKIPPED, Lines, dump_line
-from dsh_resume.sdk.processes import is_running
 from dsh_resume.sdk.reading import read_session
-from dsh_resume.sdk.tags import untagged
 from dsh_resume.sdk.types import Call, Capability, Setup, SideFile, Source, Stream, Summary, Target, Transcript
-from dsh_resume.sdk.values import data_url, derived_uuid, format_time, image_from_url, parse_time, shaped, title_from
+from dsh_resume.sdk.values import (
+    data_url,
+    derived_uuid,
+    format_time,
+    image_from_url,
+    parse_time,
+    shaped,
+    title_from,
+    untagged,
+)
+from dsh_resume.system.files import write_new
+from dsh_resume.system.processes import is_running
 
 __all__ = [
     "MAX_LINE",

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, ClassVar
 
 from dsh_resume.errors import DshError
 from dsh_resume.ir import Action, Head, Node, Report, ToolCall, ToolResult
-from dsh_resume.sdk.files import write_new
 from dsh_resume.sdk.health import Health
 from dsh_resume.sdk.hooks import Hooks
 from dsh_resume.sdk.types import Call, Capability, Setup, SideFile, Source, Stream, Summary, Target, Transcript
+from dsh_resume.system.files import write_new
 
 if TYPE_CHECKING:
     from dsh_resume.sdk.skills import Skills

@@ -4,16 +4,18 @@ import hashlib
 import re
 import uuid
 from codecs import BOM_UTF8
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import TypeVar
 
 import msgspec
 
-from dsh_resume.ir import Image, Opaque
+from dsh_resume.ir import Image, Opaque, Text
 
 T = TypeVar("T")
 
 _TITLE_LENGTH = 80
+
 _DATA_URL = re.compile(r"data:([\w.+/-]*);base64,")
 
 
@@ -66,3 +68,19 @@ def image_from_url(url: str) -> Image | Opaque:
 
 def data_url(image: Image) -> str:
     return f"data:{image.media_type};base64,{image.data}"
+
+
+def untagged(text: str, labels: Mapping[str, str]) -> list[Text]:
+    """The text as injected, and then its content with each tag's label in place of that tag.
+
+    Only the outermost pair of each name counts, so markup in the content stays.
+    """
+    plain = text
+    for name, label in labels.items():
+        before, opening, rest = plain.partition(f"<{name}>")
+        inside, closing, after = rest.rpartition(f"</{name}>")
+        if opening and closing:
+            inside = inside.strip("\n")
+            pieces = (before.rstrip(), inside.strip() and label + inside, after.lstrip("\n"))
+            plain = "\n".join(filter(str.strip, pieces))
+    return [Text(text)] if plain == text else [Text(text, injected=True), Text(plain)]

@@ -4,10 +4,10 @@ import hashlib
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from dsh_resume.store import marks, rows, values
-from dsh_resume.store.database import Database
+from dsh_resume.store import rows
+from dsh_resume.store.db import Database
 from dsh_resume.store.model import LAYERS, NATIVE, Damage
-from dsh_resume.store.packing import Packed, Packer
+from dsh_resume.store.pack import Packed, Packer
 
 _OPEN = 1 << 62  # `until` of the entries of a session's newest snapshot
 
@@ -43,9 +43,9 @@ Manifest = dict[str, dict[str, Content]]  # by layer, then by name
 
 def snapshot_id(adapter: str, session_id: str, digests: Iterable[tuple[Place, bytes]]) -> str:
     """Part of the format: other machines compute the same id, and no release may change it."""
-    fields = [values.to_bytes(adapter), values.to_bytes(session_id)]
+    fields = [rows.to_bytes(adapter), rows.to_bytes(session_id)]
     for (layer, name, mode), digest in digests:
-        fields += [(layer if mode is None else f"{layer} {mode:o}").encode(), values.to_bytes(name), digest]
+        fields += [(layer if mode is None else f"{layer} {mode:o}").encode(), rows.to_bytes(name), digest]
     return hash_of(fields).hex()
 
 
@@ -72,13 +72,13 @@ def _load_layer(db: Database, key: Key, layer: int) -> dict[str, Content]:
     )
     following = {follows: (name, Content(*content)) for follows, name, *content in entries}
     files = {}
-    name = values.NONE
+    name = rows.NONE
     while name in following:
         name, content = following.pop(name)
-        values.integers(content.stream, content.length, 0 if content.mode is None else content.mode)
+        rows.integers(content.stream, content.length, 0 if content.mode is None else content.mode)
         if not isinstance(content.digest, bytes):
             raise Damage("a row is garbled")
-        files[values.text(db, name)] = content
+        files[rows.text_value(db, name)] = content
     return files
 
 
@@ -91,7 +91,7 @@ def proven(db: Database, key: Key) -> Manifest:
     digests = (
         (Place(layer, name, file.mode), file.digest) for layer, files in layers.items() for name, file in files.items()
     )
-    if snapshot_id(values.text(db, row.adapter), values.text(db, row.session), digests) != row.id.hex():
+    if snapshot_id(rows.text_value(db, row.adapter), rows.text_value(db, row.session), digests) != row.id.hex():
         raise Damage("its list of files does not match its id")
     return layers
 
@@ -108,7 +108,7 @@ def workspace_content(db: Database, key: Key) -> bytes | None:
         " WHERE session = ?1 AND adapter = ?2 AND until > ?3 AND since <= ?3 AND layer = ?4 AND follows = ?5",
         *key,
         LAYERS.index("workspace"),
-        values.NONE,
+        rows.NONE,
     )
     return found[0] if found else None
 
@@ -120,7 +120,7 @@ def find_content(db: Database, digest: bytes) -> Content | None:
         " AND NOT EXISTS (SELECT 1 FROM mark WHERE kind = ? AND subject = id) ORDER BY id DESC",
         digest[:3],
         digest,
-        marks.DAMAGED_CONTENT,
+        rows.DAMAGED_CONTENT,
     )
     return Content(*row) if row else None
 
@@ -135,10 +135,10 @@ def store(db: Database, key: Key, contents: dict[Place, int]) -> None:
     """Makes `contents` the files of `key`, which is its session's newest snapshot."""
     where = "session = ? AND adapter = ? AND layer = ? AND until = ?"
     for number, layer in enumerate(LAYERS):
-        wanted, follows = set(), values.NONE
+        wanted, follows = set(), rows.NONE
         for place, content in contents.items():
             if place.layer == layer:
-                name = values.intern(db, place.name)
+                name = rows.intern_value(db, place.name)
                 wanted.add((name, follows, content, place.mode))
                 follows = name
         scope = (key.session, key.adapter, number, _OPEN)

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, Self
 
 from dsh_resume.errors import DshError, NotFound
-from dsh_resume.store import catalog, derived, healing, marks, names, rows, values
-from dsh_resume.store.database import Database
+from dsh_resume.store import catalog, events, ir_cache, rows, verify
+from dsh_resume.store.db import Database
 from dsh_resume.store.model import (
     MANUAL,
     NATIVE,
@@ -20,13 +20,12 @@ from dsh_resume.store.model import (
     SnapshotDamaged,
     Written,
 )
-from dsh_resume.store.reading import Reading
-from dsh_resume.store.writing import Writer, places_of
+from dsh_resume.store.read import Reading
+from dsh_resume.store.write import Writer, places_of
 
 if TYPE_CHECKING:
-    from dsh_resume.store.retention import OriginOf
-    from dsh_resume.store.sharing import Sharing
-    from dsh_resume.store.upkeep import Upkeep
+    from dsh_resume.store.gc import OriginOf, Upkeep
+    from dsh_resume.store.receive import Sharing
 
 
 class Store:
@@ -89,7 +88,7 @@ class Store:
     def is_received(self, snapshot_id: str) -> bool:
         """Whether it came from elsewhere, rather than from an agent on this machine."""
         with self._reading.found(snapshot_id) as key:
-            return bool(marks.get(self._db, marks.RECEIVED, key.seq))
+            return bool(rows.get_flag(self._db, rows.RECEIVED, key.seq))
 
     def receive_ir(self, capture: Capture, reader: int, nodes: BinaryIO, head: bytes) -> tuple[Snapshot, bool]:
         """As `receive`, for a snapshot that holds an IR and no files. It shares no bytes with any other."""
@@ -119,11 +118,11 @@ class Store:
     def observed(self, snapshot_id: str) -> bytes:
         """The `observed` of the capture that first kept this snapshot."""
         with self._reading.found(snapshot_id) as key:
-            return values.load(self._db, rows.load(self._db, key.seq).observed)
+            return rows.load_value(self._db, rows.load(self._db, key.seq).observed)
 
     def ir_head(self, snapshot_id: str) -> bytes:
         with self._reading.found(snapshot_id) as key:
-            return derived.load_head(self._db, self._reading.ir_row(key))
+            return ir_cache.load_head(self._db, self._reading.ir_row(key))
 
     def ir_nodes(self, snapshot_id: str) -> Iterator[bytes]:
         """The nodes as they were put, in chunks that ignore line ends. Checked as `chunks` are."""
@@ -183,17 +182,17 @@ class Store:
         with db.checked(snapshot_id), db.writing():
             if catalog.find(db, snapshot_id) is None:
                 raise NotFound(f"Snapshot {snapshot_id} has just been removed.", hint="`dsh list` shows the others.")
-            others = [key for _, key in names.bearers(db, name) if key != subject]
+            others = [key for _, key in events.named_snapshots(db, name) if key != subject]
             if move or not others:
                 for key in others:
-                    names.record(db, key, names.REMOVED, name)
-                names.give(db, subject, name)
+                    events.record_name(db, key, events.REMOVED, name)
+                events.give_name(db, subject, name)
         return [key.hex() for key in others]
 
     def unname(self, snapshot_id: str, name: str) -> None:
         with self._db.checked(snapshot_id), self._db.writing():
-            if name in names.of(self._db, subject := bytes.fromhex(snapshot_id)):
-                names.record(self._db, subject, names.REMOVED, name)
+            if name in events.names_of(self._db, subject := bytes.fromhex(snapshot_id)):
+                events.record_name(self._db, subject, events.REMOVED, name)
 
     def folders(self) -> list[str]:
         """The `cwd`s that snapshots have."""
@@ -204,17 +203,17 @@ class Store:
 
     def verify(self, progress: Callable[[int, int], None] = lambda _done, _total: None) -> Checked:
         """Reads and checks everything. Damaged files are stored anew by the next `keep`; a damaged IR is dropped."""
-        return healing.verify(self._db, progress)
+        return verify.verify(self._db, progress)
 
     def drop_written(self, written: Written) -> None:
         with self._db.writing():
-            texts = map(values.to_bytes, written[:3])
+            texts = map(rows.to_bytes, written[:3])
             self._db.run("DELETE FROM written WHERE (adapter, session, path) = (?, ?, ?)", *texts)
 
     def record_written(self, written: Written) -> None:
         """Replaces any record of the same adapter, session id and path."""
         with self._db.writing():
-            texts = map(values.to_bytes, written[:-1])
+            texts = map(rows.to_bytes, written[:-1])
             self._db.run("REPLACE INTO written VALUES (?, ?, ?, ?, ?, ?)", *texts, written.created)
 
     def written(self) -> list[Written]:
@@ -223,16 +222,16 @@ class Store:
             return []
         with self._db.checked(), self._db.reading():
             found = self._db.run("SELECT * FROM written ORDER BY created").fetchall()
-            values.integers(*(row[-1] for row in found))
-            return [Written._make([*map(values.to_text, texts), created]) for *texts, created in found]
+            rows.integers(*(row[-1] for row in found))
+            return [Written._make([*map(rows.to_text, texts), created]) for *texts, created in found]
 
     def upkeep(self, origin_of: "OriginOf") -> "Upkeep":
-        from dsh_resume.store.upkeep import Upkeep  # a hook never needs it
+        from dsh_resume.store.gc import Upkeep  # a hook never needs it
 
         return Upkeep(self._db, origin_of)
 
     def sharing(self) -> "Sharing":
-        from dsh_resume.store.sharing import Sharing
+        from dsh_resume.store.receive import Sharing
 
         return Sharing(self._db)
 

@@ -1,22 +1,23 @@
-"""Git objects as a plain stream, in the format of `git cat-file --batch`.
-
-Unlike a pack, its bytes are the same on every machine, and a further commit only extends it.
-"""
+"""Reads git objects: as a plain stream in the format of `git cat-file --batch`, and as the files of a commit."""
 
 import hashlib
 import io
+import os
 import re
 import tempfile
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
+from pathlib import Path
 from typing import NamedTuple
 
 from dsh_resume.errors import DshError
-from dsh_resume.workspace.plumbing import GitFailed, Plumbing
+from dsh_resume.workspace.git import GitFailed, Plumbing
 
 MAX_OBJECTS = 5000
+
 _TYPES = {b"commit": 1, b"tree": 2, b"blob": 3}
+
 _HEADER = re.compile(rb"([0-9a-f]{40}|[0-9a-f]{64}) (commit|tree|blob) (\d{1,15})\n")
 
 
@@ -85,3 +86,39 @@ def blob_chunks(git: Plumbing, ids: Sequence[str]) -> Iterator[Iterator[bytes]]:
                 size = int(header[3])
                 yield (output.read(min(1 << 20, left)) for left in range(size, 0, -(1 << 20)))
                 output.read(1)
+
+
+class Entry(NamedTuple):
+    """A file or link of a commit."""
+
+    mode: str
+    id: str
+    size: int
+
+
+class Trees:
+    """`scratch` is an empty folder. `roots` are working trees that may have the commits; any may be gone."""
+
+    def __init__(self, scratch: Path, roots: Iterable[str], kept: Sequence[Object], algorithm: str) -> None:
+        Plumbing(scratch).run("init", "-q", "--template=", f"--object-format={algorithm}")
+        self._git = Plumbing(scratch)
+        repositories = (root for root in roots if Path(root).is_absolute() and os.path.lexists(Path(root, ".git")))
+        ask = ("rev-parse", "--path-format=absolute", "--git-path", "objects")
+        lenders = [Plumbing(Path(root)).attempt(*ask) or b"" for root in repositories]
+        add(self._git, kept, algorithm)
+        (scratch / ".git/objects/info/alternates").write_bytes(b"".join(lenders))
+
+    def files(self, commit: str) -> dict[str, Entry]:
+        """Without submodules."""
+        found = {}
+        for line in self._git.run("ls-tree", "-rlz", "--end-of-options", commit).split(b"\0")[:-1]:
+            about, _, path = line.partition(b"\t")
+            mode, kind, key, size = about.decode().split()
+            if kind == "blob":
+                if not size.isdigit():
+                    raise GitFailed(f"The object {key} is missing.")
+                found[os.fsdecode(path)] = Entry(mode, key, int(size))
+        return found
+
+    def content(self, entry: Entry) -> bytes:
+        return self._git.run("cat-file", "blob", entry.id)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from dsh_resume.auto.hook_locks import Role, SessionLocks
+from dsh_resume.autosave.hook import Role, SessionLocks
 from dsh_resume.store import Store
 from tests.conformance.processes import wait_until
 from tests.support.hooks import end_hooks, hook_processes, wait_for_hooks
@@ -44,7 +44,7 @@ def test_the_agent_waits_for_no_library(dsh):
     command = [sys.executable, "-c", script, "hook", "cc", f"DSH_RESUME_HOME={dsh.data}"]
     loaded = subprocess.run(command, input='{"hook_event_name": "New"}', capture_output=True, text=True).stdout.split()
     wait_for_hooks(dsh.data)
-    assert "dsh_resume.auto.hook_entry" in loaded
+    assert "dsh_resume.autosave.hook_entry" in loaded
     assert not {"click", "msgspec", "dsh_resume.errors"}.intersection(loaded)
 
 

@@ -2,10 +2,11 @@
 
 import pytest
 
-from dsh_resume.auto.keeping import MID_TURN, keep_automatically
-from dsh_resume.auto.log import LIMIT, Log
+from dsh_resume.autosave.save import keep_automatically
+from dsh_resume.ops.autosave_log import LIMIT, Log
+from dsh_resume.ops.discovery import choose_session
 from dsh_resume.ops.runtime import Runtime
-from dsh_resume.ops.session_choice import choose_session
+from dsh_resume.store.model import MID_TURN
 
 
 def keep(session):

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from dsh_resume.browse.app import Browser
+from dsh_resume.tui.app import Browser
 
 
 async def settle(pilot):

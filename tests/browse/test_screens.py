@@ -5,7 +5,7 @@ import threading
 
 import pytest
 
-from dsh_resume.browse import listing
+from dsh_resume.tui import list_screen
 from tests.browse.driving import browse
 from tests.browse.shop import SESSION_ID, cart_session
 from tests.support.work import CcSession
@@ -128,13 +128,13 @@ def test_with_a_ruined_store_the_agents_sessions_can_still_be_read(dsh):
 
 
 def test_a_bug_in_a_job_is_a_message(dsh, monkeypatch):
-    monkeypatch.setattr(listing, "list_entries", lambda _: json.loads("["))
+    monkeypatch.setattr(list_screen, "list_entries", lambda _: json.loads("["))
     assert "failed unexpectedly: JSONDecodeError" in browse()[0]
 
 
 def test_jobs_run_away_from_the_event_loop(dsh, monkeypatch):
     threads = []
-    monkeypatch.setattr(listing, "list_entries", lambda _: threads.append(threading.current_thread()) or [])
+    monkeypatch.setattr(list_screen, "list_entries", lambda _: threads.append(threading.current_thread()) or [])
     browse()
     assert [thread.daemon for thread in threads] == [True]
 

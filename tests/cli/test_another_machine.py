@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from dsh_resume.workspace.addresses import identity
+from dsh_resume.workspace.git import identity
 from tests.cli.test_workspace import git
 from tests.support.work import CcSession, branch, kinds, words
 

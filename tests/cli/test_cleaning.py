@@ -5,10 +5,10 @@ from contextlib import closing
 
 import pytest
 
+from dsh_resume.ops.gc import idle_steps, upkeep_of
 from dsh_resume.ops.runtime import Runtime
-from dsh_resume.ops.upkeep.cleanup import idle_steps, upkeep_of
 from dsh_resume.store import Store
-from dsh_resume.store.upkeep import SessionName
+from dsh_resume.store.gc import SessionName
 from tests.store.helpers import decoded, kept, lines
 
 

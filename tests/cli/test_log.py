@@ -7,8 +7,8 @@ from uuid import uuid4
 import pytest
 
 from dsh_resume.ops.capture import keep
+from dsh_resume.ops.discovery import choose_session
 from dsh_resume.ops.runtime import Runtime
-from dsh_resume.ops.session_choice import choose_session
 from tests.support.sessions import AGENTS
 from tests.support.work import CcSession
 

@@ -7,7 +7,7 @@ from contextlib import closing
 
 import pytest
 
-from dsh_resume.ops.kept import Kept
+from dsh_resume.ops.snapshot_reader import Kept
 
 
 def keep(dsh, *said, agent="cc", **details):

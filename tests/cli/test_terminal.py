@@ -7,7 +7,7 @@ import threading
 import pytest
 from rich.cells import cell_len
 
-from dsh_resume.cli.progress import ProgressBar
+from dsh_resume.cli.console import ProgressBar
 from tests.support.sessions import AGENTS
 
 HOSTILE = "a\x1b]0;title\x07b\x1b[2Jc\x9b31md\u202ee\rf"

@@ -8,7 +8,7 @@ from contextlib import closing
 import pytest
 
 from dsh_resume.errors import DshError
-from dsh_resume.store import Store, frames
+from dsh_resume.store import Store, extents
 from tests.store.helpers import kept, lines, read
 from tests.store.test_damage import fill, questions
 
@@ -135,8 +135,8 @@ def test_each_stream_is_decoded_once(tmp_path, monkeypatch):
     with Store(tmp_path) as store:
         for count in range(1, 20):
             kept(store, lines(count * 5))
-        calls, decompress = [], frames.decompress
-        monkeypatch.setattr(frames, "decompress", lambda *given: calls.append(1) or decompress(*given))
+        calls, decompress = [], extents.decompress
+        monkeypatch.setattr(extents, "decompress", lambda *given: calls.append(1) or decompress(*given))
         assert store.verify() == (19, [], [], None)
         assert len(calls) == 1
 

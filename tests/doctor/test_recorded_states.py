@@ -5,10 +5,9 @@ import shutil
 import pytest
 
 from dsh_resume.ir import branch_of, turns_of
-from dsh_resume.ops.health.diagnosis import diagnose
-from dsh_resume.ops.health.symptoms.loops import loop_in
+from dsh_resume.ops.diagnosis import diagnose, loop_in
+from dsh_resume.ops.discovery import choose_session
 from dsh_resume.ops.runtime import Runtime
-from dsh_resume.ops.session_choice import choose_session
 from dsh_resume.sdk import read_session
 from tests.support.corpus import conversations
 from tests.support.shared import SHARED, needs_shared, shared_files

@@ -9,10 +9,8 @@ from hypothesis import strategies as st
 from msgspec import structs
 
 from dsh_resume.errors import DshError
-from dsh_resume.handoff.model import Handoff
-from dsh_resume.handoff.reading import parse
+from dsh_resume.handoff.format import Handoff, parse, render
 from dsh_resume.handoff.wording import briefing
-from dsh_resume.handoff.writing import render
 from dsh_resume.ir import Report
 
 TEXT = (Path(__file__).parent / "fixtures/format-1.md").read_text(encoding="utf-8")

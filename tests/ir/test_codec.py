@@ -3,7 +3,7 @@ import json
 import pytest
 
 from dsh_resume.ir import VERSION, IRError, NewerVersion, Node, branch_of, codec
-from dsh_resume.ir.migrations import Migration
+from dsh_resume.ir.codec import Migration
 from tests.ir.helpers import BASE_ONLY, HEAD, NODES, SESSION
 
 

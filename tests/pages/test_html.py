@@ -2,7 +2,7 @@
 
 import pytest
 
-from dsh_resume.display.prose import LARGEST, prose
+from dsh_resume.transcript_view.html import LARGEST, prose
 from tests.pages.texts import MARKUP, image, put_everywhere
 from tests.support.work import kinds
 

@@ -6,7 +6,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 import dsh_resume
-from dsh_resume.display.inert import code_span, fenced, inert, literal, quoted
+from dsh_resume.transcript_view.markdown import code_span, fenced, inert, literal, quoted
 from tests.pages.texts import MARKUP, image, put_everywhere
 from tests.support.work import kinds
 

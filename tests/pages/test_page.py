@@ -1,6 +1,6 @@
 """The shell that all HTML pages share."""
 
-from dsh_resume.display.page import escape, page
+from dsh_resume.transcript_view.page import escape, page
 
 MARKUP = "</title><b id=\"x\" title='y'>&amp;"
 

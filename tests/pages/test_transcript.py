@@ -1,7 +1,5 @@
 """The view of a conversation that pages and the session browser share."""
 
-from dsh_resume.display.diffs import Diff
-from dsh_resume.display.transcript import Said, Transcript
 from dsh_resume.ir import (
     Delete,
     Edit,
@@ -21,13 +19,14 @@ from dsh_resume.ir import (
     ToolResult,
     Write,
 )
+from dsh_resume.transcript_view.model import Diff, Said, TranscriptView
 
 
 def transcript(*nodes, leaf=None):
     """With every body out of memory, as in a huge session."""
     for at, node in enumerate(nodes):
         node.id, node.parent = str(at), str(at - 1) if at else None
-    return Transcript(Session(Head(environment=Environment(cwd="/p")), Log(nodes, budget=0)), leaf)
+    return TranscriptView(Session(Head(environment=Environment(cwd="/p")), Log(nodes, budget=0)), leaf)
 
 
 def said(role, text, **more):

@@ -7,9 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dsh_resume.passes.clip import clipped
-from dsh_resume.passes.fit import fit
-from dsh_resume.passes.sizes import Picture, Size, tokens_in
+from dsh_resume.convert.fit import clipped, fit
+from dsh_resume.convert.tokens import Picture, Size, tokens_in
 from tests.support.work import CcSession, branch, kinds, words
 
 TARGETS = ("cc", "codex", "pi")

@@ -7,9 +7,9 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from dsh_resume.contract.samples import node
+from dsh_resume.convert.paths import PathMap
+from dsh_resume.convert.translate import Translator
 from dsh_resume.ir import Edit, Hunk, Replacement, Report, ToolCall, ToolResult, Write
-from dsh_resume.passes.paths import PathMap
-from dsh_resume.passes.translate import Translator
 from dsh_resume.sdk import Setup
 from dsh_resume.sdk.edits import exact_hunks
 from dsh_resume.sdk.registry import installed_adapters

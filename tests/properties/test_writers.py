@@ -6,8 +6,8 @@ from hypothesis import example, given
 
 from dsh_resume.contract import samples
 from dsh_resume.contract.samples import IMAGE
+from dsh_resume.convert.round_trip import shared_length
 from dsh_resume.ir import Image, Text, ToolCall, ToolResult, branch_of, text_of
-from dsh_resume.passes.splice import shared_length
 from dsh_resume.sdk import read_session
 from tests.properties.strategies import CONVERSATIONS, seeded
 

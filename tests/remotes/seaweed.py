@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from dsh_resume.errors import DshError
-from dsh_resume.transfer.remotes.backend import connect
+from dsh_resume.ops.remote import connect
 from tests.conformance.install import _from_conda_forge, cached
 from tests.conformance.network import Network
 from tests.conformance.processes import wait_until

@@ -5,7 +5,8 @@ from uuid import uuid4
 import pytest
 
 from dsh_resume.errors import DshError
-from dsh_resume.transfer.remotes.backend import LARGEST, Unusable, connect
+from dsh_resume.ops.remote import connect
+from dsh_resume.transfer.backend import LARGEST, Unusable
 from tests.remotes.seaweed import SECRET, Client
 
 

@@ -13,9 +13,9 @@ import zstandard
 
 from dsh_resume.errors import DshError
 from dsh_resume.store import Store
-from dsh_resume.transfer.remotes import pieces
-from dsh_resume.transfer.remotes.folder import Folder
-from dsh_resume.transfer.remotes.logs import Logs
+from dsh_resume.transfer import remote_format
+from dsh_resume.transfer.backend import Folder
+from dsh_resume.transfer.remote_format import Logs
 from tests.conformance.processes import wait_until
 from tests.support.made_up import made_up
 
@@ -135,7 +135,7 @@ def test_an_interrupted_push_shows_nothing_and_goes_on_where_it_stopped(machine,
             raise DshError("The line is down.", hint="Try again.")
         put(self, name, data)
 
-    monkeypatch.setattr(pieces, "PIECE", 100_000)
+    monkeypatch.setattr(remote_format, "PIECE", 100_000)
     monkeypatch.setattr(Folder, "put", failing)
     key = a.keep(noise(400_000))
     a("push").refusal()

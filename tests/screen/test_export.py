@@ -12,8 +12,8 @@ import pytest
 import zstandard
 
 from dsh_resume.ops.runtime import Runtime
-from dsh_resume.ops.sharing.screening import Choice, SecretsFound, screen, screen_bytes
-from dsh_resume.screen.finding import PLACEHOLDER
+from dsh_resume.ops.secret_scan import Choice, SecretsFound, screen, screen_bytes
+from dsh_resume.redact.scan import PLACEHOLDER
 from dsh_resume.store.model import LAYERS
 from tests.support.made_up import made_up
 from tests.support.work import CcSession, kinds

@@ -10,10 +10,8 @@ import pytest
 import zstandard
 
 from dsh_resume.ir import Hunk, Image, ToolCall
-from dsh_resume.screen.finding import PLACEHOLDER, find
-from dsh_resume.screen.redacting import Redactor
-from dsh_resume.screen.scanning import Scanner
-from dsh_resume.screen.unpacking import unpacked
+from dsh_resume.redact.replace import Redactor
+from dsh_resume.redact.scan import PLACEHOLDER, Scanner, find, unpacked
 from tests.support.made_up import made_up
 
 SECRETS = made_up()

@@ -3,7 +3,7 @@ from importlib import metadata
 
 import pytest
 
-from dsh_resume.sdk.entries import entry_points
+from dsh_resume.sdk.registry import entry_points
 
 DECLARED = (
     "[other]\nno = no:No\n\n[things]\n# off = off:Off\n  b=pkg.mod:B.C  \r\na = pkg:A\n[things.more]\nno = no:No\n"

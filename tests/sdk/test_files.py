@@ -5,7 +5,7 @@ import stat
 import pytest
 
 from dsh_resume.sdk import write_new
-from dsh_resume.sdk.files import NewFiles
+from dsh_resume.system.files import NewFiles
 
 
 @pytest.fixture(params=["links", "no links"], autouse=True)

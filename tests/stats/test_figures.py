@@ -3,7 +3,7 @@
 import json
 from datetime import timedelta
 
-from dsh_resume.ops.kept import Kept
+from dsh_resume.ops.snapshot_reader import Kept
 from dsh_resume.store import SnapshotDamaged
 from tests.stats.build import TOKENS, USAGE, Timed, totals, worked
 from tests.support.work import kinds

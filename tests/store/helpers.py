@@ -6,9 +6,9 @@ import random
 import sqlite3
 from contextlib import closing
 
-from dsh_resume.store.database import Database
+from dsh_resume.store.db import Database
+from dsh_resume.store.extents import Unpacker
 from dsh_resume.store.model import MANUAL, Capture
-from dsh_resume.store.unpacking import Unpacker
 
 WORDS = [f"{random.Random(n).getrandbits(40):x}" for n in range(500)]
 

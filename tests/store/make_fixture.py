@@ -12,7 +12,7 @@ from pathlib import Path
 from dsh_resume.ops.capture import capture
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.store import Store, Written
-from dsh_resume.store.schema import MIGRATIONS
+from dsh_resume.store.db import MIGRATIONS
 from tests.store.helpers import keep_ir, lines, read_ir
 from tests.support.sessions import write_session
 

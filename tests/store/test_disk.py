@@ -10,8 +10,9 @@ from pathlib import Path
 import pytest
 
 from dsh_resume.errors import DshError
-from dsh_resume.store import Store, schema
-from dsh_resume.store.frames import BLOCK
+from dsh_resume.store import Store
+from dsh_resume.store.db import MIGRATIONS
+from dsh_resume.store.extents import BLOCK
 from tests.store.helpers import keep, kept, lines, noise, put_ir, read, read_ir, sql
 
 resource = pytest.importorskip("resource")
@@ -149,13 +150,13 @@ def test_a_later_release_migrates_in_one_transaction(store):
     store.close()
     steps = [lambda db: db.execute("ALTER TABLE snapshot ADD later INT"), lambda db: db.execute("nonsense")]
     try:
-        schema.MIGRATIONS.extend(steps)
+        MIGRATIONS.extend(steps)
         refusal(store.snapshots)
-        schema.MIGRATIONS.pop()
+        MIGRATIONS.pop()
         assert read(store, id_) == b"x"
-        assert sql(store, "PRAGMA user_version") == [(len(schema.MIGRATIONS),)]
+        assert sql(store, "PRAGMA user_version") == [(len(MIGRATIONS),)]
     finally:
-        schema.MIGRATIONS[:] = [step for step in schema.MIGRATIONS if step not in steps]
+        MIGRATIONS[:] = [step for step in MIGRATIONS if step not in steps]
 
 
 def test_a_file_in_place_of_the_folder_is_explained(store):

@@ -7,7 +7,7 @@ import pytest
 
 from dsh_resume.errors import DshError, NotFound
 from dsh_resume.store import Store
-from dsh_resume.store.frames import BLOCK
+from dsh_resume.store.extents import BLOCK
 from tests.store.helpers import keep, kept, lines, noise, payload, read, sql
 
 START = noise(20_000)

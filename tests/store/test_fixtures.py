@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from dsh_resume.store import Store
-from dsh_resume.store.schema import MIGRATIONS
+from dsh_resume.store.db import MIGRATIONS
 from tests.store.helpers import read
 
 FIXTURES = Path(__file__).with_name("fixtures")

@@ -74,7 +74,7 @@ def test_the_ir_of_a_fork_is_stored_against_that_of_its_origin(store):
 
 
 def test_a_base_is_followed_while_the_fork_drifts_out_of_the_first_window(store, monkeypatch):
-    for name, size in (("packing.STRIDE", 520 << 10), ("likeness._DRIFT", 200 << 10)):
+    for name, size in (("pack.STRIDE", 520 << 10), ("delta._DRIFT", 200 << 10)):
         monkeypatch.setattr(f"dsh_resume.store.{name}", size)
     texts = [b'"%s"\n' % noise(2000, n).hex().encode() for n in range(700)]
     kept(store, b"".join(texts), "first")

@@ -6,7 +6,7 @@ import pytest
 
 from dsh_resume.errors import NotFound
 from dsh_resume.store import Store
-from dsh_resume.store.frames import BLOCK
+from dsh_resume.store.extents import BLOCK
 from tests.store.helpers import keep_ir, kept, lines, noise, payload, put_ir, read_ir
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from dsh_resume.errors import NotFound
 from dsh_resume.store import LayerFile, SnapshotDamaged, Store
-from dsh_resume.store.upkeep import SessionName
+from dsh_resume.store.gc import SessionName
 from tests.store.helpers import collect, decoded, keep, keep_ir, kept, lines, noise, payload, read, sql, upkeep
 
 MAIN, CODE = lines(5), noise(5000)

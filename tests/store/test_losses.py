@@ -6,7 +6,7 @@ import os
 import pytest
 
 from dsh_resume.store import SnapshotDamaged, Store
-from dsh_resume.store.upkeep import SessionName
+from dsh_resume.store.gc import SessionName
 from tests.store.helpers import collect, kept, lines, noise, read, sql, upkeep
 
 SESSION = SessionName("cc", "s1")

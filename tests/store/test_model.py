@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dsh_resume.store import Store, derived, packing, unpacking
+from dsh_resume.store import Store, extents, ir_cache, pack
 from tests.store.helpers import keep, lines, noise, put_ir, read, read_ir
 
 STEP = st.tuples(
@@ -34,12 +34,12 @@ def _sizes(request):
     """With tiny blocks, small files meet every boundary."""
     with pytest.MonkeyPatch.context() as patch:
         if request.param == "tiny blocks":
-            for module in (derived, packing, unpacking):
+            for module in (ir_cache, pack, extents):
                 patch.setattr(module, "BLOCK", 4096)
             for name, size in {"HISTORY": 2048, "CHUNK": 700, "_MERGED": 2000}.items():
-                patch.setattr(packing, name, size)
+                patch.setattr(pack, name, size)
             for name, size in {"_STRIDE": 3072, "_DRIFT": 512, "_LOOK_BACK": 300}.items():
-                patch.setattr(derived, name, size)
+                patch.setattr(ir_cache, name, size)
         yield
 
 

@@ -5,9 +5,9 @@ import io
 import pytest
 
 from dsh_resume.errors import NotFound
-from dsh_resume.store import SnapshotDamaged, Store, Written, recoding
-from dsh_resume.store.deletions import Forgotten
-from dsh_resume.store.upkeep import SessionName
+from dsh_resume.store import SnapshotDamaged, Store, Written, repack
+from dsh_resume.store.events import Forgotten
+from dsh_resume.store.gc import SessionName
 from tests.store.helpers import collect, decoded, kept, lines, noise, payload, put_ir, read, read_ir, sql, upkeep
 
 S1 = SessionName("cc", "s1")
@@ -117,14 +117,14 @@ def test_a_capture_starts_over_if_the_bytes_it_builds_on_are_replaced(store):
 
 def test_repacking_gives_way_to_a_capture(store, monkeypatch):
     kept(store, lines(50))
-    recode, added = recoding.recode, []
+    recode, added = repack.recode, []
 
     def interrupted(*args, **options):
         with Store(store.path) as other:
             added.append(kept(other, lines(60)))
         return recode(*args, **options)
 
-    monkeypatch.setattr(recoding, "recode", interrupted)
+    monkeypatch.setattr(repack, "recode", interrupted)
     collect(store)
     assert read(store, added[0]) == lines(60)
     assert upkeep(store).pending(S1, thorough=True)

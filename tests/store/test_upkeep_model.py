@@ -9,9 +9,9 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
 
-from dsh_resume.store import Store, derived, likeness, packing, recoding, repacking, unpacking
-from dsh_resume.store.deletions import Forgotten
-from dsh_resume.store.upkeep import SessionName
+from dsh_resume.store import Store, delta, extents, ir_cache, pack, repack
+from dsh_resume.store.events import Forgotten
+from dsh_resume.store.gc import SessionName
 from tests.store.helpers import collect, decoded, keep, lines, put_ir, read, read_ir, upkeep
 
 SESSIONS = st.sampled_from("abc")
@@ -106,12 +106,12 @@ class Machine(RuleBasedStateMachine):
 @pytest.mark.parametrize("tiny_blocks", [False, True])
 def test_every_snapshot_that_is_left_reads_back_exactly(tiny_blocks, monkeypatch):
     if tiny_blocks:  # so that small files meet every boundary
-        for module in (derived, packing, recoding, repacking, unpacking):
+        for module in (ir_cache, pack, repack, extents):
             monkeypatch.setattr(module, "BLOCK", 4096)
         for module, sizes in {
-            packing: {"HISTORY": 2048, "CHUNK": 700, "_MERGED": 1000, "STRIDE": 2048},
-            derived: {"_STRIDE": 3072, "_DRIFT": 512, "_LOOK_BACK": 300},
-            likeness: {"_DRIFT": 512},
+            pack: {"HISTORY": 2048, "CHUNK": 700, "_MERGED": 1000, "STRIDE": 2048},
+            ir_cache: {"_STRIDE": 3072, "_DRIFT": 512, "_LOOK_BACK": 300},
+            delta: {"_DRIFT": 512},
         }.items():
             for name, size in sizes.items():
                 monkeypatch.setattr(module, name, size)

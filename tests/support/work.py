@@ -5,9 +5,9 @@ from pathlib import Path
 from uuid import uuid4
 
 from dsh_resume.ir import Image, Text, ToolCall, ToolResult, branch_of
-from dsh_resume.ops.kept import Kept
+from dsh_resume.ops.refs import resolve
 from dsh_resume.ops.runtime import Runtime
-from dsh_resume.ops.snapshots import resolve
+from dsh_resume.ops.snapshot_reader import Kept
 from tests.support.sessions import write_session
 
 

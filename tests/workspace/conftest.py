@@ -5,9 +5,9 @@ import subprocess
 
 import pytest
 
+from dsh_resume.ops.refs import resolve
 from dsh_resume.ops.runtime import Runtime
-from dsh_resume.ops.snapshots import resolve
-from dsh_resume.ops.workspaces import kept_workspace
+from dsh_resume.ops.snapshot_reader import kept_workspace
 
 
 class Repo:

@@ -5,7 +5,7 @@ from msgspec import structs
 
 from dsh_resume.errors import DshError
 from dsh_resume.ir.workspace import Blob, Change, Repository, Workspace
-from dsh_resume.workspace.building import build
+from dsh_resume.workspace.rebuild import build
 
 FILE, LINK = Blob("", 1), Blob("", 1, link=True)
 

@@ -9,9 +9,10 @@ from datetime import UTC, datetime
 
 import pytest
 
-from dsh_resume.auto.keeping import MID_TURN, TURN_END, keep_automatically
+from dsh_resume.autosave.save import keep_automatically
+from dsh_resume.ops.discovery import choose_session
 from dsh_resume.ops.runtime import Runtime
-from dsh_resume.ops.session_choice import choose_session
+from dsh_resume.store.model import MID_TURN, TURN_END
 
 
 def go_on(repo, *paths):

@@ -124,7 +124,7 @@ def test_only_pis_own_output_files_are_collected(tmp_path):
     ],
 )
 def test_liveness_is_told_only_where_it_can_be(tmp_path, monkeypatch, running, states):
-    monkeypatch.setattr("dsh_pi.live._running", lambda: running)
+    monkeypatch.setattr("dsh_pi.locate._running", lambda: running)
     sessions = {}
     for name, written in [("old", 100), ("new", 200)]:
         path = put(tmp_path / f"{name}.jsonl", chain(user("go")))

@@ -1,0 +1,52 @@
+"""Makes pending IRs, prunes and repacks. Reads a list of sessions, and prints the number of each it finishes."""
+
+import json
+import os
+import signal
+import sys
+from collections.abc import Iterator
+
+from dsh_resume.errors import DshError, NotFound, explained
+from dsh_resume.ops.autosave_log import Log
+from dsh_resume.ops.daemon import SOURCE
+from dsh_resume.ops.gc import idle_steps, upkeep_of
+from dsh_resume.ops.registry import AdapterFailed
+from dsh_resume.ops.runtime import Runtime
+from dsh_resume.ops.snapshot_reader import Kept
+from dsh_resume.store.gc import SessionName, Upkeep
+
+
+def main() -> None:
+    daemon = os.getppid()
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the daemon ends it
+    os.nice(10)
+    with Runtime() as runtime:
+        log, upkeep = Log(runtime.folders.data, SOURCE), upkeep_of(runtime)
+        for number, session in enumerate(json.load(sys.stdin)):
+            try:
+                with explained("look after the store"):
+                    for _ in _steps(runtime, upkeep, SessionName(*session), log):
+                        if os.getppid() != daemon:
+                            return
+            except DshError as error:
+                log.error(error)
+            else:
+                os.write(sys.stdout.fileno(), b"\n%d\n" % number)
+
+
+def _steps(runtime: Runtime, upkeep: Upkeep, session: SessionName, log: Log) -> Iterator[None]:
+    for newest in runtime.store.snapshots(adapter=session.adapter, session_id=session.session_id, limit=1):
+        kept = Kept(runtime, newest)
+        try:
+            if newest.reader is None and kept.adapter:
+                _ = kept.head
+        except AdapterFailed as error:  # the same bytes would fail again
+            log.error(error)
+        except NotFound:  # forgotten meanwhile
+            return
+    yield
+    yield from idle_steps(runtime, upkeep, session)
+
+
+if __name__ == "__main__":
+    main()

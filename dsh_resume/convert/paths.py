@@ -1,0 +1,127 @@
+"""Paths in actions follow the project to its new folder. A recorded path is never resolved by this machine's rules."""
+
+import posixpath
+import re
+from pathlib import Path
+from typing import TypeVar
+
+from msgspec import structs
+
+from dsh_resume.ir import (
+    Action,
+    Delete,
+    Edit,
+    ListFiles,
+    Move,
+    Node,
+    Patch,
+    Read,
+    Reasoning,
+    Run,
+    Search,
+    ToolCall,
+    Write,
+)
+
+A = TypeVar("A", bound=Action)
+
+_WINDOWS = re.compile(r"(?://[?.]/)?([A-Za-z]):(?=/|$)")
+
+_WSL_DRIVE = re.compile(r"/mnt/([a-z])(?=/|$)")
+
+_WSL_SHARE = re.compile(r"//(?:\?/UNC/)?wsl(?:\$|\.localhost)/[^/]+", re.IGNORECASE)
+
+
+def normal_form(path: str) -> str:
+    r"""One spelling for `C:\x`, `\\?\C:\x` and `/mnt/c/x`, and for `\\wsl$\Ubuntu\x` and `/x`."""
+    slashed = path.replace("\\", "/")
+    if share := _WSL_SHARE.match(slashed):
+        return posixpath.normpath(slashed[share.end() :] or "/")
+    if drive := _WINDOWS.match(slashed) or _WSL_DRIVE.match(path):
+        return f"{drive[1].upper()}:{posixpath.normpath(slashed[drive.end() :] or '/')}"
+    return posixpath.normpath(slashed if path.startswith("\\\\") else path)
+
+
+def below(path: str, folder: str) -> str | None:
+    """What follows `folder` in `path`, however each is spelled. `None` if it lies elsewhere."""
+    normal, top = normal_form(path), normal_form(folder).rstrip("/")
+    head, rest = normal[: len(top)], normal[len(top) :]
+    same = head.lower() == top.lower() if _WINDOWS.match(top) else head == top
+    return rest.lstrip("/") if same and rest[:1] in ("", "/") else None
+
+
+def relative(path: str, folder: str | None) -> str:
+    """For people: from `folder` on if it lies there, else as it is."""
+    rest = below(path, folder) if folder else None
+    return path if rest is None else rest or "."
+
+
+def file_outcomes(action: Action) -> list[tuple[str, bool]]:
+    """The paths that an action writes or removes, and whether a file is there afterwards."""
+    if isinstance(action, Patch):
+        return [outcome for change in action.changes for outcome in file_outcomes(change)]
+    if isinstance(action, Move):
+        return [(action.path, False), (action.to, True)]
+    return [(action.path, not isinstance(action, Delete))] if isinstance(action, Write | Edit | Delete) else []
+
+
+class PathMap:
+    """Makes a path absolute, and moves it from below `old` to below `new`.
+
+    If both are that `subfolder` of a repository, the rest of the repository moves along.
+    """
+
+    def __init__(self, old: str | None, new: Path, subfolder: str | None = None) -> None:
+        self._old = normal_form(old).rstrip("/") if old else None
+        self._windows = bool(self._old and _WINDOWS.match(self._old))
+        self._new = new
+        self._moved = self._old not in (None, normal_form(str(new)).rstrip("/"))
+        self._moves = [(old, new)] if old else []
+        if self._old and subfolder and all(each.endswith(f"/{subfolder}") for each in (self._old, str(new))):
+            self._moves.append((self._old.removesuffix(subfolder), Path(str(new).removesuffix(subfolder))))
+
+    def __call__(self, path: str) -> str:
+        normal = normal_form(path)
+        if path.startswith("~"):
+            return path
+        if not _is_absolute(normal):
+            return posixpath.normpath(str(self._new / (normal.replace("\\", "/") if self._windows else normal)))
+        for old, new in self._moves:
+            if (rest := below(path, old)) is not None:
+                return str(new / rest)
+        return path
+
+    def action(self, action: A) -> A:
+        if isinstance(action, Patch):
+            return structs.replace(action, changes=tuple(self.action(change) for change in action.changes))
+        if isinstance(action, Move):
+            return structs.replace(action, path=self(action.path), to=self(action.to))
+        if isinstance(action, Run) and action.cwd:
+            cwd = self(action.cwd)
+            return structs.replace(action, cwd=None if cwd == str(self._new) else cwd)
+        if isinstance(action, Read | Write | Edit | Delete | Search | ListFiles) and action.path:
+            return structs.replace(action, path=self(action.path))
+        return action
+
+    def own_step(self, step: list[Node]) -> list[Node]:
+        """An agent's own calls, with their paths moved. A response with thinking is signed, and stays as it is."""
+        if not self._moved or any(isinstance(part, Reasoning) for node in step for part in node.parts):
+            return step
+        moved = []
+        for node in step:
+            parts = tuple(self._own_call(part) if isinstance(part, ToolCall) else part for part in node.parts)
+            moved.append(node if parts == node.parts else node.with_parts(parts))
+        return moved
+
+    def _own_call(self, call: ToolCall) -> ToolCall:
+        old = call.action and (getattr(call.action, "path", None) or getattr(call.action, "cwd", None))
+        if not (call.action and old and _is_absolute(normal_form(old)) and isinstance(call.arguments, dict)):
+            return call
+        arguments = {key: self(old) if value == old else value for key, value in call.arguments.items()}
+        if arguments == call.arguments:
+            return call
+        return structs.replace(call, arguments=arguments, action=self.action(call.action))
+
+
+def _is_absolute(normal: str) -> bool:
+    return normal.startswith("/") or bool(_WINDOWS.match(normal))

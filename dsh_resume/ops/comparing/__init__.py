@@ -1,1 +1,0 @@
-"""`log` and `diff`: how snapshots relate and differ."""

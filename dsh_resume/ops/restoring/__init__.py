@@ -1,1 +1,0 @@
-"""Writing a snapshot as a new session: which history, up to which point, in which folder."""

@@ -1,1 +1,0 @@
-"""`search`, its index, and getting a file back."""

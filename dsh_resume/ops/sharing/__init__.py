@@ -1,1 +1,0 @@
-"""Export and import, and the screening of all that leaves the machine."""

@@ -1,1 +1,0 @@
-"""Remotes, push and pull."""

@@ -1,1 +1,0 @@
-"""`verify`, `gc`, `forget` and `tidy`."""

@@ -1,0 +1,1 @@
+"""Text for people: wording, colours and tables. Nothing here prints."""

@@ -1,1 +1,0 @@
-"""Places that machines share snapshots through. `docs/formats.md` gives the layout."""

@@ -1,0 +1,169 @@
+"""The parts that the screens share. Text reaches them as `Text`, so none of it is ever read as markup."""
+
+from collections.abc import Callable
+from typing import ClassVar
+
+from rich.style import Style
+from rich.text import Text
+from textual import events
+from textual.binding import Binding, BindingType
+from textual.geometry import Region, Size
+from textual.message import Message
+from textual.scroll_view import ScrollView
+from textual.strip import Strip
+from textual.widgets import Input, Static
+
+from dsh_resume.errors import DshError
+from dsh_resume.term.text import one_line, safe
+
+THEME = "tokyo-night"
+
+BRIGHT, DIM, BLUE, CYAN = "#dde3fb", "#7f88b0", "#7aa2f7", "#7dcfff"
+
+GREEN, YELLOW, RED, PURPLE = "#9ece6a", "#e0af68", "#f7768e", "#bb9af7"
+
+_CURSOR, _RESTING_CURSOR = Style(bgcolor="#2f3a5f"), Style(bgcolor="#262b40")
+
+
+def cell(text: str, width: int, style: str = "") -> Text:
+    """One line of exactly `width` cells."""
+    made = Text(one_line(text[: 4 * width + 200]), style)
+    made.truncate(max(width, 1), overflow="ellipsis", pad=True)
+    return made
+
+
+def failure(error: DshError) -> Text:
+    return Text.assemble((safe(error.message), RED), " ", safe(error.hint))
+
+
+class CommandLine(Static):
+    """The command that does the same from a shell."""
+
+    def show(self, command: str) -> None:
+        self.update(Text.assemble(("$ ", DIM), (safe(command), CYAN)))
+
+
+class Field(Input):
+    """It leaves Enter and the keys that scroll to its screen, which gets them after all that was typed before."""
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        return action not in ("submit", "scroll_up", "scroll_down", "page_up", "page_down")
+
+
+class Rows(ScrollView, can_focus=True):
+    """Any number of lines, with a cursor. Only those in view are drawn, by `draw(index, width)`."""
+
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("up,k", "step(-1)", show=False),
+        Binding("down,j", "step(1)", show=False),
+        Binding("pageup", "page(-1)", show=False),
+        Binding("pagedown", "page(1)", show=False),
+        Binding("home,g", "edge(0)", show=False),
+        Binding("end,G", "edge(1)", show=False),
+    ]
+
+    class Moved(Message):
+        """The user has put the cursor on another line."""
+
+    class Clicked(Message):
+        """The line under the cursor was clicked twice."""
+
+    class Resized(Message):
+        """The lines have another width."""
+
+    def __init__(self, draw: Callable[[int, int], Text], *, name: str, focusable: bool = True) -> None:
+        super().__init__(id=name)
+        self._draw, self.can_focus = draw, focusable
+        self.count = self.cursor = 0
+
+    @property
+    def room(self) -> int:
+        """The width of a line, without the cursor's mark."""
+        return max(self.scrollable_content_region.width - 2, 8)
+
+    def reset(self, count: int, cursor: int = 0, below: int = 0) -> None:
+        """As many as fit of the lines `below` the cursor are brought into view too."""
+        self.count, self.virtual_size = count, Size(0, count)
+        self.cursor = max(min(cursor, count - 1), 0)
+        self.refresh()
+        self.call_after_refresh(self._reveal, below)
+
+    def move_to(self, index: int) -> None:
+        if (index := max(min(index, self.count - 1), 0)) != self.cursor:
+            self.cursor = index
+            self.refresh()
+            self.post_message(self.Moved())
+        self._reveal()
+
+    def _reveal(self, below: int = 0) -> None:
+        lines = max(min(1 + below, self.size.height), 1)
+        self.scroll_to_region(Region(0, self.cursor, 1, lines), animate=False, immediate=True, x_axis=False)
+
+    def action_step(self, lines: int) -> None:
+        self.move_to(self.cursor + lines)
+
+    def action_page(self, pages: int) -> None:
+        lines = pages * max(self.size.height - 1, 1)
+        self.scroll_to(y=self.scroll_y + lines, animate=False)
+        self.action_step(lines)
+
+    def action_edge(self, end: int) -> None:
+        self.move_to(end * self.count)
+
+    def on_click(self, event: events.Click) -> None:
+        if (offset := event.get_content_offset(self)) and (index := offset.y + self.scroll_offset.y) < self.count:
+            self.move_to(index)
+            if event.chain == 2:
+                self.post_message(self.Clicked())
+
+    def on_resize(self) -> None:
+        self.post_message(self.Resized())
+        self.call_after_refresh(self._reveal)
+
+    def render_line(self, y: int) -> Strip:
+        index, width, style = y + self.scroll_offset.y, self.scrollable_content_region.width, self.rich_style
+        if index >= self.count:
+            return Strip.blank(width, style)
+        active = self.has_focus or not self.can_focus
+        if index == self.cursor:
+            style += _CURSOR if active else _RESTING_CURSOR
+        line = Text.assemble(("▌" if index == self.cursor and active else " ", BLUE), self._draw(index, self.room))
+        return Strip(line.render(self.app.console)).apply_style(style).adjust_cell_length(width, style)
+
+
+class Picker(Static, can_focus=True):
+    """One of a few labels, side by side."""
+
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("left", "step(-1)", "Choose", key_display="←→"),
+        Binding("right,space", "step(1)", show=False),
+    ]
+
+    class Changed(Message):
+        """The user has picked another."""
+
+        def __init__(self, picker: "Picker") -> None:
+            super().__init__()
+            self.picker = picker
+
+    def __init__(self, labels: list[str], index: int, *, name: str) -> None:
+        super().__init__(id=name)
+        self._labels, self.index = [Text(f" {one_line(label)} ") for label in labels], index
+
+    def render(self) -> Text:
+        line = Text()
+        for at, label in enumerate(self._labels):
+            line.append(label.plain, f"bold reverse {BLUE}" if at == self.index else "").append(" ")
+        return line
+
+    def action_step(self, by: int) -> None:
+        self.index = (self.index + by) % len(self._labels)
+        self.refresh()
+        self.post_message(self.Changed(self))
+
+    def on_click(self, event: events.Click) -> None:
+        x = event.x
+        for at, label in enumerate(self._labels):
+            if (x := x - label.cell_len - 1) < 0:
+                self.action_step(at - self.index)
+                return
