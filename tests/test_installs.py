@@ -57,4 +57,4 @@ def test_an_install_runs_the_main_job(tmp_path, source, route):
     assert "Fix the rounding bug" in (tmp_path / "it.html").read_text()
     assert "<svg" in (tmp_path / "all.html").read_text()
     assert len(list((tmp_path / "env").glob("lib/*/site-packages/dsh_resume/tui/*.tcss"))) == 1
-    run(programs / "python", "-c", "import dsh_resume.browse.app", cwd=tmp_path, env=env)
+    run(programs / "python", "-c", "import dsh_resume.tui.app", cwd=tmp_path, env=env)

@@ -13,8 +13,8 @@ HERE = Path(__file__).resolve().parent
 sys.path.insert(0, str(HERE.parents[1]))
 
 from dsh_resume.tui.app import Browser  # noqa: E402
-from tests.browse.driving import press  # noqa: E402
-from tests.browse.shop import cart_session  # noqa: E402
+from tests.tui.driving import press  # noqa: E402
+from tests.tui.shop import cart_session  # noqa: E402
 
 
 async def screenshot() -> str:

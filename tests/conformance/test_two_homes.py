@@ -8,8 +8,8 @@ import pytest
 from tests.conformance import marked
 from tests.conformance.mocks import Reply
 from tests.conformance.moves import MOVED
+from tests.conformance.test_round_trip import made
 from tests.conformance.test_time_travel import git, tree
-from tests.conformance.test_way_back import made
 from tests.conformance.world import World
 
 pytestmark = pytest.mark.conformance
