@@ -18,7 +18,8 @@ from contextlib import closing
 from pathlib import Path
 
 from dsh_resume.ops.capture import Captured, capture
-from dsh_resume.ops.restore import Options, restore
+from dsh_resume.ops.restore import RestoreOptions
+from dsh_resume.ops.restore import restore
 from dsh_resume.ops.runtime import Runtime
 
 CORPUS = Path(__file__).resolve().parents[2] / "shared" / "corpus"
@@ -62,7 +63,7 @@ def copies(scratch: Path, original: Path) -> list[Path]:
     for path, content in zip(paths, (renamed, renewed), strict=True):
         path.write_bytes(content)
     with Runtime() as runtime:
-        return [*paths, Path(restore(runtime, captured.id, None, Options(cwd=scratch, max_tokens=1 << 30)).path)]
+        return [*paths, Path(restore(runtime, captured.id, None, RestoreOptions(cwd=scratch, max_tokens=1 << 30)).path)]
 
 
 def search_cost(scratch: Path, sessions: Sequence[Path]) -> float:

@@ -20,7 +20,7 @@ from dsh_resume.ops.pull import pull
 from dsh_resume.ops.push import push
 from dsh_resume.ops.remote import add_remote
 from dsh_resume.ops.runtime import Runtime
-from dsh_resume.ops.secret_scan import Choice
+from dsh_resume.ops.secret_scan import SecretPolicy
 from dsh_resume.transfer.backend import Folder
 
 
@@ -52,7 +52,7 @@ def one_more_turn(home: Home, label: str, remote: RemoteSettings) -> None:
     session = Session(home, len(label)).grow(50 * MB)
     with machine(home.path / f"{label}-a", remote) as a, machine(home.path / f"{label}-b", remote) as b:
         capture(a, session=str(session.path))
-        push(a, choice=Choice(allow_secrets=True))  # Python's own source has example passwords
+        push(a, choice=SecretPolicy(allow_secrets=True))  # Python's own source has example passwords
         pull(b)
         print(f"{label}: the first push sends {size_of(remote.url) / MB:.1f} MB")
         for size in (1, 100_000):
@@ -62,7 +62,7 @@ def one_more_turn(home: Home, label: str, remote: RemoteSettings) -> None:
             capture(a, session=str(session.path))
             began = time.process_time()
             with requests() as count:
-                push(a, choice=Choice(allow_secrets=True))
+                push(a, choice=SecretPolicy(allow_secrets=True))
             sent, cpu = size_of(remote.url) - before, time.process_time() - began
             print(f"  a turn of {turn:,} B compressed: {sent:,} B sent in {count[0]} requests and {cpu:.2f} s of CPU;")
             print(f"  {pull(b).bytes:,} B pulled")

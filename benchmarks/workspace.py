@@ -9,10 +9,13 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from dsh_resume.ops.capture import keep
-from dsh_resume.ops.discovery import Found, choose_session
+from dsh_resume.ops.capture import save_snapshot
+from dsh_resume.ops.discovery import DiscoveredSession
+from dsh_resume.ops.discovery import choose_session
+from dsh_resume.ops.snapshot_reader import saved_workspace
+
 from dsh_resume.ops.runtime import Runtime
-from dsh_resume.ops.snapshot_reader import kept_workspace
+
 from tests.support.sessions import write_session
 
 FILES, CHANGED, RUNS = 50_000, 10, 11
@@ -43,7 +46,7 @@ def seconds(work: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def ratio(runtime: Runtime, found: Found, project: Path) -> float:
+def ratio(runtime: Runtime, found: DiscoveredSession, project: Path) -> float:
     ratios = []
     for _ in range(RUNS):
         for number in range(0, FILES, FILES // CHANGED):
@@ -51,9 +54,9 @@ def ratio(runtime: Runtime, found: Found, project: Path) -> float:
                 changed.write("value += 1\n")
         git(project, "status")  # It may write the index, which is not to be timed.
         status = seconds(partial(git, project, "status"))
-        without = seconds(partial(keep, runtime, found))
-        ratios.append((seconds(partial(keep, runtime, found, with_workspace=True)) - without) / status)
-        kept = kept_workspace(runtime, runtime.store.snapshots(limit=1)[0])
+        without = seconds(partial(save_snapshot, runtime, found))
+        ratios.append((seconds(partial(save_snapshot, runtime, found, with_workspace=True)) - without) / status)
+        kept = saved_workspace(runtime, runtime.store.snapshots(limit=1)[0])
         if not kept or kept.content("package0/module0/file0.py") != file(project, 0).read_bytes():
             raise SystemExit("The workspace was not kept.")
     return statistics.median(ratios)

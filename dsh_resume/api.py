@@ -21,9 +21,12 @@ from dsh_resume.ops.inspect import Inspection
 from dsh_resume.ops.list_ import list_snapshots
 from dsh_resume.ops.refs import SnapshotInfo
 from dsh_resume.ops.registry import AdapterInfo
-from dsh_resume.ops.restore import Options, Restored
+from dsh_resume.ops.restore import RestoreOptions
+from dsh_resume.ops.restore import Restored
+from dsh_resume.ops.secret_scan import SecretPolicy
+from dsh_resume.ops.secret_scan import SecretsFound
 from dsh_resume.ops.runtime import Runtime
-from dsh_resume.ops.secret_scan import Choice, SecretsFound
+
 from dsh_resume.ops.sessions import SessionInfo, list_sessions
 
 __all__ = [
@@ -57,7 +60,7 @@ _Path = str | PathLike[str]
 def adapters() -> list[AdapterInfo]:
     """The installed adapters."""
     with _runtime() as runtime:
-        return runtime.agents.describe()
+        return runtime.adapters.describe()
 
 
 def sessions(*, adapter: str | None = None, everywhere: bool = False) -> list[SessionInfo]:
@@ -108,7 +111,7 @@ def restore(
     strict: bool = False,
 ) -> Restored:
     """Write a snapshot as a new session. With `strict`, a loss leaves `written` false."""
-    options = Options(_path(cwd), layers, dry_run, strict, max_tokens, turn, branch, _path(workspace), fetch)
+    options = RestoreOptions(_path(cwd), layers, dry_run, strict, max_tokens, turn, branch, _path(workspace), fetch)
     with _runtime() as runtime:
         return restoring.restore(runtime, ref, adapter, options)
 
@@ -128,7 +131,7 @@ def switch(
     strict: bool = False,
 ) -> Restored:
     """Capture a session of the agent `source`, and restore it into `adapter`."""
-    options = Options(_path(cwd), layers, dry_run, strict, max_tokens, turn, branch, _path(workspace))
+    options = RestoreOptions(_path(cwd), layers, dry_run, strict, max_tokens, turn, branch, _path(workspace))
     with _runtime() as runtime:
         return restoring.switch(runtime, adapter, source, _text(session), options)
 
@@ -163,7 +166,7 @@ def export(
             history=history,
             recipients=[recipients] if isinstance(recipients, str) else recipients,
             passphrase=passphrase,
-            choice=Choice(redact, allow_secrets, patterns, mask_home, mask_emails),
+            choice=SecretPolicy(redact, allow_secrets, patterns, mask_home, mask_emails),
         )
 
 

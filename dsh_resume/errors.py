@@ -70,7 +70,7 @@ _NEXT_STEPS = {
 
 
 @contextmanager
-def explained(doing: str) -> Iterator[None]:
+def os_errors(doing: str) -> Iterator[None]:
     """Turns an `OSError` into "Cannot `doing`: the file: the cause"."""
     try:
         yield

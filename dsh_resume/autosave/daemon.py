@@ -16,15 +16,21 @@ from typing import IO, NamedTuple
 
 import msgspec
 
-from dsh_resume.autosave.save import keep_automatically
+from dsh_resume.autosave.save import autosave
+from dsh_resume.ops.autosave_log import AutosaveLog
+from dsh_resume.ops.discovery import DiscoveredSession
+from dsh_resume.ops.discovery import summary_of
+from dsh_resume.ops.discovery import write_cache
+from dsh_resume.ops.gc import collector_of
+from dsh_resume.ops.registry import adapter_errors
 from dsh_resume.autosave.watcher import Watcher
 from dsh_resume.config import Settings
 from dsh_resume.errors import DshError, with_hint
 from dsh_resume.ops import daemon
-from dsh_resume.ops.autosave_log import Log
-from dsh_resume.ops.discovery import Found, summary_of, write_cache
-from dsh_resume.ops.gc import upkeep_of
-from dsh_resume.ops.registry import guarded
+
+
+
+
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.sdk import Adapter, Source
 from dsh_resume.store import Snapshot
@@ -39,7 +45,7 @@ def run(runtime: Runtime, tell: Callable[[str], None]) -> None:
     signals: list[int] = []
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda received, _frame: signals.append(received))
-    journal = _Journal(Log(runtime.folders.data, daemon.SOURCE), tell)
+    journal = _Journal(AutosaveLog(runtime.folders.data, daemon.SOURCE), tell)
     following: Runtime | None = runtime
     while following:
         with following, daemon.holding(following.store_path) as pid_file:
@@ -55,7 +61,7 @@ def run(runtime: Runtime, tell: Callable[[str], None]) -> None:
 class _Journal:
     """A complaint is made once between two sweeps, however often the attempt is repeated."""
 
-    def __init__(self, log: Log, tell: Callable[[str], None]) -> None:
+    def __init__(self, log: AutosaveLog, tell: Callable[[str], None]) -> None:
         self.log, self._tell = log, tell
         self.made: set[str] = set()
 
@@ -79,7 +85,7 @@ class _Daemon:
         self._runtime, self._journal, self._pid_file, self._stopping = runtime, journal, pid_file, stopping
         self._interval = runtime.settings.storage.auto_snapshot_interval
         self._config: int | None = -1  # it may have changed since it was read
-        self._adapters = runtime.agents.chosen(None)
+        self._adapters = runtime.adapters.chosen(None)
         self._markers = Markers(runtime)
         self._scanner = Scanner(runtime, self._markers, journal.complain)
         self._watcher = Watcher([runtime.store_path, runtime.folders.data, runtime.folders.cache], journal.complain)
@@ -93,7 +99,7 @@ class _Daemon:
         for adapter in self._adapters:
             self._scanner.look_for_folders(adapter)
         with suppress(DshError):  # the first capture says what is wrong with the store
-            self._idle.add(upkeep_of(self._runtime).sessions())
+            self._idle.add(collector_of(self._runtime).sessions())
         with closing(self._watcher), closing(self._idle), closing(self._pushes):
             while not self._stopping():
                 due = self._watcher.wait(self._scanner.folders)
@@ -129,7 +135,7 @@ class _Daemon:
         self._next_sweep = time.monotonic() + self._interval
 
     def _scan(self, adapters: Iterable[Adapter]) -> None:
-        changed: list[Found] = []
+        changed: list[DiscoveredSession] = []
         for adapter in adapters:
             for found in self._scanner.changed(adapter, self._watcher.is_busy):
                 if self._stopping():
@@ -150,7 +156,7 @@ class _Daemon:
         self._config = config
         try:
             following = Runtime()
-            following.agents.chosen(None)
+            following.adapters.chosen(None)
         except DshError as error:
             if gone:
                 raise
@@ -226,13 +232,13 @@ class Scanner:
         with self._tolerated(adapter, f"find the folders of {adapter.title}"):
             self.folders[adapter.name] = [Path(folder) for folder in adapter.watched_folders()]
 
-    def changed(self, adapter: Adapter, is_busy: Callable[[Path], bool]) -> Iterator[Found | None]:
+    def changed(self, adapter: Adapter, is_busy: Callable[[Path], bool]) -> Iterator[DiscoveredSession | None]:
         """`None` for a source with nothing to keep, so that the caller can stop after any."""
         self.failing.discard(adapter.name)
         self.look_for_folders(adapter)
         sources = []
         with self._tolerated(adapter, f"list the sessions of {adapter.title}"):
-            self._runtime.agents.check_session_dir(adapter)
+            self._runtime.adapters.check_session_dir(adapter)
             sources = self._markers.changed(adapter.name, adapter.locate(None))
         for source in sources:
             found = None
@@ -240,14 +246,14 @@ class Scanner:
                 if is_busy(source.path):
                     continue
                 if summary := summary_of(adapter, source):
-                    found = Found(adapter, source, summary)
+                    found = DiscoveredSession(adapter, source, summary)
                 else:
                     self._markers.record(adapter.name, source, None)
             yield found
 
-    def keep(self, found: Found) -> Snapshot | None:
+    def keep(self, found: DiscoveredSession) -> Snapshot | None:
         with self._tolerated(found.adapter, f"capture {found.selector}"):
-            snapshot = keep_automatically(self._runtime, found, _trigger(found))
+            snapshot = autosave(self._runtime, found, _trigger(found))
             self._markers.record(found.adapter.name, found.source, snapshot.id if snapshot else None)
             return snapshot
         return None
@@ -255,7 +261,7 @@ class Scanner:
     @contextmanager
     def _tolerated(self, adapter: Adapter, doing: str) -> Iterator[None]:
         try:
-            with guarded(adapter.name, doing):
+            with adapter_errors(adapter.name, doing):
                 yield
         except DshError as error:
             self.failing.add(adapter.name)
@@ -263,9 +269,9 @@ class Scanner:
                 self._complain(with_hint(error))
 
 
-def _trigger(found: Found) -> str:
+def _trigger(found: DiscoveredSession) -> str:
     """Content that the adapter cannot judge must not cost the bytes."""
-    with suppress(DshError), guarded(found.adapter.name, "tell whether the turn is over"):
+    with suppress(DshError), adapter_errors(found.adapter.name, "tell whether the turn is over"):
         if found.adapter.turn_finished(found.source):
             return TURN_END
     return MID_TURN

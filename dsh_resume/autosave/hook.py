@@ -8,14 +8,21 @@ import time
 from enum import IntEnum
 from pathlib import Path
 
-from dsh_resume.autosave.save import keep_automatically
-from dsh_resume.errors import DshError, explained
+from dsh_resume.autosave.save import autosave
+from dsh_resume.errors import DshError
+from dsh_resume.errors import os_errors
+from dsh_resume.ops.discovery import DiscoveredSession
+from dsh_resume.ops.gc import collector_of
+from dsh_resume.ops.gc import idle_steps
+from dsh_resume.ops.registry import adapter_errors
+from dsh_resume.ops.snapshot_reader import SnapshotReader
+
 from dsh_resume.ops.autosave_log import hook_log
-from dsh_resume.ops.discovery import Found
-from dsh_resume.ops.gc import idle_steps, upkeep_of
-from dsh_resume.ops.registry import guarded
+
+
+
 from dsh_resume.ops.runtime import Runtime
-from dsh_resume.ops.snapshot_reader import Kept
+
 from dsh_resume.sdk import Adapter
 from dsh_resume.sdk.hooks import HookEvent
 from dsh_resume.store import Snapshot
@@ -64,17 +71,17 @@ _TAIL = 4 << 20
 
 def handle(name: str, payload: bytes) -> None:
     try:
-        with explained("keep the session"), Runtime() as runtime:
-            name = runtime.agents.canonical(name)
-            adapter = runtime.agents.installed(name) or runtime.agents.get(name)
-            if runtime.agents.is_enabled(name) and (event := _event(adapter, payload)):
+        with os_errors("keep the session"), Runtime() as runtime:
+            name = runtime.adapters.canonical(name)
+            adapter = runtime.adapters.installed(name) or runtime.adapters.get(name)
+            if runtime.adapters.is_enabled(name) and (event := _event(adapter, payload)):
                 _respond(runtime, adapter, event)
     except Exception as error:  # noqa: BLE001 (nobody would see a traceback)
         hook_log(name).error(error)
 
 
 def _event(adapter: Adapter, payload: bytes) -> HookEvent | None:
-    with guarded(adapter.name, "read a hook's input"):
+    with adapter_errors(adapter.name, "read a hook's input"):
         try:
             return adapter.hooks().event(payload)
         except ValueError as error:
@@ -93,7 +100,7 @@ def _respond(runtime: Runtime, adapter: Adapter, event: HookEvent) -> None:
     locks.take(Role.KEEPING)  # Or a shorter state could be committed after a longer one.
     locks.release(Role.GATHERING)
     found = _found(adapter, event)
-    snapshot = keep_automatically(runtime, found, event.trigger, os.environ) if found else None
+    snapshot = autosave(runtime, found, event.trigger, os.environ) if found else None
     locks.release(Role.KEEPING)
     if snapshot is None:
         return
@@ -120,15 +127,15 @@ def _await_line(path: Path, pieces: tuple[bytes, ...]) -> None:
         time.sleep(0.02)
 
 
-def _found(adapter: Adapter, event: HookEvent) -> Found | None:
+def _found(adapter: Adapter, event: HookEvent) -> DiscoveredSession | None:
     """An agent that exits before the first prompt leaves no file, or one without a conversation."""
     path = event.path
-    with guarded(adapter.name, f"read {path}"):
+    with adapter_errors(adapter.name, f"read {path}"):
         source = adapter.recognise(path, None) if path.exists() else None
         if source is None and event.trigger != "exit" and path.exists():
             raise DshError(f"{path} is not a session of {adapter.title}.", hint="Upgrade DSH-Resume.")
         summary = adapter.describe(source) if source else None
-    return Found(adapter, source, summary) if source and summary else None
+    return DiscoveredSession(adapter, source, summary) if source and summary else None
 
 
 def _await_idle(runtime: Runtime, session: SessionName) -> None:
@@ -157,9 +164,9 @@ def _look_after(runtime: Runtime, session: SessionName) -> None:
     if not runtime.store_path.exists() or (newest := _newest(runtime, session)) is None:
         return
     try:
-        _ = Kept(runtime, newest).head
+        _ = SnapshotReader(runtime, newest).head
     finally:
-        for _step in idle_steps(runtime, upkeep_of(runtime), session):
+        for _step in idle_steps(runtime, collector_of(runtime), session):
             pass
 
 

@@ -5,20 +5,22 @@ from datetime import timedelta
 from fnmatch import fnmatchcase
 from pathlib import PurePath
 
-from dsh_resume.ops.capture import is_current, keep
-from dsh_resume.ops.discovery import Found
+from dsh_resume.ops.capture import is_current
+from dsh_resume.ops.capture import save_snapshot
+from dsh_resume.ops.discovery import DiscoveredSession
+
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.store import Snapshot
 from dsh_resume.store.events import Forgotten
 from dsh_resume.store.model import MID_TURN, TURN_END
 
-__all__ = ["MID_TURN", "TURN_END", "keep_automatically"]
+__all__ = ["MID_TURN", "TURN_END", "autosave"]
 
 _JUST_ENDED = timedelta(minutes=1)  # The daemon also meets turns that ended long ago.
 
 
-def keep_automatically(
-    runtime: Runtime, found: Found, trigger: str, environ: Mapping[str, str] | None = None
+def autosave(
+    runtime: Runtime, found: DiscoveredSession, trigger: str, environ: Mapping[str, str] | None = None
 ) -> Snapshot | None:
     """Keeps the bytes, and leaves the IR for later. `None` if the session is excluded, or was forgotten.
 
@@ -29,7 +31,7 @@ def keep_automatically(
         return None
     with_workspace = trigger == TURN_END and is_current(runtime, found, _JUST_ENDED)
     try:
-        return keep(runtime, found, trigger=trigger, with_workspace=with_workspace, environ=environ or {})[0]
+        return save_snapshot(runtime, found, trigger=trigger, with_workspace=with_workspace, environ=environ or {})[0]
     except Forgotten:
         return None
 

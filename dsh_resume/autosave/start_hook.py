@@ -15,7 +15,7 @@ from dsh_resume.ops.runtime import Runtime
 def brief(name: str, payload: bytes) -> None:
     try:
         with suppress(NotFound), Runtime() as runtime:
-            hook = runtime.agents.get(name).skills().start_hook
+            hook = runtime.adapters.get(name).skills().start_hook
             if hook and (cwd := hook.folder(payload)):
                 shown = show_handoff(runtime, note_root(cwd, os.environ.get("SAVE_SESSION_ROOT")))
                 if shown.note.is_fresh(shown.now) and not shown.received:

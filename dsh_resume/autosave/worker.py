@@ -6,14 +6,22 @@ import signal
 import sys
 from collections.abc import Iterator
 
-from dsh_resume.errors import DshError, NotFound, explained
-from dsh_resume.ops.autosave_log import Log
+from dsh_resume.errors import DshError
+from dsh_resume.errors import NotFound
+from dsh_resume.errors import os_errors
+from dsh_resume.ops.autosave_log import AutosaveLog
+from dsh_resume.ops.gc import collector_of
+from dsh_resume.ops.gc import idle_steps
+from dsh_resume.ops.snapshot_reader import SnapshotReader
+from dsh_resume.store.gc import Collector
+from dsh_resume.store.gc import SessionName
+
 from dsh_resume.ops.daemon import SOURCE
-from dsh_resume.ops.gc import idle_steps, upkeep_of
+
 from dsh_resume.ops.registry import AdapterFailed
 from dsh_resume.ops.runtime import Runtime
-from dsh_resume.ops.snapshot_reader import Kept
-from dsh_resume.store.gc import SessionName, Upkeep
+
+
 
 
 def main() -> None:
@@ -21,10 +29,10 @@ def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the daemon ends it
     os.nice(10)
     with Runtime() as runtime:
-        log, upkeep = Log(runtime.folders.data, SOURCE), upkeep_of(runtime)
+        log, upkeep = AutosaveLog(runtime.folders.data, SOURCE), collector_of(runtime)
         for number, session in enumerate(json.load(sys.stdin)):
             try:
-                with explained("look after the store"):
+                with os_errors("look after the store"):
                     for _ in _steps(runtime, upkeep, SessionName(*session), log):
                         if os.getppid() != daemon:
                             return
@@ -34,9 +42,9 @@ def main() -> None:
                 os.write(sys.stdout.fileno(), b"\n%d\n" % number)
 
 
-def _steps(runtime: Runtime, upkeep: Upkeep, session: SessionName, log: Log) -> Iterator[None]:
+def _steps(runtime: Runtime, upkeep: Collector, session: SessionName, log: AutosaveLog) -> Iterator[None]:
     for newest in runtime.store.snapshots(adapter=session.adapter, session_id=session.session_id, limit=1):
-        kept = Kept(runtime, newest)
+        kept = SnapshotReader(runtime, newest)
         try:
             if newest.reader is None and kept.adapter:
                 _ = kept.head

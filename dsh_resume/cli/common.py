@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from dsh_resume.errors import Ambiguous, DshError, explained
+from dsh_resume.errors import Ambiguous
+from dsh_resume.errors import DshError
+from dsh_resume.errors import os_errors
 
 if TYPE_CHECKING:
     from dsh_resume.cli.console import Console
@@ -42,7 +44,7 @@ def _run(function: Callable[..., int | None], as_json: bool, options: dict[str, 
 
     console = Console(as_json)
     try:
-        with explained("finish the command"), Runtime(console.progress) as runtime:
+        with os_errors("finish the command"), Runtime(console.progress) as runtime:
             console.warnings = runtime.warnings
             try:
                 return function(runtime, console, **options) or 0
@@ -111,9 +113,9 @@ def secret_options(function: Callable[..., _T]) -> Callable[..., _T]:
 
     @wraps(function)
     def with_choice(*args: Any, **options: Any) -> _T:
-        from dsh_resume.ops.secret_scan import Choice
+        from dsh_resume.ops.secret_scan import SecretPolicy
 
-        choice = Choice(*(options.pop(name) for name in Choice._fields))
+        choice = SecretPolicy(*(options.pop(name) for name in SecretPolicy._fields))
         return function(*args, choice=choice, **options)
 
     decorated: Callable[..., _T] = with_choice

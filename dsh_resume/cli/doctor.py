@@ -48,7 +48,7 @@ def doctor(
     if log:
         return host_log.diagnose(console, log)
     from dsh_resume.ops import doctor as ops
-    from dsh_resume.ops.doctor_autosave import check_keeping
+    from dsh_resume.ops.doctor_autosave import check_autosave
 
     if sum((session is not None, everywhere, pid is not None, port is not None)) > 1:
         raise click.UsageError("Give only one of --session, --all, --pid and --port.")
@@ -58,7 +58,7 @@ def doctor(
         checkup = asking(console, lambda chosen: ops.check_session(runtime, adapter, chosen), session)
     else:
         checkup = ops.check_sessions(runtime, adapter, everywhere=everywhere)
-        checkup = ops.Checkup(checkup.sessions, (*checkup.findings, *check_keeping(runtime, adapter)))
+        checkup = ops.Checkup(checkup.sessions, (*checkup.findings, *check_autosave(runtime, adapter)))
     console.result(checkup, checkup_lines(checkup, console.width))
     return PROBLEMS if checkup.has_problems else 0
 

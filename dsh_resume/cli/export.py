@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from dsh_resume.ops.export import Exported, Format
     from dsh_resume.ops.import_ import Imported
     from dsh_resume.ops.runtime import Runtime
-    from dsh_resume.ops.secret_scan import Choice
+    from dsh_resume.ops.secret_scan import SecretPolicy
 
 _PASSPHRASE = "DSH_RESUME_PASSPHRASE"
 
@@ -60,7 +60,7 @@ def export(
     history: bool,
     recipients: tuple[str, ...],
     passphrase: bool,
-    choice: Choice,
+    choice: SecretPolicy,
 ) -> None:
     """Write snapshots out as files.
 

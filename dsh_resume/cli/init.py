@@ -43,7 +43,7 @@ def init(runtime: Runtime, console: Console) -> None:
 def adapters(runtime: Runtime, console: Console) -> None:
     """List the agents that can be read and written."""
 
-    found = runtime.agents.describe()
+    found = runtime.adapters.describe()
     console.result(found, adapter_table(found, console.width))
 
 

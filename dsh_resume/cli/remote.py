@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from dsh_resume.ops.push import Pushed
     from dsh_resume.ops.remote import RemoteInfo
     from dsh_resume.ops.runtime import Runtime
-    from dsh_resume.ops.secret_scan import Choice
+    from dsh_resume.ops.secret_scan import SecretPolicy
 
 _KEY_FILE = click.Path(path_type=Path)
 
@@ -73,7 +73,7 @@ remote = click.Group(
 @click.argument("name", required=False)
 @secret_options
 @click.option("--again", is_flag=True, help="Send everything, as if the remote had nothing.")
-def push(runtime: Runtime, console: Console, name: str | None, choice: Choice, again: bool) -> int:
+def push(runtime: Runtime, console: Console, name: str | None, choice: SecretPolicy, again: bool) -> int:
     """Send a remote the snapshots, names and deletions that it lacks.
 
     That is every project's. Unless the remote has recipients, a session with a likely secret is held back.

@@ -41,7 +41,7 @@ def repair(runtime: Runtime, console: Console, adapter: str | None, session: str
         return
     from dsh_resume.ops import repair as ops
 
-    wishes = ops.Wishes(**given)
+    wishes = ops.RepairOptions(**given)
     if wishes.undo and wishes.slimming:
         raise click.UsageError("--undo goes with neither --strip-thinking nor --max-tokens.")
     repaired = asking(console, lambda which: ops.repair(runtime, adapter, which, wishes), session)

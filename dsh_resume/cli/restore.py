@@ -27,7 +27,7 @@ from dsh_resume.term.wording import SHORT_ID, from_home
 
 if TYPE_CHECKING:
     from dsh_resume.cli.console import Console
-    from dsh_resume.ops.restore import Options
+    from dsh_resume.ops.restore import RestoreOptions
     from dsh_resume.ops.runtime import Runtime
 
 _RESTORE_OPTIONS = [
@@ -95,15 +95,15 @@ def switch(
     return finish(runtime, console, restored, options, launch)
 
 
-def _options(console: Console, launch: bool, given: dict[str, Any]) -> Options:
-    from dsh_resume.ops.restore import Options
+def _options(console: Console, launch: bool, given: dict[str, Any]) -> RestoreOptions:
+    from dsh_resume.ops.restore import RestoreOptions
 
     if launch and (console.as_json or given["dry_run"]):
         raise click.UsageError("--launch goes with neither --json nor --dry-run.")
-    return Options(**given)
+    return RestoreOptions(**given)
 
 
-def finish(runtime: Runtime, console: Console, restored: Restored, options: Options, launch: bool) -> int:
+def finish(runtime: Runtime, console: Console, restored: Restored, options: RestoreOptions, launch: bool) -> int:
     from dsh_resume.ops.restore import has_losses
 
     console.result(restored, restored_lines(restored, console.width))

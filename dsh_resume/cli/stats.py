@@ -10,7 +10,8 @@ from rich.cells import cell_len
 
 from dsh_resume.cli.common import command
 from dsh_resume.cli.stats_charts import EMPTY, Chart, charts, headline
-from dsh_resume.errors import DshError, explained
+from dsh_resume.errors import DshError
+from dsh_resume.errors import os_errors
 from dsh_resume.ops.stats_model import Stats
 from dsh_resume.term.notes import note_lines
 from dsh_resume.term.table import cut, fields
@@ -39,7 +40,7 @@ def stats(runtime: "Runtime", console: "Console", html: Path | None) -> None:
         found = count(runtime)
         console.result(found, stats_lines(found, console.width))
         return
-    with explained(f"write {html}"):
+    with os_errors(f"write {html}"):
         path = expanded(html).absolute()
         if os.path.lexists(path):
             raise DshError(f"{path} exists already.", hint="Name a new file, or remove that one.")

@@ -9,14 +9,15 @@ import yaml
 from filelock import FileLock
 
 from dsh_resume.config.parsing import parse_settings
-from dsh_resume.errors import DshError, explained
+from dsh_resume.errors import DshError
+from dsh_resume.errors import os_errors
 
 _SECTION = re.compile(r"^remotes[ \t]*:.*\n(?:(?:[ \t]*(?:#.*)?\r?\n)*[ \t]+[^\s#].*\n)*", re.MULTILINE)
 
 
 def set_remote(file: Path, name: str, entry: dict[str, object] | None) -> None:
     """None removes it."""
-    with explained(f"change {file}"):
+    with os_errors(f"change {file}"):
         file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         real = file.resolve()  # dotfile managers link it
         with FileLock(file.with_name("config.lock")):

@@ -14,12 +14,18 @@ from msgspec import structs
 from dsh_resume.contract.samples import TITLE, chat
 from dsh_resume.ir import Environment, Head, Node, Session, branch_of
 from dsh_resume.ir.codec import encode_head, encode_node
-from dsh_resume.ops.capture import capture_found
-from dsh_resume.ops.discovery import Found, find_sessions
+from dsh_resume.ops.capture import capture_session
+from dsh_resume.ops.discovery import DiscoveredSession
+from dsh_resume.ops.discovery import find_sessions
+from dsh_resume.ops.restore import RestoreOptions
+from dsh_resume.ops.restore import Restored
+from dsh_resume.ops.restore import restore
+from dsh_resume.ops.snapshot_reader import SnapshotReader
+
 from dsh_resume.ops.refs import resolve
-from dsh_resume.ops.restore import Options, Restored, restore
+
 from dsh_resume.ops.runtime import Runtime
-from dsh_resume.ops.snapshot_reader import Kept
+
 from dsh_resume.sdk import Adapter, Stream
 
 _FOREIGN = "another-agent"
@@ -48,23 +54,23 @@ class Bench(NamedTuple):
         return snapshot.id
 
     def restore(self, snapshot: str, *, dry_run: bool = False) -> Restored:
-        return restore(self.runtime, snapshot, self.adapter.name, Options(dry_run=dry_run))
+        return restore(self.runtime, snapshot, self.adapter.name, RestoreOptions(dry_run=dry_run))
 
     def write(self, nodes: Iterable[Node]) -> Restored:
         return self.restore(self.foreign_snapshot(nodes))
 
-    def sessions(self, *, everywhere: bool = False) -> dict[str, Found]:
+    def sessions(self, *, everywhere: bool = False) -> dict[str, DiscoveredSession]:
         found, failures = find_sessions(self.runtime, self.adapter.name, everywhere=everywhere)
         if failures:
             raise failures[0]
         return {each.summary.session_id: each for each in found}
 
-    def find(self, restored: Restored) -> Found:
+    def find(self, restored: Restored) -> DiscoveredSession:
         sessions = self.sessions()
         assert restored.session_id in sessions, "`locate` and `describe` must find a written session in its project"
         return sessions[restored.session_id]
 
-    def sample(self) -> Found:
+    def sample(self) -> DiscoveredSession:
         """A session of the project: one that the adapter writes, or else the one that it supplied."""
         if "write" in self.adapter.capabilities:
             return self.find(self.write(chat()))
@@ -72,18 +78,18 @@ class Bench(NamedTuple):
         assert sessions, "an adapter that cannot write must put a sample session in place in `contract_setup`"
         return next(iter(sessions.values()))
 
-    def capture(self, found: Found) -> str:
-        return capture_found(self.runtime, found).id
+    def capture(self, found: DiscoveredSession) -> str:
+        return capture_session(self.runtime, found).id
 
-    def read(self, found: Found) -> Session:
+    def read(self, found: DiscoveredSession) -> Session:
         """As a capture stores it."""
-        return Kept(self.runtime, resolve(self.runtime, self.capture(found))).session()
+        return SnapshotReader(self.runtime, resolve(self.runtime, self.capture(found))).session()
 
     def context(self, restored: Restored) -> list[Node]:
         """What the agent would send its model."""
         return list(branch_of(self.read(self.find(restored))).context())
 
-    def collected(self, found: Found) -> dict[str, bytes]:
+    def collected(self, found: DiscoveredSession) -> dict[str, bytes]:
         contents = {}
         for stream in self.adapter.collect(found.source):
             with stream.open() as file:

@@ -48,6 +48,6 @@ def bench(kind: type[Adapter], tmp_path: Path, monkeypatch: pytest.MonkeyPatch) 
     umask = os.umask(0o022)  # A strict one would hide a file that is created readable to all.
     try:
         with Runtime() as runtime:
-            yield Bench(runtime, runtime.agents.get(kind.name), home, project)
+            yield Bench(runtime, runtime.adapters.get(kind.name), home, project)
     finally:
         os.umask(umask)

@@ -22,7 +22,7 @@ def test_it_loads(registered: str) -> None:
 
 
 def test_it_describes_itself(bench: Bench) -> None:
-    listed = {each.name: each for each in bench.runtime.agents.describe()}
+    listed = {each.name: each for each in bench.runtime.adapters.describe()}
     assert "read" in listed[bench.adapter.name].capabilities
 
 

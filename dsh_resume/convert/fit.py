@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 from msgspec import structs
 
 from dsh_resume.convert.call_text import plan_text
-from dsh_resume.convert.notice import Pending
+from dsh_resume.convert.notice import OpenWork
+from dsh_resume.convert.sanitize import strip_agent_content
 from dsh_resume.convert.round_trip import ContentDigest
-from dsh_resume.convert.sanitize import make_plain
+
 from dsh_resume.convert.tokens import IMAGE_TOKENS, Size, size_of, tokens_in
 from dsh_resume.ir import OURS, Content, Image, Log, Node, Note, Part, Report, Tally, Text, ToolCall, ToolResult
 from dsh_resume.ir.codec import encode_node
@@ -195,7 +196,7 @@ def clip(step: list[Node], cut: Cut, report: Report) -> list[Node]:
     if any(new is not old for new, old in zip(nodes, step, strict=True) if new.role == "assistant"):
         # Thinking is accepted only beside the very calls that it led to.
         nodes = [node.with_parts(node.parts) if node.role == "assistant" else node for node in nodes]
-    return make_plain(nodes, report)
+    return strip_agent_content(nodes, report)
 
 
 class _Clipper:
@@ -239,7 +240,7 @@ _SHORTEST_REQUEST = 40
 _LINE_TOKENS = 4
 
 
-def digest_text(folded: Iterable[Node], pending: Pending, tokens: int) -> str:
+def summary_text(folded: Iterable[Node], pending: OpenWork, tokens: int) -> str:
     """The requests come first in worth: they get all of `tokens` that the short sections leave."""
     summary = answer = ""
     requests = []
@@ -284,7 +285,7 @@ def _numbered(requests: Sequence[str], tokens: int) -> list[str]:
     return lines
 
 
-FOLDED = Tally(
+SUMMARIZED = Tally(
     "messages-folded",
     "loss",
     "1 old message is not sent to the model: a digest of the requests, changed files and plan stands for it.",
@@ -306,7 +307,7 @@ class _Mark(NamedTuple):
     digest: ContentDigest
 
 
-class Draft:
+class OutputLog:
     """`log` and `digest` are what would be written now."""
 
     def __init__(self, now: datetime) -> None:
@@ -329,7 +330,7 @@ class Draft:
             self.digest.add(node)
             self.log.append(node if node.time else structs.replace(node, time=self._time))
 
-    def fit(self, window: int | None, reserved: int, pending: Pending, report: Report, *, compacts: bool) -> None:
+    def fit(self, window: int | None, reserved: int, pending: OpenWork, report: Report, *, compacts: bool) -> None:
         """If the target `compacts`, folded steps stay in the log, whole, before the digest."""
         sizes, tokens = self._sizes, window or DEFAULT_WINDOW
         plan = fit(sizes, max(room_in(tokens), self._room_as_counted(tokens)) - reserved)
@@ -385,13 +386,13 @@ class Draft:
         for start, end in zip(starts, [*starts[1:], len(self.log)], strict=False):
             yield [self.log[at] for at in range(start, end)]
 
-    def _folded(self, plan: Fit, pending: Pending, report: Report, compacts: bool) -> Node:
+    def _folded(self, plan: Fit, pending: OpenWork, report: Report, compacts: bool) -> Node:
         starts = [mark.start for mark in self._marks[: plan.folded]]
         roles = [self.log.outline[start].role for start in starts]
-        report.count(FOLDED, n=sum(role in ("user", "assistant") for role in roles))
+        report.count(SUMMARIZED, n=sum(role in ("user", "assistant") for role in roles))
         end = self._marks[plan.folded].start if plan.cuts else len(self.log)
         told = (at for at in range(starts[0], end) if self.log.outline[at].role in ("user", "compaction", "assistant"))
-        text = digest_text((self.log[at] for at in told), pending, plan.digest)
+        text = summary_text((self.log[at] for at in told), pending, plan.digest)
         time = self.log.outline[end - 1].time
         if compacts:
             return Node("compaction", (Text(text),), time, ours=True)

@@ -15,7 +15,7 @@ MOVED = f"{OURS} This session was moved"
 _LISTED = 10
 
 
-class Pending:
+class OpenWork:
     """Watches the paired steps go by, and knows what was left open at the end."""
 
     def __init__(self) -> None:
@@ -62,18 +62,18 @@ class Pending:
             yield f"Open in the plan: {'; '.join(shortened(item, 200) for item in items[:_LISTED])}{more}."
 
 
-class Move(NamedTuple):
+class MoveInfo(NamedTuple):
     """The agents' names, the folders that the history ran in, the new one, and what gives further sentences."""
 
     source: str
     target: str
     old_cwds: tuple[str, ...]
     new_cwd: str
-    remarks: Callable[[Pending], Iterable[str]] = lambda _: ()
+    remarks: Callable[[OpenWork], Iterable[str]] = lambda _: ()
     repair: bool = False
 
 
-def notice_text(move: Move, pending: Pending, now: datetime) -> str:
+def notice_text(move: MoveInfo, pending: OpenWork, now: datetime) -> str:
     if move.repair:
         sentences = [f"{MOVED} to a repaired copy. The conversation above is all that could be kept of it."]
     elif move.source == move.target:

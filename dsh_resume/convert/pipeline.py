@@ -5,14 +5,22 @@ from typing import NamedTuple
 
 from msgspec import structs
 
-from dsh_resume.convert.fit import Draft
-from dsh_resume.convert.notice import Move, Pending, notice_text
+from dsh_resume.convert.fit import OutputLog
+from dsh_resume.convert.notice import MoveInfo
+from dsh_resume.convert.notice import OpenWork
+from dsh_resume.convert.notice import notice_text
+from dsh_resume.convert.sanitize import conversation_only
+from dsh_resume.convert.sanitize import sanitize
+from dsh_resume.convert.sanitize import strip_agent_content
+from dsh_resume.convert.sanitize import strip_thinking
+from dsh_resume.convert.tool_outputs import ToolOutputs
+
 from dsh_resume.convert.pairing import CallIds, drop_dangling_reasoning, pair_calls
 from dsh_resume.convert.paths import PathMap
 from dsh_resume.convert.round_trip import Segment
-from dsh_resume.convert.sanitize import conversation_only, drop_refused, make_plain, strip_thinking
+
 from dsh_resume.convert.tokens import tokens_in
-from dsh_resume.convert.tool_outputs import Spills
+
 from dsh_resume.convert.translate import (
     COMPACTED_LEFT_OUT,
     Translator,
@@ -41,9 +49,9 @@ class Prepared(NamedTuple):
     digest: str
 
 
-def prepare(segments: Sequence[Segment], to: Destination, move: Move, spills: Spills, report: Report) -> Prepared:
+def prepare(segments: Sequence[Segment], to: Destination, move: MoveInfo, spills: ToolOutputs, report: Report) -> Prepared:
     """The notes count only what the model would be sent, not what was compacted away."""
-    draft, pending = Draft(to.target.now), Pending()
+    draft, pending = OutputLog(to.target.now), OpenWork()
     passes = _Passes(to, spills, pending)
     opened = False
     for segment in segments:
@@ -62,7 +70,7 @@ def prepare(segments: Sequence[Segment], to: Destination, move: Move, spills: Sp
 
 
 class _Passes:
-    def __init__(self, to: Destination, spills: Spills, pending: Pending) -> None:
+    def __init__(self, to: Destination, spills: ToolOutputs, pending: OpenWork) -> None:
         self._to, self._spills, self._pending = to, spills, pending
         self._ids = CallIds(to.adapter.keeps_call_id)
 
@@ -85,7 +93,7 @@ class _Passes:
                 continue
             step = conversation_only(step, report) if segment.received else step
             step = strip_thinking(step, notes) if to.strip_thinking else step
-            step = drop_refused(step, to.target.verifies if segment.native else lambda _: False, notes)
+            step = sanitize(step, to.target.verifies if segment.native else lambda _: False, notes)
             step = step if segment.native else unfold_scripts(step, notes)
             step = self._spills.relocate(step, segment.streams, branch.session.head.session_id)
             step = self._own(paths.own_step(step), notes) if segment.native else self._foreign(step, translate, notes)
@@ -94,11 +102,11 @@ class _Passes:
 
     def _own(self, step: Sequence[Node], report: Report) -> list[Node]:
         note_lacking(step, self._to.adapter, self._to.target, report)
-        return drop_dangling_reasoning(make_plain(self._ids(list(step)), report))
+        return drop_dangling_reasoning(strip_agent_content(self._ids(list(step)), report))
 
     def _foreign(self, step: list[Node], translate: Translator, report: Report) -> list[Node]:
         able = self._to.capabilities
-        step = make_plain(step, report)
+        step = strip_agent_content(step, report)
         if "images" not in able:
             step = drop_images(step, report)
         if "compaction" not in able:

@@ -49,7 +49,7 @@ def strip_thinking(step: list[Node], report: Report) -> list[Node]:
     return kept
 
 
-def drop_refused(step: list[Node], verifies: Verifies, report: Report) -> list[Node]:
+def sanitize(step: list[Node], verifies: Verifies, report: Report) -> list[Node]:
     """Without blank text, invalid images, zero bytes, and reasoning that the provider cannot verify."""
     kept = []
     for node in step:
@@ -148,7 +148,7 @@ OPAQUE_AS_TEXT = Tally(
 )
 
 
-def make_plain(step: list[Node], report: Report) -> list[Node]:
+def strip_agent_content(step: list[Node], report: Report) -> list[Node]:
     """Nodes without a native record hold only text, images, calls and results afterwards, each where it is allowed."""
     kept, after = [], []
     for node in step:

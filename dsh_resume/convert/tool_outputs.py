@@ -17,7 +17,7 @@ _NOT_IN_NAME = re.compile(r"[^\w.-]")
 _COPY = r"(?<!\S)(?:/|[A-Za-z]:\\)(?:(?!\s/).){{0,500}}?[/\\]outputs[/\\]{}[/\\]([\w.-]*\w)"
 
 
-class Spills:
+class ToolOutputs:
     """Points results at files in `folder`, and remembers which to make.
 
     The copies for an agent that has no place for them are in no snapshot of its session, and may be on another machine.

@@ -20,7 +20,7 @@ _RECENT = 24 * 3600
 _ERROR = "error"
 
 
-class Entry(NamedTuple):
+class LogEntry(NamedTuple):
     """One line. `time` is ISO 8601 in UTC, and `source` says who wrote it."""
 
     time: str
@@ -29,7 +29,7 @@ class Entry(NamedTuple):
     message: str
 
 
-class Log:
+class AutosaveLog:
     """In the data folder. Writing never fails: a full disk is among the things that get logged."""
 
     def __init__(self, data: Path, source: str) -> None:
@@ -47,9 +47,9 @@ class Log:
             problem = f"{type(problem).__name__}: {problem}"
         self._write(_ERROR, problem)
 
-    def recent_errors(self, limit: int = 5) -> list[Entry]:
+    def recent_errors(self, limit: int = 5) -> list[LogEntry]:
         """This source's, of the last day, oldest first. Of a repeated message, only the last."""
-        since, found = _stamp(time.time() - _RECENT), dict[str, Entry]()
+        since, found = _stamp(time.time() - _RECENT), dict[str, LogEntry]()
         for file in (self._earlier, self.file):
             with suppress(OSError):
                 for entry in filter(None, map(_entry, file.read_bytes().splitlines())):
@@ -59,7 +59,7 @@ class Log:
         return list(found.values())[-limit:]
 
     def _write(self, level: str, message: str) -> None:
-        line = json.dumps(Entry(_stamp(time.time()), self._source, level, message[:_LONGEST])._asdict())
+        line = json.dumps(LogEntry(_stamp(time.time()), self._source, level, message[:_LONGEST])._asdict())
         with suppress(OSError):
             self.file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             # One appending write for each line, so that processes do not interleave.
@@ -70,17 +70,17 @@ class Log:
                 self.file.replace(self._earlier)
 
 
-def hook_log(adapter: str) -> Log:
+def hook_log(adapter: str) -> AutosaveLog:
     """It needs no `Runtime`, since a config with a mistake is among the things that get logged."""
-    return Log(Folders.find().data, f"hook {adapter}")
+    return AutosaveLog(Folders.find().data, f"hook {adapter}")
 
 
 def _stamp(seconds: float) -> str:
     return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))
 
 
-def _entry(line: bytes) -> Entry | None:
+def _entry(line: bytes) -> LogEntry | None:
     """A full disk can leave half a line."""
     with suppress(ValueError, TypeError):
-        return Entry._make(map(str, Entry(**json.loads(line))))
+        return LogEntry._make(map(str, LogEntry(**json.loads(line))))
     return None

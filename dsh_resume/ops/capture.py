@@ -12,11 +12,18 @@ from dsh_resume.errors import DshError
 from dsh_resume.handoff.format import Handoff
 from dsh_resume.ir import Note, Report
 from dsh_resume.ops import handoff_storage as handoffs
-from dsh_resume.ops.discovery import Found, choose_session, find_sessions
+from dsh_resume.ops.discovery import DiscoveredSession
+from dsh_resume.ops.discovery import choose_session
+from dsh_resume.ops.discovery import find_sessions
+from dsh_resume.ops.registry import AdapterFailed
+from dsh_resume.ops.registry import adapter_errors
+from dsh_resume.ops.registry import newer_agent
+from dsh_resume.ops.snapshot_reader import SnapshotReader
+from dsh_resume.ops.snapshot_reader import saved_workspace
 from dsh_resume.ops.refs import check_name
-from dsh_resume.ops.registry import AdapterFailed, guarded, newer_agent
+
 from dsh_resume.ops.runtime import Runtime
-from dsh_resume.ops.snapshot_reader import Kept, kept_workspace
+
 from dsh_resume.store import LayerFile, Snapshot, SnapshotDamaged
 from dsh_resume.store.model import MANUAL
 from dsh_resume.term.wording import SHORT_ID
@@ -53,7 +60,7 @@ def capture(
 ) -> Captured:
     if name is not None:
         check_name(name)
-    return capture_found(runtime, choose_session(runtime, adapter, session), name, with_workspace=with_workspace)
+    return capture_session(runtime, choose_session(runtime, adapter, session), name, with_workspace=with_workspace)
 
 
 def capture_all(
@@ -67,7 +74,7 @@ def capture_all(
         for done, each in enumerate(reversed(found)):
             progress("Capturing sessions", done, len(found))
             try:
-                captured.append(capture_found(runtime, each, with_workspace=with_workspace))
+                captured.append(capture_session(runtime, each, with_workspace=with_workspace))
             except DshError as error:
                 if error.message not in (failure.message for failure in failures):
                     failures.append(error)
@@ -76,19 +83,19 @@ def capture_all(
     return captured, failures
 
 
-def capture_found(
+def capture_session(
     runtime: Runtime,
-    found: Found,
+    found: DiscoveredSession,
     name: str | None = None,
     *,
     with_workspace: bool = False,
     handoff: Handoff | None = None,
 ) -> Captured:
     with_workspace = with_workspace or is_current(runtime, found, _JUST_FINISHED, or_live=True)
-    snapshot, unchanged = keep(runtime, found, name=name, with_workspace=with_workspace, handoff=handoff)
+    snapshot, unchanged = save_snapshot(runtime, found, name=name, with_workspace=with_workspace, handoff=handoff)
     report, messages, turns = Report(), 0, 0
     try:
-        head = Kept(runtime, snapshot).head
+        head = SnapshotReader(runtime, snapshot).head
     except AdapterFailed as error:
         report.add(Note(error.kind, f"{error.message} Its bytes are kept all the same.", "warning"))
     else:
@@ -96,7 +103,7 @@ def capture_found(
         if head.overview:
             messages, turns = head.overview.messages, head.overview.turns
             report.add(*head.overview.notes)
-    if workspace := kept_workspace(runtime, snapshot):
+    if workspace := saved_workspace(runtime, snapshot):
         report.add(*shortcomings(workspace.state).notes)
     if not unchanged:
         report.add(*_shrinkage(runtime, snapshot))
@@ -117,14 +124,14 @@ def capture_found(
     )
 
 
-def is_current(runtime: Runtime, found: Found, within: timedelta, *, or_live: bool = False) -> bool:
+def is_current(runtime: Runtime, found: DiscoveredSession, within: timedelta, *, or_live: bool = False) -> bool:
     """Whether the workspace as it is now belongs to the session's last moment, and is wanted."""
     adapter, source, summary = found
     if not runtime.settings.workspace.enabled or not is_folder_here(summary.cwd):
         return False
     if abs(runtime.now() - found.updated) <= within:
         return True
-    with suppress(DshError), guarded(adapter.name, "tell which sessions are live"):
+    with suppress(DshError), adapter_errors(adapter.name, "tell which sessions are live"):
         return or_live and adapter.live({summary.session_id: source}).get(summary.session_id, False)
     return False
 
@@ -141,9 +148,9 @@ def _shrinkage(runtime: Runtime, snapshot: Snapshot) -> Iterator[Note]:
             yield Note("source-shrank", message, "warning")
 
 
-def keep(
+def save_snapshot(
     runtime: Runtime,
-    found: Found,
+    found: DiscoveredSession,
     *,
     name: str | None = None,
     trigger: str = MANUAL,
@@ -164,7 +171,7 @@ def keep(
         note, is_note_kept = handoffs.note_layer(runtime, found, handoff)
         if note:
             layers[handoffs.LAYER] = [LayerFile(handoffs.NAME, lambda: io.BytesIO(note))]
-        stack.enter_context(guarded(adapter.name, f"capture {source.path}"))
+        stack.enter_context(adapter_errors(adapter.name, f"capture {source.path}"))
         return store.keep(
             adapter.name,
             summary.session_id,

@@ -8,13 +8,17 @@ from pathlib import Path
 
 from msgspec import json, structs
 
-from dsh_resume.errors import DshError, explained
+from dsh_resume.errors import DshError
+from dsh_resume.errors import os_errors
+from dsh_resume.ops.discovery import DiscoveredSession
+from dsh_resume.ops.registry import adapter_errors
+from dsh_resume.ops.snapshot_reader import saved_workspace
 from dsh_resume.ir import Action, Delete, Edit, Move, Node, Note, Patch, Read, ToolCall, ToolResult, Write
 from dsh_resume.ir.workspace import Workspace
-from dsh_resume.ops.discovery import Found
-from dsh_resume.ops.registry import guarded
+
+
 from dsh_resume.ops.runtime import Runtime
-from dsh_resume.ops.snapshot_reader import kept_workspace
+
 from dsh_resume.sdk.reading import read_nodes
 from dsh_resume.store import LayerFile
 from dsh_resume.workspace import layer
@@ -27,12 +31,12 @@ _REREAD_BYTES = 16 * _MB
 
 
 @contextmanager
-def workspace_layer(runtime: Runtime, found: Found, environ: Mapping[str, str]) -> Iterator[list[LayerFile]]:
+def workspace_layer(runtime: Runtime, found: DiscoveredSession, environ: Mapping[str, str]) -> Iterator[list[LayerFile]]:
     """Empty if there is nothing to keep. Of `environ`, only the allow-listed variables are recorded."""
     settings, files = runtime.settings.workspace, []
     with closing(Contents(int(settings.max_file_mb * _MB), int(settings.max_total_mb * _MB))) as contents:
         try:
-            with explained("read the workspace"):
+            with os_errors("read the workspace"):
                 if state := _read(runtime, found, contents, environ):
                     document = json.encode(state, order="deterministic")
                     files = [LayerFile(layer.STATE, lambda: io.BytesIO(document))]
@@ -42,7 +46,7 @@ def workspace_layer(runtime: Runtime, found: Found, environ: Mapping[str, str]) 
         yield files
 
 
-def _read(runtime: Runtime, found: Found, contents: Contents, environ: Mapping[str, str]) -> Workspace | None:
+def _read(runtime: Runtime, found: DiscoveredSession, contents: Contents, environ: Mapping[str, str]) -> Workspace | None:
     settings, cwd, source = runtime.settings.workspace, found.summary.cwd, found.source.path
     if not cwd or not is_folder_here(cwd):
         raise DshError(f"The session's folder {cwd} is not here." if cwd else "The session names no folder.")
@@ -65,20 +69,20 @@ def _read(runtime: Runtime, found: Found, contents: Contents, environ: Mapping[s
     return structs.replace(state, variables={name: environ[name].encode(errors="replace").decode() for name in allowed})
 
 
-def _previous(runtime: Runtime, found: Found) -> Workspace | None:
+def _previous(runtime: Runtime, found: DiscoveredSession) -> Workspace | None:
     with suppress(DshError):  # Damage to the past must not fail a capture.
         for each in runtime.store.snapshots(adapter=found.adapter.name, session_id=found.summary.session_id, limit=20):
-            if kept := kept_workspace(runtime, each):
+            if kept := saved_workspace(runtime, each):
                 return kept.state
     return None
 
 
-def _is_long(found: Found) -> bool:
+def _is_long(found: DiscoveredSession) -> bool:
     """Too long to read again at each turn's end."""
     return found.source.thread is None and found.source.path.stat().st_size > _REREAD_BYTES
 
 
-def _named_paths(found: Found) -> set[str]:
+def _named_paths(found: DiscoveredSession) -> set[str]:
     named: set[str] = set()
 
     def receive(node: Node) -> None:
@@ -88,7 +92,7 @@ def _named_paths(found: Found) -> set[str]:
             elif isinstance(part, ToolResult):
                 named.update(path for inner in part.nested for path in _paths(inner.call.action))
 
-    with suppress(DshError), guarded(found.adapter.name, "read the session"):  # Making the IR reports it.
+    with suppress(DshError), adapter_errors(found.adapter.name, "read the session"):  # Making the IR reports it.
         read_nodes(found.adapter, list(found.adapter.collect(found.source)), receive)
     return named
 

@@ -12,8 +12,10 @@ import psutil
 from filelock import FileLock, Timeout
 from msgspec import Struct
 
-from dsh_resume.errors import DshError, explained
-from dsh_resume.ops.autosave_log import Log
+from dsh_resume.errors import DshError
+from dsh_resume.errors import os_errors
+from dsh_resume.ops.autosave_log import AutosaveLog
+
 from dsh_resume.ops.remote import HeldBack, held_back
 from dsh_resume.ops.runtime import Runtime
 
@@ -29,7 +31,7 @@ _PROBE_SECONDS = 0.1  # `is_running` holds the lock for a moment itself
 def holding(store: Path) -> Iterator[Path]:
     """Gives a file that is there for as long as the store's folder is."""
     lock, pid = FileLock(store / _LOCK, mode=0o600), store / _PID
-    with explained(f"lock the store {store}"):
+    with os_errors(f"lock the store {store}"):
         store.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         store.mkdir(mode=0o700, exist_ok=True)
         try:
@@ -37,7 +39,7 @@ def holding(store: Path) -> Iterator[Path]:
         except Timeout:
             raise DshError(f"A daemon already runs for {store}.", hint="`dsh daemon stop` ends it.") from None
     try:
-        with explained(f"write {pid}"):
+        with os_errors(f"write {pid}"):
             pid.touch(0o600)
             pid.write_text(str(os.getpid()))
         yield pid
@@ -51,7 +53,7 @@ def holding(store: Path) -> Iterator[Path]:
 def is_running(store: Path) -> bool:
     if not (store / _LOCK).exists():
         return False
-    with explained(f"look at {store / _LOCK}"):
+    with os_errors(f"look at {store / _LOCK}"):
         try:
             with FileLock(store / _LOCK, timeout=_PROBE_SECONDS, mode=0o600):
                 return False
@@ -97,7 +99,7 @@ class Status(Struct, frozen=True):
 
 
 def status(runtime: Runtime, service: Path | None) -> Status:
-    store, log = runtime.store_path, Log(runtime.folders.data, SOURCE)
+    store, log = runtime.store_path, AutosaveLog(runtime.folders.data, SOURCE)
     running = is_running(store)
     return Status(
         running=running,
@@ -113,11 +115,11 @@ def status(runtime: Runtime, service: Path | None) -> Status:
 def start(runtime: Runtime) -> Outcome:
     """Returns once the daemon holds its lock."""
     store = runtime.store_path
-    runtime.agents.chosen(None)  # a mistake in the config is shown here, where somebody looks
+    runtime.adapters.chosen(None)  # a mistake in the config is shown here, where somebody looks
     if is_running(store):
         return Outcome(False, recorded_pid(store))
     reading, writing = os.pipe()  # unlike a file, it cannot grow for as long as the daemon runs
-    with explained("start the daemon"), os.fdopen(reading, "rb") as said, os.fdopen(writing, "wb") as stderr:
+    with os_errors("start the daemon"), os.fdopen(reading, "rb") as said, os.fdopen(writing, "wb") as stderr:
         process = subprocess.Popen(
             COMMAND,
             stdin=subprocess.DEVNULL,

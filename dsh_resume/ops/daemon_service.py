@@ -13,7 +13,8 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from dsh_resume.errors import DshError, explained
+from dsh_resume.errors import DshError
+from dsh_resume.errors import os_errors
 from dsh_resume.ops import daemon
 from dsh_resume.ops.runtime import Runtime
 
@@ -57,7 +58,7 @@ def install(runtime: Runtime) -> Installed:
     if before is not None:
         with suppress(DshError):  # it may not be loaded
             _run(manager, manager.disable)
-    with explained(f"write {manager.file}"):
+    with os_errors(f"write {manager.file}"):
         manager.file.parent.mkdir(parents=True, exist_ok=True)
         partial = manager.file.with_suffix(".partial")
         partial.write_bytes(content)
@@ -80,21 +81,21 @@ def uninstall(runtime: Runtime) -> Installed:
     manager = _manager()
     if _ours(manager.file) is None:
         return Installed(str(manager.file), False)
-    with runtime.agents.tolerated():
+    with runtime.warn_on_error():
         _run(manager, manager.disable)
-    with explained(f"remove {manager.file}"):
+    with os_errors(f"remove {manager.file}"):
         manager.file.unlink()
     return Installed(str(manager.file), True)
 
 
 def _variables(runtime: Runtime) -> dict[str, str]:
     """A service does not get the shell's environment. Only what says where files lie is written down."""
-    names = [*_FOLDER_VARIABLES, *(name for adapter in runtime.agents.chosen(None) for name in adapter.variables)]
+    names = [*_FOLDER_VARIABLES, *(name for adapter in runtime.adapters.chosen(None) for name in adapter.variables)]
     return {name: os.environ[name] for name in names if os.environ.get(name)} | daemon.own_variables(runtime)
 
 
 def _ours(file: Path) -> bytes | None:
-    with explained(f"read {file}"):
+    with os_errors(f"read {file}"):
         content = file.read_bytes() if file.exists() else None
     if content is not None and _MARK.encode() not in content:
         raise DshError(f"{file} was not written by `dsh daemon install`.", hint="Move it away, and try again.")

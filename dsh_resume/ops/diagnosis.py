@@ -11,8 +11,10 @@ from dsh_resume.convert.images import media_type_of
 from dsh_resume.convert.tokens import size_of
 from dsh_resume.ir import Branch, Image, Node, Note, Reasoning, Session, ToolCall, branch_of
 from dsh_resume.ir.branch import MESSAGES, Step
-from dsh_resume.ops.discovery import Found
-from dsh_resume.ops.registry import guarded, newer_agent
+from dsh_resume.ops.discovery import DiscoveredSession
+from dsh_resume.ops.registry import adapter_errors
+from dsh_resume.ops.registry import newer_agent
+
 from dsh_resume.sdk import read_session
 from dsh_resume.sdk.health import Ending, Finding, Health, Level
 from dsh_resume.sdk.jsonl import SALVAGED, UNFINISHED
@@ -75,10 +77,10 @@ class Diagnosis(Struct, frozen=True):
     processes: tuple[Process, ...] = ()
 
 
-def diagnose(found: Found, session: Session | None = None) -> Diagnosis:
+def diagnose(found: DiscoveredSession, session: Session | None = None) -> Diagnosis:
     """`session` saves reading it, for a caller that has. Raises `DshError` if it cannot be read at all."""
     adapter, source, summary = found
-    with guarded(adapter.name, f"examine {source.path}"):
+    with adapter_errors(adapter.name, f"examine {source.path}"):
         health = adapter.health()
         live = adapter.live({summary.session_id: source}).get(summary.session_id)
         owner = None if live is False else health.owner(source, summary.session_id)
@@ -133,7 +135,7 @@ def _evidence(state: State, turn: LastTurn, active: bool) -> Iterator[Finding]:
         yield Finding.at(node.with_parts([call]), "call-open", level, f"The call {call.id} of {call.name} {outcome}.")
 
 
-def _next_step(found: Found, state: State, turn: LastTurn, active: bool) -> str | None:
+def _next_step(found: DiscoveredSession, state: State, turn: LastTurn, active: bool) -> str | None:
     which, agent = f"--session {shlex.quote(found.selector)}", found.adapter.title
     repair = f"`dsh repair {which}`"
     match state:

@@ -15,12 +15,13 @@ from dsh_resume.ir.actions import FileChange
 from dsh_resume.ir.branch import Step
 from dsh_resume.ops.diff_files import FileDiff, edit_changes, tree_changes
 from dsh_resume.ops.runtime import Runtime
-from dsh_resume.ops.snapshot_reader import Kept, kept_workspace
+from dsh_resume.ops.snapshot_reader import SnapshotReader
+from dsh_resume.ops.snapshot_reader import saved_workspace
 from dsh_resume.store import Snapshot
 from dsh_resume.term.wording import shortened
 
 
-class Act(NamedTuple):
+class ComparableStep(NamedTuple):
     """A prompt, or a response with its results, in the session where it happened."""
 
     branch: Branch
@@ -60,11 +61,11 @@ class Act(NamedTuple):
                     yield action
 
 
-class Told(NamedTuple):
+class ComparableTurn(NamedTuple):
     """A turn. It has no `number` if a restore left it out. `copy` says that its original is out of reach."""
 
     number: int | None
-    acts: list[Act]
+    acts: list[ComparableStep]
     copy: bool = False
 
     def words(self) -> str:
@@ -72,7 +73,7 @@ class Told(NamedTuple):
         return "".join("".join(node.text.split()) for act in self.acts for node in act.nodes)
 
 
-def told(runtime: Runtime, kept: Kept, leaf: str | None = None, seen: Sequence[str] = ()) -> list[Told]:
+def comparable_turns(runtime: Runtime, kept: SnapshotReader, leaf: str | None = None, seen: Sequence[str] = ()) -> list[ComparableTurn]:
     """The turns of the branch that ends at `leaf`, by default the live one."""
     session = kept.session()
     outline, branch = session.log.outline, branch_of(session, leaf=leaf, undo=lambda _: True)
@@ -83,25 +84,25 @@ def told(runtime: Runtime, kept: Kept, leaf: str | None = None, seen: Sequence[s
         originals, left_out = [], 0
     found = [each._replace(number=None) for each in originals[:left_out]]
     for turn in turns_of(session, leaf):
-        acts = [Act(branch, step) for step in turn.steps if outline[step[0]].role in ("user", "assistant")]
+        acts = [ComparableStep(branch, step) for step in turn.steps if outline[step[0]].role in ("user", "assistant")]
         if turn.prompt < shared and len(found) < len(originals):
             original = originals[len(found)]
             found.append(
-                Told(turn.number, original.acts + [act for act in acts if act.step[0] >= shared], original.copy)
+                ComparableTurn(turn.number, original.acts + [act for act in acts if act.step[0] >= shared], original.copy)
             )
         else:
-            found.append(Told(turn.number, acts, session.head.origin is not None and not 0 < shared <= turn.prompt))
+            found.append(ComparableTurn(turn.number, acts, session.head.origin is not None and not 0 < shared <= turn.prompt))
     return found
 
 
-def _originals(runtime: Runtime, kept: Kept, seen: Sequence[str]) -> list[Told]:
+def _originals(runtime: Runtime, kept: SnapshotReader, seen: Sequence[str]) -> list[ComparableTurn]:
     """None if the origin is gone or unreadable; the copies are then compared by their words."""
     origin = kept.head.origin
     if origin is None or origin.snapshot in seen:
         return []
     try:
         source = runtime.store.get(origin.snapshot)
-        return told(runtime, Kept(runtime, source), origin.leaf, (*seen, origin.snapshot)) if source else []
+        return comparable_turns(runtime, SnapshotReader(runtime, source), origin.leaf, (*seen, origin.snapshot)) if source else []
     except DshError:
         return []
 
@@ -142,7 +143,7 @@ class Comparison(Struct, frozen=True):
 
 
 def diff(runtime: Runtime, a: Snapshot, b: Snapshot) -> Comparison:
-    old, new, report = told(runtime, Kept(runtime, a)), told(runtime, Kept(runtime, b)), Report()
+    old, new, report = comparable_turns(runtime, SnapshotReader(runtime, a)), comparable_turns(runtime, SnapshotReader(runtime, b)), Report()
     turns = _common(_same(*pair) for pair in zip(old, new, strict=False))
     acts = 0
     if turns < min(len(old), len(new)):
@@ -174,25 +175,25 @@ def _common(equal: Iterable[bool]) -> int:
     return count
 
 
-def _same(old: Told, new: Told) -> bool:
+def _same(old: ComparableTurn, new: ComparableTurn) -> bool:
     if old.copy or new.copy:
         return old.words() == new.words()
     return [act.content() for act in old.acts] == [act.content() for act in new.acts]
 
 
-def _acts(turns: Sequence[Told]) -> list[Act]:
+def _acts(turns: Sequence[ComparableTurn]) -> list[ComparableStep]:
     return [act for turn in turns for act in turn.acts]
 
 
-def _changes(acts: Iterable[Act]) -> Iterator[FileChange]:
+def _changes(acts: Iterable[ComparableStep]) -> Iterator[FileChange]:
     return (change for act in acts for change in act.changes())
 
 
-def _side(snapshot: Snapshot, turns: Sequence[Told]) -> Side:
+def _side(snapshot: Snapshot, turns: Sequence[ComparableTurn]) -> Side:
     return Side(snapshot.id, snapshot.adapter, snapshot.session_id, sum(turn.number is not None for turn in turns))
 
 
-def _described(turns: Sequence[Told], shared_acts: int) -> Iterator[TurnDiff]:
+def _described(turns: Sequence[ComparableTurn], shared_acts: int) -> Iterator[TurnDiff]:
     for at, turn in enumerate(turns):
         skipped = 0 if at else shared_acts
         if nodes := [node for act in turn.acts[skipped:] for node in act.nodes]:
@@ -204,7 +205,7 @@ def _described(turns: Sequence[Told], shared_acts: int) -> Iterator[TurnDiff]:
 def _from_workspaces(runtime: Runtime, a: Snapshot, b: Snapshot, report: Report) -> list[FileDiff] | None:
     found = Report()
     try:
-        old, new = kept_workspace(runtime, a), kept_workspace(runtime, b)
+        old, new = saved_workspace(runtime, a), saved_workspace(runtime, b)
         files = tree_changes(runtime, old, new, found) if old and new else None
     except DshError as error:
         message = f"The kept workspaces cannot be compared, which may need their repository. {error.message}"

@@ -12,7 +12,7 @@ from msgspec import Struct
 from dsh_resume.ir import Delete, Edit, Hunk, Move, Report, Tally, Write
 from dsh_resume.ir.actions import FileChange
 from dsh_resume.ops.runtime import Runtime
-from dsh_resume.ops.snapshot_reader import KeptWorkspace
+from dsh_resume.ops.snapshot_reader import SavedWorkspace
 from dsh_resume.sdk.edits import apply_replacements, format_unified, hunks_between, replacements_of, shown_hunks
 from dsh_resume.workspace import layer, objects
 from dsh_resume.workspace.objects import Entry, Trees
@@ -110,7 +110,7 @@ ONE_SIDED = Tally(
 
 
 class _Side:
-    def __init__(self, kept: KeptWorkspace, trees: Callable[[], Trees]) -> None:
+    def __init__(self, kept: SavedWorkspace, trees: Callable[[], Trees]) -> None:
         self._kept, self._trees = kept, trees
         self.changes = {change.path: change.file for change in kept.state.changes}
         self.commit = kept.state.git.commit if kept.state.git else None
@@ -133,7 +133,7 @@ class _Side:
         return Version(self._kept.content(path) if blob.size <= LARGEST else None, mode)
 
 
-def tree_changes(runtime: Runtime, old: KeptWorkspace, new: KeptWorkspace, report: Report) -> list[FileDiff]:
+def tree_changes(runtime: Runtime, old: SavedWorkspace, new: SavedWorkspace, report: Report) -> list[FileDiff]:
     """Of the files in the folder; what was staged is not compared. Raises `GitFailed` if a commit is out of reach."""
     with tempfile.TemporaryDirectory() as scratch:
 
@@ -161,7 +161,7 @@ def tree_changes(runtime: Runtime, old: KeptWorkspace, new: KeptWorkspace, repor
         return [each for each in found if each]
 
 
-def _kept_commits(runtime: Runtime, kept: KeptWorkspace) -> Iterator[objects.Object]:
+def _kept_commits(runtime: Runtime, kept: SavedWorkspace) -> Iterator[objects.Object]:
     if kept.state.git and kept.state.git.commits:
         yield from objects.parse(b"".join(runtime.store.chunks(kept.snapshot.id, layer.COMMITS, layer.LAYER)))
 

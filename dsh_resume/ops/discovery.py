@@ -11,8 +11,14 @@ import msgspec
 
 from dsh_resume import __version__
 from dsh_resume.config import expanded
-from dsh_resume.errors import Ambiguous, DshError, NoConversation, NotFound, explained
-from dsh_resume.ops.registry import AdapterFailed, guarded
+from dsh_resume.errors import Ambiguous
+from dsh_resume.errors import DshError
+from dsh_resume.errors import NoConversation
+from dsh_resume.errors import NotFound
+from dsh_resume.errors import os_errors
+from dsh_resume.ops.registry import AdapterFailed
+from dsh_resume.ops.registry import adapter_errors
+
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.sdk import Adapter, Source, Summary
 from dsh_resume.term.wording import local_time
@@ -21,7 +27,7 @@ from dsh_resume.workspace.environment import is_among, project_folders
 NEVER = datetime.min.replace(tzinfo=UTC)
 
 
-class Found(NamedTuple):
+class DiscoveredSession(NamedTuple):
     adapter: Adapter
     source: Source
     summary: Summary
@@ -55,7 +61,7 @@ class Unreadable(Failure):
 class Listing(NamedTuple):
     """The sessions, last active first, and what could not be read."""
 
-    found: list[Found]
+    found: list[DiscoveredSession]
     failures: list[DshError]
 
 
@@ -65,19 +71,19 @@ def find_sessions(runtime: Runtime, adapter: str | None, *, everywhere: bool, pr
     With a `prefix`, sessions whose id starts otherwise may be left out.
     """
     folders = None if everywhere else project_folders(runtime.cwd)
-    found: list[Found] = []
+    found: list[DiscoveredSession] = []
     failures: list[DshError] = []
-    for agent in runtime.agents.chosen(adapter):
+    for agent in runtime.adapters.chosen(adapter):
         try:
-            with guarded(agent.name, f"list the sessions of {agent.title}"):
-                runtime.agents.check_session_dir(agent)
+            with adapter_errors(agent.name, f"list the sessions of {agent.title}"):
+                runtime.adapters.check_session_dir(agent)
                 found += _sessions_of(runtime, agent, folders, prefix, failures)
         except DshError as error:
             if adapter is not None:
                 raise
             failures.append(Failure(error, agent))
     found.sort(key=lambda each: each.updated, reverse=True)
-    newest: dict[tuple[str, str], Found] = {}
+    newest: dict[tuple[str, str], DiscoveredSession] = {}
     for each in found:  # One id can lie in several files.
         newest.setdefault((each.adapter.name, each.summary.session_id), each)
     return Listing(list(newest.values()), failures)
@@ -85,7 +91,7 @@ def find_sessions(runtime: Runtime, adapter: str | None, *, everywhere: bool, pr
 
 def _sessions_of(
     runtime: Runtime, agent: Adapter, folders: Sequence[Path] | None, prefix: str, failures: list[DshError]
-) -> Iterator[Found]:
+) -> Iterator[DiscoveredSession]:
     cache = SummaryCache(runtime.folders.cache, agent)
     places: Sequence[Path | None] = folders or [None]
     located = agent.locate_id(prefix) if prefix else (source for folder in places for source in agent.locate(folder))
@@ -100,17 +106,17 @@ def _sessions_of(
                 failures.append(Unreadable(error, agent, source.path))
             continue
         if summary and (folders is None or is_among(summary.cwd, wanted)):
-            yield Found(agent, source, summary)
+            yield DiscoveredSession(agent, source, summary)
     cache.save(complete=folders is None and not prefix)
 
 
 def warn_of(runtime: Runtime, failures: Sequence[DshError]) -> None:
     for error in failures:
-        with runtime.agents.tolerated(error.adapter if isinstance(error, Failure) else None):
+        with runtime.warn_on_error(error.adapter if isinstance(error, Failure) else None):
             raise error
 
 
-def choose_session(runtime: Runtime, adapter: str | None, session: str | None, *, rather_not: str = "") -> Found:
+def choose_session(runtime: Runtime, adapter: str | None, session: str | None, *, rather_not: str = "") -> DiscoveredSession:
     """The session that SESSION means, or this project's latest, in an agent other than `rather_not` if there is one."""
     if session is None:
         return _latest(runtime, adapter, rather_not)
@@ -132,7 +138,7 @@ def choose_session(runtime: Runtime, adapter: str | None, session: str | None, *
     return fitting[0]
 
 
-def _latest(runtime: Runtime, adapter: str | None, rather_not: str) -> Found:
+def _latest(runtime: Runtime, adapter: str | None, rather_not: str) -> DiscoveredSession:
     listing = find_sessions(runtime, adapter, everywhere=False)
     found = [each for each in listing.found if not each.summary.subagent]
     found = [each for each in found if each.adapter.name != rather_not] or found
@@ -160,7 +166,7 @@ def _nothing_here(runtime: Runtime, adapter: str | None) -> NotFound:
     hint = "Run it in the project's folder, or pick one from `dsh sessions --all` with --session."
     if adapter is None:
         return NotFound(f"No agent has a session with a conversation in {runtime.cwd}.", hint=hint)
-    agent = runtime.agents.get(adapter)
+    agent = runtime.adapters.get(adapter)
     if not agent.session_dir.exists():
         return NotFound(
             f"{agent.title} has no sessions here: {agent.session_dir} does not exist.",
@@ -180,16 +186,16 @@ def _as_file(session: str) -> tuple[Path, str | None] | None:
     return None
 
 
-def _in_file(runtime: Runtime, adapter: str | None, path: Path, thread: str | None) -> Found:
-    with explained(f"read {path}"), path.open("rb") as file:
+def _in_file(runtime: Runtime, adapter: str | None, path: Path, thread: str | None) -> DiscoveredSession:
+    with os_errors(f"read {path}"), path.open("rb") as file:
         if not file.read(1):
             raise _empty(path)
     failures: list[DshError] = []
-    for agent in runtime.agents.chosen(adapter):
+    for agent in runtime.adapters.chosen(adapter):
         if sources := _recognised(agent, path, thread, failures):
             warn_of(runtime, failures)
-            with guarded(agent.name, f"read {path}"):
-                found = [Found(agent, source, summary) for source in sources if (summary := agent.describe(source))]
+            with adapter_errors(agent.name, f"read {path}"):
+                found = [DiscoveredSession(agent, source, summary) for source in sources if (summary := agent.describe(source))]
             if not found:
                 raise _empty(path)
             if len(found) > 1:
@@ -198,7 +204,7 @@ def _in_file(runtime: Runtime, adapter: str | None, path: Path, thread: str | No
             return found[0]
     _raise_first([each for each in failures if adapter or each.kind != AdapterFailed.kind])
     warn_of(runtime, failures)
-    whose = runtime.agents.get(adapter).title if adapter else "any enabled agent"
+    whose = runtime.adapters.get(adapter).title if adapter else "any enabled agent"
     hint = "Leave --adapter out, and the file's content decides." if adapter else "`dsh adapters` lists the agents."
     raise NotFound(f"{path} is not a session of {whose}.", hint=hint)
 
@@ -206,7 +212,7 @@ def _in_file(runtime: Runtime, adapter: str | None, path: Path, thread: str | No
 def _recognised(agent: Adapter, path: Path, thread: str | None, failures: list[DshError]) -> Sequence[Source]:
     """A refusal waits until all have been asked: the file may be another agent's."""
     try:
-        with guarded(agent.name, f"read {path}"):
+        with adapter_errors(agent.name, f"read {path}"):
             if thread is None:
                 return agent.sessions_in(path)
             source = agent.recognise(path, thread)
@@ -220,7 +226,7 @@ def _empty(path: Path) -> NoConversation:
     return NoConversation(f"{path} holds no conversation.", hint="Pick another from `dsh sessions --all`.")
 
 
-def _doubt(message: str, candidates: Sequence[Found], *, by_file: bool = False) -> Ambiguous:
+def _doubt(message: str, candidates: Sequence[DiscoveredSession], *, by_file: bool = False) -> Ambiguous:
     ids = [each.summary.session_id for each in candidates]
     described = [
         (
@@ -272,7 +278,7 @@ class SummaryCache:
 
 def summary_of(adapter: Adapter, source: Source) -> Summary | None:
     """Without the cache. Raises `DshError` if the adapter cannot read it."""
-    with guarded(adapter.name, f"read {source.path}"):
+    with adapter_errors(adapter.name, f"read {source.path}"):
         return _checked(adapter.describe(source))
 
 

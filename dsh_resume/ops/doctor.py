@@ -8,8 +8,11 @@ from msgspec import Struct
 
 from dsh_resume.errors import DshError, NotFound
 from dsh_resume.ops.diagnosis import Diagnosis, diagnose
-from dsh_resume.ops.discovery import Found, choose_session, find_sessions
-from dsh_resume.ops.registry import guarded
+from dsh_resume.ops.discovery import DiscoveredSession
+from dsh_resume.ops.discovery import choose_session
+from dsh_resume.ops.discovery import find_sessions
+from dsh_resume.ops.registry import adapter_errors
+
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.sdk import Adapter
 from dsh_resume.sdk.health import Finding
@@ -37,7 +40,7 @@ def check_session(runtime: Runtime, adapter: str | None, session: str) -> Checku
 
 def check_sessions(runtime: Runtime, adapter: str | None, *, everywhere: bool) -> Checkup:
     """This project's sessions or all, with the config, the store and each agent."""
-    agents = runtime.agents.chosen(adapter)
+    agents = runtime.adapters.chosen(adapter)
     try:
         found, failures = find_sessions(runtime, adapter, everywhere=everywhere)
     except DshError as error:  # The one agent that was asked for cannot list its sessions, which is the diagnosis.
@@ -58,14 +61,14 @@ def check_process(runtime: Runtime, adapter: str | None, *, pid: int | None, por
     chains = [chain_of(each) for each in ([pid] if pid is not None else listeners(port or 0))]
     if not all(chains):
         raise NotFound("There is no such process; it may have ended.", hint="`ps -e` lists them.")
-    owners: dict[int, list[Found]] = {}
+    owners: dict[int, list[DiscoveredSession]] = {}
     for each in find_sessions(runtime, adapter, everywhere=True).found:
-        with runtime.agents.tolerated(each.adapter.name), guarded(each.adapter.name, "find a session's process"):
+        with runtime.warn_on_error(each.adapter.name), adapter_errors(each.adapter.name, "find a session's process"):
             if owner := each.adapter.health().owner(each.source, each.summary.session_id):
                 owners.setdefault(owner, []).append(each)
-    names = {name: agent.title for agent in runtime.agents.chosen(adapter) for name in agent.health().programs}
+    names = {name: agent.title for agent in runtime.adapters.chosen(adapter) for name in agent.health().programs}
     findings: list[Finding] = []
-    found: dict[Found, None] = {}
+    found: dict[DiscoveredSession, None] = {}
     for chain in chains:
         nearest = next((each for each in chain if each.pid in owners or each.name in names), None)
         owned = owners.get(nearest.pid, []) if nearest else []
@@ -89,7 +92,7 @@ def _of_process(chain: Sequence[Process], agent: Process | None, title: str) -> 
     return Finding("process-task", "info", f"{subject} is a task of {title} (process {agent.pid}).", text=text)
 
 
-def _diagnosed(found: Found) -> Diagnosis:
+def _diagnosed(found: DiscoveredSession) -> Diagnosis:
     try:
         return diagnose(found)
     except DshError as error:
@@ -118,9 +121,9 @@ def _kept(runtime: Runtime) -> dict[tuple[str, str], int]:
     return {(each.adapter, each.session_id): each.updated or each.created for each in runtime.store.sessions()}
 
 
-def _of_agent(runtime: Runtime, agent: Adapter, found: Sequence[Found]) -> Iterator[Finding]:
+def _of_agent(runtime: Runtime, agent: Adapter, found: Sequence[DiscoveredSession]) -> Iterator[Finding]:
     try:
-        with guarded(agent.name, f"check the set-up of {agent.title}"):
+        with adapter_errors(agent.name, f"check the set-up of {agent.title}"):
             if (program := agent.program()) or found:
                 tested = f" dsh is tested with {agent.tested_version}." if agent.tested_version else ""
                 where = f"is installed as {program}" if program else "has sessions, but no program on PATH"
@@ -131,7 +134,7 @@ def _of_agent(runtime: Runtime, agent: Adapter, found: Sequence[Found]) -> Itera
         yield unreadable(error)
 
 
-def _expiring(runtime: Runtime, agent: Adapter, found: Sequence[Found]) -> Iterator[Finding]:
+def _expiring(runtime: Runtime, agent: Adapter, found: Sequence[DiscoveredSession]) -> Iterator[Finding]:
     health, limit = agent.health(), runtime.now() + _SOON
     due = [(each, when) for each in found if (when := health.expires(each.source)) and when < limit]
     kept = _kept(runtime) if due else {}

@@ -10,8 +10,8 @@ from dsh_resume.ops.runtime import Runtime
 from dsh_resume.sdk.health import Finding
 
 
-def check_keeping(runtime: Runtime, adapter: str | None) -> Iterator[Finding]:
-    asked = {agent.name for agent in runtime.agents.chosen(adapter)}
+def check_autosave(runtime: Runtime, adapter: str | None) -> Iterator[Finding]:
+    asked = {agent.name for agent in runtime.adapters.chosen(adapter)}
     hooks = [each for each in set_up_hooks(runtime, "status", None) if each.adapter in asked and each.state != "absent"]
     for each in hooks:
         if each.state == "installed":

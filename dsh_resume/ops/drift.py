@@ -8,11 +8,12 @@ from pathlib import Path
 
 from dsh_resume.ir import Git, Note
 from dsh_resume.ir.workspace import Workspace
-from dsh_resume.ops.snapshot_reader import KeptWorkspace
+from dsh_resume.ops.snapshot_reader import SavedWorkspace
+from dsh_resume.workspace.git import GitRunner
 from dsh_resume.term.wording import SHORT_ID
 from dsh_resume.workspace import git, paths
 from dsh_resume.workspace.capture import LOCKS
-from dsh_resume.workspace.git import Plumbing
+
 
 _LISTED = 10
 
@@ -22,7 +23,7 @@ Touched = Mapping[str, bool]
 """The files that a session changed, where they are now, and whether it left each in place."""
 
 
-def drift_from_state(kept: KeptWorkspace, cwd: Path, touched: Touched) -> Iterator[Note]:
+def drift_from_state(kept: SavedWorkspace, cwd: Path, touched: Touched) -> Iterator[Note]:
     state = kept.state
     root = (git.root_of(cwd) if state.git else None) or cwd
     if state.git:
@@ -90,7 +91,7 @@ def _is_as_committed(state: Workspace, root: Path, name: str) -> bool:
     commit = state.git and state.git.commit
     if not commit or not commit.isalnum() or not paths.is_plain(name) or git.state_of(root) is None:
         return False
-    blob = Plumbing(root).attempt("cat-file", "blob", f"{commit}:{name}")
+    blob = GitRunner(root).attempt("cat-file", "blob", f"{commit}:{name}")
     return (None if blob is None else hashlib.sha256(blob).hexdigest()) == paths.checksum(root, name)
 
 

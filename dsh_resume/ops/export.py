@@ -9,23 +9,37 @@ from typing import Literal, get_args
 from msgspec import Struct
 
 from dsh_resume.config import expanded
-from dsh_resume.convert.notice import Move
+from dsh_resume.convert.notice import MoveInfo
+from dsh_resume.convert.tool_outputs import ToolOutputs
+from dsh_resume.errors import DshError
+from dsh_resume.errors import os_errors
+from dsh_resume.errors import suggestion
+from dsh_resume.ops.packages import EVERYTHING
+from dsh_resume.ops.packages import Part
+from dsh_resume.ops.packages import histories
+from dsh_resume.ops.packages import package_of
+from dsh_resume.ops.packages import with_companions
+from dsh_resume.ops.registry import adapter_errors
+from dsh_resume.ops.secret_scan import SecretPolicy
+from dsh_resume.ops.secret_scan import scan_snapshots
+from dsh_resume.ops.snapshot_reader import SnapshotReader
+from dsh_resume.system.spool import Spool
 from dsh_resume.convert.pipeline import Destination, prepare
-from dsh_resume.convert.tool_outputs import Spills
-from dsh_resume.errors import DshError, explained, suggestion
+
+
 from dsh_resume.ir import Note, Origin, Report, Tally
 from dsh_resume.ir.codec import encode_document
-from dsh_resume.ops.packages import EVERYTHING, Part, histories, parcel_of, with_companions
+
 from dsh_resume.ops.refs import resolve
-from dsh_resume.ops.registry import guarded
+
 from dsh_resume.ops.restore_history import history_of
 from dsh_resume.ops.runtime import Runtime
-from dsh_resume.ops.secret_scan import Choice, screen
-from dsh_resume.ops.snapshot_reader import Kept
+
+
 from dsh_resume.sdk import Transcript
 from dsh_resume.store import Snapshot
 from dsh_resume.system.files import NewFiles
-from dsh_resume.system.spool import Scratch
+
 from dsh_resume.term.wording import SHORT_ID
 from dsh_resume.transcript_view.html import html_page
 from dsh_resume.transcript_view.markdown import markdown_page
@@ -68,7 +82,7 @@ def export(
     history: bool = False,
     recipients: Sequence[str] = (),
     passphrase: str | None = None,
-    choice: Choice = Choice(),  # noqa: B008 (it is immutable)
+    choice: SecretPolicy = SecretPolicy(),  # noqa: B008 (it is immutable)
 ) -> Exported:
     """All files or none; none is overwritten. Outside a bundle, several snapshots make `path` a folder."""
     format = format or _IMPLIED.get(path.suffix.lower(), "bundle")  # noqa: A001
@@ -82,12 +96,12 @@ def export(
         snapshots = histories(runtime, snapshots)
     if format == "bundle" and not choice.redact:
         snapshots = with_companions(runtime, snapshots, report)
-    snapshots, notes = screen(runtime, snapshots, choice, _WRITTEN[format])
+    snapshots, notes = scan_snapshots(runtime, snapshots, choice, _WRITTEN[format])
     report.add(*notes)
     written = []
-    with explained(f"export to {path}"):
+    with os_errors(f"export to {path}"):
         path = expanded(path).absolute()
-    with explained(f"export to {path}"), NewFiles.all_or_none() as files:
+    with os_errors(f"export to {path}"), NewFiles.all_or_none() as files:
         if format == "bundle" and path.is_dir():
             path /= f"{snapshots[-1].id[:SHORT_ID]}.dsh"
         outputs = (
@@ -116,12 +130,12 @@ def _bundle(runtime: Runtime, snapshots: Sequence[Snapshot], lock: Recipients | 
     parcels = []
     for done, snapshot in enumerate(snapshots):
         runtime.progress("Exporting", done, len(snapshots))
-        parcels.append(parcel_of(runtime, snapshot))
+        parcels.append(package_of(runtime, snapshot))
     runtime.progress("Writing the bundle", 0, 0)
     if lock is None:
         yield from pack(parcels)
         return
-    with Scratch(pack(parcels)).open() as plain, tempfile.TemporaryFile() as sealed:
+    with Spool(pack(parcels)).open() as plain, tempfile.TemporaryFile() as sealed:
         lock.encrypt(plain, sealed)
         sealed.seek(0)
         yield from iter(partial(sealed.read, 1 << 20), b"")
@@ -135,10 +149,10 @@ def _loose(
         own = path / snapshot.id[:SHORT_ID]
         if kind in _SUFFIXES:
             file = own.with_suffix(_SUFFIXES[kind]) if len(snapshots) > 1 or path.is_dir() else path
-            yield file, _document(Kept(runtime, snapshot), kind, report)
+            yield file, _document(SnapshotReader(runtime, snapshot), kind, report)
             continue
         folder = own if len(snapshots) > 1 else path
-        if (kept := Kept(runtime, snapshot)).files_are_ir:
+        if (kept := SnapshotReader(runtime, snapshot)).files_are_ir:
             name, records = rewritten(runtime, kept, report)
             yield folder / name, records
             continue
@@ -146,7 +160,7 @@ def _loose(
             yield folder / name, runtime.store.chunks(snapshot.id, name)
 
 
-def _document(kept: Kept, kind: Format, report: Report) -> Iterator[bytes]:
+def _document(kept: SnapshotReader, kind: Format, report: Report) -> Iterator[bytes]:
     if kind == "ir":
         return encode_document(kept.session())
     # Only a page needs Pygments and the Markdown parser.
@@ -177,30 +191,30 @@ SUBAGENT_OMITTED = Tally(
 _WRITERS = {"markdown": markdown_page, "html": html_page}
 
 
-def page_of(kept: Kept, kind: str, report: Report) -> Iterator[bytes]:
+def page_of(kept: SnapshotReader, kind: str, report: Report) -> Iterator[bytes]:
     """Made of the IR alone, which is the part that is screened for it: no native or spilled file is opened."""
     transcript = TranscriptView(kept.session(), report=report)
     report.count(SUBAGENT_OMITTED, n=len(transcript.head.subagents))
     return (piece.encode() for piece in _WRITERS[kind](transcript, report))
 
 
-def rewritten(runtime: Runtime, kept: Kept, report: Report) -> tuple[str, Iterator[bytes]]:
+def rewritten(runtime: Runtime, kept: SnapshotReader, report: Report) -> tuple[str, Iterator[bytes]]:
     """The file's name and its records: what a restore would write, in the recorded folder."""
     adapter, snapshot = kept.adapter, kept.snapshot
     if adapter is None or "write" not in adapter.capabilities:
         message = f"Snapshot {snapshot.id} holds no native files, and no adapter here writes `{snapshot.adapter}`."
         raise DshError(message, hint="Export it with --format ir.")
     cwd = kept.head.environment.cwd or "/"
-    with guarded(adapter.name, f"convert snapshot {snapshot.id}"):
+    with adapter_errors(adapter.name, f"convert snapshot {snapshot.id}"):
         target = adapter.target(Path(cwd), runtime.now())
         to = Destination(adapter, target, adapter.capabilities, False)
         segments = history_of(runtime, kept, None, to, report)
-        move = Move(adapter.title, adapter.title, (cwd,), cwd)
-        prepared = prepare(segments, to, move, Spills(Path(cwd), list), report)
+        move = MoveInfo(adapter.title, adapter.title, (cwd,), cwd)
+        prepared = prepare(segments, to, move, ToolOutputs(Path(cwd), list), report)
     origin = Origin(snapshot.adapter, snapshot.session_id, snapshot.id, segments[-1].branch.leaf, prepared.digest)
 
     def records() -> Iterator[bytes]:
-        with guarded(adapter.name, f"write snapshot {snapshot.id}"):
+        with adapter_errors(adapter.name, f"write snapshot {snapshot.id}"):
             written = adapter.write(Transcript(kept.head.title or "Untitled", origin, prepared.log), target)
             yield from (each for each in written if isinstance(each, bytes))
 

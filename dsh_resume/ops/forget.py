@@ -8,10 +8,12 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from dsh_resume.errors import DshError, explained
+from dsh_resume.errors import DshError
+from dsh_resume.errors import os_errors
+from dsh_resume.ops.gc import collector_of
 from dsh_resume.ir import Note
 from dsh_resume.ops.discovery import find_sessions
-from dsh_resume.ops.gc import upkeep_of
+
 from dsh_resume.ops.refs import resolve, stored_session
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.store import SnapshotDamaged, events
@@ -44,16 +46,16 @@ def _labelled(runtime: Runtime, ref: str) -> tuple[str, str]:
     try:
         snapshot = resolve(runtime, ref)
     except SnapshotDamaged:
-        if len(ids := upkeep_of(runtime).ids_starting(ref)) != 1:
+        if len(ids := collector_of(runtime).ids_starting(ref)) != 1:
             raise
         return ids[0], "(damaged)"
     return snapshot.id, f"{snapshot.adapter}: {snapshot.title}"
 
 
 def plan_session(runtime: Runtime, adapter: str | None, session: str) -> Plan:
-    if adapter is not None and (installed := runtime.agents.installed(adapter)):
+    if adapter is not None and (installed := runtime.adapters.installed(adapter)):
         adapter = installed.name
-    upkeep = upkeep_of(runtime)
+    upkeep = collector_of(runtime)
     # A whole id needs no snapshot's row, so damage does not stand in the way.
     exact = [each for each in upkeep.sessions() if each.session_id == session and adapter in (None, each.adapter)]
     name = exact[0] if len(exact) == 1 else SessionName(*stored_session(runtime, adapter, session))
@@ -64,7 +66,7 @@ def plan_session(runtime: Runtime, adapter: str | None, session: str) -> Plan:
 
 
 def forget(runtime: Runtime, plan: Plan) -> Forgotten:
-    upkeep = upkeep_of(runtime)
+    upkeep = collector_of(runtime)
     runtime.progress("Erasing", 0, 0)
     notes = list(_session_copies(runtime, plan.session) if plan.session else _snapshot_copies(runtime, plan.snapshots))
     with suppress(SnapshotDamaged):
@@ -90,7 +92,7 @@ def _snapshot_copies(runtime: Runtime, ids: Sequence[str]) -> Iterator[Note]:
             if snapshot := runtime.store.get(key):
                 sessions.add(SessionName(snapshot.adapter, snapshot.session_id))
     for session in sorted(sessions):
-        if set(upkeep_of(runtime).ids(session)) - set(ids):
+        if set(collector_of(runtime).ids(session)) - set(ids):
             yield _copy(
                 f"Other snapshots of {session.adapter} session {session.session_id} may hold the same text."
                 " `dsh forget --session` erases them all."
@@ -105,7 +107,7 @@ def _session_copies(runtime: Runtime, session: SessionName) -> Iterator[Note]:
     except DshError as error:
         yield _copy(f"The agent may still have the session itself. {error.message}")
     try:
-        for other in upkeep_of(runtime).relatives(session):
+        for other in collector_of(runtime).relatives(session):
             yield _copy(f"The stored {other.adapter} session {other.session_id} shares some of its content.")
     except SnapshotDamaged as error:
         yield _copy(f"Other stored sessions may share its content. {error.message}")
@@ -145,7 +147,7 @@ def _outputs(runtime: Runtime, session_id: str) -> Iterator[Note]:
 def clear_caches(runtime: Runtime) -> None:
     """Last, because looking for copies fills them."""
     cache, store = runtime.folders.cache, runtime.store_path.resolve()
-    with explained(f"clear the cache {cache}"):
+    with os_errors(f"clear the cache {cache}"):
         for folder, _, names in os.walk(cache.resolve()):
             if Path(folder) != store:  # storage.path may lie here
                 for name in names:

@@ -9,7 +9,8 @@ from dsh_resume.ir import IRError, Note, Report
 from dsh_resume.ir.codec import decode_head
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.store import SnapshotDamaged
-from dsh_resume.store.gc import SessionName, Upkeep
+from dsh_resume.store.gc import Collector
+from dsh_resume.store.gc import SessionName
 
 
 class Collected(Struct, frozen=True):
@@ -21,7 +22,7 @@ class Collected(Struct, frozen=True):
     notes: tuple[Note, ...]
 
 
-def upkeep_of(runtime: Runtime) -> Upkeep:
+def collector_of(runtime: Runtime) -> Collector:
     return runtime.store.upkeep(_origin_of)
 
 
@@ -34,7 +35,7 @@ def _origin_of(head: bytes) -> str | None:
 
 def gc(runtime: Runtime) -> Collected:
     """Damage costs only the step that meets it, and is left as it is."""
-    upkeep, storage, report = upkeep_of(runtime), runtime.settings.storage, Report()
+    upkeep, storage, report = collector_of(runtime), runtime.settings.storage, Report()
     before, sessions, pruned = upkeep.size(), upkeep.sessions(), 0
     days = runtime.settings.workspace.keep_days
     if not before:
@@ -55,7 +56,7 @@ def gc(runtime: Runtime) -> Collected:
     return Collected(pruned, before, upkeep.size(), report.notes)
 
 
-def idle_steps(runtime: Runtime, upkeep: Upkeep, session: SessionName) -> Iterator[None]:
+def idle_steps(runtime: Runtime, upkeep: Collector, session: SessionName) -> Iterator[None]:
     """One session's share of `gc`. Stop iterating at any point: the next call does only what is left."""
     storage = runtime.settings.storage
     if upkeep.prune(session, storage.max_snapshots, workspace_days=runtime.settings.workspace.keep_days):

@@ -12,22 +12,27 @@ from msgspec import Struct, structs
 from dsh_resume.errors import DshError, NotFound, suggestion, with_hint
 from dsh_resume.handoff.format import MAX_HOURS, POLICIES, Handoff, hours_from, policy_from
 from dsh_resume.ir import Git, Note, Report
-from dsh_resume.ops.capture import capture_found
-from dsh_resume.ops.discovery import Found, choose_session
+from dsh_resume.ops.capture import capture_session
+from dsh_resume.ops.discovery import DiscoveredSession
+from dsh_resume.ops.discovery import choose_session
+from dsh_resume.ops.registry import adapter_errors
+from dsh_resume.ops.snapshot_reader import saved_workspace
+from dsh_resume.workspace.git import GitRunner
+
 from dsh_resume.ops.drift import drift_of_head, listed
 from dsh_resume.ops.handoff_storage import FILE, carried_note, note_root, read_note, write_note
 from dsh_resume.ops.inspect import outline_of
 from dsh_resume.ops.projects import Projects
 from dsh_resume.ops.refs import resolve
-from dsh_resume.ops.registry import guarded
+
 from dsh_resume.ops.runtime import Runtime
-from dsh_resume.ops.snapshot_reader import kept_workspace
+
 from dsh_resume.sdk import read_session
 from dsh_resume.store import Snapshot
 from dsh_resume.term.wording import SHORT_ID, shortened
 from dsh_resume.workspace import git, paths
 from dsh_resume.workspace.capture import read_status
-from dsh_resume.workspace.git import Plumbing
+
 from dsh_resume.workspace.paths import name_in
 
 _FEW = 10
@@ -72,7 +77,7 @@ def save_handoff(
     write_note(folder, note)  # First, so that the snapshot's workspace does not hold the old one.
     if found:
         with _reported(report, "The note is written, but the session has no snapshot with it yet."):
-            captured = capture_found(runtime, found, handoff=note)
+            captured = capture_session(runtime, found, handoff=note)
             report.add(*(each for each in captured.notes if each.level != "info"))
             note = structs.replace(note, snapshot=captured.id)
         if note.snapshot:
@@ -107,11 +112,11 @@ def _refuse_foreign_link(root: Path) -> None:
         raise DshError(f"{link} is a link that git tracks, and it leads out of the project.", hint=hint)
 
 
-def _current(runtime: Runtime, adapter: str | None, session: str | None, report: Report) -> Found | None:
+def _current(runtime: Runtime, adapter: str | None, session: str | None, report: Report) -> DiscoveredSession | None:
     """The session that is named, else the one whose agent runs us, else the project's latest."""
     if session is not None:
         return choose_session(runtime, adapter, session)
-    agents = runtime.agents.chosen(adapter)
+    agents = runtime.adapters.chosen(adapter)
     callers = {each.name: key for each in agents if (key := os.environ.get(each.session_variable or ""))}
     found = []
     for name, key in callers.items():
@@ -124,10 +129,10 @@ def _current(runtime: Runtime, adapter: str | None, session: str | None, report:
     return max(found, key=lambda each: each.updated, default=None)
 
 
-def _with_facts(note: Handoff, found: Found, root: Path) -> Handoff:
+def _with_facts(note: Handoff, found: DiscoveredSession, root: Path) -> Handoff:
     if note.relevant_files and note.next_action:
         return note
-    with guarded(found.adapter.name, f"read {found.source.path}"):
+    with adapter_errors(found.adapter.name, f"read {found.source.path}"):
         outline = outline_of(read_session(found.adapter, found.adapter.collect(found.source)))
     newest_first = dict.fromkeys(file for turn in reversed(outline.turns) for file in reversed(turn.files))
     paths = [Path(os.path.normpath(Path(found.summary.cwd or root, file))) for file in list(newest_first)[:_FEW]]
@@ -141,7 +146,7 @@ def _with_facts(note: Handoff, found: Found, root: Path) -> Handoff:
 
 
 def _status(top: Path) -> str:
-    lines = Plumbing(top).run("status", "--porcelain", "--branch").decode(errors="replace").splitlines()
+    lines = GitRunner(top).run("status", "--porcelain", "--branch").decode(errors="replace").splitlines()
     more = [f"… and {len(lines) - _STATUS_LINES:,} more"] if len(lines) > _STATUS_LINES else []
     return "\n".join(lines[:_STATUS_LINES] + more)
 
@@ -176,7 +181,7 @@ def show_handoff(runtime: Runtime, root: Path) -> Shown:
     report, snapshot = Report(), None
     note = read_note(root, report)
     received = is_tracked(root)
-    with runtime.agents.tolerated():  # The file is enough.
+    with runtime.warn_on_error():  # The file is enough.
         if note.adapter and note.session_id and runtime.store_path.exists():
             snapshot = runtime.store.get(note.snapshot) if note.snapshot else None
             newest = runtime.store.snapshots(adapter=note.adapter, session_id=note.session_id, limit=1)
@@ -206,7 +211,7 @@ def show_carried(runtime: Runtime, ref: str, root: str | None) -> Shown:
 def is_tracked(root: Path) -> bool:
     """The folder counts, as it may be a tracked link or a submodule."""
     top, folder = git.root_of(root), (root / FILE).parent
-    listed_files = top and Plumbing(top).attempt("ls-files", "-z", "--", f":(literal){folder.relative_to(top)}")
+    listed_files = top and GitRunner(top).attempt("ls-files", "-z", "--", f":(literal){folder.relative_to(top)}")
     return any(name.endswith((FILE, folder.name)) for name in os.fsdecode(listed_files or b"").split("\0"))
 
 
@@ -215,8 +220,8 @@ def _drift(runtime: Runtime, note: Handoff, snapshot: Snapshot | None, root: Pat
     yield from drift_of_head(Git(branch=note.branch, commit=note.commit), root)
     top = git.root_of(root)
     changed: dict[Path, bool] = {}
-    with runtime.agents.tolerated():
-        if snapshot and (kept := kept_workspace(runtime, snapshot)):
+    with runtime.warn_on_error():
+        if snapshot and (kept := saved_workspace(runtime, snapshot)):
             state = kept.state
             base = top or root if state.git else Path(state.root)
             sums = {each.path: each.file and each.file.sha256 for each in state.changes} | state.touched | state.locks
@@ -233,7 +238,7 @@ def _drift(runtime: Runtime, note: Handoff, snapshot: Snapshot | None, root: Pat
 
 def _uncommitted(top: Path | None) -> list[Path]:
     with suppress(DshError):
-        return [top / name for name in read_status(Plumbing(top)).entries] if top else []
+        return [top / name for name in read_status(GitRunner(top)).entries] if top else []
     return []
 
 

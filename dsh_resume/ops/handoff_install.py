@@ -13,11 +13,14 @@ from typing import Literal
 
 from msgspec import Struct
 
-from dsh_resume.errors import DshError, explained, with_hint
+from dsh_resume.errors import DshError
+from dsh_resume.errors import os_errors
+from dsh_resume.errors import with_hint
+from dsh_resume.ops.registry import adapter_errors
 from dsh_resume.handoff.skills import SKILLS, skill_text
 from dsh_resume.ir import Note
 from dsh_resume.ops.hooks import UserFile, hook_command
-from dsh_resume.ops.registry import guarded
+
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.sdk import Adapter
 from dsh_resume.sdk.skills import START_ARGUMENTS, StartHook
@@ -45,7 +48,7 @@ def set_up_handoff(runtime: Runtime, adapter: str | None, *, install: bool, star
     """One that fails does not stop the others. Removing for one agent keeps the commands."""
     if install and os.name != "posix":
         raise DshError("The commands and skills need Linux or macOS.", hint="Use `dsh handoff save` itself.")
-    agents = runtime.agents
+    agents = runtime.adapters
     if install:
         chosen = [each for each in agents.chosen(adapter) if adapter or each.program() or each.session_dir.exists()]
     else:
@@ -70,9 +73,9 @@ def _commands(runtime: Runtime, dsh: str | None) -> Iterator[Placed]:
 
 
 def _for_agent(runtime: Runtime, agent: Adapter, dsh: str | None, start_hook: bool) -> Iterator[Placed]:
-    with guarded(agent.name, f"find the skills of {agent.title}"):
+    with adapter_errors(agent.name, f"find the skills of {agent.title}"):
         skills = agent.skills()
-    targets = [each.name for each in runtime.agents.chosen(None) if "write" in each.capabilities and each is not agent]
+    targets = [each.name for each in runtime.adapters.chosen(None) if "write" in each.capabilities and each is not agent]
     for name in SKILLS:
         path = skills.folder / name / "SKILL.md"
         rivals = (folder / each for folder in skills.others for each in (name, f"{name}.md"))
@@ -93,7 +96,7 @@ def _for_agent(runtime: Runtime, agent: Adapter, dsh: str | None, start_hook: bo
 
 def _attempt(adapter: str | None, name: str, path: Path, change: Callable[[], State], advice: str = "") -> Placed:
     try:
-        with guarded(adapter, f"change {path}") if adapter else explained(f"change {path}"):
+        with adapter_errors(adapter, f"change {path}") if adapter else os_errors(f"change {path}"):
             return Placed(adapter, name, change(), str(path), (Note("hook-advice", advice),) if advice else ())
     except DshError as error:
         note = Note(error.kind, with_hint(error), "warning")

@@ -10,20 +10,24 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec import structs
 
-from dsh_resume.errors import DshError, NotFound, explained
+from dsh_resume.errors import DshError
+from dsh_resume.errors import NotFound
+from dsh_resume.errors import os_errors
+from dsh_resume.ops.discovery import DiscoveredSession
+from dsh_resume.ops.snapshot_reader import SnapshotReader
 from dsh_resume.handoff.format import Handoff, parse, render
 from dsh_resume.handoff.wording import next_step
 from dsh_resume.ir import Note, Report
-from dsh_resume.ops.discovery import Found
+
 from dsh_resume.ops.runtime import Runtime
-from dsh_resume.ops.snapshot_reader import Kept
+
 from dsh_resume.store import Snapshot
 from dsh_resume.term.wording import SHORT_ID
 from dsh_resume.workspace.environment import is_folder_here
 from dsh_resume.workspace.git import root_of
 
 if TYPE_CHECKING:
-    from dsh_resume.convert.notice import Pending
+    from dsh_resume.convert.notice import OpenWork
 
 LAYER, NAME = "handoff", "CURRENT.md"
 
@@ -51,7 +55,7 @@ def note_root(cwd: Path, chosen: str | None = None) -> Path:
 
 def read_note(root: Path, report: Report) -> Handoff:
     path = root / FILE
-    with explained(f"read {path}"):
+    with os_errors(f"read {path}"):
         try:
             status = path.stat()
         except (FileNotFoundError, NotADirectoryError):
@@ -66,7 +70,7 @@ def write_note(root: Path, note: Handoff) -> None:
     path, data = root / FILE, render(note).encode()
     if len(data) > MAX_BYTES:
         raise DshError("The note would be larger than 1 MiB.", hint="Shorten it: the snapshot keeps the detail.")
-    with explained(f"write {path}"):
+    with os_errors(f"write {path}"):
         path.parent.mkdir(exist_ok=True)
         descriptor, name = tempfile.mkstemp(dir=path.parent, prefix=".dsh-", suffix=".partial")
         try:
@@ -79,7 +83,7 @@ def write_note(root: Path, note: Handoff) -> None:
             Path(name).unlink(missing_ok=True)
 
 
-def note_layer(runtime: Runtime, found: Found, note: Handoff | None) -> tuple[bytes, bool]:
+def note_layer(runtime: Runtime, found: DiscoveredSession, note: Handoff | None) -> tuple[bytes, bool]:
     """What a capture keeps, perhaps nothing, and whether the session's last snapshot has just that.
 
     Unless one is given, it is the project's note if this session wrote it, and else the last snapshot's.
@@ -111,17 +115,17 @@ def carried_note(runtime: Runtime, snapshot: Snapshot, report: Report) -> Carrie
             note = parse(data, f"The handoff note of snapshot {current.id[:SHORT_ID]}", report)
             received = runtime.store.is_received(current.id)
             return Carried(structs.replace(note, snapshot=current.id), current, received)
-        origin = Kept(runtime, current).head.origin
+        origin = SnapshotReader(runtime, current).head.origin
         current = runtime.store.get(origin.snapshot) if origin else None
     return None
 
 
 def handoff_remarks(
-    runtime: Runtime, kept: Kept, pending: "Pending", report: Report, *, rewound: bool
+    runtime: Runtime, kept: SnapshotReader, pending: "OpenWork", report: Report, *, rewound: bool
 ) -> Iterator[str]:
     """Sentences for the model of a restored session; the user gets them as a note."""
     carried = None
-    with runtime.agents.tolerated():  # A note that cannot be read must not keep the conversation from moving.
+    with runtime.warn_on_error():  # A note that cannot be read must not keep the conversation from moving.
         carried = carried_note(runtime, kept.snapshot, Report())
     if carried is None:
         return

@@ -13,10 +13,14 @@ from typing import Literal
 
 from msgspec import Struct
 
-from dsh_resume.errors import DshError, NotFound, explained, with_hint
+from dsh_resume.errors import DshError
+from dsh_resume.errors import NotFound
+from dsh_resume.errors import os_errors
+from dsh_resume.errors import with_hint
+from dsh_resume.ops.registry import adapter_errors
 from dsh_resume.ir import Note
 from dsh_resume.ops.autosave_log import hook_log
-from dsh_resume.ops.registry import guarded
+
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.sdk import Adapter
 from dsh_resume.sdk.hooks import HOOK_ARGUMENTS, Hooks
@@ -45,7 +49,7 @@ def set_up_hooks(runtime: Runtime, action: Action, adapter: str | None) -> list[
     for agent in _chosen(runtime, action, adapter):
         file = ""
         try:
-            with guarded(agent.name, f"set up the hooks of {agent.title}"):
+            with adapter_errors(agent.name, f"set up the hooks of {agent.title}"):
                 hooks = agent.hooks()
                 file = str(hooks.file)
                 if action != "install" or adapter or agent.program() or agent.session_dir.exists():
@@ -61,7 +65,7 @@ def set_up_hooks(runtime: Runtime, action: Action, adapter: str | None) -> list[
 
 
 def _chosen(runtime: Runtime, action: Action, name: str | None) -> list[Adapter]:
-    found = runtime.agents.chosen(name) if action == "install" else runtime.agents.even_disabled(name)
+    found = runtime.adapters.chosen(name) if action == "install" else runtime.adapters.even_disabled(name)
     return [agent for agent in found if name or "hooks" in agent.capabilities]
 
 
@@ -119,7 +123,7 @@ class UserFile:
         except UnicodeEncodeError as error:
             message = f"Cannot change {self._path}: it would have to hold a path that is not UTF-8."
             raise DshError(message, hint="Rename that folder, and try again.") from error
-        with explained(f"change {self._path}"):
+        with os_errors(f"change {self._path}"):
             if self._data is None:
                 write_new(self._real, [data])
             elif text:
@@ -128,7 +132,7 @@ class UserFile:
                 self._path.unlink()
 
     def _read(self) -> bytes | None:
-        with explained(f"read {self._path}"), suppress(FileNotFoundError):
+        with os_errors(f"read {self._path}"), suppress(FileNotFoundError):
             return self._real.read_bytes()
         return None
 

@@ -14,7 +14,8 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from dsh_resume.errors import DshError, explained
+from dsh_resume.errors import DshError
+from dsh_resume.errors import os_errors
 from dsh_resume.ir import Note
 
 HEAD = r"\[(?P<time>\d{4}[/-]\d\d?[/-]\d\d?[ T]\d\d?:\d\d:\d\d(?:\.\d+)?)[^\]]*\](?:\s*\[\w+\]\s*\[pid=(?P<pid>\d+)\])?"
@@ -150,7 +151,7 @@ def read_tail(file: Path) -> Tail:
 
 
 def _texts(file: Path) -> tuple[list[str], bool]:
-    with explained(f"read {file}"):
+    with os_errors(f"read {file}"):
         file.stat()
         if not file.is_file():
             raise DshError(f"{file} is not a file.", hint="Name the host's log file itself.")
@@ -240,13 +241,13 @@ def repair_log(log: Path, *, dry_run: bool) -> LogRepair:
         return LogRepair(str(log), False, [])
     # The older part goes first: if the host holds the log open, that alone lets it rotate again.
     files = (_older(log), log)
-    with explained(f"rename {log} aside"):
+    with os_errors(f"rename {log} aside"):
         suffix = next(f".capped-{n}" for n in count(1) if not any(lexists(f"{file}.capped-{n}") for file in files))
     renamed: list[Renamed] = []
     for file in files:
         if not dry_run:
             done = "".join(f" ({each.old} is now {each.new})" for each in renamed)
-            with explained(f"rename {file} to {file}{suffix}{done}"):
+            with os_errors(f"rename {file} to {file}{suffix}{done}"):
                 file.rename(f"{file}{suffix}")
         renamed.append(Renamed(str(file), f"{file}{suffix}"))
     return LogRepair(str(log), not dry_run, renamed)
@@ -312,7 +313,7 @@ def _capped(log: Path, own: Sequence[Line]) -> LogFinding | None:
 
 def _sibling_lines(log: Path) -> Iterator[Line]:
     """A log that cannot be written has its failures told in those beside it. Lines about another log are left out."""
-    with explained(f"list {log.parent}"):
+    with os_errors(f"list {log.parent}"):
         siblings = [(e.stat().st_mtime, e) for e in log.parent.glob("*.log") if e.name != log.name and e.is_file()]
     this = re.compile(rf"(?<![\w.-]){re.escape(log.name)}")
     for _, sibling in sorted(siblings)[-_SIBLINGS:]:
@@ -325,5 +326,5 @@ def _older(log: Path) -> Path:
 
 
 def _is_full(log: Path) -> bool:
-    with explained(f"read {log}"):
+    with os_errors(f"read {log}"):
         return all(file.is_file() and file.stat().st_size in FULL for file in (log, _older(log)))

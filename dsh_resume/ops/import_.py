@@ -10,16 +10,26 @@ from typing import BinaryIO
 from msgspec import Struct, structs
 
 from dsh_resume.config import expanded
-from dsh_resume.errors import DshError, explained
+from dsh_resume.errors import DshError
+from dsh_resume.errors import os_errors
+from dsh_resume.ops.snapshot_reader import SnapshotReader
+from dsh_resume.ops.snapshot_reader import overview_of
+from dsh_resume.ops.snapshot_reader import saved_workspace
+from dsh_resume.transfer.record import Blob
+from dsh_resume.transfer.record import IR
+from dsh_resume.transfer.record import Record
+from dsh_resume.transfer.record import Refused
+from dsh_resume.transfer.record import SnapshotPackage
+from dsh_resume.transfer.record import id_of
 from dsh_resume.ir import Environment, IRError, NewerVersion, Note, Report
 from dsh_resume.ir.codec import decode_document, encode_head, encode_node
 from dsh_resume.ops.packages import check, receive
 from dsh_resume.ops.runtime import Runtime
-from dsh_resume.ops.snapshot_reader import Kept, kept_workspace, overview_of
+
 from dsh_resume.store import Snapshot
 from dsh_resume.store.model import MANUAL
 from dsh_resume.transfer import age, bundle
-from dsh_resume.transfer.record import IR, Blob, Parcel, Record, Refused, id_of
+
 from dsh_resume.workspace.notes import settings_among
 
 _LARGEST_DOCUMENT = 1 << 30
@@ -42,7 +52,7 @@ class Imported(Struct, frozen=True):
 def import_file(runtime: Runtime, path: Path, identities: Sequence[Path], ask: Callable[[], str]) -> list[Imported]:
     """Oldest first. Nothing is stored unless the whole file is sound. `ask` gives a passphrase, if one is needed."""
     keys = age.Identities(identities)
-    with explained(f"import {path}"), ExitStack() as stack:
+    with os_errors(f"import {path}"), ExitStack() as stack:
         if not expanded(path).is_file():
             raise DshError(f"{path} is not a file.", hint="Give a bundle or an IR document that `dsh export` wrote.")
         runtime.progress("Checking the file", 0, 0)
@@ -69,11 +79,11 @@ def import_file(runtime: Runtime, path: Path, identities: Sequence[Path], ask: C
 
 def _described(runtime: Runtime, snapshot: Snapshot, record: Record, known: bool) -> Imported:
     report, workspace = Report(), None
-    with runtime.agents.tolerated():  # Its bytes are kept, whatever they hold.
-        if workspace := kept_workspace(runtime, snapshot):
+    with runtime.warn_on_error():  # Its bytes are kept, whatever they hold.
+        if workspace := saved_workspace(runtime, snapshot):
             report.add(*settings_among(change.path for change in workspace.state.changes if change.file))
         if record.origin:  # Pruning spares an origin only once a head names it.
-            _ = Kept(runtime, snapshot).head
+            _ = SnapshotReader(runtime, snapshot).head
     if not known and (lost := [name for name in record.names if name not in snapshot.names]):
         message = f"Names that are in use here, or not valid, are left off: {', '.join(map(ascii, lost[:5]))}."
         report.add(Note("name-left-off", message, "warning", len(lost)))
@@ -82,7 +92,7 @@ def _described(runtime: Runtime, snapshot: Snapshot, record: Record, known: bool
     )
 
 
-def _document(runtime: Runtime, source: BinaryIO, path: Path) -> Parcel:
+def _document(runtime: Runtime, source: BinaryIO, path: Path) -> SnapshotPackage:
     """As a snapshot that is an IR alone, dated by its last message so that it passes for no later state."""
     hint = "Give a file that `dsh export` wrote. An agent's own file goes to `dsh capture --session`."
     if source.seek(0, io.SEEK_END) > _LARGEST_DOCUMENT:
@@ -118,6 +128,6 @@ def _document(runtime: Runtime, source: BinaryIO, path: Path) -> Parcel:
         origin=session.head.origin,
         ir=ir,
     )
-    return Parcel(
+    return SnapshotPackage(
         structs.replace(record, id=id_of(record)), lambda blob: io.BytesIO(head if blob == ir.head else nodes)
     )

@@ -4,7 +4,7 @@ from collections import Counter
 
 from msgspec import Struct
 
-from dsh_resume.errors import explained
+from dsh_resume.errors import os_errors
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.ops.sessions import list_sessions
 from dsh_resume.sdk import write_new
@@ -33,10 +33,10 @@ class Initialised(Struct, frozen=True):
 
 def init(runtime: Runtime) -> Initialised:
     """An existing config is left as it is."""
-    file, names = runtime.folders.config_file, [adapter.name for adapter in runtime.agents.chosen(None)]
+    file, names = runtime.folders.config_file, [adapter.name for adapter in runtime.adapters.chosen(None)]
     created = not file.exists()
     if created:
-        with explained(f"write {file}"):
+        with os_errors(f"write {file}"):
             write_new(file, [_TEMPLATE.encode(), *(f"  {name}: {{enabled: true}}\n".encode() for name in names)])
     counts = Counter(session.adapter for session in list_sessions(runtime, everywhere=True))
     return Initialised(str(file), created, str(runtime.store_path), {name: counts[name] for name in names})

@@ -6,7 +6,10 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from dsh_resume.convert.notice import Pending
+from dsh_resume.convert.notice import OpenWork
+from dsh_resume.ops.snapshot_reader import SnapshotReader
+from dsh_resume.ops.snapshot_reader import overview_of
+from dsh_resume.ops.snapshot_reader import saved_workspace
 from dsh_resume.convert.pairing import pair_calls
 from dsh_resume.convert.paths import PathMap
 from dsh_resume.ir import (
@@ -25,7 +28,7 @@ from dsh_resume.ir import (
 from dsh_resume.ops.refs import describe, resolve
 from dsh_resume.ops.registry import newer_agent
 from dsh_resume.ops.runtime import Runtime
-from dsh_resume.ops.snapshot_reader import Kept, kept_workspace, overview_of
+
 from dsh_resume.term.wording import shortened
 from dsh_resume.workspace.notes import shortcomings
 
@@ -66,7 +69,7 @@ def outline_of(session: Session) -> Outline:
     turns: list[TurnInfo] = []
     plan: tuple[PlanItem, ...] = ()
     for turn in turns_of(session):
-        done, calls = Pending(), 0
+        done, calls = OpenWork(), 0
         for step in turn.steps:
             if made := sum(len(log.outline[index].calls) for index in step if log.outline[index].role == "assistant"):
                 calls += made
@@ -132,14 +135,14 @@ class Inspection(Struct, frozen=True):
 
 
 def inspect(runtime: Runtime, ref: str, *, whole: bool = False) -> Inspection:
-    kept = Kept(runtime, resolve(runtime, ref))
+    kept = SnapshotReader(runtime, resolve(runtime, ref))
     head, info = kept.head, describe(kept.snapshot)
     overview = head.overview or overview_of(kept.session())
     files = tuple(FileInfo(*file) for file in runtime.store.files(info.id))
     outlined = whole or sum(file.size for file in files) <= _OUTLINED_BYTES
     workspace, lacking = None, Report()
-    with runtime.agents.tolerated():
-        if found := kept_workspace(runtime, kept.snapshot):
+    with runtime.warn_on_error():
+        if found := saved_workspace(runtime, kept.snapshot):
             state, lacking = found.state, shortcomings(found.state)
             commit = state.git.commit if state.git else None
             workspace = WorkspaceInfo(found.read_at, state.root, commit, len(state.changes))
@@ -165,6 +168,6 @@ def inspect(runtime: Runtime, ref: str, *, whole: bool = False) -> Inspection:
 
 def transcript(runtime: Runtime, ref: str) -> Iterator[tuple[int | None, Node]]:
     """The live branch from its start, compacted turns included. Each prompt comes with the number of its turn."""
-    session = Kept(runtime, resolve(runtime, ref)).session()
+    session = SnapshotReader(runtime, resolve(runtime, ref)).session()
     numbers = {session.log.outline[turn.prompt].id: turn.number for turn in turns_of(session)}
     return ((numbers.get(node.id), node) for node in branch_of(session).history())

@@ -37,7 +37,7 @@ def _stored_adapter(runtime: Runtime, name: str) -> str:
     """Snapshots outlive their adapter, so a name may be known to the store alone."""
     if runtime.store.snapshots(adapter=name, limit=1):
         return name
-    if adapter := runtime.agents.installed(name):
+    if adapter := runtime.adapters.installed(name):
         return adapter.name
-    names = [each.name for each in runtime.agents.describe()]
+    names = [each.name for each in runtime.adapters.describe()]
     raise NotFound(f"There is no adapter `{name}`.", hint=suggestion(name, names))

@@ -18,7 +18,7 @@ from dsh_resume.ir.codec import decode_head
 from dsh_resume.ops.discovery import write_cache
 from dsh_resume.ops.refs import describe, resolve
 from dsh_resume.ops.runtime import Runtime
-from dsh_resume.ops.snapshot_reader import Kept
+from dsh_resume.ops.snapshot_reader import SnapshotReader
 from dsh_resume.store import Snapshot
 from dsh_resume.store.model import Shape
 from dsh_resume.term.wording import SHORT_ID
@@ -103,7 +103,7 @@ def _or_unplaced(runtime: Runtime, snapshot: Snapshot) -> Iterator[None]:
 
 def _along(runtime: Runtime, longest: Placed, shorter: Sequence[Placed], root: Point) -> list[Placed]:
     """`longest`, and those of `shorter` that it begins with."""
-    session = Kept(runtime, longest.snapshot).session()
+    session = SnapshotReader(runtime, longest.snapshot).session()
     points = _grow(session, root)
     nodes = [node for node in session.log.outline if node.thread is None and node.role != "event"]
     reached = list(accumulate((0 if node.stream else node.line or 0 for node in nodes), max))
@@ -398,7 +398,7 @@ class _Openings:
         """Empty if it has no prompt, or cannot be read."""
         if snapshot.id not in self._marks:
             try:
-                log = Kept(self._runtime, snapshot).session().log
+                log = SnapshotReader(self._runtime, snapshot).session().log
             except DshError:
                 return ""
             prompts = (at for at, node in enumerate(log.outline) if node.role == "user" and node.thread is None)

@@ -14,13 +14,27 @@ from dsh_resume.ir.codec import decode_session
 from dsh_resume.ops.refs import is_name
 from dsh_resume.ops.restore_folder import nearest_state
 from dsh_resume.ops.runtime import Runtime
-from dsh_resume.ops.snapshot_reader import IR_HEAD, IR_NODES, Kept
+from dsh_resume.ops.snapshot_reader import IR_HEAD
+from dsh_resume.ops.snapshot_reader import IR_NODES
+from dsh_resume.ops.snapshot_reader import SnapshotReader
+from dsh_resume.store.model import Capture
+from dsh_resume.store.model import LAYERS
+from dsh_resume.store.model import NATIVE
+from dsh_resume.store.model import ReceivedSnapshot
+from dsh_resume.system.spool import Spool
+from dsh_resume.transfer.record import Blob
+from dsh_resume.transfer.record import File
+from dsh_resume.transfer.record import IR
+from dsh_resume.transfer.record import Record
+from dsh_resume.transfer.record import Refused
+from dsh_resume.transfer.record import SnapshotPackage
+from dsh_resume.transfer.record import flaw_of
 from dsh_resume.redact.scan import unpacked
 from dsh_resume.store import LayerFile, Snapshot
-from dsh_resume.store.model import LAYERS, NATIVE, Arrival, Capture
-from dsh_resume.system.spool import Scratch
+
+
 from dsh_resume.term.wording import SHORT_ID
-from dsh_resume.transfer.record import IR, Blob, File, Parcel, Record, Refused, flaw_of
+
 from dsh_resume.workspace.layer import LAYER
 
 _IN_MEMORY = 1 << 20
@@ -30,7 +44,7 @@ _LONGEST_LINE = 128 << 20
 _NO_READER = 0  # older than every adapter, so that one which is installed later reads the native bytes itself
 
 
-def parcel_of(runtime: Runtime, snapshot: Snapshot, *, with_ir: bool = True) -> Parcel:
+def package_of(runtime: Runtime, snapshot: Snapshot, *, with_ir: bool = True) -> SnapshotPackage:
     """Without `with_ir` nothing is read, so a snapshot that has files goes without its IR and its origin."""
     store, key = runtime.store, snapshot.id
     sources: dict[str, Callable[[], Iterable[bytes]]] = {}
@@ -41,7 +55,7 @@ def parcel_of(runtime: Runtime, snapshot: Snapshot, *, with_ir: bool = True) -> 
             files.append(File(size, sha256, layer, name, modes[name]))
             sources[sha256] = partial(store.chunks, key, name, layer)
     if with_ir or not files:
-        kept = Kept(runtime, snapshot)
+        kept = SnapshotReader(runtime, snapshot)
         try:
             origin = kept.head.origin
         except DshError:  # Bytes that nothing here can read travel all the same.
@@ -70,9 +84,9 @@ def parcel_of(runtime: Runtime, snapshot: Snapshot, *, with_ir: bool = True) -> 
 
     def open_blob(blob: Blob) -> BinaryIO:
         chunks = sources[blob.sha256]()
-        return io.BytesIO(b"".join(chunks)) if blob.size <= _IN_MEMORY else Scratch(chunks).open()
+        return io.BytesIO(b"".join(chunks)) if blob.size <= _IN_MEMORY else Spool(chunks).open()
 
-    return Parcel(record, open_blob)
+    return SnapshotPackage(record, open_blob)
 
 
 def needs_ir(runtime: Runtime, record: Record) -> bool:
@@ -80,12 +94,12 @@ def needs_ir(runtime: Runtime, record: Record) -> bool:
     if [file.name for file in record.files if file.layer == NATIVE] == [IR_NODES, IR_HEAD]:
         return False
     if record.ir and record.files:
-        with runtime.agents.tolerated():
-            return runtime.agents.installed(record.adapter) is None
+        with runtime.warn_on_error():
+            return runtime.adapters.installed(record.adapter) is None
     return record.ir is not None
 
 
-def check(runtime: Runtime, parcel: Parcel) -> None:
+def check(runtime: Runtime, parcel: SnapshotPackage) -> None:
     """Raises what `receive` would, short of reading the files."""
     record = parcel.record
     if flaw := flaw_of(record):
@@ -100,7 +114,7 @@ def check(runtime: Runtime, parcel: Parcel) -> None:
             raise Refused(f"The IR of snapshot {record.id} cannot be read: {error}.", hint=hint) from error
 
 
-def receive(runtime: Runtime, parcel: Parcel, *, recall: bool = False) -> tuple[Snapshot, bool]:
+def receive(runtime: Runtime, parcel: SnapshotPackage, *, recall: bool = False) -> tuple[Snapshot, bool]:
     """Returns the snapshot, and whether the store had it. Parents should come first: a missing one is not linked.
 
     The IR's blobs are opened only if `needs_ir`. Without `recall`, what was forgotten here raises `Forgotten`.
@@ -116,7 +130,7 @@ def receive(runtime: Runtime, parcel: Parcel, *, recall: bool = False) -> tuple[
         json.encode(record.observed),
         record.trigger,
         None,
-        Arrival(record.id, record.created, record.parent, tuple(filter(is_name, record.names)), recall),
+        ReceivedSnapshot(record.id, record.created, record.parent, tuple(filter(is_name, record.names)), recall),
     )
     if record.ir and not record.files:
         with parcel.open(record.ir.head) as head, parcel.open(record.ir.nodes) as nodes:
@@ -154,7 +168,7 @@ def with_companions(runtime: Runtime, snapshots: Sequence[Snapshot], report: Rep
     """With what their restore reads: origins, and the last kept workspace. Oldest first."""
     found = {each.id: each for each in snapshots}
     for snapshot in snapshots:
-        kept = Kept(runtime, snapshot)
+        kept = SnapshotReader(runtime, snapshot)
         with suppress(DshError):  # What cannot be read leads nowhere, and travels alone.
             for origin in _origins(runtime, kept, set(found), report):
                 found[origin.id] = origin
@@ -165,7 +179,7 @@ def with_companions(runtime: Runtime, snapshots: Sequence[Snapshot], report: Rep
     return sorted(found.values(), key=lambda each: each.created)
 
 
-def _origins(runtime: Runtime, kept: Kept, seen: set[str], report: Report) -> Iterator[Snapshot]:
+def _origins(runtime: Runtime, kept: SnapshotReader, seen: set[str], report: Report) -> Iterator[Snapshot]:
     while (origin := kept.head.origin) and origin.snapshot not in seen:
         snapshot = runtime.store.get(origin.snapshot)
         if snapshot is None:
@@ -174,7 +188,7 @@ def _origins(runtime: Runtime, kept: Kept, seen: set[str], report: Report) -> It
             return
         seen.add(snapshot.id)
         yield snapshot
-        kept = Kept(runtime, snapshot)
+        kept = SnapshotReader(runtime, snapshot)
 
 
 Part = Literal["ir", "native", "workspace", "handoff"]
@@ -182,7 +196,7 @@ Part = Literal["ir", "native", "workspace", "handoff"]
 EVERYTHING: tuple[Part, ...] = get_args(Part)
 
 
-class Source(NamedTuple):
+class ScanInput(NamedTuple):
     """`unit` is what a line of it is to the user, if anything."""
 
     where: str
@@ -190,23 +204,23 @@ class Source(NamedTuple):
     unit: str = "line"
 
 
-def sources(runtime: Runtime, snapshot: Snapshot, parts: Collection[Part]) -> Iterator[Source]:
+def scan_inputs(runtime: Runtime, snapshot: Snapshot, parts: Collection[Part]) -> Iterator[ScanInput]:
     """The IR counts even where only native files go, since they may encode their text."""
     store = runtime.store
     if "ir" in parts:
-        yield Source("title", [_encoded(snapshot.title)], "")
-        yield Source("names and folder", [_encoded(snapshot.session_id, snapshot.cwd or "", *snapshot.names)], "")
-        yield Source("environment", [store.observed(snapshot.id)], "")
+        yield ScanInput("title", [_encoded(snapshot.title)], "")
+        yield ScanInput("names and folder", [_encoded(snapshot.session_id, snapshot.cwd or "", *snapshot.names)], "")
+        yield ScanInput("environment", [store.observed(snapshot.id)], "")
     for layer in EVERYTHING[1:]:
         if layer in parts:
             names = [name for name, _, _ in store.files(snapshot.id, layer)]
             for name in names:
-                yield Source(f"{layer} {name}", unpacked(store.chunks(snapshot.id, name, layer)))
-            yield Source(f"names of {layer} files", [_encoded(*names)], "")
+                yield ScanInput(f"{layer} {name}", unpacked(store.chunks(snapshot.id, name, layer)))
+            yield ScanInput(f"names of {layer} files", [_encoded(*names)], "")
     if _has_ir(runtime, snapshot):
-        yield Source("conversation", store.ir_nodes(snapshot.id), "entry")
+        yield ScanInput("conversation", store.ir_nodes(snapshot.id), "entry")
         if "ir" in parts:
-            yield Source("description", [store.ir_head(snapshot.id)], "")
+            yield ScanInput("description", [store.ir_head(snapshot.id)], "")
 
 
 def _encoded(*texts: str) -> bytes:
@@ -216,6 +230,6 @@ def _encoded(*texts: str) -> bytes:
 def _has_ir(runtime: Runtime, snapshot: Snapshot) -> bool:
     """Makes it if it can. Files that no adapter reads can still be exported."""
     try:
-        return Kept(runtime, snapshot).head is not None
+        return SnapshotReader(runtime, snapshot).head is not None
     except DshError:
         return snapshot.reader is not None

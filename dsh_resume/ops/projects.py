@@ -20,7 +20,7 @@ from dsh_resume.workspace.environment import completed, is_among, is_folder_here
 from dsh_resume.workspace.git import identity
 
 
-class Place(NamedTuple):
+class ProjectDir(NamedTuple):
     """`way` says what led to the folder, unless it is the recorded one."""
 
     folder: str
@@ -39,7 +39,7 @@ class Projects:
         self._runtime = runtime
         self._remotes = cache(git.remotes_of)
 
-    def find(self, snapshot: Snapshot) -> Place:
+    def find(self, snapshot: Snapshot) -> ProjectDir:
         recorded, missing = snapshot.cwd, ""
         for place in self._places(recorded, partial(self._repository, snapshot)):
             if is_folder_here(place.folder):
@@ -75,7 +75,7 @@ class Projects:
 
         return list(filter(belongs, store.folders()))
 
-    def _places(self, recorded: str | None, repository: Callable[[], Git]) -> Iterator[Place]:
+    def _places(self, recorded: str | None, repository: Callable[[], Git]) -> Iterator[ProjectDir]:
         """Best first. Not all of them exist."""
         if recorded and (mapped := self._mapped(recorded)):
             yield mapped
@@ -86,15 +86,15 @@ class Projects:
             cloned = remote in self._remotes(self._top) and _stays_in(self._top, then.subfolder)
             # Containers, and one user's machines, often have different projects at one path.
             if cloned and not (here and remote in self._remotes(Path(here))):
-                yield Place(str(self._top / (then.subfolder or "")), f"the git remote {then.remote}")
+                yield ProjectDir(str(self._top / (then.subfolder or "")), f"the git remote {then.remote}")
         if here:
-            yield Place(here)
+            yield ProjectDir(here)
 
-    def _mapped(self, recorded: str) -> Place | None:
+    def _mapped(self, recorded: str) -> ProjectDir | None:
         entries = sorted(self._runtime.settings.path_map.items(), key=lambda entry: -len(normal_form(entry[0])))
         for old, new in entries:
             if (rest := below(recorded, old)) is not None:
-                return Place(str(new / rest), f"the `path_map` entry for {old}")
+                return ProjectDir(str(new / rest), f"the `path_map` entry for {old}")
         return None
 
     @cached_property

@@ -13,22 +13,38 @@ from dsh_resume.convert.paths import below
 from dsh_resume.errors import DshError, with_hint
 from dsh_resume.ir import Note, Report
 from dsh_resume.ops.forget import clear_caches
-from dsh_resume.ops.gc import upkeep_of
+from dsh_resume.ops.gc import collector_of
+from dsh_resume.ops.remote import Connection
+from dsh_resume.ops.remote import Meter
+from dsh_resume.ops.remote import choose
+from dsh_resume.ops.remote import open_remote
+from dsh_resume.ops.snapshot_reader import SnapshotReader
+from dsh_resume.system.spool import Spool
+from dsh_resume.transfer.record import Blob
+from dsh_resume.transfer.record import Record
+from dsh_resume.transfer.record import Refused
+from dsh_resume.transfer.record import SnapshotPackage
+from dsh_resume.transfer.record import decode_record
+from dsh_resume.transfer.remote_format import Address
+from dsh_resume.transfer.remote_format import Pieces
+from dsh_resume.transfer.remote_format import RemoteEvent
+from dsh_resume.transfer.remote_format import slots
+from dsh_resume.transfer.sync_state import SyncState
 from dsh_resume.ops.packages import receive
 from dsh_resume.ops.push import session_key
 from dsh_resume.ops.refs import is_name
-from dsh_resume.ops.remote import Line, Meter, choose, line_to
+
 from dsh_resume.ops.runtime import Runtime
-from dsh_resume.ops.snapshot_reader import Kept
+
 from dsh_resume.store.events import KINDS, RECALL, SESSION, SNAPSHOT, Forgotten, session_subject
 from dsh_resume.store.receive import Event
-from dsh_resume.system.spool import Scratch
+
 from dsh_resume.term.wording import SHORT_ID
 from dsh_resume.transfer.age import Locked
 from dsh_resume.transfer.backend import Unusable
-from dsh_resume.transfer.record import Blob, Parcel, Record, Refused, decode_record
-from dsh_resume.transfer.remote_format import Address, Pieces, Told, slots
-from dsh_resume.transfer.sync_state import Ledger
+
+
+
 from dsh_resume.workspace import git
 from dsh_resume.workspace.git import identity
 
@@ -70,7 +86,7 @@ def pull(
     def wanted(record: Record) -> bool:
         return record.session_id.startswith(session or "") and (in_project is None or in_project(record))
 
-    with line_to(runtime, remote, [*identities, *filter(None, [remote.identity])], again=False) as line:
+    with open_remote(runtime, remote, [*identities, *filter(None, [remote.identity])], again=False) as line:
         if again:
             line.ledger.reread()
         run = _Pull(runtime, line, again)
@@ -99,7 +115,7 @@ def _project(runtime: Runtime, folder: str) -> Callable[[Record], bool]:
 
 
 class _Pull:
-    def __init__(self, runtime: Runtime, line: Line, again: bool) -> None:
+    def __init__(self, runtime: Runtime, line: Connection, again: bool) -> None:
         self._runtime, self._line, self._ledger, self._again = runtime, line, line.ledger, again
         self._sharing, self._meter = runtime.store.sharing(), Meter(runtime, "Pulling")
         self._pieces = Pieces(line.objects, line.ledger, self._sharing.content, self._meter.moved)
@@ -107,7 +123,7 @@ class _Pull:
         self._offers: list[_Offer] = []
         self._unfinished: set[Address] = set()
         self._failures: list[DshError] = []
-        self.events: list[tuple[str, Told]] = []
+        self.events: list[tuple[str, RemoteEvent]] = []
         self.new: list[str] = []
         self.report = Report()
 
@@ -160,13 +176,13 @@ class _Pull:
             ends = {slot.blob.sha256: (slot, piece) for slot, piece in zip(slots(record), offer.pieces, strict=True)}
 
             def open_blob(blob: Blob) -> BinaryIO:
-                scratch = Scratch(())
+                scratch = Spool(())
                 self._pieces.fetch(*ends[blob.sha256], scratch.file, reusable=offer.for_our_readers)
                 scratch.size = blob.size
                 return scratch.open()
 
             with suppress(Forgotten):
-                receive(self._runtime, Parcel(record, open_blob))
+                receive(self._runtime, SnapshotPackage(record, open_blob))
                 self.new.append(record.id)
         # What our recipients may be unable to open is left for the next push to send anew; but never as plain text.
         if offer.for_our_readers or not self._line.objects.encrypts:
@@ -176,7 +192,7 @@ class _Pull:
         for record in {session_key(offer.record): offer.record for offer in offers}.values():
             with suppress(DshError):  # what cannot be read leads back nowhere
                 snapshot = self._runtime.store.get(record.id)
-                if snapshot and (origin := Kept(self._runtime, snapshot).head.origin):
+                if snapshot and (origin := SnapshotReader(self._runtime, snapshot).head.origin):
                     yield origin.snapshot
 
     @contextmanager
@@ -191,10 +207,10 @@ class _Pull:
 
 
 def apply_events(
-    runtime: Runtime, ledger: Ledger, events: Sequence[tuple[str, Told]], report: Report
+    runtime: Runtime, ledger: SyncState, events: Sequence[tuple[str, RemoteEvent]], report: Report
 ) -> tuple[int, list[str]]:
     """Each comes with its writer. Returns how many were new, and the ids that were erased. Repeating it is harmless."""
-    store, sharing, upkeep = runtime.store, runtime.store.sharing(), upkeep_of(runtime)
+    store, sharing, upkeep = runtime.store, runtime.store.sharing(), collector_of(runtime)
     sessions = {session_subject(*name).hex(): name for name in (upkeep.sessions() if events else ())}
     new, doomed = 0, dict[str, list[str]]()
     for writer, told in sorted(events, key=lambda each: each[1].at):

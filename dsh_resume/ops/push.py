@@ -9,17 +9,34 @@ from msgspec import Struct, structs
 
 from dsh_resume.errors import DshError, NotFound
 from dsh_resume.ir import Note, Report
-from dsh_resume.ops.packages import parcel_of, sources
-from dsh_resume.ops.remote import Line, Meter, choose, line_to, remember
+from dsh_resume.ops.packages import package_of
+from dsh_resume.ops.packages import scan_inputs
+from dsh_resume.ops.remote import Connection
+from dsh_resume.ops.remote import Meter
+from dsh_resume.ops.remote import choose
+from dsh_resume.ops.remote import open_remote
+from dsh_resume.ops.remote import remember
+from dsh_resume.ops.secret_scan import SecretPolicy
+from dsh_resume.ops.secret_scan import SecretsFound
+from dsh_resume.ops.secret_scan import scan_bytes
+from dsh_resume.ops.secret_scan import scan_snapshots
+from dsh_resume.system.spool import Spool
+from dsh_resume.transfer.remote_format import Announced
+from dsh_resume.transfer.remote_format import Entry
+from dsh_resume.transfer.remote_format import Pieces
+from dsh_resume.transfer.remote_format import RemoteEvent
+from dsh_resume.transfer.remote_format import blocks
+from dsh_resume.transfer.remote_format import slots
+
 from dsh_resume.ops.runtime import Runtime
-from dsh_resume.ops.secret_scan import Choice, SecretsFound, screen, screen_bytes
+
 from dsh_resume.store import Snapshot, SnapshotDamaged
 from dsh_resume.store.events import KINDS, RECALL, session_subject
 from dsh_resume.store.receive import Event
-from dsh_resume.system.spool import Scratch
+
 from dsh_resume.term.wording import SHORT_ID
 from dsh_resume.transfer.record import Blob, Record, encode_record
-from dsh_resume.transfer.remote_format import Announced, Entry, Pieces, Told, blocks, slots
+
 from dsh_resume.transfer.sync_state import Tip
 
 _ENTRY_SIZE = 256 << 10  # bytes of records, after which they are announced
@@ -39,12 +56,12 @@ class Pushed(Struct, frozen=True):
     notes: tuple[Note, ...]
 
 
-def push(runtime: Runtime, name: str | None = None, choice: Choice | None = None, *, again: bool = False) -> Pushed:
+def push(runtime: Runtime, name: str | None = None, choice: SecretPolicy | None = None, *, again: bool = False) -> Pushed:
     """A session with a likely secret is held back. The others go, and then `SecretsFound` is raised."""
     name, remote = choose(runtime, name)
-    choice = choice or Choice()
-    screen_bytes(runtime, (), choice)  # refuses a choice that makes no sense
-    with line_to(runtime, remote, again=again) as line:
+    choice = choice or SecretPolicy()
+    scan_bytes(runtime, (), choice)  # refuses a choice that makes no sense
+    with open_remote(runtime, remote, again=again) as line:
         run = _Push(runtime, line, choice)
         run.run()
     causes = "\n".join(each.message.replace(_NOTHING_WRITTEN, "Held back, because of ") for each in run.refusals)
@@ -66,7 +83,7 @@ def session_key(snapshot: Snapshot | Record) -> str:
 
 
 class _Push:
-    def __init__(self, runtime: Runtime, line: Line, choice: Choice) -> None:
+    def __init__(self, runtime: Runtime, line: Connection, choice: SecretPolicy) -> None:
         self._runtime, self._line, self._ledger, self._choice = runtime, line, line.ledger, choice
         self._sharing, self._meter = runtime.store.sharing(), Meter(runtime, "Pushing")
         self._pieces = Pieces(line.objects, line.ledger, self._sharing.content, self._meter.moved)
@@ -135,7 +152,7 @@ class _Push:
                     self.refusals.append(found)
                     return
         if snapshots:
-            screened = screen(self._runtime, snapshots, choice)
+            screened = scan_snapshots(self._runtime, snapshots, choice)
             for note in screened.notes:
                 self.report.add(note)
             for snapshot in {each.id: each for each in screened.snapshots}.values():
@@ -155,8 +172,8 @@ class _Push:
             if later and shapes[later.id].length >= shapes[snapshot.id].length:
                 continue
             try:
-                for source in sources(self._runtime, snapshot, ()):
-                    with Scratch(source.chunks).open() as file:
+                for source in scan_inputs(self._runtime, snapshot, ()):
+                    with Spool(source.chunks).open() as file:
                         digest, length = self._ledger.scanned(key)
                         start = length if Blob.of(blocks(file, 0, length)).sha256 == digest else 0
                         self._scan([_from(snapshot, source.where, file, start)])
@@ -178,7 +195,7 @@ class _Push:
             self._announce()
 
     def _send(self, snapshot: Snapshot, scan: bool) -> None:
-        parcel = parcel_of(self._runtime, snapshot, with_ir=False)
+        parcel = package_of(self._runtime, snapshot, with_ir=False)
         record = structs.replace(parcel.record, names=())  # they travel as events
         missing = [slot for slot in slots(record) if not self._ledger.piece(slot.blob.sha256)]
         self._meter.start(self._done, self._total, sum(slot.blob.size for slot in missing))
@@ -208,12 +225,12 @@ class _Push:
 
     def _scan(self, texts: Iterable[tuple[str, Iterable[bytes]]]) -> None:
         if self._scans:
-            screen_bytes(self._runtime, texts, self._choice)
+            scan_bytes(self._runtime, texts, self._choice)
 
     def _announce(self, events: Sequence[Event] = ()) -> None:
         if not (self._batch or events):
             return
-        told = tuple(msgspec.convert(event._asdict(), Told) for event in events)
+        told = tuple(msgspec.convert(event._asdict(), RemoteEvent) for event in events)
         snapshots = tuple(each for _, each in self._batch)
         self._line.logs.append(Entry(readers=self._line.objects.readers, snapshots=snapshots, events=told))
         with self._ledger.at_once():

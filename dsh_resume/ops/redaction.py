@@ -13,14 +13,21 @@ from typing import BinaryIO
 
 from msgspec import json, structs
 
-from dsh_resume.errors import DshError, explained
+from dsh_resume.errors import DshError
+from dsh_resume.errors import os_errors
+from dsh_resume.ops.packages import EVERYTHING
+from dsh_resume.ops.packages import scan_inputs
+from dsh_resume.ops.snapshot_reader import IR_HEAD
+from dsh_resume.ops.snapshot_reader import IR_NODES
+from dsh_resume.ops.snapshot_reader import SnapshotReader
+from dsh_resume.ops.snapshot_reader import saved_workspace
 from dsh_resume.ir import Environment, Image, Node, Note, Part, Reasoning, Report, Tally, ToolResult
 from dsh_resume.ir.codec import encode_head, encode_node
 from dsh_resume.ir.workspace import Blob, Change, Repository, Skipped, Workspace
 from dsh_resume.ops import handoff_storage as handoffs
-from dsh_resume.ops.packages import EVERYTHING, sources
+
 from dsh_resume.ops.runtime import Runtime
-from dsh_resume.ops.snapshot_reader import IR_HEAD, IR_NODES, Kept, kept_workspace
+
 from dsh_resume.redact.replace import Redactor
 from dsh_resume.redact.scan import Scanner, as_bytes, as_text, unpacked
 from dsh_resume.store import LayerFile, Snapshot, Store
@@ -57,7 +64,7 @@ class Layers:
         return self._report.notes
 
     def redacted(self) -> dict[str, list[LayerFile]]:
-        if kept := kept_workspace(self._runtime, self._snapshot):
+        if kept := saved_workspace(self._runtime, self._snapshot):
             contents = self._contents[layer.LAYER]
             contents.put(layer.STATE, b"")  # It must be the first.
             contents.put(layer.STATE, json.encode(self._workspace(kept.state), order="deterministic"))
@@ -180,14 +187,14 @@ def redact(
     redactor = Redactor(_key(runtime), scanner.own, home=masked, emails=emails or settings.mask_emails)
     for done, snapshot in enumerate(snapshots):
         runtime.progress("Looking for secrets", done, len(snapshots))
-        for source in sources(runtime, snapshot, EVERYTHING):
+        for source in scan_inputs(runtime, snapshot, EVERYTHING):
             redactor.learn(scanner.scan(source.chunks))
     made, images = {}, set[int]()
     # Not incremental, so that no stored byte of the copy is shared with, or compressed against, the original.
     with Store(runtime.store_path, compression=runtime.settings.storage.compression, incremental=False) as store:
         for done, snapshot in enumerate(sorted(snapshots, key=lambda each: each.created)):
             runtime.progress("Redacting", done, len(snapshots))
-            with explained("use a temporary file"), closing(Layers(runtime, snapshot, redactor, scanner)) as layers:
+            with os_errors("use a temporary file"), closing(Layers(runtime, snapshot, redactor, scanner)) as layers:
                 made[snapshot.id] = _copy(runtime, store, snapshot, redactor, layers, images)
                 report.add(*layers.notes)
     report.count(_PLACED, n=len(redactor.placed))
@@ -203,7 +210,7 @@ def _copy(
     if not session_id.startswith(_PREFIX):
         session_id = _PREFIX + redactor.digest(f"{snapshot.adapter} {session_id}")[:16]
     files = layers.redacted()
-    head, log = Kept(runtime, snapshot).session()
+    head, log = SnapshotReader(runtime, snapshot).session()
     head = redactor.value(structs.replace(head, origin=None, title=_CUT_WORD.sub("", head.title)))
     head = structs.replace(
         head, adapter=snapshot.adapter, session_id=session_id, notes=Report([*head.notes, _MARK, *layers.notes]).notes
@@ -250,7 +257,7 @@ def _detached(part: Part) -> Part:
 def _key(runtime: Runtime) -> bytes:
     """Made once, so that a secret has the same placeholder in every export from this machine."""
     path = runtime.folders.data / "redaction.key"
-    with explained(f"use {path}"):
+    with os_errors(f"use {path}"):
         if not path.exists():
             with suppress(FileExistsError):
                 write_new(path, [secrets.token_bytes(_KEY_BYTES)])

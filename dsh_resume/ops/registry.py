@@ -9,7 +9,12 @@ from pathlib import Path
 from msgspec import Struct
 
 from dsh_resume.config import AdapterSettings
-from dsh_resume.errors import DshError, NotFound, closest, explained, suggestion, with_hint
+from dsh_resume.errors import DshError
+from dsh_resume.errors import NotFound
+from dsh_resume.errors import closest
+from dsh_resume.errors import os_errors
+from dsh_resume.errors import suggestion
+from dsh_resume.errors import with_hint
 from dsh_resume.ir import Head, Note, Report
 from dsh_resume.sdk import Adapter, Setup
 from dsh_resume.sdk.registry import installed_adapters, registered_names
@@ -28,7 +33,7 @@ class AdapterInfo(Struct, frozen=True):
     tested_version: str | None
 
 
-class Agents:
+class AdapterRegistry:
     def __init__(self, sections: Mapping[str, AdapterSettings], config_file: Path, warnings: Report) -> None:
         self._config_file, self._warnings = config_file, warnings
         self._kinds = installed_adapters(warnings)
@@ -64,7 +69,7 @@ class Agents:
         name = self.canonical(name)
         if name in self._kinds and name not in self._made:
             section = self._sections[name]
-            with guarded(name, f"set up {self._kinds[name].title}"):
+            with adapter_errors(name, f"set up {self._kinds[name].title}"):
                 self._made[name] = self._kinds[name](
                     Setup(Path.home(), os.environ, section.session_dir, section.options, _here())
                 )
@@ -88,7 +93,7 @@ class Agents:
     def describe(self) -> list[AdapterInfo]:
         found = []
         for name, section in self._sections.items():
-            with self.tolerated(name), guarded(name, f"look for {self._kinds[name].title}"):
+            with self.tolerated(name), adapter_errors(name, f"look for {self._kinds[name].title}"):
                 if adapter := self.installed(name):
                     found.append(_info(adapter, section))
         return found
@@ -146,10 +151,10 @@ class AdapterFailed(DshError):
 
 
 @contextmanager
-def guarded(adapter: str, doing: str) -> Iterator[None]:
+def adapter_errors(adapter: str, doing: str) -> Iterator[None]:
     """Around an adapter's code, which may be a stranger's. `DSH_RESUME_DEBUG=1` lets the traceback through."""
     try:
-        with explained(doing):
+        with os_errors(doing):
             yield
     except (DshError, BrokenPipeError):
         raise

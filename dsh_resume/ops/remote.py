@@ -15,14 +15,20 @@ from msgspec import Struct
 from dsh_resume.config import expanded
 from dsh_resume.config.editing import set_remote
 from dsh_resume.config.remotes import RemoteSettings, checked
-from dsh_resume.errors import Ambiguous, DshError, NotFound, explained, suggestion, with_hint
+from dsh_resume.errors import Ambiguous
+from dsh_resume.errors import DshError
+from dsh_resume.errors import NotFound
+from dsh_resume.errors import os_errors
+from dsh_resume.errors import suggestion
+from dsh_resume.errors import with_hint
+from dsh_resume.transfer.sync_state import SyncState
 from dsh_resume.ir import Note
 from dsh_resume.ops.discovery import write_cache
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.transfer.age import Identities, Recipients
 from dsh_resume.transfer.backend import S3, Remote
 from dsh_resume.transfer.remote_format import Logs, Objects
-from dsh_resume.transfer.sync_state import Ledger
+
 
 
 class RemoteInfo(Struct, frozen=True):
@@ -32,10 +38,10 @@ class RemoteInfo(Struct, frozen=True):
     auto_push: bool
 
 
-class Line(NamedTuple):
+class Connection(NamedTuple):
     objects: Objects
     logs: Logs
-    ledger: Ledger
+    ledger: SyncState
 
 
 def list_remotes(runtime: Runtime) -> list[RemoteInfo]:
@@ -56,7 +62,7 @@ def add_remote(runtime: Runtime, name: str, given: RemoteSettings) -> RemoteInfo
     remote = replace(remote, recipients=tuple(Recipients(given.recipients).keys))
     Identities(filter(None, [remote.identity]))
     if not remote.url.startswith(S3):
-        with explained(f"create {remote.url}"):
+        with os_errors(f"create {remote.url}"):
             Path(remote.url).mkdir(mode=0o700, parents=True, exist_ok=True)
     backend, probe = connect(remote.url, remote.endpoint, remote.region), f"probe-{secrets.token_hex(8)}"
     entry = asdict(remote) | {"identity": remote.identity and str(remote.identity), "recipients": [*remote.recipients]}
@@ -91,7 +97,7 @@ def choose(runtime: Runtime, name: str | None) -> tuple[str, RemoteSettings]:
 
 
 @contextmanager
-def line_to(runtime: Runtime, remote: RemoteSettings, keys: Sequence[Path] = (), *, again: bool) -> Iterator[Line]:
+def open_remote(runtime: Runtime, remote: RemoteSettings, keys: Sequence[Path] = (), *, again: bool) -> Iterator[Connection]:
     """`keys` are files of private keys. The transfers of one store take turns; the remote itself has no lock."""
     recipients = Recipients(remote.recipients) if remote.recipients else None
     backend = connect(remote.url, remote.endpoint, remote.region)
@@ -99,13 +105,13 @@ def line_to(runtime: Runtime, remote: RemoteSettings, keys: Sequence[Path] = (),
     audience = ascii((remote.endpoint, sorted(recipients.keys if recipients else ())))
     folder = runtime.store_path
     with (
-        explained("exchange snapshots"),
-        Ledger.open(folder, remote.url, hashlib.sha256(audience.encode()).hexdigest()) as ledger,
+        os_errors("exchange snapshots"),
+        SyncState.open(folder, remote.url, hashlib.sha256(audience.encode()).hexdigest()) as ledger,
         FileLock(folder / "remotes.lock", mode=0o600),
     ):
         if again:
             ledger.reset()
-        yield Line(objects, Logs(objects, ledger), ledger)
+        yield Connection(objects, Logs(objects, ledger), ledger)
 
 
 class Meter:

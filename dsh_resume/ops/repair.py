@@ -8,16 +8,24 @@ from msgspec import structs
 
 from dsh_resume.errors import DshError
 from dsh_resume.ir import Note, Report
-from dsh_resume.ops.capture import Captured, capture_found
+from dsh_resume.ops.capture import Captured
+from dsh_resume.ops.capture import capture_session
+from dsh_resume.ops.discovery import DiscoveredSession
+from dsh_resume.ops.discovery import choose_session
+from dsh_resume.ops.registry import adapter_errors
+from dsh_resume.ops.restore import RestoreOptions
+from dsh_resume.ops.restore import Restored
+from dsh_resume.ops.restore import has_losses
+from dsh_resume.ops.restore import restore
 from dsh_resume.ops.diagnosis import diagnose
-from dsh_resume.ops.discovery import Found, choose_session
-from dsh_resume.ops.registry import guarded
-from dsh_resume.ops.restore import Options, Restored, has_losses, restore
+
+
+
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.sdk import Target
 
 
-class Wishes(NamedTuple):
+class RepairOptions(NamedTuple):
     """How to repair; `dsh repair --help` explains each."""
 
     dry_run: bool = False
@@ -43,16 +51,16 @@ class Repaired(Restored, frozen=True, kw_only=True):
     in_place: bool
 
 
-def repair(runtime: Runtime, adapter: str | None, session: str | None, wishes: Wishes) -> Repaired:
+def repair(runtime: Runtime, adapter: str | None, session: str | None, wishes: RepairOptions) -> Repaired:
     found = choose_session(runtime, adapter, session)
     agent, source, summary = found
     sealable = "repair" in agent.capabilities and source.thread is not None
     if wishes.undo and not sealable:
         hint = "A repair only wrote a new session beside it. `dsh tidy` removes one that nobody continued."
         raise DshError(f"Session {summary.session_id} is never changed in place, so there is no undo.", hint=hint)
-    captured = capture_found(runtime, found)
+    captured = capture_session(runtime, found)
     state, report = diagnose(found).state, Report()
-    with guarded(agent.name, f"repair {source.path}"):
+    with adapter_errors(agent.name, f"repair {source.path}"):
         if wishes.undo:
             agent.undo_repair(source, report, dry_run=wishes.dry_run)
             return _same_session(runtime, found, captured, state, report, dry_run=wishes.dry_run)
@@ -68,14 +76,14 @@ def repair(runtime: Runtime, adapter: str | None, session: str | None, wishes: W
         left = _same_session(runtime, found, captured, state, Report(), dry_run=True)
         return structs.replace(left, needed=False, in_place=False)
     _warn_if_live(runtime, found, "What it does from now on will not be in the repaired session.")
-    options = Options(wishes.cwd, dry_run=wishes.dry_run, max_tokens=wishes.max_tokens)
+    options = RestoreOptions(wishes.cwd, dry_run=wishes.dry_run, max_tokens=wishes.max_tokens)
     new = restore(runtime, captured.id, None, options._replace(repair=True, strip_thinking=wishes.strip_thinking))
     return Repaired(**structs.asdict(new), state=state, needed=True, changed=new.written, in_place=False)
 
 
-def _warn_if_live(runtime: Runtime, found: Found, consequence: str) -> None:
+def _warn_if_live(runtime: Runtime, found: DiscoveredSession, consequence: str) -> None:
     agent, source, summary = found
-    with guarded(agent.name, "tell which sessions are live"):
+    with adapter_errors(agent.name, "tell which sessions are live"):
         live = agent.live({summary.session_id: source}).get(summary.session_id)
     if live is not False:
         message = f"The session {'is' if live else 'may be'} open in {agent.title}. {consequence}"
@@ -83,13 +91,13 @@ def _warn_if_live(runtime: Runtime, found: Found, consequence: str) -> None:
 
 
 def _same_session(
-    runtime: Runtime, found: Found, captured: Captured, state: str, report: Report, *, dry_run: bool
+    runtime: Runtime, found: DiscoveredSession, captured: Captured, state: str, report: Report, *, dry_run: bool
 ) -> Repaired:
     agent, source, summary = found
     argv: tuple[str, ...] = ()
     if summary.cwd and {"write", "repair"} <= agent.capabilities:
         target = Target(session_id=summary.session_id, path=source.path, cwd=Path(summary.cwd), now=runtime.now())
-        with guarded(agent.name, "tell how to resume"):
+        with adapter_errors(agent.name, "tell how to resume"):
             argv = tuple(agent.resume_command(target))
     return Repaired(
         adapter=agent.name,

@@ -11,21 +11,31 @@ from typing import Literal, NamedTuple
 from msgspec import Struct, structs
 
 from dsh_resume.convert.fit import SMALLEST_WINDOW
-from dsh_resume.convert.notice import Move, Pending
+from dsh_resume.convert.notice import MoveInfo
+from dsh_resume.convert.notice import OpenWork
+from dsh_resume.convert.tool_outputs import ToolOutputs
+from dsh_resume.errors import DshError
+from dsh_resume.errors import os_errors
+from dsh_resume.errors import suggestion
+from dsh_resume.ops.capture import capture_session
+from dsh_resume.ops.registry import adapter_errors
+from dsh_resume.ops.restore_folder import ExistingFolder
+from dsh_resume.ops.restore_folder import RebuiltFolder
+from dsh_resume.ops.snapshot_reader import SnapshotReader
 from dsh_resume.convert.pipeline import Destination, prepare
 from dsh_resume.convert.round_trip import Segment
-from dsh_resume.convert.tool_outputs import Spills
-from dsh_resume.errors import DshError, explained, suggestion
+
+
 from dsh_resume.ir import Note, Origin, Report
-from dsh_resume.ops.capture import capture_found
+
 from dsh_resume.ops.discovery import choose_session
 from dsh_resume.ops.handoff_storage import handoff_remarks
 from dsh_resume.ops.refs import resolve
-from dsh_resume.ops.registry import guarded
-from dsh_resume.ops.restore_folder import Existing, Rebuilt
+
+
 from dsh_resume.ops.restore_history import Point, history_of, point_in
 from dsh_resume.ops.runtime import Runtime
-from dsh_resume.ops.snapshot_reader import Kept
+
 from dsh_resume.sdk import Adapter, SideFile, Stream, Transcript
 from dsh_resume.store import Snapshot, Written
 from dsh_resume.system.files import NewFiles
@@ -38,7 +48,7 @@ _TITLE_LENGTH = 120
 _TITLE_MARK = re.compile(r" \((from [^()]+|repaired)\)$")
 
 
-class Options(NamedTuple):
+class RestoreOptions(NamedTuple):
     """How to restore; `dsh restore --help` explains each, but the last two are for `dsh repair`."""
 
     cwd: Path | None = None
@@ -80,31 +90,31 @@ class _Unwritten(Exception):
     """Takes a built folder back when `--strict` refuses its session."""
 
 
-def restore(runtime: Runtime, ref: str, adapter: str | None, options: Options) -> Restored:
+def restore(runtime: Runtime, ref: str, adapter: str | None, options: RestoreOptions) -> Restored:
     """Into `adapter`, by default the snapshot's own."""
     snapshot = resolve(runtime, ref)
-    if adapter is None and runtime.agents.installed(snapshot.adapter) is None:
+    if adapter is None and runtime.adapters.installed(snapshot.adapter) is None:
         raise DshError(f"The adapter `{snapshot.adapter}` is not installed.", hint="Choose another with --adapter.")
     return _restore(runtime, snapshot, _writer(runtime, adapter or snapshot.adapter), options)
 
 
-def switch(runtime: Runtime, adapter: str, source: str | None, session: str | None, options: Options) -> Restored:
+def switch(runtime: Runtime, adapter: str, source: str | None, session: str | None, options: RestoreOptions) -> Restored:
     """Capture, then restore. The capture is kept even if nothing is written."""
     writer = _writer(runtime, adapter)
-    captured = capture_found(runtime, choose_session(runtime, source, session, rather_not=writer.name))
+    captured = capture_session(runtime, choose_session(runtime, source, session, rather_not=writer.name))
     return _restore(runtime, resolve(runtime, captured.id), writer, options)
 
 
 def _writer(runtime: Runtime, name: str) -> Adapter:
-    adapter = runtime.agents.get(name)
+    adapter = runtime.adapters.get(name)
     if "write" not in adapter.capabilities:
         raise DshError(f"The {adapter.name} adapter cannot write sessions.", hint="Choose another with --adapter.")
-    with guarded(adapter.name, "find its folder"):
-        runtime.agents.check_session_dir(adapter)
+    with adapter_errors(adapter.name, "find its folder"):
+        runtime.adapters.check_session_dir(adapter)
     return adapter
 
 
-def _restore(runtime: Runtime, snapshot: Snapshot, adapter: Adapter, options: Options) -> Restored:
+def _restore(runtime: Runtime, snapshot: Snapshot, adapter: Adapter, options: RestoreOptions) -> Restored:
     if options.layers not in _LAYERS:
         raise DshError(f"There are no layers `{options.layers}`.", hint=suggestion(options.layers, _LAYERS))
     if options.max_tokens is not None and options.max_tokens < SMALLEST_WINDOW:
@@ -112,12 +122,12 @@ def _restore(runtime: Runtime, snapshot: Snapshot, adapter: Adapter, options: Op
         raise DshError(f"No session fits in {options.max_tokens:,} tokens.", hint=hint)
     if options.workspace is not None and options.cwd is not None:
         raise DshError("--workspace and --cwd both say where the session runs.", hint="Give only one of them.")
-    kept = Kept(runtime, snapshot)
+    kept = SnapshotReader(runtime, snapshot)
     point = point_in(kept, options.turn, options.branch)
     convert = partial(_convert, runtime, kept, point, adapter)
     if options.workspace is None:
-        return convert(Existing(runtime, kept, point, options.cwd), options)
-    site = Rebuilt(runtime, kept, point, options.workspace, fetch=options.fetch)
+        return convert(ExistingFolder(runtime, kept, point, options.cwd), options)
+    site = RebuiltFolder(runtime, kept, point, options.workspace, fetch=options.fetch)
     if options.dry_run or options.strict:
         restored = convert(site, options._replace(dry_run=True))
         if options.dry_run or has_losses(restored.notes):
@@ -131,10 +141,10 @@ def _restore(runtime: Runtime, snapshot: Snapshot, adapter: Adapter, options: Op
 
 
 def _convert(
-    runtime: Runtime, kept: Kept, point: Point | None, adapter: Adapter, site: Existing | Rebuilt, options: Options
+    runtime: Runtime, kept: SnapshotReader, point: Point | None, adapter: Adapter, site: ExistingFolder | RebuiltFolder, options: RestoreOptions
 ) -> Restored:
     report, snapshot, cwd = Report([point.note()] if point else []), kept.snapshot, site.cwd
-    with guarded(adapter.name, f"plan a {adapter.title} session"):
+    with adapter_errors(adapter.name, f"plan a {adapter.title} session"):
         target = adapter.target(cwd, runtime.now())
         argv = tuple(adapter.resume_command(target))
     target = structs.replace(target, window=options.max_tokens or target.window)
@@ -145,16 +155,16 @@ def _convert(
     first, last = segments[0], segments[-1]
     cwds = tuple(filter(None, (segment.branch.session.head.environment.cwd for segment in segments)))
     source = kept.adapter.title if kept.adapter else snapshot.adapter
-    spills = Spills(target.spill_dir or runtime.outputs_path(target.session_id), partial(_inherited, runtime, kept))
+    spills = ToolOutputs(target.spill_dir or runtime.outputs_path(target.session_id), partial(_inherited, runtime, kept))
     rewound = bool(point and point.is_past)
 
-    def remarks(pending: Pending) -> Iterator[str]:
+    def remarks(pending: OpenWork) -> Iterator[str]:
         yield from site.remarks(pending, report)
         yield from handoff_remarks(runtime, kept, pending, report, rewound=rewound)
 
     runtime.progress("Converting the conversation", 0, 0)
-    with guarded(adapter.name, f"convert snapshot {snapshot.id}"):
-        move = Move(source, adapter.title, cwds, str(cwd), remarks, options.repair)
+    with adapter_errors(adapter.name, f"convert snapshot {snapshot.id}"):
+        move = MoveInfo(source, adapter.title, cwds, str(cwd), remarks, options.repair)
         prepared = prepare(segments, to, move, spills, report)
         if adapter.program() is None and argv:
             report.add(Note("agent-missing", f"{adapter.title} is not on PATH: install it to resume.", "warning"))
@@ -184,20 +194,20 @@ def _convert(
         written=written,
         hint=adapter.restart_hint,
         notes=report.notes,
-        workspace=str(site.root) if isinstance(site, Rebuilt) else None,
+        workspace=str(site.root) if isinstance(site, RebuiltFolder) else None,
     )
 
 
-def _inherited(runtime: Runtime, kept: Kept) -> list[list[Stream]]:
+def _inherited(runtime: Runtime, kept: SnapshotReader) -> list[list[Stream]]:
     """The side files of each of its origins, nearest first."""
     seen = {kept.snapshot.id}
     streams = []
-    with runtime.agents.tolerated():
+    with runtime.warn_on_error():
         while (origin := kept.head.origin) and origin.snapshot not in seen:
             seen.add(origin.snapshot)
             if (snapshot := runtime.store.get(origin.snapshot)) is None:
                 break
-            kept = Kept(runtime, snapshot)
+            kept = SnapshotReader(runtime, snapshot)
             streams.append(kept.streams[1:])
     return streams
 
@@ -225,13 +235,13 @@ def _title(title: str, mark: str) -> str:
 def _write(runtime: Runtime, to: Destination, transcript: Transcript, side: Iterable[SideFile], report: Report) -> None:
     adapter, target, origin = to.adapter, to.target, transcript.origin
     runtime.progress("Writing the session", 0, 0)
-    with guarded(adapter.name, f"write {target.path}"), NewFiles.all_or_none() as files:
+    with adapter_errors(adapter.name, f"write {target.path}"), NewFiles.all_or_none() as files:
         for file in side:
-            with explained(f"write {file.path}"):
+            with os_errors(f"write {file.path}"):
                 files.write(*file)
         adapter.install(_records(adapter.write(transcript, target), files), transcript, target, report)
     created = int(target.now.timestamp() * 1000)
-    with runtime.agents.tolerated():  # The session is whole and carries its origin, even if the store is read-only.
+    with runtime.warn_on_error():  # The session is whole and carries its origin, even if the store is read-only.
         runtime.store.record_written(
             Written(adapter.name, target.session_id, str(target.path), origin.snapshot, origin.digest, created)
         )

@@ -12,7 +12,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from dsh_resume.config import expanded
-from dsh_resume.convert.notice import Pending
+from dsh_resume.convert.notice import OpenWork
+from dsh_resume.ops.projects import ProjectDir
+from dsh_resume.ops.projects import Projects
+from dsh_resume.ops.snapshot_reader import SavedWorkspace
+from dsh_resume.ops.snapshot_reader import SnapshotReader
+from dsh_resume.ops.snapshot_reader import saved_workspace
 from dsh_resume.convert.round_trip import leaf_in_origin, shared_length
 from dsh_resume.errors import DshError
 from dsh_resume.ir import Note, Report, Session, branch_of, turns_of
@@ -20,10 +25,10 @@ from dsh_resume.ir.branch import MESSAGES
 from dsh_resume.ir.notes import Level
 from dsh_resume.ir.workspace import Workspace
 from dsh_resume.ops.drift import drift_from_environment, drift_from_state, failed_references
-from dsh_resume.ops.projects import Place, Projects
+
 from dsh_resume.ops.restore_history import Point
 from dsh_resume.ops.runtime import Runtime
-from dsh_resume.ops.snapshot_reader import Kept, KeptWorkspace, kept_workspace
+
 from dsh_resume.store import Snapshot
 from dsh_resume.term.wording import SHORT_ID, counted, local_time
 from dsh_resume.workspace.environment import is_folder_here
@@ -39,21 +44,21 @@ _LEFT_AS_IT_IS = Note(
 )
 
 
-class Existing:
+class ExistingFolder:
     """The folder that `--cwd` names, or else the session's own as this machine has it."""
 
-    def __init__(self, runtime: Runtime, kept: Kept, point: Point | None, chosen: Path | None) -> None:
+    def __init__(self, runtime: Runtime, kept: SnapshotReader, point: Point | None, chosen: Path | None) -> None:
         self._runtime, self._kept, self._point = runtime, kept, point
         if chosen is not None:
             folder = str(_absolute(runtime, chosen))
             if not is_folder_here(folder):
                 raise DshError(f"{folder} is not a folder.", hint="Give --cwd the project's folder on this machine.")
-            self._place = Place(str(_real(folder)), None if folder == kept.snapshot.cwd else "--cwd")
+            self._place = ProjectDir(str(_real(folder)), None if folder == kept.snapshot.cwd else "--cwd")
         else:
             self._place = Projects(runtime).find(kept.snapshot)
         self.cwd = _real(self._place.folder)
 
-    def remarks(self, pending: Pending, report: Report) -> Iterator[str]:
+    def remarks(self, pending: OpenWork, report: Report) -> Iterator[str]:
         """Sentences for the model; the user gets them as notes."""
         report.add(*self._place.notes(self._kept.snapshot.cwd))
         if self._point and self._point.is_past:
@@ -63,14 +68,14 @@ class Existing:
         report.add(*drift)
         yield from (note.message for note in drift)
 
-    def _drift(self, pending: Pending) -> list[Note]:
+    def _drift(self, pending: OpenWork) -> list[Note]:
         runtime, kept = self._runtime, self._kept
-        with runtime.agents.tolerated():  # A state that cannot be read must not keep the conversation from moving.
+        with runtime.warn_on_error():  # A state that cannot be read must not keep the conversation from moving.
             if self._point and self._point.is_past:
                 nearest = nearest_state(runtime, kept, self._point.leaf)
                 state = nearest.workspace if nearest and not nearest.behind else None
             else:
-                state = kept_workspace(runtime, kept.snapshot)
+                state = saved_workspace(runtime, kept.snapshot)
             if state:
                 return [*drift_from_state(state, self.cwd, pending.files), *self._left_behind(state.state)]
         return list(drift_from_environment(kept.head.environment.git, self.cwd, pending.files, pending.last_active))
@@ -88,10 +93,10 @@ class Existing:
                 yield Note("changes-left-behind", message, "warning", absent)
 
 
-class Rebuilt:
+class RebuiltFolder:
     """The folder that `--workspace` names. Nothing is in it until `built`."""
 
-    def __init__(self, runtime: Runtime, kept: Kept, point: Point | None, chosen: Path, *, fetch: bool) -> None:
+    def __init__(self, runtime: Runtime, kept: SnapshotReader, point: Point | None, chosen: Path, *, fetch: bool) -> None:
         from dsh_resume.workspace.rebuild import check_target
 
         self.root = _real(str(_absolute(runtime, chosen)))
@@ -128,7 +133,7 @@ class Rebuilt:
                     folder.rmdir()
             raise
 
-    def remarks(self, _pending: Pending, report: Report) -> Iterator[str]:
+    def remarks(self, _pending: OpenWork, report: Report) -> Iterator[str]:
         """Sentences for the model; the user gets them as notes."""
         state, notes = self._state, self._notes
         if notes is None:
@@ -161,7 +166,7 @@ def _real(folder: str) -> Path:
 class Nearest(NamedTuple):
     """The state is `behind` the point by so many messages. If `late`, it was read after the session had gone on."""
 
-    workspace: KeptWorkspace
+    workspace: SavedWorkspace
     turn: int
     behind: int
     late: bool = False
@@ -178,20 +183,20 @@ class Nearest(NamedTuple):
         return Note("workspace-state", f"The files are those kept {near} ({source}).{late}", level)
 
 
-def nearest_state(runtime: Runtime, kept: Kept, leaf: str | None) -> Nearest | None:
+def nearest_state(runtime: Runtime, kept: SnapshotReader, leaf: str | None) -> Nearest | None:
     """Among the session's snapshots up to `kept`, and then those of its origins. No `leaf` is the snapshot's end."""
-    if leaf is None and (own := kept_workspace(runtime, kept.snapshot)):
+    if leaf is None and (own := saved_workspace(runtime, kept.snapshot)):
         return Nearest(own, len(turns_of(kept.session())), 0)
     return _search(runtime, kept, leaf, set())
 
 
-def _search(runtime: Runtime, kept: Kept, leaf: str | None, visited: set[str]) -> Nearest | None:
+def _search(runtime: Runtime, kept: SnapshotReader, leaf: str | None, visited: set[str]) -> Nearest | None:
     session, origin = kept.session(), kept.head.origin
     visited = visited | {kept.snapshot.id}
     source = runtime.store.get(origin.snapshot) if origin and origin.snapshot not in visited else None
     if origin is None or source is None:
         return _in_session(runtime, kept, session, leaf)
-    earlier, branch = Kept(runtime, source), branch_of(session, leaf=leaf)
+    earlier, branch = SnapshotReader(runtime, source), branch_of(session, leaf=leaf)
     shared = shared_length(branch)
     if shared is None:
         there = leaf_in_origin(branch, earlier.session())
@@ -204,7 +209,7 @@ def _search(runtime: Runtime, kept: Kept, leaf: str | None, visited: set[str]) -
     return found and found._replace(behind=found.behind + added)
 
 
-def _in_session(runtime: Runtime, kept: Kept, session: Session, leaf: str | None) -> Nearest | None:
+def _in_session(runtime: Runtime, kept: SnapshotReader, session: Session, leaf: str | None) -> Nearest | None:
     store, outline, own = runtime.store, session.log.outline, kept.snapshot
     turns = _messages(session, leaf)
     places = {outline[index].id: (len(turns) - at, turn) for at, (index, turn) in enumerate(turns.items(), 1)}
@@ -216,7 +221,7 @@ def _in_session(runtime: Runtime, kept: Kept, session: Session, leaf: str | None
     @cache
     def look(snapshot: Snapshot) -> tuple[bool, tuple[int, int] | None]:
         """Whether it goes beyond the point; and how far behind it ends and in which turn, unless on another branch."""
-        held = session if snapshot.id == own.id else Kept(runtime, snapshot).session()
+        held = session if snapshot.id == own.id else SnapshotReader(runtime, snapshot).session()
         last = max(_messages(held, None), default=None)
         place = (len(turns), 0) if last is None else places.get(held.log.outline[last].id)
         return any(node.id in later for node in held.log.outline), place
@@ -229,7 +234,7 @@ def _in_session(runtime: Runtime, kept: Kept, session: Session, leaf: str | None
             break
         if place:
             best = snapshot, place
-    if best is None or (workspace := kept_workspace(runtime, best[0])) is None:
+    if best is None or (workspace := saved_workspace(runtime, best[0])) is None:
         return None
     behind, turn = best[1]
     went_on: datetime | None = next(iter(later.values()), None)

@@ -12,7 +12,7 @@ from dsh_resume.ir import Node, Note, Report, Session, Tally, branch_of, dead_br
 from dsh_resume.ir.branch import OFF_BRANCH
 from dsh_resume.ops.registry import newer_agent
 from dsh_resume.ops.runtime import Runtime
-from dsh_resume.ops.snapshot_reader import Kept
+from dsh_resume.ops.snapshot_reader import SnapshotReader
 from dsh_resume.term.wording import SHORT_ID, counted
 
 
@@ -35,7 +35,7 @@ class Point(NamedTuple):
         return Note("rewound", f"The session ends with turn {self.turn:,} of {self.turns:,}{where}{rest}.")
 
 
-def point_in(kept: Kept, turn: int | None, branch: int | None) -> Point | None:
+def point_in(kept: SnapshotReader, turn: int | None, branch: int | None) -> Point | None:
     """`None` if neither is given. A negative turn counts from the end."""
     if turn is None and branch is None:
         return None
@@ -73,11 +73,11 @@ UNSEALED = Tally(
 class _Hop(NamedTuple):
     """A snapshot on the way from the target's own session to the one that is restored, and where it was left."""
 
-    kept: Kept
+    kept: SnapshotReader
     leaf: str | None
 
 
-def history_of(runtime: Runtime, kept: Kept, leaf: str | None, to: Destination, report: Report) -> list[Segment]:
+def history_of(runtime: Runtime, kept: SnapshotReader, leaf: str | None, to: Destination, report: Report) -> list[Segment]:
     """Up to `leaf`, by default the live one. Oldest first, and only the first can be native."""
     found = Report()
     try:
@@ -135,17 +135,17 @@ def _hops(runtime: Runtime, start: _Hop, to: Destination) -> list[_Hop] | None:
             raise DshError(f"Their snapshot, {origin.snapshot[:SHORT_ID]}, is not in the store.")
         if snapshot is None or any(hop.kept.snapshot.id == snapshot.id for hop in hops):
             return None
-        hops.append(_Hop(Kept(runtime, snapshot), origin.leaf))
+        hops.append(_Hop(SnapshotReader(runtime, snapshot), origin.leaf))
         if snapshot.adapter == to.adapter.name:
             return hops if _is_native(hops[-1].kept, to) else None
     return None
 
 
-def _is_native(kept: Kept, to: Destination) -> bool:
+def _is_native(kept: SnapshotReader, to: Destination) -> bool:
     return kept.snapshot.adapter == to.adapter.name and "native" in to.capabilities and bool(kept.streams)
 
 
-def _session(kept: Kept, to: Destination) -> Session:
+def _session(kept: SnapshotReader, to: Destination) -> Session:
     """As native records if the target is the snapshot's own agent, else from the IR."""
     return kept.native_session(to.adapter) if _is_native(kept, to) else kept.session()
 

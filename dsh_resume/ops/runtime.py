@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Self
 from dsh_resume.config import Folders, load_settings
 from dsh_resume.errors import DshError, with_hint
 from dsh_resume.ir import Note, Report
-from dsh_resume.ops.registry import Agents
+from dsh_resume.ops.registry import AdapterRegistry
 
 if TYPE_CHECKING:
     from dsh_resume.store import Store
@@ -52,8 +52,8 @@ class Runtime:
         return self.folders.data / "outputs" / session_id
 
     @cached_property
-    def agents(self) -> Agents:
-        return Agents(self.settings.adapters, self.folders.config_file, self.warnings)
+    def agents(self) -> AdapterRegistry:
+        return AdapterRegistry(self.settings.adapters, self.folders.config_file, self.warnings)
 
     @cached_property
     def cwd(self) -> Path:

@@ -14,9 +14,15 @@ from dsh_resume.errors import DshError, NotFound, with_hint
 from dsh_resume.ir import Note
 from dsh_resume.ops.refs import resolve
 from dsh_resume.ops.runtime import Runtime
-from dsh_resume.ops.snapshot_reader import Kept, KeptWorkspace, held_by, kept_workspace
+from dsh_resume.ops.snapshot_reader import SavedWorkspace
+from dsh_resume.ops.snapshot_reader import SnapshotReader
+from dsh_resume.ops.snapshot_reader import held_by
+from dsh_resume.ops.snapshot_reader import saved_workspace
+from dsh_resume.search_index.passages import Kind
+from dsh_resume.search_index.passages import files_of
+from dsh_resume.search_index.passages import passages_of
 from dsh_resume.search_index.database import FileRow, Index, State, Unusable, Words, opened
-from dsh_resume.search_index.passages import Kind, files_of, places_of
+
 from dsh_resume.store import Snapshot
 from dsh_resume.term.wording import SHORT_ID
 from dsh_resume.workspace.environment import is_among, project_folders
@@ -42,7 +48,7 @@ def session_files(runtime: Runtime, head: Snapshot, rows: Sequence[FileRow]) -> 
         row.path: ("write-before-edits" if row.edited else "write", row.snapshot) for row in rows if row.recorded
     }
     if unplaced := set(missing):
-        with runtime.agents.tolerated():
+        with runtime.warn_on_error():
             for workspace in islice(_workspaces(runtime, head), _WORKSPACES):
                 for path in unplaced.intersection(_kept_paths(workspace)):
                     sources[path] = "workspace", workspace.snapshot.id
@@ -62,10 +68,10 @@ def session_files(runtime: Runtime, head: Snapshot, rows: Sequence[FileRow]) -> 
 def recover(runtime: Runtime, ref: str, path: str) -> bytes:
     """The file as the snapshot's workspace holds it, or else as the session last wrote it whole."""
     snapshot = resolve(runtime, ref)
-    workspace = kept_workspace(runtime, snapshot)
+    workspace = saved_workspace(runtime, snapshot)
     if workspace and (inside := _kept_paths(workspace).get(path)):
         return workspace.content(inside) or b""
-    written = files_of(Kept(runtime, snapshot).session()).get(path)
+    written = files_of(SnapshotReader(runtime, snapshot).session()).get(path)
     if written is None or written.content is None:
         raise NotFound(
             f"Snapshot {snapshot.id[:SHORT_ID]} does not hold the content of {path}.",
@@ -74,14 +80,14 @@ def recover(runtime: Runtime, ref: str, path: str) -> bytes:
     return written.content.encode(errors="replace")
 
 
-def _workspaces(runtime: Runtime, head: Snapshot) -> Iterator[KeptWorkspace]:
+def _workspaces(runtime: Runtime, head: Snapshot) -> Iterator[SavedWorkspace]:
     """Newest first."""
     for key, shape in reversed(runtime.store.shapes(head.adapter, head.session_id).items()):
-        if LAYER in shape.layers and (each := runtime.store.get(key)) and (found := kept_workspace(runtime, each)):
+        if LAYER in shape.layers and (each := runtime.store.get(key)) and (found := saved_workspace(runtime, each)):
             yield found
 
 
-def _kept_paths(workspace: KeptWorkspace) -> dict[str, str]:
+def _kept_paths(workspace: SavedWorkspace) -> dict[str, str]:
     state = workspace.state
     return {str(PurePath(state.root, c.path)): c.path for c in state.changes if c.file and not c.file.reference}
 
@@ -138,10 +144,10 @@ def _attempt(runtime: Runtime, query: Query, refresh: bool, files: bool) -> list
 def _sessions(runtime: Runtime, query: Query) -> dict[str, Snapshot]:
     heads = runtime.store.sessions()
     if query.adapter is not None:
-        adapter = runtime.agents.canonical(query.adapter)
+        adapter = runtime.adapters.canonical(query.adapter)
         heads = [head for head in heads if head.adapter == adapter]
-        if not heads and runtime.agents.installed(adapter) is None:
-            runtime.agents.get(adapter)  # Raises, with the names that there are.
+        if not heads and runtime.adapters.installed(adapter) is None:
+            runtime.adapters.get(adapter)  # Raises, with the names that there are.
     if query.project is not None:
         project = query.project.resolve()
         folders = {str(folder) for folder in (project_folders(project) if project.is_dir() else [project])}
@@ -190,7 +196,7 @@ def update(runtime: Runtime, index: Index) -> None:
         with index.writing():
             index.remove(name)
     for done, (name, snapshots) in enumerate(sessions.items()):
-        adapter = Kept(runtime, snapshots[0]).adapter
+        adapter = SnapshotReader(runtime, snapshots[0]).adapter
         reader, state = adapter.version if adapter else 0, index.state(name)
         if state is None or (state.reader, state.known) != (reader, frozenset(each.id for each in snapshots)):
             runtime.progress("Indexing", done, len(sessions))
@@ -232,11 +238,11 @@ def _update_session(runtime: Runtime, index: Index, snapshots: Sequence[Snapshot
         pending = [each for each in pending if each.id not in held]
     for tip in (each for each in reversed(tips) if each.id not in before.tips):
         try:
-            session = Kept(runtime, tip).session()
+            session = SnapshotReader(runtime, tip).session()
         except DshError as error:
             leave_out(tip, error)
             if others := [each for each in snapshots if each.id not in failed]:  # They may hold most of its text.
                 return _update_session(runtime, index, others, reader)
         else:
-            index.add(name, tip.id, places_of(session), files_of(session))
+            index.add(name, tip.id, passages_of(session), files_of(session))
     return index.settle(name, State(reader, ids - failed, frozenset(each.id for each in tips) - failed))

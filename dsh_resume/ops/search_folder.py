@@ -8,7 +8,7 @@ from pathlib import Path
 
 from msgspec import MsgspecError, Struct, json
 
-from dsh_resume.errors import explained
+from dsh_resume.errors import os_errors
 from dsh_resume.ir import Tally
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.search_index.database import Words
@@ -38,9 +38,9 @@ class Trace(Struct, frozen=True):
 def search_folder(
     runtime: Runtime, folder: Path, words: Sequence[str], *, adapter: str | None, depth: int, limit: int
 ) -> list[Trace]:
-    with explained(f"look through {folder}"):
+    with os_errors(f"look through {folder}"):
         os.scandir(folder).close()
-    patterns = [pattern for each in runtime.agents.chosen(adapter) for pattern in each.memory_files]
+    patterns = [pattern for each in runtime.adapters.chosen(adapter) for pattern in each.memory_files]
     return list(islice(_traces(runtime, folder.resolve(), Words(words), patterns, depth), limit))
 
 

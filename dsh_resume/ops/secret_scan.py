@@ -6,7 +6,10 @@ from typing import NamedTuple
 
 from dsh_resume.errors import DshError
 from dsh_resume.ir import Note
-from dsh_resume.ops.packages import EVERYTHING, Part, Source, sources
+from dsh_resume.ops.packages import EVERYTHING
+from dsh_resume.ops.packages import Part
+from dsh_resume.ops.packages import ScanInput
+from dsh_resume.ops.packages import scan_inputs
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.redact.scan import Scanner, find, unpacked
 from dsh_resume.store import Snapshot
@@ -15,7 +18,7 @@ from dsh_resume.term.wording import SHORT_ID
 _LISTED = 10
 
 
-class Choice(NamedTuple):
+class SecretPolicy(NamedTuple):
     """What the user said about secrets. Patterns and masks add to those of the config."""
 
     redact: bool = False
@@ -25,7 +28,7 @@ class Choice(NamedTuple):
     mask_emails: bool = False
 
 
-class Screened(NamedTuple):
+class ScanResult(NamedTuple):
     """One snapshot for each that was given, in order."""
 
     snapshots: list[Snapshot]
@@ -38,9 +41,9 @@ class SecretsFound(DshError):
     kind = "secrets"
 
 
-def screen(
-    runtime: Runtime, snapshots: Sequence[Snapshot], choice: Choice, parts: Collection[Part] = EVERYTHING
-) -> Screened:
+def scan_snapshots(
+    runtime: Runtime, snapshots: Sequence[Snapshot], choice: SecretPolicy, parts: Collection[Part] = EVERYTHING
+) -> ScanResult:
     """The snapshots to write in place of these, or `SecretsFound`. `parts` are those that will be written.
 
     Origins that travel along must be among `snapshots`. Under `redact` none may: each result is then a new snapshot in
@@ -52,23 +55,23 @@ def screen(
 
         copies, notes = redact(runtime, snapshots, scanner, home=choice.mask_home, emails=choice.mask_emails)
         told = (note for note in notes if "workspace" in parts or not note.kind.startswith("workspace-"))
-        return Screened(copies, tuple(told))
+        return ScanResult(copies, tuple(told))
     if not choice.allow_secrets:
         _refuse(scanner, _sources(runtime, snapshots, parts))
-    return Screened(list(snapshots))
+    return ScanResult(list(snapshots))
 
 
-def screen_bytes(runtime: Runtime, pieces: Iterable[tuple[str, Iterable[bytes]]], choice: Choice) -> None:
+def scan_bytes(runtime: Runtime, pieces: Iterable[tuple[str, Iterable[bytes]]], choice: SecretPolicy) -> None:
     """Raises `SecretsFound` for pieces of files, each with words that say where it is. It cannot redact.
 
     Start a piece at the start of a line: half a secret is not known for one.
     """
     scanner = _scanner(runtime, choice)
     if not choice.allow_secrets:
-        _refuse(scanner, (Source(where, unpacked(chunks)) for where, chunks in pieces))
+        _refuse(scanner, (ScanInput(where, unpacked(chunks)) for where, chunks in pieces))
 
 
-def _scanner(runtime: Runtime, choice: Choice) -> Scanner:
+def _scanner(runtime: Runtime, choice: SecretPolicy) -> Scanner:
     if choice.redact and choice.allow_secrets:
         raise DshError("--redact and --allow-secrets contradict each other.", hint="Choose one.")
     if (choice.mask_home or choice.mask_emails) and not choice.redact:
@@ -85,14 +88,14 @@ def _scanner(runtime: Runtime, choice: Choice) -> Scanner:
     return Scanner(own)
 
 
-def _sources(runtime: Runtime, snapshots: Sequence[Snapshot], parts: Collection[Part]) -> Iterator[Source]:
+def _sources(runtime: Runtime, snapshots: Sequence[Snapshot], parts: Collection[Part]) -> Iterator[ScanInput]:
     for done, snapshot in enumerate(snapshots):
         runtime.progress("Looking for secrets", done, len(snapshots))
-        for source in sources(runtime, snapshot, parts):
+        for source in scan_inputs(runtime, snapshot, parts):
             yield source._replace(where=f"snapshot {snapshot.id[:SHORT_ID]}, {source.where}")
 
 
-def _refuse(scanner: Scanner, scanned: Iterable[Source]) -> None:
+def _refuse(scanner: Scanner, scanned: Iterable[ScanInput]) -> None:
     found: dict[str, str] = {}
     for where, chunks, unit in scanned:
         for line, kind, secret in scanner.scan(chunks):

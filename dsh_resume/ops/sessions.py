@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from msgspec import Struct
 
 from dsh_resume.ops.discovery import Failure, Listing, find_sessions, warn_of
-from dsh_resume.ops.registry import guarded
+from dsh_resume.ops.registry import adapter_errors
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.workspace.environment import is_among, project_folders
 
@@ -41,7 +41,7 @@ def list_sessions(
     for agent in {each.adapter for each in found}:
         sources = {each.summary.session_id: each.source for each in found if each.adapter is agent}
         live[agent.name] = {}
-        with runtime.agents.tolerated(agent.name), guarded(agent.name, "tell which sessions are live"):
+        with runtime.warn_on_error(agent.name), adapter_errors(agent.name, "tell which sessions are live"):
             live[agent.name].update(agent.live(sources))
     present = [
         SessionInfo(
@@ -57,7 +57,7 @@ def list_sessions(
         for agent, source, s in found
     ]
     if stored and os.path.exists(runtime.store_path):  # noqa: PTH110 (never raises)
-        with runtime.agents.tolerated():
+        with runtime.warn_on_error():
             present += _only_in_store(runtime, adapter, listing, everywhere)
     return present
 
@@ -65,7 +65,7 @@ def list_sessions(
 def _only_in_store(runtime: Runtime, adapter: str | None, listing: Listing, everywhere: bool) -> Iterator[SessionInfo]:
     """Nothing is said of an agent that could not be asked."""
     failed = {each.adapter for each in listing.failures if type(each) is Failure}
-    asked = {each.name for each in runtime.agents.chosen(adapter)} - failed
+    asked = {each.name for each in runtime.adapters.chosen(adapter)} - failed
     present = {(each.adapter.name, each.summary.session_id) for each in listing.found}
     folders = set() if everywhere else {str(folder) for folder in project_folders(runtime.cwd)}
     for kept in runtime.store.sessions():

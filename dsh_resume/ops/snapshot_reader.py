@@ -11,7 +11,10 @@ from typing import BinaryIO, TypeVar, cast
 
 from msgspec import MsgspecError, Struct, json, structs
 
-from dsh_resume.errors import DshError, explained
+from dsh_resume.errors import DshError
+from dsh_resume.errors import os_errors
+from dsh_resume.ops.registry import adapter_errors
+from dsh_resume.system.spool import Spool
 from dsh_resume.ir import (
     Environment,
     Head,
@@ -27,12 +30,12 @@ from dsh_resume.ir import (
 )
 from dsh_resume.ir.codec import decode_head, decode_session, encode_head, encode_node
 from dsh_resume.ir.workspace import WORKSPACE_VERSION, Workspace
-from dsh_resume.ops.registry import guarded
+
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.sdk import Adapter, Stream
 from dsh_resume.sdk.reading import read_nodes, read_session
 from dsh_resume.store import Snapshot, SnapshotDamaged, Store
-from dsh_resume.system.spool import Scratch
+
 from dsh_resume.workspace import layer
 from dsh_resume.workspace.environment import completed
 
@@ -44,20 +47,20 @@ IR_NODES, IR_HEAD = ".dsh-ir/nodes.jsonl", ".dsh-ir/head.json"
 """In the place of native files, these let an IR alone have a workspace, and an id that vouches for both."""
 
 
-class Kept:
+class SnapshotReader:
     """One snapshot, read through the store's checksums."""
 
     def __init__(self, runtime: Runtime, snapshot: Snapshot) -> None:
         self.snapshot = snapshot
         self._runtime, self._store = runtime, runtime.store
-        self._unpacked: dict[str, bytes | Scratch] = {}
+        self._unpacked: dict[str, bytes | Spool] = {}
         self._room = _IN_MEMORY
 
     @cached_property
     def adapter(self) -> Adapter | None:
         """The adapter that reads it, if that is still installed and works."""
-        with self._runtime.agents.tolerated():
-            return self._runtime.agents.installed(self.snapshot.adapter)
+        with self._runtime.warn_on_error():
+            return self._runtime.adapters.installed(self.snapshot.adapter)
         return None
 
     @cached_property
@@ -86,7 +89,7 @@ class Kept:
         head = self.head
         self._runtime.progress("Loading the conversation", 0, 0)
         try:
-            with explained("use a temporary file"):
+            with os_errors("use a temporary file"):
                 return Session(head, self._from_ir(self._log))
         except IRError as error:
             raise self._unreadable(error) from error
@@ -94,7 +97,7 @@ class Kept:
     def native_session(self, adapter: Adapter) -> Session:
         """Read anew, so that each node carries its native record."""
         self._runtime.progress("Reading the conversation", 0, 0)
-        with guarded(adapter.name, f"read snapshot {self.snapshot.id}"):
+        with adapter_errors(adapter.name, f"read snapshot {self.snapshot.id}"):
             head, log = read_session(adapter, self.streams)
         return Session(self._finished(head), log)
 
@@ -117,7 +120,7 @@ class Kept:
         return read(self.snapshot.id)
 
     def _copy_ir(self) -> None:
-        with explained("use a temporary file"), tempfile.SpooledTemporaryFile(_IN_MEMORY) as nodes:
+        with os_errors("use a temporary file"), tempfile.SpooledTemporaryFile(_IN_MEMORY) as nodes:
             for chunk in self._store.chunks(self.snapshot.id, IR_NODES):
                 nodes.write(chunk)
             head = b"".join(self._store.chunks(self.snapshot.id, IR_HEAD))
@@ -136,7 +139,7 @@ class Kept:
         if adapter and reader is None:
             self._make_ir(adapter)
         elif adapter and reader is not None and reader < adapter.version and self.streams:
-            with self._runtime.agents.tolerated():  # The old IR stays until a new one is made.
+            with self._runtime.warn_on_error():  # The old IR stays until a new one is made.
                 self._make_ir(adapter)
 
     def _make_ir(self, adapter: Adapter) -> None:
@@ -148,7 +151,7 @@ class Kept:
                 nodes.write(encode_node(node) + b"\n")
                 outline.append_outline(node)
 
-            with guarded(adapter.name, f"read snapshot {self.snapshot.id}"):
+            with adapter_errors(adapter.name, f"read snapshot {self.snapshot.id}"):
                 head = read_nodes(adapter, self.streams, receive)
                 encoded = encode_head(structs.replace(head, overview=overview_of(Session(head, outline))))
             self._store.put_ir(self.snapshot.id, reader=adapter.version, nodes=cast(BinaryIO, nodes), head=encoded)
@@ -176,7 +179,7 @@ class Kept:
                 self._room -= size
                 self._unpacked[name] = b"".join(chunks)
             else:
-                self._unpacked[name] = Scratch(chunks)
+                self._unpacked[name] = Spool(chunks)
         content = self._unpacked[name]
         return io.BytesIO(content) if isinstance(content, bytes) else content.open()
 
@@ -204,7 +207,7 @@ class _Versioned(Struct):
     version: int
 
 
-class KeptWorkspace:
+class SavedWorkspace:
     """`read_at` is when the state was first read, which is when its snapshot was made."""
 
     def __init__(self, runtime: Runtime, snapshot: Snapshot, state: Workspace) -> None:
@@ -227,7 +230,7 @@ class KeptWorkspace:
         return build(self.state, self._chunks, folder, nearby, trusted=fetch or not self.received)
 
 
-def kept_workspace(runtime: Runtime, snapshot: Snapshot) -> KeptWorkspace | None:
+def saved_workspace(runtime: Runtime, snapshot: Snapshot) -> SavedWorkspace | None:
     """`None` if the workspace was not read for this snapshot."""
     if not runtime.store.files(snapshot.id, layer.LAYER):
         return None
@@ -236,7 +239,7 @@ def kept_workspace(runtime: Runtime, snapshot: Snapshot) -> KeptWorkspace | None
     try:
         if json.decode(data, type=_Versioned).version > WORKSPACE_VERSION:
             raise DshError(f"{problem}: a newer release kept it.", hint="Upgrade DSH-Resume.")
-        return KeptWorkspace(runtime, snapshot, json.decode(data, type=Workspace))
+        return SavedWorkspace(runtime, snapshot, json.decode(data, type=Workspace))
     except (MsgspecError, UnicodeError, RecursionError) as error:
         raise DshError(f"{problem}: {error}.", hint="Use another snapshot.") from error
 

@@ -5,9 +5,11 @@ from contextlib import closing
 
 from dsh_resume.errors import DshError
 from dsh_resume.ir import Report, Tally
-from dsh_resume.ops.gc import upkeep_of
+from dsh_resume.ops.gc import collector_of
+from dsh_resume.ops.stats_facts import FactTable
+from dsh_resume.ops.stats_facts import read_facts
 from dsh_resume.ops.runtime import Runtime
-from dsh_resume.ops.stats_facts import Ledger, read_facts
+
 from dsh_resume.ops.stats_model import Space, Stats
 from dsh_resume.store import Snapshot
 
@@ -28,20 +30,20 @@ _STAND_INS = Tally(
 
 def stats(runtime: Runtime) -> Stats:
     try:
-        with closing(Ledger()) as ledger:
+        with closing(FactTable()) as ledger:
             return _summed(runtime, ledger)
     except sqlite3.OperationalError as error:
         hint = "Make room in the folder for temporary files, or name another in TMPDIR."
         raise DshError(f"Could not count in a temporary file: {error}.", hint=hint) from error
 
 
-def _summed(runtime: Runtime, ledger: Ledger) -> Stats:
+def _summed(runtime: Runtime, ledger: FactTable) -> Stats:
     sessions, report, plain = _sessions(runtime), Report(), 0
     for number, snapshots in enumerate(sessions):
         runtime.progress("Counting", number, len(sessions))
         plain += read_facts(runtime, number, snapshots, ledger, report)
     ledger.settle()
-    totals, stored = ledger.totals(), upkeep_of(runtime).size()
+    totals, stored = ledger.totals(), collector_of(runtime).size()
     report.count(_UNMETERED, n=totals.turns_without_usage)
     report.count(_STAND_INS, n=ledger.stand_ins())
     return Stats(

@@ -32,9 +32,11 @@ from dsh_resume.ir import (
     Usage,
     Write,
 )
-from dsh_resume.ops.registry import guarded
+from dsh_resume.ops.registry import adapter_errors
+from dsh_resume.ops.snapshot_reader import SnapshotReader
+from dsh_resume.ops.snapshot_reader import held_by
 from dsh_resume.ops.runtime import Runtime
-from dsh_resume.ops.snapshot_reader import Kept, held_by
+
 from dsh_resume.ops.stats_model import Activity, Bucket, EditedFile, Group, Lengths, Outcomes, Tokens, Tool
 from dsh_resume.sdk.reading import read_session
 from dsh_resume.store import Snapshot
@@ -239,7 +241,7 @@ sum(input), sum(output), sum(cache_read), sum(cache_write)
 _OUTCOMES = "name, count(*), count(CASE WHEN failed THEN 1 END), count(*) - count(failed), avg(failed)"
 
 
-class Ledger:
+class FactTable:
     """`add` the facts of each session, the elder first; then `settle`, and ask."""
 
     def __init__(self) -> None:
@@ -336,7 +338,7 @@ NO_SUBAGENTS = Tally(
 )
 
 
-def read_facts(runtime: Runtime, number: int, snapshots: Sequence[Snapshot], ledger: Ledger, report: Report) -> int:
+def read_facts(runtime: Runtime, number: int, snapshots: Sequence[Snapshot], ledger: FactTable, report: Report) -> int:
     """`snapshots` are of the session `number`, newest first. Returns the size of all their files."""
     size, waiting = 0, {}
     for snapshot in snapshots:
@@ -347,7 +349,7 @@ def read_facts(runtime: Runtime, number: int, snapshots: Sequence[Snapshot], led
     for snapshot in snapshots:
         if waiting.pop(snapshot.id, None) is not None:
             with _or_noted(report, UNREADABLE, snapshot):
-                kept = Kept(runtime, snapshot)
+                kept = SnapshotReader(runtime, snapshot)
                 session = None if _is_subagent(kept.head) else number
                 ledger.add(session, snapshot.adapter, snapshot.cwd, _facts(runtime, kept, report))
                 for held in held_by(runtime.store, snapshot, waiting):
@@ -363,7 +365,7 @@ def _or_noted(report: Report, tally: Tally, snapshot: Snapshot) -> Iterator[None
         report.count(tally, snapshot.id[:SHORT_ID])
 
 
-def _facts(runtime: Runtime, kept: Kept, report: Report) -> Iterator[Fact]:
+def _facts(runtime: Runtime, kept: SnapshotReader, report: Report) -> Iterator[Fact]:
     session = kept.session()
     head, cwd, restored = session.head, kept.snapshot.cwd, restored_length(session)
     facts = Facts(session.log, cwd, subagent=_is_subagent(head))
@@ -385,9 +387,9 @@ def _may_be_copy(session: Session, restored: int) -> bool:
     return any(note.kind == "redacted" for note in session.head.notes) or bool(session.head.origin and not restored)
 
 
-def _subagent_log(kept: Kept, name: str) -> Log:
+def _subagent_log(kept: SnapshotReader, name: str) -> Log:
     streams = [stream for stream in kept.streams if stream.name == name]
     if kept.adapter is None or not streams:
         raise DshError(f"Snapshot {kept.snapshot.id} has no readable {name}.")
-    with guarded(kept.adapter.name, f"read {name}"):
+    with adapter_errors(kept.adapter.name, f"read {name}"):
         return read_session(kept.adapter, streams).log

@@ -9,9 +9,11 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from dsh_resume.convert.round_trip import shared_length
-from dsh_resume.errors import DshError, explained
+from dsh_resume.errors import DshError
+from dsh_resume.errors import os_errors
+from dsh_resume.ops.registry import adapter_errors
 from dsh_resume.ir import Head, Log, Report, Session, branch_of
-from dsh_resume.ops.registry import guarded
+
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.sdk import Adapter, Source
 from dsh_resume.sdk.reading import read_session
@@ -43,10 +45,10 @@ class Unused(NamedTuple):
 def find_unused(runtime: Runtime) -> list[Unused]:
     """Oldest first. A session that cannot be judged stays, with a warning."""
     unused, records = [], runtime.store.written()
-    able = {each.name: each for each in runtime.agents.chosen(None) if "remove" in each.capabilities}
+    able = {each.name: each for each in runtime.adapters.chosen(None) if "remove" in each.capabilities}
     for done, written in enumerate(records):
         runtime.progress("Looking at restored sessions", done, len(records))
-        with runtime.agents.tolerated():
+        with runtime.warn_on_error():
             if written.adapter in able and (found := _unused(runtime, able[written.adapter], written)):
                 unused.append(Unused(written, found[1]))
     return unused
@@ -67,15 +69,15 @@ def remove_unused(runtime: Runtime, unused: Iterable[Unused]) -> tuple[list[Left
 
 
 def _remove(runtime: Runtime, written: Written) -> None:
-    adapter = runtime.agents.get(written.adapter)
+    adapter = runtime.adapters.get(written.adapter)
     found = _unused(runtime, adapter, written)
     if found is None:
         raise DshError(f"Session {written.session_id} is no longer unused, and stays.", hint="Run `dsh tidy` again.")
-    with guarded(adapter.name, f"remove session {written.session_id}"):
+    with adapter_errors(adapter.name, f"remove session {written.session_id}"):
         adapter.remove(found[0], written.session_id, runtime.warnings)
     outputs = runtime.outputs_path(written.session_id)
     if outputs.is_dir():
-        with explained(f"remove {outputs}"):
+        with os_errors(f"remove {outputs}"):
             shutil.rmtree(outputs)
     runtime.store.drop_written(written)
 
@@ -83,7 +85,7 @@ def _remove(runtime: Runtime, written: Written) -> None:
 def _unused(runtime: Runtime, adapter: Adapter, written: Written) -> tuple[Source, str] | None:
     """Where it is and its title, if removing it loses nothing."""
     path, session_id = Path(written.path), written.session_id
-    with guarded(adapter.name, f"read {path}"):
+    with adapter_errors(adapter.name, f"read {path}"):
         if not path.is_file():
             return None
         source = adapter.recognise(path, session_id) or adapter.recognise(path, None)

@@ -15,8 +15,12 @@ from typing import NamedTuple
 import zstandard
 from msgspec import MsgspecError, json
 
-from dsh_resume.errors import DshError, explained
-from dsh_resume.search_index.passages import Kind, Place, WrittenFile
+from dsh_resume.errors import DshError
+from dsh_resume.errors import os_errors
+from dsh_resume.search_index.passages import Kind
+from dsh_resume.search_index.passages import Passage
+from dsh_resume.search_index.passages import WrittenFile
+
 
 # Scripts without spaces between words get a token for each character, so that a word of any length is a phrase.
 _UNSPACED = re.compile(
@@ -143,7 +147,7 @@ class FileRow(NamedTuple):
 
 @contextmanager
 def opened(file: Path) -> Iterator["Index"]:
-    with explained(f"open the search index {file}"):
+    with os_errors(f"open the search index {file}"):
         file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         os.close(os.open(file, os.O_CREAT | os.O_RDWR, 0o600))
     try:
@@ -153,7 +157,7 @@ def opened(file: Path) -> Iterator["Index"]:
         message = f"Cannot use the search index {file}: {error}."
         if any(cause in getattr(error, "sqlite_errorname", "") for cause in _NOT_DAMAGE):
             raise DshError(message, hint="Check that disk's space and permissions, and try again.") from error
-        with explained(f"delete the search index {file}"):
+        with os_errors(f"delete the search index {file}"):
             file.unlink(missing_ok=True)
         raise Unusable(message, hint="Try again.") from error
 
@@ -186,7 +190,7 @@ class Index:
         row = self._run("SELECT state FROM session WHERE name = ?", (name,)).fetchone()
         return json.decode(row[0], type=State) if row and row[0] else None
 
-    def add(self, name: str, snapshot: str, places: Iterable[Place], files: Mapping[str, WrittenFile]) -> None:
+    def add(self, name: str, snapshot: str, places: Iterable[Passage], files: Mapping[str, WrittenFile]) -> None:
         """A place that the session has already now points to this snapshot."""
         session = self._session(name)
         for place in places:

@@ -11,7 +11,7 @@ from dsh_resume.ir.node import Opaque, Reasoning, Text, ToolCall, ToolResult
 Kind = Literal["user", "assistant", "reasoning", "tool"]
 
 
-class Place(NamedTuple):
+class Passage(NamedTuple):
     """One kind of text in one node. `branch` is the number of a dead one, and `time` in seconds since the epoch."""
 
     node: str
@@ -29,7 +29,7 @@ class WrittenFile(NamedTuple):
     edited: bool
 
 
-def places_of(session: Session) -> Iterator[Place]:
+def passages_of(session: Session) -> Iterator[Passage]:
     where = _positions(session)
     for index, node in enumerate(session.log):
         texts: dict[Kind, list[str]] = {}
@@ -38,7 +38,7 @@ def places_of(session: Session) -> Iterator[Place]:
                 texts.setdefault(kind, []).append(text)
         turn, branch = where.get(index, (None, None))
         for kind, pieces in texts.items():
-            yield Place(node.id, kind, turn, branch, node.time.timestamp() if node.time else None, "\n".join(pieces))
+            yield Passage(node.id, kind, turn, branch, node.time.timestamp() if node.time else None, "\n".join(pieces))
 
 
 def _positions(session: Session) -> dict[int, tuple[int | None, int | None]]:

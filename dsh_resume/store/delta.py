@@ -38,7 +38,7 @@ def _texts(data: bytes) -> Iterator[tuple[int, bytes]]:
         yield position, text
 
 
-class Opening:
+class FilePrefix:
     """The long texts at the start of a file."""
 
     def __init__(self, data: bytes) -> None:
@@ -66,7 +66,7 @@ class Opening:
         return next((stream for (stream,) in db.run(query, *near)), None)
 
 
-class Likeness:
+class DeltaBase:
     """Follows a base along the new bytes, which may gain or lose lines on the way."""
 
     def __init__(self, db: Database, stream: int, length: int) -> None:
@@ -103,7 +103,7 @@ def bases_of(db: Database, stream: int) -> list[int]:
     return [base for (base,) in db.run(query, stream)]
 
 
-def for_file(db: Database, opening: Opening | None, parent: int | None, shared: int) -> Likeness | None:
+def for_file(db: Database, opening: FilePrefix | None, parent: int | None, shared: int) -> DeltaBase | None:
     """The stream that the file was rewritten from, or else the closest. If that has a base, it is the base.
 
     An append has none, so a stream that serves as a base never gains one.
@@ -118,11 +118,11 @@ def for_file(db: Database, opening: Opening | None, parent: int | None, shared: 
             stream = None if bases_of(db, bases[0]) else bases[0]
         if row := db.one("SELECT id, length FROM stream WHERE id = ?", stream):
             integers(*row)
-            return Likeness(db, *row)
+            return DeltaBase(db, *row)
     return None
 
 
-def for_ir(db: Database, main: int, reader: int) -> Likeness | None:
+def for_ir(db: Database, main: int, reader: int) -> DeltaBase | None:
     """The longest IR of the file that `main` is stored against, if that IR depends on files alone."""
     query = """
         SELECT nodes, nodes_length FROM entry CROSS JOIN content ON content.id = content
@@ -133,5 +133,5 @@ def for_ir(db: Database, main: int, reader: int) -> Likeness | None:
         for base in bases_of(db, main):
             if (row := db.one(query, base, reader)) and not any(bases_of(db, each) for each in bases_of(db, row[0])):
                 integers(*row)
-                return Likeness(db, *row)
+                return DeltaBase(db, *row)
     return None

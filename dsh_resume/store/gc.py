@@ -230,7 +230,7 @@ class SessionName(NamedTuple):
     session_id: str
 
 
-class Upkeep:
+class Collector:
     """Each method is durable when it returns, may be killed at any moment, and costs little if there is no work."""
 
     def __init__(self, db: Database, origin_of: OriginOf) -> None:

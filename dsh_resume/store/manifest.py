@@ -30,7 +30,7 @@ class Content(NamedTuple):
     mode: int | None
 
 
-class Place(NamedTuple):
+class FileKey(NamedTuple):
     """Which file of a snapshot, and its mode."""
 
     layer: str
@@ -41,7 +41,7 @@ class Place(NamedTuple):
 Manifest = dict[str, dict[str, Content]]  # by layer, then by name
 
 
-def snapshot_id(adapter: str, session_id: str, digests: Iterable[tuple[Place, bytes]]) -> str:
+def snapshot_id(adapter: str, session_id: str, digests: Iterable[tuple[FileKey, bytes]]) -> str:
     """Part of the format: other machines compute the same id, and no release may change it."""
     fields = [rows.to_bytes(adapter), rows.to_bytes(session_id)]
     for (layer, name, mode), digest in digests:
@@ -51,7 +51,7 @@ def snapshot_id(adapter: str, session_id: str, digests: Iterable[tuple[Place, by
 
 def ir_alone_id(adapter: str, session_id: str, head: bytes, nodes: bytes) -> str:
     """The id of a snapshot without files, given the SHA-256 of its IR's head and of its nodes."""
-    return snapshot_id(adapter, session_id, [(Place("ir", "head"), head), (Place("ir", "nodes"), nodes)])
+    return snapshot_id(adapter, session_id, [(FileKey("ir", "head"), head), (FileKey("ir", "nodes"), nodes)])
 
 
 def hash_of(fields: Iterable[bytes]) -> bytes:
@@ -89,7 +89,7 @@ def proven(db: Database, key: Key) -> Manifest:
         return {layer: {} for layer in LAYERS}
     layers = load(db, key)
     digests = (
-        (Place(layer, name, file.mode), file.digest) for layer, files in layers.items() for name, file in files.items()
+        (FileKey(layer, name, file.mode), file.digest) for layer, files in layers.items() for name, file in files.items()
     )
     if snapshot_id(rows.text_value(db, row.adapter), rows.text_value(db, row.session), digests) != row.id.hex():
         raise Damage("its list of files does not match its id")
@@ -131,7 +131,7 @@ def store_content(db: Database, packer: Packer, packed: Packed, *, deduplicate: 
     return db.insert("INSERT INTO content VALUES (NULL, ?, ?, ?)", packer.store(packed), packed.length, packed.digest)
 
 
-def store(db: Database, key: Key, contents: dict[Place, int]) -> None:
+def store(db: Database, key: Key, contents: dict[FileKey, int]) -> None:
     """Makes `contents` the files of `key`, which is its session's newest snapshot."""
     where = "session = ? AND adapter = ? AND layer = ? AND until = ?"
     for number, layer in enumerate(LAYERS):

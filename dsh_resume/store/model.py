@@ -74,11 +74,11 @@ class Capture(NamedTuple):
     observed: bytes
     trigger: str
     name: str | None
-    arrival: "Arrival | None" = None
+    arrival: "ReceivedSnapshot | None" = None
     as_latest: bool = True
 
 
-class Arrival(NamedTuple):
+class ReceivedSnapshot(NamedTuple):
     """What another store says about a snapshot. With `recall`, it comes in even if it was forgotten here."""
 
     id: str

@@ -8,7 +8,11 @@ from contextlib import suppress
 from typing import IO, BinaryIO, NamedTuple
 
 from dsh_resume.store.db import Database
-from dsh_resume.store.delta import OPENING, SMALLEST, STRIDE, Likeness, Opening
+from dsh_resume.store.delta import DeltaBase
+from dsh_resume.store.delta import FilePrefix
+from dsh_resume.store.delta import OPENING
+from dsh_resume.store.delta import SMALLEST
+from dsh_resume.store.delta import STRIDE
 from dsh_resume.store.extents import BLOCK, BULK, CHUNK, EXTENT_COLUMNS, HISTORY, Extent, Span, Unpacker, compress
 from dsh_resume.store.model import Damage
 from dsh_resume.store.rows import integers
@@ -45,14 +49,14 @@ class Source:
         """The bytes just before the position, within its block."""
         return self._recent[max(0, len(self._recent) - self.position % BLOCK) :]
 
-    def opening(self) -> Opening | None:
+    def opening(self) -> FilePrefix | None:
         """None if the file is too short to be worth a base, or its opening is stored already."""
         if self.size < SMALLEST or self.position >= min(OPENING, self.size):
             return None
         self._file.seek(0)
         data = self._read(min(OPENING, self.size))
         self._file.seek(self.position)
-        return Opening(data)
+        return FilePrefix(data)
 
     def take(self, count: int) -> bytes:
         data = self._read(count)
@@ -120,7 +124,7 @@ class Packed(NamedTuple):
     parent: int | None
     shared: int
     extents: list[tuple[Extent, int, int]]  # each with its frame's offset and size in the spool
-    opening: Opening | None = None
+    opening: FilePrefix | None = None
 
 
 # Given a position, how many bytes to put in one extent, and what else to compress them against.
@@ -165,7 +169,7 @@ class Packer:
         parent: int | None,
         tail: Extent | None,
         guide: Guide = _unguided,
-        like: Likeness | None = None,
+        like: DeltaBase | None = None,
     ) -> Packed:
         """Packs the rest of `source`, whose bytes so far are those of the stream `parent`, and `tail`'s anew."""
         shared = source.position

@@ -8,8 +8,13 @@ from dsh_resume.errors import DshError
 from dsh_resume.store import catalog, events, manifest, rows, verify
 from dsh_resume.store.db import Database
 from dsh_resume.store.extents import Unpacker
-from dsh_resume.store.manifest import Key, Place
-from dsh_resume.store.model import Arrival, Capture, Damage, Snapshot
+from dsh_resume.store.manifest import FileKey
+from dsh_resume.store.manifest import Key
+from dsh_resume.store.model import Capture
+from dsh_resume.store.model import Damage
+from dsh_resume.store.model import ReceivedSnapshot
+from dsh_resume.store.model import Snapshot
+
 from dsh_resume.store.rows import NONE, intern_value, text_value
 
 
@@ -35,7 +40,7 @@ def settle(db: Database, key: Key, capture: Capture, *, new: bool) -> Snapshot:
     return catalog.describe(db, [key.seq])[0]
 
 
-def _name(db: Database, arrival: Arrival) -> None:
+def _name(db: Database, arrival: ReceivedSnapshot) -> None:
     """Never so that a REF comes to mean another snapshot."""
     for name in arrival.names:
         if not events.named_snapshots(db, name) and not catalog.with_prefix(db, name):
@@ -72,7 +77,7 @@ def _move_to_end(db: Database, row: rows.Row) -> None:
     new, layers = old._replace(seq=rows.next_seq(db)), manifest.proven(db, old)
     rows.add(db, rows.load(db, old.seq)._replace(seq=new.seq))
     if row.files:
-        contents = {Place(layer, name, file.mode): file.id for layer in layers for name, file in layers[layer].items()}
+        contents = {FileKey(layer, name, file.mode): file.id for layer in layers for name, file in layers[layer].items()}
         manifest.store(db, new, contents)
     query = "SELECT seq FROM snapshot WHERE session = ? AND adapter = ? AND parent = ?"
     for (child,) in db.run(query, *old).fetchall():

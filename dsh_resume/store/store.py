@@ -24,7 +24,8 @@ from dsh_resume.store.read import Reading
 from dsh_resume.store.write import Writer, places_of
 
 if TYPE_CHECKING:
-    from dsh_resume.store.gc import OriginOf, Upkeep
+    from dsh_resume.store.gc import Collector
+    from dsh_resume.store.gc import OriginOf
     from dsh_resume.store.receive import Sharing
 
 
@@ -225,10 +226,10 @@ class Store:
             rows.integers(*(row[-1] for row in found))
             return [Written._make([*map(rows.to_text, texts), created]) for *texts, created in found]
 
-    def upkeep(self, origin_of: "OriginOf") -> "Upkeep":
-        from dsh_resume.store.gc import Upkeep  # a hook never needs it
+    def upkeep(self, origin_of: "OriginOf") -> "Collector":
+        from dsh_resume.store.gc import Collector  # a hook never needs it
 
-        return Upkeep(self._db, origin_of)
+        return Collector(self._db, origin_of)
 
     def sharing(self) -> "Sharing":
         from dsh_resume.store.receive import Sharing

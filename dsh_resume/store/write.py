@@ -9,7 +9,10 @@ from typing import BinaryIO, Concatenate, ParamSpec, TypeVar
 from dsh_resume.errors import DshError
 from dsh_resume.store import catalog, delta, ir_cache, manifest, receive, rows, verify
 from dsh_resume.store.db import Database
-from dsh_resume.store.manifest import Content, Key, Manifest, Place
+from dsh_resume.store.manifest import Content
+from dsh_resume.store.manifest import FileKey
+from dsh_resume.store.manifest import Key
+from dsh_resume.store.manifest import Manifest
 from dsh_resume.store.model import LAYERS, NATIVE, Capture, Damage, LayerFile, Opener, Snapshot, SnapshotDamaged
 from dsh_resume.store.pack import Packed, Packer, Shrank, Source
 from dsh_resume.store.read import Reading
@@ -40,7 +43,7 @@ def _again_if_swept(write: Callable[Concatenate["Writer", _P], _T]) -> Callable[
 
 def places_of(
     files: Iterable[tuple[str, Opener]], layers: Mapping[str, Iterable[LayerFile | tuple[str, Opener]]]
-) -> dict[Place, Opener]:
+) -> dict[FileKey, Opener]:
     """In the order that the id has them."""
     if unknown := set(layers) - set(LAYERS[1:]):
         raise ValueError(f"the further layers are {LAYERS[1:]}, not {sorted(unknown)}")
@@ -53,7 +56,7 @@ def places_of(
             if mode is not None and not 0 <= mode < 1 << 32:
                 raise ValueError(f"{name!r} has the mode {mode}")
             seen.add(name)
-            places[Place(layer, name, mode)] = opener
+            places[FileKey(layer, name, mode)] = opener
         if not places:
             raise ValueError("a snapshot needs a file; receive_ir keeps an IR alone")
     return places
@@ -68,7 +71,7 @@ class Writer:
         self._sweeps = 0
 
     @_again_if_swept
-    def keep(self, capture: Capture, files: dict[Place, Opener], or_newest: bool) -> tuple[Snapshot, bool]:
+    def keep(self, capture: Capture, files: dict[FileKey, Opener], or_newest: bool) -> tuple[Snapshot, bool]:
         adapter, session_id = capture.adapter, capture.session_id
         db, before = self._db, self._previous_files(adapter, session_id)
         with closing(Packer(db, compression=self._compression)) as packer:
@@ -137,7 +140,7 @@ class Writer:
         if rows.get_flag(self._db, rows.SWEEPS) != self._sweeps:
             raise Damage("the bytes that it builds on were removed")
 
-    def _newest_with_workspace(self, capture: Capture, packs: dict[Place, Packed]) -> Key | None:
+    def _newest_with_workspace(self, capture: Capture, packs: dict[FileKey, Packed]) -> Key | None:
         """The session's newest snapshot, if it is intact and has a workspace beside these native files."""
         native = [(place.name, packed.digest) for place, packed in packs.items() if place.layer == NATIVE]
         with suppress(Damage):

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
 
 
-class Scratch:
+class Spool:
     """Each `open` gives a reader with a position of its own."""
 
     def __init__(self, chunks: Iterable[bytes]) -> None:
@@ -24,7 +24,7 @@ class Scratch:
 
 
 class _Reader(io.RawIOBase):
-    def __init__(self, scratch: Scratch) -> None:
+    def __init__(self, scratch: Spool) -> None:
         self._scratch, self._position = scratch, 0
 
     def readable(self) -> bool:

@@ -8,7 +8,8 @@ from typing import Any, BinaryIO
 import pyrage
 
 from dsh_resume.config import expanded
-from dsh_resume.errors import DshError, explained
+from dsh_resume.errors import DshError
+from dsh_resume.errors import os_errors
 
 PASSPHRASE_LIMIT = 256 << 20
 """pyrage streams only with keys. With a passphrase it holds the whole file in memory."""
@@ -113,7 +114,7 @@ def _peek(source: BinaryIO, size: int) -> bytes:
 
 
 def _lines(file: Path) -> list[str]:
-    with explained(f"read the key file {file}"), file.open("rb") as opened:
+    with os_errors(f"read the key file {file}"), file.open("rb") as opened:
         data = opened.read(_LONGEST_KEY_FILE)
     text = data.decode("utf-16" if data.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig", "replace")
     lines = [line for line in map(str.strip, text.splitlines()) if line and not line.startswith("#")]

@@ -10,7 +10,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Protocol, TypeVar
 
-from dsh_resume.errors import DshError, explained
+from dsh_resume.errors import DshError
+from dsh_resume.errors import os_errors
 
 LARGEST = 64 << 20
 """No object is longer, stored or unpacked."""
@@ -71,7 +72,7 @@ class Folder:
         self._patiently("write to", lambda: (self._inside(name)).unlink(missing_ok=True))
 
     def _patiently(self, doing: str, attempt: Callable[[], _T]) -> _T:
-        with explained(f"{doing} the remote {self._root}"):
+        with os_errors(f"{doing} the remote {self._root}"):
             if not self._root.is_dir():  # to create it would fill the mount point of an absent drive
                 raise DshError(f"The remote's folder {self._root} is not there.", hint="Mount it, or create it.")
             for pause in _PAUSES:

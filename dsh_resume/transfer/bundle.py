@@ -13,7 +13,14 @@ import zstandard
 from msgspec import MsgspecError, Struct, json
 
 from dsh_resume.errors import DshError
-from dsh_resume.transfer.record import Blob, Parcel, Record, Refused, Sha256, Size, decode_record, encode_record
+from dsh_resume.transfer.record import Blob
+from dsh_resume.transfer.record import Record
+from dsh_resume.transfer.record import Refused
+from dsh_resume.transfer.record import Sha256
+from dsh_resume.transfer.record import Size
+from dsh_resume.transfer.record import SnapshotPackage
+from dsh_resume.transfer.record import decode_record
+from dsh_resume.transfer.record import encode_record
 
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
@@ -51,7 +58,7 @@ class _Flaw(Exception):
     """Completes the sentence "It is refused: …"."""
 
 
-def pack(parcels: Sequence[Parcel]) -> Iterator[bytes]:
+def pack(parcels: Sequence[SnapshotPackage]) -> Iterator[bytes]:
     """The bundle's bytes. Earlier snapshots should come first. It raises rather than end one that `opened` refuses."""
     parameters = zstandard.ZstdCompressionParameters.from_level(6, window_log=_WINDOW_LOG, enable_ldm=True)
     compressor = zstandard.ZstdCompressor(compression_params=parameters).compressobj()
@@ -70,7 +77,7 @@ def pack(parcels: Sequence[Parcel]) -> Iterator[bytes]:
     yield data + b"\nend %s\n" % sha.hexdigest().encode()
 
 
-def _body(parcels: Sequence[Parcel]) -> Iterator[bytes]:
+def _body(parcels: Sequence[SnapshotPackage]) -> Iterator[bytes]:
     yield json.encode(_Contents(len(parcels))) + b"\n"
     total = 0
     for parcel in parcels:
@@ -78,7 +85,7 @@ def _body(parcels: Sequence[Parcel]) -> Iterator[bytes]:
         total = _count_record(total, line)
         yield line
     unsent = _sizes(parcel.record for parcel in parcels)
-    before: dict[tuple[str, ...], tuple[Parcel, Blob]] = {}
+    before: dict[tuple[str, ...], tuple[SnapshotPackage, Blob]] = {}
     for parcel in parcels:
         for slot, blob in _slots(parcel.record):
             if unsent.pop(blob.sha256, None) is not None:
@@ -92,7 +99,7 @@ def _slots(record: Record) -> Iterator[tuple[tuple[str, ...], Blob]]:
     return (((record.adapter, record.session_id, *name), blob) for name, blob in zip(names, record.blobs, strict=False))
 
 
-def _piece(parcel: Parcel, blob: Blob, earlier: tuple[Parcel, Blob] | None) -> Iterator[bytes]:
+def _piece(parcel: SnapshotPackage, blob: Blob, earlier: tuple[SnapshotPackage, Blob] | None) -> Iterator[bytes]:
     with parcel.open(blob) as file:
         piece = _Piece(blob.sha256)
         if earlier:
@@ -113,7 +120,7 @@ def _shared(file: BinaryIO, base: BinaryIO) -> int:
 
 
 @contextmanager
-def opened(source: BinaryIO, name: str) -> Iterator[list[Parcel]]:
+def opened(source: BinaryIO, name: str) -> Iterator[list[SnapshotPackage]]:
     """The snapshots in the seekable `source`, with every checksum verified. They can be read until the block ends."""
     with tempfile.TemporaryFile() as scratch:
         blobs = _Blobs(scratch)
@@ -129,7 +136,7 @@ def opened(source: BinaryIO, name: str) -> Iterator[list[Parcel]]:
                     raise _Flaw("it holds more than its snapshots name")
         except (_Flaw, zstandard.ZstdError) as flaw:
             raise Refused(f"{name} is refused: {flaw}.", hint=_AGAIN) from flaw
-        yield [Parcel(record, blobs.open) for record in records]
+        yield [SnapshotPackage(record, blobs.open) for record in records]
 
 
 class _Slice(io.RawIOBase):

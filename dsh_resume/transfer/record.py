@@ -10,7 +10,9 @@ from msgspec import Meta, Struct
 
 from dsh_resume.errors import DshError
 from dsh_resume.ir import Environment, Origin
-from dsh_resume.store.manifest import Place, ir_alone_id, snapshot_id
+from dsh_resume.store.manifest import FileKey
+from dsh_resume.store.manifest import ir_alone_id
+from dsh_resume.store.manifest import snapshot_id
 from dsh_resume.store.model import LAYERS, NATIVE
 
 VERSION = 1
@@ -80,7 +82,7 @@ class Record(Struct, frozen=True, kw_only=True):
         return (*self.files, *((self.ir.head, self.ir.nodes) if self.ir else ()))
 
 
-class Parcel(NamedTuple):
+class SnapshotPackage(NamedTuple):
     """`open` takes one of the record's `blobs`, any number of times, and gives a seekable file to read and close."""
 
     record: Record
@@ -92,7 +94,7 @@ def id_of(record: Record) -> str:
     if record.ir and not record.files:
         head, nodes = (bytes.fromhex(blob.sha256) for blob in record.blobs)
         return ir_alone_id(record.adapter, record.session_id, head, nodes)
-    digests = ((Place(file.layer, file.name, file.mode), bytes.fromhex(file.sha256)) for file in record.files)
+    digests = ((FileKey(file.layer, file.name, file.mode), bytes.fromhex(file.sha256)) for file in record.files)
     return snapshot_id(record.adapter, record.session_id, digests)
 
 

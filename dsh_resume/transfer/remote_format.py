@@ -18,7 +18,8 @@ from dsh_resume.transfer import age
 from dsh_resume.transfer.age import is_encrypted
 from dsh_resume.transfer.backend import LARGEST, Remote, Unusable
 from dsh_resume.transfer.record import Blob, Id, Record, Refused, Sha256, Size
-from dsh_resume.transfer.sync_state import Ledger, Tip
+from dsh_resume.transfer.sync_state import SyncState
+from dsh_resume.transfer.sync_state import Tip
 
 _LEVEL = 6
 
@@ -112,7 +113,7 @@ def blocks(file: IO[bytes], start: int = 0, end: int = 1 << 62) -> Iterator[byte
 
 
 class Pieces:
-    def __init__(self, objects: Objects, ledger: Ledger, content: Content, moved: Callable[[int], None]) -> None:
+    def __init__(self, objects: Objects, ledger: SyncState, content: Content, moved: Callable[[int], None]) -> None:
         """`moved` is told how many bytes of a file each piece brought."""
         self._objects, self._ledger, self._content, self._moved = objects, ledger, content, moved
 
@@ -211,7 +212,7 @@ class Announced(Struct, frozen=True):
     pieces: tuple[Sha256, ...]
 
 
-class Told(Struct, frozen=True):
+class RemoteEvent(Struct, frozen=True):
     """An event of the store."""
 
     subject: Id
@@ -229,7 +230,7 @@ class Entry(_Versioned, frozen=True):
 
     readers: str = ""
     snapshots: tuple[Announced, ...] = ()
-    events: tuple[Told, ...] = ()
+    events: tuple[RemoteEvent, ...] = ()
 
 
 class Address(NamedTuple):
@@ -248,7 +249,7 @@ class Address(NamedTuple):
 
 
 class Logs:
-    def __init__(self, objects: Objects, ledger: Ledger) -> None:
+    def __init__(self, objects: Objects, ledger: SyncState) -> None:
         self._objects, self._remote, self._ledger = objects, objects.remote, ledger
         self._last: Address | None = None
 

@@ -58,7 +58,7 @@ def holders(folder: Path, subjects: Iterable[str]) -> set[str]:
         return {url.decode(errors="surrogateescape") for each in subjects for (url,) in db.execute(query, (each,))}
 
 
-class Ledger:
+class SyncState:
     """About one remote, as one `audience` can read it: other recipients need everything anew."""
 
     def __init__(self, db: sqlite3.Connection, url: str, audience: str) -> None:
@@ -68,7 +68,7 @@ class Ledger:
 
     @classmethod
     @contextmanager
-    def open(cls, folder: Path, url: str, audience: str) -> Iterator["Ledger"]:
+    def open(cls, folder: Path, url: str, audience: str) -> Iterator["SyncState"]:
         with _connected(folder) as db:
             yield cls(db, url, audience)
 

@@ -14,12 +14,17 @@ from dsh_resume.ir import Session
 from dsh_resume.ops.discovery import choose_session
 from dsh_resume.ops.list_ import list_snapshots
 from dsh_resume.ops.refs import SnapshotInfo, resolve
-from dsh_resume.ops.registry import guarded
-from dsh_resume.ops.restore import Options, Restored, restore, switch
+from dsh_resume.ops.registry import adapter_errors
+from dsh_resume.ops.restore import RestoreOptions
+from dsh_resume.ops.restore import Restored
+from dsh_resume.ops.restore import restore
+from dsh_resume.ops.restore import switch
+from dsh_resume.ops.snapshot_reader import SnapshotReader
+
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.ops.search import Hit
 from dsh_resume.ops.sessions import list_sessions
-from dsh_resume.ops.snapshot_reader import Kept
+
 from dsh_resume.sdk.reading import read_session
 from dsh_resume.term.wording import SHORT_ID
 
@@ -54,7 +59,7 @@ class Row(NamedTuple):
 def list_entries(runtime: Runtime) -> list[Entry]:
     """Last active first."""
     kept: dict[Key, list[SnapshotInfo]] = {}
-    with runtime.agents.tolerated():  # The agents' own sessions can be read without a store.
+    with runtime.warn_on_error():  # The agents' own sessions can be read without a store.
         for snapshot in list_snapshots(runtime):
             kept.setdefault((snapshot.adapter, snapshot.session_id), []).append(snapshot)
     entries = []
@@ -118,8 +123,8 @@ class Choice(NamedTuple):
             return whole._replace(turn=hit.turn)
         return whole._replace(snapshot=hit.id, turn=hit.turn, branch=hit.branch)
 
-    def options(self, *, dry_run: bool = False) -> Options:
-        return Options(expanded(self.cwd) if self.cwd else None, dry_run=dry_run, turn=self.turn, branch=self.branch)
+    def options(self, *, dry_run: bool = False) -> RestoreOptions:
+        return RestoreOptions(expanded(self.cwd) if self.cwd else None, dry_run=dry_run, turn=self.turn, branch=self.branch)
 
     def command(self) -> str:
         if self.snapshot:
@@ -139,10 +144,10 @@ class Choice(NamedTuple):
     def read(self, runtime: Runtime) -> Session:
         """Reading a session does not capture it."""
         if self.snapshot:
-            return Kept(runtime, resolve(runtime, self.snapshot)).session()
+            return SnapshotReader(runtime, resolve(runtime, self.snapshot)).session()
         try:
             adapter, source, _ = choose_session(runtime, *self.entry.key)
         except NotFound as error:
             raise NotFound("Its agent no longer has this session.", hint="F5 renews the list.") from error
-        with guarded(adapter.name, f"read {source.path}"):
+        with adapter_errors(adapter.name, f"read {source.path}"):
             return read_session(adapter, adapter.collect(source))

@@ -13,7 +13,8 @@ from typing import TypeVar
 from textual.message import Message
 from textual.widget import Widget
 
-from dsh_resume.errors import DshError, explained
+from dsh_resume.errors import DshError
+from dsh_resume.errors import os_errors
 from dsh_resume.ops.runtime import Runtime
 
 T = TypeVar("T")
@@ -57,7 +58,7 @@ class Lane:
                 raise _Superseded
 
         try:
-            with self._turn, explained("finish this"), Runtime(check) as runtime:  # A store belongs to one thread.
+            with self._turn, os_errors("finish this"), Runtime(check) as runtime:  # A store belongs to one thread.
                 check()
                 outcome = partial(done, job(runtime))
             for note in runtime.warnings.notes:

@@ -135,6 +135,6 @@ class RestoreScreen(ModalScreen[None]):
 
 
 def _writers(runtime: Runtime) -> list[AdapterInfo]:
-    if writers := [each for each in runtime.agents.describe() if each.enabled and "write" in each.capabilities]:
+    if writers := [each for each in runtime.adapters.describe() if each.enabled and "write" in each.capabilities]:
         return writers
     raise DshError("No enabled adapter can write a session.", hint=f"Enable one in {runtime.folders.config_file}.")

@@ -20,7 +20,9 @@ from msgspec import structs
 
 from dsh_resume.ir.workspace import WORKSPACE_VERSION, Blob, Change, Reason, Repository, Skipped, Workspace
 from dsh_resume.workspace import layer, objects, paths
-from dsh_resume.workspace.git import Plumbing, root_of, without_credentials
+from dsh_resume.workspace.git import GitRunner
+from dsh_resume.workspace.git import root_of
+from dsh_resume.workspace.git import without_credentials
 
 _ABSENT, _SUBMODULE = "000000", "160000"
 
@@ -49,7 +51,7 @@ class Status:
     repositories: list[str] = field(default_factory=list)
 
 
-def read_status(git: Plumbing) -> Status:
+def read_status(git: GitRunner) -> Status:
     status = Status()
     for line in os.fsdecode(git.run("status", *_OPTIONS, "--untracked-files=all")).split("\0"):
         kind, _, rest = line.partition(" ")
@@ -196,7 +198,7 @@ class Reader:
         return path if paths.is_plain(path) and not self._is_private(path) else None
 
     def _repository(self, started: datetime | None) -> tuple[Repository, tuple[Change, ...]]:
-        git = Plumbing(self._root)
+        git = GitRunner(self._root)
         with ThreadPoolExecutor(1) as beside:
             early = beside.submit(self._commits, git, started, "HEAD")
             status = read_status(git)
@@ -209,7 +211,7 @@ class Reader:
         self._skipped.update(dict.fromkeys(status.repositories, "repository"))
         return self._described(git, status, commits), self._changes(status.entries, git)
 
-    def _described(self, git: Plumbing, status: Status, commits: _Commits) -> Repository:
+    def _described(self, git: GitRunner, status: Status, commits: _Commits) -> Repository:
         urls = [url for key, url in git.config.items() if key.startswith("remote.")]
         remote = git.config.get("remote.origin.url") or next(iter(urls), None)
         if remote and ":" not in remote:
@@ -226,7 +228,7 @@ class Reader:
             eol="crlf" if eol == "crlf" else "lf" if eol == "lf" else "native",
         )
 
-    def _commits(self, git: Plumbing, started: datetime | None, name: str) -> _Commits:
+    def _commits(self, git: GitRunner, started: datetime | None, name: str) -> _Commits:
         """If there are too many, those made since the session began."""
         head = (git.attempt("rev-parse", "-q", "--verify", f"{name}^{{commit}}") or b"").decode().strip()
         if not head:
@@ -241,7 +243,7 @@ class Reader:
                 stream = objects.unpushed(git, head, limit, base)
         return _Commits(head, stream or b"", partial=True)
 
-    def _changes(self, entries: Mapping[str, Entry], git: Plumbing | None) -> tuple[Change, ...]:
+    def _changes(self, entries: Mapping[str, Entry], git: GitRunner | None) -> tuple[Change, ...]:
         """Tracked files go first, so that a flood of untracked ones does not use up the size limit."""
         changes = {}
         for path in sorted(entries, key=lambda path: (not entries[path].tracked, path)):

@@ -41,7 +41,7 @@ class GitFailed(DshError):
     """Git is missing, refused, or took too long."""
 
 
-class Plumbing:
+class GitRunner:
     """Git in the working tree `root`. `config` has its filters, remotes and line-end settings."""
 
     def __init__(self, root: Path) -> None:

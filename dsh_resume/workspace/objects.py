@@ -12,7 +12,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from dsh_resume.errors import DshError
-from dsh_resume.workspace.git import GitFailed, Plumbing
+from dsh_resume.workspace.git import GitFailed
+from dsh_resume.workspace.git import GitRunner
 
 MAX_OBJECTS = 5000
 
@@ -27,7 +28,7 @@ class Object(NamedTuple):
     data: bytes
 
 
-def unpushed(git: Plumbing, commit: str, limit: int, after: str | None = None) -> bytes | None:
+def unpushed(git: GitRunner, commit: str, limit: int, after: str | None = None) -> bytes | None:
     """What `commit` needs and neither a remote nor `after` has, oldest first. `None` if it is too much."""
     revisions = (commit, "--not", "--remotes", *([after] if after else []), "--")
     order = ("--objects", "--no-object-names", "--in-commit-order", "--topo-order", "--reverse")
@@ -60,7 +61,7 @@ def parents_outside(objects: Sequence[Object]) -> list[str]:
     return sorted(parents - {each.id for each in objects})
 
 
-def add(git: Plumbing, objects: Sequence[Object], algorithm: str) -> None:
+def add(git: GitRunner, objects: Sequence[Object], algorithm: str) -> None:
     """Git computes each id anew, so a false one names nothing."""
     if not objects:
         return
@@ -74,7 +75,7 @@ def add(git: Plumbing, objects: Sequence[Object], algorithm: str) -> None:
     git.run("index-pack", "--stdin", stdin=bytes(pack) + hashlib.new(algorithm, pack).digest())
 
 
-def blob_chunks(git: Plumbing, ids: Sequence[str]) -> Iterator[Iterator[bytes]]:
+def blob_chunks(git: GitRunner, ids: Sequence[str]) -> Iterator[Iterator[bytes]]:
     """Each blob's bytes, which must be read before the next is asked for."""
     with tempfile.TemporaryFile() as wanted:
         wanted.write("".join(f"{each}\n" for each in ids).encode())
@@ -100,11 +101,11 @@ class Trees:
     """`scratch` is an empty folder. `roots` are working trees that may have the commits; any may be gone."""
 
     def __init__(self, scratch: Path, roots: Iterable[str], kept: Sequence[Object], algorithm: str) -> None:
-        Plumbing(scratch).run("init", "-q", "--template=", f"--object-format={algorithm}")
-        self._git = Plumbing(scratch)
+        GitRunner(scratch).run("init", "-q", "--template=", f"--object-format={algorithm}")
+        self._git = GitRunner(scratch)
         repositories = (root for root in roots if Path(root).is_absolute() and os.path.lexists(Path(root, ".git")))
         ask = ("rev-parse", "--path-format=absolute", "--git-path", "objects")
-        lenders = [Plumbing(Path(root)).attempt(*ask) or b"" for root in repositories]
+        lenders = [GitRunner(Path(root)).attempt(*ask) or b"" for root in repositories]
         add(self._git, kept, algorithm)
         (scratch / ".git/objects/info/alternates").write_bytes(b"".join(lenders))
 

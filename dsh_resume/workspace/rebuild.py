@@ -12,11 +12,18 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from dsh_resume.errors import DshError, explained
+from dsh_resume.errors import DshError
+from dsh_resume.errors import os_errors
+from dsh_resume.workspace.git import GitFailed
+from dsh_resume.workspace.git import GitRunner
+from dsh_resume.workspace.git import has_commit
+from dsh_resume.workspace.git import identity
+from dsh_resume.workspace.git import remotes_of
+from dsh_resume.workspace.git import urls_of
 from dsh_resume.ir import Note, Report
 from dsh_resume.ir.workspace import Blob, Change, Repository, Workspace
 from dsh_resume.workspace import layer, objects, paths
-from dsh_resume.workspace.git import GitFailed, Plumbing, has_commit, identity, remotes_of, urls_of
+
 from dsh_resume.workspace.notes import shortcomings, tally
 from dsh_resume.workspace.objects import Object
 
@@ -31,7 +38,7 @@ _FILTERED = tally("filter", "No git filter was run, so these are as git stores t
 
 
 def check_target(folder: Path) -> None:
-    with explained(f"use {folder}"):
+    with os_errors(f"use {folder}"):
         if ".git" in Path(os.path.realpath(folder)).parts:
             raise DshError(f"{folder} is within a repository's .git.", hint="Name a new or empty folder elsewhere.")
         if os.path.lexists(folder) and (not folder.is_dir() or any(folder.iterdir())):
@@ -48,7 +55,7 @@ def build(
             raise _refusal(path)
     report = shortcomings(state)
     originals = [Path(state.root), *nearby] if trusted else nearby
-    with explained(f"build the workspace in {folder}"), _staging(folder) as tree:
+    with os_errors(f"build the workspace in {folder}"), _staging(folder) as tree:
         links = [change.path for change in state.changes if change.file and change.file.link]
         if state.git:
             kept = list(objects.parse(b"".join(content(layer.COMMITS)))) if state.git.commits else []
@@ -102,7 +109,7 @@ def _staging(folder: Path) -> Iterator[Path]:
         raise
 
 
-def _survey(git: Plumbing, report: Report) -> list[str]:
+def _survey(git: GitRunner, report: Report) -> list[str]:
     """Notes the commit's filtered files, and returns its links."""
     listed = (os.fsdecode(entry).partition("\t") for entry in git.run("ls-files", "-sz").split(b"\0") if entry)
     modes = {path: about[:6] for about, _, path in listed}
@@ -114,7 +121,7 @@ def _survey(git: Plumbing, report: Report) -> list[str]:
     return [path for path, mode in modes.items() if mode == "120000"]
 
 
-def _mend_line_ends(git: Plumbing, state: Workspace) -> None:
+def _mend_line_ends(git: GitRunner, state: Workspace) -> None:
     """Git calls a file unchanged whose line ends differ from a checkout's. A kept checksum tells which it had."""
     changed = {change.path for change in state.changes}
     for path, wanted in (state.locks | state.touched).items():
@@ -131,7 +138,7 @@ def _mend_line_ends(git: Plumbing, state: Workspace) -> None:
                 git.run("update-index", "-z", "--index-info", stdin=entry)
 
 
-def _stage(git: Plumbing, changes: Iterable[Change], content: Content) -> None:
+def _stage(git: GitRunner, changes: Iterable[Change], content: Content) -> None:
     algorithm = git.run("rev-parse", "--show-object-format").decode().strip()
     blobs, removed, added = {}, [], []
     for change in changes:
@@ -217,13 +224,13 @@ def clone(
     nearby: Sequence[Path],
     *,
     trusted: bool,
-) -> Plumbing:
+) -> GitRunner:
     """Checks the commit out in the empty `folder`. The repositories `nearby` may have its history."""
     if state.commit is not None and not re.fullmatch(r"[0-9a-f]{40}|[0-9a-f]{64}", state.commit):
         raise DshError(f"The kept workspace names {state.commit!r}, which is no commit.", hint="Use another snapshot.")
     algorithm = "sha256" if len(state.commit or "") == 64 else "sha1"
-    Plumbing(folder).run("init", "-q", "--template=", f"--object-format={algorithm}")
-    git = Plumbing(folder)  # Only now does a conditional include of the user's show its filters.
+    GitRunner(folder).run("init", "-q", "--template=", f"--object-format={algorithm}")
+    git = GitRunner(folder)  # Only now does a conditional include of the user's show its filters.
     for key, value, default in (("core.autocrlf", state.autocrlf, "false"), ("core.eol", state.eol, "native")):
         if git.config.get(key, default) != value:
             git.run("config", key, value)
@@ -251,7 +258,7 @@ def clone(
     return git
 
 
-def _branch(git: Plumbing, name: str) -> str:
+def _branch(git: GitRunner, name: str) -> str:
     if "\0" in name or git.attempt("check-ref-format", f"refs/heads/{name}") is None:
         raise DshError(f"The kept workspace names {name!r}, which is no branch.", hint="Use another snapshot.")
     return f"refs/heads/{name}"
@@ -277,7 +284,7 @@ def _sources(root: str, remote: str | None, nearby: Sequence[Path], wanted: Sequ
         yield remote, "+refs/heads/*:refs/remotes/origin/*"
 
 
-def _obtain(git: Plumbing, commit: str, sources: Iterator[tuple[str, str]], wanted: Sequence[str], hint: str) -> str:
+def _obtain(git: GitRunner, commit: str, sources: Iterator[tuple[str, str]], wanted: Sequence[str], hint: str) -> str:
     """Returns where the commit came from. Kept commits that need nothing else spare a trip to the remote."""
     failures = []
     for source, branches in sources:
@@ -298,10 +305,10 @@ def _obtain(git: Plumbing, commit: str, sources: Iterator[tuple[str, str]], want
     raise DshError(message, hint=hint)
 
 
-def _fetch(git: Plumbing, source: str, *wanted: str) -> None:
+def _fetch(git: GitRunner, source: str, *wanted: str) -> None:
     options = ("-q", "--update-shallow", "--no-recurse-submodules", "--no-write-fetch-head")
     git.run("fetch", *options, "--", source, *wanted, timeout=None, protocols=_PROTOCOLS)
 
 
-def _is_whole(git: Plumbing, commit: str) -> bool:
+def _is_whole(git: GitRunner, commit: str) -> bool:
     return git.attempt("rev-list", "--objects", "--quiet", f"{commit}^{{commit}}", "--not", "--all", "--") is not None

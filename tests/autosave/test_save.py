@@ -2,8 +2,10 @@
 
 import pytest
 
-from dsh_resume.autosave.save import keep_automatically
-from dsh_resume.ops.autosave_log import LIMIT, Log
+from dsh_resume.autosave.save import autosave
+from dsh_resume.ops.autosave_log import AutosaveLog
+from dsh_resume.ops.autosave_log import LIMIT
+
 from dsh_resume.ops.discovery import choose_session
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.store.model import MID_TURN
@@ -11,7 +13,7 @@ from dsh_resume.store.model import MID_TURN
 
 def keep(session):
     with Runtime() as runtime:
-        return keep_automatically(runtime, choose_session(runtime, None, str(session.path)), MID_TURN)
+        return autosave(runtime, choose_session(runtime, None, str(session.path)), MID_TURN)
 
 
 @pytest.mark.parametrize(
@@ -68,10 +70,10 @@ def test_sessions_shows_what_only_the_store_has(dsh):
 
 
 def test_the_log_is_bounded_and_gives_each_source_its_own_errors(tmp_path):
-    log = Log(tmp_path, "daemon")
+    log = AutosaveLog(tmp_path, "daemon")
     for number in range(1000):
         log.error(f"{number}\n" + "x" * 1000)
-    Log(tmp_path, "hook").error("Another's.")
+    AutosaveLog(tmp_path, "hook").error("Another's.")
     log.info("No error.")
 
     assert sum(file.stat().st_size for file in tmp_path.iterdir()) < 2 * LIMIT + 4000

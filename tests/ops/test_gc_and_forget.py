@@ -5,7 +5,8 @@ from contextlib import closing
 
 import pytest
 
-from dsh_resume.ops.gc import idle_steps, upkeep_of
+from dsh_resume.ops.gc import collector_of
+from dsh_resume.ops.gc import idle_steps
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.store import Store
 from dsh_resume.store.gc import SessionName
@@ -43,7 +44,7 @@ def test_idle_work_is_done_once(dsh):
     with Runtime() as runtime:
         for count in (10, 20):
             kept(runtime.store, lines(count), trigger="idle")
-        steps = [len(list(idle_steps(runtime, upkeep_of(runtime), SessionName("cc", "s1")))) for _ in range(2)]
+        steps = [len(list(idle_steps(runtime, collector_of(runtime), SessionName("cc", "s1")))) for _ in range(2)]
     assert steps == [2, 0]
 
 

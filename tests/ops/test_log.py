@@ -6,7 +6,7 @@ from uuid import uuid4
 
 import pytest
 
-from dsh_resume.ops.capture import keep
+from dsh_resume.ops.capture import save_snapshot
 from dsh_resume.ops.discovery import choose_session
 from dsh_resume.ops.runtime import Runtime
 from tests.support.sessions import AGENTS
@@ -26,7 +26,7 @@ def capture(dsh, session):
 def automatic(session):
     """Kept, and not read."""
     with Runtime() as runtime:
-        return keep(runtime, choose_session(runtime, None, str(session.path)), trigger="turn-end")[0].id
+        return save_snapshot(runtime, choose_session(runtime, None, str(session.path)), trigger="turn-end")[0].id
 
 
 def edges(dsh, *ref):

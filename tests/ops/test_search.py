@@ -7,7 +7,7 @@ from contextlib import closing
 
 import pytest
 
-from dsh_resume.ops.snapshot_reader import Kept
+from dsh_resume.ops.snapshot_reader import SnapshotReader
 
 
 def keep(dsh, *said, agent="cc", **details):
@@ -69,8 +69,8 @@ def test_a_growing_session_is_read_once_and_has_one_hit(dsh, monkeypatch):
         for turns in range(1, 9):
             path = dsh.session("cc", "walrus", *["more"] * turns, session_id="one").path
             newest, _ = store.keep("cc", "one", [(path.name, lambda path=path: path.open("rb"))], **details)
-    read, session = [], Kept.session
-    monkeypatch.setattr(Kept, "session", lambda kept: read.append(kept.snapshot.id) or session(kept))
+    read, session = [], SnapshotReader.session
+    monkeypatch.setattr(SnapshotReader, "session", lambda kept: read.append(kept.snapshot.id) or session(kept))
     assert places(dsh, "walrus") == places(dsh, "walrus") == [(newest.id, 1)]
     assert read == [newest.id]
 

@@ -12,7 +12,10 @@ import pytest
 import zstandard
 
 from dsh_resume.ops.runtime import Runtime
-from dsh_resume.ops.secret_scan import Choice, SecretsFound, screen, screen_bytes
+from dsh_resume.ops.secret_scan import SecretPolicy
+from dsh_resume.ops.secret_scan import SecretsFound
+from dsh_resume.ops.secret_scan import scan_bytes
+from dsh_resume.ops.secret_scan import scan_snapshots
 from dsh_resume.redact.scan import PLACEHOLDER
 from dsh_resume.store.model import LAYERS
 from tests.support.made_up import made_up
@@ -255,9 +258,9 @@ def test_a_handoff_note_and_a_files_name(dsh):
         store = runtime.store
         snapshot, _ = store.keep("cc", session.id, [("main", lambda: session.path.open("rb"))], **details)
         with pytest.raises(SecretsFound, match=r"handoff ….json, line 1"):
-            screen(runtime, [snapshot], Choice())
-        (copy,), _ = screen(runtime, [snapshot], Choice(redact=True))
-        assert screen(runtime, [copy], Choice()).snapshots == [copy]
+            scan_snapshots(runtime, [snapshot], SecretPolicy())
+        (copy,), _ = scan_snapshots(runtime, [snapshot], SecretPolicy(redact=True))
+        assert scan_snapshots(runtime, [copy], SecretPolicy()).snapshots == [copy]
         files = {n: b"".join(store.chunks(copy.id, n, each)) for each in LAYERS for n, *_ in store.files(copy.id, each)}
     assert TOKEN.core not in str(files)
     assert PLACEHOLDER.search(json.loads(list(files.values())[-1])["next"])
@@ -266,6 +269,6 @@ def test_a_handoff_note_and_a_files_name(dsh):
 def test_given_bytes_alone(dsh):
     pieces = [("the new turn", [b"one\n", made_up()["git URL"].text.encode()])]
     with Runtime() as runtime:
-        screen_bytes(runtime, pieces, Choice(allow_secrets=True))
+        scan_bytes(runtime, pieces, SecretPolicy(allow_secrets=True))
         with pytest.raises(SecretsFound, match="url-token: the new turn, line 2"):
-            screen_bytes(runtime, pieces, Choice())
+            scan_bytes(runtime, pieces, SecretPolicy())

@@ -7,7 +7,7 @@ from uuid import uuid4
 from dsh_resume.ir import Image, Text, ToolCall, ToolResult, branch_of
 from dsh_resume.ops.refs import resolve
 from dsh_resume.ops.runtime import Runtime
-from dsh_resume.ops.snapshot_reader import Kept
+from dsh_resume.ops.snapshot_reader import SnapshotReader
 from tests.support.sessions import write_session
 
 
@@ -58,7 +58,7 @@ def branch(dsh, restored):
     """The live branch of a session that a restore wrote."""
     key = dsh.json("capture", "--adapter", restored["adapter"], "--session", restored["session_id"])["id"]
     with Runtime() as runtime:
-        return branch_of(Kept(runtime, resolve(runtime, key)).session())
+        return branch_of(SnapshotReader(runtime, resolve(runtime, key)).session())
 
 
 def words(nodes):

@@ -7,7 +7,7 @@ import pytest
 
 from dsh_resume.ops.refs import resolve
 from dsh_resume.ops.runtime import Runtime
-from dsh_resume.ops.snapshot_reader import kept_workspace
+from dsh_resume.ops.snapshot_reader import saved_workspace
 
 
 class Repo:
@@ -42,7 +42,7 @@ class Repo:
 
     def kept(self, use=lambda kept: kept and kept.state, ref="latest"):
         with Runtime() as runtime:
-            return use(kept_workspace(runtime, resolve(runtime, ref)))
+            return use(saved_workspace(runtime, resolve(runtime, ref)))
 
     def build(self, ref="latest"):
         """The notes' messages by kind."""

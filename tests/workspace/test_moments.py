@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from dsh_resume.autosave.save import keep_automatically
+from dsh_resume.autosave.save import autosave
 from dsh_resume.ops.discovery import choose_session
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.store.model import MID_TURN, TURN_END
@@ -28,7 +28,7 @@ def go_on(repo, *paths):
 
 def automatic(repo, trigger=TURN_END):
     with Runtime() as runtime:
-        return keep_automatically(runtime, choose_session(runtime, None, str(repo.session.path)), trigger).id
+        return autosave(runtime, choose_session(runtime, None, str(repo.session.path)), trigger).id
 
 
 def test_only_a_current_session_has_its_workspace_read(repo):

@@ -3,7 +3,7 @@
 import json
 from datetime import timedelta
 
-from dsh_resume.ops.snapshot_reader import Kept
+from dsh_resume.ops.snapshot_reader import SnapshotReader
 from dsh_resume.store import SnapshotDamaged
 from tests.ops.stats.build import TOKENS, USAGE, Timed, totals, worked
 from tests.support.work import kinds
@@ -100,13 +100,13 @@ def test_an_unreadable_snapshot_costs_only_what_no_other_holds(dsh, monkeypatch)
     session = worked(dsh, "one")
     session.capture()
     session.turn("two")
-    damaged, sound = session.capture(), Kept.session
+    damaged, sound = session.capture(), SnapshotReader.session
 
     def read(kept):
         if kept.snapshot.id == damaged:
             raise SnapshotDamaged("It fails its checksum.")
         return sound(kept)
 
-    monkeypatch.setattr(Kept, "session", read)
+    monkeypatch.setattr(SnapshotReader, "session", read)
     assert totals(dsh) == (1, 1, 1, 2 * TOKENS)
     assert damaged[:12] in kinds(dsh.json("stats"))["unreadable"]["message"]
