@@ -18,8 +18,7 @@ from contextlib import closing
 from pathlib import Path
 
 from dsh_resume.ops.capture import Captured, capture
-from dsh_resume.ops.restore import RestoreOptions
-from dsh_resume.ops.restore import restore
+from dsh_resume.ops.restore import RestoreOptions, restore
 from dsh_resume.ops.runtime import Runtime
 
 CORPUS = Path(__file__).resolve().parents[2] / "shared" / "corpus"

@@ -10,12 +10,9 @@ from functools import partial
 from pathlib import Path
 
 from dsh_resume.ops.capture import save_snapshot
-from dsh_resume.ops.discovery import DiscoveredSession
-from dsh_resume.ops.discovery import choose_session
-from dsh_resume.ops.snapshot_reader import saved_workspace
-
+from dsh_resume.ops.discovery import DiscoveredSession, choose_session
 from dsh_resume.ops.runtime import Runtime
-
+from dsh_resume.ops.snapshot_reader import saved_workspace
 from tests.support.sessions import write_session
 
 FILES, CHANGED, RUNS = 50_000, 10, 11

@@ -21,12 +21,9 @@ from dsh_resume.ops.inspect import Inspection
 from dsh_resume.ops.list_ import list_snapshots
 from dsh_resume.ops.refs import SnapshotInfo
 from dsh_resume.ops.registry import AdapterInfo
-from dsh_resume.ops.restore import RestoreOptions
-from dsh_resume.ops.restore import Restored
-from dsh_resume.ops.secret_scan import SecretPolicy
-from dsh_resume.ops.secret_scan import SecretsFound
+from dsh_resume.ops.restore import Restored, RestoreOptions
 from dsh_resume.ops.runtime import Runtime
-
+from dsh_resume.ops.secret_scan import SecretPolicy, SecretsFound
 from dsh_resume.ops.sessions import SessionInfo, list_sessions
 
 __all__ = [

@@ -99,7 +99,7 @@ class _Reader:
         try:
             nodes = self._maker.nodes(record, raw)
         except WRONG_SHAPE:
-            self._report.count(SKIPPED, f"{self._name} line {line}")
+            self._report.count(SKIPPED, f"{self._name} line {line}", line=line)
             nodes = [Node("event")]  # Its links still hold the chain together.
         key = record.uuid or f"line-{line}"
         parent = (record.parent_uuid or record.logical_parent_uuid) if record.uuid else self._previous

@@ -104,7 +104,7 @@ class Reader:
             try:
                 node = self._node(line, raw)
             except _Malformed:
-                self._report.count(SKIPPED, f"{name} line {number}")
+                self._report.count(SKIPPED, f"{name} line {number}", line=number)
                 continue
             if node:
                 repeats, last = repeats + 1 if number == last else 0, number

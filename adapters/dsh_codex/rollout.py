@@ -107,7 +107,7 @@ def _read(file: BinaryIO, name: str, report: Report | None) -> Iterator[tuple[in
         if b"\\u" in raw and _SURROGATE.search(raw):
             for _, mended, _ in _OBJECTS.read(io.BytesIO(raw)):
                 if report and mended != raw:
-                    report.count(SALVAGED, f"{name} line {number}")
+                    report.count(SALVAGED, f"{name} line {number}", line=number)
                 raw, line = mended, shaped(Raw(mended), Line) or line
         yield number, raw, line
 

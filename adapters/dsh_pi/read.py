@@ -99,7 +99,7 @@ class Reader:
         self._count += 1
         node = self._body(entry, raw)
         if node is None:
-            self._report.count(SKIPPED, f"{self._name} line {line}")
+            self._report.count(SKIPPED, f"{self._name} line {line}", line=line)
             node = Node("event")
         has_id = isinstance(entry.id, str) and entry.id
         if not has_id and entry.type not in _CONVERSATION + _SETTINGS:

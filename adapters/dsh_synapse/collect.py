@@ -1,19 +1,16 @@
 """Describes a thread, in a database or exported from one, and collects its streams."""
 
 import io
-import os
 import re
 import sqlite3
-import weakref
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from datetime import datetime
 from functools import partial
 from pathlib import Path
-from typing import BinaryIO
 
 from dsh_resume.ir import Report
-from dsh_resume.sdk import Source, Stream, Summary, dump_line, parse_time, shaped, title_from
+from dsh_resume.sdk import Source, Spool, Stream, Summary, dump_line, parse_time, shaped, title_from
 from dsh_synapse import database, side_files
 from dsh_synapse.database import reading
 from dsh_synapse.messages import MARK, section
@@ -109,7 +106,7 @@ def _stream(name: str, records: Iterable[Record], named: dict[str, None]) -> Str
     spool = Spool()
     for line in map(dump_line, records):
         named.update(_files_in(line))
-        spool.add(line)
+        spool.append(line)
     return Stream(name, spool.open)
 
 
@@ -161,35 +158,3 @@ def turn_finished(source: Source) -> bool:
             due = any(name == "__start__" or name.startswith(BRANCH_TO) for name in channels)
             return not due and not channels.get("__pregel_tasks")
     return False
-
-
-_IN_MEMORY = 16 << 20
-
-
-class Spool:
-    """Bytes that can be opened many times. A plain graph repeats all messages in each row, so they can be many."""
-
-    def __init__(self) -> None:
-        self._buffer = bytearray()
-        self._path: Path | None = None
-
-    def add(self, data: bytes) -> None:
-        self._buffer += data
-        if len(self._buffer) > _IN_MEMORY:
-            self._flush()
-
-    def open(self) -> BinaryIO:
-        return io.BytesIO(self._buffer) if self._path is None else self._flush().open("rb")
-
-    def _flush(self) -> Path:
-        if self._path is None:
-            import tempfile  # Every command loads this module, and few threads get here.
-
-            descriptor, name = tempfile.mkstemp(prefix="dsh-thread-")
-            os.close(descriptor)
-            self._path = Path(name)
-            weakref.finalize(self, self._path.unlink, missing_ok=True)
-        with self._path.open("ab") as file:
-            file.write(self._buffer)
-        self._buffer.clear()
-        return self._path

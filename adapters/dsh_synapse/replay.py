@@ -95,7 +95,11 @@ class Tree:
 
     def _add(self, link: Link) -> Iterator[Link]:
         said = [link.parent.id if link.parent else "", link.kind, link.keeps, _essence(link.message)]
-        link.id, self.tip = hashlib.sha256(msgpack.encode(said)).hexdigest()[:16], link
+        try:
+            encoded = msgpack.encode(said)
+        except OverflowError:  # An exported thread is JSON, whose integers have no limit.
+            encoded = ascii(said).encode()
+        link.id, self.tip = hashlib.sha256(encoded).hexdigest()[:16], link
         if link.id not in self._seen:
             self._seen.add(link.id)
             yield link
@@ -109,8 +113,8 @@ def _essence(message: Message) -> list[object]:
 DAMAGED = Tally(
     "record-skipped",
     "loss",
-    "1 damaged value could not be read (checkpoint {which}); its bytes stay in the snapshot.",
-    "{n} damaged values could not be read (checkpoints {which}); their bytes stay in the snapshot.",
+    "1 damaged value could not be read (checkpoint {which}).",
+    "{n} damaged values could not be read (checkpoints {which}).",
 )
 
 PARENT_MISSING = Tally(

@@ -17,24 +17,19 @@ from typing import IO, NamedTuple
 import msgspec
 
 from dsh_resume.autosave.save import autosave
-from dsh_resume.ops.autosave_log import AutosaveLog
-from dsh_resume.ops.discovery import DiscoveredSession
-from dsh_resume.ops.discovery import summary_of
-from dsh_resume.ops.discovery import write_cache
-from dsh_resume.ops.gc import collector_of
-from dsh_resume.ops.registry import adapter_errors
 from dsh_resume.autosave.watcher import Watcher
 from dsh_resume.config import Settings
 from dsh_resume.errors import DshError, with_hint
 from dsh_resume.ops import daemon
-
-
-
-
+from dsh_resume.ops.autosave_log import AutosaveLog
+from dsh_resume.ops.discovery import DiscoveredSession
+from dsh_resume.ops.gc import collector_of
+from dsh_resume.ops.guard import adapter_errors
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.sdk import Adapter, Source
 from dsh_resume.store import Snapshot
 from dsh_resume.store.model import MID_TURN, TURN_END
+from dsh_resume.system.files import write_cache
 
 _FIRST_RETRY = 2.0
 
@@ -245,7 +240,7 @@ class Scanner:
             with self._tolerated(adapter, f"read {source.path}"):
                 if is_busy(source.path):
                     continue
-                if summary := summary_of(adapter, source):
+                if summary := adapter.describe(source):
                     found = DiscoveredSession(adapter, source, summary)
                 else:
                     self._markers.record(adapter.name, source, None)
@@ -271,7 +266,7 @@ class Scanner:
 
 def _trigger(found: DiscoveredSession) -> str:
     """Content that the adapter cannot judge must not cost the bytes."""
-    with suppress(DshError), adapter_errors(found.adapter.name, "tell whether the turn is over"):
+    with suppress(DshError):
         if found.adapter.turn_finished(found.source):
             return TURN_END
     return MID_TURN

@@ -1,33 +1,24 @@
 """How the hooks of one session share their work. A process that dies loses its roles."""
 
-import errno
-import fcntl
 import hashlib
-import os
 import time
 from enum import IntEnum
 from pathlib import Path
 
 from dsh_resume.autosave.save import autosave
-from dsh_resume.errors import DshError
-from dsh_resume.errors import os_errors
-from dsh_resume.ops.discovery import DiscoveredSession
-from dsh_resume.ops.gc import collector_of
-from dsh_resume.ops.gc import idle_steps
-from dsh_resume.ops.registry import adapter_errors
-from dsh_resume.ops.snapshot_reader import SnapshotReader
-
+from dsh_resume.errors import DshError, os_errors
 from dsh_resume.ops.autosave_log import hook_log
-
-
-
+from dsh_resume.ops.discovery import DiscoveredSession
+from dsh_resume.ops.gc import collector_of, idle_steps
 from dsh_resume.ops.runtime import Runtime
-
+from dsh_resume.ops.snapshot_reader import SnapshotReader
 from dsh_resume.sdk import Adapter
 from dsh_resume.sdk.hooks import HookEvent
 from dsh_resume.store import Snapshot
 from dsh_resume.store.gc import SessionName
 from dsh_resume.store.model import MID_TURN
+from dsh_resume.system.detach import lower_priority
+from dsh_resume.system.locks import NumberedLocks
 
 
 class Role(IntEnum):
@@ -43,23 +34,17 @@ class SessionLocks:
 
     def __init__(self, data: Path, session: Path) -> None:
         data.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self._descriptor = os.open(data / "hooks.lock", os.O_RDWR | os.O_CREAT, 0o600)
+        self._locks = NumberedLocks(data / "hooks.lock")
         self._start = int.from_bytes(hashlib.sha256(bytes(session)).digest()[:7]) * len(Role)
 
     def take(self, role: Role) -> None:
-        fcntl.lockf(self._descriptor, fcntl.LOCK_EX, 1, self._start + role)
+        self._locks.acquire(self._start + role)
 
     def take_if_free(self, role: Role) -> bool:
-        try:
-            fcntl.lockf(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, self._start + role)
-        except OSError as error:
-            if error.errno in (errno.EACCES, errno.EAGAIN):
-                return False
-            raise
-        return True
+        return self._locks.acquire(self._start + role, wait=False)
 
     def release(self, role: Role) -> None:
-        fcntl.lockf(self._descriptor, fcntl.LOCK_UN, 1, self._start + role)
+        self._locks.release(self._start + role)
 
 
 _AWAIT_SECONDS, _GATHER_SECONDS = 2, 0.5
@@ -81,12 +66,11 @@ def handle(name: str, payload: bytes) -> None:
 
 
 def _event(adapter: Adapter, payload: bytes) -> HookEvent | None:
-    with adapter_errors(adapter.name, "read a hook's input"):
-        try:
-            return adapter.hooks().event(payload)
-        except ValueError as error:
-            message = f"{adapter.title} gave the hook input that it cannot read: {error}."
-            raise DshError(message, hint="Upgrade DSH-Resume, and run `dsh hooks install`.") from error
+    try:
+        return adapter.hooks().event(payload)
+    except ValueError as error:
+        message = f"{adapter.title} gave the hook input that it cannot read: {error}."
+        raise DshError(message, hint="Upgrade DSH-Resume, and run `dsh hooks install`.") from error
 
 
 def _respond(runtime: Runtime, adapter: Adapter, event: HookEvent) -> None:
@@ -100,7 +84,7 @@ def _respond(runtime: Runtime, adapter: Adapter, event: HookEvent) -> None:
     locks.take(Role.KEEPING)  # Or a shorter state could be committed after a longer one.
     locks.release(Role.GATHERING)
     found = _found(adapter, event)
-    snapshot = autosave(runtime, found, event.trigger, os.environ) if found else None
+    snapshot = autosave(runtime, found, event.trigger, runtime.env) if found else None
     locks.release(Role.KEEPING)
     if snapshot is None:
         return
@@ -130,11 +114,10 @@ def _await_line(path: Path, pieces: tuple[bytes, ...]) -> None:
 def _found(adapter: Adapter, event: HookEvent) -> DiscoveredSession | None:
     """An agent that exits before the first prompt leaves no file, or one without a conversation."""
     path = event.path
-    with adapter_errors(adapter.name, f"read {path}"):
-        source = adapter.recognise(path, None) if path.exists() else None
-        if source is None and event.trigger != "exit" and path.exists():
-            raise DshError(f"{path} is not a session of {adapter.title}.", hint="Upgrade DSH-Resume.")
-        summary = adapter.describe(source) if source else None
+    source = adapter.recognise(path, None) if path.exists() else None
+    if source is None and event.trigger != "exit" and path.exists():
+        raise DshError(f"{path} is not a session of {adapter.title}.", hint="Upgrade DSH-Resume.")
+    summary = adapter.describe(source) if source else None
     return DiscoveredSession(adapter, source, summary) if source and summary else None
 
 
@@ -160,7 +143,7 @@ def _is_mid_turn(runtime: Runtime, snapshot: Snapshot) -> bool:
 
 def _look_after(runtime: Runtime, session: SessionName) -> None:
     """The IR comes first, as it tells retention what the session was restored from."""
-    os.nice(10)
+    lower_priority()
     if not runtime.store_path.exists() or (newest := _newest(runtime, session)) is None:
         return
     try:

@@ -5,10 +5,8 @@ from datetime import timedelta
 from fnmatch import fnmatchcase
 from pathlib import PurePath
 
-from dsh_resume.ops.capture import is_current
-from dsh_resume.ops.capture import save_snapshot
+from dsh_resume.ops.capture import is_current, save_snapshot
 from dsh_resume.ops.discovery import DiscoveredSession
-
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.store import Snapshot
 from dsh_resume.store.events import Forgotten

@@ -1,6 +1,5 @@
 """What the start hook prints: the project's handoff note, if it is fresh and the user's own."""
 
-import os
 import sys
 from contextlib import suppress
 
@@ -17,7 +16,7 @@ def brief(name: str, payload: bytes) -> None:
         with suppress(NotFound), Runtime() as runtime:
             hook = runtime.adapters.get(name).skills().start_hook
             if hook and (cwd := hook.folder(payload)):
-                shown = show_handoff(runtime, note_root(cwd, os.environ.get("SAVE_SESSION_ROOT")))
+                shown = show_handoff(runtime, note_root(runtime, runtime.env.get("SAVE_SESSION_ROOT"), cwd))
                 if shown.note.is_fresh(shown.now) and not shown.received:
                     text = briefing(shown.note, shown.path or "", (each.message for each in shown.drift), shown.now)
                     sys.stdout.buffer.write(text.encode())

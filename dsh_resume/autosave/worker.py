@@ -6,28 +6,21 @@ import signal
 import sys
 from collections.abc import Iterator
 
-from dsh_resume.errors import DshError
-from dsh_resume.errors import NotFound
-from dsh_resume.errors import os_errors
+from dsh_resume.errors import DshError, NotFound, os_errors
 from dsh_resume.ops.autosave_log import AutosaveLog
-from dsh_resume.ops.gc import collector_of
-from dsh_resume.ops.gc import idle_steps
-from dsh_resume.ops.snapshot_reader import SnapshotReader
-from dsh_resume.store.gc import Collector
-from dsh_resume.store.gc import SessionName
-
 from dsh_resume.ops.daemon import SOURCE
-
-from dsh_resume.ops.registry import AdapterFailed
+from dsh_resume.ops.gc import collector_of, idle_steps
+from dsh_resume.ops.guard import AdapterFailed
 from dsh_resume.ops.runtime import Runtime
-
-
+from dsh_resume.ops.snapshot_reader import SnapshotReader
+from dsh_resume.store.gc import Collector, SessionName
+from dsh_resume.system.detach import lower_priority
 
 
 def main() -> None:
     daemon = os.getppid()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the daemon ends it
-    os.nice(10)
+    lower_priority()
     with Runtime() as runtime:
         log, upkeep = AutosaveLog(runtime.folders.data, SOURCE), collector_of(runtime)
         for number, session in enumerate(json.load(sys.stdin)):

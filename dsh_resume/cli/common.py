@@ -8,9 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from dsh_resume.errors import Ambiguous
-from dsh_resume.errors import DshError
-from dsh_resume.errors import os_errors
+from dsh_resume.errors import Ambiguous, DshError, os_errors
 
 if TYPE_CHECKING:
     from dsh_resume.cli.console import Console
@@ -44,7 +42,7 @@ def _run(function: Callable[..., int | None], as_json: bool, options: dict[str, 
 
     console = Console(as_json)
     try:
-        with os_errors("finish the command"), Runtime(console.progress) as runtime:
+        with os_errors("finish the command"), Runtime(progress=console.progress) as runtime:
             console.warnings = runtime.warnings
             try:
                 return function(runtime, console, **options) or 0

@@ -54,7 +54,7 @@ def status(runtime: Runtime, console: Console) -> None:
     from dsh_resume.ops import daemon_service
     from dsh_resume.ops.daemon import status
 
-    found = status(runtime, daemon_service.installed_file())
+    found = status(runtime, daemon_service.installed_file(runtime))
     console.result(found, daemon_lines(found))
 
 

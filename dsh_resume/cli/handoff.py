@@ -115,7 +115,7 @@ def show(runtime: Runtime, console: Console, ref: str | None, root: str | None) 
     from dsh_resume.ops.handoff_storage import note_root
 
     if ref is None:
-        shown = show_handoff(runtime, note_root(runtime.cwd, root))
+        shown = show_handoff(runtime, note_root(runtime, root))
     else:
         shown = asking(console, lambda which: show_carried(runtime, which, root), ref)
     verdicts = {"fresh": shown.note.is_fresh(shown.now), "goal_active": shown.note.is_goal_active(shown.now)}

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -20,6 +19,7 @@ from dsh_resume.cli.common import (
 )
 from dsh_resume.errors import DshError
 from dsh_resume.ops.restore import Restored, has_losses
+from dsh_resume.system.detach import replace_process
 from dsh_resume.term.notes import note_lines
 from dsh_resume.term.table import cut, fields
 from dsh_resume.term.text import joined, styled
@@ -116,8 +116,7 @@ def finish(runtime: Runtime, console: Console, restored: Restored, options: Rest
     if launch:
         runtime.store.close()
         try:
-            os.chdir(restored.cwd)
-            os.execvpe(restored.argv[0], restored.argv, {**os.environ, "PWD": restored.cwd})
+            replace_process(restored.argv, restored.cwd)
         except OSError as error:
             message = f"The session is written, but `{restored.argv[0]}` cannot be started: {error.strerror}."
             raise DshError(message, hint="Install it, and run the command above.") from error

@@ -10,8 +10,7 @@ from rich.cells import cell_len
 
 from dsh_resume.cli.common import command
 from dsh_resume.cli.stats_charts import EMPTY, Chart, charts, headline
-from dsh_resume.errors import DshError
-from dsh_resume.errors import os_errors
+from dsh_resume.errors import DshError, os_errors
 from dsh_resume.ops.stats_model import Stats
 from dsh_resume.term.notes import note_lines
 from dsh_resume.term.table import cut, fields
@@ -32,7 +31,6 @@ def stats(runtime: "Runtime", console: "Console", html: Path | None) -> None:
     What snapshots, forks and restored copies share is counted once. `dsh capture --all` brings the store up to date.
     """
     from dsh_resume.cli.stats_charts import stats_page
-    from dsh_resume.config import expanded
     from dsh_resume.ops.stats import stats as count
     from dsh_resume.system.files import write_new
 
@@ -41,7 +39,7 @@ def stats(runtime: "Runtime", console: "Console", html: Path | None) -> None:
         console.result(found, stats_lines(found, console.width))
         return
     with os_errors(f"write {html}"):
-        path = expanded(html).absolute()
+        path = runtime.path(html)
         if os.path.lexists(path):
             raise DshError(f"{path} exists already.", hint="Name a new file, or remove that one.")
         found = count(runtime)

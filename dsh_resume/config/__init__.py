@@ -2,13 +2,14 @@
 
 from pathlib import Path
 
-from dsh_resume.config.settings import AdapterSettings, Folders, Settings, expanded
+from dsh_resume.config.settings import AdapterSettings, Folders, Settings
 from dsh_resume.errors import DshError
+from dsh_resume.system.user import User
 
-__all__ = ["AdapterSettings", "Folders", "Settings", "expanded", "load_settings"]
+__all__ = ["AdapterSettings", "Folders", "Settings", "load_settings"]
 
 
-def load_settings(file: Path) -> Settings:
+def load_settings(file: Path, user: User) -> Settings:
     """The defaults if there is no such file. Paths come back absolute."""
     try:
         data = file.read_bytes()
@@ -18,4 +19,4 @@ def load_settings(file: Path) -> Settings:
         raise DshError(f"Cannot read the config {file}: {error.strerror}.", hint="Mend or remove it.") from error
     from dsh_resume.config.parsing import parse_settings
 
-    return parse_settings(data, file)
+    return parse_settings(data, file, user)

@@ -1,33 +1,28 @@
 """Changes one entry under `remotes:`, and leaves the text of all other sections as the user typed it."""
 
-import os
 import re
-import tempfile
 from pathlib import Path
 
 import yaml
-from filelock import FileLock
 
 from dsh_resume.config.parsing import parse_settings
-from dsh_resume.errors import DshError
-from dsh_resume.errors import os_errors
+from dsh_resume.errors import DshError, os_errors
+from dsh_resume.system.files import replace_file
+from dsh_resume.system.locks import file_lock
+from dsh_resume.system.user import User
 
 _SECTION = re.compile(r"^remotes[ \t]*:.*\n(?:(?:[ \t]*(?:#.*)?\r?\n)*[ \t]+[^\s#].*\n)*", re.MULTILINE)
 
 
-def set_remote(file: Path, name: str, entry: dict[str, object] | None) -> None:
+def set_remote(file: Path, name: str, entry: dict[str, object] | None, user: User) -> None:
     """None removes it."""
     with os_errors(f"change {file}"):
         file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         real = file.resolve()  # dotfile managers link it
-        with FileLock(file.with_name("config.lock")):
+        with file_lock(file.with_name("config.lock")):
             data = _changed(real.read_bytes() if real.exists() else b"", name, entry, file)
-            parse_settings(data, file)
-            with tempfile.NamedTemporaryFile(dir=real.parent, prefix=".config-", delete=False) as draft:
-                draft.write(data)
-                draft.flush()
-                os.fsync(draft.fileno())
-            Path(draft.name).replace(real)
+            parse_settings(data, file, user)
+            replace_file(real, data)
 
 
 def _changed(data: bytes, name: str, entry: dict[str, object] | None, file: Path) -> bytes:

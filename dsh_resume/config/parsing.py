@@ -10,8 +10,9 @@ import yaml
 from pydantic import TypeAdapter, ValidationError
 
 from dsh_resume.config.remotes import RemoteSettings, checked
-from dsh_resume.config.settings import AdapterSettings, Settings, expanded
+from dsh_resume.config.settings import AdapterSettings, Settings
 from dsh_resume.errors import DshError, suggestion
+from dsh_resume.system.user import User
 
 _ADAPTER_KEYS = [each.name for each in fields(AdapterSettings) if each.name != "options"]
 
@@ -28,12 +29,12 @@ class _Loader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
-def parse_settings(data: bytes, file: Path) -> Settings:
+def parse_settings(data: bytes, file: Path, user: User) -> Settings:
     tree = _known(_load(data, file), Settings(), "", file)
     if isinstance(tree, dict) and isinstance(sections := tree.get("adapters"), dict):
         tree["adapters"] = {name: _with_options(section) for name, section in sections.items()}
     if isinstance(tree, dict) and isinstance(entries := tree.get("path_map"), dict):
-        tree["path_map"] = {old: _mapped_to(old, new, file) for old, new in entries.items()}
+        tree["path_map"] = {old: _mapped_to(old, new, file, user) for old, new in entries.items()}
     if isinstance(tree, dict) and isinstance(remotes := tree.get("remotes"), dict):
         tree["remotes"] = {name: _remote(name, section, file) for name, section in remotes.items()}
     try:
@@ -51,13 +52,14 @@ def parse_settings(data: bytes, file: Path) -> Settings:
         raise DshError(message, hint="Correct it; docs/config.md lists the settings.") from None
     return replace(
         settings,
-        storage=replace(settings.storage, path=_absolute(settings.storage.path, file)),
-        exclude=tuple(each for pattern in settings.exclude for each in _patterns(pattern, file)),
+        storage=replace(settings.storage, path=_absolute(settings.storage.path, file, user)),
+        exclude=tuple(each for pattern in settings.exclude for each in _patterns(pattern, file, user)),
         remotes={
-            name: checked(remote, name, lambda path: _absolute(path, file)) for name, remote in settings.remotes.items()
+            name: checked(remote, name, lambda path: _absolute(path, file, user))
+            for name, remote in settings.remotes.items()
         },
         adapters={
-            name: replace(section, session_dir=_absolute(section.session_dir, file))
+            name: replace(section, session_dir=_absolute(section.session_dir, file, user))
             for name, section in settings.adapters.items()
         },
     )
@@ -113,27 +115,27 @@ def _with_options(section: object) -> object:
     return {**own, "options": {str(key): value for key, value in section.items() if key not in _ADAPTER_KEYS}}
 
 
-def _mapped_to(old: object, new: object, file: Path) -> object:
+def _mapped_to(old: object, new: object, file: Path, user: User) -> object:
     if not isinstance(old, str) or not (old.startswith("/") or PureWindowsPath(old).is_absolute()):
         hint = "Write the folder as the other machine spells it, in full, such as /home/anna or 'C:\\Users\\anna'."
         raise DshError(f"In {file}, `path_map` has {old!r}, which is not an absolute path.", hint=hint)
     if new in (None, ""):
         hint = 'Give the folder on this machine. For the home write "~", with the quotes.'
         raise DshError(f"In {file}, `path_map` maps {old} to nothing.", hint=hint)
-    return _absolute(Path(new), file) if isinstance(new, str) else new
+    return _absolute(Path(new), file, user) if isinstance(new, str) else new
 
 
-def _absolute(path: Path | None, file: Path) -> Path | None:
+def _absolute(path: Path | None, file: Path, user: User) -> Path | None:
     """A `~user` or a variable that stays unexpanded would become a folder of that name."""
     if path is None:
         return None
-    whole = None if "\0" in str(path) else expanded(os.path.expandvars(path))
+    whole = None if "\0" in str(path) else user.expand(user.expand_variables(str(path)))
     if whole is None or str(whole).startswith(("~", "$", "%")):
         raise DshError(f"In {file}, {str(path)!r} is not a usable path.", hint="Write it as `~/folder`, or in full.")
     return file.parent / whole
 
 
-def _patterns(pattern: str, file: Path) -> list[str]:
+def _patterns(pattern: str, file: Path, user: User) -> list[str]:
     """A name stays as it is. A path counts as typed and without its links, since agents record either."""
     path = Path(pattern)
     if len(path.parts) == 1 and not pattern.startswith(("~", "$", "/", "./")):
@@ -142,5 +144,5 @@ def _patterns(pattern: str, file: Path) -> list[str]:
         return [str(path)]
     if not pattern.strip():
         raise DshError(f"In {file}, `exclude` has an empty pattern.", hint="Remove it.")
-    whole = os.path.normpath(str(_absolute(path, file)))
+    whole = os.path.normpath(str(_absolute(path, file, user)))
     return list(dict.fromkeys([whole, os.path.realpath(whole)]))

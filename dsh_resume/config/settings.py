@@ -1,11 +1,11 @@
 """The settings and their defaults. Without a config file, neither YAML nor pydantic is imported."""
 
-import os
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from dsh_resume.config.remotes import RemoteSettings
+from dsh_resume.system.user import User
 
 _APP = "dsh-resume"
 
@@ -17,11 +17,6 @@ _SECRETS = (
 )
 
 
-def expanded(path: str | Path) -> Path:
-    """With a leading `~` replaced, as a shell would: one that names no user stays."""
-    return Path(os.path.expanduser(path))  # noqa: PTH111 (never raises)
-
-
 class Folders(NamedTuple):
     """`data` holds the store by default. `cache` can be deleted at any time."""
 
@@ -30,14 +25,12 @@ class Folders(NamedTuple):
     cache: Path
 
     @classmethod
-    def find(cls) -> "Folders":
-        if chosen := os.environ.get("DSH_RESUME_HOME"):
-            home = expanded(chosen).absolute()
+    def find(cls, user: User) -> "Folders":
+        if chosen := user.env.get("DSH_RESUME_HOME"):
+            home = user.expand(chosen).absolute()
             return cls(home / "config.yaml", home, home / "cache")
-        from platformdirs import PlatformDirs
-
-        folders = PlatformDirs(_APP, appauthor=False)
-        return cls(folders.user_config_path / "config.yaml", folders.user_data_path, folders.user_cache_path)
+        config, data, cache = user.app_folders(_APP)
+        return cls(config / "config.yaml", data, cache)
 
 
 @dataclass(frozen=True)

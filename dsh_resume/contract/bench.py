@@ -15,17 +15,11 @@ from dsh_resume.contract.samples import TITLE, chat
 from dsh_resume.ir import Environment, Head, Node, Session, branch_of
 from dsh_resume.ir.codec import encode_head, encode_node
 from dsh_resume.ops.capture import capture_session
-from dsh_resume.ops.discovery import DiscoveredSession
-from dsh_resume.ops.discovery import find_sessions
-from dsh_resume.ops.restore import RestoreOptions
-from dsh_resume.ops.restore import Restored
-from dsh_resume.ops.restore import restore
-from dsh_resume.ops.snapshot_reader import SnapshotReader
-
+from dsh_resume.ops.discovery import DiscoveredSession, find_sessions
 from dsh_resume.ops.refs import resolve
-
+from dsh_resume.ops.restore import Restored, RestoreOptions, restore
 from dsh_resume.ops.runtime import Runtime
-
+from dsh_resume.ops.snapshot_reader import SnapshotReader
 from dsh_resume.sdk import Adapter, Stream
 
 _FOREIGN = "another-agent"

@@ -11,7 +11,7 @@ from dsh_resume.contract.bench import Bench
 from dsh_resume.ir import Report
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.sdk import Adapter
-from dsh_resume.sdk.registry import installed_adapters, registered_names
+from dsh_resume.sdk.registry import installed_adapters, registered_adapters
 
 _KEPT_VARIABLES = ("PYTEST_", "SYSTEMROOT", "TMP", "TEMP")
 
@@ -22,7 +22,7 @@ def pytest_configure(config: pytest.Config) -> None:
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     if "registered" in metafunc.fixturenames:
-        metafunc.parametrize("registered", registered_names())
+        metafunc.parametrize("registered", list(registered_adapters()))
     if "kind" in metafunc.fixturenames:
         needed = {each for mark in metafunc.definition.iter_markers("needs") for each in mark.args}
         able = {name: kind for name, kind in installed_adapters(Report()).items() if needed <= kind.capabilities}

@@ -10,9 +10,8 @@ from msgspec import structs
 
 from dsh_resume.convert.call_text import plan_text
 from dsh_resume.convert.notice import OpenWork
-from dsh_resume.convert.sanitize import strip_agent_content
 from dsh_resume.convert.round_trip import ContentDigest
-
+from dsh_resume.convert.sanitize import strip_agent_content
 from dsh_resume.convert.tokens import IMAGE_TOKENS, Size, size_of, tokens_in
 from dsh_resume.ir import OURS, Content, Image, Log, Node, Note, Part, Report, Tally, Text, ToolCall, ToolResult
 from dsh_resume.ir.codec import encode_node

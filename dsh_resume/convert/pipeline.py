@@ -6,21 +6,13 @@ from typing import NamedTuple
 from msgspec import structs
 
 from dsh_resume.convert.fit import OutputLog
-from dsh_resume.convert.notice import MoveInfo
-from dsh_resume.convert.notice import OpenWork
-from dsh_resume.convert.notice import notice_text
-from dsh_resume.convert.sanitize import conversation_only
-from dsh_resume.convert.sanitize import sanitize
-from dsh_resume.convert.sanitize import strip_agent_content
-from dsh_resume.convert.sanitize import strip_thinking
-from dsh_resume.convert.tool_outputs import ToolOutputs
-
+from dsh_resume.convert.notice import MoveInfo, OpenWork, notice_text
 from dsh_resume.convert.pairing import CallIds, drop_dangling_reasoning, pair_calls
 from dsh_resume.convert.paths import PathMap
 from dsh_resume.convert.round_trip import Segment
-
+from dsh_resume.convert.sanitize import conversation_only, sanitize, strip_agent_content, strip_thinking
 from dsh_resume.convert.tokens import tokens_in
-
+from dsh_resume.convert.tool_outputs import ToolOutputs
 from dsh_resume.convert.translate import (
     COMPACTED_LEFT_OUT,
     Translator,
@@ -49,7 +41,9 @@ class Prepared(NamedTuple):
     digest: str
 
 
-def prepare(segments: Sequence[Segment], to: Destination, move: MoveInfo, spills: ToolOutputs, report: Report) -> Prepared:
+def prepare(
+    segments: Sequence[Segment], to: Destination, move: MoveInfo, spills: ToolOutputs, report: Report
+) -> Prepared:
     """The notes count only what the model would be sent, not what was compacted away."""
     draft, pending = OutputLog(to.target.now), OpenWork()
     passes = _Passes(to, spills, pending)

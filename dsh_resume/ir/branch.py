@@ -214,7 +214,7 @@ def _walk(outline: Sequence[Node], places: dict[str, int], end: int, report: Rep
             earlier = (at for at in reversed(range(last_main)) if at not in path and places[outline[at].id] == at)
             parent = next((at for at in earlier if outline[at].thread is None), None)
             if parent is not None:
-                report.count(GAP_BRIDGED, f"line {node.line}" if node.line else node.id)
+                report.count(GAP_BRIDGED, f"line {node.line}" if node.line else node.id, line=node.line)
                 bridged = True
         index = parent
     return [index for index in reversed(path) if outline[index].thread is None]

@@ -1,13 +1,11 @@
 """A list of nodes whose bodies move to a temporary file once they outgrow a memory budget."""
 
-import os
-import weakref
 from collections.abc import Iterable, Iterator
-from typing import IO
 
 from msgspec import json
 
 from dsh_resume.ir.node import Node, Part, Text, ToolCall, ToolResult
+from dsh_resume.system.spool import Spool
 
 MEMORY_BUDGET = 32 << 20
 
@@ -22,7 +20,7 @@ class Log:
         self.outline: list[Node] = []
         self._room = budget
         self._spilled: dict[int, tuple[int, int]] = {}
-        self._file: IO[bytes] | None = None
+        self._spool = Spool(memory=0)
         for node in nodes:
             self.append(node)
 
@@ -32,7 +30,7 @@ class Log:
             encoded = encoded or _encode(node)
             self._room -= len(encoded)
             if self._room < 0:
-                self._spill(encoded)
+                self._spilled[len(self.outline)] = self._spool.append(encoded), len(encoded)
                 node = node.with_parts(_hollow(node.parts))
         self.outline.append(node)
 
@@ -46,23 +44,12 @@ class Log:
             self._spilled.pop(index, None)
         del self.outline[length:]
 
-    def _spill(self, encoded: bytes) -> None:
-        if self._file is None:
-            import tempfile  # Every command loads this module, and few logs get here.
-
-            self._file = tempfile.TemporaryFile()  # noqa: SIM115 (it lives as long as the log)
-            weakref.finalize(self, self._file.close)
-        self._spilled[len(self.outline)] = (self._file.seek(0, os.SEEK_END), len(encoded))
-        self._file.write(encoded)
-
     def __getitem__(self, index: int) -> Node:
         if -len(self.outline) <= index < 0:
             index += len(self.outline)
-        if self._file is None or index not in self._spilled:
+        if index not in self._spilled:
             return self.outline[index]
-        offset, length = self._spilled[index]
-        self._file.seek(offset)
-        return _decode(self._file.read(length))
+        return _decode(self._spool.read(*self._spilled[index]))
 
     def __iter__(self) -> Iterator[Node]:
         return (self[index] for index in range(len(self)))

@@ -2,20 +2,36 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import astuple
 
 Level = Literal["loss", "warning", "info"]
 
 
 class Note(Struct, frozen=True):
-    """`loss`: some conversation is missing, which fails `--strict`. `warning`: worth a look. `info`: by design."""
+    """`loss`: some conversation is missing, which fails `--strict`. `warning`: worth a look. `info`: by design.
+
+    `data` holds the facts of the message for programs, which must not parse its English. A counted note has `which`,
+    its first examples, and `line` if the first of them has a line number.
+    """
 
     kind: str
     message: str
     level: Level = "info"
     count: int = 1
+    data: dict[str, Any] = {}
+
+    def __eq__(self, other: object) -> bool:
+        """Compare without `data`, which only restates the message."""
+        return isinstance(other, Note) and astuple(self)[:4] == astuple(other)[:4]
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __hash__(self) -> int:
+        return hash((self.kind, self.message))
 
 
 class Tally(NamedTuple):
@@ -37,13 +53,17 @@ class Report:
         self._notes = dict.fromkeys(notes)
         self._counts: Counter[Tally] = Counter()
         self._examples: dict[Tally, dict[str, None]] = {}
+        self._lines: dict[Tally, int] = {}
 
     def add(self, *notes: Note) -> None:
         self._notes.update(dict.fromkeys(notes))
 
-    def count(self, tally: Tally, which: str = "", *, n: int = 1) -> None:
+    def count(self, tally: Tally, which: str = "", *, n: int = 1, line: int | None = None) -> None:
+        """Count `n` events of a kind. `which` names this one, and `line` is where it lies in its file."""
         if not n:
             return
+        if line is not None:
+            self._lines.setdefault(tally, line)
         self._counts[tally] += n
         examples = self._examples.setdefault(tally, {})
         if which and len(examples) <= _EXAMPLES:
@@ -56,4 +76,8 @@ class Report:
     def _note(self, tally: Tally, n: int) -> Note:
         examples = list(self._examples[tally])
         which = ", ".join(examples[:_EXAMPLES]) + (", …" if len(examples) > _EXAMPLES else "")
-        return Note(tally.kind, (tally.one if n == 1 else tally.many).format(n=f"{n:,}", which=which), tally.level, n)
+        message = (tally.one if n == 1 else tally.many).format(n=f"{n:,}", which=which)
+        data: dict[str, Any] = {"which": examples[:_EXAMPLES]} if examples else {}
+        if tally in self._lines:
+            data["line"] = self._lines[tally]
+        return Note(tally.kind, message, tally.level, n, data)

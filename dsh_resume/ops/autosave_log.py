@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from dsh_resume.config import Folders
 from dsh_resume.errors import DshError, with_hint
+from dsh_resume.system.user import User
 
 LIMIT = 256 << 10
 """Bytes in the log before it replaces the one earlier file."""
@@ -72,7 +73,7 @@ class AutosaveLog:
 
 def hook_log(adapter: str) -> AutosaveLog:
     """It needs no `Runtime`, since a config with a mistake is among the things that get logged."""
-    return AutosaveLog(Folders.find().data, f"hook {adapter}")
+    return AutosaveLog(Folders.find(User.of()).data, f"hook {adapter}")
 
 
 def _stamp(seconds: float) -> str:

@@ -1,7 +1,6 @@
 """Capture: keep a session's bytes, then read them."""
 
 import io
-import os
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, suppress
 from datetime import timedelta
@@ -12,18 +11,12 @@ from dsh_resume.errors import DshError
 from dsh_resume.handoff.format import Handoff
 from dsh_resume.ir import Note, Report
 from dsh_resume.ops import handoff_storage as handoffs
-from dsh_resume.ops.discovery import DiscoveredSession
-from dsh_resume.ops.discovery import choose_session
-from dsh_resume.ops.discovery import find_sessions
-from dsh_resume.ops.registry import AdapterFailed
-from dsh_resume.ops.registry import adapter_errors
-from dsh_resume.ops.registry import newer_agent
-from dsh_resume.ops.snapshot_reader import SnapshotReader
-from dsh_resume.ops.snapshot_reader import saved_workspace
+from dsh_resume.ops.discovery import DiscoveredSession, choose_session, find_sessions
+from dsh_resume.ops.guard import AdapterFailed, adapter_errors
 from dsh_resume.ops.refs import check_name
-
+from dsh_resume.ops.registry import newer_agent
 from dsh_resume.ops.runtime import Runtime
-
+from dsh_resume.ops.snapshot_reader import SnapshotReader, saved_workspace
 from dsh_resume.store import LayerFile, Snapshot, SnapshotDamaged
 from dsh_resume.store.model import MANUAL
 from dsh_resume.term.wording import SHORT_ID
@@ -131,7 +124,7 @@ def is_current(runtime: Runtime, found: DiscoveredSession, within: timedelta, *,
         return False
     if abs(runtime.now() - found.updated) <= within:
         return True
-    with suppress(DshError), adapter_errors(adapter.name, "tell which sessions are live"):
+    with suppress(DshError):
         return or_live and adapter.live({summary.session_id: source}).get(summary.session_id, False)
     return False
 
@@ -155,7 +148,7 @@ def save_snapshot(
     name: str | None = None,
     trigger: str = MANUAL,
     with_workspace: bool = False,
-    environ: Mapping[str, str] = os.environ,
+    environ: Mapping[str, str] | None = None,
     handoff: Handoff | None = None,
 ) -> tuple[Snapshot, bool]:
     """The first step alone, which cannot fail on content. Returns the snapshot, and whether the store had it."""
@@ -167,10 +160,13 @@ def save_snapshot(
         if with_workspace:
             from dsh_resume.ops.capture_workspace import workspace_layer
 
-            layers[LAYER] = stack.enter_context(workspace_layer(runtime, found, environ))
+            layers[LAYER] = stack.enter_context(
+                workspace_layer(runtime, found, runtime.env if environ is None else environ)
+            )
         note, is_note_kept = handoffs.note_layer(runtime, found, handoff)
         if note:
             layers[handoffs.LAYER] = [LayerFile(handoffs.NAME, lambda: io.BytesIO(note))]
+        # The streams are read in there, and a plugin made them.
         stack.enter_context(adapter_errors(adapter.name, f"capture {source.path}"))
         return store.keep(
             adapter.name,

@@ -8,17 +8,12 @@ from pathlib import Path
 
 from msgspec import json, structs
 
-from dsh_resume.errors import DshError
-from dsh_resume.errors import os_errors
-from dsh_resume.ops.discovery import DiscoveredSession
-from dsh_resume.ops.registry import adapter_errors
-from dsh_resume.ops.snapshot_reader import saved_workspace
+from dsh_resume.errors import DshError, os_errors
 from dsh_resume.ir import Action, Delete, Edit, Move, Node, Note, Patch, Read, ToolCall, ToolResult, Write
 from dsh_resume.ir.workspace import Workspace
-
-
+from dsh_resume.ops.discovery import DiscoveredSession
 from dsh_resume.ops.runtime import Runtime
-
+from dsh_resume.ops.snapshot_reader import saved_workspace
 from dsh_resume.sdk.reading import read_nodes
 from dsh_resume.store import LayerFile
 from dsh_resume.workspace import layer
@@ -31,7 +26,9 @@ _REREAD_BYTES = 16 * _MB
 
 
 @contextmanager
-def workspace_layer(runtime: Runtime, found: DiscoveredSession, environ: Mapping[str, str]) -> Iterator[list[LayerFile]]:
+def workspace_layer(
+    runtime: Runtime, found: DiscoveredSession, environ: Mapping[str, str]
+) -> Iterator[list[LayerFile]]:
     """Empty if there is nothing to keep. Of `environ`, only the allow-listed variables are recorded."""
     settings, files = runtime.settings.workspace, []
     with closing(Contents(int(settings.max_file_mb * _MB), int(settings.max_total_mb * _MB))) as contents:
@@ -46,14 +43,16 @@ def workspace_layer(runtime: Runtime, found: DiscoveredSession, environ: Mapping
         yield files
 
 
-def _read(runtime: Runtime, found: DiscoveredSession, contents: Contents, environ: Mapping[str, str]) -> Workspace | None:
+def _read(
+    runtime: Runtime, found: DiscoveredSession, contents: Contents, environ: Mapping[str, str]
+) -> Workspace | None:
     settings, cwd, source = runtime.settings.workspace, found.summary.cwd, found.source.path
     if not cwd or not is_folder_here(cwd):
         raise DshError(f"The session's folder {cwd} is not here." if cwd else "The session names no folder.")
     ours = (runtime.store_path, runtime.folders.data, runtime.folders.cache)
     private = (*ours, *(Path(f"{source}{ending}") for ending in ("", "-wal", "-shm", "-journal")))
     rules = Rules(settings.all_secrets, settings.not_secrets, int(settings.max_commits_mb * _MB), private)
-    reader = Reader(Path(cwd), rules, contents)
+    reader = Reader(Path(cwd), runtime.user, rules, contents)
     state = reader.tree(found.summary.created)  # First, as the agent may soon go on.
     before = _previous(runtime, found)
     if reader.in_git and _is_long(found):
@@ -92,7 +91,7 @@ def _named_paths(found: DiscoveredSession) -> set[str]:
             elif isinstance(part, ToolResult):
                 named.update(path for inner in part.nested for path in _paths(inner.call.action))
 
-    with suppress(DshError), adapter_errors(found.adapter.name, "read the session"):  # Making the IR reports it.
+    with suppress(DshError):  # Making the IR reports it.
         read_nodes(found.adapter, list(found.adapter.collect(found.source)), receive)
     return named
 

@@ -5,19 +5,17 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import psutil
-from filelock import FileLock, Timeout
 from msgspec import Struct
 
-from dsh_resume.errors import DshError
-from dsh_resume.errors import os_errors
+from dsh_resume.errors import DshError, os_errors
 from dsh_resume.ops.autosave_log import AutosaveLog
-
 from dsh_resume.ops.remote import HeldBack, held_back
 from dsh_resume.ops.runtime import Runtime
+from dsh_resume.system.locks import file_lock, is_locked
 
 SOURCE = "daemon"
 """Its name in the log."""
@@ -30,35 +28,29 @@ _PROBE_SECONDS = 0.1  # `is_running` holds the lock for a moment itself
 @contextmanager
 def holding(store: Path) -> Iterator[Path]:
     """Gives a file that is there for as long as the store's folder is."""
-    lock, pid = FileLock(store / _LOCK, mode=0o600), store / _PID
-    with os_errors(f"lock the store {store}"):
-        store.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        store.mkdir(mode=0o700, exist_ok=True)
+    pid = store / _PID
+    with ExitStack() as stack:
+        with os_errors(f"lock the store {store}"):
+            store.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            store.mkdir(mode=0o700, exist_ok=True)
+            try:
+                stack.enter_context(file_lock(store / _LOCK, timeout=5 * _PROBE_SECONDS))
+            except TimeoutError:
+                raise DshError(f"A daemon already runs for {store}.", hint="`dsh daemon stop` ends it.") from None
         try:
-            lock.acquire(timeout=5 * _PROBE_SECONDS)
-        except Timeout:
-            raise DshError(f"A daemon already runs for {store}.", hint="`dsh daemon stop` ends it.") from None
-    try:
-        with os_errors(f"write {pid}"):
-            pid.touch(0o600)
-            pid.write_text(str(os.getpid()))
-        yield pid
-    finally:
-        with suppress(OSError):
-            if recorded_pid(store) == os.getpid():
-                pid.unlink()
-        lock.release()
+            with os_errors(f"write {pid}"):
+                pid.touch(0o600)
+                pid.write_text(str(os.getpid()))
+            yield pid
+        finally:
+            with suppress(OSError):
+                if recorded_pid(store) == os.getpid():
+                    pid.unlink()
 
 
 def is_running(store: Path) -> bool:
-    if not (store / _LOCK).exists():
-        return False
     with os_errors(f"look at {store / _LOCK}"):
-        try:
-            with FileLock(store / _LOCK, timeout=_PROBE_SECONDS, mode=0o600):
-                return False
-        except Timeout:
-            return True
+        return is_locked(store / _LOCK, patience=_PROBE_SECONDS)
 
 
 def recorded_pid(store: Path) -> int | None:
@@ -126,7 +118,7 @@ def start(runtime: Runtime) -> Outcome:
             stdout=subprocess.DEVNULL,
             stderr=stderr,
             cwd=os.sep,
-            env={**os.environ, **own_variables(runtime)},
+            env={**runtime.env, **own_variables(runtime)},
             start_new_session=True,
         )
         deadline = time.monotonic() + _PATIENCE
@@ -144,7 +136,7 @@ def start(runtime: Runtime) -> Outcome:
 
 def own_variables(runtime: Runtime) -> dict[str, str]:
     """For a process that starts in another folder."""
-    return {"DSH_RESUME_HOME": str(runtime.folders.data)} if os.environ.get("DSH_RESUME_HOME") else {}
+    return {"DSH_RESUME_HOME": str(runtime.folders.data)} if runtime.env.get("DSH_RESUME_HOME") else {}
 
 
 def stop(runtime: Runtime, timeout: float = _PATIENCE) -> Outcome:

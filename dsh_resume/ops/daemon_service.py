@@ -2,10 +2,7 @@
 
 import os
 import plistlib
-import shlex
-import shutil
 import subprocess
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -13,10 +10,12 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from dsh_resume.errors import DshError
-from dsh_resume.errors import os_errors
+from dsh_resume.errors import DshError, os_errors
 from dsh_resume.ops import daemon
 from dsh_resume.ops.runtime import Runtime
+from dsh_resume.system.files import replace_file
+from dsh_resume.system.shell import command_line
+from dsh_resume.system.user import User, is_macos
 
 _NAME = "dsh-resume"
 
@@ -44,25 +43,23 @@ class _Manager(NamedTuple):
     disable: Sequence[str]
 
 
-def installed_file() -> Path | None:
-    file = _manager().file
+def installed_file(runtime: Runtime) -> Path | None:
+    file = _manager(runtime.user).file
     return file if os.path.lexists(file) else None
 
 
 def install(runtime: Runtime) -> Installed:
     """Repeating it renews the file, and restarts the daemon."""
-    manager = _manager()
+    manager = _manager(runtime.user)
     content, before = manager.content(_variables(runtime)), _ours(manager.file)
-    if not shutil.which(manager.program):
+    if not runtime.user.which(manager.program):
         raise DshError(f"There is no `{manager.program}` here.", hint="Have `dsh daemon start` run when you log in.")
     if before is not None:
         with suppress(DshError):  # it may not be loaded
             _run(manager, manager.disable)
     with os_errors(f"write {manager.file}"):
         manager.file.parent.mkdir(parents=True, exist_ok=True)
-        partial = manager.file.with_suffix(".partial")
-        partial.write_bytes(content)
-        partial.replace(manager.file)
+        replace_file(manager.file, content, mode=0o644)
     stopped = False
     try:
         stopped = daemon.stop(runtime).changed  # one that was started by hand holds the lock
@@ -78,7 +75,7 @@ def install(runtime: Runtime) -> Installed:
 
 
 def uninstall(runtime: Runtime) -> Installed:
-    manager = _manager()
+    manager = _manager(runtime.user)
     if _ours(manager.file) is None:
         return Installed(str(manager.file), False)
     with runtime.warn_on_error():
@@ -91,7 +88,7 @@ def uninstall(runtime: Runtime) -> Installed:
 def _variables(runtime: Runtime) -> dict[str, str]:
     """A service does not get the shell's environment. Only what says where files lie is written down."""
     names = [*_FOLDER_VARIABLES, *(name for adapter in runtime.adapters.chosen(None) for name in adapter.variables)]
-    return {name: os.environ[name] for name in names if os.environ.get(name)} | daemon.own_variables(runtime)
+    return {name: runtime.env[name] for name in names if runtime.env.get(name)} | daemon.own_variables(runtime)
 
 
 def _ours(file: Path) -> bytes | None:
@@ -102,18 +99,14 @@ def _ours(file: Path) -> bytes | None:
     return content
 
 
-def _manager() -> _Manager:
-    if _is_macos():
-        file, domain = Path.home() / f"Library/LaunchAgents/{_NAME}.plist", f"gui/{os.getuid()}"
+def _manager(user: User) -> _Manager:
+    if is_macos():
+        file, domain = user.home / f"Library/LaunchAgents/{_NAME}.plist", f"gui/{os.getuid()}"
         return _Manager("launchctl", file, _plist, [["bootstrap", domain, str(file)]], ["bootout", f"{domain}/{_NAME}"])
     unit = f"{_NAME}.service"
-    file = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "systemd/user", unit)
+    file = Path(user.env.get("XDG_CONFIG_HOME") or user.home / ".config", "systemd/user", unit)
     enable = [["--user", "daemon-reload"], ["--user", "enable", "--now", unit]]
     return _Manager("systemctl", file, _unit, enable, ["--user", "disable", "--now", unit])
-
-
-def _is_macos() -> bool:
-    return sys.platform == "darwin"
 
 
 def _unit(variables: Mapping[str, str]) -> bytes:
@@ -162,6 +155,6 @@ def _run(manager: _Manager, arguments: Sequence[str]) -> None:
         problem = str(error)
     if problem:
         raise DshError(
-            f"`{shlex.join(command)}` failed: {problem.rstrip('.')}.",
+            f"`{command_line(command)}` failed: {problem.rstrip('.')}.",
             hint="Without a service manager, use `dsh daemon start` and `dsh daemon stop`.",
         )

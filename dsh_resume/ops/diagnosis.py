@@ -1,8 +1,8 @@
 """Diagnoses one session: looks for damage, loops and an unfinished turn, and names the next step. It writes nothing."""
 
 import re
-import shlex
 from collections.abc import Iterator, Sequence
+from shlex import quote
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
@@ -12,12 +12,11 @@ from dsh_resume.convert.tokens import size_of
 from dsh_resume.ir import Branch, Image, Node, Note, Reasoning, Session, ToolCall, branch_of
 from dsh_resume.ir.branch import MESSAGES, Step
 from dsh_resume.ops.discovery import DiscoveredSession
-from dsh_resume.ops.registry import adapter_errors
+from dsh_resume.ops.guard import adapter_errors
 from dsh_resume.ops.registry import newer_agent
-
-from dsh_resume.sdk import read_session
+from dsh_resume.sdk import SKIPPED, read_session
 from dsh_resume.sdk.health import Ending, Finding, Health, Level
-from dsh_resume.sdk.jsonl import SALVAGED, UNFINISHED
+from dsh_resume.sdk.jsonl import SALVAGED, TOO_LARGE, UNFINISHED
 from dsh_resume.system.processes import Process, chain_of
 
 
@@ -136,7 +135,7 @@ def _evidence(state: State, turn: LastTurn, active: bool) -> Iterator[Finding]:
 
 
 def _next_step(found: DiscoveredSession, state: State, turn: LastTurn, active: bool) -> str | None:
-    which, agent = f"--session {shlex.quote(found.selector)}", found.adapter.title
+    which, agent = f"--session {quote(found.selector)}", found.adapter.title
     repair = f"`dsh repair {which}`"
     match state:
         case "damaged":
@@ -156,9 +155,13 @@ def _next_step(found: DiscoveredSession, state: State, turn: LastTurn, active: b
     return None
 
 
-_LINE = re.compile(r" line (\d+)")
-
-_OF_SNAPSHOTS = re.compile(r"; (?:(?:its|their) bytes stay in the snapshot|if the agent is still writing, .*)\.$")
+# A reader's notes are worded for a capture, which has not happened here.
+_BAD_BYTES = {
+    SKIPPED.kind: "Damaged records that cannot be read: {n} ({which}).",
+    TOO_LARGE.kind: "Records that are too long or too deeply nested to read: {n} ({which}).",
+    UNFINISHED.kind: "The last line is cut off ({which}).",
+    SALVAGED.kind: "Damaged lines that can be repaired: {n} ({which}). The agent skips such a line, or has it refused.",
+}
 
 
 def damage_in(branch: Branch, health: Health, *, being_written: bool) -> Iterator[Finding]:
@@ -173,12 +176,10 @@ def damage_in(branch: Branch, health: Health, *, being_written: bool) -> Iterato
 
 
 def _bad_bytes(note: Note) -> Finding:
-    """A reader's notes are worded for a capture, which has not happened here."""
-    message, line = _OF_SNAPSHOTS.sub(".", note.message), _LINE.search(note.message)
-    if note.kind == SALVAGED.kind:
-        message = message.replace("was mended", "can be mended").replace("were mended", "can be mended")
-        message += " As it is, the agent skips such a line or has it refused."
-    return Finding(note.kind, "problem", message, line=int(line[1]) if line else None)
+    message = note.message
+    if note.kind in _BAD_BYTES and note.data.get("which"):
+        message = _BAD_BYTES[note.kind].format(n=f"{note.count:,}", which=", ".join(note.data["which"]))
+    return Finding(note.kind, "problem", message, line=note.data.get("line"))
 
 
 def _broken_link(branch: Branch, health: Health) -> Iterator[Finding]:

@@ -15,8 +15,7 @@ from dsh_resume.ir.actions import FileChange
 from dsh_resume.ir.branch import Step
 from dsh_resume.ops.diff_files import FileDiff, edit_changes, tree_changes
 from dsh_resume.ops.runtime import Runtime
-from dsh_resume.ops.snapshot_reader import SnapshotReader
-from dsh_resume.ops.snapshot_reader import saved_workspace
+from dsh_resume.ops.snapshot_reader import Ancestor, SnapshotReader, saved_workspace
 from dsh_resume.store import Snapshot
 from dsh_resume.term.wording import shortened
 
@@ -73,12 +72,14 @@ class ComparableTurn(NamedTuple):
         return "".join("".join(node.text.split()) for act in self.acts for node in act.nodes)
 
 
-def comparable_turns(runtime: Runtime, kept: SnapshotReader, leaf: str | None = None, seen: Sequence[str] = ()) -> list[ComparableTurn]:
+def comparable_turns(
+    kept: SnapshotReader, leaf: str | None = None, ancestors: Iterator[Ancestor] | None = None
+) -> list[ComparableTurn]:
     """The turns of the branch that ends at `leaf`, by default the live one."""
     session = kept.session()
     outline, branch = session.log.outline, branch_of(session, leaf=leaf, undo=lambda _: True)
     shared = shared_length(branch if leaf is None else branch_of(session)) or 0
-    originals = _originals(runtime, kept, seen) if shared else []
+    originals = _originals(ancestors or kept.ancestors()) if shared else []
     left_out = len(originals) - sum(turn.prompt < shared for turn in turns_of(session))
     if left_out < 0:
         originals, left_out = [], 0
@@ -88,21 +89,22 @@ def comparable_turns(runtime: Runtime, kept: SnapshotReader, leaf: str | None = 
         if turn.prompt < shared and len(found) < len(originals):
             original = originals[len(found)]
             found.append(
-                ComparableTurn(turn.number, original.acts + [act for act in acts if act.step[0] >= shared], original.copy)
+                ComparableTurn(
+                    turn.number, original.acts + [act for act in acts if act.step[0] >= shared], original.copy
+                )
             )
         else:
-            found.append(ComparableTurn(turn.number, acts, session.head.origin is not None and not 0 < shared <= turn.prompt))
+            found.append(
+                ComparableTurn(turn.number, acts, session.head.origin is not None and not 0 < shared <= turn.prompt)
+            )
     return found
 
 
-def _originals(runtime: Runtime, kept: SnapshotReader, seen: Sequence[str]) -> list[ComparableTurn]:
-    """None if the origin is gone or unreadable; the copies are then compared by their words."""
-    origin = kept.head.origin
-    if origin is None or origin.snapshot in seen:
-        return []
+def _originals(ancestors: Iterator[Ancestor]) -> list[ComparableTurn]:
+    """Return the origin's turns; none if it is gone or unreadable, and the copies are then compared by their words."""
     try:
-        source = runtime.store.get(origin.snapshot)
-        return comparable_turns(runtime, SnapshotReader(runtime, source), origin.leaf, (*seen, origin.snapshot)) if source else []
+        origin, reader = next(ancestors, (None, None))
+        return comparable_turns(reader, origin.leaf, ancestors) if origin and reader else []
     except DshError:
         return []
 
@@ -143,7 +145,11 @@ class Comparison(Struct, frozen=True):
 
 
 def diff(runtime: Runtime, a: Snapshot, b: Snapshot) -> Comparison:
-    old, new, report = comparable_turns(runtime, SnapshotReader(runtime, a)), comparable_turns(runtime, SnapshotReader(runtime, b)), Report()
+    old, new, report = (
+        comparable_turns(SnapshotReader(runtime, a)),
+        comparable_turns(SnapshotReader(runtime, b)),
+        Report(),
+    )
     turns = _common(_same(*pair) for pair in zip(old, new, strict=False))
     acts = 0
     if turns < min(len(old), len(new)):

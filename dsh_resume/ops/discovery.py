@@ -10,17 +10,11 @@ from typing import NamedTuple
 import msgspec
 
 from dsh_resume import __version__
-from dsh_resume.config import expanded
-from dsh_resume.errors import Ambiguous
-from dsh_resume.errors import DshError
-from dsh_resume.errors import NoConversation
-from dsh_resume.errors import NotFound
-from dsh_resume.errors import os_errors
-from dsh_resume.ops.registry import AdapterFailed
-from dsh_resume.ops.registry import adapter_errors
-
+from dsh_resume.errors import Ambiguous, DshError, NoConversation, NotFound, os_errors
+from dsh_resume.ops.guard import AdapterFailed
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.sdk import Adapter, Source, Summary
+from dsh_resume.system.files import write_cache
 from dsh_resume.term.wording import local_time
 from dsh_resume.workspace.environment import is_among, project_folders
 
@@ -70,14 +64,13 @@ def find_sessions(runtime: Runtime, adapter: str | None, *, everywhere: bool, pr
 
     With a `prefix`, sessions whose id starts otherwise may be left out.
     """
-    folders = None if everywhere else project_folders(runtime.cwd)
+    folders = None if everywhere else project_folders(runtime.cwd, runtime.home)
     found: list[DiscoveredSession] = []
     failures: list[DshError] = []
     for agent in runtime.adapters.chosen(adapter):
         try:
-            with adapter_errors(agent.name, f"list the sessions of {agent.title}"):
-                runtime.adapters.check_session_dir(agent)
-                found += _sessions_of(runtime, agent, folders, prefix, failures)
+            runtime.adapters.check_session_dir(agent)
+            found += _sessions_of(runtime, agent, folders, prefix, failures)
         except DshError as error:
             if adapter is not None:
                 raise
@@ -116,11 +109,13 @@ def warn_of(runtime: Runtime, failures: Sequence[DshError]) -> None:
             raise error
 
 
-def choose_session(runtime: Runtime, adapter: str | None, session: str | None, *, rather_not: str = "") -> DiscoveredSession:
+def choose_session(
+    runtime: Runtime, adapter: str | None, session: str | None, *, rather_not: str = ""
+) -> DiscoveredSession:
     """The session that SESSION means, or this project's latest, in an agent other than `rather_not` if there is one."""
     if session is None:
         return _latest(runtime, adapter, rather_not)
-    if place := _as_file(session):
+    if place := _as_file(runtime, session):
         return _in_file(runtime, adapter, *place)
     listing = find_sessions(runtime, adapter, everywhere=True, prefix=session)
     fitting = [each for each in listing.found if each.summary.session_id == session] or [
@@ -177,12 +172,14 @@ def _nothing_here(runtime: Runtime, adapter: str | None) -> NotFound:
     )
 
 
-def _as_file(session: str) -> tuple[Path, str | None] | None:
+def _as_file(runtime: Runtime, session: str) -> tuple[Path, str | None] | None:
     name, _, thread = session.rpartition("#")
     for text, which in ((session, None), (name, thread)):
-        path = expanded(text)
+        path = runtime.user.expand(text)
+        with suppress(DshError):  # An id needs no current folder.
+            path = runtime.path(path)
         if text and os.path.isfile(path):  # noqa: PTH113 (never raises)
-            return path.absolute(), which
+            return path, which
     return None
 
 
@@ -194,8 +191,9 @@ def _in_file(runtime: Runtime, adapter: str | None, path: Path, thread: str | No
     for agent in runtime.adapters.chosen(adapter):
         if sources := _recognised(agent, path, thread, failures):
             warn_of(runtime, failures)
-            with adapter_errors(agent.name, f"read {path}"):
-                found = [DiscoveredSession(agent, source, summary) for source in sources if (summary := agent.describe(source))]
+            found = [
+                DiscoveredSession(agent, source, summary) for source in sources if (summary := agent.describe(source))
+            ]
             if not found:
                 raise _empty(path)
             if len(found) > 1:
@@ -212,11 +210,10 @@ def _in_file(runtime: Runtime, adapter: str | None, path: Path, thread: str | No
 def _recognised(agent: Adapter, path: Path, thread: str | None, failures: list[DshError]) -> Sequence[Source]:
     """A refusal waits until all have been asked: the file may be another agent's."""
     try:
-        with adapter_errors(agent.name, f"read {path}"):
-            if thread is None:
-                return agent.sessions_in(path)
-            source = agent.recognise(path, thread)
-            return [source] if source else []
+        if thread is None:
+            return agent.sessions_in(path)
+        source = agent.recognise(path, thread)
+        return [source] if source else []
     except DshError as error:
         failures.append(error if isinstance(error, Ambiguous | NotFound | NoConversation) else Failure(error, agent))
         return []
@@ -264,7 +261,7 @@ class SummaryCache:
         key, marker = os.fsencode(f"{source.path}#{source.thread or ''}"), os.fsencode(source.marker)
         entry = self._old.get(key)
         if entry is None or entry[0] != marker:
-            entry = marker, summary_of(self._adapter, source)
+            entry = marker, self._adapter.describe(source)
         self._seen[key] = entry
         return entry[1]
 
@@ -274,35 +271,3 @@ class SummaryCache:
         if entries != self._old:
             with suppress(UnicodeError):
                 write_cache(self._file, msgspec.msgpack.encode((self._version, entries)))
-
-
-def summary_of(adapter: Adapter, source: Source) -> Summary | None:
-    """Without the cache. Raises `DshError` if the adapter cannot read it."""
-    with adapter_errors(adapter.name, f"read {source.path}"):
-        return _checked(adapter.describe(source))
-
-
-def _checked(summary: Summary | None) -> Summary | None:
-    """One adapter's summaries are sorted and printed among all the others, where a wrong type would break the list."""
-    if summary is not None:
-        if not (isinstance(summary.session_id, str) and isinstance(summary.title, str)):
-            raise TypeError("a summary's id and title must be text")
-        if any(time and time.utcoffset() is None for time in (summary.created, summary.updated)):
-            raise TypeError("a summary's times must have a time zone")
-    return summary
-
-
-def write_cache(file: Path, data: bytes) -> bool:
-    """Owner-only, and all or nothing. Returns whether it could be written."""
-    partial = file.with_suffix(f".{os.getpid()}")
-    try:
-        file.parent.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        file.parent.mkdir(mode=0o700, exist_ok=True)
-        partial.touch(0o600)
-        partial.write_bytes(data)
-        partial.replace(file)
-    except OSError:
-        with suppress(OSError):
-            partial.unlink()
-        return False
-    return True

@@ -8,11 +8,7 @@ from msgspec import Struct
 
 from dsh_resume.errors import DshError, NotFound
 from dsh_resume.ops.diagnosis import Diagnosis, diagnose
-from dsh_resume.ops.discovery import DiscoveredSession
-from dsh_resume.ops.discovery import choose_session
-from dsh_resume.ops.discovery import find_sessions
-from dsh_resume.ops.registry import adapter_errors
-
+from dsh_resume.ops.discovery import DiscoveredSession, choose_session, find_sessions
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.sdk import Adapter
 from dsh_resume.sdk.health import Finding
@@ -63,7 +59,7 @@ def check_process(runtime: Runtime, adapter: str | None, *, pid: int | None, por
         raise NotFound("There is no such process; it may have ended.", hint="`ps -e` lists them.")
     owners: dict[int, list[DiscoveredSession]] = {}
     for each in find_sessions(runtime, adapter, everywhere=True).found:
-        with runtime.warn_on_error(each.adapter.name), adapter_errors(each.adapter.name, "find a session's process"):
+        with runtime.warn_on_error(each.adapter.name):
             if owner := each.adapter.health().owner(each.source, each.summary.session_id):
                 owners.setdefault(owner, []).append(each)
     names = {name: agent.title for agent in runtime.adapters.chosen(adapter) for name in agent.health().programs}
@@ -123,13 +119,12 @@ def _kept(runtime: Runtime) -> dict[tuple[str, str], int]:
 
 def _of_agent(runtime: Runtime, agent: Adapter, found: Sequence[DiscoveredSession]) -> Iterator[Finding]:
     try:
-        with adapter_errors(agent.name, f"check the set-up of {agent.title}"):
-            if (program := agent.program()) or found:
-                tested = f" dsh is tested with {agent.tested_version}." if agent.tested_version else ""
-                where = f"is installed as {program}" if program else "has sessions, but no program on PATH"
-                yield Finding("agent", "info", f"{agent.title} {where}.{tested}")
-                yield from agent.health().setup({each.summary.session_id: each.source for each in found})
-                yield from _expiring(runtime, agent, found)
+        if (program := agent.program()) or found:
+            tested = f" dsh is tested with {agent.tested_version}." if agent.tested_version else ""
+            where = f"is installed as {program}" if program else "has sessions, but no program on PATH"
+            yield Finding("agent", "info", f"{agent.title} {where}.{tested}")
+            yield from agent.health().setup({each.summary.session_id: each.source for each in found})
+            yield from _expiring(runtime, agent, found)
     except DshError as error:
         yield unreadable(error)
 

@@ -9,11 +9,10 @@ from pathlib import Path
 from dsh_resume.ir import Git, Note
 from dsh_resume.ir.workspace import Workspace
 from dsh_resume.ops.snapshot_reader import SavedWorkspace
-from dsh_resume.workspace.git import GitRunner
 from dsh_resume.term.wording import SHORT_ID
 from dsh_resume.workspace import git, paths
 from dsh_resume.workspace.capture import LOCKS
-
+from dsh_resume.workspace.git import GitRunner
 
 _LISTED = 10
 

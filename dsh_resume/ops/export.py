@@ -8,38 +8,23 @@ from typing import Literal, get_args
 
 from msgspec import Struct
 
-from dsh_resume.config import expanded
 from dsh_resume.convert.notice import MoveInfo
-from dsh_resume.convert.tool_outputs import ToolOutputs
-from dsh_resume.errors import DshError
-from dsh_resume.errors import os_errors
-from dsh_resume.errors import suggestion
-from dsh_resume.ops.packages import EVERYTHING
-from dsh_resume.ops.packages import Part
-from dsh_resume.ops.packages import histories
-from dsh_resume.ops.packages import package_of
-from dsh_resume.ops.packages import with_companions
-from dsh_resume.ops.registry import adapter_errors
-from dsh_resume.ops.secret_scan import SecretPolicy
-from dsh_resume.ops.secret_scan import scan_snapshots
-from dsh_resume.ops.snapshot_reader import SnapshotReader
-from dsh_resume.system.spool import Spool
 from dsh_resume.convert.pipeline import Destination, prepare
-
-
+from dsh_resume.convert.tool_outputs import ToolOutputs
+from dsh_resume.errors import DshError, os_errors, suggestion
 from dsh_resume.ir import Note, Origin, Report, Tally
 from dsh_resume.ir.codec import encode_document
-
+from dsh_resume.ops.guard import adapter_errors
+from dsh_resume.ops.packages import EVERYTHING, Part, histories, package_of, with_companions
 from dsh_resume.ops.refs import resolve
-
 from dsh_resume.ops.restore_history import history_of
 from dsh_resume.ops.runtime import Runtime
-
-
+from dsh_resume.ops.secret_scan import SecretPolicy, scan_snapshots
+from dsh_resume.ops.snapshot_reader import SnapshotReader
 from dsh_resume.sdk import Transcript
 from dsh_resume.store import Snapshot
 from dsh_resume.system.files import NewFiles
-
+from dsh_resume.system.spool import Spool
 from dsh_resume.term.wording import SHORT_ID
 from dsh_resume.transcript_view.html import html_page
 from dsh_resume.transcript_view.markdown import markdown_page
@@ -88,7 +73,7 @@ def export(
     format = format or _IMPLIED.get(path.suffix.lower(), "bundle")  # noqa: A001
     if format not in get_args(Format):
         raise DshError(f"There is no format `{format}`.", hint=suggestion(format, get_args(Format)))
-    lock, report = _lock(format, recipients, passphrase), Report()
+    lock, report = _lock(runtime, format, recipients, passphrase), Report()
     snapshots = list({snapshot.id: snapshot for snapshot in (resolve(runtime, ref) for ref in refs)}.values())
     if not snapshots:
         raise DshError("No snapshot is named.", hint="`dsh list` shows them.")
@@ -99,8 +84,7 @@ def export(
     snapshots, notes = scan_snapshots(runtime, snapshots, choice, _WRITTEN[format])
     report.add(*notes)
     written = []
-    with os_errors(f"export to {path}"):
-        path = expanded(path).absolute()
+    path = runtime.path(path)
     with os_errors(f"export to {path}"), NewFiles.all_or_none() as files:
         if format == "bundle" and path.is_dir():
             path /= f"{snapshots[-1].id[:SHORT_ID]}.dsh"
@@ -116,14 +100,16 @@ def export(
     return Exported(str(path), format, ids, tuple(written), lock is not None, report.notes)
 
 
-def _lock(kind: Format, recipients: Sequence[str], passphrase: str | None) -> Recipients | Passphrase | None:
+def _lock(
+    runtime: Runtime, kind: Format, recipients: Sequence[str], passphrase: str | None
+) -> Recipients | Passphrase | None:
     if not recipients and passphrase is None:
         return None
     if kind != "bundle":
         raise DshError("Only a bundle can be encrypted.", hint="Leave --format out.")
     if recipients and passphrase is not None:
         raise DshError("A bundle is encrypted to keys or with a passphrase, not both.", hint="Choose one.")
-    return Recipients(recipients) if passphrase is None else Passphrase(passphrase)
+    return Recipients(recipients, runtime.path) if passphrase is None else Passphrase(passphrase)
 
 
 def _bundle(runtime: Runtime, snapshots: Sequence[Snapshot], lock: Recipients | Passphrase | None) -> Iterator[bytes]:
@@ -214,8 +200,7 @@ def rewritten(runtime: Runtime, kept: SnapshotReader, report: Report) -> tuple[s
     origin = Origin(snapshot.adapter, snapshot.session_id, snapshot.id, segments[-1].branch.leaf, prepared.digest)
 
     def records() -> Iterator[bytes]:
-        with adapter_errors(adapter.name, f"write snapshot {snapshot.id}"):
-            written = adapter.write(Transcript(kept.head.title or "Untitled", origin, prepared.log), target)
-            yield from (each for each in written if isinstance(each, bytes))
+        written = adapter.write(Transcript(kept.head.title or "Untitled", origin, prepared.log), target)
+        yield from (each for each in written if isinstance(each, bytes))
 
     return target.path.name if target.session_id in target.path.name else f"{target.session_id}.jsonl", records()

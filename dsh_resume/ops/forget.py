@@ -8,12 +8,10 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from dsh_resume.errors import DshError
-from dsh_resume.errors import os_errors
-from dsh_resume.ops.gc import collector_of
+from dsh_resume.errors import DshError, os_errors
 from dsh_resume.ir import Note
 from dsh_resume.ops.discovery import find_sessions
-
+from dsh_resume.ops.gc import collector_of
 from dsh_resume.ops.refs import resolve, stored_session
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.store import SnapshotDamaged, events

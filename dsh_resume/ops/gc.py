@@ -9,8 +9,7 @@ from dsh_resume.ir import IRError, Note, Report
 from dsh_resume.ir.codec import decode_head
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.store import SnapshotDamaged
-from dsh_resume.store.gc import Collector
-from dsh_resume.store.gc import SessionName
+from dsh_resume.store.gc import Collector, SessionName
 
 
 class Collected(Struct, frozen=True):

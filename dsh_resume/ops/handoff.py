@@ -13,26 +13,20 @@ from dsh_resume.errors import DshError, NotFound, suggestion, with_hint
 from dsh_resume.handoff.format import MAX_HOURS, POLICIES, Handoff, hours_from, policy_from
 from dsh_resume.ir import Git, Note, Report
 from dsh_resume.ops.capture import capture_session
-from dsh_resume.ops.discovery import DiscoveredSession
-from dsh_resume.ops.discovery import choose_session
-from dsh_resume.ops.registry import adapter_errors
-from dsh_resume.ops.snapshot_reader import saved_workspace
-from dsh_resume.workspace.git import GitRunner
-
+from dsh_resume.ops.discovery import DiscoveredSession, choose_session
 from dsh_resume.ops.drift import drift_of_head, listed
+from dsh_resume.ops.guard import read_streams
 from dsh_resume.ops.handoff_storage import FILE, carried_note, note_root, read_note, write_note
 from dsh_resume.ops.inspect import outline_of
 from dsh_resume.ops.projects import Projects
 from dsh_resume.ops.refs import resolve
-
 from dsh_resume.ops.runtime import Runtime
-
-from dsh_resume.sdk import read_session
+from dsh_resume.ops.snapshot_reader import saved_workspace
 from dsh_resume.store import Snapshot
 from dsh_resume.term.wording import SHORT_ID, shortened
 from dsh_resume.workspace import git, paths
 from dsh_resume.workspace.capture import read_status
-
+from dsh_resume.workspace.git import GitRunner
 from dsh_resume.workspace.paths import name_in
 
 _FEW = 10
@@ -60,7 +54,7 @@ def save_handoff(
     session: str | None = None,
 ) -> Saved:
     """`given` has the curated fields as they were typed. A session that cannot be kept costs only the link."""
-    note, folder, report = _curated(given), note_root(runtime.cwd, root), Report()
+    note, folder, report = _curated(given), note_root(runtime, root), Report()
     _refuse_foreign_link(folder)
     if not runtime.cwd.is_relative_to(folder):
         runtime.cwd = folder  # The session that is meant is that project's.
@@ -117,7 +111,7 @@ def _current(runtime: Runtime, adapter: str | None, session: str | None, report:
     if session is not None:
         return choose_session(runtime, adapter, session)
     agents = runtime.adapters.chosen(adapter)
-    callers = {each.name: key for each in agents if (key := os.environ.get(each.session_variable or ""))}
+    callers = {each.name: key for each in agents if (key := runtime.env.get(each.session_variable or ""))}
     found = []
     for name, key in callers.items():
         with _reported(report, "The calling session is not linked."):
@@ -132,8 +126,7 @@ def _current(runtime: Runtime, adapter: str | None, session: str | None, report:
 def _with_facts(note: Handoff, found: DiscoveredSession, root: Path) -> Handoff:
     if note.relevant_files and note.next_action:
         return note
-    with adapter_errors(found.adapter.name, f"read {found.source.path}"):
-        outline = outline_of(read_session(found.adapter, found.adapter.collect(found.source)))
+    outline = outline_of(read_streams(found.adapter, found.adapter.collect(found.source), found.source.path))
     newest_first = dict.fromkeys(file for turn in reversed(outline.turns) for file in reversed(turn.files))
     paths = [Path(os.path.normpath(Path(found.summary.cwd or root, file))) for file in list(newest_first)[:_FEW]]
     files = tuple(name_in(path, root) for path in paths)
@@ -198,9 +191,9 @@ def show_carried(runtime: Runtime, ref: str, root: str | None) -> Shown:
         hint = "`dsh handoff save` writes one, and snapshots the session with it."
         raise NotFound(f"Snapshot {snapshot.id[:SHORT_ID]} has no handoff note.", hint=hint)
     report.add(*[_RECEIVED] * carried.received)
-    folder = note_root(runtime.cwd, root) if root else None
+    folder = note_root(runtime, root) if root else None
     with suppress(DshError):
-        folder = folder or note_root(Path(Projects(runtime).find(snapshot).folder))
+        folder = folder or note_root(runtime, cwd=Path(Projects(runtime).find(snapshot).folder))
     if folder:
         drift = tuple(_drift(runtime, carried.note, carried.snapshot, folder))
     else:

@@ -3,7 +3,6 @@
 import hashlib
 import os
 import shlex
-import shutil
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -13,17 +12,14 @@ from typing import Literal
 
 from msgspec import Struct
 
-from dsh_resume.errors import DshError
-from dsh_resume.errors import os_errors
-from dsh_resume.errors import with_hint
-from dsh_resume.ops.registry import adapter_errors
+from dsh_resume.errors import DshError, os_errors, with_hint
 from dsh_resume.handoff.skills import SKILLS, skill_text
 from dsh_resume.ir import Note
 from dsh_resume.ops.hooks import UserFile, hook_command
-
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.sdk import Adapter
 from dsh_resume.sdk.skills import START_ARGUMENTS, StartHook
+from dsh_resume.system.user import IS_POSIX
 
 State = Literal["installed", "unchanged", "taken", "removed", "absent", "failed"]
 
@@ -46,7 +42,7 @@ class Placed(Struct, frozen=True):
 
 def set_up_handoff(runtime: Runtime, adapter: str | None, *, install: bool, start_hook: bool) -> list[Placed]:
     """One that fails does not stop the others. Removing for one agent keeps the commands."""
-    if install and os.name != "posix":
+    if install and not IS_POSIX:
         raise DshError("The commands and skills need Linux or macOS.", hint="Use `dsh handoff save` itself.")
     agents = runtime.adapters
     if install:
@@ -60,22 +56,23 @@ def set_up_handoff(runtime: Runtime, adapter: str | None, *, install: bool, star
 
 
 def _commands(runtime: Runtime, dsh: str | None) -> Iterator[Placed]:
-    folder = Path.home() / ".local/bin"
+    folder = runtime.home / ".local/bin"
     for name, action in _COMMANDS.items():
-        path, found = folder / name, shutil.which(name)
+        path, found = folder / name, runtime.user.which(name)
         text = dsh and f'#!/bin/sh\nexec {dsh} handoff {action} "$@"\n'
         if dsh and found and not os.path.lexists(path):
             yield Placed(None, name, "taken", found)
             continue
         yield _attempt(None, name, path, partial(_put, path, text, _SCRIPT_SEAL, 0o755))
-        if dsh and not shutil.which(name):
+        if dsh and not runtime.user.which(name):
             runtime.warnings.add(Note("not-on-path", f"Add {folder} to PATH to use the two commands.", "warning"))
 
 
 def _for_agent(runtime: Runtime, agent: Adapter, dsh: str | None, start_hook: bool) -> Iterator[Placed]:
-    with adapter_errors(agent.name, f"find the skills of {agent.title}"):
-        skills = agent.skills()
-    targets = [each.name for each in runtime.adapters.chosen(None) if "write" in each.capabilities and each is not agent]
+    skills = agent.skills()
+    targets = [
+        each.name for each in runtime.adapters.chosen(None) if "write" in each.capabilities and each is not agent
+    ]
     for name in SKILLS:
         path = skills.folder / name / "SKILL.md"
         rivals = (folder / each for folder in skills.others for each in (name, f"{name}.md"))
@@ -96,7 +93,7 @@ def _for_agent(runtime: Runtime, agent: Adapter, dsh: str | None, start_hook: bo
 
 def _attempt(adapter: str | None, name: str, path: Path, change: Callable[[], State], advice: str = "") -> Placed:
     try:
-        with adapter_errors(adapter, f"change {path}") if adapter else os_errors(f"change {path}"):
+        with os_errors(f"change {path}"):
             return Placed(adapter, name, change(), str(path), (Note("hook-advice", advice),) if advice else ())
     except DshError as error:
         note = Note(error.kind, with_hint(error), "warning")

@@ -1,27 +1,23 @@
 """Where handoff notes lie: in a project's file, and in the snapshots of the session that wrote one."""
 
-import os
 import stat
-import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec import structs
 
-from dsh_resume.errors import DshError
-from dsh_resume.errors import NotFound
-from dsh_resume.errors import os_errors
-from dsh_resume.ops.discovery import DiscoveredSession
-from dsh_resume.ops.snapshot_reader import SnapshotReader
+from dsh_resume.errors import DshError, NotFound, os_errors
 from dsh_resume.handoff.format import Handoff, parse, render
 from dsh_resume.handoff.wording import next_step
 from dsh_resume.ir import Note, Report
-
+from dsh_resume.ops.discovery import DiscoveredSession
 from dsh_resume.ops.runtime import Runtime
-
+from dsh_resume.ops.snapshot_reader import SnapshotReader
 from dsh_resume.store import Snapshot
+from dsh_resume.system.files import replace_file
 from dsh_resume.term.wording import SHORT_ID
 from dsh_resume.workspace.environment import is_folder_here
 from dsh_resume.workspace.git import root_of
@@ -44,10 +40,11 @@ class Carried(NamedTuple):
     received: bool
 
 
-def note_root(cwd: Path, chosen: str | None = None) -> Path:
+def note_root(runtime: Runtime, chosen: str | None = None, cwd: Path | None = None) -> Path:
+    cwd = cwd or runtime.cwd
     if not chosen:
         return root_of(cwd) or cwd
-    root = cwd / os.path.expanduser(chosen)  # noqa: PTH111 (never raises)
+    root = cwd / runtime.user.expand(chosen)
     if not is_folder_here(str(root)):
         raise DshError(f"{root} is not a folder.", hint="Give --root or SAVE_SESSION_ROOT the project's folder.")
     return root.resolve()
@@ -72,15 +69,7 @@ def write_note(root: Path, note: Handoff) -> None:
         raise DshError("The note would be larger than 1 MiB.", hint="Shorten it: the snapshot keeps the detail.")
     with os_errors(f"write {path}"):
         path.parent.mkdir(exist_ok=True)
-        descriptor, name = tempfile.mkstemp(dir=path.parent, prefix=".dsh-", suffix=".partial")
-        try:
-            with os.fdopen(descriptor, "wb") as file:
-                file.write(data)
-                file.flush()
-                os.fsync(descriptor)
-            Path(name).replace(path)
-        finally:
-            Path(name).unlink(missing_ok=True)
+        replace_file(path, data)
 
 
 def note_layer(runtime: Runtime, found: DiscoveredSession, note: Handoff | None) -> tuple[bytes, bool]:
@@ -96,7 +85,7 @@ def note_layer(runtime: Runtime, found: DiscoveredSession, note: Handoff | None)
             before = kept
     if note is None and is_folder_here(found.summary.cwd):
         with suppress(DshError):
-            note = read_note(note_root(Path(found.summary.cwd or "")), Report())
+            note = read_note(note_root(runtime, cwd=Path(found.summary.cwd or "")), Report())
             linked = runtime.store.get(note.snapshot) if before and note.snapshot else None
             if linked and _bytes_in(runtime, linked) == _as_kept(note):
                 note = None  # Nobody has edited it, and a later note may have been saved with another root.
@@ -107,16 +96,12 @@ def note_layer(runtime: Runtime, found: DiscoveredSession, note: Handoff | None)
 
 def carried_note(runtime: Runtime, snapshot: Snapshot, report: Report) -> Carried | None:
     """Its own, or else that of the nearest snapshot from which its session was restored."""
-    seen: set[str] = set()
-    current: Snapshot | None = snapshot
-    while current and current.id not in seen:
-        seen.add(current.id)
+    origins = (reader.snapshot for _, reader in SnapshotReader(runtime, snapshot).ancestors() if reader)
+    for current in chain([snapshot], origins):
         if data := _bytes_in(runtime, current):
             note = parse(data, f"The handoff note of snapshot {current.id[:SHORT_ID]}", report)
             received = runtime.store.is_received(current.id)
             return Carried(structs.replace(note, snapshot=current.id), current, received)
-        origin = SnapshotReader(runtime, current).head.origin
-        current = runtime.store.get(origin.snapshot) if origin else None
     return None
 
 

@@ -5,7 +5,6 @@ import errno
 import os
 import stat
 import sys
-import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -13,18 +12,14 @@ from typing import Literal
 
 from msgspec import Struct
 
-from dsh_resume.errors import DshError
-from dsh_resume.errors import NotFound
-from dsh_resume.errors import os_errors
-from dsh_resume.errors import with_hint
-from dsh_resume.ops.registry import adapter_errors
+from dsh_resume.errors import DshError, NotFound, os_errors, with_hint
 from dsh_resume.ir import Note
 from dsh_resume.ops.autosave_log import hook_log
-
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.sdk import Adapter
 from dsh_resume.sdk.hooks import HOOK_ARGUMENTS, Hooks
-from dsh_resume.system.files import write_new
+from dsh_resume.system.files import replace_file, write_new
+from dsh_resume.system.user import IS_POSIX
 
 Action = Literal["install", "uninstall", "status"]
 
@@ -43,17 +38,16 @@ class HookStatus(Struct, frozen=True):
 
 def set_up_hooks(runtime: Runtime, action: Action, adapter: str | None) -> list[HookStatus]:
     """Unless an adapter is named, one that fails does not stop the others, and only agents that are here get hooks."""
-    if action == "install" and os.name != "posix":
+    if action == "install" and not IS_POSIX:
         raise DshError("Hooks need Linux or macOS.", hint="Use `dsh daemon run` instead.")
     results = []
     for agent in _chosen(runtime, action, adapter):
         file = ""
         try:
-            with adapter_errors(agent.name, f"set up the hooks of {agent.title}"):
-                hooks = agent.hooks()
-                file = str(hooks.file)
-                if action != "install" or adapter or agent.program() or agent.session_dir.exists():
-                    results.append(_apply(runtime, action, agent.name, hooks))
+            hooks = agent.hooks()
+            file = str(hooks.file)
+            if action != "install" or adapter or agent.program() or agent.session_dir.exists():
+                results.append(_apply(runtime, action, agent.name, hooks))
         except DshError as error:
             if adapter:
                 raise
@@ -89,10 +83,10 @@ def _apply(runtime: Runtime, action: Action, name: str, hooks: Hooks) -> HookSta
 
 def hook_command(runtime: Runtime, name: str, arguments: tuple[str, ...] = HOOK_ARGUMENTS) -> list[str]:
     """It names all that chose our folders, unset variables too: the agent may be started with other values."""
-    if os.environ.get("DSH_RESUME_HOME"):
+    if runtime.env.get("DSH_RESUME_HOME"):
         variables = {"DSH_RESUME_HOME": str(runtime.folders.data)}
     else:
-        variables = {key: os.environ.get(key, "") for key in ("DSH_RESUME_HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME")}
+        variables = {key: runtime.env.get(key, "") for key in ("DSH_RESUME_HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME")}
     return [sys.executable, *arguments, name, *(f"{key}={value}" for key, value in variables.items())]
 
 
@@ -140,18 +134,8 @@ class UserFile:
         status = self._real.stat()
         if not status.st_mode & stat.S_IWUSR:  # A rename would not mind.
             raise PermissionError(errno.EACCES, "it is read-only")
-        descriptor, name = tempfile.mkstemp(dir=self._real.parent, prefix=".dsh-", suffix=".partial")
-        partial = Path(name)
-        try:
-            with os.fdopen(descriptor, "wb") as file:
-                file.write(data)
-                file.flush()
-                with suppress(PermissionError):
-                    os.fchown(descriptor, status.st_uid, status.st_gid)
-                os.fchmod(descriptor, stat.S_IMODE(status.st_mode))
-                os.fsync(descriptor)
-            if self._read() != self._data:
-                raise DshError(f"Another program changed {self._path} just now.", hint="Try again.")
-            partial.replace(self._real)
-        finally:
-            partial.unlink(missing_ok=True)
+        replace_file(self._real, data, like=status, check=self._refuse_if_changed)
+
+    def _refuse_if_changed(self) -> None:
+        if self._read() != self._data:
+            raise DshError(f"Another program changed {self._path} just now.", hint="Try again.")

@@ -14,8 +14,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from dsh_resume.errors import DshError
-from dsh_resume.errors import os_errors
+from dsh_resume.errors import DshError, os_errors
 from dsh_resume.ir import Note
 
 HEAD = r"\[(?P<time>\d{4}[/-]\d\d?[/-]\d\d?[ T]\d\d?:\d\d:\d\d(?:\.\d+)?)[^\]]*\](?:\s*\[\w+\]\s*\[pid=(?P<pid>\d+)\])?"

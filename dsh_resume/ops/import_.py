@@ -9,27 +9,16 @@ from typing import BinaryIO
 
 from msgspec import Struct, structs
 
-from dsh_resume.config import expanded
-from dsh_resume.errors import DshError
-from dsh_resume.errors import os_errors
-from dsh_resume.ops.snapshot_reader import SnapshotReader
-from dsh_resume.ops.snapshot_reader import overview_of
-from dsh_resume.ops.snapshot_reader import saved_workspace
-from dsh_resume.transfer.record import Blob
-from dsh_resume.transfer.record import IR
-from dsh_resume.transfer.record import Record
-from dsh_resume.transfer.record import Refused
-from dsh_resume.transfer.record import SnapshotPackage
-from dsh_resume.transfer.record import id_of
+from dsh_resume.errors import DshError, os_errors
 from dsh_resume.ir import Environment, IRError, NewerVersion, Note, Report
 from dsh_resume.ir.codec import decode_document, encode_head, encode_node
 from dsh_resume.ops.packages import check, receive
 from dsh_resume.ops.runtime import Runtime
-
+from dsh_resume.ops.snapshot_reader import SnapshotReader, overview_of, saved_workspace
 from dsh_resume.store import Snapshot
 from dsh_resume.store.model import MANUAL
 from dsh_resume.transfer import age, bundle
-
+from dsh_resume.transfer.record import IR, Blob, Record, Refused, SnapshotPackage, id_of
 from dsh_resume.workspace.notes import settings_among
 
 _LARGEST_DOCUMENT = 1 << 30
@@ -51,12 +40,12 @@ class Imported(Struct, frozen=True):
 
 def import_file(runtime: Runtime, path: Path, identities: Sequence[Path], ask: Callable[[], str]) -> list[Imported]:
     """Oldest first. Nothing is stored unless the whole file is sound. `ask` gives a passphrase, if one is needed."""
-    keys = age.Identities(identities)
+    keys = age.Identities(map(runtime.path, identities))
     with os_errors(f"import {path}"), ExitStack() as stack:
-        if not expanded(path).is_file():
+        if not runtime.path(path).is_file():
             raise DshError(f"{path} is not a file.", hint="Give a bundle or an IR document that `dsh export` wrote.")
         runtime.progress("Checking the file", 0, 0)
-        source: BinaryIO = stack.enter_context(expanded(path).open("rb"))
+        source: BinaryIO = stack.enter_context(runtime.path(path).open("rb"))
         if age.is_encrypted(source):
             plain = stack.enter_context(tempfile.TemporaryFile())
             age.decrypt(source, plain, str(path), keys, lambda: age.Passphrase(ask()))

@@ -7,9 +7,6 @@ from pathlib import Path
 from msgspec import Struct
 
 from dsh_resume.convert.notice import OpenWork
-from dsh_resume.ops.snapshot_reader import SnapshotReader
-from dsh_resume.ops.snapshot_reader import overview_of
-from dsh_resume.ops.snapshot_reader import saved_workspace
 from dsh_resume.convert.pairing import pair_calls
 from dsh_resume.convert.paths import PathMap
 from dsh_resume.ir import (
@@ -28,7 +25,7 @@ from dsh_resume.ir import (
 from dsh_resume.ops.refs import describe, resolve
 from dsh_resume.ops.registry import newer_agent
 from dsh_resume.ops.runtime import Runtime
-
+from dsh_resume.ops.snapshot_reader import SnapshotReader, overview_of, saved_workspace
 from dsh_resume.term.wording import shortened
 from dsh_resume.workspace.notes import shortcomings
 

@@ -15,12 +15,12 @@ from dsh_resume.convert.notice import MOVED
 from dsh_resume.errors import DshError
 from dsh_resume.ir import Head, IRError, Node, Note, Origin, Report, Session, Tally
 from dsh_resume.ir.codec import decode_head
-from dsh_resume.ops.discovery import write_cache
 from dsh_resume.ops.refs import describe, resolve
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.ops.snapshot_reader import SnapshotReader
 from dsh_resume.store import Snapshot
 from dsh_resume.store.model import Shape
+from dsh_resume.system.files import write_cache
 from dsh_resume.term.wording import SHORT_ID
 
 UNPLACED = Tally(

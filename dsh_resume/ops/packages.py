@@ -1,6 +1,5 @@
 """Packs snapshots for transfer, chooses those that must go along, and takes received ones into the store."""
 
-import io
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
@@ -14,30 +13,14 @@ from dsh_resume.ir.codec import decode_session
 from dsh_resume.ops.refs import is_name
 from dsh_resume.ops.restore_folder import nearest_state
 from dsh_resume.ops.runtime import Runtime
-from dsh_resume.ops.snapshot_reader import IR_HEAD
-from dsh_resume.ops.snapshot_reader import IR_NODES
-from dsh_resume.ops.snapshot_reader import SnapshotReader
-from dsh_resume.store.model import Capture
-from dsh_resume.store.model import LAYERS
-from dsh_resume.store.model import NATIVE
-from dsh_resume.store.model import ReceivedSnapshot
-from dsh_resume.system.spool import Spool
-from dsh_resume.transfer.record import Blob
-from dsh_resume.transfer.record import File
-from dsh_resume.transfer.record import IR
-from dsh_resume.transfer.record import Record
-from dsh_resume.transfer.record import Refused
-from dsh_resume.transfer.record import SnapshotPackage
-from dsh_resume.transfer.record import flaw_of
+from dsh_resume.ops.snapshot_reader import IR_HEAD, IR_NODES, SnapshotReader
 from dsh_resume.redact.scan import unpacked
 from dsh_resume.store import LayerFile, Snapshot
-
-
+from dsh_resume.store.model import LAYERS, NATIVE, Capture, ReceivedSnapshot
+from dsh_resume.system.spool import Spool
 from dsh_resume.term.wording import SHORT_ID
-
+from dsh_resume.transfer.record import IR, Blob, File, Record, Refused, SnapshotPackage, flaw_of
 from dsh_resume.workspace.layer import LAYER
-
-_IN_MEMORY = 1 << 20
 
 _LONGEST_LINE = 128 << 20
 
@@ -84,7 +67,7 @@ def package_of(runtime: Runtime, snapshot: Snapshot, *, with_ir: bool = True) ->
 
     def open_blob(blob: Blob) -> BinaryIO:
         chunks = sources[blob.sha256]()
-        return io.BytesIO(b"".join(chunks)) if blob.size <= _IN_MEMORY else Spool(chunks).open()
+        return Spool(chunks).open()
 
     return SnapshotPackage(record, open_blob)
 
@@ -170,7 +153,7 @@ def with_companions(runtime: Runtime, snapshots: Sequence[Snapshot], report: Rep
     for snapshot in snapshots:
         kept = SnapshotReader(runtime, snapshot)
         with suppress(DshError):  # What cannot be read leads nowhere, and travels alone.
-            for origin in _origins(runtime, kept, set(found), report):
+            for origin in _origins(kept, set(found), report):
                 found[origin.id] = origin
                 report.count(_ORIGINS, origin.id[:SHORT_ID])
             alone = snapshot.parent not in found and not runtime.store.files(snapshot.id, LAYER)
@@ -179,16 +162,16 @@ def with_companions(runtime: Runtime, snapshots: Sequence[Snapshot], report: Rep
     return sorted(found.values(), key=lambda each: each.created)
 
 
-def _origins(runtime: Runtime, kept: SnapshotReader, seen: set[str], report: Report) -> Iterator[Snapshot]:
-    while (origin := kept.head.origin) and origin.snapshot not in seen:
-        snapshot = runtime.store.get(origin.snapshot)
-        if snapshot is None:
+def _origins(kept: SnapshotReader, seen: set[str], report: Report) -> Iterator[Snapshot]:
+    for origin, reader in kept.ancestors():
+        if origin.snapshot in seen:
+            return
+        if reader is None:
             message = f"Its origin, {origin.snapshot[:SHORT_ID]}, is not in the store, and cannot go along."
             report.add(Note("origin-missing", message, "warning"))
             return
-        seen.add(snapshot.id)
-        yield snapshot
-        kept = SnapshotReader(runtime, snapshot)
+        seen.add(origin.snapshot)
+        yield reader.snapshot
 
 
 Part = Literal["ir", "native", "workspace", "handoff"]

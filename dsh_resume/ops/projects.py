@@ -61,7 +61,10 @@ class Projects:
 
     def recorded_folders(self) -> list[str]:
         """The store's folders that stand for the current project, whichever machine they were on."""
-        store, own = self._runtime.store, {str(folder) for folder in project_folders(self._runtime.cwd)}
+        store, own = (
+            self._runtime.store,
+            {str(folder) for folder in project_folders(self._runtime.cwd, self._runtime.home)},
+        )
 
         def belongs(recorded: str) -> bool:
             if is_among(recorded, own):
@@ -102,7 +105,7 @@ class Projects:
         """Of the current folder's repository. One of dotfiles does not make the home one project."""
         with suppress(DshError):  # A restore by id needs no current folder.
             root = git.root_of(self._runtime.cwd)
-            return None if root == Path.home() != self._runtime.cwd else root
+            return None if root == self._runtime.home != self._runtime.cwd else root
         return None
 
     def _repository(self, snapshot: Snapshot | None) -> Git:

@@ -1,50 +1,33 @@
 """`pull`: takes in what others have pushed. None of it is trusted before it is proven."""
 
 import os
+import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple, cast
 
 from msgspec import Struct, structs
 
-from dsh_resume.config import expanded
 from dsh_resume.convert.paths import below
 from dsh_resume.errors import DshError, with_hint
 from dsh_resume.ir import Note, Report
 from dsh_resume.ops.forget import clear_caches
 from dsh_resume.ops.gc import collector_of
-from dsh_resume.ops.remote import Connection
-from dsh_resume.ops.remote import Meter
-from dsh_resume.ops.remote import choose
-from dsh_resume.ops.remote import open_remote
-from dsh_resume.ops.snapshot_reader import SnapshotReader
-from dsh_resume.system.spool import Spool
-from dsh_resume.transfer.record import Blob
-from dsh_resume.transfer.record import Record
-from dsh_resume.transfer.record import Refused
-from dsh_resume.transfer.record import SnapshotPackage
-from dsh_resume.transfer.record import decode_record
-from dsh_resume.transfer.remote_format import Address
-from dsh_resume.transfer.remote_format import Pieces
-from dsh_resume.transfer.remote_format import RemoteEvent
-from dsh_resume.transfer.remote_format import slots
-from dsh_resume.transfer.sync_state import SyncState
 from dsh_resume.ops.packages import receive
 from dsh_resume.ops.push import session_key
 from dsh_resume.ops.refs import is_name
-
+from dsh_resume.ops.remote import Connection, Meter, choose, open_remote
 from dsh_resume.ops.runtime import Runtime
-
+from dsh_resume.ops.snapshot_reader import SnapshotReader
 from dsh_resume.store.events import KINDS, RECALL, SESSION, SNAPSHOT, Forgotten, session_subject
 from dsh_resume.store.receive import Event
-
 from dsh_resume.term.wording import SHORT_ID
 from dsh_resume.transfer.age import Locked
 from dsh_resume.transfer.backend import Unusable
-
-
-
+from dsh_resume.transfer.record import Blob, Record, Refused, SnapshotPackage, decode_record
+from dsh_resume.transfer.remote_format import Address, Pieces, RemoteEvent, slots
+from dsh_resume.transfer.sync_state import SyncState
 from dsh_resume.workspace import git
 from dsh_resume.workspace.git import identity
 
@@ -98,7 +81,7 @@ def pull(
 
 def _project(runtime: Runtime, folder: str) -> Callable[[Record], bool]:
     """By its path here or there, by `path_map`, or by its git remote."""
-    here = Path(os.path.normpath(runtime.cwd / expanded(folder)))
+    here = Path(os.path.normpath(runtime.path(folder)))
     top = git.root_of(here) if here.is_dir() else None
     addresses = git.remotes_of(top) if top else ()
 
@@ -176,10 +159,10 @@ class _Pull:
             ends = {slot.blob.sha256: (slot, piece) for slot, piece in zip(slots(record), offer.pieces, strict=True)}
 
             def open_blob(blob: Blob) -> BinaryIO:
-                scratch = Spool(())
-                self._pieces.fetch(*ends[blob.sha256], scratch.file, reusable=offer.for_our_readers)
-                scratch.size = blob.size
-                return scratch.open()
+                file = tempfile.TemporaryFile()  # noqa: SIM115 (the caller closes it; pieces fill it from the end)
+                self._pieces.fetch(*ends[blob.sha256], file, reusable=offer.for_our_readers)
+                file.seek(0)
+                return cast(BinaryIO, file)
 
             with suppress(Forgotten):
                 receive(self._runtime, SnapshotPackage(record, open_blob))

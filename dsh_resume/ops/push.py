@@ -9,34 +9,17 @@ from msgspec import Struct, structs
 
 from dsh_resume.errors import DshError, NotFound
 from dsh_resume.ir import Note, Report
-from dsh_resume.ops.packages import package_of
-from dsh_resume.ops.packages import scan_inputs
-from dsh_resume.ops.remote import Connection
-from dsh_resume.ops.remote import Meter
-from dsh_resume.ops.remote import choose
-from dsh_resume.ops.remote import open_remote
-from dsh_resume.ops.remote import remember
-from dsh_resume.ops.secret_scan import SecretPolicy
-from dsh_resume.ops.secret_scan import SecretsFound
-from dsh_resume.ops.secret_scan import scan_bytes
-from dsh_resume.ops.secret_scan import scan_snapshots
-from dsh_resume.system.spool import Spool
-from dsh_resume.transfer.remote_format import Announced
-from dsh_resume.transfer.remote_format import Entry
-from dsh_resume.transfer.remote_format import Pieces
-from dsh_resume.transfer.remote_format import RemoteEvent
-from dsh_resume.transfer.remote_format import blocks
-from dsh_resume.transfer.remote_format import slots
-
+from dsh_resume.ops.packages import package_of, scan_inputs
+from dsh_resume.ops.remote import Connection, Meter, choose, open_remote, remember
 from dsh_resume.ops.runtime import Runtime
-
+from dsh_resume.ops.secret_scan import SecretPolicy, SecretsFound, scan_bytes, scan_snapshots
 from dsh_resume.store import Snapshot, SnapshotDamaged
 from dsh_resume.store.events import KINDS, RECALL, session_subject
 from dsh_resume.store.receive import Event
-
+from dsh_resume.system.spool import Spool
 from dsh_resume.term.wording import SHORT_ID
 from dsh_resume.transfer.record import Blob, Record, encode_record
-
+from dsh_resume.transfer.remote_format import Announced, Entry, Pieces, RemoteEvent, blocks, slots
 from dsh_resume.transfer.sync_state import Tip
 
 _ENTRY_SIZE = 256 << 10  # bytes of records, after which they are announced
@@ -56,7 +39,9 @@ class Pushed(Struct, frozen=True):
     notes: tuple[Note, ...]
 
 
-def push(runtime: Runtime, name: str | None = None, choice: SecretPolicy | None = None, *, again: bool = False) -> Pushed:
+def push(
+    runtime: Runtime, name: str | None = None, choice: SecretPolicy | None = None, *, again: bool = False
+) -> Pushed:
     """A session with a likely secret is held back. The others go, and then `SecretsFound` is raised."""
     name, remote = choose(runtime, name)
     choice = choice or SecretPolicy()

@@ -13,21 +13,14 @@ from typing import BinaryIO
 
 from msgspec import json, structs
 
-from dsh_resume.errors import DshError
-from dsh_resume.errors import os_errors
-from dsh_resume.ops.packages import EVERYTHING
-from dsh_resume.ops.packages import scan_inputs
-from dsh_resume.ops.snapshot_reader import IR_HEAD
-from dsh_resume.ops.snapshot_reader import IR_NODES
-from dsh_resume.ops.snapshot_reader import SnapshotReader
-from dsh_resume.ops.snapshot_reader import saved_workspace
+from dsh_resume.errors import DshError, os_errors
 from dsh_resume.ir import Environment, Image, Node, Note, Part, Reasoning, Report, Tally, ToolResult
 from dsh_resume.ir.codec import encode_head, encode_node
 from dsh_resume.ir.workspace import Blob, Change, Repository, Skipped, Workspace
 from dsh_resume.ops import handoff_storage as handoffs
-
+from dsh_resume.ops.packages import EVERYTHING, scan_inputs
 from dsh_resume.ops.runtime import Runtime
-
+from dsh_resume.ops.snapshot_reader import IR_HEAD, IR_NODES, SnapshotReader, saved_workspace
 from dsh_resume.redact.replace import Redactor
 from dsh_resume.redact.scan import Scanner, as_bytes, as_text, unpacked
 from dsh_resume.store import LayerFile, Snapshot, Store
@@ -183,7 +176,7 @@ def redact(
 ) -> tuple[list[Snapshot], tuple[Note, ...]]:
     """A new snapshot for each. What is a secret in one of them is one in all."""
     settings, report = runtime.settings.redaction, Report([_MARK] if snapshots else [])
-    masked = str(Path.home()) if home or settings.mask_home else None
+    masked = str(runtime.home) if home or settings.mask_home else None
     redactor = Redactor(_key(runtime), scanner.own, home=masked, emails=emails or settings.mask_emails)
     for done, snapshot in enumerate(snapshots):
         runtime.progress("Looking for secrets", done, len(snapshots))

@@ -9,26 +9,19 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from filelock import FileLock
 from msgspec import Struct
 
-from dsh_resume.config import expanded
 from dsh_resume.config.editing import set_remote
 from dsh_resume.config.remotes import RemoteSettings, checked
-from dsh_resume.errors import Ambiguous
-from dsh_resume.errors import DshError
-from dsh_resume.errors import NotFound
-from dsh_resume.errors import os_errors
-from dsh_resume.errors import suggestion
-from dsh_resume.errors import with_hint
-from dsh_resume.transfer.sync_state import SyncState
+from dsh_resume.errors import Ambiguous, DshError, NotFound, os_errors, suggestion, with_hint
 from dsh_resume.ir import Note
-from dsh_resume.ops.discovery import write_cache
 from dsh_resume.ops.runtime import Runtime
+from dsh_resume.system.files import write_cache
+from dsh_resume.system.locks import file_lock
 from dsh_resume.transfer.age import Identities, Recipients
 from dsh_resume.transfer.backend import S3, Remote
 from dsh_resume.transfer.remote_format import Logs, Objects
-
+from dsh_resume.transfer.sync_state import SyncState
 
 
 class RemoteInfo(Struct, frozen=True):
@@ -58,15 +51,15 @@ def add_remote(runtime: Runtime, name: str, given: RemoteSettings) -> RemoteInfo
         raise DshError(f"{name!r} cannot name a remote.", hint="Use letters, digits, dots and hyphens.")
     if name in runtime.settings.remotes:
         raise DshError(f"There is a remote `{name}` already.", hint=f"`dsh remote remove {name}` frees the name.")
-    remote = checked(given, name, lambda path: (runtime.cwd / expanded(path)).resolve())
-    remote = replace(remote, recipients=tuple(Recipients(given.recipients).keys))
+    remote = checked(given, name, lambda path: runtime.path(path).resolve())
+    remote = replace(remote, recipients=tuple(Recipients(given.recipients, runtime.path).keys))
     Identities(filter(None, [remote.identity]))
     if not remote.url.startswith(S3):
         with os_errors(f"create {remote.url}"):
             Path(remote.url).mkdir(mode=0o700, parents=True, exist_ok=True)
     backend, probe = connect(remote.url, remote.endpoint, remote.region), f"probe-{secrets.token_hex(8)}"
     entry = asdict(remote) | {"identity": remote.identity and str(remote.identity), "recipients": [*remote.recipients]}
-    set_remote(runtime.folders.config_file, name, {key: value for key, value in entry.items() if value})
+    set_remote(runtime.folders.config_file, name, {key: value for key, value in entry.items() if value}, runtime.user)
     try:
         backend.put(probe, b"")
         backend.delete(probe)
@@ -78,7 +71,7 @@ def add_remote(runtime: Runtime, name: str, given: RemoteSettings) -> RemoteInfo
 def remove_remote(runtime: Runtime, name: str) -> RemoteInfo:
     """What lies on the remote stays."""
     removed = _info(*choose(runtime, name))
-    set_remote(runtime.folders.config_file, name, None)
+    set_remote(runtime.folders.config_file, name, None, runtime.user)
     return removed
 
 
@@ -97,17 +90,19 @@ def choose(runtime: Runtime, name: str | None) -> tuple[str, RemoteSettings]:
 
 
 @contextmanager
-def open_remote(runtime: Runtime, remote: RemoteSettings, keys: Sequence[Path] = (), *, again: bool) -> Iterator[Connection]:
+def open_remote(
+    runtime: Runtime, remote: RemoteSettings, keys: Sequence[Path] = (), *, again: bool
+) -> Iterator[Connection]:
     """`keys` are files of private keys. The transfers of one store take turns; the remote itself has no lock."""
-    recipients = Recipients(remote.recipients) if remote.recipients else None
+    recipients = Recipients(remote.recipients, runtime.path) if remote.recipients else None
     backend = connect(remote.url, remote.endpoint, remote.region)
-    objects = Objects(backend, recipients, Identities(keys) if keys else None)
+    objects = Objects(backend, recipients, Identities(map(runtime.path, keys)) if keys else None)
     audience = ascii((remote.endpoint, sorted(recipients.keys if recipients else ())))
     folder = runtime.store_path
     with (
         os_errors("exchange snapshots"),
         SyncState.open(folder, remote.url, hashlib.sha256(audience.encode()).hexdigest()) as ledger,
-        FileLock(folder / "remotes.lock", mode=0o600),
+        file_lock(folder / "remotes.lock"),
     ):
         if again:
             ledger.reset()

@@ -1,6 +1,5 @@
 """Repair: seal a thread where its adapter can, and otherwise restore the session into its own agent."""
 
-import shlex
 from pathlib import Path
 from typing import NamedTuple
 
@@ -8,21 +7,13 @@ from msgspec import structs
 
 from dsh_resume.errors import DshError
 from dsh_resume.ir import Note, Report
-from dsh_resume.ops.capture import Captured
-from dsh_resume.ops.capture import capture_session
-from dsh_resume.ops.discovery import DiscoveredSession
-from dsh_resume.ops.discovery import choose_session
-from dsh_resume.ops.registry import adapter_errors
-from dsh_resume.ops.restore import RestoreOptions
-from dsh_resume.ops.restore import Restored
-from dsh_resume.ops.restore import has_losses
-from dsh_resume.ops.restore import restore
+from dsh_resume.ops.capture import Captured, capture_session
 from dsh_resume.ops.diagnosis import diagnose
-
-
-
+from dsh_resume.ops.discovery import DiscoveredSession, choose_session
+from dsh_resume.ops.restore import Restored, RestoreOptions, has_losses, restore
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.sdk import Target
+from dsh_resume.system.shell import command_line
 
 
 class RepairOptions(NamedTuple):
@@ -60,18 +51,17 @@ def repair(runtime: Runtime, adapter: str | None, session: str | None, wishes: R
         raise DshError(f"Session {summary.session_id} is never changed in place, so there is no undo.", hint=hint)
     captured = capture_session(runtime, found)
     state, report = diagnose(found).state, Report()
-    with adapter_errors(agent.name, f"repair {source.path}"):
-        if wishes.undo:
-            agent.undo_repair(source, report, dry_run=wishes.dry_run)
+    if wishes.undo:
+        agent.undo_repair(source, report, dry_run=wishes.dry_run)
+        return _same_session(runtime, found, captured, state, report, dry_run=wishes.dry_run)
+    # Sealing only adds to a thread. Unreadable rows, and whatever is to be left out, take a new one.
+    if sealable and not wishes.slimming and not has_losses(captured.notes):
+        if wishes.dry_run:
+            _warn_if_live(runtime, found, "It can be repaired only when no process has its database open.")
+        if agent.repair(source, runtime.now(), report, dry_run=wishes.dry_run):
             return _same_session(runtime, found, captured, state, report, dry_run=wishes.dry_run)
-        # Sealing only adds to a thread. Unreadable rows, and whatever is to be left out, take a new one.
-        if sealable and not wishes.slimming and not has_losses(captured.notes):
-            if wishes.dry_run:
-                _warn_if_live(runtime, found, "It can be repaired only when no process has its database open.")
-            if agent.repair(source, runtime.now(), report, dry_run=wishes.dry_run):
-                return _same_session(runtime, found, captured, state, report, dry_run=wishes.dry_run)
-            if state not in ("damaged", "looping"):  # The database knows best whether a turn is open.
-                state = "healthy"
+        if state not in ("damaged", "looping"):  # The database knows best whether a turn is open.
+            state = "healthy"
     if state == "healthy" and not wishes.slimming:
         left = _same_session(runtime, found, captured, state, Report(), dry_run=True)
         return structs.replace(left, needed=False, in_place=False)
@@ -83,8 +73,7 @@ def repair(runtime: Runtime, adapter: str | None, session: str | None, wishes: R
 
 def _warn_if_live(runtime: Runtime, found: DiscoveredSession, consequence: str) -> None:
     agent, source, summary = found
-    with adapter_errors(agent.name, "tell which sessions are live"):
-        live = agent.live({summary.session_id: source}).get(summary.session_id)
+    live = agent.live({summary.session_id: source}).get(summary.session_id)
     if live is not False:
         message = f"The session {'is' if live else 'may be'} open in {agent.title}. {consequence}"
         runtime.warnings.add(Note("session-live", message, "warning"))
@@ -97,14 +86,13 @@ def _same_session(
     argv: tuple[str, ...] = ()
     if summary.cwd and {"write", "repair"} <= agent.capabilities:
         target = Target(session_id=summary.session_id, path=source.path, cwd=Path(summary.cwd), now=runtime.now())
-        with adapter_errors(agent.name, "tell how to resume"):
-            argv = tuple(agent.resume_command(target))
+        argv = tuple(agent.resume_command(target))
     return Repaired(
         adapter=agent.name,
         session_id=summary.session_id,
         path=str(source.path),
         cwd=summary.cwd or "",
-        resume_command=f"cd {shlex.quote(summary.cwd or '')} && {shlex.join(argv)}" if argv else "",
+        resume_command=command_line(argv, summary.cwd),
         argv=argv,
         snapshot=captured.id,
         title=summary.title,

@@ -1,7 +1,6 @@
 """Restore: write a snapshot as a new session of an agent."""
 
 import re
-import shlex
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import partial
@@ -11,34 +10,25 @@ from typing import Literal, NamedTuple
 from msgspec import Struct, structs
 
 from dsh_resume.convert.fit import SMALLEST_WINDOW
-from dsh_resume.convert.notice import MoveInfo
-from dsh_resume.convert.notice import OpenWork
-from dsh_resume.convert.tool_outputs import ToolOutputs
-from dsh_resume.errors import DshError
-from dsh_resume.errors import os_errors
-from dsh_resume.errors import suggestion
-from dsh_resume.ops.capture import capture_session
-from dsh_resume.ops.registry import adapter_errors
-from dsh_resume.ops.restore_folder import ExistingFolder
-from dsh_resume.ops.restore_folder import RebuiltFolder
-from dsh_resume.ops.snapshot_reader import SnapshotReader
+from dsh_resume.convert.notice import MoveInfo, OpenWork
 from dsh_resume.convert.pipeline import Destination, prepare
 from dsh_resume.convert.round_trip import Segment
-
-
+from dsh_resume.convert.tool_outputs import ToolOutputs
+from dsh_resume.errors import DshError, os_errors, suggestion
 from dsh_resume.ir import Note, Origin, Report
-
+from dsh_resume.ops.capture import capture_session
 from dsh_resume.ops.discovery import choose_session
+from dsh_resume.ops.guard import adapter_errors
 from dsh_resume.ops.handoff_storage import handoff_remarks
 from dsh_resume.ops.refs import resolve
-
-
+from dsh_resume.ops.restore_folder import ExistingFolder, RebuiltFolder
 from dsh_resume.ops.restore_history import Point, history_of, point_in
 from dsh_resume.ops.runtime import Runtime
-
+from dsh_resume.ops.snapshot_reader import SnapshotReader
 from dsh_resume.sdk import Adapter, SideFile, Stream, Transcript
 from dsh_resume.store import Snapshot, Written
 from dsh_resume.system.files import NewFiles
+from dsh_resume.system.shell import command_line
 from dsh_resume.term.wording import shortened
 
 _LAYERS = ("all", "base")
@@ -98,7 +88,9 @@ def restore(runtime: Runtime, ref: str, adapter: str | None, options: RestoreOpt
     return _restore(runtime, snapshot, _writer(runtime, adapter or snapshot.adapter), options)
 
 
-def switch(runtime: Runtime, adapter: str, source: str | None, session: str | None, options: RestoreOptions) -> Restored:
+def switch(
+    runtime: Runtime, adapter: str, source: str | None, session: str | None, options: RestoreOptions
+) -> Restored:
     """Capture, then restore. The capture is kept even if nothing is written."""
     writer = _writer(runtime, adapter)
     captured = capture_session(runtime, choose_session(runtime, source, session, rather_not=writer.name))
@@ -109,8 +101,7 @@ def _writer(runtime: Runtime, name: str) -> Adapter:
     adapter = runtime.adapters.get(name)
     if "write" not in adapter.capabilities:
         raise DshError(f"The {adapter.name} adapter cannot write sessions.", hint="Choose another with --adapter.")
-    with adapter_errors(adapter.name, "find its folder"):
-        runtime.adapters.check_session_dir(adapter)
+    runtime.adapters.check_session_dir(adapter)
     return adapter
 
 
@@ -141,12 +132,16 @@ def _restore(runtime: Runtime, snapshot: Snapshot, adapter: Adapter, options: Re
 
 
 def _convert(
-    runtime: Runtime, kept: SnapshotReader, point: Point | None, adapter: Adapter, site: ExistingFolder | RebuiltFolder, options: RestoreOptions
+    runtime: Runtime,
+    kept: SnapshotReader,
+    point: Point | None,
+    adapter: Adapter,
+    site: ExistingFolder | RebuiltFolder,
+    options: RestoreOptions,
 ) -> Restored:
     report, snapshot, cwd = Report([point.note()] if point else []), kept.snapshot, site.cwd
-    with adapter_errors(adapter.name, f"plan a {adapter.title} session"):
-        target = adapter.target(cwd, runtime.now())
-        argv = tuple(adapter.resume_command(target))
+    target = adapter.target(cwd, runtime.now())
+    argv = tuple(adapter.resume_command(target))
     target = structs.replace(target, window=options.max_tokens or target.window)
     to = Destination(
         adapter, target, adapter.capabilities if options.layers == "all" else frozenset(), options.strip_thinking
@@ -155,7 +150,9 @@ def _convert(
     first, last = segments[0], segments[-1]
     cwds = tuple(filter(None, (segment.branch.session.head.environment.cwd for segment in segments)))
     source = kept.adapter.title if kept.adapter else snapshot.adapter
-    spills = ToolOutputs(target.spill_dir or runtime.outputs_path(target.session_id), partial(_inherited, runtime, kept))
+    spills = ToolOutputs(
+        target.spill_dir or runtime.outputs_path(target.session_id), partial(_inherited, runtime, kept)
+    )
     rewound = bool(point and point.is_past)
 
     def remarks(pending: OpenWork) -> Iterator[str]:
@@ -186,7 +183,7 @@ def _convert(
         session_id=target.session_id,
         path=str(target.path),
         cwd=str(cwd),
-        resume_command=f"cd {shlex.quote(str(cwd))} && {shlex.join(argv)}" if argv else "",
+        resume_command=command_line(argv, str(cwd)),
         argv=argv,
         snapshot=snapshot.id,
         title=transcript.title,
@@ -200,15 +197,11 @@ def _convert(
 
 def _inherited(runtime: Runtime, kept: SnapshotReader) -> list[list[Stream]]:
     """The side files of each of its origins, nearest first."""
-    seen = {kept.snapshot.id}
     streams = []
     with runtime.warn_on_error():
-        while (origin := kept.head.origin) and origin.snapshot not in seen:
-            seen.add(origin.snapshot)
-            if (snapshot := runtime.store.get(origin.snapshot)) is None:
-                break
-            kept = SnapshotReader(runtime, snapshot)
-            streams.append(kept.streams[1:])
+        for _, reader in kept.ancestors():
+            if reader:
+                streams.append(reader.streams[1:])
     return streams
 
 
@@ -235,7 +228,7 @@ def _title(title: str, mark: str) -> str:
 def _write(runtime: Runtime, to: Destination, transcript: Transcript, side: Iterable[SideFile], report: Report) -> None:
     adapter, target, origin = to.adapter, to.target, transcript.origin
     runtime.progress("Writing the session", 0, 0)
-    with adapter_errors(adapter.name, f"write {target.path}"), NewFiles.all_or_none() as files:
+    with os_errors(f"write {target.path}"), NewFiles.all_or_none() as files:
         for file in side:
             with os_errors(f"write {file.path}"):
                 files.write(*file)

@@ -11,13 +11,7 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from dsh_resume.config import expanded
 from dsh_resume.convert.notice import OpenWork
-from dsh_resume.ops.projects import ProjectDir
-from dsh_resume.ops.projects import Projects
-from dsh_resume.ops.snapshot_reader import SavedWorkspace
-from dsh_resume.ops.snapshot_reader import SnapshotReader
-from dsh_resume.ops.snapshot_reader import saved_workspace
 from dsh_resume.convert.round_trip import leaf_in_origin, shared_length
 from dsh_resume.errors import DshError
 from dsh_resume.ir import Note, Report, Session, branch_of, turns_of
@@ -25,10 +19,10 @@ from dsh_resume.ir.branch import MESSAGES
 from dsh_resume.ir.notes import Level
 from dsh_resume.ir.workspace import Workspace
 from dsh_resume.ops.drift import drift_from_environment, drift_from_state, failed_references
-
+from dsh_resume.ops.projects import ProjectDir, Projects
 from dsh_resume.ops.restore_history import Point
 from dsh_resume.ops.runtime import Runtime
-
+from dsh_resume.ops.snapshot_reader import Ancestor, SavedWorkspace, SnapshotReader, saved_workspace
 from dsh_resume.store import Snapshot
 from dsh_resume.term.wording import SHORT_ID, counted, local_time
 from dsh_resume.workspace.environment import is_folder_here
@@ -50,7 +44,7 @@ class ExistingFolder:
     def __init__(self, runtime: Runtime, kept: SnapshotReader, point: Point | None, chosen: Path | None) -> None:
         self._runtime, self._kept, self._point = runtime, kept, point
         if chosen is not None:
-            folder = str(_absolute(runtime, chosen))
+            folder = str(runtime.path(chosen))
             if not is_folder_here(folder):
                 raise DshError(f"{folder} is not a folder.", hint="Give --cwd the project's folder on this machine.")
             self._place = ProjectDir(str(_real(folder)), None if folder == kept.snapshot.cwd else "--cwd")
@@ -96,10 +90,12 @@ class ExistingFolder:
 class RebuiltFolder:
     """The folder that `--workspace` names. Nothing is in it until `built`."""
 
-    def __init__(self, runtime: Runtime, kept: SnapshotReader, point: Point | None, chosen: Path, *, fetch: bool) -> None:
+    def __init__(
+        self, runtime: Runtime, kept: SnapshotReader, point: Point | None, chosen: Path, *, fetch: bool
+    ) -> None:
         from dsh_resume.workspace.rebuild import check_target
 
-        self.root = _real(str(_absolute(runtime, chosen)))
+        self.root = _real(str(runtime.path(chosen)))
         check_target(self.root)
         nearest = nearest_state(runtime, kept, point and point.leaf)
         if nearest is None:
@@ -150,11 +146,6 @@ class RebuiltFolder:
         yield from (note.message for note in notes if note.level != "info")
 
 
-def _absolute(runtime: Runtime, chosen: Path) -> Path:
-    chosen = expanded(chosen)
-    return chosen if chosen.is_absolute() else runtime.cwd / chosen
-
-
 def _real(folder: str) -> Path:
     """Without links, as an agent that is started there sees it."""
     folder = os.path.realpath(folder)
@@ -187,24 +178,23 @@ def nearest_state(runtime: Runtime, kept: SnapshotReader, leaf: str | None) -> N
     """Among the session's snapshots up to `kept`, and then those of its origins. No `leaf` is the snapshot's end."""
     if leaf is None and (own := saved_workspace(runtime, kept.snapshot)):
         return Nearest(own, len(turns_of(kept.session())), 0)
-    return _search(runtime, kept, leaf, set())
+    return _search(runtime, kept, leaf, kept.ancestors())
 
 
-def _search(runtime: Runtime, kept: SnapshotReader, leaf: str | None, visited: set[str]) -> Nearest | None:
-    session, origin = kept.session(), kept.head.origin
-    visited = visited | {kept.snapshot.id}
-    source = runtime.store.get(origin.snapshot) if origin and origin.snapshot not in visited else None
-    if origin is None or source is None:
+def _search(runtime: Runtime, kept: SnapshotReader, leaf: str | None, ancestors: Iterator[Ancestor]) -> Nearest | None:
+    session = kept.session()
+    origin, earlier = next(ancestors, (None, None))
+    if origin is None or earlier is None:
         return _in_session(runtime, kept, session, leaf)
-    earlier, branch = SnapshotReader(runtime, source), branch_of(session, leaf=leaf)
+    branch = branch_of(session, leaf=leaf)
     shared = shared_length(branch)
     if shared is None:
         there = leaf_in_origin(branch, earlier.session())
-        found = _search(runtime, earlier, there, visited) if there else None
+        found = _search(runtime, earlier, there, ancestors) if there else None
         return found or _in_session(runtime, kept, session, leaf)
     if found := _in_session(runtime, kept, session, leaf):
         return found
-    found = _search(runtime, earlier, origin.leaf, visited)
+    found = _search(runtime, earlier, origin.leaf, ancestors)
     added = sum(index >= shared for index in _messages(session, leaf))
     return found and found._replace(behind=found.behind + added)
 

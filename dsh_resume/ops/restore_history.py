@@ -77,7 +77,9 @@ class _Hop(NamedTuple):
     leaf: str | None
 
 
-def history_of(runtime: Runtime, kept: SnapshotReader, leaf: str | None, to: Destination, report: Report) -> list[Segment]:
+def history_of(
+    runtime: Runtime, kept: SnapshotReader, leaf: str | None, to: Destination, report: Report
+) -> list[Segment]:
     """Up to `leaf`, by default the live one. Oldest first, and only the first can be native."""
     found = Report()
     try:
@@ -129,15 +131,14 @@ def _hops(runtime: Runtime, start: _Hop, to: Destination) -> list[_Hop] | None:
     if "native" not in to.capabilities or start.kept.snapshot.adapter == to.adapter.name:
         return None
     hops = [start]
-    while origin := hops[-1].kept.head.origin:
-        snapshot = runtime.store.get(origin.snapshot)
-        if snapshot is None and origin.adapter == to.adapter.name:
-            raise DshError(f"Their snapshot, {origin.snapshot[:SHORT_ID]}, is not in the store.")
-        if snapshot is None or any(hop.kept.snapshot.id == snapshot.id for hop in hops):
+    for origin, reader in start.kept.ancestors():
+        if reader is None:
+            if origin.adapter == to.adapter.name:
+                raise DshError(f"Their snapshot, {origin.snapshot[:SHORT_ID]}, is not in the store.")
             return None
-        hops.append(_Hop(SnapshotReader(runtime, snapshot), origin.leaf))
-        if snapshot.adapter == to.adapter.name:
-            return hops if _is_native(hops[-1].kept, to) else None
+        hops.append(_Hop(reader, origin.leaf))
+        if reader.snapshot.adapter == to.adapter.name:
+            return hops if _is_native(reader, to) else None
     return None
 
 

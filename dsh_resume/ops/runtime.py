@@ -1,31 +1,53 @@
 """What every use case works with: the settings, the store and the adapters, each opened when first needed."""
 
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, suppress
 from datetime import UTC, datetime
 from functools import cached_property
+from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from dsh_resume.config import Folders, load_settings
 from dsh_resume.errors import DshError, with_hint
 from dsh_resume.ir import Note, Report
+from dsh_resume.ops.guard import warn_on_error
 from dsh_resume.ops.registry import AdapterRegistry
+from dsh_resume.sdk import Setup
+from dsh_resume.system.user import User
 
 if TYPE_CHECKING:
     from dsh_resume.store import Store
+
+StrPath = str | PathLike[str]
 
 Progress = Callable[[str, int, int], None]
 """Called with what is being done, and how many of how many are finished; 0 of 0 if that is not known."""
 
 
 class Runtime:
-    """`warnings` collects what concerns the set-up rather than one session, such as a broken plugin."""
+    """The settings, the store and the adapters of one user in one folder. Use it in a `with` block, on one thread.
 
-    def __init__(self, progress: Progress = lambda _doing, _done, _total: None) -> None:
+    `cwd`, `home` and `env` are by default this process's. git and the S3 client always see the process's environment.
+    `warnings` collects what concerns the set-up rather than one session, such as a broken plugin.
+    """
+
+    def __init__(
+        self,
+        *,
+        cwd: StrPath | None = None,
+        home: StrPath | None = None,
+        env: Mapping[str, str] | None = None,
+        progress: Progress = lambda _doing, _done, _total: None,
+    ) -> None:
+        self.user = User.of(home, env)
+        self.home, self.env = self.user
+        self._cwd = None if cwd is None else self.user.expand(cwd)
         self.progress = progress
         self.warnings = Report()
-        self.folders = Folders.find()
-        self.settings = load_settings(self.folders.config_file)
+        self.folders = Folders.find(self.user)
+        self.settings = load_settings(self.folders.config_file, self.user)
 
     def __enter__(self) -> Self:
         return self
@@ -52,15 +74,41 @@ class Runtime:
         return self.folders.data / "outputs" / session_id
 
     @cached_property
-    def agents(self) -> AdapterRegistry:
-        return AdapterRegistry(self.settings.adapters, self.folders.config_file, self.warnings)
+    def adapters(self) -> AdapterRegistry:
+        cwd = None
+        with suppress(DshError):  # A folder that was deleted matters only to the commands that need it.
+            cwd = self.cwd
+        setup = Setup(self.home, self.env, cwd=cwd)
+        return AdapterRegistry(self.settings.adapters, self.folders.config_file, setup, self.warnings)
 
     @cached_property
     def cwd(self) -> Path:
         try:
-            return Path.cwd()
+            return self._cwd.resolve(strict=True) if self._cwd else Path.cwd()
         except OSError as error:
-            raise DshError("The current folder no longer exists.", hint="Change to one that does.") from error
+            problem = f"There is no folder {self._cwd}." if self._cwd else "The current folder no longer exists."
+            raise DshError(problem, hint="Change to one that exists.") from error
+
+    def path(self, typed: StrPath) -> Path:
+        """Return the absolute path that the user means by one that may be relative, or start with `~`."""
+        path = self.user.expand(typed)
+        return path if path.is_absolute() else self.cwd / path
 
     def now(self) -> datetime:
         return datetime.now(UTC)
+
+    def warn_on_error(self, adapter: str | None = None) -> AbstractContextManager[None]:
+        """Turn a failure in the block into a warning, which names `adapter` if the fault is one adapter's."""
+        return warn_on_error(self.warnings, adapter)
+
+
+@contextmanager
+def using(runtime: Runtime | None) -> Iterator[Runtime]:
+    """Give a public function its caller's runtime, or else one for this call, whose warnings become Python's."""
+    if runtime is not None:
+        yield runtime
+        return
+    with Runtime() as own:
+        yield own
+    for note in own.warnings.notes:
+        warnings.warn(note.message, stacklevel=4)

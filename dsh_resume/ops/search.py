@@ -1,7 +1,6 @@
 """`search`: finds words in all snapshots through the index, and gets back the files that a session wrote."""
 
 import os
-import shlex
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from itertools import islice
@@ -14,16 +13,11 @@ from dsh_resume.errors import DshError, NotFound, with_hint
 from dsh_resume.ir import Note
 from dsh_resume.ops.refs import resolve
 from dsh_resume.ops.runtime import Runtime
-from dsh_resume.ops.snapshot_reader import SavedWorkspace
-from dsh_resume.ops.snapshot_reader import SnapshotReader
-from dsh_resume.ops.snapshot_reader import held_by
-from dsh_resume.ops.snapshot_reader import saved_workspace
-from dsh_resume.search_index.passages import Kind
-from dsh_resume.search_index.passages import files_of
-from dsh_resume.search_index.passages import passages_of
+from dsh_resume.ops.snapshot_reader import SavedWorkspace, SnapshotReader, held_by, saved_workspace
 from dsh_resume.search_index.database import FileRow, Index, State, Unusable, Words, opened
-
+from dsh_resume.search_index.passages import Kind, files_of, passages_of
 from dsh_resume.store import Snapshot
+from dsh_resume.system.shell import command_line
 from dsh_resume.term.wording import SHORT_ID
 from dsh_resume.workspace.environment import is_among, project_folders
 from dsh_resume.workspace.layer import LAYER
@@ -60,7 +54,7 @@ def session_files(runtime: Runtime, head: Snapshot, rows: Sequence[FileRow]) -> 
         if path not in missing or path not in sources:
             return SessionFile(path, path not in missing)
         source, key = sources[path]
-        return SessionFile(path, False, source, shlex.join(["dsh", "search", "--recover", key[:SHORT_ID], path]))
+        return SessionFile(path, False, source, command_line(["dsh", "search", "--recover", key[:SHORT_ID], path]))
 
     return tuple(described(row.path) for row in rows)
 
@@ -149,8 +143,10 @@ def _sessions(runtime: Runtime, query: Query) -> dict[str, Snapshot]:
         if not heads and runtime.adapters.installed(adapter) is None:
             runtime.adapters.get(adapter)  # Raises, with the names that there are.
     if query.project is not None:
-        project = query.project.resolve()
-        folders = {str(folder) for folder in (project_folders(project) if project.is_dir() else [project])}
+        project = runtime.path(query.project).resolve()
+        folders = {
+            str(folder) for folder in (project_folders(project, runtime.home) if project.is_dir() else [project])
+        }
         heads = [h for h in heads if h.cwd and (is_among(h.cwd, folders) or Path(h.cwd).is_relative_to(project))]
     return {index_name(head): head for head in heads}
 

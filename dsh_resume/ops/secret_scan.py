@@ -6,10 +6,7 @@ from typing import NamedTuple
 
 from dsh_resume.errors import DshError
 from dsh_resume.ir import Note
-from dsh_resume.ops.packages import EVERYTHING
-from dsh_resume.ops.packages import Part
-from dsh_resume.ops.packages import ScanInput
-from dsh_resume.ops.packages import scan_inputs
+from dsh_resume.ops.packages import EVERYTHING, Part, ScanInput, scan_inputs
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.redact.scan import Scanner, find, unpacked
 from dsh_resume.store import Snapshot

@@ -8,7 +8,6 @@ from datetime import UTC, datetime
 from msgspec import Struct
 
 from dsh_resume.ops.discovery import Failure, Listing, find_sessions, warn_of
-from dsh_resume.ops.registry import adapter_errors
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.workspace.environment import is_among, project_folders
 
@@ -41,7 +40,7 @@ def list_sessions(
     for agent in {each.adapter for each in found}:
         sources = {each.summary.session_id: each.source for each in found if each.adapter is agent}
         live[agent.name] = {}
-        with runtime.warn_on_error(agent.name), adapter_errors(agent.name, "tell which sessions are live"):
+        with runtime.warn_on_error(agent.name):
             live[agent.name].update(agent.live(sources))
     present = [
         SessionInfo(
@@ -67,7 +66,7 @@ def _only_in_store(runtime: Runtime, adapter: str | None, listing: Listing, ever
     failed = {each.adapter for each in listing.failures if type(each) is Failure}
     asked = {each.name for each in runtime.adapters.chosen(adapter)} - failed
     present = {(each.adapter.name, each.summary.session_id) for each in listing.found}
-    folders = set() if everywhere else {str(folder) for folder in project_folders(runtime.cwd)}
+    folders = set() if everywhere else {str(folder) for folder in project_folders(runtime.cwd, runtime.home)}
     for kept in runtime.store.sessions():
         gone = kept.adapter in asked and (kept.adapter, kept.session_id) not in present
         if gone and (everywhere or is_among(kept.cwd, folders)):

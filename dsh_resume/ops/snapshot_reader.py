@@ -1,20 +1,16 @@
 """Reads a snapshot: its native streams, its workspace, and its IR, which is made when it is missing or out of date."""
 
 import hashlib
-import io
-import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
 from datetime import UTC, datetime
 from functools import cached_property, partial
 from pathlib import Path
-from typing import BinaryIO, TypeVar, cast
+from typing import BinaryIO, NamedTuple, TypeVar
 
 from msgspec import MsgspecError, Struct, json, structs
 
-from dsh_resume.errors import DshError
-from dsh_resume.errors import os_errors
-from dsh_resume.ops.registry import adapter_errors
-from dsh_resume.system.spool import Spool
+from dsh_resume.errors import DshError, os_errors
 from dsh_resume.ir import (
     Environment,
     Head,
@@ -23,6 +19,7 @@ from dsh_resume.ir import (
     NewerVersion,
     Node,
     Note,
+    Origin,
     Overview,
     Report,
     Session,
@@ -30,16 +27,14 @@ from dsh_resume.ir import (
 )
 from dsh_resume.ir.codec import decode_head, decode_session, encode_head, encode_node
 from dsh_resume.ir.workspace import WORKSPACE_VERSION, Workspace
-
+from dsh_resume.ops.guard import adapter_errors, read_streams
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.sdk import Adapter, Stream
-from dsh_resume.sdk.reading import read_nodes, read_session
+from dsh_resume.sdk.reading import read_nodes
 from dsh_resume.store import Snapshot, SnapshotDamaged, Store
-
+from dsh_resume.system.spool import IN_MEMORY, Spool
 from dsh_resume.workspace import layer
 from dsh_resume.workspace.environment import completed
-
-_IN_MEMORY = 16 << 20
 
 T = TypeVar("T")
 
@@ -53,8 +48,8 @@ class SnapshotReader:
     def __init__(self, runtime: Runtime, snapshot: Snapshot) -> None:
         self.snapshot = snapshot
         self._runtime, self._store = runtime, runtime.store
-        self._unpacked: dict[str, bytes | Spool] = {}
-        self._room = _IN_MEMORY
+        self._unpacked: dict[str, Spool] = {}
+        self._room = IN_MEMORY
 
     @cached_property
     def adapter(self) -> Adapter | None:
@@ -97,9 +92,23 @@ class SnapshotReader:
     def native_session(self, adapter: Adapter) -> Session:
         """Read anew, so that each node carries its native record."""
         self._runtime.progress("Reading the conversation", 0, 0)
-        with adapter_errors(adapter.name, f"read snapshot {self.snapshot.id}"):
-            head, log = read_session(adapter, self.streams)
+        head, log = read_streams(adapter, self.streams, f"snapshot {self.snapshot.id}")
         return Session(self._finished(head), log)
+
+    def ancestors(self) -> Iterator["Ancestor"]:
+        """Yield the snapshots that this one was restored from, nearest first. Each is read only when it is passed.
+
+        The walk ends with the first that the store lacks, and before one that it has met already.
+        """
+        seen, reader = {self.snapshot.id}, self
+        while (origin := reader.head.origin) and origin.snapshot not in seen:
+            seen.add(origin.snapshot)
+            snapshot = self._store.get(origin.snapshot)
+            if snapshot is None:
+                yield Ancestor(origin, None)
+                return
+            reader = SnapshotReader(self._runtime, snapshot)
+            yield Ancestor(origin, reader)
 
     def _log(self, key: str) -> Log:
         return decode_session(self._store.ir_head(key), _lines(self._store.ir_nodes(key))).log
@@ -120,11 +129,10 @@ class SnapshotReader:
         return read(self.snapshot.id)
 
     def _copy_ir(self) -> None:
-        with os_errors("use a temporary file"), tempfile.SpooledTemporaryFile(_IN_MEMORY) as nodes:
-            for chunk in self._store.chunks(self.snapshot.id, IR_NODES):
-                nodes.write(chunk)
+        with os_errors("use a temporary file"):
+            nodes = Spool(self._store.chunks(self.snapshot.id, IR_NODES))
             head = b"".join(self._store.chunks(self.snapshot.id, IR_HEAD))
-            self._store.put_ir(self.snapshot.id, reader=1, nodes=cast(BinaryIO, nodes), head=head)
+            self._store.put_ir(self.snapshot.id, reader=1, nodes=nodes.open(), head=head)
         self.snapshot = self.snapshot._replace(reader=1)
 
     def _ensure_ir(self) -> None:
@@ -145,16 +153,16 @@ class SnapshotReader:
     def _make_ir(self, adapter: Adapter) -> None:
         self._runtime.progress("Reading the conversation", 0, 0)
         outline = Log()
-        with tempfile.SpooledTemporaryFile(_IN_MEMORY) as nodes:
+        with closing(Spool()) as nodes:
 
             def receive(node: Node) -> None:
-                nodes.write(encode_node(node) + b"\n")
+                nodes.append(encode_node(node) + b"\n")
                 outline.append_outline(node)
 
             with adapter_errors(adapter.name, f"read snapshot {self.snapshot.id}"):
                 head = read_nodes(adapter, self.streams, receive)
                 encoded = encode_head(structs.replace(head, overview=overview_of(Session(head, outline))))
-            self._store.put_ir(self.snapshot.id, reader=adapter.version, nodes=cast(BinaryIO, nodes), head=encoded)
+            self._store.put_ir(self.snapshot.id, reader=adapter.version, nodes=nodes.open(), head=encoded)
         self.snapshot = self.snapshot._replace(reader=adapter.version)
 
     def _finished(self, head: Head) -> Head:
@@ -174,14 +182,17 @@ class SnapshotReader:
 
     def _open(self, name: str, size: int) -> BinaryIO:
         if name not in self._unpacked:
-            chunks = self._store.chunks(self.snapshot.id, name)
-            if size <= self._room:
-                self._room -= size
-                self._unpacked[name] = b"".join(chunks)
-            else:
-                self._unpacked[name] = Spool(chunks)
-        content = self._unpacked[name]
-        return io.BytesIO(content) if isinstance(content, bytes) else content.open()
+            memory = size if size <= self._room else 0
+            self._room -= memory
+            self._unpacked[name] = Spool(self._store.chunks(self.snapshot.id, name), memory=memory)
+        return self._unpacked[name].open()
+
+
+class Ancestor(NamedTuple):
+    """An origin as a restored session records it, and its snapshot if the store has that."""
+
+    origin: Origin
+    reader: SnapshotReader | None
 
 
 def overview_of(session: Session) -> Overview:

@@ -6,10 +6,8 @@ from contextlib import closing
 from dsh_resume.errors import DshError
 from dsh_resume.ir import Report, Tally
 from dsh_resume.ops.gc import collector_of
-from dsh_resume.ops.stats_facts import FactTable
-from dsh_resume.ops.stats_facts import read_facts
 from dsh_resume.ops.runtime import Runtime
-
+from dsh_resume.ops.stats_facts import FactTable, read_facts
 from dsh_resume.ops.stats_model import Space, Stats
 from dsh_resume.store import Snapshot
 

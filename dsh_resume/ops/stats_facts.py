@@ -32,13 +32,10 @@ from dsh_resume.ir import (
     Usage,
     Write,
 )
-from dsh_resume.ops.registry import adapter_errors
-from dsh_resume.ops.snapshot_reader import SnapshotReader
-from dsh_resume.ops.snapshot_reader import held_by
+from dsh_resume.ops.guard import read_streams
 from dsh_resume.ops.runtime import Runtime
-
+from dsh_resume.ops.snapshot_reader import SnapshotReader, held_by
 from dsh_resume.ops.stats_model import Activity, Bucket, EditedFile, Group, Lengths, Outcomes, Tokens, Tool
-from dsh_resume.sdk.reading import read_session
 from dsh_resume.store import Snapshot
 from dsh_resume.store.model import LAYERS, NATIVE
 from dsh_resume.term.wording import SHORT_ID
@@ -391,5 +388,4 @@ def _subagent_log(kept: SnapshotReader, name: str) -> Log:
     streams = [stream for stream in kept.streams if stream.name == name]
     if kept.adapter is None or not streams:
         raise DshError(f"Snapshot {kept.snapshot.id} has no readable {name}.")
-    with adapter_errors(kept.adapter.name, f"read {name}"):
-        return read_session(kept.adapter, streams).log
+    return read_streams(kept.adapter, streams, name).log

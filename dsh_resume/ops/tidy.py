@@ -9,14 +9,11 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from dsh_resume.convert.round_trip import shared_length
-from dsh_resume.errors import DshError
-from dsh_resume.errors import os_errors
-from dsh_resume.ops.registry import adapter_errors
+from dsh_resume.errors import DshError, os_errors
 from dsh_resume.ir import Head, Log, Report, Session, branch_of
-
+from dsh_resume.ops.guard import read_streams
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.sdk import Adapter, Source
-from dsh_resume.sdk.reading import read_session
 from dsh_resume.store import Written
 
 
@@ -73,8 +70,7 @@ def _remove(runtime: Runtime, written: Written) -> None:
     found = _unused(runtime, adapter, written)
     if found is None:
         raise DshError(f"Session {written.session_id} is no longer unused, and stays.", hint="Run `dsh tidy` again.")
-    with adapter_errors(adapter.name, f"remove session {written.session_id}"):
-        adapter.remove(found[0], written.session_id, runtime.warnings)
+    adapter.remove(found[0], written.session_id, runtime.warnings)
     outputs = runtime.outputs_path(written.session_id)
     if outputs.is_dir():
         with os_errors(f"remove {outputs}"):
@@ -85,16 +81,15 @@ def _remove(runtime: Runtime, written: Written) -> None:
 def _unused(runtime: Runtime, adapter: Adapter, written: Written) -> tuple[Source, str] | None:
     """Where it is and its title, if removing it loses nothing."""
     path, session_id = Path(written.path), written.session_id
-    with adapter_errors(adapter.name, f"read {path}"):
-        if not path.is_file():
-            return None
-        source = adapter.recognise(path, session_id) or adapter.recognise(path, None)
-        summary = adapter.describe(source) if source else None
-        if source is None or summary is None or summary.session_id != session_id:
-            return None
-        head, log = read_session(adapter, adapter.collect(source))
-        if not _as_written(head, log, written) or adapter.in_use(source, session_id):
-            return None
+    if not path.is_file():
+        return None
+    source = adapter.recognise(path, session_id) or adapter.recognise(path, None)
+    summary = adapter.describe(source) if source else None
+    if source is None or summary is None or summary.session_id != session_id:
+        return None
+    head, log = read_streams(adapter, adapter.collect(source), path)
+    if not _as_written(head, log, written) or adapter.in_use(source, session_id):
+        return None
     return (source, summary.title) if _restorable(runtime, written.origin) else None
 
 

@@ -17,6 +17,7 @@ from dsh_resume.sdk.values import (
 )
 from dsh_resume.system.files import write_new
 from dsh_resume.system.processes import is_running
+from dsh_resume.system.spool import Spool
 
 __all__ = [
     "MAX_LINE",
@@ -30,6 +31,7 @@ __all__ = [
     "Setup",
     "SideFile",
     "Source",
+    "Spool",
     "Stream",
     "Summary",
     "Target",

@@ -62,14 +62,14 @@ class Lines(Generic[T]):
             if len(line) == MAX_LINE and not line.endswith(b"\n"):
                 while (rest := file.readline(1 << 20)) and not rest.endswith(b"\n"):
                     pass
-                report.count(TOO_LARGE, f"{name} line {number}")
+                report.count(TOO_LARGE, f"{name} line {number}", line=number)
                 continue
             try:
                 value = decode(line)
                 if not line.isascii():
                     line.decode()  # The decoder checks only the fields that it keeps.
             except (ValueError, RecursionError, msgspec.DecodeError):
-                for raw, mended in self._salvage(line, f"{name} line {number}", report):
+                for raw, mended in self._salvage(line, name, number, report):
                     yield number, raw, mended
             else:
                 yield number, line, value
@@ -89,14 +89,15 @@ class Lines(Generic[T]):
                 file.readline(size + 1)
             return [value for _, _, value in self.read(file)]
 
-    def _salvage(self, line: bytes, where: str, report: Report) -> Iterator[tuple[bytes, T]]:
+    def _salvage(self, line: bytes, name: str, number: int, report: Report) -> Iterator[tuple[bytes, T]]:
+        where = f"{name} line {number}"
         plain = line.removeprefix(b"\xef\xbb\xbf").strip()
         if not plain:
             return
         try:
             records, whole = _records_in(plain)
         except RecursionError:
-            report.count(TOO_LARGE, where)
+            report.count(TOO_LARGE, where, line=number)
             return
         for raw in records:
             try:
@@ -104,9 +105,9 @@ class Lines(Generic[T]):
             except (msgspec.DecodeError, RecursionError):
                 whole = False
         if not whole:
-            report.count(SKIPPED if line.endswith(b"\n") else UNFINISHED, where)
+            report.count(SKIPPED if line.endswith(b"\n") else UNFINISHED, where, line=number)
         elif not _is_valid(plain):
-            report.count(SALVAGED, where)
+            report.count(SALVAGED, where, line=number)
 
 
 def _is_valid(data: bytes) -> bool:

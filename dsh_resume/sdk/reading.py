@@ -30,7 +30,7 @@ def read_nodes(adapter: Adapter, streams: Sequence[Stream], receive: Callable[[N
             head: Head = end.value
             return structs.replace(head, adapter=adapter.name, notes=report.notes)
         if any(_is_too_deep(call.arguments) for call in _calls(node)):
-            report.count(TOO_LARGE, f"line {node.line}" if node.line else node.id)
+            report.count(TOO_LARGE, f"line {node.line}" if node.line else node.id, line=node.line)
             node = structs.replace(node.with_parts(()), role="event")  # Its links still hold the chain together.
         if node.role in ("user", "context", "compaction") and _is_ours(node):
             node.ours = True

@@ -3,7 +3,7 @@
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import reduce
 from importlib import import_module
@@ -18,26 +18,36 @@ from dsh_resume.sdk.types import Capability
 GROUP = "dsh_resume.adapters"
 
 
-def registered_names() -> list[str]:
-    """Also those of the plugins that cannot be loaded."""
-    return list(dict(entry_points(GROUP)))
+def registered_adapters() -> dict[str, list[str]]:
+    """Return each adapter's name with the `module:class` entries that claim it, without importing any."""
+    found: dict[str, list[str]] = {}
+    for name, entry in entry_points(GROUP):
+        found.setdefault(name, []).append(entry)
+    return found
 
 
-def installed_adapters(report: Report) -> dict[str, type[Adapter]]:
-    """Each adapter class by its name. A plugin that cannot be loaded is named in `report`, and left out."""
-    found: dict[str, type[Adapter]] = {}
-    for name, place in entry_points(GROUP):
+def load_adapter(name: str, entries: Sequence[str], report: Report) -> type[Adapter] | None:
+    """Import the adapter class of this name. An entry that cannot be loaded is named in `report`."""
+    found = None
+    for entry in entries:
         try:
-            kind = _load(place)
+            kind = _load(entry)
             if not (isinstance(kind, type) and issubclass(kind, Adapter) and kind.name == name):
                 raise TypeError(f"it is not a subclass of Adapter whose name is {name!r}")
             _check_declarations(kind)
-            if found.setdefault(name, kind) is not kind:
+            if found not in (None, kind):
                 raise TypeError("another adapter has that name")
-        except (Exception, SystemExit) as error:  # noqa: BLE001 (a stranger's code can raise anything)
-            message = f"The {name} adapter ({place}) cannot be loaded: {type(error).__name__}: {error}"
+            found = kind
+        except (Exception, SystemExit) as error:  # noqa: BLE001 (a plugin can raise anything)
+            message = f"The {name} adapter ({entry}) cannot be loaded: {type(error).__name__}: {error}"
             report.add(Note("adapter-broken", message, "warning"))
     return found
+
+
+def installed_adapters(report: Report) -> dict[str, type[Adapter]]:
+    """Import every adapter class, and return those that load by their names."""
+    loaded = {name: load_adapter(name, entries, report) for name, entries in registered_adapters().items()}
+    return {name: kind for name, kind in loaded.items() if kind}
 
 
 def _load(place: str) -> object:

@@ -15,12 +15,8 @@ from typing import NamedTuple
 import zstandard
 from msgspec import MsgspecError, json
 
-from dsh_resume.errors import DshError
-from dsh_resume.errors import os_errors
-from dsh_resume.search_index.passages import Kind
-from dsh_resume.search_index.passages import Passage
-from dsh_resume.search_index.passages import WrittenFile
-
+from dsh_resume.errors import DshError, os_errors
+from dsh_resume.search_index.passages import Kind, Passage, WrittenFile
 
 # Scripts without spaces between words get a token for each character, so that a word of any length is a phrase.
 _UNSPACED = re.compile(

@@ -10,6 +10,7 @@ from typing import Any
 
 from dsh_resume.errors import DshError
 from dsh_resume.store.model import Damage, SnapshotDamaged
+from dsh_resume.system.files import publish, sync_folder, temporary_beside
 
 APPLICATION_ID = int.from_bytes(b"DSHR")
 
@@ -176,7 +177,7 @@ class Database:
         missing = [folder for folder in (self.folder, *self.folder.parents) if not folder.exists()]
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         for folder in missing:
-            _sync_folder(folder.parent)
+            sync_folder(folder.parent)
 
     def _damaged(self, cause: Exception, snapshot_id: str | None = None) -> SnapshotDamaged:
         what = f"Snapshot {snapshot_id} in the store" if snapshot_id else "The store"
@@ -242,16 +243,12 @@ class Database:
         SQLite would make it world-readable; its side files take this file's mode.
         """
         self.make_folder()
-        draft = self.file.with_name(f"new-{os.urandom(8).hex()}.db")
-        draft.touch(mode=0o600, exist_ok=False)
-        try:
+        with temporary_beside(self.file) as draft:
             with closing(sqlite3.connect(draft, isolation_level=None)) as connection:
                 connection.executescript(_LAYOUT)
             with suppress(FileExistsError):  # another process was first
-                _publish(draft, self.file)
-        finally:
-            draft.unlink()
-        _sync_folder(self.folder)
+                publish(draft, self.file)
+        sync_folder(self.folder)
 
     def _version(self) -> int:
         version: int = self.one("PRAGMA user_version")[0]
@@ -272,32 +269,3 @@ class Database:
             for migration in MIGRATIONS[self._version() :]:
                 migration(self._connection)
             self.run(f"PRAGMA user_version = {len(MIGRATIONS)}")
-
-
-def _publish(draft: Path, file: Path) -> None:
-    """Never replaces `file`. Without hard links, a kill at the wrong moment leaves it empty, which is reported."""
-    try:
-        os.link(draft, file)
-    except OSError as error:
-        if error.errno not in (errno.EPERM, errno.ENOTSUP, errno.ENOSYS, errno.EINVAL):
-            raise
-        page = draft.read_bytes()
-        with open(file, "xb", opener=lambda path, flags: os.open(path, flags, 0o600)) as out:
-            out.write(page)
-            out.flush()
-            os.fsync(out.fileno())
-
-
-def _sync_folder(folder: Path) -> None:
-    """Makes a new name in it durable, where the system can: Windows and some file systems cannot."""
-    try:
-        descriptor = os.open(folder, os.O_RDONLY)
-    except PermissionError:
-        return
-    try:
-        os.fsync(descriptor)
-    except OSError as error:
-        if error.errno not in (errno.EINVAL, errno.ENOTSUP):
-            raise
-    finally:
-        os.close(descriptor)

@@ -89,7 +89,9 @@ def proven(db: Database, key: Key) -> Manifest:
         return {layer: {} for layer in LAYERS}
     layers = load(db, key)
     digests = (
-        (FileKey(layer, name, file.mode), file.digest) for layer, files in layers.items() for name, file in files.items()
+        (FileKey(layer, name, file.mode), file.digest)
+        for layer, files in layers.items()
+        for name, file in files.items()
     )
     if snapshot_id(rows.text_value(db, row.adapter), rows.text_value(db, row.session), digests) != row.id.hex():
         raise Damage("its list of files does not match its id")

@@ -5,19 +5,15 @@ import io
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
-from typing import IO, BinaryIO, NamedTuple
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
 
 from dsh_resume.store.db import Database
-from dsh_resume.store.delta import DeltaBase
-from dsh_resume.store.delta import FilePrefix
-from dsh_resume.store.delta import OPENING
-from dsh_resume.store.delta import SMALLEST
-from dsh_resume.store.delta import STRIDE
+from dsh_resume.store.delta import OPENING, SMALLEST, STRIDE, DeltaBase, FilePrefix
 from dsh_resume.store.extents import BLOCK, BULK, CHUNK, EXTENT_COLUMNS, HISTORY, Extent, Span, Unpacker, compress
 from dsh_resume.store.model import Damage
 from dsh_resume.store.rows import integers
-
-_SPOOL_IN_MEMORY = 16 << 20
+from dsh_resume.system.spool import Spool
 
 _MERGED = 128 << 10  # small appends join the last extent up to this size: a row each would cost a fifth more room
 
@@ -141,7 +137,7 @@ class Packer:
     def __init__(self, db: Database, *, compression: bool) -> None:
         self._db = db
         self._compression = compression
-        self._spool: IO[bytes] = io.BytesIO()
+        self._spool = Spool(folder=self._spool_folder)
 
     def close(self) -> None:
         with suppress(OSError):  # closing flushes, which fails again on a full disk
@@ -217,19 +213,14 @@ class Packer:
         if packed.opening:
             packed.opening.record(db, stream)
         for extent, offset, size in packed.extents:
-            self._spool.seek(offset)
-            db.run("INSERT INTO extent VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", stream, *extent, self._spool.read(size))
+            frame = self._spool.read(offset, size)
+            db.run("INSERT INTO extent VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", stream, *extent, frame)
         return stream
 
     def _hold(self, frame: bytes) -> int:
         with self._db.explained():
-            offset = self._spool.tell()
-            if isinstance(self._spool, io.BytesIO) and offset + len(frame) > _SPOOL_IN_MEMORY:
-                import tempfile  # slow to import, and a hook seldom gets here
+            return self._spool.append(frame)
 
-                self._db.make_folder()
-                held = self._spool.getvalue()
-                self._spool = tempfile.TemporaryFile(dir=self._db.folder)  # noqa: SIM115 (closed by close)
-                self._spool.write(held)
-            self._spool.write(frame)
-        return offset
+    def _spool_folder(self) -> Path:
+        self._db.make_folder()
+        return self._db.folder

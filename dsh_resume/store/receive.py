@@ -8,13 +8,8 @@ from dsh_resume.errors import DshError
 from dsh_resume.store import catalog, events, manifest, rows, verify
 from dsh_resume.store.db import Database
 from dsh_resume.store.extents import Unpacker
-from dsh_resume.store.manifest import FileKey
-from dsh_resume.store.manifest import Key
-from dsh_resume.store.model import Capture
-from dsh_resume.store.model import Damage
-from dsh_resume.store.model import ReceivedSnapshot
-from dsh_resume.store.model import Snapshot
-
+from dsh_resume.store.manifest import FileKey, Key
+from dsh_resume.store.model import Capture, Damage, ReceivedSnapshot, Snapshot
 from dsh_resume.store.rows import NONE, intern_value, text_value
 
 
@@ -77,7 +72,9 @@ def _move_to_end(db: Database, row: rows.Row) -> None:
     new, layers = old._replace(seq=rows.next_seq(db)), manifest.proven(db, old)
     rows.add(db, rows.load(db, old.seq)._replace(seq=new.seq))
     if row.files:
-        contents = {FileKey(layer, name, file.mode): file.id for layer in layers for name, file in layers[layer].items()}
+        contents = {
+            FileKey(layer, name, file.mode): file.id for layer in layers for name, file in layers[layer].items()
+        }
         manifest.store(db, new, contents)
     query = "SELECT seq FROM snapshot WHERE session = ? AND adapter = ? AND parent = ?"
     for (child,) in db.run(query, *old).fetchall():

@@ -24,8 +24,7 @@ from dsh_resume.store.read import Reading
 from dsh_resume.store.write import Writer, places_of
 
 if TYPE_CHECKING:
-    from dsh_resume.store.gc import Collector
-    from dsh_resume.store.gc import OriginOf
+    from dsh_resume.store.gc import Collector, OriginOf
     from dsh_resume.store.receive import Sharing
 
 

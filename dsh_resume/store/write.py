@@ -9,10 +9,7 @@ from typing import BinaryIO, Concatenate, ParamSpec, TypeVar
 from dsh_resume.errors import DshError
 from dsh_resume.store import catalog, delta, ir_cache, manifest, receive, rows, verify
 from dsh_resume.store.db import Database
-from dsh_resume.store.manifest import Content
-from dsh_resume.store.manifest import FileKey
-from dsh_resume.store.manifest import Key
-from dsh_resume.store.manifest import Manifest
+from dsh_resume.store.manifest import Content, FileKey, Key, Manifest
 from dsh_resume.store.model import LAYERS, NATIVE, Capture, Damage, LayerFile, Opener, Snapshot, SnapshotDamaged
 from dsh_resume.store.pack import Packed, Packer, Shrank, Source
 from dsh_resume.store.read import Reading

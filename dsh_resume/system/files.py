@@ -1,12 +1,16 @@
-"""New files that appear whole or not at all, and never replace another."""
+"""Writes files atomically: each appears whole or not at all."""
 
 import errno
 import os
-from collections.abc import Iterable, Iterator
+import stat
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Self
 
 _BUFFER = 1 << 20
+_NO_HARD_LINKS = (errno.EPERM, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOSYS, errno.EINVAL, errno.EMLINK)
+_NO_FOLDER_SYNC = (errno.EACCES, errno.EPERM, errno.EINVAL, errno.ENOTSUP, errno.EBADF, errno.ENOSYS)
 
 
 def write_new(path: Path, chunks: Iterable[bytes]) -> None:
@@ -15,8 +19,45 @@ def write_new(path: Path, chunks: Iterable[bytes]) -> None:
         files.write(path, chunks)
 
 
+def replace_file(
+    path: Path,
+    data: bytes,
+    *,
+    mode: int = 0o600,
+    like: os.stat_result | None = None,
+    durable: bool = True,
+    check: Callable[[], None] = lambda: None,
+) -> None:
+    """Put `data` in the place of `path`. A symbolic link there is replaced, not followed.
+
+    With `like`, the file gets that owner and mode. `check` runs just before the rename, and stops it by raising.
+    A cache need not be `durable`.
+    """
+    with temporary_beside(path) as temporary:
+        _write(temporary, [data], durable=durable)
+        if like is not None and hasattr(os, "chown"):
+            with suppress(PermissionError):
+                os.chown(temporary, like.st_uid, like.st_gid)
+        set_mode(temporary, mode if like is None else stat.S_IMODE(like.st_mode))
+        check()
+        temporary.replace(path)
+    if durable:
+        sync_folder(path.parent)
+
+
+def write_cache(file: Path, data: bytes) -> bool:
+    """Replace a file in a cache folder, which may be missing or read-only. Return whether it could be written."""
+    try:
+        file.parent.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        file.parent.mkdir(mode=0o700, exist_ok=True)
+        replace_file(file, data, durable=False)
+    except OSError:
+        return False
+    return True
+
+
 class NewFiles:
-    """Files and folders that are created together."""
+    """Creates files and their folders together, and never replaces one."""
 
     def __init__(self) -> None:
         self._files: list[Path] = []
@@ -24,8 +65,8 @@ class NewFiles:
 
     @classmethod
     @contextmanager
-    def all_or_none(cls) -> Iterator["NewFiles"]:
-        """If the block fails, all that it created is removed."""
+    def all_or_none(cls) -> Iterator[Self]:
+        """Remove all that the block created if it fails."""
         files = cls()
         try:
             yield files
@@ -34,29 +75,19 @@ class NewFiles:
             raise
 
     def write(self, path: Path, chunks: Iterable[bytes]) -> None:
-        import tempfile  # Every command loads this module, and few write.
-
         self._make_folder(path.parent)
-        # The suffix keeps agents from listing a file that a kill leaves half written.
-        descriptor, name = tempfile.mkstemp(dir=path.parent, prefix=".dsh-", suffix=".partial")
-        partial = Path(name)
-        try:
-            with os.fdopen(descriptor, "wb", buffering=_BUFFER) as file:
-                file.writelines(chunks)
-                file.flush()
-                os.fsync(file.fileno())
-            _publish(partial, path)
+        with temporary_beside(path) as temporary:
+            _write(temporary, chunks)
+            publish(temporary, path)
             self._files.append(path)
-        finally:
-            partial.unlink(missing_ok=True)
-        _sync_folder(path.parent)
+        sync_folder(path.parent)
 
     def _make_folder(self, folder: Path) -> None:
         if not folder.is_dir():
             self._make_folder(folder.parent)
             folder.mkdir(mode=0o700, exist_ok=True)
             self._folders.append(folder)
-            _sync_folder(folder.parent)
+            sync_folder(folder.parent)
 
     def _remove(self) -> None:
         for path in self._files:
@@ -67,20 +98,56 @@ class NewFiles:
                 folder.rmdir()
 
 
-def _publish(partial: Path, path: Path) -> None:
-    """A link, unlike a rename, refuses to replace. Some file systems have no links."""
+@contextmanager
+def temporary_beside(path: Path) -> Iterator[Path]:
+    """Create an empty, owner-only file in the folder of `path`, and remove it afterwards unless it was renamed."""
+    # The name keeps agents and remotes from listing a file that a kill leaves half written.
+    temporary = path.with_name(f".dsh-{os.urandom(8).hex()}.partial")
+    temporary.touch(mode=0o600, exist_ok=False)
     try:
-        os.link(partial, path)
-    except OSError:
-        if os.path.lexists(path):
-            raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), str(path)) from None
-        partial.rename(path)
+        yield temporary
+    finally:
+        temporary.unlink(missing_ok=True)
 
 
-def _sync_folder(folder: Path) -> None:
-    with suppress(OSError):  # Not every platform can open or sync a folder.
+def publish(temporary: Path, path: Path) -> None:
+    """Give a finished file the name `path`. Raises `FileExistsError` if that is taken."""
+    try:
+        os.link(temporary, path)  # Unlike a rename, a link refuses to replace.
+    except OSError as error:
+        if error.errno not in _NO_HARD_LINKS:
+            raise
+        # Claiming the name first keeps two processes apart. A kill between the two steps leaves an empty file.
+        path.touch(mode=0o600, exist_ok=False)
+        try:
+            temporary.replace(path)
+        except OSError:
+            path.unlink()
+            raise
+
+
+def set_mode(path: Path, mode: int) -> None:
+    """Set the permission bits, where the file system has any: many network shares have none."""
+    with suppress(OSError):
+        path.chmod(mode)
+
+
+def sync_folder(folder: Path) -> None:
+    """Make a new name in the folder durable, where that is possible: Windows and some file systems cannot."""
+    try:
         descriptor = os.open(folder, os.O_RDONLY)
         try:
             os.fsync(descriptor)
         finally:
             os.close(descriptor)
+    except OSError as error:
+        if error.errno not in _NO_FOLDER_SYNC:
+            raise
+
+
+def _write(path: Path, chunks: Iterable[bytes], *, durable: bool = True) -> None:
+    with path.open("wb", buffering=_BUFFER) as file:
+        file.writelines(chunks)
+        if durable:
+            file.flush()
+            os.fsync(file.fileno())

@@ -1,8 +1,7 @@
-"""Looks at the processes of this machine."""
+"""Looks at the processes of this machine. psutil is slow to import, so each function does that when it is called."""
 
 from contextlib import suppress
 
-import psutil
 from msgspec import Struct
 
 from dsh_resume.errors import DshError, NotFound
@@ -10,7 +9,7 @@ from dsh_resume.errors import DshError, NotFound
 
 def is_running(program: str) -> bool:
     """Whether any process has this name."""
-    import psutil  # Slow to import, and most commands never ask.
+    import psutil
 
     return any(process.info["name"] in (program, f"{program}.exe") for process in psutil.process_iter(["name"]))
 
@@ -24,6 +23,8 @@ class Process(Struct, frozen=True):
 
 def chain_of(pid: int) -> tuple[Process, ...]:
     """The process and then its ancestors, as far as they can be seen. Empty if there is no such process."""
+    import psutil
+
     chain = []
     with suppress(psutil.Error, OverflowError):
         process: psutil.Process | None = psutil.Process(pid)
@@ -35,6 +36,8 @@ def chain_of(pid: int) -> tuple[Process, ...]:
 
 def listeners(port: int) -> list[int]:
     """Read from the kernel's table: nothing connects to the port."""
+    import psutil
+
     hint = "Run it as the user who owns the process, or use --pid."
     try:
         sockets = psutil.net_connections("tcp")

@@ -7,9 +7,7 @@ from typing import Any, BinaryIO
 
 import pyrage
 
-from dsh_resume.config import expanded
-from dsh_resume.errors import DshError
-from dsh_resume.errors import os_errors
+from dsh_resume.errors import DshError, os_errors
 
 PASSPHRASE_LIMIT = 256 << 20
 """pyrage streams only with keys. With a passphrase it holds the whole file in memory."""
@@ -29,10 +27,10 @@ class Locked(DshError):
 
 
 class Recipients:
-    """Public keys, each given as itself or as a file with one to a line. `keys` has them as text."""
+    """Public keys, each given as itself or as a file with one to a line, which `locate` finds."""
 
-    def __init__(self, given: Iterable[str]) -> None:
-        self.keys = [key for each in given for key in _public_keys(each.strip())]
+    def __init__(self, given: Iterable[str], locate: Callable[[str], Path] = Path) -> None:
+        self.keys = [key for each in given for key in _public_keys(each.strip(), locate)]
         self._parsed = [_recipient(key) for key in self.keys]
 
     def encrypt(self, source: BinaryIO, target: BinaryIO) -> None:
@@ -62,7 +60,7 @@ class Identities:
     """The private keys in files that `age-keygen` or `ssh-keygen` wrote."""
 
     def __init__(self, files: Iterable[Path]) -> None:
-        self._parsed = [identity for file in files for identity in _identities(expanded(file))]
+        self._parsed = [identity for file in files for identity in _identities(file)]
 
     def decrypt(self, source: BinaryIO, target: BinaryIO, name: str) -> None:
         """`name` is the source's, for errors. If this raises, `target` holds a part that must not be used."""
@@ -123,9 +121,9 @@ def _lines(file: Path) -> list[str]:
     return lines
 
 
-def _public_keys(given: str) -> list[str]:
+def _public_keys(given: str, locate: Callable[[str], Path]) -> list[str]:
     is_key = re.match(r"age1\w+$|(ssh|ecdsa|sk)-\S+ |AGE-SECRET-KEY-|-----BEGIN|$", given)
-    return [given] if is_key else _lines(expanded(Path(given)))
+    return [given] if is_key else _lines(locate(given))
 
 
 def _recipient(key: str) -> Any:

@@ -1,8 +1,6 @@
 """What a remote has to do, which is to keep named bytes, and the remote that is a folder."""
 
 import errno
-import os
-import secrets
 import stat
 import time
 from collections.abc import Callable, Iterator
@@ -10,8 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Protocol, TypeVar
 
-from dsh_resume.errors import DshError
-from dsh_resume.errors import os_errors
+from dsh_resume.errors import DshError, os_errors
+from dsh_resume.system.files import replace_file, set_mode, sync_folder
 
 LARGEST = 64 << 20
 """No object is longer, stored or unpacked."""
@@ -97,19 +95,9 @@ class Folder:
         for folder in reversed(path.parents[: name.count("/")]):
             with suppress(FileExistsError):
                 folder.mkdir()
-                _set_mode(folder, mode)
-                _sync(folder.parent)
-        draft = path.with_name(f".{secrets.token_hex(8)}")
-        try:
-            with draft.open("xb") as file:
-                _set_mode(draft, mode & 0o666)
-                file.write(data)
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
-        _sync(path.parent)
+                set_mode(folder, mode)
+                sync_folder(folder.parent)
+        replace_file(path, data, mode=mode & 0o666)
 
     def _read(self, name: str) -> bytes:
         path = self._inside(name)
@@ -123,17 +111,3 @@ class Folder:
         with suppress(FileNotFoundError):
             return [path.name for path in self._inside(folder).iterdir()]
         return []
-
-
-def _set_mode(path: Path, mode: int) -> None:
-    with suppress(OSError):  # many shares have no modes
-        path.chmod(mode)
-
-
-def _sync(folder: Path) -> None:
-    with suppress(OSError):  # nor can all of them sync a folder
-        handle = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(handle)
-        finally:
-            os.close(handle)

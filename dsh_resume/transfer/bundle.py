@@ -3,27 +3,29 @@
 import hashlib
 import io
 import re
-import tempfile
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from functools import partial
-from typing import IO, TYPE_CHECKING, BinaryIO, NamedTuple, TypeVar, cast
+from typing import TYPE_CHECKING, BinaryIO, NamedTuple, TypeVar, cast
 
 import zstandard
 from msgspec import MsgspecError, Struct, json
 
 from dsh_resume.errors import DshError
-from dsh_resume.transfer.record import Blob
-from dsh_resume.transfer.record import Record
-from dsh_resume.transfer.record import Refused
-from dsh_resume.transfer.record import Sha256
-from dsh_resume.transfer.record import Size
-from dsh_resume.transfer.record import SnapshotPackage
-from dsh_resume.transfer.record import decode_record
-from dsh_resume.transfer.record import encode_record
+from dsh_resume.system.spool import FileRange, Spool
+from dsh_resume.transfer.record import (
+    Blob,
+    Record,
+    Refused,
+    Sha256,
+    Size,
+    SnapshotPackage,
+    decode_record,
+    encode_record,
+)
 
 if TYPE_CHECKING:
-    from _typeshed import WriteableBuffer
+    pass
 
 VERSION = 1
 MAGIC = b"DSH-Resume bundle "
@@ -122,7 +124,7 @@ def _shared(file: BinaryIO, base: BinaryIO) -> int:
 @contextmanager
 def opened(source: BinaryIO, name: str) -> Iterator[list[SnapshotPackage]]:
     """The snapshots in the seekable `source`, with every checksum verified. They can be read until the block ends."""
-    with tempfile.TemporaryFile() as scratch:
+    with closing(Spool(memory=0)) as scratch:
         blobs = _Blobs(scratch)
         try:
             frame = _frame(source, name)
@@ -139,21 +141,7 @@ def opened(source: BinaryIO, name: str) -> Iterator[list[SnapshotPackage]]:
         yield [SnapshotPackage(record, blobs.open) for record in records]
 
 
-class _Slice(io.RawIOBase):
-    def __init__(self, source: BinaryIO, start: int, end: int) -> None:
-        self.size = self._left = end - start
-        self._source = source
-        source.seek(start)
-
-    def readinto(self, buffer: "WriteableBuffer") -> int:
-        view = memoryview(buffer)
-        data = self._source.read(min(len(view), self._left))
-        view[: len(data)] = data
-        self._left -= len(data)
-        return len(data)
-
-
-def _frame(source: BinaryIO, name: str) -> _Slice:
+def _frame(source: BinaryIO, name: str) -> FileRange:
     """What lies between the first line and the last, once the checksum holds."""
     opening = _OPENING.match(source.read(64))
     if opening is None:
@@ -166,9 +154,9 @@ def _frame(source: BinaryIO, name: str) -> _Slice:
     ending = _ENDING.fullmatch(source.read())
     if ending is None:
         raise _Flaw("its last line is missing, so it was cut short or added to")
-    if Blob.of(iter(partial(_Slice(source, 0, end).read, _CHUNK), b"")).sha256 != ending[1].decode():
+    if Blob.of(iter(partial(FileRange(source, 0, end).read, _CHUNK), b"")).sha256 != ending[1].decode():
         raise _Flaw("it fails its checksum, so it was altered")
-    return _Slice(source, opening.end(), end)
+    return FileRange(source, opening.end(), end - opening.end())
 
 
 def _decoded(body: BinaryIO, kind: type[T]) -> T:
@@ -223,7 +211,7 @@ class _Extent(NamedTuple):
 class _Blobs:
     """All in one file without a name, so that no name from a bundle becomes a path."""
 
-    def __init__(self, scratch: IO[bytes]) -> None:
+    def __init__(self, scratch: Spool) -> None:
         self._scratch = scratch
         self._extents: dict[str, _Extent] = {}
 
@@ -233,20 +221,17 @@ class _Blobs:
             size, base = sizes.pop(piece.sha256, None), self._extents.get(piece.base or "")
             if size is None or piece.shared > min(size, base.size if base else 0):
                 raise _Flaw("it holds bytes that belong to none of its snapshots")
-            offset, left = self._scratch.seek(0, io.SEEK_END), size - piece.shared
+            offset, left = self._scratch.size, size - piece.shared
             _check_ratio(offset + left, packed)
             while left and (chunk := body.read(min(left, _CHUNK))):
-                left -= self._scratch.write(chunk)
+                self._scratch.append(chunk)
+                left -= len(chunk)
             self._extents[piece.sha256] = _Extent(piece, size, offset)
             if left or Blob.of(self._chunks(piece.sha256)).sha256 != piece.sha256:
                 raise _Flaw("one of its files fails its checksum")
 
     def open(self, blob: Blob) -> BinaryIO:
-        file = tempfile.SpooledTemporaryFile(16 * _CHUNK)  # noqa: SIM115 (the caller closes it)
-        for chunk in self._chunks(blob.sha256):
-            file.write(chunk)
-        file.seek(0)
-        return cast(BinaryIO, file)
+        return Spool(self._chunks(blob.sha256)).open()
 
     def _chunks(self, sha256: str) -> Iterator[bytes]:
         spans, key, wanted = [], sha256, self._extents[sha256].size
@@ -256,5 +241,4 @@ class _Blobs:
             key, wanted = piece.base or "", min(wanted, piece.shared)
         for start, end in reversed(spans):
             for at in range(start, end, _CHUNK):
-                self._scratch.seek(at)
-                yield self._scratch.read(min(_CHUNK, end - at))
+                yield self._scratch.read(at, min(_CHUNK, end - at))

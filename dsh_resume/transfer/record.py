@@ -10,9 +10,7 @@ from msgspec import Meta, Struct
 
 from dsh_resume.errors import DshError
 from dsh_resume.ir import Environment, Origin
-from dsh_resume.store.manifest import FileKey
-from dsh_resume.store.manifest import ir_alone_id
-from dsh_resume.store.manifest import snapshot_id
+from dsh_resume.store.manifest import FileKey, ir_alone_id, snapshot_id
 from dsh_resume.store.model import LAYERS, NATIVE
 
 VERSION = 1

@@ -18,8 +18,7 @@ from dsh_resume.transfer import age
 from dsh_resume.transfer.age import is_encrypted
 from dsh_resume.transfer.backend import LARGEST, Remote, Unusable
 from dsh_resume.transfer.record import Blob, Id, Record, Refused, Sha256, Size
-from dsh_resume.transfer.sync_state import SyncState
-from dsh_resume.transfer.sync_state import Tip
+from dsh_resume.transfer.sync_state import SyncState, Tip
 
 _LEVEL = 6
 

@@ -3,29 +3,23 @@
 The command that is shown and the work that is done both come from the same choice.
 """
 
-import shlex
 from collections.abc import Iterator, Sequence
 from datetime import datetime
+from pathlib import Path
 from typing import NamedTuple
 
-from dsh_resume.config import expanded
 from dsh_resume.errors import NotFound
 from dsh_resume.ir import Session
 from dsh_resume.ops.discovery import choose_session
+from dsh_resume.ops.guard import read_streams
 from dsh_resume.ops.list_ import list_snapshots
 from dsh_resume.ops.refs import SnapshotInfo, resolve
-from dsh_resume.ops.registry import adapter_errors
-from dsh_resume.ops.restore import RestoreOptions
-from dsh_resume.ops.restore import Restored
-from dsh_resume.ops.restore import restore
-from dsh_resume.ops.restore import switch
-from dsh_resume.ops.snapshot_reader import SnapshotReader
-
+from dsh_resume.ops.restore import Restored, RestoreOptions, restore, switch
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.ops.search import Hit
 from dsh_resume.ops.sessions import list_sessions
-
-from dsh_resume.sdk.reading import read_session
+from dsh_resume.ops.snapshot_reader import SnapshotReader
+from dsh_resume.system.shell import command_line
 from dsh_resume.term.wording import SHORT_ID
 
 Key = tuple[str, str]
@@ -124,7 +118,7 @@ class Choice(NamedTuple):
         return whole._replace(snapshot=hit.id, turn=hit.turn, branch=hit.branch)
 
     def options(self, *, dry_run: bool = False) -> RestoreOptions:
-        return RestoreOptions(expanded(self.cwd) if self.cwd else None, dry_run=dry_run, turn=self.turn, branch=self.branch)
+        return RestoreOptions(Path(self.cwd) if self.cwd else None, dry_run=dry_run, turn=self.turn, branch=self.branch)
 
     def command(self) -> str:
         if self.snapshot:
@@ -133,7 +127,7 @@ class Choice(NamedTuple):
             words = ["switch", self.agent, "--from", self.entry.adapter, "--session", self.entry.session_id]
         for flag, value in (("--branch", self.branch), ("--turn", self.turn), ("--cwd", self.options().cwd)):
             words += [] if value is None else [flag, str(value)]
-        return shlex.join(["dsh", *words, *(["--launch"] if self.launch else [])])
+        return command_line(["dsh", *words, *(["--launch"] if self.launch else [])])
 
     def restore(self, runtime: Runtime, *, dry_run: bool = False) -> Restored:
         options = self.options(dry_run=dry_run)
@@ -149,5 +143,4 @@ class Choice(NamedTuple):
             adapter, source, _ = choose_session(runtime, *self.entry.key)
         except NotFound as error:
             raise NotFound("Its agent no longer has this session.", hint="F5 renews the list.") from error
-        with adapter_errors(adapter.name, f"read {source.path}"):
-            return read_session(adapter, adapter.collect(source))
+        return read_streams(adapter, adapter.collect(source), source.path)

@@ -13,8 +13,7 @@ from typing import TypeVar
 from textual.message import Message
 from textual.widget import Widget
 
-from dsh_resume.errors import DshError
-from dsh_resume.errors import os_errors
+from dsh_resume.errors import DshError, os_errors
 from dsh_resume.ops.runtime import Runtime
 
 T = TypeVar("T")
@@ -58,7 +57,11 @@ class Lane:
                 raise _Superseded
 
         try:
-            with self._turn, os_errors("finish this"), Runtime(check) as runtime:  # A store belongs to one thread.
+            with (
+                self._turn,
+                os_errors("finish this"),
+                Runtime(progress=check) as runtime,
+            ):  # A store belongs to one thread.
                 check()
                 outcome = partial(done, job(runtime))
             for note in runtime.warnings.notes:

@@ -1,6 +1,5 @@
 """The first screen, which lists every session and snapshot and narrows them as the user types."""
 
-import shlex
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import PureWindowsPath
@@ -15,6 +14,7 @@ from textual.widgets import Footer, Input, Static
 
 from dsh_resume.errors import DshError
 from dsh_resume.ops.search import Hit, Query, search
+from dsh_resume.system.shell import command_line
 from dsh_resume.term.text import one_line
 from dsh_resume.term.wording import SHORT_ID, counted, from_home, local_time
 from dsh_resume.tui.choice import Choice, Entry, Key, Row, list_entries, rows_of
@@ -142,7 +142,7 @@ class ListScreen(Screen[None], inherit_bindings=False):
             command = ["inspect", row.snapshot.id[:SHORT_ID]]
         elif self._words:
             command = ["search", *(["--"] if any(word[0] == "-" for word in self._words) else []), *self._words]
-        self.query_one(CommandLine).show(shlex.join(["dsh", *command]))
+        self.query_one(CommandLine).show(command_line(["dsh", *command]))
         lines = [*(_details(row, self._words) if row else [Text(), Text()]), self._caveat()]
         self.query_one("#details", Static).update(Text("\n").join(lines))
 

@@ -1,11 +1,9 @@
 """Reads a workspace's state, and copies the files that differ from its commit. It writes nothing there."""
 
 import hashlib
-import io
 import os
 import re
 import stat
-import tempfile
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -19,10 +17,10 @@ from typing import BinaryIO, Literal, NamedTuple
 from msgspec import structs
 
 from dsh_resume.ir.workspace import WORKSPACE_VERSION, Blob, Change, Reason, Repository, Skipped, Workspace
+from dsh_resume.system.spool import Spool
+from dsh_resume.system.user import User
 from dsh_resume.workspace import layer, objects, paths
-from dsh_resume.workspace.git import GitRunner
-from dsh_resume.workspace.git import root_of
-from dsh_resume.workspace.git import without_credentials
+from dsh_resume.workspace.git import GitRunner, root_of, without_credentials
 
 _ABSENT, _SUBMODULE = "000000", "160000"
 
@@ -95,7 +93,7 @@ class Contents:
     """A file becomes a reference if it exceeds `file_limit` bytes, or what is left of `total_limit`."""
 
     def __init__(self, file_limit: int, total_limit: int) -> None:
-        self._spool = tempfile.SpooledTemporaryFile(4 << 20)  # noqa: SIM115 (see `close`)
+        self._spool = Spool(memory=4 << 20)
         self._file_limit, self._room = file_limit, total_limit
         self.openers: dict[str, Callable[[], BinaryIO]] = {}
 
@@ -103,9 +101,7 @@ class Contents:
         self._spool.close()
 
     def put(self, name: str, data: bytes) -> None:
-        start = self._spool.seek(0, io.SEEK_END)
-        self._spool.write(data)
-        self.openers[name] = partial(self._open, start, len(data))
+        self.openers[name] = partial(self._spool.open, self._spool.append(data), len(data))
 
     def add(self, name: str, chunks: Iterable[bytes], mode: int, *, link: bool) -> Blob:
         digest, size, held = hashlib.sha256(), 0, []
@@ -119,10 +115,6 @@ class Contents:
             self.put(name, b"".join(held))
             self._room = max(0, self._room - size)
         return Blob(digest.hexdigest(), size, 0o777 if link else mode & 0o777, link, reference=not kept)
-
-    def _open(self, start: int, size: int) -> BinaryIO:
-        self._spool.seek(start)
-        return io.BytesIO(self._spool.read(size))
 
 
 LOCKS = (
@@ -153,10 +145,11 @@ class _Commits(NamedTuple):
 class Reader:
     """The workspace around the folder `cwd`. What it keeps goes to `contents`."""
 
-    def __init__(self, cwd: Path, rules: Rules, contents: Contents) -> None:
+    def __init__(self, cwd: Path, user: User, rules: Rules, contents: Contents) -> None:
+        self._user = user
         self._cwd, self._rules, self._contents = cwd.resolve(), rules, contents
         top = root_of(self._cwd)
-        if top != self._cwd and top == Path.home().resolve():  # Dotfiles do not make the home one project.
+        if top != self._cwd and top == user.home.resolve():  # Dotfiles do not make the home one project.
             top = None
         self.in_git, self._root = top is not None, top or self._cwd
         self._secret, self._not_secret = _matcher(rules.secrets), _matcher(rules.not_secrets)
@@ -190,7 +183,7 @@ class Reader:
 
     def _relative(self, named: str) -> str | None:
         try:
-            whole = Path(os.path.realpath(self._cwd / os.path.expanduser(named)))  # noqa: PTH111 (never raises)
+            whole = Path(os.path.realpath(self._cwd / self._user.expand(named)))
             path = whole.relative_to(self._root).as_posix()
             paths.status(self._root, path)
         except (OSError, ValueError):  # Outside the workspace, or nothing that a file could be called.

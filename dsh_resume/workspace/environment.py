@@ -46,9 +46,9 @@ def is_among(cwd: str | None, folders: set[str]) -> bool:
     return cwd.startswith(os.sep) and "\0" not in cwd and os.path.realpath(cwd) in folders
 
 
-def project_folders(cwd: Path) -> list[Path]:
+def project_folders(cwd: Path, home: Path) -> list[Path]:
     """The folders whose sessions count as this project's: `cwd`, and those above it up to its repository's top."""
     root = git.root_of(cwd)
-    if root is None or root == Path.home():  # A repository of dotfiles does not make the home one project.
+    if root is None or root == home:  # A repository of dotfiles does not make the home one project.
         return [cwd]
     return [cwd, *(parent for parent in cwd.parents if parent.is_relative_to(root))]

@@ -44,10 +44,11 @@ class GitFailed(DshError):
 class GitRunner:
     """Git in the working tree `root`. `config` has its filters, remotes and line-end settings."""
 
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, *, filters: bool = True) -> None:
+        """Without `filters`, the config is not read: that suits only commands that read no file of the tree."""
         self.root = root
         self._settings = dict(_SETTINGS)
-        listed = self.attempt("config", "-z", "--get-regexp", _ASKED) or b""
+        listed = (self.attempt("config", "-z", "--get-regexp", _ASKED) if filters else None) or b""
         self.config = dict(os.fsdecode(entry).partition("\n")[::2] for entry in listed.split(b"\0") if entry)
         for driver in {key.rpartition(".")[0] for key in self.config if key.startswith("filter.")}:
             self._settings |= {f"{driver}.{key}": "" for key in ("clean", "smudge", "process", "required")}
@@ -63,10 +64,10 @@ class GitRunner:
             raise GitFailed(f"`git {arguments[0]}` failed: {cause}.", hint="Mend what git names, and try again.")
         return output
 
-    def attempt(self, *arguments: str) -> bytes | None:
+    def attempt(self, *arguments: str, timeout: float = _TIMEOUT) -> bytes | None:
         """`None` if it fails."""
         try:
-            return self.run(*arguments)
+            return self.run(*arguments, timeout=timeout)
         except GitFailed:
             return None
 
@@ -161,15 +162,9 @@ def would_track(path: Path) -> Path | None:
 
 
 def _lines(folder: Path, *arguments: str) -> list[str]:
-    import subprocess
-
-    env = {key: value for key, value in os.environ.items() if key not in ("GIT_DIR", "GIT_WORK_TREE")}
-    command = ["git", "--no-optional-locks", "-c", "core.fsmonitor=false", "-C", str(folder), *arguments]
-    try:
-        done = subprocess.run(command, env=env, stdin=subprocess.DEVNULL, capture_output=True, timeout=_QUERY_TIMEOUT)
-    except (OSError, subprocess.TimeoutExpired):
-        return []
-    return done.stdout.decode(errors="replace").splitlines() if done.returncode == 0 else []
+    """Return what git prints for a query that reads no file of the working tree; nothing if it fails."""
+    output = GitRunner(root_of(folder.resolve()) or folder, filters=False).attempt(*arguments, timeout=_QUERY_TIMEOUT)
+    return (output or b"").decode(errors="replace").splitlines()
 
 
 _URL = re.compile(r"[\w+.-]+://(?:[^/]*@)?(?P<host>\[[^]]+\]|[^/:]+)(?::\d*)?(?P<path>/.*)", re.DOTALL)

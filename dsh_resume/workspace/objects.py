@@ -12,8 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from dsh_resume.errors import DshError
-from dsh_resume.workspace.git import GitFailed
-from dsh_resume.workspace.git import GitRunner
+from dsh_resume.workspace.git import GitFailed, GitRunner
 
 MAX_OBJECTS = 5000
 

@@ -7,6 +7,8 @@ import stat
 from collections.abc import Iterator
 from pathlib import Path
 
+from dsh_resume.system.user import IS_POSIX
+
 # As NTFS and HFS+ would also read it: any case, a short name, trailing dots, a stream, invisible characters.
 _GIT = re.compile(r"(\.git|git~1)[. ]*(:.*)?", re.IGNORECASE | re.DOTALL)
 _INVISIBLE = re.compile(r"[\u200c-\u200f\u202a-\u202e\u206a-\u206f\ufeff]")
@@ -15,7 +17,7 @@ _INVISIBLE = re.compile(r"[\u200c-\u200f\u202a-\u202e\u206a-\u206f\ufeff]")
 def is_plain(path: str) -> bool:
     """Whether it is relative, never goes up, and names no `.git`."""
     parts = _INVISIBLE.sub("", path).split("/")
-    if "\0" in path or (os.name == "nt" and re.search(r"[\\:]", path)):
+    if "\0" in path or (not IS_POSIX and re.search(r"[\\:]", path)):
         return False
     return not any(part in ("", ".", "..") or _GIT.fullmatch(part) for part in parts)
 

@@ -12,18 +12,11 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from dsh_resume.errors import DshError
-from dsh_resume.errors import os_errors
-from dsh_resume.workspace.git import GitFailed
-from dsh_resume.workspace.git import GitRunner
-from dsh_resume.workspace.git import has_commit
-from dsh_resume.workspace.git import identity
-from dsh_resume.workspace.git import remotes_of
-from dsh_resume.workspace.git import urls_of
+from dsh_resume.errors import DshError, os_errors
 from dsh_resume.ir import Note, Report
 from dsh_resume.ir.workspace import Blob, Change, Repository, Workspace
 from dsh_resume.workspace import layer, objects, paths
-
+from dsh_resume.workspace.git import GitFailed, GitRunner, has_commit, identity, remotes_of, urls_of
 from dsh_resume.workspace.notes import shortcomings, tally
 from dsh_resume.workspace.objects import Object
 

@@ -3,9 +3,7 @@
 import pytest
 
 from dsh_resume.autosave.save import autosave
-from dsh_resume.ops.autosave_log import AutosaveLog
-from dsh_resume.ops.autosave_log import LIMIT
-
+from dsh_resume.ops.autosave_log import LIMIT, AutosaveLog
 from dsh_resume.ops.discovery import choose_session
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.store.model import MID_TURN

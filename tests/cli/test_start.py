@@ -29,3 +29,12 @@ def test_help_lists_a_command_as_it_describes_itself(dsh, name):
 def test_a_list_of_sessions_loads_no_library_that_it_does_not_use(dsh):
     dsh.session("cc", "A prompt that is too long for a title. " * 5, "Yes.")
     assert not loaded("sessions", "--all") & {"importlib.metadata", "psutil", "pydantic", "rich", "yaml", "zstandard"}
+
+
+def test_a_command_loads_only_the_adapters_that_it_needs(dsh):
+    dsh.session("cc")
+    dsh("init")
+    adapters = {"dsh_cc", "dsh_codex", "dsh_pi", "dsh_synapse"}
+    assert loaded("sessions", "--adapter", "cc") & adapters == {"dsh_cc"}
+    assert loaded("switch", "pi", "--from", "cc") & adapters == {"dsh_cc", "dsh_pi"}
+    assert loaded("list") & adapters == set()

@@ -21,3 +21,10 @@ def test_a_repeated_note_counts_once_and_a_count_of_zero_not_at_all():
     report.add(Note("a", "A"))
     report.count(LOST, n=0)
     assert report.notes == (Note("a", "A"),)
+
+
+def test_a_counted_note_has_its_examples_and_first_line_as_data():
+    report, lost = Report(), Tally("lost", "loss", "One is lost.", "{n} are lost.")
+    report.count(lost, "a.jsonl line 7", line=7)
+    report.count(lost, "a.jsonl line 9", line=9)
+    assert report.notes[0].data == {"which": ["a.jsonl line 7", "a.jsonl line 9"], "line": 7}

@@ -12,7 +12,7 @@ ANALYZE = shutil.which("systemd-analyze")
 
 @pytest.fixture
 def unit(dsh, monkeypatch):
-    monkeypatch.setattr("dsh_resume.ops.daemon_service._is_macos", lambda: False)
+    monkeypatch.setattr("dsh_resume.ops.daemon_service.is_macos", lambda: False)
     for manager in ("systemctl", "launchctl"):
         dsh.program(manager, 'echo "$@" >> "$HOME/calls"')
     return dsh.home / ".config/systemd/user/dsh-resume.service"
@@ -52,7 +52,7 @@ def test_a_failed_install_leaves_nothing_and_another_unit_is_left_alone(dsh, uni
 
 
 def test_on_macos_it_is_a_launchd_agent(dsh, unit, monkeypatch):
-    monkeypatch.setattr("dsh_resume.ops.daemon_service._is_macos", lambda: True)
+    monkeypatch.setattr("dsh_resume.ops.daemon_service.is_macos", lambda: True)
     dsh.json("daemon", "install")
     agent = plistlib.loads((dsh.home / "Library/LaunchAgents/dsh-resume.plist").read_bytes())
     assert (agent["ProgramArguments"][0], agent["RunAtLoad"]) == (sys.executable, True)

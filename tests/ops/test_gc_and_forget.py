@@ -5,8 +5,7 @@ from contextlib import closing
 
 import pytest
 
-from dsh_resume.ops.gc import collector_of
-from dsh_resume.ops.gc import idle_steps
+from dsh_resume.ops.gc import collector_of, idle_steps
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.store import Store
 from dsh_resume.store.gc import SessionName

@@ -12,8 +12,7 @@ from dsh_resume.contract.bench import in_memory
 from dsh_resume.contract.samples import IMAGE, actions, node, result
 from dsh_resume.errors import DshError
 from dsh_resume.ir import ToolCall
-from dsh_resume.ops.restore import RestoreOptions
-from dsh_resume.ops.restore import restore
+from dsh_resume.ops.restore import RestoreOptions, restore
 from tests.properties.strategies import seeded
 
 _ODD = st.sampled_from([None, True, -1, 1e300, 2**70, "", "x", "\ud800", [], [None], [{}], {}, {"type": "text"}])

@@ -12,10 +12,7 @@ import pytest
 import zstandard
 
 from dsh_resume.ops.runtime import Runtime
-from dsh_resume.ops.secret_scan import SecretPolicy
-from dsh_resume.ops.secret_scan import SecretsFound
-from dsh_resume.ops.secret_scan import scan_bytes
-from dsh_resume.ops.secret_scan import scan_snapshots
+from dsh_resume.ops.secret_scan import SecretPolicy, SecretsFound, scan_bytes, scan_snapshots
 from dsh_resume.redact.scan import PLACEHOLDER
 from dsh_resume.store.model import LAYERS
 from tests.support.made_up import made_up

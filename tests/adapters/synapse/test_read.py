@@ -29,7 +29,7 @@ def test_a_longer_thread_extends_the_bytes_and_nodes_of_a_shorter(thread):
 
 def test_a_long_thread_goes_through_a_file(thread, monkeypatch):
     expected = thread.chat("one", "two").bytes()
-    monkeypatch.setattr("dsh_synapse.collect._IN_MEMORY", 200)
+    monkeypatch.setattr("dsh_resume.system.spool.IN_MEMORY", 200)
     assert thread.bytes() == expected
 
 

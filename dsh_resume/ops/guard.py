@@ -1,0 +1,160 @@
+"""Turns whatever an adapter raises into an error that names it. An adapter may be anybody's code."""
+
+import os
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any, NamedTuple, TypeVar, cast
+
+from dsh_resume.errors import DshError, os_errors, with_hint
+from dsh_resume.ir import Note, Report, Session
+from dsh_resume.sdk import Adapter, Source, Stream, Summary, Target
+from dsh_resume.sdk.reading import read_session
+
+T = TypeVar("T")
+
+
+class AdapterFailed(DshError):
+    """An adapter raised what it should not, or returned what cannot be used."""
+
+    kind = "adapter-failed"
+
+
+def guarded(adapter: Adapter) -> Adapter:
+    """Return a stand-in for the adapter that raises only `DshError`. The registry hands out no other."""
+    return cast(Adapter, _Guard(adapter, adapter.name, adapter.title))
+
+
+@contextmanager
+def adapter_errors(adapter: str, doing: str) -> Iterator[None]:
+    """Blame the adapter for any failure in the block. `DSH_RESUME_DEBUG=1` lets the traceback through.
+
+    The guard does this for each call. Use it directly only where the core walks through an adapter's nodes, which
+    are too many to check one by one.
+    """
+    try:
+        with os_errors(doing):
+            yield
+    except (DshError, BrokenPipeError):
+        raise
+    except (Exception, SystemExit) as error:
+        if os.environ.get("DSH_RESUME_DEBUG"):
+            raise
+        raise AdapterFailed(
+            f"The {adapter} adapter failed to {doing}: {type(error).__name__}: {error}.",
+            hint="Run it again with DSH_RESUME_DEBUG=1, and send the traceback to the adapter's authors.",
+        ) from error
+
+
+def read_streams(adapter: Adapter, streams: Sequence[Stream], what: object) -> Session:
+    """Read a session with its native records. `what` names it in an error."""
+    with adapter_errors(adapter.name, f"read {what}"):
+        return read_session(adapter, streams)
+
+
+@contextmanager
+def warn_on_error(warnings: Report, adapter: str | None = None) -> Iterator[None]:
+    """Turn a failure into a warning, so that the rest still works. It names `adapter`, if the fault is one's."""
+    try:
+        yield
+    except DshError as error:
+        whose = f"The {adapter} adapter: " if adapter and error.kind != AdapterFailed.kind else ""
+        warnings.add(Note(error.kind, f"{whose}{with_hint(error)}", "warning"))
+
+
+def _checked_summary(summary: Summary | None) -> Summary | None:
+    """One adapter's summaries are sorted and printed among all the others, where a wrong type would break the list."""
+    if summary is not None:
+        if not (isinstance(summary.session_id, str) and isinstance(summary.title, str)):
+            raise TypeError("a summary's id and title must be text")
+        if any(time and time.utcoffset() is None for time in (summary.created, summary.updated)):
+            raise TypeError("a summary's times must have a time zone")
+    return summary
+
+
+def _checked_sources(sources: Iterable[Source]) -> list[Source]:
+    listed = list(sources)
+    if not all(isinstance(source, Source) for source in listed):
+        raise TypeError("it must give instances of Source")
+    return listed
+
+
+class _Member(NamedTuple):
+    """What a member does, for "failed to …", and how its result is finished while the guard is still up."""
+
+    doing: str
+    finish: Callable[[Any], Any] = lambda result: result
+
+
+_MEMBERS = {
+    "session_dir": _Member("find its folder"),
+    "watched_folders": _Member("find the folders of {agent}", list),
+    "program": _Member("look for {agent}"),
+    "locate": _Member("list the sessions of {agent}", _checked_sources),
+    "locate_id": _Member("list the sessions of {agent}", _checked_sources),
+    "recognise": _Member("read {file}"),
+    "sessions_in": _Member("read {file}", _checked_sources),
+    "describe": _Member("read {file}", _checked_summary),
+    "collect": _Member("capture {file}", list),
+    "read": _Member("read a session"),
+    "live": _Member("tell which sessions are live", dict),
+    "turn_finished": _Member("tell whether the turn is over"),
+    "target": _Member("plan a {agent} session"),
+    "resume_command": _Member("tell how to resume", tuple),
+    **dict.fromkeys(("express", "present", "lacks", "keeps_call_id"), _Member("convert a tool call")),
+    "write": _Member("write {file}"),
+    "install": _Member("write {file}"),
+    "remove": _Member("remove {file}"),
+    "repair": _Member("repair {file}"),
+    "undo_repair": _Member("repair {file}"),
+    "faults": _Member("examine {file}", list),
+    "owner": _Member("find a session's process"),
+    "edit": _Member("set up the hooks of {agent}"),
+    "event": _Member("read a hook's input"),
+}
+
+
+class _Guard:
+    """Stands in for an adapter, or for an object that it returns: its `Health`, `Hooks` or `StartHook`."""
+
+    def __init__(self, inner: object, adapter: str, agent: str) -> None:
+        self._inner, self._adapter, self._agent = inner, adapter, agent
+
+    def __getattr__(self, name: str) -> Any:
+        member = _MEMBERS.get(name) or _Member(f"answer `{name}`")
+        with self._errors(member, ()):
+            value = getattr(self._inner, name)
+        if not callable(value):
+            return value
+
+        def call(*arguments: Any, **options: Any) -> Any:
+            try:
+                return self._result(name, member.finish(value(*arguments, **options)), member, arguments)
+            except (Exception, SystemExit) as error:
+                if name == "event" and isinstance(error, ValueError):  # That is how `Hooks` says "malformed".
+                    raise
+                with self._errors(member, arguments):  # Only now, since some members are called for every node.
+                    raise
+
+        setattr(self, name, call)
+        return call
+
+    def _result(self, name: str, result: Any, member: _Member, arguments: tuple[Any, ...]) -> Any:
+        """Guard what will run more of the adapter's code later."""
+        if isinstance(result, Generator):
+            return self._generator(result, member, arguments)
+        if name in ("health", "hooks"):
+            return _Guard(result, self._adapter, self._agent)
+        if name == "skills" and result.start_hook:
+            return result._replace(start_hook=_Guard(result.start_hook, self._adapter, self._agent))
+        return result
+
+    def _generator(
+        self, items: Generator[Any, None, T], member: _Member, arguments: tuple[Any, ...]
+    ) -> Generator[Any, None, T]:
+        with self._errors(member, arguments):
+            return (yield from items)
+
+    def _errors(self, member: _Member, arguments: tuple[Any, ...]) -> AbstractContextManager[None]:
+        paths = (each.path if isinstance(each, Source | Target) else each for each in arguments)
+        file = next((path for path in paths if isinstance(path, os.PathLike)), "a session")
+        return adapter_errors(self._adapter, member.doing.format(agent=self._agent, file=file))
