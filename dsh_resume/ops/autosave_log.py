@@ -1,5 +1,6 @@
-"""The log of automatic keeping, which the daemon and any number of hooks write at once."""
+"""What autosave leaves for `daemon status`: its log, which many processes write at once, and the pushes held back."""
 
+import hashlib
 import json
 import os
 import time
@@ -7,8 +8,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from dsh_resume.config import Folders
 from dsh_resume.errors import DshError, with_hint
+from dsh_resume.ops.runtime import Runtime
+from dsh_resume.system.files import write_cache
 from dsh_resume.system.user import User
 
 LIMIT = 256 << 10
@@ -85,3 +90,33 @@ def _entry(line: bytes) -> LogEntry | None:
     with suppress(ValueError, TypeError):
         return LogEntry._make(map(str, LogEntry(**json.loads(line))))
     return None
+
+
+class HeldBack(Struct, frozen=True):
+    """`message` says where the likely secrets are."""
+
+    remote: str
+    message: str
+
+
+def _file(runtime: Runtime, remote: str) -> Path:
+    """In the cache: the next push finds the same again, and `forget` erases it with the file names that it quotes."""
+    return runtime.folders.cache / f"held-back-{hashlib.sha256(ascii(remote).encode()).hexdigest()[:16]}"
+
+
+def remember(runtime: Runtime, remote: str, message: str | None) -> None:
+    """A failure is let pass: the push itself has said it."""
+    file = _file(runtime, remote)
+    if message is None:
+        with suppress(OSError):
+            file.unlink()
+    else:
+        write_cache(file, message.encode(errors="replace"))
+
+
+def held_back(runtime: Runtime) -> tuple[HeldBack, ...]:
+    found = []
+    for remote in runtime.settings.remotes:
+        with suppress(OSError):
+            found.append(HeldBack(remote, _file(runtime, remote).read_bytes().decode(errors="replace")))
+    return tuple(found)

@@ -12,8 +12,7 @@ import psutil
 from msgspec import Struct
 
 from dsh_resume.errors import DshError, os_errors
-from dsh_resume.ops.autosave_log import AutosaveLog
-from dsh_resume.ops.remote import HeldBack, held_back
+from dsh_resume.ops.autosave_log import AutosaveLog, HeldBack, held_back
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.system.locks import file_lock, is_locked
 

@@ -9,8 +9,9 @@ from msgspec import Struct, structs
 
 from dsh_resume.errors import DshError, NotFound
 from dsh_resume.ir import Note, Report
+from dsh_resume.ops.autosave_log import remember
 from dsh_resume.ops.packages import package_of, scan_inputs
-from dsh_resume.ops.remote import Connection, Meter, choose, open_remote, remember
+from dsh_resume.ops.remote import Connection, Meter, choose, open_remote
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.ops.secret_scan import SecretPolicy, SecretsFound, scan_bytes, scan_snapshots
 from dsh_resume.store import Snapshot, SnapshotDamaged

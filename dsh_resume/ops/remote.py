@@ -4,7 +4,7 @@ import hashlib
 import re
 import secrets
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -16,7 +16,6 @@ from dsh_resume.config.remotes import RemoteSettings, checked
 from dsh_resume.errors import Ambiguous, DshError, NotFound, os_errors, suggestion, with_hint
 from dsh_resume.ir import Note
 from dsh_resume.ops.runtime import Runtime
-from dsh_resume.system.files import write_cache
 from dsh_resume.system.locks import file_lock
 from dsh_resume.transfer.age import Identities, Recipients
 from dsh_resume.transfer.backend import S3, Remote
@@ -134,33 +133,3 @@ def connect(url: str, endpoint: str | None = None, region: str | None = None) ->
     from dsh_resume.transfer.backend import Folder
 
     return Folder(Path(url))
-
-
-class HeldBack(Struct, frozen=True):
-    """`message` says where the likely secrets are."""
-
-    remote: str
-    message: str
-
-
-def _file(runtime: Runtime, remote: str) -> Path:
-    """In the cache: the next push finds the same again, and `forget` erases it with the file names that it quotes."""
-    return runtime.folders.cache / f"held-back-{hashlib.sha256(ascii(remote).encode()).hexdigest()[:16]}"
-
-
-def remember(runtime: Runtime, remote: str, message: str | None) -> None:
-    """A failure is let pass: the push itself has said it."""
-    file = _file(runtime, remote)
-    if message is None:
-        with suppress(OSError):
-            file.unlink()
-    else:
-        write_cache(file, message.encode(errors="replace"))
-
-
-def held_back(runtime: Runtime) -> tuple[HeldBack, ...]:
-    found = []
-    for remote in runtime.settings.remotes:
-        with suppress(OSError):
-            found.append(HeldBack(remote, _file(runtime, remote).read_bytes().decode(errors="replace")))
-    return tuple(found)
