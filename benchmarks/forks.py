@@ -18,7 +18,7 @@ from contextlib import closing
 from pathlib import Path
 
 from dsh_resume.ops.capture import Captured, capture
-from dsh_resume.ops.restore import RestoreOptions, restore
+from dsh_resume.ops.restore import restore
 from dsh_resume.ops.runtime import Runtime
 
 CORPUS = Path(__file__).resolve().parents[2] / "shared" / "corpus"
@@ -29,7 +29,7 @@ UUID = re.compile(rb"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 def keep(home: Path, session: Path) -> Captured:
     os.environ["DSH_RESUME_HOME"] = str(home)
     with Runtime() as runtime:
-        return capture(runtime, session=str(session))
+        return capture(session=session, runtime=runtime)
 
 
 def used(home: Path) -> int:
@@ -62,7 +62,7 @@ def copies(scratch: Path, original: Path) -> list[Path]:
     for path, content in zip(paths, (renamed, renewed), strict=True):
         path.write_bytes(content)
     with Runtime() as runtime:
-        return [*paths, Path(restore(runtime, captured.id, None, RestoreOptions(cwd=scratch, max_tokens=1 << 30)).path)]
+        return [*paths, Path(restore(captured.id, cwd=scratch, max_tokens=1 << 30, runtime=runtime).path)]
 
 
 def search_cost(scratch: Path, sessions: Sequence[Path]) -> float:

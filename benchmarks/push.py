@@ -51,7 +51,7 @@ def size_of(folder: str) -> int:
 def one_more_turn(home: Home, label: str, remote: RemoteSettings) -> None:
     session = Session(home, len(label)).grow(50 * MB)
     with machine(home.path / f"{label}-a", remote) as a, machine(home.path / f"{label}-b", remote) as b:
-        capture(a, session=str(session.path))
+        capture(session=session.path, runtime=a)
         push(a, choice=SecretPolicy(allow_secrets=True))  # Python's own source has example passwords
         pull(b)
         print(f"{label}: the first push sends {size_of(remote.url) / MB:.1f} MB")
@@ -59,7 +59,7 @@ def one_more_turn(home: Home, label: str, remote: RemoteSettings) -> None:
             start, before = session.path.stat().st_size, size_of(remote.url)
             session.grow(size)
             turn = len(zstandard.compress(session.path.read_bytes()[start:]))
-            capture(a, session=str(session.path))
+            capture(session=session.path, runtime=a)
             began = time.process_time()
             with requests() as count:
                 push(a, choice=SecretPolicy(allow_secrets=True))

@@ -8,12 +8,12 @@ from benchmarks.support.sessions import MB, Session
 _HASH = "import hashlib, sys; hashlib.file_digest(open(sys.argv[1], 'rb'), 'sha256')"
 _KEEP = """
 import sys
-from dsh_resume.ops.capture import keep
+from dsh_resume.ops.capture import save_snapshot
+from dsh_resume.ops.discovery import choose_session
 from dsh_resume.ops.runtime import Runtime
-from dsh_resume.ops.session_choice import choose_session
 
 with Runtime() as runtime:
-    _, unchanged = keep(runtime, choose_session(runtime, "cc", sys.argv[1]))
+    _, unchanged = save_snapshot(runtime, choose_session(runtime, "cc", sys.argv[1]))
 assert not unchanged
 """
 

@@ -46,7 +46,7 @@ def cost(project: Path, session: str) -> float:
     with chdir(project), Runtime() as runtime:
         list_sessions(runtime, adapter="synapse")  # The cache holds every thread, as it does in use.
         start = time.process_time()
-        captured = capture(runtime, adapter="synapse", session=session)
+        captured = capture(adapter="synapse", session=session, runtime=runtime)
         spent = time.process_time() - start
     assert (captured.messages, captured.unchanged) == (MESSAGES, False)
     return spent

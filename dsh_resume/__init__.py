@@ -6,7 +6,7 @@
     session = dsh.restore(snapshot.id, adapter="codex")
     print(session.resume_command, [note.message for note in session.notes])
 
-The names are those of `dsh_resume.api`, which is imported on first use: every command starts here.
+The public names are those of `dsh_resume.api`. It is imported on first use, because every command loads this module.
 """
 
 __version__ = "0.1.0"

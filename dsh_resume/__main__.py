@@ -1,4 +1,4 @@
-"""The `dsh` command."""
+"""Starts the `dsh` command. A hook is run without loading the rest of the command line."""
 
 
 def main() -> None:
@@ -16,14 +16,14 @@ def main() -> None:
 
     import gc
 
-    # Loading modules and reading sessions make many objects and hardly a cycle, so the default looks far too often.
+    # Loading modules and reading sessions make many objects and few cycles, so the default collects far too often.
     gc.set_threshold(200_000)
     from dsh_resume.cli.main import run
 
     try:
         run()
     finally:
-        gc.freeze()  # Or the interpreter would search them all once more on its way out.
+        gc.freeze()  # Otherwise the interpreter would scan every object once more as it exits.
 
 
 if __name__ == "__main__":

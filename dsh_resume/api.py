@@ -1,136 +1,71 @@
-"""The public functions. Each does what the command of its name does, and raises `DshError` where that fails."""
+"""Exports the public functions. Each does what the command of its name does, and raises `DshError` where that fails."""
 
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from os import PathLike, fspath
 from pathlib import Path
-from typing import Literal
 
 from dsh_resume.errors import Ambiguous, DshError, NotFound
 from dsh_resume.ir import Note
-from dsh_resume.ops import capture as capturing
 from dsh_resume.ops import export as exporting
 from dsh_resume.ops import import_
-from dsh_resume.ops import inspect as inspecting
-from dsh_resume.ops import restore as restoring
-from dsh_resume.ops.capture import Captured
+from dsh_resume.ops.capture import Captured, CapturedAll, capture, capture_all
+from dsh_resume.ops.diff import Comparison, diff
 from dsh_resume.ops.export import Exported
 from dsh_resume.ops.import_ import Imported
-from dsh_resume.ops.inspect import Inspection
-from dsh_resume.ops.list_ import list_snapshots
+from dsh_resume.ops.init import Initialised, adapters, init
+from dsh_resume.ops.inspect import Inspection, TranscriptEntry, inspect, transcript
+from dsh_resume.ops.list_ import snapshots
+from dsh_resume.ops.log import Lineage, log
 from dsh_resume.ops.refs import SnapshotInfo
 from dsh_resume.ops.registry import AdapterInfo
-from dsh_resume.ops.restore import Restored, RestoreOptions
+from dsh_resume.ops.restore import Restored, restore, switch
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.ops.secret_scan import SecretPolicy, SecretsFound
-from dsh_resume.ops.sessions import SessionInfo, list_sessions
+from dsh_resume.ops.sessions import SessionInfo, sessions
+from dsh_resume.ops.tag import Tagged, tag, untag
 
 __all__ = [
     "AdapterInfo",
     "Ambiguous",
     "Captured",
+    "CapturedAll",
+    "Comparison",
     "DshError",
     "Exported",
     "Imported",
+    "Initialised",
     "Inspection",
+    "Lineage",
     "NotFound",
     "Note",
     "Restored",
+    "Runtime",
     "SecretsFound",
     "SessionInfo",
     "SnapshotInfo",
+    "Tagged",
+    "TranscriptEntry",
     "adapters",
     "capture",
+    "capture_all",
+    "diff",
     "export",
     "import_file",
+    "init",
     "inspect",
+    "log",
     "restore",
     "sessions",
     "snapshots",
     "switch",
+    "tag",
+    "transcript",
+    "untag",
 ]
 
 _Path = str | PathLike[str]
-
-
-def adapters() -> list[AdapterInfo]:
-    """The installed adapters."""
-    with _runtime() as runtime:
-        return runtime.adapters.describe()
-
-
-def sessions(*, adapter: str | None = None, everywhere: bool = False) -> list[SessionInfo]:
-    """The sessions of the current project, or of all projects; the last active first."""
-    with _runtime() as runtime:
-        return list_sessions(runtime, adapter=adapter, everywhere=everywhere, stored=True)
-
-
-def capture(
-    *, adapter: str | None = None, session: _Path | None = None, name: str | None = None, with_workspace: bool = False
-) -> Captured:
-    """Keep a session: an id, a unique prefix or a file; by default the current project's latest.
-
-    Its workspace is kept too if it is live or has just finished, or `with_workspace`.
-    """
-    with _runtime() as runtime:
-        return capturing.capture(
-            runtime, adapter=adapter, session=_text(session), name=name, with_workspace=with_workspace
-        )
-
-
-def snapshots(
-    *, adapter: str | None = None, session: _Path | None = None, limit: int | None = None
-) -> list[SnapshotInfo]:
-    """The snapshots in the store, newest first."""
-    with _runtime() as runtime:
-        return list_snapshots(runtime, adapter=adapter, session=_text(session), limit=limit)
-
-
-def inspect(ref: str, *, whole: bool = False) -> Inspection:
-    """What a snapshot holds. `ref` is an id, a unique prefix, a name or `latest`. `whole` outlines even a huge one."""
-    with _runtime() as runtime:
-        return inspecting.inspect(runtime, ref, whole=whole)
-
-
-def restore(
-    ref: str,
-    *,
-    adapter: str | None = None,
-    cwd: _Path | None = None,
-    turn: int | None = None,
-    branch: int | None = None,
-    workspace: _Path | None = None,
-    fetch: bool = False,
-    max_tokens: int | None = None,
-    layers: Literal["all", "base"] = "all",
-    dry_run: bool = False,
-    strict: bool = False,
-) -> Restored:
-    """Write a snapshot as a new session. With `strict`, a loss leaves `written` false."""
-    options = RestoreOptions(_path(cwd), layers, dry_run, strict, max_tokens, turn, branch, _path(workspace), fetch)
-    with _runtime() as runtime:
-        return restoring.restore(runtime, ref, adapter, options)
-
-
-def switch(
-    adapter: str,
-    *,
-    source: str | None = None,
-    session: _Path | None = None,
-    cwd: _Path | None = None,
-    turn: int | None = None,
-    branch: int | None = None,
-    workspace: _Path | None = None,
-    max_tokens: int | None = None,
-    layers: Literal["all", "base"] = "all",
-    dry_run: bool = False,
-    strict: bool = False,
-) -> Restored:
-    """Capture a session of the agent `source`, and restore it into `adapter`."""
-    options = RestoreOptions(_path(cwd), layers, dry_run, strict, max_tokens, turn, branch, _path(workspace))
-    with _runtime() as runtime:
-        return restoring.switch(runtime, adapter, source, _text(session), options)
 
 
 def export(
@@ -185,11 +120,3 @@ def _runtime() -> Iterator[Runtime]:
         yield runtime
     for note in runtime.warnings.notes:
         warnings.warn(note.message, stacklevel=4)
-
-
-def _text(value: _Path | None) -> str | None:
-    return None if value is None else fspath(value)
-
-
-def _path(value: _Path | None) -> Path | None:
-    return None if value is None else Path(value)

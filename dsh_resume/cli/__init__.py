@@ -1,4 +1,4 @@
-"""The commands: parse, call a use case, render. Only here is anything printed.
+"""Defines the commands. Each parses its options, calls its function in `ops`, and renders the result.
 
-A command imports its use case when it runs, so that `--help` and completion start fast.
+Only this package prints. A command imports `ops` when it runs, so that `--help` and completion start fast.
 """

@@ -1,4 +1,4 @@
-"""The browse command."""
+"""Defines `dsh browse`, which runs the screens of `tui` and then restores what the user chose."""
 
 from __future__ import annotations
 
@@ -23,12 +23,12 @@ def browse(runtime: Runtime, console: Console) -> int:
     It lists the sessions of every agent and project, and all snapshots. Type to search; the keys are on the last line.
     """
     if console.as_json:
-        raise click.UsageError("`browse` has no result. `dsh sessions --all --json` and `dsh list --json` have.")
+        raise click.UsageError("`browse` has no JSON result. Use `dsh sessions --all --json` or `dsh list --json`.")
     if not _has_terminal():
         hint = "In a script, use `dsh sessions --all`, `dsh list`, `dsh search` and `dsh restore`."
         raise DshError("`dsh browse` needs a terminal that can show a full screen.", hint=hint)
 
-    from dsh_resume.cli.restore import finish
+    from dsh_resume.cli.restore import show_and_launch
     from dsh_resume.term.text import styled
     from dsh_resume.tui.app import Browser, responsive
 
@@ -38,7 +38,7 @@ def browse(runtime: Runtime, console: Console) -> int:
     if choice is None:
         return FAILED if browser.return_code else 0
     console.aside(styled(f"$ {choice.command()}", "dim"))
-    return finish(runtime, console, choice.restore(runtime), choice.options(), choice.launch)
+    return show_and_launch(runtime, console, choice.restore(runtime), strict=False, launch=choice.launch)
 
 
 def _has_terminal() -> bool:

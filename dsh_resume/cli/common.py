@@ -1,6 +1,5 @@
-"""What all commands share: `--json`, the runtime, the one place where errors are shown, and completion."""
+"""Provides what all commands share: `--json`, the runtime, error reporting, common options and completion."""
 
-import functools
 from collections.abc import Callable
 from contextlib import suppress
 from functools import wraps
@@ -16,27 +15,31 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 FAILED, PROBLEMS = 1, 3
-"""Exit codes. Click gives 2 for wrong usage."""
+"""The exit codes for an error, and for a result that reports problems. Click exits with 2 for wrong usage."""
 
 
 def command(*examples: str, name: str | None = None) -> Callable[[Callable[..., int | None]], click.Command]:
-    """The function takes the runtime, the console and its options. It may return an exit code."""
+    """Return a decorator that makes a command with `--json`, and with these examples in its help.
+
+    The function takes the runtime, the console and its options. It may return an exit code.
+    """
 
     def decorate(function: Callable[..., int | None]) -> click.Command:
         @click.option("--json", "as_json", is_flag=True, help="Print one JSON value, and never prompt.")
-        @functools.wraps(function)
+        @wraps(function)
         def run(as_json: bool, **options: Any) -> None:
             raise SystemExit(_run(function, as_json, options))
 
         epilog = "\b\nExamples:\n" + "\n".join(f"  {example}" for example in examples)
-        made = click.command(name, epilog=epilog)(run)
-        made.params.append(made.params.pop(0))
-        return made
+        click_command = click.command(name, epilog=epilog)(run)
+        click_command.params.append(click_command.params.pop(0))  # The help lists --json last.
+        return click_command
 
     return decorate
 
 
 def _run(function: Callable[..., int | None], as_json: bool, options: dict[str, Any]) -> int:
+    """Run a command, show its warnings and its error, and return its exit code."""
     from dsh_resume.cli.console import Console
     from dsh_resume.ops.runtime import Runtime
 
@@ -55,30 +58,45 @@ def _run(function: Callable[..., int | None], as_json: bool, options: dict[str, 
 
 
 def asking(console: "Console", attempt: Callable[[Any], T], selector: str | None) -> T:
-    """`attempt(selector)`, and if that is in doubt, again with the user's choice."""
+    """Return `attempt(selector)`. If the selector is ambiguous, ask the user to choose, and try again with that."""
     try:
         return attempt(selector)
-    except Ambiguous as doubt:
-        return attempt(console.choose(doubt))
+    except Ambiguous as ambiguity:
+        return attempt(console.choose(ambiguity))
 
 
-def complete_adapter(_context: click.Context, _parameter: click.Parameter, start: str) -> list[str]:
-    from importlib.metadata import entry_points
+def complete_adapter(_context: click.Context, _parameter: click.Parameter, prefix: str) -> list[str]:
+    """Return the adapter names that start with `prefix`, without importing any adapter."""
+    from dsh_resume.sdk.registry import registered_adapters
 
-    return sorted(entry.name for entry in entry_points(group="dsh_resume.adapters") if entry.name.startswith(start))
+    return sorted(name for name in registered_adapters() if name.startswith(prefix))
 
 
-def complete_ref(_context: click.Context, _parameter: click.Parameter, start: str) -> list[str]:
+def complete_ref(_context: click.Context, _parameter: click.Parameter, prefix: str) -> list[str]:
+    """Return `latest` and the names and ids of recent snapshots, as far as they start with `prefix`."""
     from dsh_resume.ops.runtime import Runtime
     from dsh_resume.term.wording import SHORT_ID
 
     refs = ["latest"]
     with suppress(DshError), Runtime() as runtime:
-        refs += (ref for each in runtime.store.snapshots(limit=200) for ref in (*each.names, each.id[:SHORT_ID]))
-    return [ref for ref in dict.fromkeys(refs) if ref.startswith(start)]
+        for snapshot in runtime.store.snapshots(limit=200):
+            refs += [*snapshot.names, snapshot.id[:SHORT_ID]]
+    return [ref for ref in dict.fromkeys(refs) if ref.startswith(prefix)]
+
+
+def option_group(*options: Callable[[Any], Any]) -> Callable[[T], T]:
+    """Return one decorator that adds all these options, which the help lists in this order."""
+
+    def decorate(function: T) -> T:
+        for option in reversed(options):
+            function = option(function)
+        return function
+
+    return decorate
 
 
 def adapter_option(purpose: str, flag: str = "--adapter", name: str = "adapter") -> Callable[[T], T]:
+    """Return an option that takes an agent's name, with `purpose` as its help."""
     decorator: Callable[[Any], Any] = click.option(
         flag, name, metavar="AGENT", shell_complete=complete_adapter, help=purpose
     )
@@ -89,9 +107,7 @@ ref_argument = click.argument("ref", shell_complete=complete_ref)
 
 session_option = click.option("--session", metavar="SESSION", help="A session's id, a unique prefix, or its file.")
 
-_T = TypeVar("_T")
-
-_OPTIONS = (
+_SECRET_OPTIONS = (
     click.option("--redact", is_flag=True, help="Replace likely secrets with placeholders, in a copy."),
     click.option("--allow-secrets", is_flag=True, help="Write likely secrets as they are."),
     click.option(
@@ -99,24 +115,22 @@ _OPTIONS = (
         "patterns",
         metavar="REGEX",
         multiple=True,
-        help="What else counts as a secret. May be repeated.",
+        help="Count what matches as a secret too. May be repeated.",
     ),
     click.option("--mask-home", is_flag=True, help="With --redact, hide whose home folders the paths are in."),
     click.option("--mask-emails", is_flag=True, help="With --redact, replace e-mail addresses too."),
 )
 
 
-def secret_options(function: Callable[..., _T]) -> Callable[..., _T]:
-    """Hands them to the command as one `choice`."""
+def secret_options(function: Callable[..., T]) -> Callable[..., T]:
+    """Add the options about secrets to a command, which gets them as one `SecretPolicy` named `choice`."""
 
+    @option_group(*_SECRET_OPTIONS)
     @wraps(function)
-    def with_choice(*args: Any, **options: Any) -> _T:
+    def with_policy(*args: Any, **options: Any) -> T:
         from dsh_resume.ops.secret_scan import SecretPolicy
 
-        choice = SecretPolicy(*(options.pop(name) for name in SecretPolicy._fields))
-        return function(*args, choice=choice, **options)
+        policy = SecretPolicy(*(options.pop(name) for name in SecretPolicy._fields))
+        return function(*args, choice=policy, **options)
 
-    decorated: Callable[..., _T] = with_choice
-    for option in reversed(_OPTIONS):
-        decorated = option(decorated)
-    return decorated
+    return with_policy

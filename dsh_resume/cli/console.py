@@ -1,4 +1,4 @@
-"""Standard output, standard error, the progress bar and the terminal behind them."""
+"""Writes to standard output and standard error, asks the user, and draws the progress bar."""
 
 import os
 import re
@@ -18,19 +18,22 @@ if TYPE_CHECKING:
 
 _COLOUR = re.compile("\x1b\\[\\d+m")
 
-_RAW_IN_JSON = re.compile("[\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
+# JSON allows these raw, but a terminal would act on them.
+_UNSAFE_IN_JSON = re.compile("[\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 
-_CANDIDATES = 10
+_MAX_CANDIDATES = 10
+
+_PROGRESS_DELAY = 0.4  # seconds
 
 
 class Console:
-    """With `as_json`, standard output gets one JSON value and nobody is asked anything."""
+    """Talks to the user. With `as_json`, standard output gets one JSON value and nobody is asked anything."""
 
     def __init__(self, as_json: bool) -> None:
         self.as_json = as_json
         self.width = shutil.get_terminal_size((100, 24)).columns
         self.warnings = Report()
-        self._warned: set[str] = set()
+        self._shown_warnings: set[str] = set()
         self._shows_progress = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
         self._bar = ProgressBar()
 
@@ -39,46 +42,52 @@ class Console:
         return not self.as_json and sys.stdin.isatty() and sys.stderr.isatty()
 
     def result(self, value: object, lines: Iterable[str]) -> None:
-        """`value` for a program, or `lines` for a person. Warnings come first, so that the result ends the output."""
+        """Print `value` as JSON, or else `lines`. Warnings come first, so that the result ends the output."""
         self.show_warnings()
         if self.as_json:
-            self._json(value)
+            self._print_json(value)
         else:
-            self._write(sys.stdout, lines)
+            self._print_lines(sys.stdout, lines)
 
     def aside(self, *lines: str) -> None:
-        self._write(sys.stderr, lines)
+        """Print lines to standard error."""
+        self._print_lines(sys.stderr, lines)
 
     def show_warnings(self) -> None:
+        """Print the warnings that have not been printed yet."""
         for note in self.warnings.notes:
-            if note.message not in self._warned:
-                self._warned.add(note.message)
+            if note.message not in self._shown_warnings:
+                self._shown_warnings.add(note.message)
                 self.aside(joined(styled("Warning: ", "yellow"), note.message))
 
     def fail(self, error: DshError, *, as_result: bool = True) -> None:
+        """Print an error to standard error. With `as_json` and `as_result`, it is the JSON value too."""
         candidates = error.candidates if isinstance(error, Ambiguous) else []
         self.aside(joined(styled("Error: ", "red"), error.message))
-        self._list(candidates)
-        self.aside(*filter(None, [error.hint]))
+        self._print_candidates(candidates)
+        if error.hint:
+            self.aside(error.hint)
         if self.as_json and as_result:
-            listed = [{"id": key, "description": about} for key, about in candidates]
+            listed = [{"id": selector, "description": description} for selector, description in candidates]
             message, hint = error.message, error.hint
-            self._json({"error": {"kind": error.kind, "message": message, "hint": hint, "candidates": listed}})
+            self._print_json({"error": {"kind": error.kind, "message": message, "hint": hint, "candidates": listed}})
 
-    def choose(self, doubt: Ambiguous) -> str:
-        """The candidate that the user picks. Without a terminal to ask on, the doubt is the error."""
+    def choose(self, ambiguity: Ambiguous) -> str:
+        """Return the selector of the candidate that the user picks. Without a terminal to ask on, raise the error."""
         if not self.can_ask:
-            raise doubt
+            raise ambiguity
         import click
 
-        shown = doubt.candidates[:_CANDIDATES]
-        self.aside(doubt.message)
-        self._list([(f"{number}. {key}", about) for number, (key, about) in enumerate(doubt.candidates, 1)])
+        shown = ambiguity.candidates[:_MAX_CANDIDATES]
+        self.aside(ambiguity.message)
+        numbered = enumerate(ambiguity.candidates, 1)
+        self._print_candidates([(f"{number}. {selector}", description) for number, (selector, description) in numbered])
         number = click.prompt("Which one?", type=click.IntRange(1, len(shown)), prompt_suffix=" ", err=True)
-        return shown[int(number) - 1][0]
+        selector, _ = shown[int(number) - 1]
+        return selector
 
     def confirm(self, question: str) -> bool:
-        """No, unless the user says yes on a terminal."""
+        """Return whether the user answers yes. Without a terminal to ask on, the answer is no."""
         if not self.can_ask:
             return False
         import click
@@ -92,13 +101,13 @@ class Console:
     def end_progress(self) -> None:
         self._bar.end()
 
-    def _list(self, candidates: Sequence[tuple[str, str]]) -> None:
-        for key, about in candidates[:_CANDIDATES]:
-            self.aside(f"  {key}", styled(f"      {cut(about, self.width - 6)}", "dim"))
-        if len(candidates) > _CANDIDATES:
-            self.aside(f"  … and {len(candidates) - _CANDIDATES} more")
+    def _print_candidates(self, candidates: Sequence[tuple[str, str]]) -> None:
+        for selector, description in candidates[:_MAX_CANDIDATES]:
+            self.aside(f"  {selector}", styled(f"      {cut(description, self.width - 6)}", "dim"))
+        if len(candidates) > _MAX_CANDIDATES:
+            self.aside(f"  … and {len(candidates) - _MAX_CANDIDATES} more")
 
-    def _json(self, value: object) -> None:
+    def _print_json(self, value: object) -> None:
         from json import dumps
 
         from msgspec import json, to_builtins
@@ -109,11 +118,11 @@ class Console:
         except UnicodeEncodeError:  # A file name that is not UTF-8 holds surrogates, which JSON can escape.
             text = dumps(to_builtins(value), indent=2)
         if not text.isascii() or "\x7f" in text:
-            text = _RAW_IN_JSON.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
+            text = _UNSAFE_IN_JSON.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
         sys.stdout.buffer.write(text.encode() + b"\n")
         sys.stdout.flush()
 
-    def _write(self, stream: TextIO, lines: Iterable[str]) -> None:
+    def _print_lines(self, stream: TextIO, lines: Iterable[str]) -> None:
         colour = stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
         for line in lines:
             self.end_progress()
@@ -122,11 +131,8 @@ class Console:
         stream.flush()
 
 
-_PATIENCE = 0.4  # seconds
-
-
 class ProgressBar:
-    """A timer brings it up, since one long step may report nothing but its start."""
+    """Shows progress on standard error. A timer starts it, because one long step may report nothing but its start."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -139,7 +145,7 @@ class ProgressBar:
             self._state = doing, done, total
             self._draw()
         if self._timer is None:
-            self._timer = threading.Timer(_PATIENCE, self._show)
+            self._timer = threading.Timer(_PROGRESS_DELAY, self._show)
             self._timer.daemon = True
             self._timer.start()
 

@@ -1,4 +1,4 @@
-"""`dsh init`, `dsh adapters` and `dsh completion`."""
+"""Defines `dsh init`, `dsh adapters` and `dsh completion`."""
 
 from __future__ import annotations
 
@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING
 import click
 
 from dsh_resume.cli.common import command
-from dsh_resume.term.table import table
-from dsh_resume.term.wording import from_home
+from dsh_resume.term.table import fields, table
+from dsh_resume.term.wording import counted, from_home
 
 if TYPE_CHECKING:
     from dsh_resume.cli.console import Console
+    from dsh_resume.ops.init import Initialised
     from dsh_resume.ops.registry import AdapterInfo
     from dsh_resume.ops.runtime import Runtime
 
@@ -24,27 +25,18 @@ def init(runtime: Runtime, console: Console) -> None:
     No command needs this first. An existing config is left as it is.
     """
     from dsh_resume.ops import init as ops
-    from dsh_resume.term.table import fields
-    from dsh_resume.term.wording import counted
 
-    done = ops.init(runtime)
-    found = [(name, counted(count, "session")) for name, count in done.sessions.items()]
-    places = [("config", f"{done.config} ({'new' if done.created else 'unchanged'})"), ("store", done.store)]
-    total = sum(done.sessions.values())
-    ending = [
-        f"Found {counted(total, 'session')}. To keep every session from now on, run one of:",
-        "  dsh daemon install   watches all agents in the background, and keeps the past too",
-        "  dsh hooks install    has the agents call dsh; `dsh capture --all` keeps the past",
-    ]
-    console.result(done, [*fields([*places, *found]), "", *ending])
+    initialised = ops.init(runtime=runtime)
+    console.result(initialised, _initialised_lines(initialised))
 
 
 @command("dsh adapters")
 def adapters(runtime: Runtime, console: Console) -> None:
     """List the agents that can be read and written."""
+    from dsh_resume.ops import init as ops
 
-    found = runtime.adapters.describe()
-    console.result(found, adapter_table(found, console.width))
+    infos = ops.adapters(runtime=runtime)
+    console.result(infos, _adapter_table(infos, console.width))
 
 
 @command('eval "$(dsh completion bash)"', "dsh completion fish > ~/.config/fish/completions/dsh.fish")
@@ -55,20 +47,31 @@ def completion(_runtime: Runtime, console: Console, shell: str) -> None:
 
     root = click.get_current_context().find_root()
     name = root.info_name or "dsh"
-    kind = {"bash": BashComplete, "zsh": ZshComplete, "fish": FishComplete}[shell]
-    script = kind(root.command, {}, name, f"_{name.replace('-', '_').upper()}_COMPLETE").source()
+    completer = {"bash": BashComplete, "zsh": ZshComplete, "fish": FishComplete}[shell]
+    script = completer(root.command, {}, name, f"_{name.replace('-', '_').upper()}_COMPLETE").source()
     console.result({"script": script}, [script])
 
 
-def adapter_table(adapters: Sequence[AdapterInfo], width: int) -> Iterator[str]:
+def _initialised_lines(initialised: Initialised) -> Iterator[str]:
+    config = f"{initialised.config} ({'new' if initialised.created else 'unchanged'})"
+    counts = [(name, counted(count, "session")) for name, count in initialised.sessions.items()]
+    total = sum(initialised.sessions.values())
+    yield from fields([("config", config), ("store", initialised.store), *counts])
+    yield ""
+    yield f"Found {counted(total, 'session')}. To save every session from now on, run one of:"
+    yield "  dsh daemon install   watches all agents in the background, and saves the past too"
+    yield "  dsh hooks install    has the agents call dsh; `dsh capture --all` saves the past"
+
+
+def _adapter_table(infos: Sequence[AdapterInfo], width: int) -> Iterator[str]:
     rows = [
-        (
-            each.name,
-            each.title,
-            "disabled" if not each.enabled else "installed" if each.program else "not on PATH",
-            each.tested_version or "",
-            from_home(each.session_dir),
-        )
-        for each in adapters
+        (info.name, info.title, _adapter_state(info), info.tested_version or "", from_home(info.session_dir))
+        for info in infos
     ]
     return table(("ADAPTER", "AGENT", "STATE", "TESTED", "SESSIONS IN"), rows, width, elastic=["SESSIONS IN"])
+
+
+def _adapter_state(info: AdapterInfo) -> str:
+    if not info.enabled:
+        return "disabled"
+    return "installed" if info.program else "not on PATH"

@@ -1,4 +1,4 @@
-"""`dsh inspect`."""
+"""Defines `dsh inspect`."""
 
 from __future__ import annotations
 
@@ -9,9 +9,6 @@ from typing import TYPE_CHECKING, TypeVar
 import click
 
 from dsh_resume.cli.common import asking, command, ref_argument
-from dsh_resume.convert.call_text import call_line, plan_text
-from dsh_resume.ir import Git, Image, Node, Opaque, Part, Plan, Reasoning, Text, ToolCall, ToolResult
-from dsh_resume.ops.inspect import Inspection, Outline
 from dsh_resume.term.notes import note_lines
 from dsh_resume.term.table import cut, fields, table
 from dsh_resume.term.text import joined, one_line, size, styled
@@ -19,7 +16,17 @@ from dsh_resume.term.wording import SHORT_ID, counted, local_time
 
 if TYPE_CHECKING:
     from dsh_resume.cli.console import Console
+    from dsh_resume.ir import Git, Part, ToolResult
+    from dsh_resume.ops.inspect import Inspection, Outline, TranscriptEntry
     from dsh_resume.ops.runtime import Runtime
+
+T = TypeVar("T")
+
+_MAX_LISTED = 20
+
+_MAX_RESULT_LINES = 12
+
+_SPEAKERS = {"assistant": "Assistant", "context": "Context", "compaction": "Summary of all above"}
 
 
 @command("dsh inspect latest", "dsh inspect before-refactor --transcript")
@@ -35,116 +42,74 @@ def inspect(runtime: Runtime, console: Console, ref: str, transcript: bool, whol
 
     from dsh_resume.ops import inspect as ops
 
-    found = asking(console, lambda which: ops.inspect(runtime, which, whole=whole), ref)
-    lines = inspection_lines(found, console.width, whole=whole)
+    inspection = asking(console, lambda selector: ops.inspect(selector, whole=whole, runtime=runtime), ref)
+    lines = _inspection_lines(inspection, console.width, whole=whole)
     if not transcript:
-        console.result(found, lines)
-    elif console.as_json:
-        nodes = [node for _, node in ops.transcript(runtime, found.id)]
-        console.result({**structs.asdict(found), "transcript": nodes}, ())
+        console.result(inspection, lines)
+        return
+    entries = ops.transcript(inspection.id, runtime=runtime)
+    if console.as_json:
+        console.result({**structs.asdict(inspection), "transcript": [entry.node for entry in entries]}, ())
     else:
-        console.result(None, chain(lines, transcript_lines(ops.transcript(runtime, found.id), console.width)))
+        console.result(None, chain(lines, _transcript_lines(entries, console.width)))
 
 
-_RESULT_LINES = 12
-
-_SPEAKERS = {"assistant": "Assistant", "context": "Context", "compaction": "Summary of all above"}
-
-
-def inspection_lines(found: Inspection, width: int, *, whole: bool) -> Iterator[str]:
-    env, git, origin = found.environment, found.environment.git or Git(), found.origin
-    read = "not read"
-    if kept := found.workspace:
-        read = f"read {local_time(kept.read_at)}, with {counted(kept.changes, 'changed file')}"
+def _inspection_lines(inspection: Inspection, width: int, *, whole: bool) -> Iterator[str]:
+    environment, origin = inspection.environment, inspection.origin
+    workspace_text = "not read"
+    if workspace := inspection.workspace:
+        workspace_text = f"read {local_time(workspace.read_at)}, with {counted(workspace.changes, 'changed file')}"
     yield from fields(
         [
-            ("snapshot", found.id),
-            ("name", found.name),
-            ("title", found.title),
-            ("session", f"{found.adapter} {found.session_id}"),
-            ("kept", local_time(found.created)),
-            ("trigger", found.trigger),
-            ("parent", found.parent and found.parent[:SHORT_ID]),
+            ("snapshot", inspection.id),
+            ("name", inspection.name),
+            ("title", inspection.title),
+            ("session", f"{inspection.adapter} {inspection.session_id}"),
+            ("saved", local_time(inspection.created)),
+            ("trigger", inspection.trigger),
+            ("parent", inspection.parent[:SHORT_ID] if inspection.parent else None),
             ("restored from", f"{origin.snapshot[:SHORT_ID]} ({origin.adapter})" if origin else None),
-            ("holds", f"{counted(found.messages, 'message')} in {counted(found.turns, 'turn')}"),
-            ("files", f"{len(found.files)}, {size(sum(file.size for file in found.files))}"),
-            ("folder", env.cwd),
-            ("git", " ".join(filter(None, (git.branch, git.commit and git.commit[:SHORT_ID], git.remote)))),
-            ("workspace", read),
-            ("platform", env.platform),
-            ("agent version", env.agent_version),
-            ("model", env.model),
+            ("holds", f"{counted(inspection.messages, 'message')} in {counted(inspection.turns, 'turn')}"),
+            ("files", f"{len(inspection.files)}, {size(sum(file.size for file in inspection.files))}"),
+            ("folder", environment.cwd),
+            ("git", _git_text(environment.git) if environment.git else None),
+            ("workspace", workspace_text),
+            ("platform", environment.platform),
+            ("agent version", environment.agent_version),
+            ("model", environment.model),
         ]
     )
-    yield from note_lines(found.notes, width)
-    if found.outline:
-        yield from outline_lines(found.outline, width, whole=whole)
+    yield from note_lines(inspection.notes, width)
+    if inspection.outline:
+        yield from _outline_lines(inspection.outline, width, whole=whole)
     else:
         yield "The session is huge, so its turns are listed only with --all."
 
 
-def transcript_lines(nodes: Iterable[tuple[int | None, Node]], width: int) -> Iterator[str]:
-    """Without what the agent injected. Long results are cut; the IR has them whole."""
-    speaker = ""
-    for turn, node in nodes:
-        if node.error:
-            yield styled(f"  Error: {one_line(node.error)}", "red")
-        lines = [] if node.role == "event" else [line for part in node.parts for line in _part_lines(part, width)]
-        if lines and node.role == "user":
-            yield ""
-            title = f"User, turn {turn}" if turn else "User"
-            yield joined(styled(title, "green"), styled(f"  {local_time(node.time)}", "dim"))
-        elif lines and node.role not in ("tool", speaker):
-            yield ""
-            yield styled(_SPEAKERS[node.role], "cyan")
-        speaker = node.role if lines and node.role != "tool" else speaker
-        yield from lines
+def _git_text(git: Git) -> str:
+    commit = git.commit[:SHORT_ID] if git.commit else None
+    return " ".join(filter(None, (git.branch, commit, git.remote)))
 
 
-def _part_lines(part: Part, width: int) -> Iterator[str]:
-    match part:
-        case Text(injected=False):
-            yield from (f"  {line}" for line in part.text.strip("\n").split("\n") if part.text)
-        case Reasoning(text=text) if text:
-            yield from (styled(f"  {line}", "dim") for line in f"(thinking) {text}".split("\n"))
-        case Image(media_type=kind) | Opaque(kind=kind):
-            yield styled(f"  [{kind}]", "dim")
-        case ToolCall():
-            yield styled(f"  > {call_line(part, max(width - 4, 20))}", "bold")
-        case ToolResult():
-            yield from _result_lines(part, width)
-
-
-def _result_lines(result: ToolResult, width: int) -> Iterator[str]:
-    lines = [line for part in result.content for line in _part_lines(part, width)]
-    if result.is_error:
-        yield styled("    failed:", "red")
-    yield from (joined("  ", line) for line in lines[:_RESULT_LINES])
-    if len(lines) > _RESULT_LINES:
-        yield styled(f"    … {counted(len(lines) - _RESULT_LINES, 'more line')}", "dim")
-
-
-_SHOWN = 20
-
-T = TypeVar("T")
-
-
-def outline_lines(outline: Outline, width: int, *, whole: bool) -> Iterator[str]:
-    """Unless `whole`, only the end of each long list."""
+def _outline_lines(outline: Outline, width: int, *, whole: bool) -> Iterator[str]:
+    """Yield a section for each part of the outline. Unless `whole`, only the end of a long list is shown."""
+    from dsh_resume.convert.call_text import plan_text
+    from dsh_resume.ir import Plan
 
     def shown(items: Sequence[T]) -> Sequence[T]:
-        return items if whole else items[-_SHOWN:]
+        return items if whole else items[-_MAX_LISTED:]
 
     def heading(title: str, items: Sequence[object]) -> Iterator[str]:
-        part = f" (the last {_SHOWN} of {len(items):,}; --all shows all)" if len(items) > _SHOWN and not whole else ""
+        if len(items) > _MAX_LISTED and not whole:
+            title += f" (the last {_MAX_LISTED} of {len(items):,}; --all shows all)"
         yield ""
-        yield styled(title + part, "bold")
+        yield styled(title, "bold")
 
     if outline.turns:
         yield from heading("Turns", outline.turns)
         rows = [
-            (str(each.number), local_time(each.time), each.prompt, str(each.calls or ""), ", ".join(each.files))
-            for each in shown(outline.turns)
+            (str(turn.number), local_time(turn.time), turn.prompt, str(turn.calls or ""), ", ".join(turn.files))
+            for turn in shown(outline.turns)
         ]
         yield from table(("TURN", "STARTED", "PROMPT", "CALLS", "FILES"), rows, width, elastic=("PROMPT", "FILES"))
     if outline.touched:
@@ -158,9 +123,57 @@ def outline_lines(outline: Outline, width: int, *, whole: bool) -> Iterator[str]
     if outline.dead_branches:
         yield from heading("Dead branches", outline.dead_branches)
         rows = [
-            (str(each.number), local_time(each.time), str(each.shared), str(each.turns), each.opening)
-            for each in shown(outline.dead_branches)
+            (str(branch.number), local_time(branch.time), str(branch.shared), str(branch.turns), branch.opening)
+            for branch in shown(outline.dead_branches)
         ]
         yield from table(
             ("BRANCH", "STARTED", "FROM TURN", "TO TURN", "OPENS WITH"), rows, width, elastic=("OPENS WITH",)
         )
+
+
+def _transcript_lines(entries: Iterable[TranscriptEntry], width: int) -> Iterator[str]:
+    """Yield the conversation without what the agent injected. Long results are cut; the IR has them whole."""
+    speaker = ""
+    for turn, node in entries:
+        if node.error:
+            yield styled(f"  Error: {one_line(node.error)}", "red")
+        lines = [] if node.role == "event" else list(_part_lines(node.parts, width))
+        if not lines:
+            continue
+        if node.role == "user":
+            title = f"User, turn {turn}" if turn else "User"
+            yield ""
+            yield joined(styled(title, "green"), styled(f"  {local_time(node.time)}", "dim"))
+        elif node.role not in ("tool", speaker):
+            yield ""
+            yield styled(_SPEAKERS[node.role], "cyan")
+        if node.role != "tool":
+            speaker = node.role
+        yield from lines
+
+
+def _part_lines(parts: Iterable[Part], width: int) -> Iterator[str]:
+    from dsh_resume.convert.call_text import call_line
+    from dsh_resume.ir import Image, Opaque, Reasoning, Text, ToolCall, ToolResult
+
+    for part in parts:
+        match part:
+            case Text(text=text, injected=False) if text:
+                yield from (f"  {line}" for line in text.strip("\n").split("\n"))
+            case Reasoning(text=text) if text:
+                yield from (styled(f"  {line}", "dim") for line in f"(thinking) {text}".split("\n"))
+            case Image(media_type=kind) | Opaque(kind=kind):
+                yield styled(f"  [{kind}]", "dim")
+            case ToolCall():
+                yield styled(f"  > {call_line(part, max(width - 4, 20))}", "bold")
+            case ToolResult():
+                yield from _result_lines(part, width)
+
+
+def _result_lines(result: ToolResult, width: int) -> Iterator[str]:
+    lines = list(_part_lines(result.content, width))
+    if result.is_error:
+        yield styled("    failed:", "red")
+    yield from (joined("  ", line) for line in lines[:_MAX_RESULT_LINES])
+    if len(lines) > _MAX_RESULT_LINES:
+        yield styled(f"    … {counted(len(lines) - _MAX_RESULT_LINES, 'more line')}", "dim")

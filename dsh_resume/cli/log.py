@@ -1,4 +1,4 @@
-"""`dsh log`, which draws snapshots as a graph with the latest of each line at its top."""
+"""Defines `dsh log`, which draws snapshots as a graph with the latest of each line at its top."""
 
 from __future__ import annotations
 
@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING
 import click
 
 from dsh_resume.cli.common import asking, command, complete_ref
-from dsh_resume.ops.log import Lineage, LogNode
 from dsh_resume.term.notes import note_lines
 from dsh_resume.term.table import cut
 from dsh_resume.term.text import joined, one_line, styled
@@ -18,72 +17,78 @@ from dsh_resume.term.wording import SHORT_ID, SHORT_SESSION_ID, counted, local_t
 
 if TYPE_CHECKING:
     from dsh_resume.cli.console import Console
+    from dsh_resume.ops.log import Lineage, LogNode
     from dsh_resume.ops.runtime import Runtime
+
+_SHORTEST_COLLAPSED_RUN = 3
+
+_NO_SNAPSHOT = ""  # It stands for the start that several lines share, of which there is no snapshot.
 
 
 @command("dsh log", "dsh log before-refactor --all")
 @click.argument("ref", default="latest", shell_complete=complete_ref)
-@click.option("--all", "unfolded", is_flag=True, help="Show each automatic snapshot, where runs of them are folded.")
-def log(runtime: Runtime, console: Console, ref: str, unfolded: bool) -> None:
+@click.option("--all", "show_all", is_flag=True, help="Show every automatic snapshot, and collapse no runs of them.")
+def log(runtime: Runtime, console: Console, ref: str, show_all: bool) -> None:
     """Draw a session's snapshots across forks, rewinds and agents.
 
     REF is any snapshot of it, by default this project's newest, and is drawn as `@`.
     """
     from dsh_resume.ops import log as ops
 
-    found = asking(console, lambda which: ops.log(runtime, which), ref)
-    console.result(found, graph_lines(found, console.width, fold=not unfolded))
+    lineage = asking(console, lambda selector: ops.log(selector, runtime=runtime), ref)
+    console.result(lineage, _graph_lines(lineage, console.width, collapse=not show_all))
 
 
-_FOLD_FROM = 3
-
-_UNKEPT = ""  # Stands for the start that several lines share, of which there is no snapshot.
-
-
-def graph_lines(lineage: Lineage, width: int, *, fold: bool) -> Iterator[str]:
+def _graph_lines(lineage: Lineage, width: int, *, collapse: bool) -> Iterator[str]:
+    """Yield the graph. With `collapse`, a run of unremarkable automatic snapshots takes one line."""
     nodes = lineage.nodes
-    children = Counter(_parent(node) for node in nodes)
-    landmarks = {lineage.id, *(node.origin for node in nodes)}
+    child_counts = Counter(_parent_id(node) for node in nodes)
+    always_shown = {lineage.id, *(node.origin for node in nodes)}
 
-    def plain(node: LogNode) -> bool:
-        automatic = node.trigger != "manual" and not node.names
-        return fold and automatic and node.link == "continued" and children[node.id] == 1 and node.id not in landmarks
+    def is_collapsible(node: LogNode) -> bool:
+        is_automatic = node.trigger != "manual" and not node.names
+        is_mid_line = node.link == "continued" and child_counts[node.id] == 1
+        return collapse and is_automatic and is_mid_line and node.id not in always_shown
 
-    lanes: list[str] = []  # The snapshot that each column leads down to.
-    session = None
-    for folded, group in groupby(nodes, plain):
+    lanes: list[str] = []  # Each column has the id of the snapshot that it leads down to.
+    previous_session = None
+    for collapsible, group in groupby(nodes, is_collapsible):
         run = list(group)
-        if folded and len(run) >= _FOLD_FROM:
+        if collapsible and len(run) >= _SHORTEST_COLLAPSED_RUN:
             yield joined("| " * (len(lanes) - 1), ": ", styled(_run_text(run), "dim"))
-            lanes[-1] = _parent(run[-1])
+            lanes[-1] = _parent_id(run[-1])
             continue
         for node in run:
-            yield from _join(lanes, node.id)
-            if not children[node.id]:
+            yield from _merge_lanes(lanes, node.id)
+            if not child_counts[node.id]:
                 lanes.append(node.id)
-            rails = "| " * (len(lanes) - 1)
-            if session != (session := (node.adapter, node.session_id)):
+            margin = "| " * (len(lanes) - 1)
+            if (node.adapter, node.session_id) != previous_session:
+                previous_session = node.adapter, node.session_id
                 heading = cut(
-                    f"{node.adapter} {node.session_id[:SHORT_SESSION_ID]}: {node.title}", width - len(rails) - 2
+                    f"{node.adapter} {node.session_id[:SHORT_SESSION_ID]}: {node.title}", width - len(margin) - 2
                 )
-                yield joined(rails, "| " if children[node.id] else "  ", styled(heading, "cyan"))
-            yield joined(rails, "@ " if node.id == lineage.id else "* ", _node_text(node))
+                yield joined(margin, "| " if child_counts[node.id] else "  ", styled(heading, "cyan"))
+            yield joined(margin, "@ " if node.id == lineage.id else "* ", _node_text(node))
             if node.link in ("forked", "restored"):
-                yield joined(rails, "| ", styled(_link_text(node), "dim"))
-            lanes[-1] = _parent(node)
+                yield joined(margin, "| ", styled(_link_text(node), "dim"))
+            lanes[-1] = _parent_id(node)
     if len(lanes) > 1:
-        yield from _join(lanes, _UNKEPT)
+        yield from _merge_lanes(lanes, _NO_SNAPSHOT)
         yield joined("o ", styled("no snapshot is common to them", "dim"))
     yield from note_lines(lineage.notes, width)
 
 
-def _parent(node: LogNode) -> str:
-    return node.parents[0] if node.parents else _UNKEPT
+def _parent_id(node: LogNode) -> str:
+    return node.parents[0] if node.parents else _NO_SNAPSHOT
 
 
-def _join(lanes: list[str], key: str) -> Iterator[str]:
-    """A line of descent is listed in one piece, so the lanes that meet are always the last."""
-    while lanes[-2:] == [key, key]:
+def _merge_lanes(lanes: list[str], snapshot_id: str) -> Iterator[str]:
+    """Merge the lanes that lead to this snapshot, and yield a line for each merge.
+
+    A line of descent is listed in one piece, so the lanes that meet are always the last ones.
+    """
+    while lanes[-2:] == [snapshot_id, snapshot_id]:
         lanes.pop()
         yield "| " * (len(lanes) - 1) + "|/"
 
@@ -97,13 +102,14 @@ def _node_text(node: LogNode) -> str:
 
 def _link_text(node: LogNode) -> str:
     source = f" from {one_line(node.origin[:SHORT_ID])}" if node.origin else ""
-    return f"{node.link}{source}{f' at turn {node.from_turn}' if node.from_turn else ''}"
+    turn = f" at turn {node.from_turn}" if node.from_turn else ""
+    return f"{node.link}{source}{turn}"
 
 
 def _run_text(run: Sequence[LogNode]) -> str:
     parts = [counted(len(run), "automatic snapshot")]
     if turns := [node.turns for node in run if node.turns]:
         parts.append(f"turn {turns[0]}" if min(turns) == max(turns) else f"turns {min(turns)} to {max(turns)}")
-    if kept := sum(node.workspace for node in run):
-        parts.append(f"{kept:,} with a workspace")
+    if with_workspace := [node for node in run if node.workspace]:
+        parts.append(f"{len(with_workspace):,} with a workspace")
     return ", ".join(parts)

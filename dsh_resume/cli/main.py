@@ -1,4 +1,4 @@
-"""The command line as a whole."""
+"""Defines the `dsh` group, which lists every command and imports only the one that runs."""
 
 import io
 import sys
@@ -9,13 +9,13 @@ import click
 
 from dsh_resume import __version__
 
-# Each command's place in this package, and the first sentence of its help. Only the one that runs is imported.
+# The sections of `dsh --help`. Each command has its `module.function` in this package, and its help's first sentence.
 _SECTIONS = {
-    "Keep": {
-        "capture": ("capture.capture", "Keep a snapshot of a session."),
+    "Save": {
+        "capture": ("capture.capture", "Save a snapshot of a session."),
         "daemon": ("daemon.daemon", "Keep every session automatically, in the background."),
         "hooks": ("hooks.hooks", "Have the agents keep their sessions as they work."),
-        "tag": ("tag.tag", "Name a snapshot, which keeps it from being pruned."),
+        "tag": ("tag.tag", "Name a snapshot, which protects it from being pruned."),
     },
     "Continue": {
         "switch": ("restore.switch", "Capture a session and continue it in AGENT."),
@@ -39,7 +39,7 @@ _SECTIONS = {
         "push": ("remote.push", "Send a remote the snapshots, names and deletions that it lacks."),
         "pull": ("remote.pull", "Take in what other machines have pushed."),
     },
-    "Check and mend": {
+    "Check and repair": {
         "doctor": ("doctor.doctor", "Tell what state each session is in, and what to do next."),
         "repair": ("repair.repair", "Mend a crashed or damaged session."),
         "verify": ("verify.verify", "Check every snapshot for damage."),
@@ -60,48 +60,53 @@ _SECTIONS = {
 _EPILOG = """\b
 Examples:
   dsh switch codex                  continue the latest session in Codex
-  dsh capture --adapter cc          keep the latest Claude Code session
+  dsh capture --adapter cc          save the latest Claude Code session
   dsh restore latest --adapter pi   and continue it in pi
-  dsh daemon install                keep every session from now on
+  dsh daemon install                save every session from now on
 """
 
 
-class _Commands(Mapping[str, click.Command]):
+class _LazyCommands(Mapping[str, click.Command]):
+    """Imports a command when it is looked up."""
+
     def __init__(self) -> None:
-        self._places = {name: place for commands in _SECTIONS.values() for name, (place, _) in commands.items()}
+        self._paths = {name: path for commands in _SECTIONS.values() for name, (path, _) in commands.items()}
 
     def __getitem__(self, name: str) -> click.Command:
-        module, _, function = self._places[name].rpartition(".")
+        module, _, function = self._paths[name].rpartition(".")
         command: click.Command = getattr(import_module(f"dsh_resume.cli.{module}"), function)
         return command
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._places)
+        return iter(self._paths)
 
     def __len__(self) -> int:
-        return len(self._places)
+        return len(self._paths)
 
 
-class _Sectioned(click.Group):
+class _SectionedGroup(click.Group):
+    """Lists the commands in sections, without importing any."""
+
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        room = max(map(len, self.commands))
+        width = max(map(len, self.commands))
         for title, commands in _SECTIONS.items():
             with formatter.section(title):
-                formatter.write_dl([(name.ljust(room), summary) for name, (_, summary) in commands.items()])
+                formatter.write_dl([(name.ljust(width), summary) for name, (_, summary) in commands.items()])
 
 
 @click.group(
-    cls=_Sectioned,
-    commands=_Commands(),
+    cls=_SectionedGroup,
+    commands=_LazyCommands(),
     epilog=_EPILOG,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="dsh-resume")
 def cli() -> None:
-    """Keep coding-agent conversations, and continue them in any agent."""
+    """Save coding-agent conversations, and continue them in any agent."""
 
 
 def run() -> None:
+    """Run the command that this process's arguments name, and exit."""
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")

@@ -1,4 +1,4 @@
-"""`dsh sessions`."""
+"""Defines `dsh sessions`."""
 
 from __future__ import annotations
 
@@ -20,46 +20,55 @@ if TYPE_CHECKING:
 
 
 @command("dsh sessions", "dsh sessions --all --adapter codex")
-@adapter_option("Only this agent's.")
-@click.option("--all", "everywhere", is_flag=True, help="Those of every project.")
+@adapter_option("List only this agent's sessions.")
+@click.option("--all", "everywhere", is_flag=True, help="List the sessions of every project.")
 def sessions(runtime: Runtime, console: Console, adapter: str | None, everywhere: bool) -> None:
     """List the agents' sessions of this project."""
-    from dsh_resume.ops.sessions import list_sessions
+    from dsh_resume.ops import sessions as ops
 
-    found = list_sessions(runtime, adapter=adapter, everywhere=everywhere, stored=True)
-    nothing = "No sessions. `dsh adapters` shows where they are looked for."
-    if not everywhere:
-        nothing = "No sessions in this project. `dsh sessions --all` lists those of every project."
-    console.result(found, session_table(found, console.width, projects=everywhere) if found else [nothing])
-    if not console.as_json and any(each.only_in_store for each in found):
+    infos = ops.sessions(adapter=adapter, everywhere=everywhere, runtime=runtime)
+    if infos:
+        console.result(infos, _session_table(infos, console.width, with_projects=everywhere))
+    elif everywhere:
+        console.result(infos, ["No sessions. `dsh adapters` shows where they are looked for."])
+    else:
+        console.result(infos, ["No sessions in this project. `dsh sessions --all` lists those of every project."])
+    if not console.as_json and any(info.only_in_store for info in infos):
         console.aside("For one that is only in the store, `dsh list --session SESSION` shows what can be restored.")
 
 
-def session_table(sessions: Sequence[SessionInfo], width: int, *, projects: bool) -> Iterator[str]:
-    short = _prefixes([each.session_id for each in sessions])
-    # It splits at either kind of slash.
-    project = {cwd: PureWindowsPath(cwd).name for cwd in {each.cwd for each in sessions} if projects and cwd}
+def _session_table(infos: Sequence[SessionInfo], width: int, *, with_projects: bool) -> Iterator[str]:
+    short_ids = _unique_prefixes([info.session_id for info in infos])
+    folders = {info.cwd for info in infos if info.cwd} if with_projects else set()
+    project_names = {folder: PureWindowsPath(folder).name for folder in folders}  # It splits at either kind of slash.
     rows = [
         (
-            short[each.session_id],
-            each.adapter,
-            local_time(each.updated),
-            "only in store" if each.only_in_store else "live" if each.live else "",
-            project.get(each.cwd or "", ""),
-            each.title,
+            short_ids[info.session_id],
+            info.adapter,
+            local_time(info.updated),
+            _state(info),
+            project_names.get(info.cwd or "", ""),
+            info.title,
         )
-        for each in sessions
+        for info in infos
     ]
     return table(
         ("SESSION", "AGENT", "LAST ACTIVE", "NOW", "PROJECT", "TITLE"), rows, width, elastic=["PROJECT", "TITLE"]
     )
 
 
-def _prefixes(ids: Sequence[str]) -> dict[str, str]:
-    """Short, but long enough to tell each from the others: ids that begin with a time share their start."""
+def _state(info: SessionInfo) -> str:
+    if info.only_in_store:
+        return "only in store"
+    return "live" if info.live else ""
+
+
+def _unique_prefixes(ids: Sequence[str]) -> dict[str, str]:
+    """Map each id to a short prefix that no other has. Ids that begin with a time need longer ones."""
     ordered = sorted(set(ids))
     lengths = dict.fromkeys(ordered, SHORT_SESSION_ID)
     for before, after in pairwise(ordered):
-        needed = 1 + next((at for at, letter in enumerate(before) if letter != after[at]), len(before))
-        lengths[before], lengths[after] = max(lengths[before], needed), max(lengths[after], needed)
-    return {key: key[:length] for key, length in lengths.items()}
+        common = next((index for index, letter in enumerate(before) if letter != after[index]), len(before))
+        lengths[before] = max(lengths[before], common + 1)
+        lengths[after] = max(lengths[after], common + 1)
+    return {session_id: session_id[:length] for session_id, length in lengths.items()}

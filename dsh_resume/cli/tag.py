@@ -1,4 +1,4 @@
-"""`dsh tag`."""
+"""Defines `dsh tag`."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 from dsh_resume.cli.common import asking, command, complete_ref
+from dsh_resume.term.wording import SHORT_ID
 
 if TYPE_CHECKING:
     from dsh_resume.cli.console import Console
@@ -18,18 +19,23 @@ if TYPE_CHECKING:
 @click.option("--move", is_flag=True, help="Take the name from the snapshot that has it.")
 @click.option("--delete", "-d", is_flag=True, help="Remove the name. REF may be left out.")
 def tag(runtime: Runtime, console: Console, words: tuple[str, ...], move: bool, delete: bool) -> None:
-    """Name a snapshot, which keeps it from being pruned."""
-    from dsh_resume.ops.tag import tag, untag
-    from dsh_resume.term.wording import SHORT_ID
+    """Name a snapshot, which protects it from being pruned."""
+    from dsh_resume.ops import tag as ops
 
     if move and delete:
         raise click.UsageError("Give --move or --delete, not both.")
-    if len(words) != 2 and not (delete and len(words) == 1):
-        raise click.UsageError("Give REF and NAME, or --delete and NAME.")
-    ref, name = words[0] if len(words) == 2 else None, words[-1]
-    if delete:
-        done = asking(console, lambda which: untag(runtime, name, which), ref)
+    ref: str | None = None
+    if len(words) == 2:
+        ref, name = words
+    elif delete and len(words) == 1:
+        (name,) = words
     else:
-        done = asking(console, lambda which: tag(runtime, which, name, move=move), ref)
-    lines = [f"Snapshot {key[:SHORT_ID]} is no longer named `{name}`." for key in done.removed_from]
-    console.result(done, [*lines, f"Snapshot {done.id[:SHORT_ID]} is named `{name}`."] if done.id else lines)
+        raise click.UsageError("Give REF and NAME, or --delete and NAME.")
+    if delete:
+        tagged = asking(console, lambda selector: ops.untag(name, ref=selector, runtime=runtime), ref)
+    else:
+        tagged = asking(console, lambda selector: ops.tag(selector, name, move=move, runtime=runtime), ref)
+    lines = [f"Snapshot {snapshot_id[:SHORT_ID]} is no longer named `{name}`." for snapshot_id in tagged.removed_from]
+    if tagged.id:
+        lines.append(f"Snapshot {tagged.id[:SHORT_ID]} is named `{name}`.")
+    console.result(tagged, lines)

@@ -17,7 +17,7 @@ from dsh_resume.ir.codec import encode_head, encode_node
 from dsh_resume.ops.capture import capture_session
 from dsh_resume.ops.discovery import DiscoveredSession, find_sessions
 from dsh_resume.ops.refs import resolve
-from dsh_resume.ops.restore import Restored, RestoreOptions, restore
+from dsh_resume.ops.restore import Restored, RestoreOptions, restore_snapshot
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.ops.snapshot_reader import SnapshotReader
 from dsh_resume.sdk import Adapter, Stream
@@ -48,7 +48,7 @@ class Bench(NamedTuple):
         return snapshot.id
 
     def restore(self, snapshot: str, *, dry_run: bool = False) -> Restored:
-        return restore(self.runtime, snapshot, self.adapter.name, RestoreOptions(dry_run=dry_run))
+        return restore_snapshot(self.runtime, snapshot, self.adapter.name, RestoreOptions(dry_run=dry_run))
 
     def write(self, nodes: Iterable[Node]) -> Restored:
         return self.restore(self.foreign_snapshot(nodes))

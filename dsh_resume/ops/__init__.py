@@ -1,1 +1,5 @@
-"""The use cases, and what they share. They take a `Runtime`, return plain values, and print nothing."""
+"""Holds the logic of each command, in a module named after it, and the modules that the commands share.
+
+A public function takes `runtime` as its last keyword, and `dsh_resume.api` exports it. An internal one takes it first.
+All of them return plain values and print nothing.
+"""

@@ -1,6 +1,7 @@
-"""Capture: keep a session's bytes, then read them."""
+"""Implements `dsh capture`: saves a session's bytes first, and parses them second."""
 
 import io
+import os
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, suppress
 from datetime import timedelta
@@ -10,12 +11,12 @@ from msgspec import Struct, json
 from dsh_resume.errors import DshError
 from dsh_resume.handoff.format import Handoff
 from dsh_resume.ir import Note, Report
-from dsh_resume.ops import handoff_storage as handoffs
+from dsh_resume.ops import handoff_storage
 from dsh_resume.ops.discovery import DiscoveredSession, choose_session, find_sessions
 from dsh_resume.ops.guard import AdapterFailed, adapter_errors
 from dsh_resume.ops.refs import check_name
 from dsh_resume.ops.registry import newer_agent
-from dsh_resume.ops.runtime import Runtime
+from dsh_resume.ops.runtime import Runtime, StrPath, using
 from dsh_resume.ops.snapshot_reader import SnapshotReader, saved_workspace
 from dsh_resume.store import LayerFile, Snapshot, SnapshotDamaged
 from dsh_resume.store.model import MANUAL
@@ -29,7 +30,7 @@ _JUST_FINISHED = timedelta(minutes=5)
 
 
 class Captured(Struct, frozen=True):
-    """A snapshot that is durable. `unchanged` says that the store had it already, `workspace` that it has one."""
+    """A durable snapshot. `unchanged` says that the store had it already, and `workspace` that it includes one."""
 
     id: str
     adapter: str
@@ -43,66 +44,84 @@ class Captured(Struct, frozen=True):
     notes: tuple[Note, ...]
 
 
+class CapturedAll(Struct, frozen=True):
+    """The snapshots of all sessions that could be captured, least recently active first, and why others could not."""
+
+    snapshots: tuple[Captured, ...]
+    failures: tuple[DshError, ...]
+
+
 def capture(
-    runtime: Runtime,
     *,
     adapter: str | None = None,
-    session: str | None = None,
+    session: StrPath | None = None,
     name: str | None = None,
     with_workspace: bool = False,
+    runtime: Runtime | None = None,
 ) -> Captured:
-    if name is not None:
-        check_name(name)
-    return capture_session(runtime, choose_session(runtime, adapter, session), name, with_workspace=with_workspace)
+    """Save a snapshot of a session: an id, a unique prefix or a file, by default the current project's latest.
+
+    The workspace is saved too if the session is live or has just finished, or `with_workspace`.
+    """
+    with using(runtime) as runtime:
+        if name is not None:
+            check_name(name)
+        discovered = choose_session(runtime, adapter, None if session is None else os.fspath(session))
+        return capture_session(runtime, discovered, name, with_workspace=with_workspace)
 
 
 def capture_all(
-    runtime: Runtime, *, adapter: str | None = None, with_workspace: bool = False
-) -> tuple[list[Captured], list[DshError]]:
-    """Every session that could be kept, and why the others could not. The last active becomes the `latest`."""
-    found, failures = find_sessions(runtime, adapter, everywhere=True)
-    captured, progress = [], runtime.progress
-    runtime.progress = lambda _doing, _done, _total: None
-    try:
-        for done, each in enumerate(reversed(found)):
-            progress("Capturing sessions", done, len(found))
-            try:
-                captured.append(capture_session(runtime, each, with_workspace=with_workspace))
-            except DshError as error:
-                if error.message not in (failure.message for failure in failures):
-                    failures.append(error)
-    finally:
-        runtime.progress = progress
-    return captured, failures
+    *, adapter: str | None = None, with_workspace: bool = False, runtime: Runtime | None = None
+) -> CapturedAll:
+    """Save a snapshot of every session of every project. The last active session becomes the `latest`.
+
+    A session that cannot be captured does not stop the others and raises nothing, so check the result's `failures`.
+    """
+    with using(runtime) as runtime:
+        sessions, failures = find_sessions(runtime, adapter, everywhere=True)
+        snapshots, progress = [], runtime.progress
+        runtime.progress = lambda _doing, _done, _total: None  # One bar counts the sessions, not the steps of each.
+        try:
+            for index, session in enumerate(reversed(sessions)):
+                progress("Capturing sessions", index, len(sessions))
+                try:
+                    snapshots.append(capture_session(runtime, session, with_workspace=with_workspace))
+                except DshError as error:
+                    if all(error.message != failure.message for failure in failures):
+                        failures.append(error)
+        finally:
+            runtime.progress = progress
+        return CapturedAll(tuple(snapshots), tuple(failures))
 
 
 def capture_session(
     runtime: Runtime,
-    found: DiscoveredSession,
+    session: DiscoveredSession,
     name: str | None = None,
     *,
     with_workspace: bool = False,
     handoff: Handoff | None = None,
 ) -> Captured:
-    with_workspace = with_workspace or is_current(runtime, found, _JUST_FINISHED, or_live=True)
-    snapshot, unchanged = save_snapshot(runtime, found, name=name, with_workspace=with_workspace, handoff=handoff)
+    """Save a snapshot of a discovered session, make its IR, and report what both steps found."""
+    with_workspace = with_workspace or is_current(runtime, session, _JUST_FINISHED, or_live=True)
+    snapshot, unchanged = save_snapshot(runtime, session, name=name, with_workspace=with_workspace, handoff=handoff)
     report, messages, turns = Report(), 0, 0
     try:
         head = SnapshotReader(runtime, snapshot).head
     except AdapterFailed as error:
-        report.add(Note(error.kind, f"{error.message} Its bytes are kept all the same.", "warning"))
+        report.add(Note(error.kind, f"{error.message} Its bytes are stored all the same.", "warning"))
     else:
-        report.add(*head.notes, *newer_agent(found.adapter, head))
+        report.add(*head.notes, *newer_agent(session.adapter, head))
         if head.overview:
             messages, turns = head.overview.messages, head.overview.turns
             report.add(*head.overview.notes)
     if workspace := saved_workspace(runtime, snapshot):
         report.add(*shortcomings(workspace.state).notes)
     if not unchanged:
-        report.add(*_shrinkage(runtime, snapshot))
-    if not unchanged and (repository := would_track(runtime.store_path)):
-        message = f"The store {runtime.store_path} lies in the git repository {repository}; add it to .gitignore."
-        runtime.warnings.add(Note("store-in-git", message, "warning"))
+        report.add(*_shrinkage_notes(runtime, snapshot))
+        if repository := would_track(runtime.store_path):
+            message = f"The store {runtime.store_path} lies in the git repository {repository}; add it to .gitignore."
+            runtime.warnings.add(Note("store-in-git", message, "warning"))
     return Captured(
         id=snapshot.id,
         adapter=snapshot.adapter,
@@ -117,33 +136,9 @@ def capture_session(
     )
 
 
-def is_current(runtime: Runtime, found: DiscoveredSession, within: timedelta, *, or_live: bool = False) -> bool:
-    """Whether the workspace as it is now belongs to the session's last moment, and is wanted."""
-    adapter, source, summary = found
-    if not runtime.settings.workspace.enabled or not is_folder_here(summary.cwd):
-        return False
-    if abs(runtime.now() - found.updated) <= within:
-        return True
-    with suppress(DshError):
-        return or_live and adapter.live({summary.session_id: source}).get(summary.session_id, False)
-    return False
-
-
-def _shrinkage(runtime: Runtime, snapshot: Snapshot) -> Iterator[Note]:
-    """Agents only append, so a shorter main file has lost something. Under another name it may just be packed."""
-    if snapshot.parent is None:
-        return
-    with suppress(SnapshotDamaged):  # Damage to the past must not fail a capture.
-        name, size, _ = runtime.store.files(snapshot.id)[0]
-        earlier_name, earlier_size, _ = runtime.store.files(snapshot.parent)[0]
-        if name == earlier_name and size < earlier_size:
-            message = f"The session has shrunk since snapshot {snapshot.parent[:SHORT_ID]}, which holds more."
-            yield Note("source-shrank", message, "warning")
-
-
 def save_snapshot(
     runtime: Runtime,
-    found: DiscoveredSession,
+    session: DiscoveredSession,
     *,
     name: str | None = None,
     trigger: str = MANUAL,
@@ -151,22 +146,24 @@ def save_snapshot(
     environ: Mapping[str, str] | None = None,
     handoff: Handoff | None = None,
 ) -> tuple[Snapshot, bool]:
-    """The first step alone, which cannot fail on content. Returns the snapshot, and whether the store had it."""
-    adapter, source, summary = found
-    runtime.progress("Keeping the session", 0, 0)
+    """Save a session's bytes without parsing them, so that no content can make it fail.
+
+    Return the snapshot, and whether the store had it already.
+    """
+    adapter, source, summary = session
+    runtime.progress("Saving the session", 0, 0)
     store = runtime.store
     with ExitStack() as stack:
         layers = {}
         if with_workspace:
             from dsh_resume.ops.capture_workspace import workspace_layer
 
-            layers[LAYER] = stack.enter_context(
-                workspace_layer(runtime, found, runtime.env if environ is None else environ)
-            )
-        note, is_note_kept = handoffs.note_layer(runtime, found, handoff)
-        if note:
-            layers[handoffs.LAYER] = [LayerFile(handoffs.NAME, lambda: io.BytesIO(note))]
-        # The streams are read in there, and a plugin made them.
+            variables = runtime.env if environ is None else environ
+            layers[LAYER] = stack.enter_context(workspace_layer(runtime, session, variables))
+        handoff_bytes, handoff_unchanged = handoff_storage.note_layer(runtime, session, handoff)
+        if handoff_bytes:
+            layers[handoff_storage.LAYER] = [LayerFile(handoff_storage.NAME, lambda: io.BytesIO(handoff_bytes))]
+        # The store opens and reads the streams, which runs the adapter's code.
         stack.enter_context(adapter_errors(adapter.name, f"capture {source.path}"))
         return store.keep(
             adapter.name,
@@ -179,6 +176,37 @@ def save_snapshot(
             trigger=trigger,
             name=name,
             layers=layers,
-            # A turn's end is reported by the hook and by the daemon. The first reading is the nearer one.
-            or_newest=is_note_kept and (trigger != MANUAL or not layers.get(LAYER)),
+            # Both the hook and the daemon report a turn's end. The workspace that was read first is nearer to it.
+            or_newest=handoff_unchanged and (trigger != MANUAL or not layers.get(LAYER)),
         )
+
+
+def is_current(runtime: Runtime, session: DiscoveredSession, within: timedelta, *, or_live: bool = False) -> bool:
+    """Return whether workspaces are enabled, and the files as they are now belong to the session's last moment.
+
+    They do if the session was active `within` that time, or, with `or_live`, if it is live.
+    """
+    adapter, source, summary = session
+    if not runtime.settings.workspace.enabled or not is_folder_here(summary.cwd):
+        return False
+    if abs(runtime.now() - session.updated) <= within:
+        return True
+    if or_live:
+        with suppress(DshError):
+            return adapter.live({summary.session_id: source}).get(summary.session_id, False)
+    return False
+
+
+def _shrinkage_notes(runtime: Runtime, snapshot: Snapshot) -> Iterator[Note]:
+    """Yield a warning if the main file is shorter than in the parent snapshot.
+
+    Agents only append, so a shorter file has lost something. Under another name, it may only have been compressed.
+    """
+    if snapshot.parent is None:
+        return
+    with suppress(SnapshotDamaged):  # Damage to an earlier snapshot must not fail a capture.
+        name, size, _ = runtime.store.files(snapshot.id)[0]
+        parent_name, parent_size, _ = runtime.store.files(snapshot.parent)[0]
+        if name == parent_name and size < parent_size:
+            message = f"The session has shrunk since snapshot {snapshot.parent[:SHORT_ID]}, which holds more."
+            yield Note("source-shrank", message, "warning")

@@ -1,4 +1,4 @@
-"""The workspace layer of a capture. Whatever goes wrong here costs the layer, and never the session."""
+"""Reads the workspace layer of a capture. A failure here loses only that layer, and never the session."""
 
 import io
 from collections.abc import Iterator, Mapping
@@ -22,83 +22,86 @@ from dsh_resume.workspace.environment import is_folder_here
 
 _MB = 1_000_000
 
-_REREAD_BYTES = 16 * _MB
+_MAX_REPARSED_BYTES = 16 * _MB
 
 
 @contextmanager
-def workspace_layer(
-    runtime: Runtime, found: DiscoveredSession, environ: Mapping[str, str]
-) -> Iterator[list[LayerFile]]:
-    """Empty if there is nothing to keep. Of `environ`, only the allow-listed variables are recorded."""
+def workspace_layer(runtime: Runtime, session: DiscoveredSession, env: Mapping[str, str]) -> Iterator[list[LayerFile]]:
+    """Yield the layer's files, or none if there is nothing to save. Only allow-listed variables of `env` go in."""
     settings, files = runtime.settings.workspace, []
     with closing(Contents(int(settings.max_file_mb * _MB), int(settings.max_total_mb * _MB))) as contents:
         try:
             with os_errors("read the workspace"):
-                if state := _read(runtime, found, contents, environ):
+                if state := _read_workspace(runtime, session, contents, env):
                     document = json.encode(state, order="deterministic")
                     files = [LayerFile(layer.STATE, lambda: io.BytesIO(document))]
-                    files += (LayerFile(*each) for each in contents.openers.items())
-        except Exception as error:  # noqa: BLE001 (the session must be kept all the same)
-            runtime.warnings.add(Note("workspace-not-kept", f"The workspace is not kept. {error}", "warning"))
+                    files += (LayerFile(name, opener) for name, opener in contents.openers.items())
+        except Exception as error:  # noqa: BLE001 (the session must be saved all the same)
+            runtime.warnings.add(Note("workspace-not-kept", f"The workspace is not stored. {error}", "warning"))
         yield files
 
 
-def _read(
-    runtime: Runtime, found: DiscoveredSession, contents: Contents, environ: Mapping[str, str]
+def _read_workspace(
+    runtime: Runtime, session: DiscoveredSession, contents: Contents, env: Mapping[str, str]
 ) -> Workspace | None:
-    settings, cwd, source = runtime.settings.workspace, found.summary.cwd, found.source.path
+    """Return the state of the session's folder, or `None` if it says nothing. Changed files go into `contents`."""
+    settings, cwd, source = runtime.settings.workspace, session.summary.cwd, session.source.path
     if not cwd or not is_folder_here(cwd):
         raise DshError(f"The session's folder {cwd} is not here." if cwd else "The session names no folder.")
-    ours = (runtime.store_path, runtime.folders.data, runtime.folders.cache)
-    private = (*ours, *(Path(f"{source}{ending}") for ending in ("", "-wal", "-shm", "-journal")))
-    rules = Rules(settings.all_secrets, settings.not_secrets, int(settings.max_commits_mb * _MB), private)
+    dsh_folders = (runtime.store_path, runtime.folders.data, runtime.folders.cache)
+    session_files = (Path(f"{source}{suffix}") for suffix in ("", "-wal", "-shm", "-journal"))
+    excluded = (*dsh_folders, *session_files)
+    rules = Rules(settings.all_secrets, settings.not_secrets, int(settings.max_commits_mb * _MB), excluded)
     reader = Reader(Path(cwd), runtime.user, rules, contents)
-    state = reader.tree(found.summary.created)  # First, as the agent may soon go on.
-    before = _previous(runtime, found)
-    if reader.in_git and _is_long(found):
-        known = [*(before.touched if before else ()), *(each.path for each in state.changes)]
-        state = reader.completed(state, (f"{state.root}/{path}" for path in known))
+    state = reader.tree(session.summary.created)  # This comes first, as the agent may soon change the files.
+    previous = _previous_workspace(runtime, session)
+    if reader.in_git and _is_too_long_to_reparse(session):
+        known_paths = [*(previous.touched if previous else ()), *(change.path for change in state.changes)]
+        state = reader.completed(state, (f"{state.root}/{path}" for path in known_paths))
     else:
-        state = reader.completed(state, _named_paths(found))
+        state = reader.completed(state, _paths_in_session(session))
     if not (state.git or state.touched or state.skipped):
         return None
-    if before and structs.replace(before, variables={}) == state:
-        return before  # Capturing from another shell is no change.
-    allowed = (name for name in environ if any(fnmatchcase(name, each) for each in settings.variables))
-    return structs.replace(state, variables={name: environ[name].encode(errors="replace").decode() for name in allowed})
+    if previous and structs.replace(previous, variables={}) == state:
+        return previous  # Capturing from another shell is no change.
+    allowed = (name for name in env if any(fnmatchcase(name, pattern) for pattern in settings.variables))
+    return structs.replace(state, variables={name: env[name].encode(errors="replace").decode() for name in allowed})
 
 
-def _previous(runtime: Runtime, found: DiscoveredSession) -> Workspace | None:
-    with suppress(DshError):  # Damage to the past must not fail a capture.
-        for each in runtime.store.snapshots(adapter=found.adapter.name, session_id=found.summary.session_id, limit=20):
-            if kept := saved_workspace(runtime, each):
-                return kept.state
+def _previous_workspace(runtime: Runtime, session: DiscoveredSession) -> Workspace | None:
+    """Return the newest workspace among the session's recent snapshots."""
+    with suppress(DshError):  # Damage to an earlier snapshot must not fail a capture.
+        recent = runtime.store.snapshots(adapter=session.adapter.name, session_id=session.summary.session_id, limit=20)
+        for snapshot in recent:
+            if workspace := saved_workspace(runtime, snapshot):
+                return workspace.state
     return None
 
 
-def _is_long(found: DiscoveredSession) -> bool:
-    """Too long to read again at each turn's end."""
-    return found.source.thread is None and found.source.path.stat().st_size > _REREAD_BYTES
+def _is_too_long_to_reparse(session: DiscoveredSession) -> bool:
+    """Return whether parsing the session again at the end of each turn would take too long."""
+    return session.source.thread is None and session.source.path.stat().st_size > _MAX_REPARSED_BYTES
 
 
-def _named_paths(found: DiscoveredSession) -> set[str]:
-    named: set[str] = set()
+def _paths_in_session(session: DiscoveredSession) -> set[str]:
+    """Return the paths that the session's file tools read or changed."""
+    paths: set[str] = set()
 
     def receive(node: Node) -> None:
         for part in node.parts:
             if isinstance(part, ToolCall):
-                named.update(_paths(part.action))
+                paths.update(_paths_of(part.action))
             elif isinstance(part, ToolResult):
-                named.update(path for inner in part.nested for path in _paths(inner.call.action))
+                paths.update(path for nested in part.nested for path in _paths_of(nested.call.action))
 
     with suppress(DshError):  # Making the IR reports it.
-        read_nodes(found.adapter, list(found.adapter.collect(found.source)), receive)
-    return named
+        read_nodes(session.adapter, list(session.adapter.collect(session.source)), receive)
+    return paths
 
 
-def _paths(action: Action | None) -> list[str]:
+def _paths_of(action: Action | None) -> list[str]:
     if isinstance(action, Patch):
-        return [path for change in action.changes for path in _paths(change)]
+        return [path for change in action.changes for path in _paths_of(change)]
     if isinstance(action, Move):
         return [action.path, action.to]
     return [action.path] if isinstance(action, Read | Write | Edit | Delete) else []

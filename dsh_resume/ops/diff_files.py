@@ -1,4 +1,4 @@
-"""The file changes between two snapshots: from their workspaces, or else from the recorded edits."""
+"""Computes the file changes between two snapshots as git patches, from their workspaces or their recorded edits."""
 
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -17,196 +17,155 @@ from dsh_resume.sdk.edits import apply_replacements, format_unified, hunks_betwe
 from dsh_resume.workspace import layer, objects
 from dsh_resume.workspace.objects import Entry, Trees
 
-LARGEST = 2 << 20
+_MAX_COMPARED_BYTES = 2 << 20
 
-PLAIN_MODE = "100644"
+_FILE_MODE, _EXECUTABLE_MODE, _LINK_MODE = "100644", "100755", "120000"
 
-_NO_END = "\0"  # Stands for a missing last line end: no text file holds it.
+_NO_FINAL_NEWLINE = "\0"  # It stands for a missing last line end, as no text file holds a zero byte.
 
 _ESCAPED = frozenset(b'"\\\x7f' + bytes(range(32)))
 
-
-class FileDiff(Struct, frozen=True):
-    """`patch` is in git's format."""
-
-    path: str
-    status: Literal["added", "deleted", "modified", "renamed"]
-    patch: str
-
-
-class Version(NamedTuple):
-    """A file on one side. `data` is `None` if it is too large to compare, or to keep."""
-
-    data: bytes | None
-    mode: str = PLAIN_MODE
-
-
-def between(path: str, old: Version | None, new: Version | None) -> FileDiff | None:
-    """`None` for a side means that it lacks the file. `None` as the result, that they are equal."""
-    if old == new and (old is None or old.data is not None):
-        return None
-    lines = [_header(path, path)]
-    if old and new and old.mode != new.mode:
-        lines += [f"old mode {old.mode}", f"new mode {new.mode}"]
-    lines += [f"new file mode {new.mode}"] if new and not old else []
-    lines += [f"deleted file mode {old.mode}"] if old and not new else []
-    names = _quoted(f"a/{path}") if old else "/dev/null", _quoted(f"b/{path}") if new else "/dev/null"
-    datas = [side.data if side else b"" for side in (old, new)]
-    before, after = map(_text, datas)
-    if None in datas:
-        lines.append(f"Large files {names[0]} and {names[1]} differ")
-    elif before is None or after is None:
-        lines += [f"Binary files {names[0]} and {names[1]} differ"] if datas[0] != datas[1] else []
-    elif before != after:
-        head, _, body = format_unified(hunks_between(before, after)).partition("\n")
-        head = head.replace("-1,0 ", "-0,0 ").replace("+1,0 ", "+0,0 ")
-        body = body.replace(_NO_END, "\n\\ No newline at end of file").removesuffix("\n")
-        lines += [f"--- {names[0]}", f"+++ {names[1]}", head, body]
-    return FileDiff(path, "modified" if old and new else "added" if new else "deleted", "\n".join(lines) + "\n")
-
-
-def of_hunks(path: str, hunks: Sequence[Hunk]) -> FileDiff:
-    """For a file whose whole text is not known."""
-    names = f"--- {_quoted(f'a/{path}')}\n+++ {_quoted(f'b/{path}')}\n"
-    return FileDiff(path, "modified", f"{_header(path, path)}\n{names}{''.join(format_unified([h]) for h in hunks)}")
-
-
-def renamed(path: str, to: str) -> FileDiff:
-    return FileDiff(to, "renamed", f"{_header(path, to)}\nrename from {_quoted(path)}\nrename to {_quoted(to)}\n")
-
-
-def _header(old: str, new: str) -> str:
-    return f"diff --git {_quoted(f'a/{old}')} {_quoted(f'b/{new}')}"
-
-
-def _quoted(name: str) -> str:
-    """As git does, so that a name cannot pose as further lines of the patch."""
-    if not any(ord(each) in _ESCAPED for each in name):
-        return name
-    return '"' + "".join(f"\\{ord(each):03o}" if ord(each) in _ESCAPED else each for each in name) + '"'
-
-
-def _text(data: bytes | None) -> str | None:
-    try:
-        text = None if data is None or b"\0" in data else data.decode()
-    except UnicodeDecodeError:
-        return None
-    return text + _NO_END + "\n" if text and not text.endswith("\n") else text
-
-
-NOT_COMPARED = Tally(
+_NOT_COMPARED = Tally(
     "not-compared",
     "warning",
     "{which} is not compared: a snapshot left it out.",
     "{n} paths are not compared, as a snapshot left them out: {which}.",
 )
 
-ONE_SIDED = Tally(
+_ONE_SIDE_UNKNOWN = Tally(
     "one-side-unknown",
     "warning",
-    "Outside git only touched files are kept. One snapshot knows nothing of {which}, which counts as absent there.",
-    "Outside git only touched files are kept. One snapshot knows nothing of {which}, which count as absent there.",
+    "Outside git only touched files are stored. One snapshot knows nothing of {which}, which counts as absent there.",
+    "Outside git only touched files are stored. One snapshot knows nothing of {which}, which count as absent there.",
 )
 
+_Texts = dict[str, str | None]
+"""The files whose whole text is known, by path. A deleted one has `None`."""
 
-class _Side:
-    def __init__(self, kept: SavedWorkspace, trees: Callable[[], Trees]) -> None:
-        self._kept, self._trees = kept, trees
-        self.changes = {change.path: change.file for change in kept.state.changes}
-        self.commit = kept.state.git.commit if kept.state.git else None
+
+class FileDiff(Struct, frozen=True):
+    """The change of one file. `patch` is in git's format."""
+
+    path: str
+    status: Literal["added", "deleted", "modified", "renamed"]
+    patch: str
+
+
+class _Version(NamedTuple):
+    """A file on one side. `data` is `None` if it is too large to compare, or was too large to save."""
+
+    data: bytes | None
+    mode: str = _FILE_MODE
+
+
+def diffs_from_workspaces(runtime: Runtime, old: SavedWorkspace, new: SavedWorkspace, report: Report) -> list[FileDiff]:
+    """Compare the files of two workspaces, but not what was staged. Raise `GitFailed` if a commit is not available."""
+    with tempfile.TemporaryDirectory() as scratch:
+
+        @cache
+        def trees() -> Trees:
+            stored = {item.id: item for workspace in (old, new) for item in _stored_git_objects(runtime, workspace)}
+            algorithm = "sha256" if len(before.commit or after.commit or "") == 64 else "sha1"
+            roots = dict.fromkeys([old.state.root, new.state.root, *map(str, (runtime.cwd, *runtime.cwd.parents))])
+            return Trees(Path(scratch), roots, list(stored.values()), algorithm)
+
+        before, after = _WorkspaceFiles(old, trees), _WorkspaceFiles(new, trees)
+        paths = {*before.changes, *after.changes}
+        if before.commit != after.commit:
+            paths |= {*before.committed, *after.committed}
+        skipped = {file.path for workspace in (old, new) for file in workspace.state.skipped}
+        for path in sorted(skipped):
+            report.count(_NOT_COMPARED, path)
+        diffs = []
+        for path in sorted(paths - skipped):
+            if before.identity(path) != after.identity(path):
+                diffs.append(_diff_versions(path, before.version(path), after.version(path)))
+                for side in (before, after):
+                    if not side.knows(path):
+                        report.count(_ONE_SIDE_UNKNOWN, path)
+        return list(filter(None, diffs))
+
+
+def diffs_from_edits(
+    shared: Iterable[FileChange], removed: Sequence[FileChange], added: Sequence[FileChange]
+) -> list[FileDiff]:
+    """Return the diffs that undo the `removed` changes and apply the `added` ones, which both follow the `shared`.
+
+    A file whose whole text the conversation wrote gets one diff. For any other, each edit is shown.
+    """
+    base = _replay({}, shared)
+    for change in chain(removed, added):
+        if isinstance(change, Write) and not _existed_before(change.path, removed, added):
+            base.setdefault(change.path, None)
+    old, new = _replay(base, removed), _replay(base, added)
+    diffs: list[FileDiff | None] = []
+    for path in sorted({path for change in chain(removed, added) for path in _paths_of(change)}):
+        if path in old and path in new:
+            diffs.append(_diff_versions(path, _text_version(old[path]), _text_version(new[path])))
+        else:
+            diffs += _diffs_edit_by_edit(path, removed, added)
+    return list(filter(None, diffs))
+
+
+class _WorkspaceFiles:
+    """Reads the files of a saved workspace: its changes, and under them the files of its commit."""
+
+    def __init__(self, workspace: SavedWorkspace, trees: Callable[[], Trees]) -> None:
+        self._workspace, self._trees = workspace, trees
+        self.changes = {change.path: change.file for change in workspace.state.changes}
+        self.commit = workspace.state.git.commit if workspace.state.git else None
 
     @cached_property
     def committed(self) -> dict[str, Entry]:
         return self._trees().files(self.commit) if self.commit else {}
 
+    def knows(self, path: str) -> bool:
+        """Return whether the workspace says if this file exists. Outside git, it has only the touched files."""
+        state = self._workspace.state
+        return state.git is not None or path in self.changes or path in state.touched
+
     def identity(self, path: str) -> object:
-        """Equal on two sides only if the file is."""
+        """Return a value that is equal in two workspaces only if the file is."""
         return self.changes[path] if path in self.changes else self.committed.get(path)
 
-    def version(self, path: str) -> Version | None:
+    def version(self, path: str) -> _Version | None:
+        """Return the file, or `None` if it does not exist."""
         if path not in self.changes:
             entry = self.committed.get(path)
-            return entry and Version(self._trees().content(entry) if entry.size <= LARGEST else None, entry.mode)
-        if (blob := self.changes[path]) is None:
+            if entry is None:
+                return None
+            return _Version(self._trees().content(entry) if entry.size <= _MAX_COMPARED_BYTES else None, entry.mode)
+        blob = self.changes[path]
+        if blob is None:
             return None
-        mode = "120000" if blob.link else "100755" if blob.mode & 0o100 else PLAIN_MODE
-        return Version(self._kept.content(path) if blob.size <= LARGEST else None, mode)
+        data = self._workspace.content(path) if blob.size <= _MAX_COMPARED_BYTES else None
+        if blob.link:
+            return _Version(data, _LINK_MODE)
+        return _Version(data, _EXECUTABLE_MODE if blob.mode & 0o100 else _FILE_MODE)
 
 
-def tree_changes(runtime: Runtime, old: SavedWorkspace, new: SavedWorkspace, report: Report) -> list[FileDiff]:
-    """Of the files in the folder; what was staged is not compared. Raises `GitFailed` if a commit is out of reach."""
-    with tempfile.TemporaryDirectory() as scratch:
-
-        @cache
-        def trees() -> Trees:
-            kept = [each for side in (old, new) for each in _kept_commits(runtime, side)]
-            algorithm = "sha256" if len(before.commit or after.commit or "") == 64 else "sha1"
-            roots = dict.fromkeys([old.state.root, new.state.root, *map(str, (runtime.cwd, *runtime.cwd.parents))])
-            return Trees(Path(scratch), roots, list({each.id: each for each in kept}.values()), algorithm)
-
-        before, after = _Side(old, trees), _Side(new, trees)
-        paths = {*before.changes, *after.changes}
-        if before.commit != after.commit:
-            paths |= {*before.committed, *after.committed}
-        skipped = {each.path for side in (old, new) for each in side.state.skipped}
-        for path in sorted(skipped):
-            report.count(NOT_COMPARED, path)
-        found = []
-        for path in sorted(paths - skipped):
-            if before.identity(path) != after.identity(path):
-                found.append(between(path, before.version(path), after.version(path)))
-                for state, side in ((old.state, before), (new.state, after)):
-                    if state.git is None and path not in side.changes and path not in state.touched:
-                        report.count(ONE_SIDED, path)
-        return [each for each in found if each]
+def _stored_git_objects(runtime: Runtime, workspace: SavedWorkspace) -> Iterator[objects.Object]:
+    """Yield the git objects of the unpushed commits that were saved with the workspace."""
+    if workspace.state.git and workspace.state.git.commits:
+        yield from objects.parse(b"".join(runtime.store.chunks(workspace.snapshot.id, layer.COMMITS, layer.LAYER)))
 
 
-def _kept_commits(runtime: Runtime, kept: SavedWorkspace) -> Iterator[objects.Object]:
-    if kept.state.git and kept.state.git.commits:
-        yield from objects.parse(b"".join(runtime.store.chunks(kept.snapshot.id, layer.COMMITS, layer.LAYER)))
-
-
-_Texts = dict[str, str | None]
-"""The files whose whole text is known. A deleted one has `None`."""
-
-
-def edit_changes(
-    shared: Iterable[FileChange], removed: Sequence[FileChange], added: Sequence[FileChange]
-) -> list[FileDiff]:
-    """A file that the conversation wrote whole gets one diff. Of any other, each edit is shown, the removed undone."""
-    base = _replayed({}, shared)
-    for change in chain(removed, added):
-        if isinstance(change, Write) and not _edited_first(change.path, removed, added):
-            base.setdefault(change.path, None)
-    old, new = _replayed(base, removed), _replayed(base, added)
-    found: list[FileDiff | None] = []
-    for path in sorted({path for change in chain(removed, added) for path in _paths(change)}):
-        if path in old and path in new:
-            found.append(between(path, _version(old[path]), _version(new[path])))
-        else:
-            pieces = chain(_one_by_one(path, reversed(removed), undo=True), _one_by_one(path, added, undo=False))
-            for _, run in groupby(pieces, lambda piece: isinstance(piece, Hunk)):
-                alike = list(run)
-                hunks = [piece for piece in alike if isinstance(piece, Hunk)]
-                found += [of_hunks(path, hunks)] if hunks else [piece for piece in alike if isinstance(piece, FileDiff)]
-    return [each for each in found if each]
-
-
-def _paths(change: FileChange) -> tuple[str, ...]:
+def _paths_of(change: FileChange) -> tuple[str, ...]:
     return (change.path, change.to) if isinstance(change, Move) else (change.path,)
 
 
-def _edited_first(path: str, *sides: Sequence[FileChange]) -> bool:
-    """Which shows that the file was there before."""
-    firsts = (next((change for change in side if change.path == path), None) for side in sides)
-    return any(first and not isinstance(first, Write) for first in firsts)
+def _existed_before(path: str, *sides: Sequence[FileChange]) -> bool:
+    """Return whether the file must have existed, because a side's first change to it is not a write."""
+    first_changes = (next((change for change in side if change.path == path), None) for side in sides)
+    return any(change is not None and not isinstance(change, Write) for change in first_changes)
 
 
-def _version(text: str | None) -> Version | None:
-    return None if text is None else Version(text.encode(errors="replace"))
+def _text_version(text: str | None) -> _Version | None:
+    return None if text is None else _Version(text.encode(errors="replace"))
 
 
-def _replayed(start: _Texts, changes: Iterable[FileChange]) -> _Texts:
+def _replay(start: _Texts, changes: Iterable[FileChange]) -> _Texts:
+    """Return the texts after the changes. A file is dropped once its text can no longer be known."""
     texts = dict(start)
     for change in changes:
         text = texts.pop(change.path, None)
@@ -220,32 +179,114 @@ def _replayed(start: _Texts, changes: Iterable[FileChange]) -> _Texts:
             case Move():
                 texts.pop(change.to, None)
             case Edit() if text is not None and (replacements := replacements_of(change)):
-                if (edited := apply_replacements(text, replacements)) is not None:
+                edited = apply_replacements(text, replacements)
+                if edited is not None:
                     texts[change.path] = edited
     return texts
 
 
-def _one_by_one(path: str, changes: Iterable[FileChange], *, undo: bool) -> Iterator[Hunk | FileDiff | None]:
-    for change in (each for each in changes if each.path == path):
+def _diffs_edit_by_edit(path: str, removed: Sequence[FileChange], added: Sequence[FileChange]) -> Iterator[FileDiff]:
+    """Yield the diffs of a file whose whole text is not known. Consecutive edits share one diff."""
+    pieces = chain(_pieces(path, reversed(removed), undo=True), _pieces(path, added, undo=False))
+    for are_hunks, run in groupby(pieces, lambda piece: isinstance(piece, Hunk)):
+        if are_hunks:
+            yield _diff_of_hunks(path, [piece for piece in run if isinstance(piece, Hunk)])
+        else:
+            yield from (piece for piece in run if isinstance(piece, FileDiff))
+
+
+def _pieces(path: str, changes: Iterable[FileChange], *, undo: bool) -> Iterator[Hunk | FileDiff | None]:
+    """Yield the hunks of each edit to the file, and a diff for each other change to it. `undo` inverts them."""
+    for change in changes:
+        if change.path != path:
+            continue
         if isinstance(change, Edit):
             hunks = shown_hunks(change)
-            yield from map(_undone, hunks) if undo else hunks
+            yield from map(_inverted, hunks) if undo else hunks
         elif isinstance(change, Move):
-            yield renamed(change.to, path) if undo else renamed(path, change.to)
+            yield _diff_of_rename(change.to, path) if undo else _diff_of_rename(path, change.to)
         else:
-            sides = (None, _version(change.content)) if isinstance(change, Write) else (Version(b""), None)
-            yield between(path, *(sides[::-1] if undo else sides))
+            old, new = (None, _text_version(change.content)) if isinstance(change, Write) else (_Version(b""), None)
+            yield _diff_versions(path, new, old) if undo else _diff_versions(path, old, new)
 
 
-def _undone(hunk: Hunk) -> Hunk:
+def _inverted(hunk: Hunk) -> Hunk:
+    """Return the hunk that undoes this one."""
     lines: list[str] = []
-    waiting: list[str] = []  # Removed lines come before added ones.
+    additions: list[str] = []  # They are held back, because removed lines come before added ones.
     for line in hunk.lines:
         if line[:1] == "-":
-            waiting.append(f"+{line[1:]}")
+            additions.append(f"+{line[1:]}")
         elif line[:1] == "+":
             lines.append(f"-{line[1:]}")
         else:
-            lines += [*waiting, line]
-            waiting.clear()
-    return Hunk((*lines, *waiting), hunk.start)
+            lines += [*additions, line]
+            additions.clear()
+    return Hunk((*lines, *additions), hunk.start)
+
+
+def _diff_versions(path: str, old: _Version | None, new: _Version | None) -> FileDiff | None:
+    """Return the diff between two versions, or `None` if they are equal. A side that lacks the file is `None`."""
+    if old == new and (old is None or old.data is not None):
+        return None
+    lines = [_header(path, path)]
+    status: Literal["added", "deleted", "modified"] = "modified"
+    if old and new and old.mode != new.mode:
+        lines += [f"old mode {old.mode}", f"new mode {new.mode}"]
+    elif new and not old:
+        status = "added"
+        lines.append(f"new file mode {new.mode}")
+    elif old and not new:
+        status = "deleted"
+        lines.append(f"deleted file mode {old.mode}")
+    lines += _content_lines(path, old, new)
+    return FileDiff(path, status, "\n".join(lines) + "\n")
+
+
+def _content_lines(path: str, old: _Version | None, new: _Version | None) -> list[str]:
+    """Return the part of a patch that follows its header. It is empty if the contents are equal."""
+    old_name, old_data = (_quoted(f"a/{path}"), old.data) if old else ("/dev/null", b"")
+    new_name, new_data = (_quoted(f"b/{path}"), new.data) if new else ("/dev/null", b"")
+    if old_data is None or new_data is None:
+        return [f"Large files {old_name} and {new_name} differ"]
+    if old_data == new_data:
+        return []
+    old_text, new_text = _as_text(old_data), _as_text(new_data)
+    if old_text is None or new_text is None:
+        return [f"Binary files {old_name} and {new_name} differ"]
+    first_range, _, body = format_unified(hunks_between(old_text, new_text)).partition("\n")
+    first_range = first_range.replace("-1,0 ", "-0,0 ").replace("+1,0 ", "+0,0 ")
+    body = body.replace(_NO_FINAL_NEWLINE, "\n\\ No newline at end of file").removesuffix("\n")
+    return [f"--- {old_name}", f"+++ {new_name}", first_range, body]
+
+
+def _diff_of_hunks(path: str, hunks: Sequence[Hunk]) -> FileDiff:
+    names = f"--- {_quoted(f'a/{path}')}\n+++ {_quoted(f'b/{path}')}\n"
+    body = "".join(format_unified([hunk]) for hunk in hunks)
+    return FileDiff(path, "modified", f"{_header(path, path)}\n{names}{body}")
+
+
+def _diff_of_rename(old: str, new: str) -> FileDiff:
+    return FileDiff(new, "renamed", f"{_header(old, new)}\nrename from {_quoted(old)}\nrename to {_quoted(new)}\n")
+
+
+def _header(old: str, new: str) -> str:
+    return f"diff --git {_quoted(f'a/{old}')} {_quoted(f'b/{new}')}"
+
+
+def _quoted(name: str) -> str:
+    """Quote a file name as git does, so that it cannot pose as further lines of the patch."""
+    if not any(ord(letter) in _ESCAPED for letter in name):
+        return name
+    return '"' + "".join(f"\\{ord(letter):03o}" if ord(letter) in _ESCAPED else letter for letter in name) + '"'
+
+
+def _as_text(data: bytes) -> str | None:
+    """Return the data as whole lines of text, or `None` if it is binary."""
+    if b"\0" in data:
+        return None
+    try:
+        text = data.decode()
+    except UnicodeDecodeError:
+        return None
+    return f"{text}{_NO_FINAL_NEWLINE}\n" if text and not text.endswith("\n") else text

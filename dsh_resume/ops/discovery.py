@@ -18,146 +18,226 @@ from dsh_resume.system.files import write_cache
 from dsh_resume.term.wording import local_time
 from dsh_resume.workspace.environment import is_among, project_folders
 
-NEVER = datetime.min.replace(tzinfo=UTC)
+_NEVER = datetime.min.replace(tzinfo=UTC)
+
+_CacheEntries = dict[bytes, tuple[bytes, Summary | None]]
+"""The marker and the summary of each source, by its path and thread."""
 
 
 class DiscoveredSession(NamedTuple):
+    """A session that an agent holds now."""
+
     adapter: Adapter
     source: Source
     summary: Summary
 
     @property
     def selector(self) -> str:
-        """A SESSION that means only this one."""
+        """Return a SESSION argument that matches only this session."""
         return f"{self.source.path}#{self.source.thread}" if self.source.thread else str(self.source.path)
 
     @property
     def updated(self) -> datetime:
-        return self.summary.updated or self.summary.created or NEVER
+        return self.summary.updated or self.summary.created or _NEVER
 
 
-class Failure(DshError):
-    """What one adapter could not do."""
+class Listing(NamedTuple):
+    """The sessions, last active first, and the errors for those that could not be read."""
+
+    found: list[DiscoveredSession]
+    failures: list[DshError]
+
+
+class DiscoveryFailed(DshError):
+    """An adapter could not look for sessions. The error keeps the kind, message and hint of its cause."""
 
     def __init__(self, error: DshError, adapter: Adapter) -> None:
         super().__init__(error.message, hint=error.hint)
         self.kind, self.adapter = error.kind, adapter.name
 
 
-class Unreadable(Failure):
-    """A session's file that could not be looked into."""
+class UnreadableSession(DiscoveryFailed):
+    """An adapter could not read the file of one session."""
 
     def __init__(self, error: DshError, adapter: Adapter, path: Path) -> None:
         super().__init__(error, adapter)
         self.path = path
 
 
-class Listing(NamedTuple):
-    """The sessions, last active first, and what could not be read."""
-
-    found: list[DiscoveredSession]
-    failures: list[DshError]
-
-
 def find_sessions(runtime: Runtime, adapter: str | None, *, everywhere: bool, prefix: str = "") -> Listing:
-    """This project's, or all. If an adapter is named, its failure as a whole is raised.
+    """List the sessions of the current project, or of all projects.
 
-    With a `prefix`, sessions whose id starts otherwise may be left out.
+    If `adapter` is named and fails as a whole, that error is raised. With a `prefix`, sessions whose id starts
+    otherwise may be left out.
     """
     folders = None if everywhere else project_folders(runtime.cwd, runtime.home)
-    found: list[DiscoveredSession] = []
+    sessions: list[DiscoveredSession] = []
     failures: list[DshError] = []
     for agent in runtime.adapters.chosen(adapter):
         try:
             runtime.adapters.check_session_dir(agent)
-            found += _sessions_of(runtime, agent, folders, prefix, failures)
+            sessions += _sessions_of(runtime, agent, folders, prefix, failures)
         except DshError as error:
             if adapter is not None:
                 raise
-            failures.append(Failure(error, agent))
-    found.sort(key=lambda each: each.updated, reverse=True)
+            failures.append(DiscoveryFailed(error, agent))
+    sessions.sort(key=lambda session: session.updated, reverse=True)
     newest: dict[tuple[str, str], DiscoveredSession] = {}
-    for each in found:  # One id can lie in several files.
-        newest.setdefault((each.adapter.name, each.summary.session_id), each)
+    for session in sessions:  # Several files can hold the same id.
+        newest.setdefault((session.adapter.name, session.summary.session_id), session)
     return Listing(list(newest.values()), failures)
+
+
+def choose_session(
+    runtime: Runtime, adapter: str | None, session: str | None, *, avoid_adapter: str = ""
+) -> DiscoveredSession:
+    """Return the session that `session` selects: an id, a unique prefix, a file or `FILE#THREAD`.
+
+    Without `session`, return the current project's latest. It is of `avoid_adapter` only if no other agent has one.
+    """
+    if session is None:
+        return _latest_session(runtime, adapter, avoid_adapter)
+    if file := _parse_file_selector(runtime, session):
+        path, thread = file
+        return _session_in_file(runtime, adapter, path, thread)
+    return _session_with_id(runtime, adapter, session)
+
+
+def warn_of_failures(runtime: Runtime, failures: Sequence[DshError]) -> None:
+    """Add each failure to the runtime's warnings."""
+    for error in failures:
+        with runtime.warn_on_error(error.adapter if isinstance(error, DiscoveryFailed) else None):
+            raise error
 
 
 def _sessions_of(
     runtime: Runtime, agent: Adapter, folders: Sequence[Path] | None, prefix: str, failures: list[DshError]
 ) -> Iterator[DiscoveredSession]:
-    cache = SummaryCache(runtime.folders.cache, agent)
-    places: Sequence[Path | None] = folders or [None]
-    located = agent.locate_id(prefix) if prefix else (source for folder in places for source in agent.locate(folder))
+    """Yield one agent's sessions, and append an error to `failures` for each that cannot be read."""
+    cache = _SummaryCache(runtime.folders.cache, agent)
+    searched: Sequence[Path | None] = folders or [None]
+    located = agent.locate_id(prefix) if prefix else (source for cwd in searched for source in agent.locate(cwd))
     sources = list(dict.fromkeys(located))
-    wanted = {str(folder) for folder in folders or ()}
-    for done, source in enumerate(sources):
-        runtime.progress(f"Looking at {agent.title} sessions", done, len(sources))
+    project = {str(folder) for folder in folders or ()}
+    for index, source in enumerate(sources):
+        runtime.progress(f"Looking at {agent.title} sessions", index, len(sources))
         try:
             summary = cache.describe(source)
         except DshError as error:
             if not isinstance(error.__cause__, FileNotFoundError):
-                failures.append(Unreadable(error, agent, source.path))
+                failures.append(UnreadableSession(error, agent, source.path))
             continue
-        if summary and (folders is None or is_among(summary.cwd, wanted)):
+        if summary and (folders is None or is_among(summary.cwd, project)):
             yield DiscoveredSession(agent, source, summary)
     cache.save(complete=folders is None and not prefix)
 
 
-def warn_of(runtime: Runtime, failures: Sequence[DshError]) -> None:
-    for error in failures:
-        with runtime.warn_on_error(error.adapter if isinstance(error, Failure) else None):
-            raise error
-
-
-def choose_session(
-    runtime: Runtime, adapter: str | None, session: str | None, *, rather_not: str = ""
-) -> DiscoveredSession:
-    """The session that SESSION means, or this project's latest, in an agent other than `rather_not` if there is one."""
-    if session is None:
-        return _latest(runtime, adapter, rather_not)
-    if place := _as_file(runtime, session):
-        return _in_file(runtime, adapter, *place)
-    listing = find_sessions(runtime, adapter, everywhere=True, prefix=session)
-    fitting = [each for each in listing.found if each.summary.session_id == session] or [
-        each for each in listing.found if session and each.summary.session_id.startswith(session)
-    ]
-    if len(fitting) > 1:
-        raise _doubt(f"{len(fitting)} sessions fit `{session}`.", fitting)
-    if not fitting:
-        _raise_first([error for error in listing.failures if session in error.message])
-        warn_of(runtime, listing.failures)
+def _session_with_id(runtime: Runtime, adapter: str | None, prefix: str) -> DiscoveredSession:
+    """Return the session with exactly this id, or else the only one whose id starts with it."""
+    sessions, failures = find_sessions(runtime, adapter, everywhere=True, prefix=prefix)
+    matches = [session for session in sessions if session.summary.session_id == prefix]
+    if prefix and not matches:
+        matches = [session for session in sessions if session.summary.session_id.startswith(prefix)]
+    if len(matches) > 1:
+        raise _ambiguity(f"{len(matches)} sessions match `{prefix}`.", matches)
+    if not matches:
+        _raise_first([error for error in failures if prefix in error.message])
+        warn_of_failures(runtime, failures)
         raise NotFound(
-            f"No session with a conversation has the id `{session}`, and there is no such file.",
+            f"No session with a conversation has the id `{prefix}`, and there is no such file.",
             hint="`dsh sessions --all` lists them.",
         )
-    return fitting[0]
+    return matches[0]
 
 
-def _latest(runtime: Runtime, adapter: str | None, rather_not: str) -> DiscoveredSession:
-    listing = find_sessions(runtime, adapter, everywhere=False)
-    found = [each for each in listing.found if not each.summary.subagent]
-    found = [each for each in found if each.adapter.name != rather_not] or found
-    if not found:
-        _raise_first(listing.failures)
-        raise _nothing_here(runtime, adapter)
-    since = _modified(found[0].source.path)  # A newer file that cannot be read may be the session that is meant.
-    newer = [each for each in listing.failures if isinstance(each, Unreadable) and _modified(each.path) > since]
-    _raise_first([each for each in newer if each.kind != AdapterFailed.kind])  # A plugin's bug stops no other.
-    warn_of(runtime, listing.failures)
-    newest = max(found, key=lambda each: each.summary.created or NEVER)
-    if newest is not found[0] and newest.updated < found[0].updated:
-        raise _doubt("The session that was last active is not the one that was started last.", [found[0], newest])
-    return newest
+def _latest_session(runtime: Runtime, adapter: str | None, avoid_adapter: str) -> DiscoveredSession:
+    """Return the project's session that was both active last and started last."""
+    sessions, failures = find_sessions(runtime, adapter, everywhere=False)
+    sessions = [session for session in sessions if not session.summary.subagent]
+    if preferred := [session for session in sessions if session.adapter.name != avoid_adapter]:
+        sessions = preferred
+    if not sessions:
+        _raise_first(failures)
+        raise _no_session_error(runtime, adapter)
+    last_active = sessions[0]
+    since = _modified_time(last_active.source.path)
+    for error in failures:
+        # A newer file that cannot be read may be the session that is meant. But a plugin's bug stops no other plugin.
+        is_newer = isinstance(error, UnreadableSession) and _modified_time(error.path) > since
+        if is_newer and error.kind != AdapterFailed.kind:
+            raise error
+    warn_of_failures(runtime, failures)
+    last_started = max(sessions, key=lambda session: session.summary.created or _NEVER)
+    if last_started.updated < last_active.updated:
+        message = "The session that was last active is not the one that was started last."
+        raise _ambiguity(message, [last_active, last_started])
+    return last_started
 
 
-def _modified(path: Path) -> float:
+def _modified_time(path: Path) -> float:
     try:
         return path.stat().st_mtime
     except OSError:
         return 0
 
 
-def _nothing_here(runtime: Runtime, adapter: str | None) -> NotFound:
+def _parse_file_selector(runtime: Runtime, selector: str) -> tuple[Path, str | None] | None:
+    """Return the file and the thread that `FILE` or `FILE#THREAD` names, or `None` if there is no such file."""
+    before_hash, _, after_hash = selector.rpartition("#")
+    for file, thread in ((selector, None), (before_hash, after_hash)):
+        path = runtime.user.expand(file)
+        with suppress(DshError):  # An id needs no current folder.
+            path = runtime.path(path)
+        if file and os.path.isfile(path):  # noqa: PTH113 (never raises)
+            return path, thread
+    return None
+
+
+def _session_in_file(runtime: Runtime, adapter: str | None, path: Path, thread: str | None) -> DiscoveredSession:
+    """Return the file's only session, as read by the first adapter that recognises the file."""
+    with os_errors(f"read {path}"), path.open("rb") as file:
+        if not file.read(1):
+            raise _no_conversation_error(path)
+    failures: list[DshError] = []
+    for agent in runtime.adapters.chosen(adapter):
+        if sources := _sources_in_file(agent, path, thread, failures):
+            warn_of_failures(runtime, failures)
+            return _only_session(agent, path, sources)
+    _raise_first([error for error in failures if adapter or error.kind != AdapterFailed.kind])
+    warn_of_failures(runtime, failures)
+    if adapter:
+        raise NotFound(
+            f"{path} is not a session of {runtime.adapters.get(adapter).title}.",
+            hint="Leave --adapter out, and the file's content decides.",
+        )
+    raise NotFound(f"{path} is not a session of any enabled agent.", hint="`dsh adapters` lists the agents.")
+
+
+def _sources_in_file(agent: Adapter, path: Path, thread: str | None, failures: list[DshError]) -> Sequence[Source]:
+    """Return what the agent recognises in the file. An error goes to `failures`, as the file may be another agent's."""
+    try:
+        if thread is None:
+            return agent.sessions_in(path)
+        source = agent.recognise(path, thread)
+        return [source] if source else []
+    except (Ambiguous, NotFound, NoConversation) as error:
+        failures.append(error)
+    except DshError as error:
+        failures.append(DiscoveryFailed(error, agent))
+    return []
+
+
+def _only_session(agent: Adapter, path: Path, sources: Sequence[Source]) -> DiscoveredSession:
+    sessions = [DiscoveredSession(agent, source, summary) for source in sources if (summary := agent.describe(source))]
+    if not sessions:
+        raise _no_conversation_error(path)
+    if len(sessions) > 1:
+        sessions.sort(key=lambda session: session.updated, reverse=True)
+        raise _ambiguity(f"{path} holds {len(sessions)} sessions.", sessions, by_file=True)
+    return sessions[0]
+
+
+def _no_session_error(runtime: Runtime, adapter: str | None) -> NotFound:
     hint = "Run it in the project's folder, or pick one from `dsh sessions --all` with --session."
     if adapter is None:
         return NotFound(f"No agent has a session with a conversation in {runtime.cwd}.", hint=hint)
@@ -172,67 +252,19 @@ def _nothing_here(runtime: Runtime, adapter: str | None) -> NotFound:
     )
 
 
-def _as_file(runtime: Runtime, session: str) -> tuple[Path, str | None] | None:
-    name, _, thread = session.rpartition("#")
-    for text, which in ((session, None), (name, thread)):
-        path = runtime.user.expand(text)
-        with suppress(DshError):  # An id needs no current folder.
-            path = runtime.path(path)
-        if text and os.path.isfile(path):  # noqa: PTH113 (never raises)
-            return path, which
-    return None
-
-
-def _in_file(runtime: Runtime, adapter: str | None, path: Path, thread: str | None) -> DiscoveredSession:
-    with os_errors(f"read {path}"), path.open("rb") as file:
-        if not file.read(1):
-            raise _empty(path)
-    failures: list[DshError] = []
-    for agent in runtime.adapters.chosen(adapter):
-        if sources := _recognised(agent, path, thread, failures):
-            warn_of(runtime, failures)
-            found = [
-                DiscoveredSession(agent, source, summary) for source in sources if (summary := agent.describe(source))
-            ]
-            if not found:
-                raise _empty(path)
-            if len(found) > 1:
-                found.sort(key=lambda each: each.updated, reverse=True)
-                raise _doubt(f"{path} holds {len(found)} sessions.", found, by_file=True)
-            return found[0]
-    _raise_first([each for each in failures if adapter or each.kind != AdapterFailed.kind])
-    warn_of(runtime, failures)
-    whose = runtime.adapters.get(adapter).title if adapter else "any enabled agent"
-    hint = "Leave --adapter out, and the file's content decides." if adapter else "`dsh adapters` lists the agents."
-    raise NotFound(f"{path} is not a session of {whose}.", hint=hint)
-
-
-def _recognised(agent: Adapter, path: Path, thread: str | None, failures: list[DshError]) -> Sequence[Source]:
-    """A refusal waits until all have been asked: the file may be another agent's."""
-    try:
-        if thread is None:
-            return agent.sessions_in(path)
-        source = agent.recognise(path, thread)
-        return [source] if source else []
-    except DshError as error:
-        failures.append(error if isinstance(error, Ambiguous | NotFound | NoConversation) else Failure(error, agent))
-        return []
-
-
-def _empty(path: Path) -> NoConversation:
+def _no_conversation_error(path: Path) -> NoConversation:
     return NoConversation(f"{path} holds no conversation.", hint="Pick another from `dsh sessions --all`.")
 
 
-def _doubt(message: str, candidates: Sequence[DiscoveredSession], *, by_file: bool = False) -> Ambiguous:
-    ids = [each.summary.session_id for each in candidates]
-    described = [
-        (
-            key if not by_file and ids.count(key) == 1 else each.selector,
-            f"{each.adapter.name}, active {local_time(each.updated)}: {each.summary.title}",
-        )
-        for key, each in zip(ids, candidates, strict=True)
-    ]
-    return Ambiguous(message, described, hint="Choose one with --session.")
+def _ambiguity(message: str, sessions: Sequence[DiscoveredSession], *, by_file: bool = False) -> Ambiguous:
+    """Return an error that lists each session by its id, or by its file if `by_file` or the id is not unique."""
+    ids = [session.summary.session_id for session in sessions]
+    candidates = []
+    for session_id, session in zip(ids, sessions, strict=True):
+        selector = session.selector if by_file or ids.count(session_id) > 1 else session_id
+        description = f"{session.adapter.name}, active {local_time(session.updated)}: {session.summary.title}"
+        candidates.append((selector, description))
+    return Ambiguous(message, candidates, hint="Choose one with --session.")
 
 
 def _raise_first(failures: Sequence[DshError]) -> None:
@@ -240,34 +272,31 @@ def _raise_first(failures: Sequence[DshError]) -> None:
         raise failures[0]
 
 
-_Entries = dict[bytes, tuple[bytes, Summary | None]]
-
-
-class SummaryCache:
-    """It may be missing, damaged or unwritable at any time."""
+class _SummaryCache:
+    """Caches one adapter's session summaries in a file, which may be missing, damaged or unwritable at any time."""
 
     def __init__(self, folder: Path, adapter: Adapter) -> None:
         self._adapter = adapter
         self._file = folder / f"sessions-{adapter.name}.msgpack"
         self._version = f"{__version__}/{adapter.version}"
-        self._old: _Entries = {}
-        self._seen: _Entries = {}
+        self._stored: _CacheEntries = {}
+        self._seen: _CacheEntries = {}
         with suppress(OSError, ValueError, msgspec.DecodeError):
-            version, entries = msgspec.msgpack.decode(self._file.read_bytes(), type=tuple[str, _Entries])
-            self._old = entries if version == self._version else {}
+            version, entries = msgspec.msgpack.decode(self._file.read_bytes(), type=tuple[str, _CacheEntries])
+            self._stored = entries if version == self._version else {}
 
     def describe(self, source: Source) -> Summary | None:
-        """Raises `DshError` if the adapter cannot read it."""
+        """Return the source's summary, from the cache if its marker is unchanged. The adapter may raise `DshError`."""
         key, marker = os.fsencode(f"{source.path}#{source.thread or ''}"), os.fsencode(source.marker)
-        entry = self._old.get(key)
-        if entry is None or entry[0] != marker:
-            entry = marker, self._adapter.describe(source)
-        self._seen[key] = entry
-        return entry[1]
+        stored_marker, summary = self._stored.get(key, (None, None))
+        if stored_marker != marker:
+            summary = self._adapter.describe(source)
+        self._seen[key] = marker, summary
+        return summary
 
     def save(self, *, complete: bool) -> None:
-        """After a `complete` listing, sessions that were not seen are forgotten."""
-        entries = self._seen if complete else self._old | self._seen
-        if entries != self._old:
+        """Write the cache if it has changed. After a `complete` listing, sessions that were not seen are dropped."""
+        entries = self._seen if complete else self._stored | self._seen
+        if entries != self._stored:
             with suppress(UnicodeError):
                 write_cache(self._file, msgspec.msgpack.encode((self._version, entries)))

@@ -1,4 +1,4 @@
-"""How a project's folder differs from the one that a session knew."""
+"""Reports how a project's folder differs from the one that a session knew."""
 
 import hashlib
 import os
@@ -14,51 +14,58 @@ from dsh_resume.workspace import git, paths
 from dsh_resume.workspace.capture import LOCKS
 from dsh_resume.workspace.git import GitRunner
 
-_LISTED = 10
+_MAX_LISTED = 10
 
-_SLACK = 2  # seconds: the coarsest file systems round times so
+_TIME_TOLERANCE = 2  # The coarsest file systems round times to this many seconds.
 
 Touched = Mapping[str, bool]
-"""The files that a session changed, where they are now, and whether it left each in place."""
+"""Maps the present path of each file that a session changed to whether the file existed when the session ended."""
 
 
-def drift_from_state(kept: SavedWorkspace, cwd: Path, touched: Touched) -> Iterator[Note]:
-    state = kept.state
-    root = (git.root_of(cwd) if state.git else None) or cwd
+def drift_from_workspace(workspace: SavedWorkspace, cwd: Path, touched: Touched) -> Iterator[Note]:
+    """Yield a warning for each way in which the folder differs from a saved workspace."""
+    state, root = workspace.state, cwd
     if state.git:
+        root = git.root_of(cwd) or cwd
         yield from drift_of_head(Git(branch=state.git.branch, commit=state.git.commit), cwd)
-    sums = {change.path: change.file and change.file.sha256 for change in state.changes} | state.touched
+    digests = changed_digests(state) | state.touched
     changed = []
-    for file, left in touched.items():
+    for file, existed in touched.items():
         name = paths.name_in(file, root)
-        if name in sums:
-            differs = paths.checksum(root, name) != sums[name]
+        if name in digests:
+            differs = paths.checksum(root, name) != digests[name]
         else:
-            differs = _is_newer(file, left, kept.read_at) and not _is_as_committed(state, root, name)
-        changed += [paths.name_in(file, cwd)] if differs else []
+            differs = _changed_since(file, workspace.read_at, existed=existed) and not _is_committed(state, root, name)
+        if differs:
+            changed.append(paths.name_in(file, cwd))
     yield from listed("files", "Files that the session touched have changed since", changed)
     locks = [name for name, digest in state.locks.items() if paths.checksum(root, name) != digest]
     yield from listed("locks", "Lock files have changed, so dependencies may differ", locks)
-    yield from failed_references(state, root)
+    yield from drift_of_references(state, root)
 
 
 def drift_from_environment(recorded: Git | None, cwd: Path, touched: Touched, ended: datetime | None) -> Iterator[Note]:
-    """Without checksums, a file's time is all there is to go by."""
+    """Yield the warnings for a session without a saved workspace. With no checksums, only file times are compared."""
     if recorded:
         yield from drift_of_head(recorded, cwd)
-    changed = [paths.name_in(file, cwd) for file, left in touched.items() if _is_newer(file, left, ended)]
+    changed = [
+        paths.name_in(file, cwd) for file, existed in touched.items() if _changed_since(file, ended, existed=existed)
+    ]
     yield from listed("files", "Files that the session touched are gone, or newer than its last message", changed)
-    locks = [name for name in LOCKS if os.path.lexists(cwd / name) and _is_newer(str(cwd / name), True, ended)]
+    present_locks = (name for name in LOCKS if os.path.lexists(cwd / name))
+    locks = [name for name in present_locks if _changed_since(str(cwd / name), ended, existed=True)]
     yield from listed("locks", "Lock files are newer than the last message, so dependencies may differ", locks)
 
 
-def failed_references(state: Workspace, root: Path) -> Iterator[Note]:
-    references = {each.path: each.file.sha256 for each in state.changes if each.file and each.file.reference}
-    failed = [name for name, digest in references.items() if paths.checksum(root, name) != digest]
-    return listed("references", "Large files, of which only a checksum is kept, are gone or have changed", failed)
+def drift_of_references(state: Workspace, root: Path) -> Iterator[Note]:
+    """Yield a warning if files of which the workspace has only a checksum no longer match it."""
+    digests = {change.path: change.file.sha256 for change in state.changes if change.file and change.file.reference}
+    changed = [name for name, digest in digests.items() if paths.checksum(root, name) != digest]
+    return listed("references", "Large files, of which only a checksum is stored, are gone or have changed", changed)
 
 
 def drift_of_head(then: Git, cwd: Path) -> Iterator[Note]:
+    """Yield a warning if the folder is on another git branch than `then`, and one if it is at another commit."""
     now = git.state_of(cwd)
     if now is None:
         if git.root_of(cwd) is None and (then.commit or then.branch not in (None, "HEAD")):
@@ -74,27 +81,34 @@ def drift_of_head(then: Git, cwd: Path) -> Iterator[Note]:
         )
 
 
-def _is_newer(file: str, left: bool, time: datetime | None) -> bool:
-    """Also if it has gone, or come back."""
-    if not Path(file).is_absolute():  # Under `~`, or a path of another system: it cannot be looked up here.
+def listed(kind: str, sentence: str, names: Sequence[str]) -> Iterator[Note]:
+    """Yield a warning of the kind `drift-KIND` that lists the first names, if there are any."""
+    if names:
+        more = f", and {len(names) - _MAX_LISTED:,} more" if len(names) > _MAX_LISTED else ""
+        yield Note(f"drift-{kind}", f"{sentence}: {', '.join(names[:_MAX_LISTED])}{more}.", "warning", len(names))
+
+
+def changed_digests(state: Workspace) -> dict[str, str | None]:
+    """Map the path of each of a workspace's changes to its SHA-256, or to `None` if the file was deleted."""
+    return {change.path: change.file.sha256 if change.file else None for change in state.changes}
+
+
+def _changed_since(file: str, time: datetime | None, *, existed: bool) -> bool:
+    """Return whether the file was modified after `time`, has been deleted, or has come back."""
+    if not Path(file).is_absolute():  # A path under `~`, or of another system, cannot be looked up here.
         return False
     try:
         modified = Path(file).lstat().st_mtime
     except (OSError, ValueError):
-        return left
-    return not left or (time is not None and modified > time.timestamp() + _SLACK)
+        return existed
+    return not existed or (time is not None and modified > time.timestamp() + _TIME_TOLERANCE)
 
 
-def _is_as_committed(state: Workspace, root: Path, name: str) -> bool:
-    """A checkout renews a file's time without changing it."""
-    commit = state.git and state.git.commit
+def _is_committed(state: Workspace, root: Path, name: str) -> bool:
+    """Return whether the file is as in the workspace's commit. A checkout renews a file's time without changing it."""
+    commit = state.git.commit if state.git else None
     if not commit or not commit.isalnum() or not paths.is_plain(name) or git.state_of(root) is None:
         return False
     blob = GitRunner(root).attempt("cat-file", "blob", f"{commit}:{name}")
-    return (None if blob is None else hashlib.sha256(blob).hexdigest()) == paths.checksum(root, name)
-
-
-def listed(kind: str, sentence: str, names: Sequence[str]) -> Iterator[Note]:
-    if names:
-        more = f", and {len(names) - _LISTED:,} more" if len(names) > _LISTED else ""
-        yield Note(f"drift-{kind}", f"{sentence}: {', '.join(names[:_LISTED])}{more}.", "warning", len(names))
+    committed_digest = None if blob is None else hashlib.sha256(blob).hexdigest()
+    return committed_digest == paths.checksum(root, name)

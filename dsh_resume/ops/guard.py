@@ -1,4 +1,4 @@
-"""Turns whatever an adapter raises into an error that names it. An adapter may be anybody's code."""
+"""Turns whatever an adapter raises into an error that names it. An adapter may be a third-party plugin."""
 
 import os
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
@@ -20,7 +20,7 @@ class AdapterFailed(DshError):
 
 
 def guarded(adapter: Adapter) -> Adapter:
-    """Return a stand-in for the adapter that raises only `DshError`. The registry hands out no other."""
+    """Return a proxy for the adapter that raises only `DshError`. The registry returns only such proxies."""
     return cast(Adapter, _Guard(adapter, adapter.name, adapter.title))
 
 
@@ -53,16 +53,16 @@ def read_streams(adapter: Adapter, streams: Sequence[Stream], what: object) -> S
 
 @contextmanager
 def warn_on_error(warnings: Report, adapter: str | None = None) -> Iterator[None]:
-    """Turn a failure into a warning, so that the rest still works. It names `adapter`, if the fault is one's."""
+    """Turn a failure into a warning, so that the rest still works. It names `adapter`, if one is given."""
     try:
         yield
     except DshError as error:
-        whose = f"The {adapter} adapter: " if adapter and error.kind != AdapterFailed.kind else ""
-        warnings.add(Note(error.kind, f"{whose}{with_hint(error)}", "warning"))
+        prefix = f"The {adapter} adapter: " if adapter and error.kind != AdapterFailed.kind else ""
+        warnings.add(Note(error.kind, f"{prefix}{with_hint(error)}", "warning"))
 
 
 def _checked_summary(summary: Summary | None) -> Summary | None:
-    """One adapter's summaries are sorted and printed among all the others, where a wrong type would break the list."""
+    """Check a summary's types: it is sorted and printed among other adapters', and must not break the whole list."""
     if summary is not None:
         if not (isinstance(summary.session_id, str) and isinstance(summary.title, str)):
             raise TypeError("a summary's id and title must be text")
@@ -72,14 +72,14 @@ def _checked_summary(summary: Summary | None) -> Summary | None:
 
 
 def _checked_sources(sources: Iterable[Source]) -> list[Source]:
-    listed = list(sources)
-    if not all(isinstance(source, Source) for source in listed):
+    sources = list(sources)
+    if not all(isinstance(source, Source) for source in sources):
         raise TypeError("it must give instances of Source")
-    return listed
+    return sources
 
 
 class _Member(NamedTuple):
-    """What a member does, for "failed to …", and how its result is finished while the guard is still up."""
+    """A member of an adapter. `doing` completes "failed to …". `finish` evaluates its result inside the guard."""
 
     doing: str
     finish: Callable[[Any], Any] = lambda result: result
@@ -114,7 +114,7 @@ _MEMBERS = {
 
 
 class _Guard:
-    """Stands in for an adapter, or for an object that it returns: its `Health`, `Hooks` or `StartHook`."""
+    """Is a proxy for an adapter, or for an object that it returns: its `Health`, `Hooks` or `StartHook`."""
 
     def __init__(self, inner: object, adapter: str, agent: str) -> None:
         self._inner, self._adapter, self._agent = inner, adapter, agent
@@ -132,14 +132,14 @@ class _Guard:
             except (Exception, SystemExit) as error:
                 if name == "event" and isinstance(error, ValueError):  # That is how `Hooks` says "malformed".
                     raise
-                with self._errors(member, arguments):  # Only now, since some members are called for every node.
+                with self._errors(member, arguments):  # Entered late, as some members run for every node.
                     raise
 
         setattr(self, name, call)
         return call
 
     def _result(self, name: str, result: Any, member: _Member, arguments: tuple[Any, ...]) -> Any:
-        """Guard what will run more of the adapter's code later."""
+        """Return the result, guarded in turn if using it will run more of the adapter's code."""
         if isinstance(result, Generator):
             return self._generator(result, member, arguments)
         if name in ("health", "hooks"):
@@ -155,6 +155,6 @@ class _Guard:
             return (yield from items)
 
     def _errors(self, member: _Member, arguments: tuple[Any, ...]) -> AbstractContextManager[None]:
-        paths = (each.path if isinstance(each, Source | Target) else each for each in arguments)
+        paths = (value.path if isinstance(value, Source | Target) else value for value in arguments)
         file = next((path for path in paths if isinstance(path, os.PathLike)), "a session")
         return adapter_errors(self._adapter, member.doing.format(agent=self._agent, file=file))

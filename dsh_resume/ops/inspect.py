@@ -1,8 +1,9 @@
-"""`inspect`: what one snapshot holds, with an outline of its turns, changed files, plan and dead branches."""
+"""Implements `dsh inspect`: describes one snapshot, and outlines its turns, changed files, plan and dead branches."""
 
 from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -22,18 +23,20 @@ from dsh_resume.ir import (
     dead_branches,
     turns_of,
 )
-from dsh_resume.ops.refs import describe, resolve
+from dsh_resume.ops.refs import resolve, snapshot_info
 from dsh_resume.ops.registry import newer_agent
-from dsh_resume.ops.runtime import Runtime
+from dsh_resume.ops.runtime import Runtime, using
 from dsh_resume.ops.snapshot_reader import SnapshotReader, overview_of, saved_workspace
 from dsh_resume.term.wording import shortened
 from dsh_resume.workspace.notes import shortcomings
 
-_OPENING = 200
+_EXCERPT_LENGTH = 200
+
+_MAX_OUTLINED_BYTES = 100_000_000
 
 
 class TurnInfo(Struct, frozen=True):
-    """`prompt` is only the opening. `files` are those that its file tools changed; a command's are not known."""
+    """A turn. `prompt` is an excerpt. `files` are those that file tools changed; what commands changed is not known."""
 
     number: int
     time: datetime | None
@@ -53,41 +56,12 @@ class BranchInfo(Struct, frozen=True):
 
 
 class Outline(Struct, frozen=True):
-    """Paths are relative to the session's folder, if they lie in it."""
+    """The structure of a conversation. Paths are relative to the session's folder, if they lie in it."""
 
     turns: tuple[TurnInfo, ...]
     touched: tuple[str, ...]
     plan: tuple[PlanItem, ...]
     dead_branches: tuple[BranchInfo, ...]
-
-
-def outline_of(session: Session) -> Outline:
-    log, paths, unheard = session.log, PathMap(session.head.environment.cwd, Path()), Report()
-    turns: list[TurnInfo] = []
-    plan: tuple[PlanItem, ...] = ()
-    for turn in turns_of(session):
-        done, calls = OpenWork(), 0
-        for step in turn.steps:
-            if made := sum(len(log.outline[index].calls) for index in step if log.outline[index].role == "assistant"):
-                calls += made
-                done.see(pair_calls([log[index] for index in step], unheard), paths)
-        plan = done.plan.items if done.plan else plan
-        prompt = log[turn.prompt]
-        turns.append(TurnInfo(turn.number, prompt.time, shortened(prompt.text, _OPENING), calls, tuple(done.files)))
-    return Outline(
-        tuple(turns),
-        tuple(dict.fromkeys(file for turn in turns for file in turn.files)),
-        plan,
-        tuple(_described(session, number, dead) for number, dead in enumerate(dead_branches(session), 1)),
-    )
-
-
-def _described(session: Session, number: int, dead: DeadBranch) -> BranchInfo:
-    said = next(filter(None, (session.log[index].text for index in dead.own)), "")
-    return BranchInfo(number, session.log.outline[dead.own[0]].time, shortened(said, _OPENING), dead.shared, dead.turns)
-
-
-_OUTLINED_BYTES = 100_000_000
 
 
 class FileInfo(Struct, frozen=True):
@@ -99,7 +73,7 @@ class FileInfo(Struct, frozen=True):
 
 
 class WorkspaceInfo(Struct, frozen=True):
-    """The state of the project's files that a snapshot keeps. `changes` counts those that differ from the commit."""
+    """The saved state of the project's files. `changes` counts those that differ from the commit."""
 
     read_at: datetime
     root: str
@@ -108,9 +82,10 @@ class WorkspaceInfo(Struct, frozen=True):
 
 
 class Inspection(Struct, frozen=True):
-    """`messages` and `turns` count along the live branch. `origin` is set if DSH-Resume wrote the session.
+    """What a snapshot holds.
 
-    `outline` takes reading the whole conversation, so a huge one has it only on request.
+    `messages` and `turns` count along the live branch. `origin` is set if DSH-Resume wrote the session. `outline`
+    requires reading the whole conversation, so a huge one has it only on request.
     """
 
     id: str
@@ -131,40 +106,89 @@ class Inspection(Struct, frozen=True):
     notes: tuple[Note, ...]
 
 
-def inspect(runtime: Runtime, ref: str, *, whole: bool = False) -> Inspection:
-    kept = SnapshotReader(runtime, resolve(runtime, ref))
-    head, info = kept.head, describe(kept.snapshot)
-    overview = head.overview or overview_of(kept.session())
-    files = tuple(FileInfo(*file) for file in runtime.store.files(info.id))
-    outlined = whole or sum(file.size for file in files) <= _OUTLINED_BYTES
-    workspace, lacking = None, Report()
-    with runtime.warn_on_error():
-        if found := saved_workspace(runtime, kept.snapshot):
-            state, lacking = found.state, shortcomings(found.state)
-            commit = state.git.commit if state.git else None
-            workspace = WorkspaceInfo(found.read_at, state.root, commit, len(state.changes))
-    return Inspection(
-        id=info.id,
-        adapter=info.adapter,
-        session_id=info.session_id,
-        parent=info.parent,
-        name=info.name,
-        title=head.title,
-        created=info.created,
-        trigger=info.trigger,
-        messages=overview.messages,
-        turns=overview.turns,
-        environment=head.environment,
-        origin=head.origin,
-        files=files,
-        workspace=workspace,
-        outline=outline_of(kept.session()) if outlined else None,
-        notes=(*head.notes, *newer_agent(kept.adapter, head), *overview.notes, *lacking.notes),
+class TranscriptEntry(NamedTuple):
+    """A node of the IR, and the number of its turn. A compaction, or what precedes the first prompt, is in no turn."""
+
+    turn: int | None
+    node: Node
+
+
+def inspect(ref: str, *, whole: bool = False, runtime: Runtime | None = None) -> Inspection:
+    """Describe what a snapshot holds.
+
+    `ref` is an id, a unique prefix, a name or `latest`. With `whole`, even a huge conversation is outlined.
+    """
+    with using(runtime) as runtime:
+        reader = SnapshotReader(runtime, resolve(runtime, ref))
+        head, info = reader.head, snapshot_info(reader.snapshot)
+        overview = head.overview or overview_of(reader.session())
+        files = tuple(FileInfo(name, size, digest) for name, size, digest in runtime.store.files(info.id))
+        with_outline = whole or sum(file.size for file in files) <= _MAX_OUTLINED_BYTES
+        workspace, workspace_report = None, Report()
+        with runtime.warn_on_error():
+            if saved := saved_workspace(runtime, reader.snapshot):
+                state, workspace_report = saved.state, shortcomings(saved.state)
+                commit = state.git.commit if state.git else None
+                workspace = WorkspaceInfo(saved.read_at, state.root, commit, len(state.changes))
+        return Inspection(
+            id=info.id,
+            adapter=info.adapter,
+            session_id=info.session_id,
+            parent=info.parent,
+            name=info.name,
+            title=head.title,
+            created=info.created,
+            trigger=info.trigger,
+            messages=overview.messages,
+            turns=overview.turns,
+            environment=head.environment,
+            origin=head.origin,
+            files=files,
+            workspace=workspace,
+            outline=outline_of(reader.session()) if with_outline else None,
+            notes=(*head.notes, *newer_agent(reader.adapter, head), *overview.notes, *workspace_report.notes),
+        )
+
+
+def transcript(ref: str, *, runtime: Runtime | None = None) -> Iterator[TranscriptEntry]:
+    """Return the nodes of a snapshot's live branch from its start, including the turns that were compacted.
+
+    The snapshot is read by the call itself. The iterator then loads one node at a time, and needs no open runtime.
+    """
+    with using(runtime) as runtime:
+        session = SnapshotReader(runtime, resolve(runtime, ref)).session()
+    turn_numbers = {index: turn.number for turn in turns_of(session) for step in turn.steps for index in step}
+    branch = branch_of(session)
+    return (TranscriptEntry(turn_numbers.get(step[0]), node) for step in branch.steps for node in branch.load(step))
+
+
+def outline_of(session: Session) -> Outline:
+    """Return the turns, changed files, last plan and dead branches of a session."""
+    log, paths, ignored_notes = session.log, PathMap(session.head.environment.cwd, Path()), Report()
+    turns: list[TurnInfo] = []
+    plan: tuple[PlanItem, ...] = ()
+    for turn in turns_of(session):
+        work, calls = OpenWork(), 0
+        for step in turn.steps:
+            step_calls = sum(len(log.outline[index].calls) for index in step if log.outline[index].role == "assistant")
+            if step_calls:
+                calls += step_calls
+                work.see(pair_calls([log[index] for index in step], ignored_notes), paths)
+        if work.plan:
+            plan = work.plan.items
+        prompt = log[turn.prompt]
+        excerpt = shortened(prompt.text, _EXCERPT_LENGTH)
+        turns.append(TurnInfo(turn.number, prompt.time, excerpt, calls, tuple(work.files)))
+    numbered_branches = enumerate(dead_branches(session), 1)
+    return Outline(
+        turns=tuple(turns),
+        touched=tuple(dict.fromkeys(file for turn in turns for file in turn.files)),
+        plan=plan,
+        dead_branches=tuple(_branch_info(session, number, branch) for number, branch in numbered_branches),
     )
 
 
-def transcript(runtime: Runtime, ref: str) -> Iterator[tuple[int | None, Node]]:
-    """The live branch from its start, compacted turns included. Each prompt comes with the number of its turn."""
-    session = SnapshotReader(runtime, resolve(runtime, ref)).session()
-    numbers = {session.log.outline[turn.prompt].id: turn.number for turn in turns_of(session)}
-    return ((numbers.get(node.id), node) for node in branch_of(session).history())
+def _branch_info(session: Session, number: int, branch: DeadBranch) -> BranchInfo:
+    first_text = next(filter(None, (session.log[index].text for index in branch.own)), "")
+    started = session.log.outline[branch.own[0]].time
+    return BranchInfo(number, started, shortened(first_text, _EXCERPT_LENGTH), branch.shared, branch.turns)

@@ -1,10 +1,14 @@
-"""`log`: the graph of a session's snapshots and those of its relatives, from their content and recorded origins."""
+"""Implements `dsh log`: builds the graph of the snapshots of a session and of its related sessions.
+
+The messages of all of an agent's snapshots form one tree, and each snapshot is placed at its last message. Its parent
+is the nearest snapshot above it in that tree, or else the origin that its session records.
+"""
 
 import hashlib
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from datetime import datetime
 from itertools import accumulate, pairwise
 from typing import Literal, NamedTuple
@@ -15,164 +19,38 @@ from dsh_resume.convert.notice import MOVED
 from dsh_resume.errors import DshError
 from dsh_resume.ir import Head, IRError, Node, Note, Origin, Report, Session, Tally
 from dsh_resume.ir.codec import decode_head
-from dsh_resume.ops.refs import describe, resolve
-from dsh_resume.ops.runtime import Runtime
+from dsh_resume.ops.refs import resolve, snapshot_info
+from dsh_resume.ops.runtime import Runtime, using
 from dsh_resume.ops.snapshot_reader import SnapshotReader
 from dsh_resume.store import Snapshot
 from dsh_resume.store.model import Shape
 from dsh_resume.system.files import write_cache
 from dsh_resume.term.wording import SHORT_ID
 
-UNPLACED = Tally(
+Link = Literal["continued", "forked", "restored"]
+
+_SessionKey = tuple[str, str]
+"""An adapter's name and a session's id."""
+
+_UNREADABLE = Tally(
     "unreadable",
     "warning",
-    "Snapshot {which} cannot be read, so its place is a guess. `dsh inspect` says why.",
-    "{n} snapshots ({which}) cannot be read, so their places are a guess. `dsh inspect` says why.",
+    "Snapshot {which} cannot be read, so its position is a guess. `dsh inspect` says why.",
+    "{n} snapshots ({which}) cannot be read, so their positions are a guess. `dsh inspect` says why.",
 )
 
-
-class Point:
-    """A prompt, a response or our message about a move, with all that led to it. The root is before any."""
-
-    __slots__ = ("after", "before", "depth", "moved", "turns")
-
-    def __init__(self, before: "Point | None" = None, *, prompt: bool = False, moved: bool = False) -> None:
-        self.before, self.moved = before, moved
-        self.depth: int = before.depth + 1 if before else 0
-        self.turns: int = (before.turns if before else 0) + prompt
-        self.after: dict[str, Point] = {}
-
-    def line(self) -> Iterator["Point"]:
-        """Itself, and back to the first message."""
-        point = self
-        while point.before:
-            yield point
-            point = point.before
-
-
-class Placed(NamedTuple):
-    """`point` is `None` if the snapshot cannot be read. `points` has the point of each node, by id."""
-
-    snapshot: Snapshot
-    shape: Shape
-    point: Point | None = None
-    turns: int | None = None
-    origin: Origin | None = None
-    points: dict[str, Point] | None = None
-
-
-def mark_of(node: Node) -> str:
-    """Equal in an agent's own copy of a message, and never in a message that merely says the same."""
-    said = (node.role, node.time or node.id, node.text, [call.id for call in node.calls])
-    return hashlib.sha256(ascii(said).encode()).hexdigest()[:24]
-
-
-def stored_head(runtime: Runtime, snapshot: Snapshot) -> Head | None:
-    """Without making an IR, or mending one."""
-    try:
-        return None if snapshot.reader is None else decode_head(runtime.store.ir_head(snapshot.id))
-    except (DshError, IRError):
-        return None
-
-
-def place(runtime: Runtime, snapshots: Sequence[Snapshot], root: Point) -> Iterator[Placed]:
-    """`snapshots` are of one session. Their messages are added to the tree at `root`."""
-    shapes = runtime.store.shapes(snapshots[0].adapter, snapshots[0].session_id)
-    waiting = sorted(
-        (Placed(each, shapes.get(each.id, Shape())) for each in snapshots),
-        key=lambda each: (each.shape.length, each.snapshot.updated or 0, each.snapshot.created),
-    )
-    while waiting:
-        longest = waiting.pop()
-        placed = [longest]
-        with _or_unplaced(runtime, longest.snapshot):
-            placed = _along(runtime, longest, waiting, root)
-        yield from placed
-        done = {each.snapshot.id for each in placed}
-        waiting = [each for each in waiting if each.snapshot.id not in done]
-
-
-@contextmanager
-def _or_unplaced(runtime: Runtime, snapshot: Snapshot) -> Iterator[None]:
-    """One bad snapshot must not hide the others, among which the user may be looking for a good one."""
-    try:
-        yield
-    except DshError:
-        runtime.warnings.count(UNPLACED, snapshot.id[:SHORT_ID])
-
-
-def _along(runtime: Runtime, longest: Placed, shorter: Sequence[Placed], root: Point) -> list[Placed]:
-    """`longest`, and those of `shorter` that it begins with."""
-    session = SnapshotReader(runtime, longest.snapshot).session()
-    points = _grow(session, root)
-    nodes = [node for node in session.log.outline if node.thread is None and node.role != "event"]
-    reached = list(accumulate((0 if node.stream else node.line or 0 for node in nodes), max))
-
-    def at(each: Placed, head: Head | None, count: int) -> Placed:
-        point = points[nodes[count - 1].id] if count else root
-        if head and head.leaf is not None:
-            point = points.get(head.leaf, point if head.leaf else root)
-        turns = head.overview.turns if head and head.overview else point.turns
-        return each._replace(point=point, turns=turns, origin=session.head.origin, points=points)
-
-    placed = [at(longest, session.head, len(nodes))]
-    if longest.shape.length and shorter and all(node.line for node in nodes):
-        name = runtime.store.files(longest.snapshot.id)[0][0]
-        for each, lines in _prefixes(runtime.store.chunks(longest.snapshot.id, name), shorter):
-            placed.append(at(each, stored_head(runtime, each.snapshot), bisect_right(reached, lines)))
-    return placed
-
-
-def _grow(session: Session, root: Point) -> dict[str, Point]:
-    """Results and the further nodes of a response share its point: parallel calls hang beside each other."""
-    points: dict[str, Point] = {}
-    replies: dict[str, str | None] = {}
-    last = root
-    for index, node in enumerate(session.log.outline):
-        if node.thread is not None or node.id in points:
-            continue
-        point = root if node.parent is None else points.get(node.parent, last)
-        reply = replies[node.id] = replies.get(node.parent or "") if node.role != "user" else None
-        moved = node.ours and session.log[index].text.startswith(MOVED)
-        if moved or node.role == "user" or (node.role == "assistant" and (node.reply is None or node.reply != reply)):
-            replies[node.id], mark = node.reply, mark_of(session.log[index])
-            if mark not in point.after:
-                point.after[mark] = Point(point, prompt=node.role == "user", moved=moved)
-            point = point.after[mark]
-        points[node.id] = last = point
-    return points
-
-
-def _prefixes(chunks: Iterable[bytes], shorter: Sequence[Placed]) -> Iterator[tuple[Placed, int]]:
-    """Each whose main file is the start of these bytes, and its number of whole lines. Shortest first, in and out."""
-    sha, position, lines = hashlib.sha256(), 0, 0
-    waiting = [each for each in reversed(shorter) if each.shape.digest]
-    for chunk in chunks:
-        start = 0
-        while waiting and (end := waiting[-1].shape.length - position) <= len(chunk):
-            sha.update(chunk[start:end])
-            lines, start = lines + chunk.count(b"\n", start, end), end
-            if (each := waiting.pop()).shape.digest == sha.digest():
-                yield each, lines
-        if not waiting:
-            return
-        sha.update(chunk[start:])
-        position, lines = position + len(chunk), lines + chunk.count(b"\n", start)
-
-
-UNCAPTURED = Tally(
+_NOT_CAPTURED = Tally(
     "not-captured",
     "info",
     "1 session that was restored from here has no snapshot yet: {which}.",
     "{n} sessions that were restored from here have no snapshot yet: {which}.",
 )
 
-Link = Literal["continued", "forked", "restored"]
-
 
 class LogNode(Struct, frozen=True):
-    """`parents` holds the nearest snapshot that this one descends from, if one is kept. `link` says how it does.
+    """A snapshot in the graph.
 
+    `parents` holds the nearest stored snapshot that it descends from, if there is one, and `link` says how it does.
     `origin` is the snapshot that it was restored from. `from_turn` is where a fork or a restore left its source.
     """
 
@@ -192,219 +70,412 @@ class LogNode(Struct, frozen=True):
 
 
 class Lineage(Struct, frozen=True):
-    """`id` is the snapshot that was asked about. Of the `nodes`, each comes before its parent."""
+    """The graph around the snapshot `id`. Each of the `nodes` comes before its parent."""
 
     id: str
     nodes: tuple[LogNode, ...]
     notes: tuple[Note, ...]
 
 
-def log(runtime: Runtime, ref: str) -> Lineage:
-    chosen, report = resolve(runtime, ref), Report()
-    roots: defaultdict[str, Point] = defaultdict(Point)
-    written = {(each.adapter, each.session_id) for each in runtime.store.written()}
-    placed: list[Placed] = []
-    for adapter, session_id in sorted(relatives(runtime, chosen)):
-        if snapshots := runtime.store.snapshots(adapter=adapter, session_id=session_id):
-            placed += place(runtime, snapshots, roots[adapter])
-        elif (adapter, session_id) in written:
-            report.count(UNCAPTURED, f"{adapter} {session_id}")
-    return Lineage(chosen.id, tuple(_Graph(placed).nodes()), report.notes)
+class _Message:
+    """A node of the message tree: a prompt, a response or our notice of a move. The root is no message."""
+
+    __slots__ = ("children", "is_notice", "parent", "turns")
+
+    def __init__(self, parent: "_Message | None" = None, *, is_prompt: bool = False, is_notice: bool = False) -> None:
+        self.parent, self.is_notice = parent, is_notice
+        self.children: dict[str, _Message] = {}  # The keys are fingerprints.
+        self.turns: int = parent.turns if parent else 0
+        if is_prompt:
+            self.turns += 1
+
+    def lineage(self) -> Iterator["_Message"]:
+        """Yield this message and those before it, back to the first."""
+        message = self
+        while message.parent:
+            yield message
+            message = message.parent
 
 
-def _age(each: Placed) -> tuple[int, int, int, str]:
-    """Within a session. The time of keeping only orders snapshots of one conversation with different workspaces."""
-    return each.shape.length, each.snapshot.updated or 0, each.snapshot.created, each.snapshot.id
+class _Placed(NamedTuple):
+    """A snapshot, and the message that it ends with, which is `None` if it cannot be read.
+
+    `messages` has the message of each of its nodes, by the node's id.
+    """
+
+    snapshot: Snapshot
+    shape: Shape
+    end: _Message | None = None
+    turns: int | None = None
+    origin: Origin | None = None
+    messages: dict[str, _Message] | None = None
+
+    @property
+    def id(self) -> str:
+        return self.snapshot.id
+
+    @property
+    def session(self) -> _SessionKey:
+        return _session_key(self.snapshot)
+
+    @property
+    def has_messages(self) -> bool:
+        return self.end is not None and self.end.parent is not None
+
+    @property
+    def age(self) -> tuple[int, int, int, str]:
+        """Return its order in its session. The time of saving only orders snapshots that differ in their workspace."""
+        return self.shape.length, self.snapshot.updated or 0, self.snapshot.created, self.snapshot.id
+
+
+class _Seniority(NamedTuple):
+    """Orders sessions, so that of two with the same messages the original comes before the copy."""
+
+    is_restored: bool
+    updated: int
+    length: int
+    session_id: str
+
+
+def log(ref: str = "latest", *, runtime: Runtime | None = None) -> Lineage:
+    """Return the graph of a snapshot's session, and of the sessions related to it by forks, rewinds and restores."""
+    with using(runtime) as runtime:
+        snapshot, report = resolve(runtime, ref), Report()
+        roots: defaultdict[str, _Message] = defaultdict(_Message)
+        written = {(session.adapter, session.session_id) for session in runtime.store.written()}
+        placed: list[_Placed] = []
+        for adapter, session_id in sorted(_related_sessions(runtime, snapshot)):
+            if snapshots := runtime.store.snapshots(adapter=adapter, session_id=session_id):
+                placed += _place_session(runtime, snapshots, roots[adapter])
+            elif (adapter, session_id) in written:
+                report.count(_NOT_CAPTURED, f"{adapter} {session_id}")
+        return Lineage(snapshot.id, tuple(_Graph(placed).nodes()), report.notes)
+
+
+def _related_sessions(runtime: Runtime, snapshot: Snapshot) -> set[_SessionKey]:
+    """Return the snapshot's session and all that restores and forks link to it, even those without a snapshot yet."""
+    start = _session_key(snapshot)
+    heads = {_session_key(head): head for head in runtime.store.sessions()} | {start: snapshot}
+    links: defaultdict[_SessionKey, set[_SessionKey]] = defaultdict(set)
+    for copy, source in _restores(runtime, heads):
+        links[copy].add(source)
+        links[source].add(copy)
+    first_prompts = _FirstPromptCache(runtime)
+    related, pending = {start}, [start]
+    while pending:
+        session = pending.pop()
+        neighbours, head = links[session], heads.get(session)
+        if head and (fingerprint := first_prompts.fingerprint(head)):
+            for key, other in heads.items():
+                if key not in related and _may_be_fork(other, head) and first_prompts.fingerprint(other) == fingerprint:
+                    neighbours.add(key)
+            ir_head = _cached_head(runtime, runtime.store.get(head.id) or head)  # The IR may just have been made.
+            if ir_head and ir_head.origin:
+                neighbours.add((ir_head.origin.adapter, ir_head.origin.session_id))
+        pending += neighbours - related
+        related |= neighbours
+    first_prompts.save({head.id for head in heads.values()})
+    return related
+
+
+def _restores(runtime: Runtime, heads: dict[_SessionKey, Snapshot]) -> Iterator[tuple[_SessionKey, _SessionKey]]:
+    """Yield each restored session with the session that it was restored from."""
+    for written in runtime.store.written():
+        if source := runtime.store.get(written.origin):
+            yield (written.adapter, written.session_id), _session_key(source)
+    for session, snapshot in heads.items():  # Recorded origins also show the restores that other machines made.
+        ir_head = _cached_head(runtime, snapshot)
+        if ir_head and ir_head.origin:
+            yield session, (ir_head.origin.adapter, ir_head.origin.session_id)
+
+
+def _may_be_fork(one: Snapshot, other: Snapshot) -> bool:
+    """Return whether two sessions are worth reading to compare them. A fork into another folder keeps its title."""
+    return one.adapter == other.adapter and (one.cwd == other.cwd or one.title == other.title)
+
+
+class _FirstPromptCache:
+    """Caches the fingerprint of each snapshot's first prompt in a file, which may be missing, damaged or unwritable."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime, self._file = runtime, runtime.folders.cache / "openings.json"
+        self._stored: dict[str, str] = {}
+        with suppress(OSError, ValueError, DecodeError):
+            self._stored = json.decode(self._file.read_bytes(), type=dict[str, str])
+        self._fingerprints = dict(self._stored)
+
+    def fingerprint(self, snapshot: Snapshot) -> str:
+        """Return the fingerprint, which is empty if the snapshot has no prompt or cannot be read."""
+        if snapshot.id not in self._fingerprints:
+            try:
+                nodes = SnapshotReader(self._runtime, snapshot).session().log
+            except DshError:
+                return ""
+            prompts = (index for index, node in enumerate(nodes.outline) if node.role == "user" and node.thread is None)
+            self._fingerprints[snapshot.id] = next((_fingerprint(nodes[index]) for index in prompts), "")
+        return self._fingerprints[snapshot.id]
+
+    def save(self, current_ids: set[str]) -> None:
+        """Write the cache if it has grown, with only the snapshots in `current_ids`."""
+        if self._fingerprints != self._stored:
+            current = {key: self._fingerprints[key] for key in current_ids & self._fingerprints.keys()}
+            write_cache(self._file, json.encode(current))
+
+
+def _place_session(runtime: Runtime, snapshots: Sequence[Snapshot], root: _Message) -> Iterator[_Placed]:
+    """Add the messages of one session's snapshots to the tree at `root`, and yield each snapshot with its end."""
+    shapes = runtime.store.shapes(snapshots[0].adapter, snapshots[0].session_id)
+    pending = sorted(
+        (_Placed(snapshot, shapes.get(snapshot.id, Shape())) for snapshot in snapshots),
+        key=lambda entry: (entry.shape.length, entry.snapshot.updated or 0, entry.snapshot.created),
+    )
+    while pending:
+        longest = pending.pop()
+        try:
+            placed = _place_with_prefixes(runtime, longest, pending, root)
+        except DshError:  # One bad snapshot must not hide the others, among which the user may seek a good one.
+            runtime.warnings.count(_UNREADABLE, longest.id[:SHORT_ID])
+            placed = [longest]
+        yield from placed
+        placed_ids = {entry.id for entry in placed}
+        pending = [entry for entry in pending if entry.id not in placed_ids]
+
+
+def _place_with_prefixes(
+    runtime: Runtime, longest: _Placed, shorter: Sequence[_Placed], root: _Message
+) -> list[_Placed]:
+    """Place `longest`, and without reading them, those of `shorter` whose main file is a prefix of its own."""
+    session = SnapshotReader(runtime, longest.snapshot).session()
+    messages = _add_to_tree(session, root)
+    nodes = [node for node in session.log.outline if node.thread is None and node.role != "event"]
+    lines_needed = list(accumulate((0 if node.stream else node.line or 0 for node in nodes), max))
+
+    def place(entry: _Placed, head: Head | None, node_count: int) -> _Placed:
+        end = messages[nodes[node_count - 1].id] if node_count else root
+        if head and head.leaf is not None:
+            end = messages.get(head.leaf, end if head.leaf else root)
+        turns = head.overview.turns if head and head.overview else end.turns
+        return entry._replace(end=end, turns=turns, origin=session.head.origin, messages=messages)
+
+    placed = [place(longest, session.head, len(nodes))]
+    if longest.shape.length and shorter and all(node.line for node in nodes):
+        main_file, _, _ = runtime.store.files(longest.id)[0]
+        for entry, lines in _prefixes(runtime.store.chunks(longest.id, main_file), shorter):
+            placed.append(place(entry, _cached_head(runtime, entry.snapshot), bisect_right(lines_needed, lines)))
+    return placed
+
+
+def _add_to_tree(session: Session, root: _Message) -> dict[str, _Message]:
+    """Add a session's messages to the tree, and return the message of each node by its id.
+
+    A response's further nodes and its results count as that same message, because parallel calls are siblings.
+    """
+    messages: dict[str, _Message] = {}
+    replies: dict[str, str | None] = {}  # The id of the response that each node belongs to or follows.
+    last = root
+    for index, node in enumerate(session.log.outline):
+        if node.thread is not None or node.id in messages:
+            continue
+        message = root if node.parent is None else messages.get(node.parent, last)
+        is_prompt = node.role == "user"
+        reply = None if is_prompt else replies.get(node.parent or "")
+        starts_response = node.role == "assistant" and (node.reply is None or node.reply != reply)
+        is_notice = node.ours and session.log[index].text.startswith(MOVED)
+        if is_prompt or starts_response or is_notice:
+            reply, fingerprint = node.reply, _fingerprint(session.log[index])
+            if fingerprint not in message.children:
+                message.children[fingerprint] = _Message(message, is_prompt=is_prompt, is_notice=is_notice)
+            message = message.children[fingerprint]
+        replies[node.id] = reply
+        messages[node.id] = last = message
+    return messages
+
+
+def _prefixes(chunks: Iterable[bytes], shorter: Sequence[_Placed]) -> Iterator[tuple[_Placed, int]]:
+    """Yield each snapshot whose main file is a prefix of these bytes, with its number of whole lines.
+
+    Both `shorter` and the result are in order of length.
+    """
+    sha, position, lines = hashlib.sha256(), 0, 0
+    pending = [entry for entry in reversed(shorter) if entry.shape.digest]
+    for chunk in chunks:
+        start = 0
+        while pending and (end := pending[-1].shape.length - position) <= len(chunk):
+            sha.update(chunk[start:end])
+            lines += chunk.count(b"\n", start, end)
+            start = end
+            entry = pending.pop()
+            if entry.shape.digest == sha.digest():
+                yield entry, lines
+        if not pending:
+            return
+        sha.update(chunk[start:])
+        lines += chunk.count(b"\n", start)
+        position += len(chunk)
 
 
 class _Graph:
-    def __init__(self, placed: Sequence[Placed]) -> None:
-        self._placed = {each.snapshot.id: each for each in sorted(placed, key=_age)}
-        self._parents: dict[str, Placed] = {}
+    """Finds the parent of each placed snapshot, and lists the snapshots in the order in which they are drawn."""
+
+    def __init__(self, placed: Sequence[_Placed]) -> None:
+        self._placed = {entry.id: entry for entry in sorted(placed, key=lambda entry: entry.age)}
+        self._parents: dict[str, _Placed] = {}
         self._restored: dict[str, int | None] = {}  # The first snapshots of restored sessions, and the turn of the cut.
-        self._at: defaultdict[Point, list[Placed]] = defaultdict(list)
-        self._seniority: dict[tuple[str, str], tuple[bool, int, int, str]] = {}
-        for each in self._placed.values():
-            rank = each.origin is not None, each.snapshot.updated or 0, each.shape.length, each.snapshot.session_id
-            name = name_of(each.snapshot)
-            self._seniority[name] = min(rank, self._seniority.get(name, rank))
-        for each in sorted(self._placed.values(), key=lambda each: self._seniority[name_of(each.snapshot)]):
-            if each.point and each.point.before:
-                self._at[each.point].append(each)
+        self._ending_at: defaultdict[_Message, list[_Placed]] = defaultdict(list)
+        self._seniority: dict[_SessionKey, _Seniority] = {}
+        for entry in self._placed.values():
+            snapshot = entry.snapshot
+            rank = _Seniority(entry.origin is not None, snapshot.updated or 0, entry.shape.length, snapshot.session_id)
+            self._seniority[entry.session] = min(rank, self._seniority.get(entry.session, rank))
+        for entry in sorted(self._placed.values(), key=lambda entry: self._seniority[entry.session]):
+            if entry.end and entry.has_messages:
+                self._ending_at[entry.end].append(entry)
         self._link_by_content()
-        self._link_the_rest()
+        self._link_remaining()
+
+    def nodes(self) -> Iterator[LogNode]:
+        """Return the nodes, children first, with each line of descent in one piece.
+
+        Where lines part, the one that stays in the session comes first.
+        """
+        children: defaultdict[str | None, list[_Placed]] = defaultdict(list)
+        for entry in self._placed.values():
+            parent = self._parents.get(entry.id)
+            children[parent.id if parent else None].append(entry)
+        forks = self._fork_turns(children)
+        ordered, stack = [], sorted(children[None], key=lambda entry: entry.id in forks)
+        while stack:
+            entry = stack.pop()
+            ordered.append(self._node(entry, forks))
+            stack += sorted(children[entry.id], key=lambda child: child.id in forks)
+        return reversed(ordered)
 
     def _link_by_content(self) -> None:
-        for point, here in self._at.items():
-            if not point.moved and (parent := self._nearest(point.before, here[0], past_moves=False)):
-                self._parents[here[0].snapshot.id] = parent
-            for before, each in pairwise(here):
-                same = name_of(before.snapshot) == name_of(each.snapshot)
-                self._parents[each.snapshot.id] = before if same else self._best(here[: here.index(each)], each)
+        """Link each snapshot to one that ends with the same message, or else to the nearest above it in the tree."""
+        for message, entries in self._ending_at.items():
+            if not message.is_notice and (parent := self._nearest(message.parent, entries[0], past_notices=False)):
+                self._parents[entries[0].id] = parent
+            for index, (previous, entry) in enumerate(pairwise(entries), 1):
+                same_session = previous.session == entry.session
+                self._parents[entry.id] = previous if same_session else _best_parent(entries[:index], entry)
 
-    def _link_the_rest(self) -> None:
-        """By its origin; or if it has no message to go by, to the next smaller snapshot of its session."""
-        smaller: dict[tuple[str, str], Placed] = {}
-        for key, each in self._placed.items():
+    def _link_remaining(self) -> None:
+        """Link the others by their origin, or, with no message to go by, to their session's next smaller snapshot."""
+        previous_in_session: dict[_SessionKey, _Placed] = {}
+        for entry in self._placed.values():
+            previous = previous_in_session.get(entry.session)
+            previous_in_session[entry.session] = entry
+            if entry.id in self._parents:
+                continue
             parent = None
-            before = smaller.get(name_of(each.snapshot))
-            if key in self._parents:
-                pass
-            elif before and not all(one.point and one.point.before for one in (before, each)):
-                parent = before
-            elif each.origin:
-                source = self._placed.get(each.origin.snapshot)
-                cut = source.points.get(each.origin.leaf) if source and source.points else None
-                self._restored[key] = cut.turns if cut else None
-                parent = source
-                if source and cut is not source.point:
-                    parent = self._nearest(cut, source, past_moves=True) or source
-            if parent and all(one is not each for one in self._ancestry(parent)):
-                self._parents[key] = parent
-            smaller[name_of(each.snapshot)] = each
+            if previous and not (previous.has_messages and entry.has_messages):
+                parent = previous
+            elif entry.origin:
+                parent, self._restored[entry.id] = self._parent_by_origin(entry.origin)
+            if parent and all(ancestor.id != entry.id for ancestor in self._ancestry(parent)):
+                self._parents[entry.id] = parent
 
-    def _nearest(self, start: Point | None, child: Placed, *, past_moves: bool) -> Placed | None:
-        """What lies before our message about a move is a copy: there, the origin says what it descends from."""
-        for point in start.line() if start else ():
-            if point in self._at:
-                return self._best(self._at[point], child)
-            if point.moved and not past_moves:
+    def _parent_by_origin(self, origin: Origin) -> tuple[_Placed | None, int | None]:
+        """Return the snapshot nearest to where a restore cut its origin, and the turn of that cut."""
+        source = self._placed.get(origin.snapshot)
+        cut = source.messages.get(origin.leaf) if source and source.messages else None
+        if source is None or cut is None:
+            return source, None
+        if cut is source.end:
+            return source, cut.turns
+        return self._nearest(cut, source, past_notices=True) or source, cut.turns
+
+    def _nearest(self, start: _Message | None, child: _Placed, *, past_notices: bool) -> _Placed | None:
+        """Return the nearest snapshot that ends at or above `start`.
+
+        What lies above our notice of a move is a copy. There, the origin says what a snapshot descends from.
+        """
+        for message in start.lineage() if start else ():
+            if message in self._ending_at:
+                return _best_parent(self._ending_at[message], child)
+            if message.is_notice and not past_notices:
                 break
         return None
 
-    @staticmethod
-    def _best(equals: Sequence[Placed], child: Placed) -> Placed:
-        """Of snapshots that end with one message: the last before `child` in its session, or in the oldest session."""
-        own = [each for each in equals if name_of(each.snapshot) == name_of(child.snapshot)]
-        earlier = [each for each in own if _age(each) <= _age(child)] or own[:1]
-        return (earlier or [each for each in equals if name_of(each.snapshot) == name_of(equals[0].snapshot)])[-1]
+    def _ancestry(self, entry: _Placed | None) -> Iterator[_Placed]:
+        while entry:
+            yield entry
+            entry = self._parents.get(entry.id)
 
-    def _ancestry(self, each: Placed | None) -> Iterator[Placed]:
-        while each:
-            yield each
-            each = self._parents.get(each.snapshot.id)
-
-    def nodes(self) -> Iterator[LogNode]:
-        """A line of descent stays together. Where lines part, the one that stays in the session comes first."""
-        children: defaultdict[str | None, list[Placed]] = defaultdict(list)
-        for key, each in self._placed.items():
-            children[self._parents[key].snapshot.id if key in self._parents else None].append(each)
-        left = self._departures(children)
-        ordered, stack = [], sorted(children[None], key=lambda each: each.snapshot.id in left)
-        while stack:
-            each = stack.pop()
-            ordered.append(self._node(each, left))
-            stack += sorted(children[each.snapshot.id], key=lambda child: child.snapshot.id in left)
-        return reversed(ordered)
-
-    def _departures(self, children: dict[str | None, list[Placed]]) -> dict[str, int | None]:
-        """Each snapshot that leaves the line of an elder sibling or of its parent, and the last turn they share."""
-        left = dict(self._restored)
-        for key, siblings in children.items():
-            parent = self._placed[key] if key else None
-            home = name_of(parent.snapshot) if parent else None
-            own = [each for each in siblings if each.snapshot.id not in self._restored]
-            own.sort(key=lambda each: (each.snapshot.updated or 0, each.shape.length, each.snapshot.id))
-            own.sort(key=lambda each: (name_of(each.snapshot) != home, self._seniority[name_of(each.snapshot)]))
-            if parent and len(own) == 1 and name_of(own[0].snapshot) == home:
+    def _fork_turns(self, children: dict[str | None, list[_Placed]]) -> dict[str, int | None]:
+        """Map each snapshot that leaves the line of its parent or of an elder sibling to the last turn they share."""
+        forks = dict(self._restored)
+        for parent_id, siblings in children.items():
+            parent = self._placed[parent_id] if parent_id else None
+            parent_session = parent.session if parent else None
+            siblings = [entry for entry in siblings if entry.id not in self._restored]
+            siblings.sort(key=lambda entry: (entry.snapshot.updated or 0, entry.shape.length, entry.id))
+            siblings.sort(key=lambda entry: (entry.session != parent_session, self._seniority[entry.session]))
+            if len(siblings) == 1 and siblings[0].session == parent_session:
                 continue
-            taken: set[Point] = set()
-            for each in own:
-                line = []
-                for point in each.point.line() if each.point else ():
-                    if point in taken or (parent and point is parent.point):
-                        if taken or name_of(each.snapshot) != home:
-                            left[each.snapshot.id] = point.turns
+            of_elders: set[_Message] = set()
+            for entry in siblings:
+                own_messages = []
+                for message in entry.end.lineage() if entry.end else ():
+                    if message in of_elders or (parent and message is parent.end):
+                        if of_elders or entry.session != parent_session:
+                            forks[entry.id] = message.turns
                         break
-                    line.append(point)
-                taken.update(line)
-        return left
+                    own_messages.append(message)
+                of_elders.update(own_messages)
+        return forks
 
-    def _node(self, each: Placed, left: dict[str, int | None]) -> LogNode:
-        snapshot, parent = each.snapshot, self._parents.get(each.snapshot.id)
-        origin = each.origin.snapshot if each.origin and snapshot.id in self._restored else None
+    def _node(self, entry: _Placed, forks: dict[str, int | None]) -> LogNode:
+        snapshot, parent = entry.snapshot, self._parents.get(entry.id)
+        origin = entry.origin.snapshot if entry.origin and entry.id in self._restored else None
+        link: Link | None = None
+        if origin:
+            link = "restored"
+        elif entry.id in forks:
+            link = "forked"
+        elif parent:
+            link = "continued"
         return LogNode(
-            id=snapshot.id,
-            parents=(parent.snapshot.id,) if parent else (),
-            link="restored" if origin else "forked" if snapshot.id in left else "continued" if parent else None,
+            id=entry.id,
+            parents=(parent.id,) if parent else (),
+            link=link,
             origin=origin,
-            from_turn=left.get(snapshot.id),
+            from_turn=forks.get(entry.id),
             adapter=snapshot.adapter,
             session_id=snapshot.session_id,
             names=snapshot.names,
             title=snapshot.title,
-            created=describe(snapshot).created,
+            created=snapshot_info(snapshot).created,
             trigger=snapshot.trigger,
-            turns=each.turns,
-            workspace="workspace" in each.shape.layers,
+            turns=entry.turns,
+            workspace="workspace" in entry.shape.layers,
         )
 
 
-SessionName = tuple[str, str]
+def _best_parent(candidates: Sequence[_Placed], child: _Placed) -> _Placed:
+    """Choose among snapshots that end with the same message, which are in the order of their sessions' seniority.
+
+    In the child's own session, that is the last one before it. Otherwise it is the last one of the senior session.
+    """
+    if own := [entry for entry in candidates if entry.session == child.session]:
+        earlier = [entry for entry in own if entry.age <= child.age]
+        return earlier[-1] if earlier else own[0]
+    return [entry for entry in candidates if entry.session == candidates[0].session][-1]
 
 
-def name_of(snapshot: Snapshot) -> SessionName:
+def _session_key(snapshot: Snapshot) -> _SessionKey:
     return snapshot.adapter, snapshot.session_id
 
 
-def relatives(runtime: Runtime, snapshot: Snapshot) -> set[SessionName]:
-    """Its own session too. A session that a restore wrote is among them even if it has no snapshot yet."""
-    heads = {name_of(each): each for each in runtime.store.sessions()} | {name_of(snapshot): snapshot}
-    links: defaultdict[SessionName, set[SessionName]] = defaultdict(set)
-    for copy, source in _restores(runtime, heads):
-        links[copy].add(source)
-        links[source].add(copy)
-    openings = _Openings(runtime)
-    found, waiting = {name_of(snapshot)}, [name_of(snapshot)]
-    while waiting:
-        name = waiting.pop()
-        near = links[name]
-        if (head := heads.get(name)) and (opening := openings.of(head)):
-            others = (each for key, each in heads.items() if key not in found and _could_be_fork(each, head))
-            near |= {name_of(each) for each in others if openings.of(each) == opening}
-            if origin := (known := stored_head(runtime, runtime.store.get(head.id) or head)) and known.origin:
-                near.add((origin.adapter, origin.session_id))
-        waiting += near - found
-        found |= near
-    openings.save({each.id for each in heads.values()})
-    return found
+def _fingerprint(node: Node) -> str:
+    """Return a hash that is equal in an agent's own copy of a message, but not in one that merely says the same."""
+    identity = (node.role, node.time or node.id, node.text, [call.id for call in node.calls])
+    return hashlib.sha256(ascii(identity).encode()).hexdigest()[:24]
 
 
-def _could_be_fork(one: Snapshot, other: Snapshot) -> bool:
-    """Only these are opened. A fork into another folder keeps its title, which is its first prompt."""
-    return one.adapter == other.adapter and (one.cwd == other.cwd or one.title == other.title)
-
-
-def _restores(runtime: Runtime, heads: dict[SessionName, Snapshot]) -> Iterator[tuple[SessionName, SessionName]]:
-    for written in runtime.store.written():
-        if source := runtime.store.get(written.origin):
-            yield (written.adapter, written.session_id), name_of(source)
-    for name, snapshot in heads.items():  # These also tell of restores on other machines.
-        if (head := stored_head(runtime, snapshot)) and head.origin:
-            yield name, (head.origin.adapter, head.origin.session_id)
-
-
-class _Openings:
-    """The mark of each snapshot's first prompt, in a cache that may be missing, damaged or unwritable."""
-
-    def __init__(self, runtime: Runtime) -> None:
-        self._runtime, self._file = runtime, runtime.folders.cache / "openings.json"
-        self._saved: dict[str, str] = {}
-        with suppress(OSError, ValueError, DecodeError):
-            self._saved = json.decode(self._file.read_bytes(), type=dict[str, str])
-        self._marks = dict(self._saved)
-
-    def of(self, snapshot: Snapshot) -> str:
-        """Empty if it has no prompt, or cannot be read."""
-        if snapshot.id not in self._marks:
-            try:
-                log = SnapshotReader(self._runtime, snapshot).session().log
-            except DshError:
-                return ""
-            prompts = (at for at, node in enumerate(log.outline) if node.role == "user" and node.thread is None)
-            self._marks[snapshot.id] = next((mark_of(log[at]) for at in prompts), "")
-        return self._marks[snapshot.id]
-
-    def save(self, current: set[str]) -> None:
-        if self._marks != self._saved:
-            write_cache(self._file, json.encode({key: self._marks[key] for key in current & self._marks.keys()}))
+def _cached_head(runtime: Runtime, snapshot: Snapshot) -> Head | None:
+    """Return the head of the snapshot's IR if the IR cache has it, without making or repairing an IR."""
+    try:
+        return None if snapshot.reader is None else decode_head(runtime.store.ir_head(snapshot.id))
+    except (DshError, IRError):
+        return None

@@ -1,4 +1,4 @@
-"""Finds the folder here that stands for the one in which a session ran. A folder's name never counts."""
+"""Finds the local folder that corresponds to the one in which a session ran. A matching name alone never counts."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -21,32 +21,34 @@ from dsh_resume.workspace.git import identity
 
 
 class ProjectDir(NamedTuple):
-    """`way` says what led to the folder, unless it is the recorded one."""
+    """A project's folder on this machine. `found_by` says what led to it, unless it is the recorded folder."""
 
     folder: str
-    way: str | None = None
+    found_by: str | None = None
 
     def notes(self, recorded: str | None) -> Iterator[Note]:
-        if self.way:
+        """Yield a note that says how the folder was found, unless it is the recorded one."""
+        if self.found_by:
             ran = f" It ran in {recorded}." if recorded else ""
-            yield Note("project-found", f"The session continues in {self.folder}, found by {self.way}.{ran}")
+            yield Note("project-found", f"The session continues in {self.folder}, found by {self.found_by}.{ran}")
 
 
 class Projects:
-    """Asks git about each folder once."""
+    """Maps the folders that snapshots recorded to folders on this machine. It asks git about each folder once."""
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._remotes = cache(git.remotes_of)
 
     def find(self, snapshot: Snapshot) -> ProjectDir:
+        """Return the folder in which the snapshot's session can continue, or raise an error that asks for one."""
         recorded, missing = snapshot.cwd, ""
-        for place in self._places(recorded, partial(self._repository, snapshot)):
-            if is_folder_here(place.folder):
-                return place
-            missing += f" Nor is {place.folder}, found by {place.way}."
+        for candidate in self._candidates(recorded, partial(self._recorded_git, snapshot)):
+            if is_folder_here(candidate.folder):
+                return candidate
+            missing += f" Nor is {candidate.folder}, found by {candidate.found_by}."
         problem = f"ran in {recorded}, which is not a folder here" if recorded else "does not say where it ran"
-        remote = self._repository(snapshot).remote
+        remote = self._recorded_git(snapshot).remote
         clone = f", run this in a clone of {remote}" if identity(remote) and not missing else ""
         mapping = f", or set `path_map` in {self._runtime.folders.config_file}" if recorded else ""
         raise DshError(
@@ -54,62 +56,75 @@ class Projects:
         )
 
     def repositories(self, recorded: str) -> list[Path]:
-        """Those here that may have the history of the one that was at `recorded`."""
-        mapped = self._mapped(recorded)
-        roots = (mapped and git.root_of(Path(mapped.folder)), self._top)
-        return list(dict.fromkeys(root for root in roots if root))
+        """Return the local repositories that may have the history of the one that was at `recorded`."""
+        mapped = self._from_path_map(recorded)
+        mapped_root = git.root_of(Path(mapped.folder)) if mapped else None
+        return list(dict.fromkeys(root for root in (mapped_root, self._current_root) if root))
 
     def recorded_folders(self) -> list[str]:
-        """The store's folders that stand for the current project, whichever machine they were on."""
-        store, own = (
-            self._runtime.store,
-            {str(folder) for folder in project_folders(self._runtime.cwd, self._runtime.home)},
-        )
+        """Return the folders in the store that belong to the current project, whichever machine they were on."""
+        store = self._runtime.store
+        project = {str(folder) for folder in project_folders(self._runtime.cwd, self._runtime.home)}
 
         def belongs(recorded: str) -> bool:
-            if is_among(recorded, own):
+            if is_among(recorded, project):
                 return True
-            places = self._places(recorded, lambda: self._repository(store.latest(cwds=[recorded])))
-            place = next((each for each in places if is_folder_here(each.folder)), None)
-            if place is None or place.way is None:
+            candidates = self._candidates(recorded, lambda: self._recorded_git(store.latest(cwds=[recorded])))
+            local = next((candidate for candidate in candidates if is_folder_here(candidate.folder)), None)
+            if local is None or local.found_by is None:
                 return False
-            within = self._top is not None and git.root_of(Path(place.folder).resolve()) == self._top
-            return within or is_among(place.folder, own)
+            root = self._current_root
+            in_repository = root is not None and git.root_of(Path(local.folder).resolve()) == root
+            return in_repository or is_among(local.folder, project)
 
         return list(filter(belongs, store.folders()))
 
-    def _places(self, recorded: str | None, repository: Callable[[], Git]) -> Iterator[ProjectDir]:
-        """Best first. Not all of them exist."""
-        if recorded and (mapped := self._mapped(recorded)):
+    def _candidates(self, recorded: str | None, recorded_git: Callable[[], Git]) -> Iterator[ProjectDir]:
+        """Yield the folders that may correspond to the recorded one, best first. Not all of them exist."""
+        if recorded and (mapped := self._from_path_map(recorded)):
             yield mapped
-        here = recorded if is_folder_here(recorded) else None
-        if self._top and not (here and Path(here).is_relative_to(self._top)) and self._remotes(self._top):
-            then = repository()
-            remote = identity(then.remote)
-            cloned = remote in self._remotes(self._top) and _stays_in(self._top, then.subfolder)
-            # Containers, and one user's machines, often have different projects at one path.
-            if cloned and not (here and remote in self._remotes(Path(here))):
-                yield ProjectDir(str(self._top / (then.subfolder or "")), f"the git remote {then.remote}")
-        if here:
-            yield ProjectDir(here)
+        existing = recorded if is_folder_here(recorded) else None
+        if clone := self._from_remote(existing, recorded_git):
+            yield clone
+        if existing:
+            yield ProjectDir(existing)
 
-    def _mapped(self, recorded: str) -> ProjectDir | None:
+    def _from_path_map(self, recorded: str) -> ProjectDir | None:
+        """Return the folder that the longest matching entry of `path_map` gives."""
         entries = sorted(self._runtime.settings.path_map.items(), key=lambda entry: -len(normal_form(entry[0])))
         for old, new in entries:
-            if (rest := below(recorded, old)) is not None:
-                return ProjectDir(str(new / rest), f"the `path_map` entry for {old}")
+            if (relative := below(recorded, old)) is not None:
+                return ProjectDir(str(new / relative), f"the `path_map` entry for {old}")
         return None
+
+    def _from_remote(self, existing: str | None, recorded_git: Callable[[], Git]) -> ProjectDir | None:
+        """Return the session's folder in the current repository, if that is a clone of the recorded remote.
+
+        `existing` is the recorded folder if this machine has it. It wins only if it is in this repository or has that
+        remote too, because containers, and one user's machines, often have different projects at one path.
+        """
+        root = self._current_root
+        if root is None or (existing and Path(existing).is_relative_to(root)) or not self._remotes(root):
+            return None
+        recorded = recorded_git()
+        remote = identity(recorded.remote)
+        if remote not in self._remotes(root) or not _stays_inside(root, recorded.subfolder):
+            return None
+        if existing and remote in self._remotes(Path(existing)):
+            return None
+        return ProjectDir(str(root / (recorded.subfolder or "")), f"the git remote {recorded.remote}")
 
     @cached_property
-    def _top(self) -> Path | None:
-        """Of the current folder's repository. One of dotfiles does not make the home one project."""
+    def _current_root(self) -> Path | None:
+        """Return the root of the current repository. A repository of dotfiles does not make the home one project."""
         with suppress(DshError):  # A restore by id needs no current folder.
-            root = git.root_of(self._runtime.cwd)
-            return None if root == self._runtime.home != self._runtime.cwd else root
+            cwd, home = self._runtime.cwd, self._runtime.home
+            root = git.root_of(cwd)
+            return None if root == home and cwd != home else root
         return None
 
-    def _repository(self, snapshot: Snapshot | None) -> Git:
-        """Without reading the session, which for every folder of the store would take long."""
+    def _recorded_git(self, snapshot: Snapshot | None) -> Git:
+        """Return the snapshot's git facts without reading its session, which would be slow for every stored folder."""
         store, recorded, observed = self._runtime.store, Environment(), Environment()
         if snapshot:
             with suppress(SnapshotDamaged, MsgspecError, IRError):  # Whatever uses the snapshot reports that.
@@ -119,6 +134,8 @@ class Projects:
         return completed(recorded, observed).git or Git()
 
 
-def _stays_in(top: Path, subfolder: str | None) -> bool:
-    """A snapshot may come from a stranger."""
-    return not subfolder or (paths.is_plain(subfolder) and Path(os.path.realpath(top / subfolder)).is_relative_to(top))
+def _stays_inside(root: Path, subfolder: str | None) -> bool:
+    """Return whether the subfolder lies inside `root`. Its snapshot may come from an untrusted source."""
+    if not subfolder:
+        return True
+    return paths.is_plain(subfolder) and Path(os.path.realpath(root / subfolder)).is_relative_to(root)

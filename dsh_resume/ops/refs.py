@@ -15,7 +15,7 @@ LATEST = "latest"
 
 
 class SnapshotInfo(Struct, frozen=True):
-    """A line in the list of snapshots. `name` is its newest name. `created` is when it was kept."""
+    """A snapshot as `dsh list` shows it. `name` is its newest name. `created` is when it was saved."""
 
     id: str
     adapter: str
@@ -28,7 +28,7 @@ class SnapshotInfo(Struct, frozen=True):
     trigger: str
 
 
-def describe(snapshot: Snapshot) -> SnapshotInfo:
+def snapshot_info(snapshot: Snapshot) -> SnapshotInfo:
     return SnapshotInfo(
         id=snapshot.id,
         adapter=snapshot.adapter,
@@ -42,54 +42,60 @@ def describe(snapshot: Snapshot) -> SnapshotInfo:
     )
 
 
-def stored_session(runtime: Runtime, adapter: str | None, session: str) -> tuple[str, str]:
-    """The adapter and id that SESSION means. The store is asked first: the agent may have deleted the session."""
-    heads = [each for each in runtime.store.sessions(session) if adapter in (None, each.adapter)]
-    fitting = [each for each in heads if each.session_id == session] or [
-        each for each in heads if session and each.session_id.startswith(session)
-    ]
-    if len(fitting) > 1:
-        candidates = [(each.session_id, f"{each.adapter}: {each.title}") for each in fitting]
-        raise Ambiguous(
-            f"{len(fitting)} sessions fit `{session}`.", candidates, hint="Give more of the id, or --adapter."
-        )
-    if fitting:
-        return fitting[0].adapter, fitting[0].session_id
-    found = choose_session(runtime, adapter, session)
-    return found.adapter.name, found.summary.session_id
-
-
 def resolve(runtime: Runtime, ref: str) -> Snapshot:
-    """The snapshot that REF means."""
+    """Return the snapshot that a ref selects: an id, a name, a unique prefix of an id, or `latest`."""
     if ref == LATEST:
-        return _latest(runtime)
-    fitting = runtime.store.matching(ref) if ref and ref.isprintable() else []
-    if len(fitting) > 1:
+        return _latest_snapshot(runtime)
+    matches = runtime.store.matching(ref) if ref and ref.isprintable() else []
+    if len(matches) > 1:
         candidates = [
-            (each.id, f"{each.adapter}, kept {local_time(describe(each).created)}: {each.title}") for each in fitting
+            (info.id, f"{info.adapter}, captured {local_time(info.created)}: {info.title}")
+            for info in map(snapshot_info, matches)
         ]
-        raise Ambiguous(f"{len(fitting)} snapshots fit `{ref}`.", candidates, hint="Name one by its id.")
-    if not fitting:
+        raise Ambiguous(f"{len(matches)} snapshots match `{ref}`.", candidates, hint="Name one by its id.")
+    if not matches:
         raise NotFound(
             f"No snapshot in {runtime.store_path} has the id or name `{ref}`.",
             hint="`dsh list` shows the snapshots, and `dsh capture` makes one.",
         )
-    return fitting[0]
+    return matches[0]
 
 
-def _latest(runtime: Runtime) -> Snapshot:
+def stored_session(runtime: Runtime, adapter: str | None, session: str) -> tuple[str, str]:
+    """Return the adapter and the id of the session that `session` selects.
+
+    The store is searched first, because the agent may have deleted the session.
+    """
+    heads = [head for head in runtime.store.sessions(session) if adapter in (None, head.adapter)]
+    matches = [head for head in heads if head.session_id == session]
+    if session and not matches:
+        matches = [head for head in heads if head.session_id.startswith(session)]
+    if len(matches) > 1:
+        candidates = [(head.session_id, f"{head.adapter}: {head.title}") for head in matches]
+        raise Ambiguous(
+            f"{len(matches)} sessions match `{session}`.", candidates, hint="Give more of the id, or --adapter."
+        )
+    if matches:
+        return matches[0].adapter, matches[0].session_id
+    discovered = choose_session(runtime, adapter, session)
+    return discovered.adapter.name, discovered.summary.session_id
+
+
+def is_name(name: str) -> bool:
+    """Return whether the text may be a snapshot's name."""
+    return name != LATEST and bool(name.strip()) and name.isprintable()
+
+
+def check_name(name: str) -> None:
+    """Raise `DshError` unless the text may be a snapshot's name."""
+    if not is_name(name):
+        raise DshError(f"{name!r} cannot name a snapshot.", hint=f"Use printable text, other than `{LATEST}`.")
+
+
+def _latest_snapshot(runtime: Runtime) -> Snapshot:
     if snapshot := runtime.store.latest(cwds=Projects(runtime).recorded_folders()):
         return snapshot
     hint = "Run `dsh capture` first."
     if other := runtime.store.latest():
         hint = f"The newest of any project is {other.id[:SHORT_ID]}: give that id, or pick one from `dsh list`."
     raise NotFound(f"The project {runtime.cwd} has no snapshot.", hint=hint)
-
-
-def is_name(name: str) -> bool:
-    return name != LATEST and bool(name.strip()) and name.isprintable()
-
-
-def check_name(name: str) -> None:
-    if not is_name(name):
-        raise DshError(f"{name!r} cannot name a snapshot.", hint=f"Use printable text, other than `{LATEST}`.")

@@ -1,4 +1,4 @@
-"""The installed adapters, set up as the config says."""
+"""Loads the installed adapters, and sets them up as the config says."""
 
 import os
 import re
@@ -17,7 +17,7 @@ from dsh_resume.sdk.registry import load_adapter, registered_adapters
 
 
 class AdapterInfo(Struct, frozen=True):
-    """An installed adapter. `version` is its reader's. `program` is the agent's executable, if that is installed."""
+    """An installed adapter. `version` is that of its reader. `program` is the agent's executable, if it is on PATH."""
 
     name: str
     title: str
@@ -45,16 +45,16 @@ class AdapterRegistry:
             self._configure(name, section)
 
     def canonical(self, name: str) -> str:
-        """Return an adapter's name for any of its aliases. A name that is not installed stays as it is."""
+        """Return an adapter's name for any of its aliases. A name that is not installed is returned as it is."""
         if name.lower() in self._entries:
             return name.lower()
-        return self._spellings().get(name.lower(), name)
+        return self._names_by_alias().get(name.lower(), name)
 
     def get(self, name: str) -> Adapter:
         """Return the adapter that a user asked for; it must be installed and enabled."""
         adapter = self.installed(name)
         if adapter is None:
-            raise NotFound(f"There is no adapter `{name}`.", hint=suggestion(name, self._spellings()))
+            raise NotFound(f"There is no adapter `{name}`.", hint=suggestion(name, self._names_by_alias()))
         if not self.is_enabled(adapter.name):
             raise DshError(
                 f"The {adapter.name} adapter is disabled in {self._config_file}.",
@@ -68,47 +68,49 @@ class AdapterRegistry:
     def installed(self, name: str) -> Adapter | None:
         """Return the adapter even if it is disabled: it still reads the snapshots that were made with it."""
         name = self.canonical(name)
-        if name not in self._adapters and (kind := self._class(name)):
+        if name not in self._adapters and (adapter_class := self._class(name)):
             section = self._sections[name]
             setup = structs.replace(self._setup, session_dir=section.session_dir, options=section.options)
-            self._adapters[name] = self._instance(kind, setup)
+            self._adapters[name] = self._instance(adapter_class, setup)
         return self._adapters.get(name)
 
     def chosen(self, name: str | None) -> list[Adapter]:
-        """Return the one named, or else all that are enabled and work."""
+        """Return the named adapter, or else all that are enabled and work."""
         if name is not None:
             return [self.get(name)]
         adapters: list[Adapter] = []
-        for enabled in filter(self.is_enabled, self._entries):
-            with warn_on_error(self._warnings, enabled):
-                adapters += filter(None, [self.installed(enabled)])
+        for enabled_name in filter(self.is_enabled, self._entries):
+            with warn_on_error(self._warnings, enabled_name):
+                if adapter := self.installed(enabled_name):
+                    adapters.append(adapter)
         return adapters
 
     def even_disabled(self, name: str | None) -> list[Adapter]:
-        """Return what `chosen` would, and the disabled ones, whose hooks and skills must stay visible and removable."""
+        """Return what `select` would, and disabled adapters, whose hooks and skills must stay visible and removable."""
         names = [name] if name else [info.name for info in self.describe()]
-        return [self.installed(each) or self.get(each) for each in names]
+        return [self.installed(adapter) or self.get(adapter) for adapter in names]
 
     def describe(self) -> list[AdapterInfo]:
-        found = []
+        """Describe every installed adapter that works, including the disabled ones."""
+        infos = []
         for name, section in self._sections.items():
             with warn_on_error(self._warnings, name):
                 if adapter := self.installed(name):
-                    found.append(_info(adapter, section))
-        return found
+                    infos.append(_info(adapter, section))
+        return infos
 
     def check_session_dir(self, adapter: Adapter) -> None:
-        """Refuse a configured folder that is not there, unless the agent would make that very one."""
+        """Refuse a session folder that is unreadable, or is configured but missing and not the agent's default."""
         # A search would take a folder that cannot be read for an empty one.
         with os_errors(f"list the sessions of {adapter.title}"), suppress(FileNotFoundError, NotADirectoryError):
             os.scandir(adapter.session_dir).close()
-        folder, kind = self._sections[adapter.name].session_dir, self._class(adapter.name)
-        if folder is None or kind is None or folder.is_dir():
+        folder, adapter_class = self._sections[adapter.name].session_dir, self._class(adapter.name)
+        if folder is None or adapter_class is None or folder.is_dir():
             return
-        if folder.exists() or folder != self._instance(kind, self._setup).session_dir:
+        if folder.exists() or folder != self._instance(adapter_class, self._setup).session_dir:
             raise DshError(
                 f"`adapters.{adapter.name}.session_dir` in {self._config_file} is {folder}, which is not a folder.",
-                hint=f"Correct it, or remove it to use the place where {adapter.title} keeps its sessions.",
+                hint=f"Correct it, or remove it to use the folder where {adapter.title} stores its sessions.",
             )
 
     def _class(self, name: str) -> type[Adapter] | None:
@@ -116,51 +118,54 @@ class AdapterRegistry:
             self._classes[name] = load_adapter(name, self._entries.get(name, ()), self._warnings)
         return self._classes[name]
 
-    def _instance(self, kind: type[Adapter], setup: Setup) -> Adapter:
-        with adapter_errors(kind.name, f"set up {kind.title}"):
-            return guarded(kind(setup))
+    def _instance(self, adapter_class: type[Adapter], setup: Setup) -> Adapter:
+        with adapter_errors(adapter_class.name, f"set up {adapter_class.title}"):
+            return guarded(adapter_class(setup))
 
-    def _spellings(self) -> dict[str, str]:
-        """Return the adapter for each name and alias. Only the classes know their aliases, so this imports all."""
-        kinds = [kind for kind in map(self._class, self._entries) if kind]
-        aliases = {alias: kind.name for kind in kinds for alias in kind.aliases}
-        return aliases | {kind.name: kind.name for kind in kinds}
+    def _names_by_alias(self) -> dict[str, str]:
+        """Map each name and alias to its adapter's name. Only the classes know their aliases, so this imports all."""
+        classes = list(filter(None, map(self._class, self._entries)))
+        aliases = {alias: cls.name for cls in classes for alias in cls.aliases}
+        return aliases | {cls.name: cls.name for cls in classes}
 
-    def _configure(self, spelled: str, section: AdapterSettings) -> None:
-        name = self.canonical(spelled)
+    def _configure(self, section_name: str, section: AdapterSettings) -> None:
+        """Check a section of the config, and assign it to its adapter."""
+        name = self.canonical(section_name)
         if name not in self._entries:
-            message = f"{self._config_file} has a section `adapters.{spelled}`, but there is no such adapter."
-            if closest(spelled, self._spellings()):
-                raise DshError(message, hint=suggestion(spelled, self._spellings()))
+            message = f"{self._config_file} has a section `adapters.{section_name}`, but there is no such adapter."
+            if closest(section_name, self._names_by_alias()):
+                raise DshError(message, hint=suggestion(section_name, self._names_by_alias()))
             self._warnings.add(Note("adapter-missing", message, "warning"))
             return
         for key in section.options:
-            kind = self._class(name)
-            if kind and key not in kind.options:
+            adapter_class = self._class(name)
+            if adapter_class and key not in adapter_class.options:
                 raise DshError(
-                    f"{self._config_file} has an unknown setting `adapters.{spelled}.{key}`.",
-                    hint=suggestion(key, ["enabled", "session_dir", *kind.options]),
+                    f"{self._config_file} has an unknown setting `adapters.{section_name}.{key}`.",
+                    hint=suggestion(key, ["enabled", "session_dir", *adapter_class.options]),
                 )
-        first = self._section_names.setdefault(name, spelled)
-        if first != spelled:
+        first_name = self._section_names.setdefault(name, section_name)
+        if first_name != section_name:
             raise DshError(
-                f"{self._config_file} sets up one adapter twice, as `{first}` and as `{spelled}`.",
+                f"{self._config_file} sets up one adapter twice, as `{first_name}` and as `{section_name}`.",
                 hint="Merge the two sections.",
             )
         self._sections[name] = section
 
 
 def newer_agent(adapter: Adapter | None, head: Head) -> Iterator[Note]:
-    """A warning if the session was recorded by a release that the adapter was not tested with."""
-    used, tested = head.environment.agent_version, adapter.tested_version if adapter else None
-    if adapter and used and tested and _numbers(used) > _numbers(tested):
+    """Yield a warning if a newer release of the agent recorded the session than the adapter was tested with."""
+    if adapter is None:
+        return
+    used, tested = head.environment.agent_version, adapter.tested_version
+    if used and tested and _version_numbers(used) > _version_numbers(tested):
         message = (
             f"{adapter.title} {used} is newer than {tested}, the last that was tested; check the restored session."
         )
         yield Note("agent-newer", message, "warning")
 
 
-def _numbers(version: str) -> list[int]:
+def _version_numbers(version: str) -> list[int]:
     return [int(number) for number in re.findall(r"\d{1,9}", version)[:3]]
 
 

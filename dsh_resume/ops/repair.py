@@ -10,7 +10,7 @@ from dsh_resume.ir import Note, Report
 from dsh_resume.ops.capture import Captured, capture_session
 from dsh_resume.ops.diagnosis import diagnose
 from dsh_resume.ops.discovery import DiscoveredSession, choose_session
-from dsh_resume.ops.restore import Restored, RestoreOptions, has_losses, restore
+from dsh_resume.ops.restore import Restored, RestoreOptions, has_losses, restore_snapshot
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.sdk import Target
 from dsh_resume.system.shell import command_line
@@ -67,7 +67,9 @@ def repair(runtime: Runtime, adapter: str | None, session: str | None, wishes: R
         return structs.replace(left, needed=False, in_place=False)
     _warn_if_live(runtime, found, "What it does from now on will not be in the repaired session.")
     options = RestoreOptions(wishes.cwd, dry_run=wishes.dry_run, max_tokens=wishes.max_tokens)
-    new = restore(runtime, captured.id, None, options._replace(repair=True, strip_thinking=wishes.strip_thinking))
+    new = restore_snapshot(
+        runtime, captured.id, None, options._replace(repair=True, strip_thinking=wishes.strip_thinking)
+    )
     return Repaired(**structs.asdict(new), state=state, needed=True, changed=new.written, in_place=False)
 
 

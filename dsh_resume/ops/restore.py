@@ -1,29 +1,30 @@
-"""Restore: write a snapshot as a new session of an agent."""
+"""Implements `dsh restore` and `dsh switch`: writes a snapshot as a new session of an agent.
 
+To add an option, give `RestoreOptions` a field, and `restore` and `switch` below it a keyword of the same name.
+"""
+
+import os
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import partial
-from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 from msgspec import Struct, structs
 
 from dsh_resume.convert.fit import SMALLEST_WINDOW
-from dsh_resume.convert.notice import MoveInfo, OpenWork
-from dsh_resume.convert.pipeline import Destination, prepare
-from dsh_resume.convert.round_trip import Segment
+from dsh_resume.convert.notice import OpenWork
+from dsh_resume.convert.pipeline import Destination
 from dsh_resume.convert.tool_outputs import ToolOutputs
 from dsh_resume.errors import DshError, os_errors, suggestion
-from dsh_resume.ir import Note, Origin, Report
+from dsh_resume.ir import Note, Report
 from dsh_resume.ops.capture import capture_session
 from dsh_resume.ops.discovery import choose_session
-from dsh_resume.ops.guard import adapter_errors
 from dsh_resume.ops.handoff_storage import handoff_remarks
 from dsh_resume.ops.refs import resolve
 from dsh_resume.ops.restore_folder import ExistingFolder, RebuiltFolder
-from dsh_resume.ops.restore_history import Point, history_of, point_in
-from dsh_resume.ops.runtime import Runtime
+from dsh_resume.ops.restore_history import Point, convert_history, point_in
+from dsh_resume.ops.runtime import Runtime, StrPath, using
 from dsh_resume.ops.snapshot_reader import SnapshotReader
 from dsh_resume.sdk import Adapter, SideFile, Stream, Transcript
 from dsh_resume.store import Snapshot, Written
@@ -31,27 +32,13 @@ from dsh_resume.system.files import NewFiles
 from dsh_resume.system.shell import command_line
 from dsh_resume.term.wording import shortened
 
-_LAYERS = ("all", "base")
+Layers = Literal["all", "base"]
+
+Grade = Literal["native", "translated", "base"]
 
 _TITLE_LENGTH = 120
 
-_TITLE_MARK = re.compile(r" \((from [^()]+|repaired)\)$")
-
-
-class RestoreOptions(NamedTuple):
-    """How to restore; `dsh restore --help` explains each, but the last two are for `dsh repair`."""
-
-    cwd: Path | None = None
-    layers: Literal["all", "base"] = "all"
-    dry_run: bool = False
-    strict: bool = False
-    max_tokens: int | None = None
-    turn: int | None = None
-    branch: int | None = None
-    workspace: Path | None = None
-    fetch: bool = False
-    repair: bool = False
-    strip_thinking: bool = False
+_TITLE_SUFFIX = re.compile(r" \((from [^()]+|repaired)\)$")
 
 
 class Restored(Struct, frozen=True):
@@ -69,35 +56,130 @@ class Restored(Struct, frozen=True):
     argv: tuple[str, ...]
     snapshot: str
     title: str
-    grade: Literal["native", "translated", "base"]
+    grade: Grade
     written: bool
     hint: str
     notes: tuple[Note, ...]
     workspace: str | None = None
 
 
-class _Unwritten(Exception):
-    """Takes a built folder back when `--strict` refuses its session."""
+class _NotWritten(Exception):
+    """Is raised to remove a rebuilt folder when `--strict` refuses its session."""
 
 
-def restore(runtime: Runtime, ref: str, adapter: str | None, options: RestoreOptions) -> Restored:
-    """Into `adapter`, by default the snapshot's own."""
-    snapshot = resolve(runtime, ref)
-    if adapter is None and runtime.adapters.installed(snapshot.adapter) is None:
-        raise DshError(f"The adapter `{snapshot.adapter}` is not installed.", hint="Choose another with --adapter.")
-    return _restore(runtime, snapshot, _writer(runtime, adapter or snapshot.adapter), options)
+class RestoreOptions(NamedTuple):
+    """The options of a restore, as `restore` describes them."""
+
+    cwd: StrPath | None = None
+    layers: Layers = "all"
+    dry_run: bool = False
+    strict: bool = False
+    max_tokens: int | None = None
+    turn: int | None = None
+    branch: int | None = None
+    workspace: StrPath | None = None
+    fetch: bool = False
+    # Only `dsh repair` sets these.
+    repair: bool = False
+    strip_thinking: bool = False
+
+
+def restore(
+    ref: str,
+    *,
+    adapter: str | None = None,
+    cwd: StrPath | None = None,
+    turn: int | None = None,
+    branch: int | None = None,
+    workspace: StrPath | None = None,
+    fetch: bool = False,
+    max_tokens: int | None = None,
+    layers: Layers = "all",
+    dry_run: bool = False,
+    strict: bool = False,
+    runtime: Runtime | None = None,
+) -> Restored:
+    """Write a snapshot as a new session of `adapter`, by default the snapshot's own.
+
+    `cwd` is the project's folder, if it has moved. Or `workspace` is a new or empty folder in which to rebuild the
+    files; with `fetch`, that may use the repositories that a received snapshot names.
+    `turn` and `branch` choose the last turn and a dead branch, as `inspect` numbers them.
+    `max_tokens` is the model's context window, and `layers="base"` writes plain text only.
+    With `dry_run`, or with `strict` if anything would be lost, no session is written and `written` is false.
+    """
+    options = RestoreOptions(
+        cwd=cwd,
+        turn=turn,
+        branch=branch,
+        workspace=workspace,
+        fetch=fetch,
+        max_tokens=max_tokens,
+        layers=layers,
+        dry_run=dry_run,
+        strict=strict,
+    )
+    with using(runtime) as runtime:
+        return restore_snapshot(runtime, ref, adapter, options)
 
 
 def switch(
+    adapter: str,
+    *,
+    source: str | None = None,
+    session: StrPath | None = None,
+    cwd: StrPath | None = None,
+    turn: int | None = None,
+    branch: int | None = None,
+    workspace: StrPath | None = None,
+    max_tokens: int | None = None,
+    layers: Layers = "all",
+    dry_run: bool = False,
+    strict: bool = False,
+    runtime: Runtime | None = None,
+) -> Restored:
+    """Capture a session of the agent `source`, and restore it into `adapter`.
+
+    `session` is an id, a unique prefix or a file, by default the current project's latest session in another agent.
+    The other options are those of `restore`. The snapshot stays in the store even if no session is written.
+    """
+    options = RestoreOptions(
+        cwd=cwd,
+        turn=turn,
+        branch=branch,
+        workspace=workspace,
+        max_tokens=max_tokens,
+        layers=layers,
+        dry_run=dry_run,
+        strict=strict,
+    )
+    with using(runtime) as runtime:
+        return switch_session(runtime, adapter, source, None if session is None else os.fspath(session), options)
+
+
+def restore_snapshot(runtime: Runtime, ref: str, adapter: str | None, options: RestoreOptions) -> Restored:
+    """Do what `restore` does, with the options as one value."""
+    snapshot = resolve(runtime, ref)
+    if adapter is None and runtime.adapters.installed(snapshot.adapter) is None:
+        raise DshError(f"The adapter `{snapshot.adapter}` is not installed.", hint="Choose another with --adapter.")
+    return _restore(runtime, snapshot, _writing_adapter(runtime, adapter or snapshot.adapter), options)
+
+
+def switch_session(
     runtime: Runtime, adapter: str, source: str | None, session: str | None, options: RestoreOptions
 ) -> Restored:
-    """Capture, then restore. The capture is kept even if nothing is written."""
-    writer = _writer(runtime, adapter)
-    captured = capture_session(runtime, choose_session(runtime, source, session, rather_not=writer.name))
+    """Do what `switch` does, with the options as one value."""
+    writer = _writing_adapter(runtime, adapter)
+    captured = capture_session(runtime, choose_session(runtime, source, session, avoid_adapter=writer.name))
     return _restore(runtime, resolve(runtime, captured.id), writer, options)
 
 
-def _writer(runtime: Runtime, name: str) -> Adapter:
+def has_losses(notes: Iterable[Note]) -> bool:
+    """Return whether any note says that some of the conversation is lost."""
+    return any(note.level == "loss" for note in notes)
+
+
+def _writing_adapter(runtime: Runtime, name: str) -> Adapter:
+    """Return the named adapter, after checking that it can write a session."""
     adapter = runtime.adapters.get(name)
     if "write" not in adapter.capabilities:
         raise DshError(f"The {adapter.name} adapter cannot write sessions.", hint="Choose another with --adapter.")
@@ -105,134 +187,120 @@ def _writer(runtime: Runtime, name: str) -> Adapter:
     return adapter
 
 
-def _restore(runtime: Runtime, snapshot: Snapshot, adapter: Adapter, options: RestoreOptions) -> Restored:
-    if options.layers not in _LAYERS:
-        raise DshError(f"There are no layers `{options.layers}`.", hint=suggestion(options.layers, _LAYERS))
+def _check_options(options: RestoreOptions) -> None:
+    if options.layers not in get_args(Layers):
+        raise DshError(f"There are no layers `{options.layers}`.", hint=suggestion(options.layers, get_args(Layers)))
     if options.max_tokens is not None and options.max_tokens < SMALLEST_WINDOW:
         hint = f"Give --max-tokens the model's context window: {SMALLEST_WINDOW:,} or more."
         raise DshError(f"No session fits in {options.max_tokens:,} tokens.", hint=hint)
     if options.workspace is not None and options.cwd is not None:
         raise DshError("--workspace and --cwd both say where the session runs.", hint="Give only one of them.")
-    kept = SnapshotReader(runtime, snapshot)
-    point = point_in(kept, options.turn, options.branch)
-    convert = partial(_convert, runtime, kept, point, adapter)
+
+
+def _restore(runtime: Runtime, snapshot: Snapshot, adapter: Adapter, options: RestoreOptions) -> Restored:
+    """Choose or rebuild the session's folder, and restore the snapshot for it."""
+    _check_options(options)
+    reader = SnapshotReader(runtime, snapshot)
+    point = point_in(reader, options.turn, options.branch)
+    convert_and_write = partial(_convert_and_write, runtime, reader, point, adapter)
     if options.workspace is None:
-        return convert(ExistingFolder(runtime, kept, point, options.cwd), options)
-    site = RebuiltFolder(runtime, kept, point, options.workspace, fetch=options.fetch)
+        return convert_and_write(ExistingFolder(runtime, reader, point, options.cwd), options)
+    folder = RebuiltFolder(runtime, reader, point, options.workspace, fetch=options.fetch)
     if options.dry_run or options.strict:
-        restored = convert(site, options._replace(dry_run=True))
+        restored = convert_and_write(folder, options._replace(dry_run=True))
         if options.dry_run or has_losses(restored.notes):
             return restored
-    # Converted only now, since the agent's settings may lie among the files, and the model is told what is missing.
-    with suppress(_Unwritten), site.built():
-        restored = convert(site, options)
+    # The folder is built first: the agent's settings may be among its files, and the model is told what is missing.
+    with suppress(_NotWritten), folder.built():
+        restored = convert_and_write(folder, options)
         if not restored.written:
-            raise _Unwritten
+            raise _NotWritten
     return restored
 
 
-def _convert(
+def _convert_and_write(
     runtime: Runtime,
-    kept: SnapshotReader,
+    reader: SnapshotReader,
     point: Point | None,
     adapter: Adapter,
-    site: ExistingFolder | RebuiltFolder,
+    folder: ExistingFolder | RebuiltFolder,
     options: RestoreOptions,
 ) -> Restored:
-    report, snapshot, cwd = Report([point.note()] if point else []), kept.snapshot, site.cwd
-    target = adapter.target(cwd, runtime.now())
+    """Convert the history for the agent, and write it unless this is a dry run or `strict` refuses it."""
+    report = Report([point.note()] if point else [])
+    target = adapter.target(folder.cwd, runtime.now())
     argv = tuple(adapter.resume_command(target))
     target = structs.replace(target, window=options.max_tokens or target.window)
-    to = Destination(
-        adapter, target, adapter.capabilities if options.layers == "all" else frozenset(), options.strip_thinking
-    )
-    segments = history_of(runtime, kept, point and point.leaf, to, report)
-    first, last = segments[0], segments[-1]
-    cwds = tuple(filter(None, (segment.branch.session.head.environment.cwd for segment in segments)))
-    source = kept.adapter.title if kept.adapter else snapshot.adapter
-    spills = ToolOutputs(
-        target.spill_dir or runtime.outputs_path(target.session_id), partial(_inherited, runtime, kept)
-    )
-    rewound = bool(point and point.is_past)
+    capabilities = adapter.capabilities if options.layers == "all" else frozenset()
+    destination = Destination(adapter, target, capabilities, options.strip_thinking)
+    outputs_folder = target.spill_dir or runtime.outputs_path(target.session_id)
+    outputs = ToolOutputs(outputs_folder, partial(_ancestor_side_files, runtime, reader))
 
-    def remarks(pending: OpenWork) -> Iterator[str]:
-        yield from site.remarks(pending, report)
-        yield from handoff_remarks(runtime, kept, pending, report, rewound=rewound)
+    def remarks(open_work: OpenWork) -> Iterator[str]:
+        yield from folder.remarks(open_work, report)
+        yield from handoff_remarks(runtime, reader, open_work, report, rewound=point is not None and point.is_past)
 
-    runtime.progress("Converting the conversation", 0, 0)
-    with adapter_errors(adapter.name, f"convert snapshot {snapshot.id}"):
-        move = MoveInfo(source, adapter.title, cwds, str(cwd), remarks, options.repair)
-        prepared = prepare(segments, to, move, spills, report)
-        if adapter.program() is None and argv:
-            report.add(Note("agent-missing", f"{adapter.title} is not on PATH: install it to resume.", "warning"))
-    leaf = point.leaf if point else last.branch.leaf
-    transcript = Transcript(
-        title=_title(
-            (kept.head if point else last.branch.session.head).title, "repaired" if options.repair else f"from {source}"
-        ),
-        origin=Origin(snapshot.adapter, snapshot.session_id, snapshot.id, leaf, prepared.digest),
-        nodes=prepared.log,
-        streams=_streams(first, rewound=rewound),
-        received=first.received,
+    transcript, native = convert_history(
+        runtime, reader, destination, outputs, report, point=point, remarks=remarks, repair=options.repair
     )
-    written = not options.dry_run and not (options.strict and has_losses(report.notes))
+    if adapter.program() is None and argv:
+        report.add(Note("agent-missing", f"{adapter.title} is not on PATH: install it to resume.", "warning"))
+    suffix = "repaired" if options.repair else f"from {reader.agent_title}"
+    transcript = transcript._replace(title=_suffixed_title(transcript.title, suffix))
+    refused = options.strict and has_losses(report.notes)
+    written = not (options.dry_run or refused)
     if written:
-        _write(runtime, to, transcript, spills.files(), report)
+        _write_session(runtime, destination, transcript, outputs.files(), report)
     return Restored(
         adapter=adapter.name,
         session_id=target.session_id,
         path=str(target.path),
-        cwd=str(cwd),
-        resume_command=command_line(argv, str(cwd)),
+        cwd=str(folder.cwd),
+        resume_command=command_line(argv, str(folder.cwd)),
         argv=argv,
-        snapshot=snapshot.id,
+        snapshot=reader.snapshot.id,
         title=transcript.title,
-        grade="native" if last.native else "translated" if "tools" in to.capabilities else "base",
+        grade=_grade(destination, native=native),
         written=written,
         hint=adapter.restart_hint,
         notes=report.notes,
-        workspace=str(site.root) if isinstance(site, RebuiltFolder) else None,
+        workspace=str(folder.root) if isinstance(folder, RebuiltFolder) else None,
     )
 
 
-def _inherited(runtime: Runtime, kept: SnapshotReader) -> list[list[Stream]]:
-    """The side files of each of its origins, nearest first."""
+def _ancestor_side_files(runtime: Runtime, reader: SnapshotReader) -> list[list[Stream]]:
+    """Return the side files of each of the snapshot's ancestors, nearest first."""
     streams = []
     with runtime.warn_on_error():
-        for _, reader in kept.ancestors():
-            if reader:
-                streams.append(reader.streams[1:])
+        for ancestor in reader.ancestors():
+            if ancestor.reader:
+                streams.append(ancestor.reader.streams[1:])
     return streams
 
 
-def has_losses(notes: Iterable[Note]) -> bool:
-    return any(note.level == "loss" for note in notes)
+def _suffixed_title(title: str, suffix: str) -> str:
+    """Return a short, printable title that ends with `(suffix)` instead of the suffix of an earlier restore."""
+    printable = "".join(letter if letter.isprintable() else " " for letter in _TITLE_SUFFIX.sub("", title))
+    return f"{shortened(printable, _TITLE_LENGTH) or 'Untitled'} ({suffix})"
 
 
-def _streams(first: Segment, *, rewound: bool) -> tuple[Stream, ...]:
-    """Side files, such as a task list, show the session's end. A rewind takes only those of its own subagents."""
-    streams = tuple(first.streams.values()) if first.native else ()
-    if not rewound:
-        return streams
-    session = first.branch.session
-    calls = {call.id for step in first.branch.steps for index in step for call in session.log.outline[index].calls}
-    stems = tuple(f"{each.stream.rpartition('.')[0]}." for each in session.head.subagents if each.call_id in calls)
-    return (*streams[:1], *(stream for stream in streams[1:] if stream.name.startswith(stems)))
+def _grade(destination: Destination, *, native: bool) -> Grade:
+    if native:
+        return "native"
+    return "translated" if "tools" in destination.capabilities else "base"
 
 
-def _title(title: str, mark: str) -> str:
-    plain = "".join(each if each.isprintable() else " " for each in _TITLE_MARK.sub("", title))
-    return f"{shortened(plain, _TITLE_LENGTH) or 'Untitled'} ({mark})"
-
-
-def _write(runtime: Runtime, to: Destination, transcript: Transcript, side: Iterable[SideFile], report: Report) -> None:
-    adapter, target, origin = to.adapter, to.target, transcript.origin
+def _write_session(
+    runtime: Runtime, destination: Destination, transcript: Transcript, side_files: Iterable[SideFile], report: Report
+) -> None:
+    """Write the session and its side files, all or none, and record it in the store."""
+    adapter, target, origin = destination.adapter, destination.target, transcript.origin
     runtime.progress("Writing the session", 0, 0)
     with os_errors(f"write {target.path}"), NewFiles.all_or_none() as files:
-        for file in side:
+        for file in side_files:
             with os_errors(f"write {file.path}"):
                 files.write(*file)
-        adapter.install(_records(adapter.write(transcript, target), files), transcript, target, report)
+        adapter.install(_main_records(adapter.write(transcript, target), files), transcript, target, report)
     created = int(target.now.timestamp() * 1000)
     with runtime.warn_on_error():  # The session is whole and carries its origin, even if the store is read-only.
         runtime.store.record_written(
@@ -240,7 +308,8 @@ def _write(runtime: Runtime, to: Destination, transcript: Transcript, side: Iter
         )
 
 
-def _records(output: Iterable[bytes | SideFile], files: NewFiles) -> Iterator[bytes]:
+def _main_records(output: Iterable[bytes | SideFile], files: NewFiles) -> Iterator[bytes]:
+    """Yield the records of the main file from a writer's output, and write the side files among them."""
     for item in output:
         if isinstance(item, SideFile):
             files.write(*item)

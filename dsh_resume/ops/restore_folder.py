@@ -6,7 +6,6 @@ import shutil
 from bisect import bisect_left
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from datetime import datetime
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -18,10 +17,10 @@ from dsh_resume.ir import Note, Report, Session, branch_of, turns_of
 from dsh_resume.ir.branch import MESSAGES
 from dsh_resume.ir.notes import Level
 from dsh_resume.ir.workspace import Workspace
-from dsh_resume.ops.drift import drift_from_environment, drift_from_state, failed_references
+from dsh_resume.ops.drift import changed_digests, drift_from_environment, drift_from_workspace, drift_of_references
 from dsh_resume.ops.projects import ProjectDir, Projects
 from dsh_resume.ops.restore_history import Point
-from dsh_resume.ops.runtime import Runtime
+from dsh_resume.ops.runtime import Runtime, StrPath
 from dsh_resume.ops.snapshot_reader import Ancestor, SavedWorkspace, SnapshotReader, saved_workspace
 from dsh_resume.store import Snapshot
 from dsh_resume.term.wording import SHORT_ID, counted, local_time
@@ -33,129 +32,17 @@ from dsh_resume.workspace.paths import checksum
 
 _UNDECODED = re.compile("[\udc80-\udcff]")
 
-_LEFT_AS_IT_IS = Note(
-    "files-not-rewound", "The files stay as they are now. --workspace DIR builds those of that turn, if they were kept."
+_FILES_NOT_REWOUND = Note(
+    "files-not-rewound",
+    "The files stay as they are now. --workspace DIR builds those of that turn, if they were saved.",
 )
 
 
-class ExistingFolder:
-    """The folder that `--cwd` names, or else the session's own as this machine has it."""
+class NearestWorkspace(NamedTuple):
+    """A workspace that was saved in `turn`, `behind` messages before the point that is restored.
 
-    def __init__(self, runtime: Runtime, kept: SnapshotReader, point: Point | None, chosen: Path | None) -> None:
-        self._runtime, self._kept, self._point = runtime, kept, point
-        if chosen is not None:
-            folder = str(runtime.path(chosen))
-            if not is_folder_here(folder):
-                raise DshError(f"{folder} is not a folder.", hint="Give --cwd the project's folder on this machine.")
-            self._place = ProjectDir(str(_real(folder)), None if folder == kept.snapshot.cwd else "--cwd")
-        else:
-            self._place = Projects(runtime).find(kept.snapshot)
-        self.cwd = _real(self._place.folder)
-
-    def remarks(self, pending: OpenWork, report: Report) -> Iterator[str]:
-        """Sentences for the model; the user gets them as notes."""
-        report.add(*self._place.notes(self._kept.snapshot.cwd))
-        if self._point and self._point.is_past:
-            report.add(_LEFT_AS_IT_IS)
-            yield "It was rewound but the files were not: they may hold changes from turns that are left out."
-        drift = self._drift(pending)
-        report.add(*drift)
-        yield from (note.message for note in drift)
-
-    def _drift(self, pending: OpenWork) -> list[Note]:
-        runtime, kept = self._runtime, self._kept
-        with runtime.warn_on_error():  # A state that cannot be read must not keep the conversation from moving.
-            if self._point and self._point.is_past:
-                nearest = nearest_state(runtime, kept, self._point.leaf)
-                state = nearest.workspace if nearest and not nearest.behind else None
-            else:
-                state = saved_workspace(runtime, kept.snapshot)
-            if state:
-                return [*drift_from_state(state, self.cwd, pending.files), *self._left_behind(state.state)]
-        return list(drift_from_environment(kept.head.environment.git, self.cwd, pending.files, pending.last_active))
-
-    def _left_behind(self, state: Workspace) -> Iterator[Note]:
-        """Changes that commands made are among no session's touched files, so the drift does not show them."""
-        root = root_of(self.cwd)
-        if self._place.way and state.git and root:
-            absent = sum(checksum(root, each.path) != (each.file and each.file.sha256) for each in state.changes)
-            if absent:
-                message = (
-                    f"This folder lacks the session's uncommitted changes to {counted(absent, 'file')}. "
-                    "A restore with --workspace DIR brings them."
-                )
-                yield Note("changes-left-behind", message, "warning", absent)
-
-
-class RebuiltFolder:
-    """The folder that `--workspace` names. Nothing is in it until `built`."""
-
-    def __init__(
-        self, runtime: Runtime, kept: SnapshotReader, point: Point | None, chosen: Path, *, fetch: bool
-    ) -> None:
-        from dsh_resume.workspace.rebuild import check_target
-
-        self.root = _real(str(runtime.path(chosen)))
-        check_target(self.root)
-        nearest = nearest_state(runtime, kept, point and point.leaf)
-        if nearest is None:
-            until = f"the end of turn {point.turn:,} of " if point else ""
-            raise DshError(
-                f"No workspace was kept up to {until}snapshot {kept.snapshot.id[:SHORT_ID]}.",
-                hint="Restore it without --workspace. From now on, `dsh hooks install` keeps one at each turn's end.",
-            )
-        self._nearest, self._state = nearest, nearest.workspace.state
-        self.cwd = self.root / self._state.cwd
-        self._nearby = Projects(runtime).repositories(self._state.root)
-        self._fetch = fetch
-        self._notes: tuple[Note, ...] | None = None
-
-    @contextmanager
-    def built(self) -> Iterator[None]:
-        """If the block raises, the folder is as it was before."""
-        missing = [folder for folder in (self.root, *self.root.parents) if not folder.exists()]
-        self._notes = self._nearest.workspace.build(self.root, self._nearby, fetch=self._fetch)
-        entries = [self.root] if missing else list(self.root.iterdir())
-        try:
-            yield
-        except BaseException:
-            with suppress(OSError):
-                for entry in entries:
-                    if entry.is_dir() and not entry.is_symlink():
-                        shutil.rmtree(entry)
-                    else:
-                        entry.unlink()
-                for folder in missing[1:]:
-                    folder.rmdir()
-            raise
-
-    def remarks(self, _pending: OpenWork, report: Report) -> Iterator[str]:
-        """Sentences for the model; the user gets them as notes."""
-        state, notes = self._state, self._notes
-        if notes is None:
-            notes = (*shortcomings(state).notes, *failed_references(state, Path(state.root)))
-        notes = (self._nearest.note(), *notes)
-        report.add(*notes)
-        if self._nearest.workspace.received:
-            changed = (change.path for change in state.changes if change.file)
-            report.add(*settings_among(changed if self._notes is None else files_in(self.root)))
-        yield (
-            f"The files of {state.root} were rebuilt in {self.root}, without those that git ignores, "
-            "such as installed dependencies. Work only in the new folder."
-        )
-        yield from (note.message for note in notes if note.level != "info")
-
-
-def _real(folder: str) -> Path:
-    """Without links, as an agent that is started there sees it."""
-    folder = os.path.realpath(folder)
-    if _UNDECODED.search(folder):
-        raise DshError(f"The name of {folder} is not UTF-8, so no session can record it.", hint="Rename the folder.")
-    return Path(folder)
-
-
-class Nearest(NamedTuple):
-    """The state is `behind` the point by so many messages. If `late`, it was read after the session had gone on."""
+    If `late`, its files were read after the session had gone on from that point.
+    """
 
     workspace: SavedWorkspace
     turn: int
@@ -163,75 +50,234 @@ class Nearest(NamedTuple):
     late: bool = False
 
     def note(self) -> Note:
+        """Return the note that tells the user how well the files match the restored session."""
         if self.behind:
-            when = f"in turn {self.turn:,}" if self.turn else "before the first turn"
-            near = f"{when}, {counted(self.behind, 'message')} before the session's end: later changes are missing"
+            turn = f"in turn {self.turn:,}" if self.turn else "before the first turn"
+            when = f"{turn}, {counted(self.behind, 'message')} before the session's end: later changes are missing"
         else:
-            near = f"where the session ends, in turn {self.turn:,}"
+            when = f"where the session ends, in turn {self.turn:,}"
         source = f"snapshot {self.workspace.snapshot.id[:SHORT_ID]}, read {local_time(self.workspace.read_at)}"
         late = " The session had gone on by then, so they may hold some later changes." if self.late else ""
         level: Level = "warning" if self.behind or self.late else "info"
-        return Note("workspace-state", f"The files are those kept {near} ({source}).{late}", level)
+        return Note("workspace-state", f"The files are those saved {when} ({source}).{late}", level)
 
 
-def nearest_state(runtime: Runtime, kept: SnapshotReader, leaf: str | None) -> Nearest | None:
-    """Among the session's snapshots up to `kept`, and then those of its origins. No `leaf` is the snapshot's end."""
-    if leaf is None and (own := saved_workspace(runtime, kept.snapshot)):
-        return Nearest(own, len(turns_of(kept.session())), 0)
-    return _search(runtime, kept, leaf, kept.ancestors())
+class _Position(NamedTuple):
+    """Where a message lies on the restored branch: how many messages follow it, and its turn."""
+
+    behind: int
+    turn: int
 
 
-def _search(runtime: Runtime, kept: SnapshotReader, leaf: str | None, ancestors: Iterator[Ancestor]) -> Nearest | None:
-    session = kept.session()
-    origin, earlier = next(ancestors, (None, None))
-    if origin is None or earlier is None:
-        return _in_session(runtime, kept, session, leaf)
+class _Extent(NamedTuple):
+    """How far a snapshot goes. `end` is the position of its last message, unless that is off the restored branch."""
+
+    beyond_point: bool
+    end: _Position | None
+
+
+class ExistingFolder:
+    """The folder that `--cwd` names, or else the session's own folder on this machine."""
+
+    def __init__(self, runtime: Runtime, reader: SnapshotReader, point: Point | None, cwd: StrPath | None) -> None:
+        self._runtime, self._reader, self._point = runtime, reader, point
+        if cwd is not None:
+            folder = str(runtime.path(cwd))
+            if not is_folder_here(folder):
+                raise DshError(f"{folder} is not a folder.", hint="Give --cwd the project's folder on this machine.")
+            found_by = None if folder == reader.snapshot.cwd else "--cwd"
+            self._project = ProjectDir(str(_real_path(folder)), found_by)
+        else:
+            self._project = Projects(runtime).find(reader.snapshot)
+        self.cwd = _real_path(self._project.folder)
+
+    def remarks(self, open_work: OpenWork, report: Report) -> Iterator[str]:
+        """Yield sentences about the folder for the model, and add them to `report` as notes for the user."""
+        report.add(*self._project.notes(self._reader.snapshot.cwd))
+        if self._point and self._point.is_past:
+            report.add(_FILES_NOT_REWOUND)
+            yield "It was rewound but the files were not: they may hold changes from turns that are left out."
+        drift = self._drift(open_work)
+        report.add(*drift)
+        yield from (note.message for note in drift)
+
+    def _drift(self, open_work: OpenWork) -> list[Note]:
+        """Compare the folder with the workspace that was saved at the point, or else with the recorded environment."""
+        runtime, reader, touched = self._runtime, self._reader, open_work.files
+        with runtime.warn_on_error():  # An unreadable workspace must not stop the restore of the conversation.
+            if self._point and self._point.is_past:
+                nearest = nearest_state(runtime, reader, self._point.leaf)
+                workspace = nearest.workspace if nearest and not nearest.behind else None
+            else:
+                workspace = saved_workspace(runtime, reader.snapshot)
+            if workspace:
+                return [*drift_from_workspace(workspace, self.cwd, touched), *self._missing_changes(workspace.state)]
+        return list(drift_from_environment(reader.head.environment.git, self.cwd, touched, open_work.last_active))
+
+    def _missing_changes(self, state: Workspace) -> Iterator[Note]:
+        """Yield a warning if this is another checkout, which lacks the session's uncommitted changes.
+
+        The drift does not show those that commands made, because they are not among the session's touched files.
+        """
+        root = root_of(self.cwd)
+        if not (self._project.found_by and state.git and root):
+            return
+        missing = [path for path, digest in changed_digests(state).items() if checksum(root, path) != digest]
+        if missing:
+            message = (
+                f"This folder lacks the session's uncommitted changes to {counted(len(missing), 'file')}. "
+                "A restore with --workspace DIR brings them."
+            )
+            yield Note("changes-left-behind", message, "warning", len(missing))
+
+
+class RebuiltFolder:
+    """The folder that `--workspace` names. It stays untouched until `built` is entered."""
+
+    def __init__(
+        self, runtime: Runtime, reader: SnapshotReader, point: Point | None, root: StrPath, *, fetch: bool
+    ) -> None:
+        from dsh_resume.workspace.rebuild import check_target
+
+        self.root = _real_path(str(runtime.path(root)))
+        check_target(self.root)
+        nearest = nearest_state(runtime, reader, point.leaf if point else None)
+        if nearest is None:
+            until = f"the end of turn {point.turn:,} of " if point else ""
+            raise DshError(
+                f"No workspace was stored up to {until}snapshot {reader.snapshot.id[:SHORT_ID]}.",
+                hint="Restore it without --workspace. From now on, `dsh hooks install` saves one at each turn's end.",
+            )
+        self._nearest, self._state = nearest, nearest.workspace.state
+        self.cwd = self.root / self._state.cwd
+        self._nearby = Projects(runtime).repositories(self._state.root)
+        self._fetch = fetch
+        self._build_notes: tuple[Note, ...] | None = None  # It is `None` until the folder is built.
+
+    @contextmanager
+    def built(self) -> Iterator[None]:
+        """Build the folder. If the block raises, remove all that was built."""
+        new_folders = [folder for folder in (self.root, *self.root.parents) if not folder.exists()]
+        self._build_notes = self._nearest.workspace.build(self.root, self._nearby, fetch=self._fetch)
+        new_entries = [self.root] if new_folders else list(self.root.iterdir())
+        try:
+            yield
+        except BaseException:
+            with suppress(OSError):
+                for entry in new_entries:
+                    if entry.is_dir() and not entry.is_symlink():
+                        shutil.rmtree(entry)
+                    else:
+                        entry.unlink()
+                for parent in new_folders[1:]:
+                    parent.rmdir()
+            raise
+
+    def remarks(self, _open_work: OpenWork, report: Report) -> Iterator[str]:
+        """Yield sentences about the folder for the model, and add them to `report` as notes for the user."""
+        state, notes = self._state, self._build_notes
+        if notes is None:  # A dry run predicts the notes of the build.
+            notes = (*shortcomings(state).notes, *drift_of_references(state, Path(state.root)))
+        notes = (self._nearest.note(), *notes)
+        report.add(*notes)
+        if self._nearest.workspace.received:
+            changed = (change.path for change in state.changes if change.file)
+            report.add(*settings_among(changed if self._build_notes is None else files_in(self.root)))
+        yield (
+            f"The files of {state.root} were rebuilt in {self.root}, without those that git ignores, "
+            "such as installed dependencies. Work only in the new folder."
+        )
+        yield from (note.message for note in notes if note.level != "info")
+
+
+def nearest_state(runtime: Runtime, reader: SnapshotReader, leaf: str | None) -> NearestWorkspace | None:
+    """Return the workspace that was saved nearest before `leaf`, by default the snapshot's end.
+
+    It is looked for in the session's snapshots up to this one, and then in those of its ancestors.
+    """
+    if leaf is None and (workspace := saved_workspace(runtime, reader.snapshot)):
+        return NearestWorkspace(workspace, turn=len(turns_of(reader.session())), behind=0)
+    return _nearest_in_lineage(runtime, reader, leaf, reader.ancestors())
+
+
+def _nearest_in_lineage(
+    runtime: Runtime, reader: SnapshotReader, leaf: str | None, ancestors: Iterator[Ancestor]
+) -> NearestWorkspace | None:
+    session = reader.session()
+    origin, ancestor = next(ancestors, (None, None))
+    if origin is None or ancestor is None:
+        return _nearest_in_session(runtime, reader, session, leaf)
     branch = branch_of(session, leaf=leaf)
     shared = shared_length(branch)
-    if shared is None:
-        there = leaf_in_origin(branch, earlier.session())
-        found = _search(runtime, earlier, there, ancestors) if there else None
-        return found or _in_session(runtime, kept, session, leaf)
-    if found := _in_session(runtime, kept, session, leaf):
-        return found
-    found = _search(runtime, earlier, origin.leaf, ancestors)
-    added = sum(index >= shared for index in _messages(session, leaf))
-    return found and found._replace(behind=found.behind + added)
+    if shared is None:  # The leaf may lie in the past that the ancestor shares, and then its workspaces come first.
+        ancestor_leaf = leaf_in_origin(branch, ancestor.session())
+        nearest = _nearest_in_lineage(runtime, ancestor, ancestor_leaf, ancestors) if ancestor_leaf else None
+        return nearest or _nearest_in_session(runtime, reader, session, leaf)
+    if nearest := _nearest_in_session(runtime, reader, session, leaf):
+        return nearest
+    nearest = _nearest_in_lineage(runtime, ancestor, origin.leaf, ancestors)
+    if nearest is None:
+        return None
+    added = [index for index in _message_turns(session, leaf) if index >= shared]
+    return nearest._replace(behind=nearest.behind + len(added))
 
 
-def _in_session(runtime: Runtime, kept: SnapshotReader, session: Session, leaf: str | None) -> Nearest | None:
-    store, outline, own = runtime.store, session.log.outline, kept.snapshot
-    turns = _messages(session, leaf)
-    places = {outline[index].id: (len(turns) - at, turn) for at, (index, turn) in enumerate(turns.items(), 1)}
-    after = outline[max(turns, default=-1) + 1 :]
-    later = {node.id: node.time for node in after if node.role in MESSAGES and not (node.thread or node.id in places)}
-    listed = reversed(store.snapshots(adapter=own.adapter, session_id=own.session_id))
-    candidates = [each for each in listed if each.created <= own.created and store.files(each.id, LAYER)]
+def _nearest_in_session(
+    runtime: Runtime, reader: SnapshotReader, session: Session, leaf: str | None
+) -> NearestWorkspace | None:
+    """Return the nearest workspace among the snapshots of this one session, up to the reader's."""
+    store, outline, restored = runtime.store, session.log.outline, reader.snapshot
+    message_turns = _message_turns(session, leaf)
+    total = len(message_turns)
+    positions = {
+        outline[index].id: _Position(total - number, turn)
+        for number, (index, turn) in enumerate(message_turns.items(), 1)
+    }
+    later_times = {
+        node.id: node.time
+        for node in outline[max(message_turns, default=-1) + 1 :]
+        if node.role in MESSAGES and not node.thread and node.id not in positions
+    }
+    candidates = [
+        snapshot
+        for snapshot in reversed(store.snapshots(adapter=restored.adapter, session_id=restored.session_id))
+        if snapshot.created <= restored.created and store.files(snapshot.id, LAYER)
+    ]
 
     @cache
-    def look(snapshot: Snapshot) -> tuple[bool, tuple[int, int] | None]:
-        """Whether it goes beyond the point; and how far behind it ends and in which turn, unless on another branch."""
-        held = session if snapshot.id == own.id else SnapshotReader(runtime, snapshot).session()
-        last = max(_messages(held, None), default=None)
-        place = (len(turns), 0) if last is None else places.get(held.log.outline[last].id)
-        return any(node.id in later for node in held.log.outline), place
+    def extent_of(snapshot: Snapshot) -> _Extent:
+        loaded = session if snapshot.id == restored.id else SnapshotReader(runtime, snapshot).session()
+        last = max(_message_turns(loaded, None), default=None)
+        end = _Position(behind=total, turn=0) if last is None else positions.get(loaded.log.outline[last].id)
+        return _Extent(beyond_point=any(node.id in later_times for node in loaded.log.outline), end=end)
 
-    # Sessions only grow, so few snapshots need reading. Of those that end alike, the first is nearest to that moment.
-    best: tuple[Snapshot, tuple[int, int]] | None = None
-    for snapshot in reversed(candidates[: bisect_left(candidates, True, key=lambda each: look(each)[0])]):
-        place = look(snapshot)[1]
-        if best and place != best[1]:
+    # Sessions only grow, so a binary search reads few snapshots.
+    first_beyond = bisect_left(candidates, True, key=lambda snapshot: extent_of(snapshot).beyond_point)
+    best: Snapshot | None = None
+    best_end: _Position | None = None
+    for snapshot in reversed(candidates[:first_beyond]):  # Of those with the same end, the oldest is nearest to it.
+        end = extent_of(snapshot).end
+        if best is not None and end != best_end:
             break
-        if place:
-            best = snapshot, place
-    if best is None or (workspace := saved_workspace(runtime, best[0])) is None:
+        if end is not None:
+            best, best_end = snapshot, end
+    workspace = saved_workspace(runtime, best) if best else None
+    if workspace is None or best_end is None:
         return None
-    behind, turn = best[1]
-    went_on: datetime | None = next(iter(later.values()), None)
-    return Nearest(workspace, turn, behind, late=went_on is not None and went_on < workspace.read_at)
+    continued_at = next(iter(later_times.values()), None)
+    late = continued_at is not None and continued_at < workspace.read_at
+    return NearestWorkspace(workspace, best_end.turn, best_end.behind, late)
 
 
-def _messages(session: Session, leaf: str | None) -> dict[int, int]:
-    """The turn of each message up to `leaf`, by its index in the log and in that order."""
-    found = ((index, turn.number) for turn in turns_of(session, leaf) for step in turn.steps for index in step)
-    return {index: turn for index, turn in sorted(found) if session.log.outline[index].role in MESSAGES}
+def _message_turns(session: Session, leaf: str | None) -> dict[int, int]:
+    """Map the log index of each message up to `leaf` to its turn, in the order of the log."""
+    pairs = ((index, turn.number) for turn in turns_of(session, leaf) for step in turn.steps for index in step)
+    return {index: turn for index, turn in sorted(pairs) if session.log.outline[index].role in MESSAGES}
+
+
+def _real_path(folder: str) -> Path:
+    """Return the folder without links, as an agent that is started there sees it."""
+    folder = os.path.realpath(folder)
+    if _UNDECODED.search(folder):
+        raise DshError(f"The name of {folder} is not UTF-8, so no session can record it.", hint="Rename the folder.")
+    return Path(folder)

@@ -1,4 +1,4 @@
-"""What every use case works with: the settings, the store and the adapters, each opened when first needed."""
+"""Provides what every command works with: the settings, the store and the adapters, each opened when first needed."""
 
 import warnings
 from collections.abc import Callable, Iterator, Mapping
@@ -23,14 +23,15 @@ if TYPE_CHECKING:
 StrPath = str | PathLike[str]
 
 Progress = Callable[[str, int, int], None]
-"""Called with what is being done, and how many of how many are finished; 0 of 0 if that is not known."""
+"""Is called with the current task, the number of finished items and their total. Both are 0 if they are not known."""
 
 
 class Runtime:
-    """The settings, the store and the adapters of one user in one folder. Use it in a `with` block, on one thread.
+    """Holds the settings, the store and the adapters of one user in one folder.
 
-    `cwd`, `home` and `env` are by default this process's. git and the S3 client always see the process's environment.
-    `warnings` collects what concerns the set-up rather than one session, such as a broken plugin.
+    Use it in a `with` block, and from one OS thread. `cwd`, `home` and `env` are by default this process's. git and the
+    S3 client always see the process's environment. `warnings` collects the notes that concern the set-up rather than
+    one session, such as a broken plugin.
     """
 
     def __init__(
@@ -70,7 +71,7 @@ class Runtime:
         return store
 
     def outputs_path(self, session_id: str) -> Path:
-        """For the large outputs of a written session whose agent has no place for them."""
+        """Return the folder for a restored session's long tool outputs, if its agent has no folder for them."""
         return self.folders.data / "outputs" / session_id
 
     @cached_property
@@ -104,11 +105,11 @@ class Runtime:
 
 @contextmanager
 def using(runtime: Runtime | None) -> Iterator[Runtime]:
-    """Give a public function its caller's runtime, or else one for this call, whose warnings become Python's."""
+    """Yield the caller's runtime, or else a new one for this call, whose warnings are issued as Python warnings."""
     if runtime is not None:
         yield runtime
         return
-    with Runtime() as own:
-        yield own
-    for note in own.warnings.notes:
+    with Runtime() as temporary:
+        yield temporary
+    for note in temporary.warnings.notes:
         warnings.warn(note.message, stacklevel=4)

@@ -1,14 +1,21 @@
-"""`sessions`: those that agents hold now, and those that only the store still has."""
+"""Implements `dsh sessions`: lists the sessions that agents hold now, and those that only the store still has."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 
 from msgspec import Struct
 
-from dsh_resume.ops.discovery import Failure, Listing, find_sessions, warn_of
-from dsh_resume.ops.runtime import Runtime
+from dsh_resume.ops.discovery import (
+    DiscoveredSession,
+    DiscoveryFailed,
+    Listing,
+    UnreadableSession,
+    find_sessions,
+    warn_of_failures,
+)
+from dsh_resume.ops.runtime import Runtime, using
 from dsh_resume.workspace.environment import is_among, project_folders
 
 
@@ -29,48 +36,79 @@ class SessionInfo(Struct, frozen=True):
     only_in_store: bool = False
 
 
+def sessions(
+    *, adapter: str | None = None, everywhere: bool = False, runtime: Runtime | None = None
+) -> list[SessionInfo]:
+    """List the sessions of the current project, or of all projects, last active first.
+
+    Those that only the store still has come at the end.
+    """
+    with using(runtime) as runtime:
+        return list_sessions(runtime, adapter=adapter, everywhere=everywhere, stored=True)
+
+
 def list_sessions(
     runtime: Runtime, *, adapter: str | None = None, everywhere: bool = False, stored: bool = False
 ) -> list[SessionInfo]:
-    """Last active first. With `stored`, those that are only in the store follow."""
+    """List the agents' sessions, last active first. With `stored`, those that are only in the store follow."""
     listing = find_sessions(runtime, adapter, everywhere=everywhere)
-    warn_of(runtime, listing.failures)
-    found = [each for each in listing.found if not each.summary.subagent]
-    live: dict[str, dict[str, bool]] = {}
-    for agent in {each.adapter for each in found}:
-        sources = {each.summary.session_id: each.source for each in found if each.adapter is agent}
-        live[agent.name] = {}
-        with runtime.warn_on_error(agent.name):
-            live[agent.name].update(agent.live(sources))
-    present = [
+    warn_of_failures(runtime, listing.failures)
+    main_sessions = [session for session in listing.found if not session.summary.subagent]
+    live = _liveness(runtime, main_sessions)
+    infos = [
         SessionInfo(
-            agent.name,
-            s.session_id,
-            s.title,
-            s.cwd,
-            s.created,
-            s.updated,
-            live[agent.name].get(s.session_id),
-            str(source.path),
+            adapter=agent.name,
+            session_id=summary.session_id,
+            title=summary.title,
+            cwd=summary.cwd,
+            created=summary.created,
+            updated=summary.updated,
+            live=live[agent.name].get(summary.session_id),
+            path=str(source.path),
         )
-        for agent, source, s in found
+        for agent, source, summary in main_sessions
     ]
     if stored and os.path.exists(runtime.store_path):  # noqa: PTH110 (never raises)
         with runtime.warn_on_error():
-            present += _only_in_store(runtime, adapter, listing, everywhere)
-    return present
+            infos += _only_in_store(runtime, adapter, listing, everywhere)
+    return infos
+
+
+def _liveness(runtime: Runtime, discovered: Sequence[DiscoveredSession]) -> dict[str, dict[str, bool]]:
+    """Return whether each session is live, by adapter and id. A session is left out if that cannot be known."""
+    live: dict[str, dict[str, bool]] = {}
+    for agent in {session.adapter for session in discovered}:
+        sources = {session.summary.session_id: session.source for session in discovered if session.adapter is agent}
+        live[agent.name] = {}
+        with runtime.warn_on_error(agent.name):
+            live[agent.name].update(agent.live(sources))
+    return live
 
 
 def _only_in_store(runtime: Runtime, adapter: str | None, listing: Listing, everywhere: bool) -> Iterator[SessionInfo]:
-    """Nothing is said of an agent that could not be asked."""
-    failed = {each.adapter for each in listing.failures if type(each) is Failure}
-    asked = {each.name for each in runtime.adapters.chosen(adapter)} - failed
-    present = {(each.adapter.name, each.summary.session_id) for each in listing.found}
+    """Yield the stored sessions that their agent no longer has. An agent that failed as a whole is skipped."""
+    failed = {
+        error.adapter
+        for error in listing.failures
+        if isinstance(error, DiscoveryFailed) and not isinstance(error, UnreadableSession)
+    }
+    searched = {agent.name for agent in runtime.adapters.chosen(adapter)} - failed
+    present = {(session.adapter.name, session.summary.session_id) for session in listing.found}
     folders = set() if everywhere else {str(folder) for folder in project_folders(runtime.cwd, runtime.home)}
-    for kept in runtime.store.sessions():
-        gone = kept.adapter in asked and (kept.adapter, kept.session_id) not in present
-        if gone and (everywhere or is_among(kept.cwd, folders)):
+    for snapshot in runtime.store.sessions():
+        is_gone = snapshot.adapter in searched and (snapshot.adapter, snapshot.session_id) not in present
+        if is_gone and (everywhere or is_among(snapshot.cwd, folders)):
             updated = None
             with suppress(ValueError, OverflowError, OSError):  # A session's own clock can say anything.
-                updated = datetime.fromtimestamp((kept.updated or kept.created) / 1000, UTC)
-            yield SessionInfo(kept.adapter, kept.session_id, kept.title, kept.cwd, None, updated, False, None, True)
+                updated = datetime.fromtimestamp((snapshot.updated or snapshot.created) / 1000, UTC)
+            yield SessionInfo(
+                adapter=snapshot.adapter,
+                session_id=snapshot.session_id,
+                title=snapshot.title,
+                cwd=snapshot.cwd,
+                created=None,
+                updated=updated,
+                live=False,
+                path=None,
+                only_in_store=True,
+            )

@@ -39,66 +39,82 @@ from dsh_resume.workspace.environment import completed
 T = TypeVar("T")
 
 IR_NODES, IR_HEAD = ".dsh-ir/nodes.jsonl", ".dsh-ir/head.json"
-"""In the place of native files, these let an IR alone have a workspace, and an id that vouches for both."""
+"""The files of a snapshot that has only an IR. They let it have a workspace, and an id that covers both."""
+
+
+class Ancestor(NamedTuple):
+    """An origin as a restored session records it, and a reader of its snapshot if the store has that."""
+
+    origin: Origin
+    reader: "SnapshotReader | None"
 
 
 class SnapshotReader:
-    """One snapshot, read through the store's checksums."""
+    """Reads one snapshot. The store verifies every byte against its checksum."""
 
     def __init__(self, runtime: Runtime, snapshot: Snapshot) -> None:
         self.snapshot = snapshot
         self._runtime, self._store = runtime, runtime.store
         self._unpacked: dict[str, Spool] = {}
-        self._room = IN_MEMORY
+        self._memory_left = IN_MEMORY
 
     @cached_property
     def adapter(self) -> Adapter | None:
-        """The adapter that reads it, if that is still installed and works."""
+        """Return the snapshot's adapter, if it is still installed and works."""
         with self._runtime.warn_on_error():
             return self._runtime.adapters.installed(self.snapshot.adapter)
         return None
 
+    @property
+    def agent_title(self) -> str:
+        """Return the title of the snapshot's agent, or the adapter's name if the adapter is gone."""
+        return self.adapter.title if self.adapter else self.snapshot.adapter
+
     @cached_property
     def streams(self) -> list[Stream]:
-        """Each is unpacked and checked as a whole when it is first opened."""
+        """Return the native streams. Each is unpacked and verified as a whole when it is first opened."""
         files = () if self.files_are_ir else self._store.files(self.snapshot.id)
         return [Stream(name, partial(self._open, name, size)) for name, size, _ in files]
 
     @cached_property
     def files_are_ir(self) -> bool:
+        """Return whether the snapshot stores an IR instead of native files."""
         return [name for name, _, _ in self._store.files(self.snapshot.id)] == [IR_NODES, IR_HEAD]
 
     @cached_property
     def received(self) -> bool:
+        """Return whether the snapshot was imported or pulled, and so may come from an untrusted source."""
         return self._store.is_received(self.snapshot.id)
 
     @cached_property
     def head(self) -> Head:
+        """Return the head of the IR. The IR is made first if it is missing or out of date."""
         self._ensure_ir()
         try:
-            return self._finished(self._from_ir(lambda key: decode_head(self._store.ir_head(key))))
+            return self._complete_head(self._read_ir(self._load_head))
         except IRError as error:
-            raise self._unreadable(error) from error
+            raise self._unreadable_error(error) from error
 
     def session(self) -> Session:
+        """Load the whole session from the IR."""
         head = self.head
         self._runtime.progress("Loading the conversation", 0, 0)
         try:
             with os_errors("use a temporary file"):
-                return Session(head, self._from_ir(self._log))
+                return Session(head, self._read_ir(self._load_log))
         except IRError as error:
-            raise self._unreadable(error) from error
+            raise self._unreadable_error(error) from error
 
     def native_session(self, adapter: Adapter) -> Session:
-        """Read anew, so that each node carries its native record."""
+        """Parse the native streams again, so that each node carries its native record."""
         self._runtime.progress("Reading the conversation", 0, 0)
         head, log = read_streams(adapter, self.streams, f"snapshot {self.snapshot.id}")
-        return Session(self._finished(head), log)
+        return Session(self._complete_head(head), log)
 
-    def ancestors(self) -> Iterator["Ancestor"]:
-        """Yield the snapshots that this one was restored from, nearest first. Each is read only when it is passed.
+    def ancestors(self) -> Iterator[Ancestor]:
+        """Yield the snapshots that this one was restored from, nearest first. Each is read only when needed.
 
-        The walk ends with the first that the store lacks, and before one that it has met already.
+        The walk ends with the first that the store lacks, or before one that it has already visited.
         """
         seen, reader = {self.snapshot.id}, self
         while (origin := reader.head.origin) and origin.snapshot not in seen:
@@ -110,13 +126,17 @@ class SnapshotReader:
             reader = SnapshotReader(self._runtime, snapshot)
             yield Ancestor(origin, reader)
 
-    def _log(self, key: str) -> Log:
-        return decode_session(self._store.ir_head(key), _lines(self._store.ir_nodes(key))).log
+    def _load_head(self) -> Head:
+        return decode_head(self._store.ir_head(self.snapshot.id))
 
-    def _from_ir(self, read: Callable[[str], T]) -> T:
-        """A damaged IR is made again, which fails in turn if the files are damaged too."""
+    def _load_log(self) -> Log:
+        head = self._store.ir_head(self.snapshot.id)
+        return decode_session(head, _lines(self._store.ir_nodes(self.snapshot.id))).log
+
+    def _read_ir(self, read: Callable[[], T]) -> T:
+        """Return `read()`. A damaged IR is made again, which fails in turn if the files are damaged too."""
         try:
-            return read(self.snapshot.id)
+            return read()
         except SnapshotDamaged:
             if self.files_are_ir:
                 self._copy_ir()
@@ -126,9 +146,10 @@ class SnapshotReader:
                 self._make_ir(self.adapter)
         message = f"The IR of snapshot {self.snapshot.id} was damaged, and is made again. Run `dsh verify`."
         self._runtime.warnings.add(Note("ir-damaged", message, "warning"))
-        return read(self.snapshot.id)
+        return read()
 
     def _copy_ir(self) -> None:
+        """Fill the IR cache from the files of a snapshot that has only an IR."""
         with os_errors("use a temporary file"):
             nodes = Spool(self._store.chunks(self.snapshot.id, IR_NODES))
             head = b"".join(self._store.chunks(self.snapshot.id, IR_HEAD))
@@ -138,19 +159,20 @@ class SnapshotReader:
     def _ensure_ir(self) -> None:
         if self.snapshot.reader is None and self.files_are_ir:
             self._copy_ir()
-        adapter, reader = self.adapter, self.snapshot.reader
-        if reader is None and adapter is None:
+        adapter, ir_version = self.adapter, self.snapshot.reader
+        if ir_version is None and adapter is None:
             raise DshError(
                 f"Snapshot {self.snapshot.id} was never read, and its adapter `{self.snapshot.adapter}` is gone.",
                 hint="Install that adapter, or get the files with `dsh export --format native`.",
             )
-        if adapter and reader is None:
+        if adapter and ir_version is None:
             self._make_ir(adapter)
-        elif adapter and reader is not None and reader < adapter.version and self.streams:
+        elif adapter and ir_version is not None and ir_version < adapter.version and self.streams:
             with self._runtime.warn_on_error():  # The old IR stays until a new one is made.
                 self._make_ir(adapter)
 
     def _make_ir(self, adapter: Adapter) -> None:
+        """Parse the native streams, and store the result in the IR cache."""
         self._runtime.progress("Reading the conversation", 0, 0)
         outline = Log()
         with closing(Spool()) as nodes:
@@ -165,8 +187,8 @@ class SnapshotReader:
             self._store.put_ir(self.snapshot.id, reader=adapter.version, nodes=nodes.open(), head=encoded)
         self.snapshot = self.snapshot._replace(reader=adapter.version)
 
-    def _finished(self, head: Head) -> Head:
-        """With what the capture knew beside the bytes: the title may come from an index."""
+    def _complete_head(self, head: Head) -> Head:
+        """Add what the capture knew besides the bytes, such as a title from the agent's index."""
         observed = json.decode(self._store.observed(self.snapshot.id) or b"{}", type=Environment)
         recorded = structs.replace(head.environment, cwd=self.snapshot.cwd or head.environment.cwd)
         return structs.replace(
@@ -176,50 +198,20 @@ class SnapshotReader:
             environment=completed(recorded, observed),
         )
 
-    def _unreadable(self, error: IRError) -> DshError:
+    def _unreadable_error(self, error: IRError) -> DshError:
         hint = "Upgrade DSH-Resume." if isinstance(error, NewerVersion) else "Capture the session again."
         return DshError(f"Snapshot {self.snapshot.id} cannot be read: {error}.", hint=hint)
 
     def _open(self, name: str, size: int) -> BinaryIO:
         if name not in self._unpacked:
-            memory = size if size <= self._room else 0
-            self._room -= memory
+            memory = size if size <= self._memory_left else 0
+            self._memory_left -= memory
             self._unpacked[name] = Spool(self._store.chunks(self.snapshot.id, name), memory=memory)
         return self._unpacked[name].open()
 
 
-class Ancestor(NamedTuple):
-    """An origin as a restored session records it, and its snapshot if the store has that."""
-
-    origin: Origin
-    reader: SnapshotReader | None
-
-
-def overview_of(session: Session) -> Overview:
-    report = Report()
-    branch = branch_of(session, report)
-    return Overview(branch.messages, branch.turns, report.notes)
-
-
-def _lines(chunks: Iterable[bytes]) -> Iterator[bytes]:
-    pieces: list[bytes] = []
-    for chunk in chunks:
-        *whole, rest = chunk.split(b"\n")
-        if whole:
-            whole[0] = b"".join([*pieces, whole[0]])
-            pieces.clear()
-            yield from whole
-        pieces.append(rest)
-    if last := b"".join(pieces):
-        yield last
-
-
-class _Versioned(Struct):
-    version: int
-
-
 class SavedWorkspace:
-    """`read_at` is when the state was first read, which is when its snapshot was made."""
+    """The workspace layer of a snapshot. `read_at` is when this state was first read and its snapshot was made."""
 
     def __init__(self, runtime: Runtime, snapshot: Snapshot, state: Workspace) -> None:
         self.snapshot, self.state = snapshot, state
@@ -227,53 +219,87 @@ class SavedWorkspace:
         self.received = runtime.store.is_received(snapshot.id)
         self._runtime = runtime
         self._chunks = partial(runtime.store.chunks, snapshot.id, layer=layer.LAYER)
-        self._kept = {change.path for change in state.changes if change.file and not change.file.reference}
+        self._stored_paths = {change.path for change in state.changes if change.file and not change.file.reference}
 
     def content(self, path: str) -> bytes | None:
-        """A changed file's bytes, or a link's target. `None` if it is unchanged, deleted, skipped or a reference."""
-        return b"".join(self._chunks(layer.file_name(path))) if path in self._kept else None
+        """Return a changed file's bytes or a link's target; `None` if unchanged, deleted, skipped or a reference."""
+        return b"".join(self._chunks(layer.file_name(path))) if path in self._stored_paths else None
 
     def build(self, folder: Path, nearby: Sequence[Path] = (), *, fetch: bool = False) -> tuple[Note, ...]:
-        """In a new or empty folder, as a clone, perhaps of one `nearby`. If it raises, the folder is as it was."""
+        """Rebuild the files in a new or empty folder, as a clone, perhaps of a repository `nearby`.
+
+        If it raises, the folder is as it was before.
+        """
         from dsh_resume.workspace.rebuild import build
 
         self._runtime.progress("Building the workspace", 0, 0)
         return build(self.state, self._chunks, folder, nearby, trusted=fetch or not self.received)
 
 
+class _Versioned(Struct):
+    version: int
+
+
 def saved_workspace(runtime: Runtime, snapshot: Snapshot) -> SavedWorkspace | None:
-    """`None` if the workspace was not read for this snapshot."""
+    """Return the snapshot's workspace, or `None` if it was saved without one."""
     if not runtime.store.files(snapshot.id, layer.LAYER):
         return None
     data = b"".join(runtime.store.chunks(snapshot.id, layer.STATE, layer.LAYER))
     problem = f"The workspace of snapshot {snapshot.id} cannot be read"
     try:
         if json.decode(data, type=_Versioned).version > WORKSPACE_VERSION:
-            raise DshError(f"{problem}: a newer release kept it.", hint="Upgrade DSH-Resume.")
+            raise DshError(f"{problem}: a newer release stored it.", hint="Upgrade DSH-Resume.")
         return SavedWorkspace(runtime, snapshot, json.decode(data, type=Workspace))
     except (MsgspecError, UnicodeError, RecursionError) as error:
         raise DshError(f"{problem}: {error}.", hint="Use another snapshot.") from error
 
 
+def overview_of(session: Session) -> Overview:
+    """Count the messages and turns of the live branch."""
+    report = Report()
+    branch = branch_of(session, report)
+    return Overview(branch.messages, branch.turns, report.notes)
+
+
 def held_by(store: Store, tip: Snapshot, others: Mapping[str, list[tuple[str, int, str]]]) -> set[str]:
-    """Those of the others whose every file is the start of the tip's, by one pass over its bytes."""
-    starts = set(own := store.files(tip.id))
-    wanted: dict[str, set[int]] = {}
-    for name, length, _ in {file for files in others.values() for file in files} - starts:
-        wanted.setdefault(name, set()).add(length)
-    for name, size, _ in own:
-        if lengths := [length for length in wanted.get(name, ()) if length < size]:
-            starts.update((name, *start) for start in _digests(store.chunks(tip.id, name), lengths))
-    return {key for key, files in others.items() if files and starts.issuperset(files)}
+    """Return the ids of those `others` of which every file is a prefix of the same file in `tip`.
+
+    `others` has the files of each snapshot, as `Store.files` gives them. The bytes of `tip` are read at most once.
+    """
+    tip_files = store.files(tip.id)
+    prefixes = set(tip_files)
+    lengths_by_name: dict[str, set[int]] = {}
+    for name, length, _ in {file for files in others.values() for file in files} - prefixes:
+        lengths_by_name.setdefault(name, set()).add(length)
+    for name, size, _ in tip_files:
+        if lengths := [length for length in lengths_by_name.get(name, ()) if length < size]:
+            digests = _prefix_digests(store.chunks(tip.id, name), lengths)
+            prefixes.update((name, length, digest) for length, digest in digests)
+    return {snapshot_id for snapshot_id, files in others.items() if files and prefixes.issuperset(files)}
 
 
-def _digests(chunks: Iterable[bytes], lengths: Iterable[int]) -> Iterator[tuple[int, str]]:
-    sha, position, left = hashlib.sha256(), 0, sorted(lengths, reverse=True)
+def _prefix_digests(chunks: Iterable[bytes], lengths: Iterable[int]) -> Iterator[tuple[int, str]]:
+    """Yield each length with the SHA-256 of that many leading bytes, shortest first."""
+    sha, position, pending = hashlib.sha256(), 0, sorted(lengths, reverse=True)
     for chunk in chunks:
-        rest = memoryview(chunk)
-        while left and (step := left[-1] - position) <= len(rest):
-            sha.update(rest[:step])
-            rest, position = rest[step:], left.pop()
+        unhashed = memoryview(chunk)
+        while pending and (step := pending[-1] - position) <= len(unhashed):
+            sha.update(unhashed[:step])
+            unhashed, position = unhashed[step:], pending.pop()
             yield position, sha.hexdigest()
-        sha.update(rest)
-        position += len(rest)
+        sha.update(unhashed)
+        position += len(unhashed)
+
+
+def _lines(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    """Yield the lines of a chunked stream, without their line ends."""
+    pieces: list[bytes] = []
+    for chunk in chunks:
+        *complete, unfinished = chunk.split(b"\n")
+        if complete:
+            complete[0] = b"".join([*pieces, complete[0]])
+            pieces.clear()
+            yield from complete
+        pieces.append(unfinished)
+    if last := b"".join(pieces):
+        yield last

@@ -14,7 +14,7 @@ from dsh_resume.ops.discovery import choose_session
 from dsh_resume.ops.guard import read_streams
 from dsh_resume.ops.list_ import list_snapshots
 from dsh_resume.ops.refs import SnapshotInfo, resolve
-from dsh_resume.ops.restore import Restored, RestoreOptions, restore, switch
+from dsh_resume.ops.restore import Restored, RestoreOptions, restore_snapshot, switch_session
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.ops.search import Hit
 from dsh_resume.ops.sessions import list_sessions
@@ -132,8 +132,8 @@ class Choice(NamedTuple):
     def restore(self, runtime: Runtime, *, dry_run: bool = False) -> Restored:
         options = self.options(dry_run=dry_run)
         if self.snapshot:
-            return restore(runtime, self.snapshot, self.agent, options)
-        return switch(runtime, self.agent, self.entry.adapter, self.entry.session_id, options)
+            return restore_snapshot(runtime, self.snapshot, self.agent, options)
+        return switch_session(runtime, self.agent, self.entry.adapter, self.entry.session_id, options)
 
     def read(self, runtime: Runtime) -> Session:
         """Reading a session does not capture it."""

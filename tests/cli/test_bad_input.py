@@ -15,7 +15,7 @@ BULK = random.Random(1).randbytes(600_000).hex()
 
 @pytest.fixture
 def unprivileged(dsh):
-    """A prefix under which file modes count, even for root."""
+    """Return a command prefix under which file modes count, even for root."""
     prefix = ["setpriv", "--bounding-set=-dac_override,-dac_read_search"] if os.geteuid() == 0 else []
     if prefix and not (shutil.which("setpriv") and subprocess.run([*prefix, "sh", "-c", ":"]).returncode == 0):
         pytest.skip("root ignores file modes, and setpriv cannot change that here")
@@ -23,7 +23,7 @@ def unprivileged(dsh):
 
 
 def on_disk(folder, options):
-    """A prefix under which `folder` is an empty disk. Files that the command leaves there are listed on stdout."""
+    """Return a command prefix under which `folder` is an empty disk. It prints the files that are left there."""
     folder.mkdir(parents=True, exist_ok=True)
     mount = f'mount -t tmpfs -o {options} tmpfs "$0"'
     unshare = ["unshare", "-m" if os.geteuid() == 0 else "-rm", "sh", "-c"]
@@ -113,38 +113,38 @@ def test_an_unreadable_source_is_not_passed_over_for_an_older_one(dsh, agent, un
     assert f"{session.path}: Permission denied" in dsh.process("capture", prefix=unprivileged).refusal()
     assert dsh.json("list") == []
     assert dsh.process("capture", "--all", prefix=unprivileged).code == 1
-    assert [each["session_id"] for each in dsh.json("list")] == [older.id]
+    assert [row["session_id"] for row in dsh.json("list")] == [older.id]
 
 
 def test_an_unreadable_session_folder_is_not_taken_for_empty(dsh, unprivileged):
     folder = dsh.session("cc").path.parents[1]
     folder.chmod(0)
-    done = dsh.process("capture", prefix=unprivileged)
+    result = dsh.process("capture", prefix=unprivileged)
     folder.chmod(0o700)
-    assert "Permission denied" in done.refusal()
+    assert "Permission denied" in result.refusal()
 
 
 @pytest.mark.parametrize(("options", "cause"), [("ro", "read-only"), ("size=256k", "space")])
-@pytest.mark.parametrize("place", ["store", "export", *AGENTS])
-def test_a_read_only_or_full_disk(dsh, place, options, cause):
-    dsh.session("pi" if place == "cc" else "cc", "Hello", BULK)
+@pytest.mark.parametrize("disk_of", ["store", "export", *AGENTS])
+def test_a_read_only_or_full_disk(dsh, disk_of, options, cause):
+    dsh.session("pi" if disk_of == "cc" else "cc", "Hello", BULK)
     dsh.json("capture")
     folder, line = {
         "store": (dsh.store, ["capture"]),
         "export": (dsh.home / "out", ["export", "latest", "--format", "native", "-o", "~/out"]),
-    }.get(place) or (
-        dsh.home / f".{place}".replace("cc", "claude"),
-        ["restore", "latest", "--adapter", place, "--max-tokens", 10**7],
+    }.get(disk_of) or (
+        dsh.home / f".{disk_of}".replace("cc", "claude"),
+        ["restore", "latest", "--adapter", disk_of, "--max-tokens", 10**7],
     )
     assert cause in dsh.process(*line, prefix=on_disk(folder, options)).refusal().lower()
 
 
-def test_a_capture_that_runs_out_of_room_leaves_the_store_whole(dsh):
+def test_a_capture_that_runs_out_of_space_leaves_the_store_whole(dsh):
     dsh.session("cc")
     first = dsh.json("capture")["id"]
     dsh.session("cc", "Hello", BULK, started=5)
     dsh.process("capture", preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (300_000, 300_000))).refusal()
-    assert [each["id"] for each in dsh.json("list")] == [first]
+    assert [row["id"] for row in dsh.json("list")] == [first]
     assert not dsh.json("capture")["unchanged"]
 
 
@@ -169,9 +169,9 @@ def test_a_newer_agent_is_a_warning_everywhere(dsh, agent):
 
 def test_an_agent_that_cannot_be_launched(dsh):
     dsh.session("cc")
-    done = dsh.process("switch", "pi", "--launch")
-    assert done.code == 1
-    assert "The session is written, but `pi` cannot be started" in done.err
+    result = dsh.process("switch", "pi", "--launch")
+    assert result.code == 1
+    assert "The session is written, but `pi` cannot be started" in result.err
 
 
 def test_an_export_onto_a_file_names_it_once(dsh):

@@ -1,6 +1,7 @@
 """The names, fields and exit codes that scripts depend on, and what each command does."""
 
 import hashlib
+import inspect
 import json
 import shlex
 from itertools import product
@@ -8,7 +9,9 @@ from pathlib import Path
 
 import pytest
 
+import dsh_resume
 from dsh_resume.cli.main import cli
+from dsh_resume.ops.restore import RestoreOptions
 from tests.support.sessions import AGENTS
 
 RESTORED = {"adapter", "session_id", "path", "cwd", "resume_command", "notes"}
@@ -26,10 +29,10 @@ def test_init_writes_a_config_that_works_and_never_replaces_it(dsh):
 
 
 def test_adapters(dsh):
-    found = {each["name"]: each for each in dsh.json("adapters")}
+    infos = {info["name"]: info for info in dsh.json("adapters")}
     for name in AGENTS:
-        assert found[name]["version"] >= 1
-        assert "write" in found[name]["capabilities"]
+        assert infos[name]["version"] >= 1
+        assert "write" in infos[name]["capabilities"]
 
 
 @pytest.mark.parametrize("agent", AGENTS)
@@ -43,13 +46,13 @@ def test_the_fields_of_sessions_capture_list_and_inspect(dsh, agent):
     captured = dsh.json("capture", "--name", "mine")
     assert captured.items() >= {**identity, "messages": 4, "unchanged": False, "notes": []}.items()
     identity["id"] = captured["id"]
-    [kept] = dsh.json("list")
-    assert kept.items() >= {**identity, "name": "mine", "title": "One"}.items()
-    assert kept["created"].endswith("Z")
-    found = dsh.json("inspect", "mine")
-    assert found.items() >= {**identity, "parent": None, "messages": 4, "turns": 2, "notes": []}.items()
-    assert found["environment"]["cwd"] == str(dsh.project)
-    assert found["files"][0]["sha256"] == hashlib.sha256(session.path.read_bytes()).hexdigest()
+    [stored] = dsh.json("list")
+    assert stored.items() >= {**identity, "name": "mine", "title": "One"}.items()
+    assert stored["created"].endswith("Z")
+    inspection = dsh.json("inspect", "mine")
+    assert inspection.items() >= {**identity, "parent": None, "messages": 4, "turns": 2, "notes": []}.items()
+    assert inspection["environment"]["cwd"] == str(dsh.project)
+    assert inspection["files"][0]["sha256"] == hashlib.sha256(session.path.read_bytes()).hexdigest()
     assert len(dsh.json("inspect", "latest", "--transcript")["transcript"]) >= 4
 
 
@@ -62,17 +65,17 @@ def test_an_unchanged_session_says_so_and_a_longer_one_names_its_parent(dsh):
     dsh.session("cc", "One", "1", "Two", "2", session_id=session.id)
     second = dsh.json("capture")
     assert dsh.json("inspect", second["id"][:8])["parent"] == first["id"]
-    assert [each["id"] for each in dsh.json("list")] == [second["id"], first["id"]]
+    assert [row["id"] for row in dsh.json("list")] == [second["id"], first["id"]]
 
 
 def test_other_projects_are_seen_only_with_all(dsh):
     here, there = dsh.session("cc"), dsh.session("pi", cwd="/elsewhere", started=9)
-    assert [each["session_id"] for each in dsh.json("sessions")] == [here.id]
-    assert [each["session_id"] for each in dsh.json("sessions", "--all")] == [there.id, here.id]
-    assert {each["session_id"] for each in dsh.json("capture", "--all")} == {here.id, there.id}
+    assert [row["session_id"] for row in dsh.json("sessions")] == [here.id]
+    assert [row["session_id"] for row in dsh.json("sessions", "--all")] == [there.id, here.id]
+    assert {row["session_id"] for row in dsh.json("capture", "--all")} == {here.id, there.id}
     assert dsh.json("inspect", "latest")["session_id"] == here.id
     for option in (["--adapter", "pi"], ["--session", there.id[:8]], ["--limit", "1"]):
-        assert [each["session_id"] for each in dsh.json("list", *option)] == [there.id]
+        assert [row["session_id"] for row in dsh.json("list", *option)] == [there.id]
 
 
 def test_only_the_table_has_a_default_limit(dsh):
@@ -142,6 +145,18 @@ def test_strict_without_losses_and_base_layers(dsh):
     dsh.session("cc")
     assert dsh.json("switch", "pi", "--strict")["written"]
     assert dsh.json("restore", "latest", "--layers", "base")["grade"] == "base"
+
+
+@pytest.mark.parametrize("name", ["restore", "switch"])
+def test_each_flag_of_a_restore_is_a_keyword_and_reaches_its_options(monkeypatch, name):
+    flags = {option.name for option in cli.commands[name].params} - {"agent", "ref", "launch", "as_json"}
+    function = getattr(dsh_resume, name)
+    keywords = set(list(inspect.signature(function).parameters)[1:]) - {"runtime"}
+    assert flags == keywords
+    values = {keyword: object() for keyword in keywords - {"adapter", "source", "session"}}
+    internal = {"restore": "restore_snapshot", "switch": "switch_session"}[name]
+    monkeypatch.setattr(f"dsh_resume.ops.restore.{internal}", lambda *arguments: arguments[-1])
+    assert function("first argument", **values) == RestoreOptions(**values)
 
 
 def test_export_gives_exact_files_or_the_ir_and_overwrites_nothing(dsh):

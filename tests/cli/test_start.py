@@ -1,23 +1,55 @@
 """What a command loads: start-up is most of the time that a short one takes."""
 
+import json
 import subprocess
 import sys
 
+import click
 import pytest
 
 from dsh_resume.cli.main import cli
 
 _MODULES_AT_EXIT = "import atexit, sys; atexit.register(lambda: print(*sys.modules, file=sys.stderr))"
 
+# One process shows the help of every command, and prints the modules that each was the first to load.
+_MODULES_OF_EACH_HELP = """
+import contextlib, io, json, sys
+from dsh_resume.cli.main import cli
+
+modules, before = {}, set()
+for line in sys.argv[1:]:
+    with contextlib.redirect_stdout(io.StringIO()):
+        cli([*line.split(), "--help"], standalone_mode=False)
+    modules[line], before = sorted(set(sys.modules) - before), set(sys.modules)
+print(json.dumps(modules))
+"""
+
 
 def loaded(*args):
     script = f"{_MODULES_AT_EXIT}; from dsh_resume.__main__ import main; main()"
-    done = subprocess.run([sys.executable, "-c", script, *args], capture_output=True, text=True, check=True)
-    return set(done.stderr.split())
+    result = subprocess.run([sys.executable, "-c", script, *args], capture_output=True, text=True, check=True)
+    return set(result.stderr.split())
 
 
 def test_help_loads_no_command():
     assert {name for name in loaded("--help") if name.startswith("dsh_resume.cli.")} == {"dsh_resume.cli.main"}
+
+
+def command_lines(group):
+    """Yield the words that name each command and subcommand."""
+    for name, command in group.commands.items():
+        yield name
+        if isinstance(command, click.Group):
+            yield from (f"{name} {line}" for line in command_lines(command))
+
+
+def test_no_commands_help_loads_ops_the_ir_or_msgspec():
+    lines = list(command_lines(cli))
+    result = subprocess.run([sys.executable, "-c", _MODULES_OF_EACH_HELP, *lines], capture_output=True, check=True)
+    modules = json.loads(result.stdout)
+    assert "dsh_resume.cli.restore" in modules["switch"]
+    slow = {line: {"dsh_resume.ops", "dsh_resume.ir", "msgspec"}.intersection(modules[line]) for line in lines}
+    assert {line: names for line, names in slow.items() if names} == {}
 
 
 @pytest.mark.parametrize("name", sorted(cli.commands))

@@ -14,36 +14,36 @@ HOSTILE = "a\x1b]0;title\x07b\x1b[2Jc\x9b31md\u202ee\rf"
 
 
 @pytest.fixture
-def in_doubt(dsh):
-    """The last active, and the newest."""
+def ambiguous(dsh):
+    """Return the session that was active last, and another that was started last."""
     return dsh.session("cc", "古い" * 60, "1", active=30), dsh.session("pi", started=10)
 
 
-def test_doubt_about_the_latest_is_listed_off_a_terminal(dsh, in_doubt):
+def test_an_ambiguous_latest_session_is_listed_off_a_terminal(dsh, ambiguous):
     message = dsh("capture").refusal()
-    assert all(session.id in message for session in in_doubt)
+    assert all(session.id in message for session in ambiguous)
     assert max(map(cell_len, message.splitlines())) <= 80
     error = dsh.json("switch", "codex", code=1)["error"]
-    assert [each["id"] for each in error["candidates"]] == [session.id for session in in_doubt]
+    assert [candidate["id"] for candidate in error["candidates"]] == [session.id for session in ambiguous]
     assert dsh.json("list") == []
 
 
-def test_doubt_is_a_question_on_a_terminal_but_never_with_json(dsh, in_doubt):
+def test_an_ambiguity_is_a_question_on_a_terminal_but_never_with_json(dsh, ambiguous):
     assert dsh.terminal("capture", "--json").code == 1
     assert dsh.terminal("capture", keys="\x04").code == 1
     assert dsh.json("list") == []
     assert "Which one?" in dsh.terminal("capture", keys="7\n2\n").out
-    assert [each["session_id"] for each in dsh.json("list")] == [in_doubt[1].id]
+    assert [row["session_id"] for row in dsh.json("list")] == [ambiguous[1].id]
 
 
-def test_a_prefix_or_a_name_that_fits_several(dsh):
+def test_a_prefix_or_a_name_that_matches_several(dsh):
     for number in range(12):
         dsh.session("cc", session_id=f"same-{number:02}")
     assert "and 2 more" in dsh("capture", "--session", "same").refusal()
     ids = [dsh.json("capture", "--session", f"same-0{number}", "--name", "twin")["id"] for number in (1, 2)]
     message = dsh("restore", "twin").refusal()
-    assert all(each in message for each in ids)
-    assert "2 sessions fit" in dsh("list", "--session", "same").refusal()
+    assert all(snapshot_id in message for snapshot_id in ids)
+    assert "2 sessions match" in dsh("list", "--session", "same").refusal()
     assert "Restored snapshot" in dsh.terminal("restore", "twin", keys="1\n").out
 
 
@@ -54,9 +54,9 @@ def test_escape_sequences_never_get_through(dsh, agent):
     key = captured["id"]
     lines = ["sessions --all", "list", f"inspect {key} --transcript", f"restore {key}", f"restore {key} --cwd ."]
     for line in (*lines, *(f"{line} --json" for line in lines)):
-        done = dsh(*line.split())
-        assert done.out + done.err
-        assert not set(done.out + done.err) & set("\x1b\x07\x9b\u202e\r"), line
+        result = dsh(*line.split())
+        assert result.out + result.err
+        assert not set(result.out + result.err) & set("\x1b\x07\x9b\u202e\r"), line
     assert "c\\x9b31md" in dsh("inspect", key, "--transcript").out
     assert json.dumps(HOSTILE) in json.dumps(dsh.json("inspect", key, "--transcript"))
 
@@ -103,7 +103,7 @@ def test_progress_appears_during_one_long_step(dsh, monkeypatch):
             return True
 
         def write(self, text):
-            if "Keeping" in text:
+            if "Saving" in text:
                 drawn.set()
 
         def flush(self):
@@ -111,7 +111,7 @@ def test_progress_appears_during_one_long_step(dsh, monkeypatch):
 
     monkeypatch.setattr(sys, "stderr", Terminal())
     bar = ProgressBar()
-    bar.update("Keeping", 0, 0)
+    bar.update("Saving", 0, 0)
     shown = drawn.wait(30)
     bar.end()
     assert shown

@@ -1,4 +1,4 @@
-"""Which folder here stands for one that is on another machine. That machine is a folder that gets renamed."""
+"""Which local folder corresponds to one on another machine. That machine is a folder that gets renamed."""
 
 import json
 import shutil
@@ -23,8 +23,8 @@ def repository(folder, remote):
     return folder
 
 
-def reading(dsh, cwd, *paths, options=()):
-    """The snapshot of a session that ran in `cwd` and read these."""
+def capture_reads(dsh, cwd, *paths, options=()):
+    """Return the snapshot of a session that ran in `cwd` and read these paths."""
     session = CcSession(dsh)
     session.user("Look")
     for path in paths:
@@ -35,7 +35,7 @@ def reading(dsh, cwd, *paths, options=()):
 
 @pytest.fixture
 def office(dsh):
-    """With the same name as the project here."""
+    """Return a repository on the other machine, with the same name as the local project."""
     return repository(dsh.home.parent / "anna" / dsh.project.name, HTTPS)
 
 
@@ -57,38 +57,38 @@ def clone(office, folder):
     ],
 )
 def test_spellings_of_one_remote(spellings):
-    assert {identity(each) for each in spellings} == {identity(spellings[0])} != {None}
+    assert {identity(remote) for remote in spellings} == {identity(spellings[0])} != {None}
 
 
 def test_addresses_that_only_look_alike():
     others = [HTTPS, "git@other.invalid:team/app", "git@example.invalid:fork/app", f"{SCP}2", "/team/app"]
     assert len(set(map(identity, others))) == len(others)
-    assert [identity(each) for each in ("../app.git", "app", "", None)] == [None] * 4
+    assert [identity(remote) for remote in ("../app.git", "app", "", None)] == [None] * 4
 
 
 def test_a_clone_is_found_by_its_remote_down_to_the_subfolder(dsh, office):
-    snapshot = reading(dsh, office / "web", office / "web/page.txt", office / "top.txt")
+    snapshot = capture_reads(dsh, office / "web", office / "web/page.txt", office / "top.txt")
     clone(office, dsh.project)
     leave(office)
     restored = dsh.json("restore", "latest", "--adapter", "pi")
     assert (restored["snapshot"], restored["cwd"]) == (snapshot, str(dsh.project / "web"))
     assert f"git remote {HTTPS}" in kinds(restored)["project-found"]["message"]
-    said = words(each for step in branch(dsh, restored).steps for each in branch(dsh, restored).load(step))
-    assert f'{dsh.project}/web/page.txt"' in said
-    assert f'{dsh.project}/top.txt"' in said
+    text = words(node for step in branch(dsh, restored).steps for node in branch(dsh, restored).load(step))
+    assert f'{dsh.project}/web/page.txt"' in text
+    assert f'{dsh.project}/top.txt"' in text
 
 
 def test_the_same_name_is_not_the_same_project(dsh, office):
-    snapshot = reading(dsh, office)
+    snapshot = capture_reads(dsh, office)
     repository(dsh.project, "https://example.invalid/other/app.git")
     leave(office)
     assert "has no snapshot" in dsh("restore", "latest").refusal()
-    assert all(way in dsh("restore", snapshot).refusal() for way in ("--cwd", HTTPS, "path_map"))
+    assert all(advice in dsh("restore", snapshot).refusal() for advice in ("--cwd", HTTPS, "path_map"))
     assert "found by --cwd" in kinds(dsh.json("restore", snapshot, "--cwd", "."))["project-found"]["message"]
 
 
 def test_the_recorded_folder_wins_over_a_second_clone_unless_it_is_another_project(dsh, office):
-    snapshot = reading(dsh, office)
+    snapshot = capture_reads(dsh, office)
     clone(office, dsh.project)
     restored = dsh.json("restore", snapshot)
     assert (restored["cwd"], "project-found" in kinds(restored)) == (str(office), False)
@@ -98,7 +98,7 @@ def test_the_recorded_folder_wins_over_a_second_clone_unless_it_is_another_proje
 
 
 def test_a_subfolder_that_is_missing_or_leads_out_is_refused(dsh, office):
-    snapshot = reading(dsh, office / "web")
+    snapshot = capture_reads(dsh, office / "web")
     clone(office, dsh.project)
     leave(office)
     shutil.rmtree("web")
@@ -117,7 +117,7 @@ def test_a_subfolder_that_is_missing_or_leads_out_is_refused(dsh, office):
     ],
 )
 def test_the_longest_entry_of_the_path_map_finds_the_project(dsh, entry, cwd, file):
-    reading(dsh, cwd, file)
+    capture_reads(dsh, cwd, file)
     dsh.configure(f"path_map:\n  /: /nowhere\n  'C:\\': /nowhere\n  {entry}: '~'\n")
     restored = dsh.json("restore", "latest", "--adapter", "pi")
     assert restored["cwd"] == str(dsh.project)
@@ -126,7 +126,7 @@ def test_the_longest_entry_of_the_path_map_finds_the_project(dsh, entry, cwd, fi
 
 
 def test_an_entry_covers_whole_folder_names_only(dsh):
-    snapshot = reading(dsh, "/home/anna/my project")
+    snapshot = capture_reads(dsh, "/home/anna/my project")
     dsh.configure("path_map: {/home/anna/my: '~/my', /home/ann: '~'}")
     assert "Nor is" not in dsh("restore", snapshot).refusal()
 
@@ -153,7 +153,7 @@ def test_the_workspace_is_cloned_from_the_current_folder(dsh, office, monkeypatc
     git("config", "--global", f"url.{dsh.home}/unreachable/.insteadOf", "https://example.invalid/")
     git("-C", office, "commit", "--allow-empty", "-m", "Unpushed")
     (office / "web" / "page.txt").write_text("new\n")
-    snapshot = reading(dsh, office / "web", options=["--with-workspace"])
+    snapshot = capture_reads(dsh, office / "web", options=["--with-workspace"])
     head = git("-C", office, "rev-parse", "HEAD")
     leave(office)
 

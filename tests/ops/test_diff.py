@@ -12,7 +12,7 @@ def capture(dsh, session, *options):
     return dsh.json("capture", "--session", session.path, *options)["id"]
 
 
-def moved(dsh, ref, *options):
+def restore_and_capture(dsh, ref, *options):
     return dsh.json("capture", "--session", dsh.json("restore", ref, *options)["path"])["id"]
 
 
@@ -22,30 +22,33 @@ def edit(dsh, session, name, old, new):
     session.assistant("Done.")
 
 
-def turns(found):
-    return found["shared_turns"], *([turn["number"] for turn in found[side]] for side in ("removed", "added"))
+def turns(comparison):
+    return comparison["shared_turns"], *([turn["number"] for turn in comparison[side]] for side in ("removed", "added"))
 
 
 @pytest.fixture
 def session(dsh):
-    made = CcSession(dsh)
-    made.user("Write it")
-    made.call("Write", {"file_path": str(dsh.project / "a.txt"), "content": "one\ntwo\n"})
-    made.assistant("Written.")
-    edit(dsh, made, "a.txt", "two", "2")
-    return made
+    session = CcSession(dsh)
+    session.user("Write it")
+    session.call("Write", {"file_path": str(dsh.project / "a.txt"), "content": "one\ntwo\n"})
+    session.assistant("Written.")
+    edit(dsh, session, "a.txt", "two", "2")
+    return session
 
 
 @pytest.mark.parametrize("options", ["--adapter codex", "--adapter pi --layers base", "--adapter cc"])
 def test_a_restored_copy_shares_its_turns(dsh, session, options):
     source = capture(dsh, session)
-    found = dsh.json("diff", source, moved(dsh, source, *options.split()))
-    assert (turns(found), found["files"]) == ((2, [], []), [])
+    comparison = dsh.json("diff", source, restore_and_capture(dsh, source, *options.split()))
+    assert (turns(comparison), comparison["files"]) == ((2, [], []), [])
 
 
 def test_copies_are_compared_by_their_words_once_the_origin_is_gone(dsh, session):
     source = capture(dsh, session)
-    copies = [moved(dsh, source, "--adapter", "codex"), moved(dsh, source, "--adapter", "pi", "--turn", 1)]
+    copies = [
+        restore_and_capture(dsh, source, "--adapter", "codex"),
+        restore_and_capture(dsh, source, "--adapter", "pi", "--turn", 1),
+    ]
     dsh.json("forget", source, "--yes")
     assert turns(dsh.json("diff", *copies)) == (1, [2], [])
 
@@ -53,11 +56,13 @@ def test_copies_are_compared_by_their_words_once_the_origin_is_gone(dsh, session
 def test_a_retry_through_another_agent(dsh, session):
     edit(dsh, session, "old.txt", "left", "right")
     first = capture(dsh, session)
-    retry = CcSession(dsh, dsh.json("restore", moved(dsh, first, "--adapter", "codex"), "--adapter", "cc", "--turn", 1))
+    retry = CcSession(
+        dsh, dsh.json("restore", restore_and_capture(dsh, first, "--adapter", "codex"), "--adapter", "cc", "--turn", 1)
+    )
     edit(dsh, retry, "a.txt", "two", "\x1b[2J")
-    found = dsh.json("diff", first, capture(dsh, retry))
-    assert (turns(found), found["files_from"]) == ((1, [2, 3], [2]), "edits")
-    assert [file["patch"].partition("@@\n")[2] for file in found["files"]] == [
+    comparison = dsh.json("diff", first, capture(dsh, retry))
+    assert (turns(comparison), comparison["files_from"]) == ((1, [2, 3], [2]), "edits")
+    assert [file["patch"].partition("@@\n")[2] for file in comparison["files"]] == [
         " one\n-2\n+\x1b[2J\n",
         "-right\n+left\n",
     ]
@@ -72,9 +77,9 @@ def test_a_turn_that_went_on_shows_only_its_rest_and_no_failed_edit(dsh, session
     session.call("Write", {"file_path": str(dsh.project / "b\n.txt"), "content": "new"})
     session.assistant({"type": "tool_use", "id": "t", "name": "Write", "input": {"file_path": "/c", "content": "x"}})
     session.user([{"type": "tool_result", "tool_use_id": "t", "content": "Denied", "is_error": True}])
-    found = dsh.json("diff", before, capture(dsh, session))
-    assert (turns(found), found["added"][0]["partial"]) == ((1, [], [2]), True)
-    (file,) = found["files"]
+    comparison = dsh.json("diff", before, capture(dsh, session))
+    assert (turns(comparison), comparison["added"][0]["partial"]) == ((1, [], [2]), True)
+    (file,) = comparison["files"]
     assert file["patch"].endswith('+++ "b/b\\012.txt"\n@@ -0,0 +1,1 @@\n+new\n\\ No newline at end of file\n')
 
 
@@ -109,10 +114,13 @@ def test_the_patch_between_workspaces_turns_one_into_the_other(dsh, session, tmp
     (project / ".env").write_text("KEY=made-up\n")
     after = capture(dsh, session, "--with-workspace")
     untouched = dsh.files()
-    found = dsh.json("diff", before, after)
+    comparison = dsh.json("diff", before, after)
     assert dsh.files() == untouched
-    assert (found["files_from"], [note["kind"] for note in found["notes"]]) == ("workspaces", ["not-compared"])
-    git(tmp_path / "copy", "apply", input="".join(file["patch"] for file in found["files"]).encode())
+    assert (comparison["files_from"], [note["kind"] for note in comparison["notes"]]) == (
+        "workspaces",
+        ["not-compared"],
+    )
+    git(tmp_path / "copy", "apply", input="".join(file["patch"] for file in comparison["files"]).encode())
     (project / ".env").unlink()
     assert tree(tmp_path / "copy") == tree(project)
     assert [node["workspace"] for node in dsh.json("log")["nodes"]] == [True, True]
@@ -120,5 +128,5 @@ def test_the_patch_between_workspaces_turns_one_into_the_other(dsh, session, tmp
     (project / "picture").write_bytes(b"\0\xff")
     assert "Binary files /dev/null and b/picture" in dsh("diff", after, capture(dsh, session, "--with-workspace")).out
     shutil.rmtree(project / ".git")
-    found = dsh.json("diff", before, after)
-    assert (found["files_from"], found["notes"][0]["kind"]) == ("edits", "workspaces-unusable")
+    comparison = dsh.json("diff", before, after)
+    assert (comparison["files_from"], comparison["notes"][0]["kind"]) == ("edits", "workspaces-unusable")

@@ -24,7 +24,7 @@ def capture(dsh, session):
 
 
 def automatic(session):
-    """Kept, and not read."""
+    """Save a snapshot as a hook does, without making its IR."""
     with Runtime() as runtime:
         return save_snapshot(runtime, choose_session(runtime, None, str(session.path)), trigger="turn-end")[0].id
 
@@ -35,8 +35,8 @@ def edges(dsh, *ref):
 
 
 @pytest.mark.parametrize("order", list(permutations(["a", "ab", "axy"])))
-def test_two_continuations_are_a_fork_in_any_order_of_arrival(dsh, order):
-    ids = {said: automatic(dsh.session("pi", *talk(*said), session_id=KEY)) for said in order}
+def test_two_continuations_are_a_fork_in_any_order_of_saving(dsh, order):
+    ids = {prompts: automatic(dsh.session("pi", *talk(*prompts), session_id=KEY)) for prompts in order}
     assert edges(dsh) == {
         ids["a"]: (None, None),
         ids["ab"]: (ids["a"], "continued", None),
@@ -46,7 +46,7 @@ def test_two_continuations_are_a_fork_in_any_order_of_arrival(dsh, order):
 
 @pytest.mark.parametrize("agent", AGENTS)
 def test_an_agents_own_fork_is_found_and_a_session_that_only_says_the_same_is_not(dsh, agent):
-    first, second = (capture(dsh, dsh.session(agent, *talk(*said), session_id=KEY)) for said in ("a", "abc"))
+    first, second = (capture(dsh, dsh.session(agent, *talk(*prompts), session_id=KEY)) for prompts in ("a", "abc"))
     fork = capture(dsh, dsh.session(agent, *talk(*"abx")))
     capture(dsh, dsh.session(agent, *talk(*"abx"), started=5))
     expected = {first: (None, None), second: (first, "continued", None), fork: (first, "forked", 2)}
@@ -64,7 +64,7 @@ def test_a_rewind_inside_one_file_is_a_fork(dsh):
 
 
 def test_restores_are_followed_up_and_down(dsh):
-    one, two = (capture(dsh, dsh.session("cc", *talk(*said), session_id=KEY)) for said in ("a", "ab"))
+    one, two = (capture(dsh, dsh.session("cc", *talk(*prompts), session_id=KEY)) for prompts in ("a", "ab"))
 
     def moved(ref, *options):
         return dsh.json("capture", "--session", dsh.json("restore", ref, *options)["path"])["id"]
@@ -86,7 +86,7 @@ def test_restores_are_followed_up_and_down(dsh):
     assert pending in shown
 
 
-def test_automatic_snapshots_fold_and_have_turn_counts_unread(dsh):
+def test_automatic_snapshots_collapse_and_have_turn_counts_unread(dsh):
     session, ids = CcSession(dsh), []
     for number in range(10):
         session.turn(f"step \x1b[2J{number}")
@@ -94,7 +94,7 @@ def test_automatic_snapshots_fold_and_have_turn_counts_unread(dsh):
     dsh.json("tag", ids[4], "good")
     assert [node["turns"] for node in dsh.json("log")["nodes"]] == list(range(10, 0, -1))
     shown = dsh("log").out
-    assert [key[:12] in shown for key in ids] == [at in (0, 4, 9) for at in range(10)]
+    assert [key[:12] in shown for key in ids] == [index in (0, 4, 9) for index in range(10)]
     assert ": 4 automatic snapshots, turns 6 to 9\n" in shown
     assert "5 turns  turn-end  (good)" in shown
     assert "\x1b" not in shown
@@ -118,7 +118,7 @@ def test_a_taken_name_moves_only_on_request(dsh):
 
 
 def test_a_name_protects_from_pruning_until_it_is_removed(dsh):
-    ids = [automatic(dsh.session("pi", *talk(*said), session_id=KEY)) for said in ("a", "ab", "abc")]
+    ids = [automatic(dsh.session("pi", *talk(*prompts), session_id=KEY)) for prompts in ("a", "ab", "abc")]
     dsh.configure("storage: {max_snapshots: 1}")
     dsh.json("tag", ids[0], "good")
     dsh.json("gc")

@@ -21,12 +21,12 @@ REAL_DAMAGE = {
 
 @pytest.mark.parametrize("path", FILES)
 def test_a_recorded_file_is_captured_and_exported_exactly_or_holds_no_conversation(dsh, path):
-    done = dsh("capture", "--session", path, "--json")
-    if done.code:
-        kind = json.loads(done.out)["error"]["kind"]
+    result = dsh("capture", "--session", path, "--json")
+    if result.code:
+        kind = json.loads(result.out)["error"]["kind"]
         assert kind == ("not-found" if path.name in NOT_SESSIONS else "no-conversation")
         return
-    captured = json.loads(done.out)
+    captured = json.loads(result.out)
     assert captured["adapter"] in path.parts
     assert "adapter-failed" not in [note["kind"] for note in captured["notes"]]
     if "corpus" in path.parts:
@@ -36,6 +36,6 @@ def test_a_recorded_file_is_captured_and_exported_exactly_or_holds_no_conversati
         assert odd == REAL_DAMAGE.get(path.stem[-12:], [])
     files = dsh.json("export", captured["id"], "--format", "native", "--allow-secrets", "-o", "out")["files"]
     assert Path("out", path.name).read_bytes() == path.read_bytes()
-    for file in (Path(each).relative_to(dsh.project / "out") for each in files):
+    for file in (Path(name).relative_to(dsh.project / "out") for name in files):
         if (original := path.parent / file).exists():
             assert Path("out", file).read_bytes() == original.read_bytes()

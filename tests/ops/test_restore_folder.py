@@ -20,7 +20,7 @@ def capture(dsh, *options):
     return dsh.json("capture", "--with-workspace", *options)["id"]
 
 
-def told(dsh, restored):
+def notice(dsh, restored):
     return list(branch(dsh, restored).context())[-1].text
 
 
@@ -49,23 +49,23 @@ def new(dsh):
     return dsh.home / "tries" / "second"
 
 
-def test_each_turn_gets_the_state_kept_nearest_before_it(dsh, session, new):
+def test_each_turn_gets_the_workspace_saved_nearest_before_it(dsh, session, new):
     for text in ("one", "two", "three", "four"):
         write(dsh, session, "a.txt", text)
         if text in ("two", "four"):
             key = capture(dsh)
-    assert "No workspace was kept" in dsh("restore", key, "--turn", 1, "--workspace", new).refusal()
+    assert "No workspace was stored" in dsh("restore", key, "--turn", 1, "--workspace", new).refusal()
     for turn, text, level in [(2, "two", "info"), (3, "two", "warning"), (4, "four", "info")]:
         restored = dsh.json("restore", key, "--turn", turn, "--workspace", new / str(turn))
         assert (new / str(turn) / "a.txt").read_text() == text
         assert restored["cwd"] == restored["workspace"] == str(new / str(turn))
         near = kinds(restored)["workspace-state"]
         assert ("in turn 2, 4 messages before" in near["message"]) == (level == "warning")
-        assert ("later changes are missing" in told(dsh, restored)) == (level == "warning")
+        assert ("later changes are missing" in notice(dsh, restored)) == (level == "warning")
     assert dsh.json("inspect", key)["workspace"]["changes"] == 1
 
 
-def test_the_state_of_an_origin_serves_the_shared_past_and_later_turns(dsh, session, new):
+def test_the_workspace_of_an_origin_serves_the_shared_past_and_later_turns(dsh, session, new):
     for text in ("one", "two"):
         write(dsh, session, "a.txt", text)
         key = capture(dsh)
@@ -110,7 +110,7 @@ def test_a_folder_with_files_is_refused_even_in_a_dry_run(dsh, session):
     assert "not an empty folder" in dsh("restore", capture(dsh), "--workspace", ".", "--dry-run").refusal()
 
 
-def test_drift_from_a_kept_state_reaches_the_user_and_the_model(dsh, session):
+def test_drift_from_a_saved_workspace_reaches_the_user_and_the_model(dsh, session):
     write(dsh, session, "committed.txt", "one")
     git(dsh.project, "add", ".")
     git(dsh.project, "commit", "-qm", "Second")
@@ -126,10 +126,10 @@ def test_drift_from_a_kept_state_reaches_the_user_and_the_model(dsh, session):
     git(dsh.project, "checkout", "-qb", "topic")
     git(dsh.project, "commit", "-qam", "Third")
     restored = dsh.json("restore", key, "--adapter", "codex")
-    found = drift(restored)
-    assert sorted(found) == ["drift-branch", "drift-commit", "drift-files", "drift-locks"]
-    assert found["drift-files"].endswith(": committed.txt, a.txt.")
-    assert all(message in told(dsh, restored) for message in found.values())
+    messages = drift(restored)
+    assert sorted(messages) == ["drift-branch", "drift-commit", "drift-files", "drift-locks"]
+    assert messages["drift-files"].endswith(": committed.txt, a.txt.")
+    assert all(message in notice(dsh, restored) for message in messages.values())
 
 
 def test_a_changed_reference_is_drift_and_is_not_built(dsh, session, new):
@@ -140,11 +140,11 @@ def test_a_changed_reference_is_drift_and_is_not_built(dsh, session, new):
     (dsh.project / "large.bin").write_text("other")
     assert "large.bin" in drift(dsh.json("restore", key))["drift-references"]
     restored = dsh.json("restore", key, "--workspace", new)
-    assert kinds(restored)["workspace-reference-failed"]["message"] in told(dsh, restored)
+    assert kinds(restored)["workspace-reference-failed"]["message"] in notice(dsh, restored)
     assert not Path(new, "large.bin").exists()
 
 
-def test_without_a_state_the_environment_shows_drift(dsh, session):
+def test_without_a_workspace_the_environment_shows_drift(dsh, session):
     for name in ("same.txt", "newer.txt", "gone.txt"):
         write(dsh, session, name, "text")
     session.record("system", gitBranch="main")
@@ -157,6 +157,6 @@ def test_without_a_state_the_environment_shows_drift(dsh, session):
     assert "not read" in dsh("inspect", key).out
     (dsh.project / "gone.txt").unlink()
     git(dsh.project, "checkout", "-qb", "topic")
-    found = drift(dsh.json("restore", key))
-    assert sorted(found) == ["drift-branch", "drift-files", "drift-locks"]
-    assert found["drift-files"].endswith(": newer.txt, gone.txt.")
+    messages = drift(dsh.json("restore", key))
+    assert sorted(messages) == ["drift-branch", "drift-files", "drift-locks"]
+    assert messages["drift-files"].endswith(": newer.txt, gone.txt.")

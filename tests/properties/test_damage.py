@@ -12,7 +12,7 @@ from dsh_resume.contract.bench import in_memory
 from dsh_resume.contract.samples import IMAGE, actions, node, result
 from dsh_resume.errors import DshError
 from dsh_resume.ir import ToolCall
-from dsh_resume.ops.restore import RestoreOptions, restore
+from dsh_resume.ops.restore import restore
 from tests.properties.strategies import seeded
 
 _ODD = st.sampled_from([None, True, -1, 1e300, 2**70, "", "x", "\ud800", [], [None], [{}], {}, {"type": "text"}])
@@ -60,7 +60,7 @@ def test_a_damaged_session_is_restored_or_refused(bench):
         snapshot, _ = runtime.store.keep(bench.adapter.name, "damaged", contents, **about)
         for target in (bench.adapter.name, "pi" if bench.adapter.name == "codex" else "codex"):
             with suppress(DshError):
-                restored.append(restore(runtime, snapshot.id, target, RestoreOptions()))
+                restored.append(restore(snapshot.id, adapter=target, runtime=runtime))
 
     check()
     assert len(restored) > 10

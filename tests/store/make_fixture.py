@@ -27,7 +27,7 @@ def fill(runtime, home, expected):
     def keep(agent, number, said, name=None):
         session_id = f"{number:08}-0000-4000-8000-000000000000"
         session = write_session(home, agent, said, cwd=PROJECT, session_id=session_id)
-        captured = capture(runtime, session=str(session.path), name=name)
+        captured = capture(session=session.path, name=name, runtime=runtime)
         expected[captured.id] = {"said": said[-1][-40:], "names": [name] if name else []}
         return captured.id, session.path
 

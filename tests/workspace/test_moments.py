@@ -101,7 +101,7 @@ def test_a_broken_repository_does_not_cost_the_session(repo):
     (repo.root / ".git/index").write_text("garbage")
     done = repo.dsh("capture", "--with-workspace")
     assert (done.code, repo.kept()) == (0, None)
-    assert "The workspace is not kept" in done.err
+    assert "The workspace is not stored" in done.err
 
 
 def test_the_only_holder_of_a_state_outlasts_the_limit(repo, monkeypatch):

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import dsh_resume
+from dsh_resume import api
 
 PROGRAM = """\
 import dsh_resume as dsh
@@ -22,17 +23,21 @@ dsh.restore("latest", layers="some")
 
 def test_the_main_job(dsh, capsys):
     session = dsh.session("cc")
-    assert "cc" in [each.name for each in dsh_resume.adapters()]
-    assert [each.session_id for each in dsh_resume.sessions()] == [session.id]
+    assert "cc" in [info.name for info in dsh_resume.adapters()]
+    assert [info.session_id for info in dsh_resume.sessions()] == [session.id]
     with os.scandir(session.path.parent) as entries:
         captured = dsh_resume.capture(session=next(entries), name="mine")
-    assert [each.id for each in dsh_resume.snapshots()] == [captured.id]
+    assert [info.id for info in dsh_resume.snapshots()] == [captured.id]
     assert dsh_resume.inspect("mine").turns == 1
     assert Path(dsh_resume.restore("mine", adapter="pi").path).is_file()
     assert not dsh_resume.switch("codex", source="cc", dry_run=True).written
     [file] = dsh_resume.export("mine", "out", format="native").files
     assert Path(file).read_bytes() == session.path.read_bytes()
     assert capsys.readouterr() == ("", "")
+
+
+def test_no_subpackage_hides_a_public_name():
+    assert [name for name in api.__all__ if getattr(dsh_resume, name, None) is not getattr(api, name)] == []
 
 
 def test_failures_and_warnings(dsh):
@@ -49,7 +54,9 @@ def test_failures_and_warnings(dsh):
 
 def test_a_users_type_checker_sees_the_types(tmp_path):
     (tmp_path / "user.py").write_text(PROGRAM)
-    done = subprocess.run(
+    result = subprocess.run(
         [sys.executable, "-m", "mypy", "--strict", "user.py"], cwd=tmp_path, capture_output=True, text=True
     )
-    assert [line.split(":")[1] for line in done.stdout.splitlines() if ": error:" in line] == ["6", "7"], done.stdout
+    assert [line.split(":")[1] for line in result.stdout.splitlines() if ": error:" in line] == ["6", "7"], (
+        result.stdout
+    )
