@@ -1,4 +1,4 @@
-"""The adapter for Claude Code. See docs/agents/cc.md."""
+"""Adapts Claude Code's sessions. See docs/agents/cc.md."""
 
 import shutil
 import uuid
@@ -21,6 +21,8 @@ __all__ = ["ClaudeCode"]
 
 
 class ClaudeCode(Adapter):
+    """Finds, reads and writes the sessions of Claude Code."""
+
     name = "cc"
     title = "Claude Code"
     aliases = ("claude",)
@@ -54,7 +56,8 @@ class ClaudeCode(Adapter):
 
     def collect(self, source: Source) -> Sequence[Stream]:
         projects = source.path.absolute().parent.parent
-        return list(locate.collect(source.path, projects.with_name("tasks") if projects.name == "projects" else None))
+        tasks_dir = projects.with_name("tasks") if projects.name == "projects" else None
+        return list(locate.collect(source.path, tasks_dir))
 
     def read(self, streams: Sequence[Stream], report: Report) -> Generator[Node, None, Head]:
         return read.read(streams, report)
@@ -111,7 +114,8 @@ class ClaudeCode(Adapter):
 
     @classmethod
     def contract_setup(cls, home: Path, project: Path) -> Mapping[str, object]:
-        (home / ".claude/sessions").mkdir(parents=True)  # or any `claude` on the machine would count as a user
+        # Without this folder, any `claude` process on the machine would count as using the session.
+        (home / ".claude/sessions").mkdir(parents=True)
         return {}
 
     def remove(self, source: Source, session_id: str, report: Report) -> None:

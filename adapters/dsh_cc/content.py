@@ -1,4 +1,4 @@
-"""Reads content blocks and tool results as IR parts, and tells which text Claude Code injected."""
+"""Reads content blocks and tool results as IR parts, and finds the text that Claude Code injected."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -29,7 +29,7 @@ _INJECTED_TAGS = (
 _INJECTED_OPENING = re.compile(rf"\s*<({'|'.join(_INJECTED_TAGS)})>")
 
 _NOT_A_PROMPT = re.compile(
-    r"\s*(<(bash-input|bash-stdout|bash-stderr|task-notification)>|\[Request interrupted by user)"
+    r"\s*(<(?P<tag>bash-input|bash-stdout|bash-stderr|task-notification)>|\[Request interrupted by user)"
 )
 
 _SHELL_TAGS = {"bash-input": "[The user ran] ", "bash-stdout": "[Output]\n", "bash-stderr": "[Error output]\n"}
@@ -40,25 +40,45 @@ _TASK_TAGS = {"task-notification": "[A background task reports]\n"} | {
 }
 
 _REMINDER, _REMINDER_END = "<system-reminder>", "</system-reminder>"
-
 _REMINDER_LINES = re.compile(rf"^({_REMINDER}\n(?:(?!{_REMINDER}).)*?\n{_REMINDER_END}\n)", re.DOTALL | re.MULTILINE)
-
 _SIGNATURE = re.compile(r"[A-Za-z0-9+/]{40,}={0,2}")
+_decode_body = json.Decoder(Body | None).decode
+_EXIT_CODE = re.compile(r"Exit code (-?\d{1,9})\b")
+_SPILL = re.compile(r"saved to:? (.{1,1000}?[/\\]tool-results[/\\]([\w.-]*\w))")
+_SPILL_WITHIN = 1500
 
-decode_body = json.Decoder(Body | None).decode
+
+class _PatchHunk(Struct, rename="camel"):
+    old_start: int
+    lines: list[str]
+
+
+class _EditOutcome(Struct, rename="camel"):
+    """The `toolUseResult` of an edit."""
+
+    structured_patch: list[_PatchHunk]
+    old_string: str = ""
+    new_string: str = ""
+    replace_all: bool = False
+    edits: list[Change] = []
+    original_file: str | None = None
+    original_file_contents: str | None = None
 
 
 def blocks_of(body: Body | None) -> list[Block]:
-    return [Block("text", body)] if isinstance(body, str) else body or []
+    """Return a message's body as a list of blocks."""
+    if isinstance(body, str):
+        return [Block("text", body)]
+    return body or []
 
 
 def blocks_in(raw: Raw) -> list[Block]:
-    """Raises `msgspec.DecodeError` if it is neither text nor blocks."""
-    return blocks_of(decode_body(raw))
+    """Decode a body as blocks. Raise `msgspec.DecodeError` if it is neither text nor blocks."""
+    return blocks_of(_decode_body(raw))
 
 
 def content_of(block: Block) -> Content:
-    """A block that is neither thinking, a call nor a result, taken literally."""
+    """Convert, literally, a block that is not thinking, a call or a result."""
     if block.type == "text":
         return Text(block.text)
     source = block.source if isinstance(block.source, BlockSource) else BlockSource()
@@ -70,14 +90,44 @@ def content_of(block: Block) -> Content:
 
 
 def reasoning_of(block: Block) -> Reasoning:
-    """A signature that was cut, redacted or made up by a proxy would make the provider refuse the history."""
-    seal = block.signature if block.type == "thinking" else block.data
-    intact = isinstance(seal, str) and len(seal) % 4 == 0 and "REDACTED" not in seal and _SIGNATURE.fullmatch(seal)
-    return Reasoning(block.thinking, SIGNER if intact else None)
+    """Convert a thinking block, and name its signer only if the signature is intact.
+
+    A signature that was cut, redacted or made up by a proxy would make the provider refuse the history.
+    """
+    signature = block.signature if block.type == "thinking" else block.data
+    return Reasoning(block.thinking, SIGNER if _is_intact(signature) else None)
+
+
+def result_of(block: Block, record: Record, spills: Mapping[str, str], *, is_edit: bool) -> ToolResult:
+    """Convert a `tool_result` block. `spills` maps the file name of each spill to its stream."""
+    content: list[Content] = []
+    for inner in blocks_in(block.content):
+        if inner.type != "text" or record.dsh_role:
+            content.append(content_of(inner))
+        else:
+            content += _split_reminders(inner.text)
+    text = content[0].text if content and isinstance(content[0], Text) else ""
+    exit_line = _EXIT_CODE.match(text) if block.is_error else None
+    return ToolResult(
+        block.tool_use_id,
+        tuple(content),
+        is_error=bool(block.is_error),
+        exit_code=int(exit_line[1]) if exit_line else None,
+        hunks=_hunks(record.tool_use_result) if is_edit and not record.dsh_role else (),
+        spill=_spill(text, record, spills) if spills else None,
+    )
+
+
+def summary_parts(block: Block) -> list[Content]:
+    """Convert a block of a summary, which has its reminders in the middle."""
+    if block.type != "text":
+        return [content_of(block)]
+    pieces = _REMINDER_LINES.split(block.text)  # Every second piece is a reminder.
+    return [Text(text, injected=index % 2 == 1) for index, text in enumerate(pieces) if text]
 
 
 def split_prompt(text: str) -> Iterator[Text]:
-    """The text of a user line, with the tagged blocks before it and the reminders after it marked as injected."""
+    """Split a user line's text, marking the tagged blocks before it and the reminders after it as injected."""
     end = 0
     while opening := _INJECTED_OPENING.match(text, end):
         closing = text.find(f"</{opening[1]}>", opening.end())
@@ -90,13 +140,66 @@ def split_prompt(text: str) -> Iterator[Text]:
         return
     if end:
         yield Text(text[:end], injected=True)
-    for part in split_reminders(text[end:]):
-        tag = (opening := _NOT_A_PROMPT.match(part.text)) and opening[2]
-        yield from untagged(part.text, _SHELL_TAGS if tag in _SHELL_TAGS else _TASK_TAGS) if tag else [part]
+    for part in _split_reminders(text[end:]):
+        opening = _NOT_A_PROMPT.match(part.text)
+        if opening and opening["tag"]:
+            yield from untagged(part.text, _SHELL_TAGS if opening["tag"] in _SHELL_TAGS else _TASK_TAGS)
+        else:
+            yield part
+
+
+def is_prompt(parts: tuple[Content, ...]) -> bool:
+    """Return whether a person addressed these parts to the model."""
+    for part in parts:
+        if isinstance(part, Text) and _NOT_A_PROMPT.match(part.text):
+            return False
+        if not (isinstance(part, Text) and part.injected):
+            return True
+    return False
+
+
+def _is_intact(signature: object) -> bool:
+    if not isinstance(signature, str) or len(signature) % 4 != 0 or "REDACTED" in signature:
+        return False
+    return _SIGNATURE.fullmatch(signature) is not None
+
+
+def _spill(text: str, record: Record, spills: Mapping[str, str]) -> Spill | None:
+    """Return the spill that a result points to, if it is among the session's streams."""
+    pointer = f"saved to {record.dsh_spill}" if record.dsh_spill else text
+    match = _SPILL.search(pointer, 0, _SPILL_WITHIN)
+    if match is None:
+        return None
+    path, file_name = match.groups()
+    return Spill(path, spills[file_name]) if file_name in spills else None
+
+
+def _hunks(outcome: Raw) -> tuple[Hunk, ...]:
+    """Return the hunks of an edit, computed from the original file if it was recorded.
+
+    The recorded patch is the second choice: it is made for display, with tabs turned into spaces.
+    """
+    edited = shaped(outcome, _EditOutcome)
+    if edited is None:
+        return ()
+    replacements = [change.replacement() for change in edited.edits]
+    replacements = replacements or [Replacement(edited.old_string, edited.new_string, edited.replace_all)]
+    before = edited.original_file or edited.original_file_contents
+    if before and (after := apply_replacements(before, replacements)) is not None:
+        return exact_hunks(before, after)
+    if any("\t" in replacement.old + replacement.new for replacement in replacements):
+        return ()
+    return tuple(
+        Hunk(tuple(line or " " for line in hunk.lines if line[:1] != "\\"), hunk.old_start)
+        for hunk in edited.structured_patch
+    )
 
 
 def _typed_command(tags: str) -> Iterator[Text]:
-    """A slash command that prompts the model is the user's request. A local one has `<command-name>` first."""
+    """Yield a slash command as the user typed it, if it prompts the model.
+
+    Such a command is the user's request. A local command has `<command-name>` first, and yields nothing.
+    """
     if tags.startswith("<command-message>") and (name := _between(tags, "command-name")):
         yield Text(f"{name} {_between(tags, 'command-args')}".strip())
 
@@ -105,8 +208,8 @@ def _between(text: str, tag: str) -> str:
     return text.partition(f"<{tag}>")[2].partition(f"</{tag}>")[0]
 
 
-def split_reminders(text: str) -> list[Text]:
-    """The text, and then the reminders that were appended to it on lines of their own."""
+def _split_reminders(text: str) -> list[Text]:
+    """Split text from the reminders that were appended to it on lines of their own."""
     end = len(text)
     while text[max(0, end - 40) : end].rstrip().endswith(_REMINDER_END):
         start = text.rfind(_REMINDER, 0, end)
@@ -117,82 +220,3 @@ def split_reminders(text: str) -> list[Text]:
         return [Text(text)]
     reminders = Text(text[end:], injected=True)
     return [Text(text[:end]), reminders] if end else [reminders]
-
-
-def summary_of(block: Block) -> list[Content]:
-    """A summary has its reminders in the middle."""
-    if block.type != "text":
-        return [content_of(block)]
-    return [Text(text, injected=bool(at % 2)) for at, text in enumerate(_REMINDER_LINES.split(block.text)) if text]
-
-
-def is_prompt(parts: tuple[Content, ...]) -> bool:
-    """Whether a person addressed these parts to the model."""
-    for part in parts:
-        if isinstance(part, Text) and _NOT_A_PROMPT.match(part.text):
-            return False
-        if not (isinstance(part, Text) and part.injected):
-            return True
-    return False
-
-
-_EXIT_CODE = re.compile(r"Exit code (-?\d{1,9})\b")
-
-_SPILL = re.compile(r"saved to:? (.{1,1000}?[/\\]tool-results[/\\]([\w.-]*\w))")
-
-_SPILL_WITHIN = 1500
-
-
-class _PatchHunk(Struct, rename="camel"):
-    old_start: int
-    lines: list[str]
-
-
-class _Edited(Struct, rename="camel"):
-    structured_patch: list[_PatchHunk]
-    old_string: str = ""
-    new_string: str = ""
-    replace_all: bool = False
-    edits: list[Change] = []
-    original_file: str | None = None
-    original_file_contents: str | None = None
-
-
-def result_of(block: Block, record: Record, spills: Mapping[str, str], *, is_edit: bool) -> ToolResult:
-    """`spills` gives the stream of each saved output by its file name."""
-    content: list[Content] = []
-    for inner in blocks_in(block.content):
-        if inner.type != "text" or record.dsh_role:
-            content.append(content_of(inner))
-        else:
-            content += split_reminders(inner.text)
-    text = content[0].text if content and isinstance(content[0], Text) else ""
-    failed = _EXIT_CODE.match(text) if block.is_error else None
-    told = f"saved to {record.dsh_spill}" if record.dsh_spill else text
-    saved = _SPILL.search(told, 0, _SPILL_WITHIN) if spills else None
-    return ToolResult(
-        block.tool_use_id,
-        tuple(content),
-        is_error=bool(block.is_error),
-        exit_code=int(failed[1]) if failed else None,
-        hunks=_hunks(record.tool_use_result) if is_edit and not record.dsh_role else (),
-        spill=Spill(saved[1], spills[saved[2]]) if saved and saved[2] in spills else None,
-    )
-
-
-def _hunks(outcome: Raw) -> tuple[Hunk, ...]:
-    """The recorded patch is made for display, with tabs turned into spaces, so the original file is preferred."""
-    edited = shaped(outcome, _Edited)
-    if edited is None:
-        return ()
-    replacements = [change.replacement() for change in edited.edits]
-    replacements = replacements or [Replacement(edited.old_string, edited.new_string, edited.replace_all)]
-    before = edited.original_file or edited.original_file_contents
-    if before and (after := apply_replacements(before, replacements)) is not None:
-        return exact_hunks(before, after)
-    if any("\t" in each.old + each.new for each in replacements):
-        return ()
-    return tuple(
-        Hunk(tuple(line or " " for line in hunk.lines if line[:1] != "\\"), hunk.old_start)
-        for hunk in edited.structured_patch
-    )

@@ -1,4 +1,4 @@
-"""How Claude Code ends a turn, what it loses or has refused, and when it deletes a session."""
+"""Tells `dsh doctor` how Claude Code ends a turn, what it drops or is refused, and when it deletes a session."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -9,31 +9,34 @@ from pathlib import Path
 from msgspec import Struct
 
 from dsh_cc import locate
-from dsh_cc.settings import load
+from dsh_cc.settings import load_json
 from dsh_resume.ir import Branch, Node, Session, Text, ToolCall, ToolResult, branch_of
 from dsh_resume.sdk import Source
 from dsh_resume.sdk.health import Ending, Finding, Health
 
 _JOINED_WITHIN = timedelta(seconds=5)
-_DEFAULT_DAYS, _FOREVER_DAYS = 30, 365_000
+_DEFAULT_DAYS = 30
+_FOREVER_DAYS = 365_000
 _CALL_ID = re.compile(r"[A-Za-z0-9_-]+")
-_POLLS = ("BashOutput", "TaskOutput")
-_CANCEL = "[Request interrupted by user"
+_POLLING_TOOLS = ("BashOutput", "TaskOutput")
+_CANCEL_OPENING = "[Request interrupted by user"
 
 
 class _Retention(Struct, rename="camel"):
     cleanup_period_days: float = _DEFAULT_DAYS
 
 
-class _Entry(Struct, rename="camel"):
+class _IndexEntry(Struct, rename="camel"):
     session_id: str
 
 
 class _Index(Struct):
-    entries: list[_Entry]
+    entries: list[_IndexEntry]
 
 
 class ClaudeHealth(Health):
+    """Diagnoses Claude Code's sessions and settings."""
+
     programs = ("claude",)
 
     def __init__(self, config_dir: Path, session_dir: Path) -> None:
@@ -50,20 +53,21 @@ class ClaudeHealth(Health):
 
     def faults(self, source: Source, branch: Branch) -> Iterator[Finding]:
         outline, steps = branch.session.log.outline, branch.steps[branch.start :]
-        last = max((at for at, step in enumerate(steps) if outline[step[0]].role == "assistant"), default=0)
-        seen: set[str] = set()
-        found: dict[tuple[str, str], Node] = {}
-        for at, step in enumerate(steps):
-            for fault, node in _faults_of(branch.load(step), seen, settled=at < last):
-                found.setdefault(fault, node)
-        for (kind, message), node in found.items():
+        responses = (index for index, step in enumerate(steps) if outline[step[0]].role == "assistant")
+        last_response = max(responses, default=0)
+        call_ids: set[str] = set()
+        first_nodes: dict[tuple[str, str], Node] = {}
+        for index, step in enumerate(steps):
+            for fault, node in _faults_of(branch.load(step), call_ids, superseded=index < last_response):
+                first_nodes.setdefault(fault, node)
+        for (kind, message), node in first_nodes.items():
             yield Finding.at(node, kind, "problem", message)
 
     def bridges(self, before: Node, after: Node) -> bool:
         return bool(before.time and after.time and timedelta() <= after.time - before.time < _JOINED_WITHIN)
 
     def outcome(self, call: ToolCall, result: ToolResult) -> object:
-        return None if call.name in _POLLS else result.content
+        return None if call.name in _POLLING_TOOLS else result.content
 
     def owner(self, source: Source, session_id: str) -> int | None:
         process = locate.process_of(self._config_dir / "sessions", session_id)
@@ -72,46 +76,58 @@ class ClaudeHealth(Health):
     def expires(self, source: Source) -> datetime | None:
         if not source.path.is_relative_to(self._session_dir):
             return None
-        return datetime.fromtimestamp(source.path.stat().st_mtime, UTC) + timedelta(days=self._days)
+        return datetime.fromtimestamp(source.path.stat().st_mtime, UTC) + timedelta(days=self._retention_days)
 
     def setup(self, sessions: Mapping[str, Source]) -> Iterator[Finding]:
         where = f"`cleanupPeriodDays` in {self._config_dir / 'settings.json'}"
-        yield Finding("retention", "info", f"Claude Code deletes a session after {self._days:g} idle days ({where}).")
+        yield Finding(
+            "retention", "info", f"Claude Code deletes a session after {self._retention_days:g} idle days ({where})."
+        )
         files = {source.path.with_name("sessions-index.json") for source in sessions.values()}
-        listed = {file.parent: {e.session_id for e in index.entries} for file in files if (index := load(file, _Index))}
-        for key, source in sessions.items():
-            if key not in listed.get(source.path.parent, {key}):
-                message = f"{key} is not in sessions-index.json, so the picker of an older Claude Code may miss it."
-                yield Finding("not-indexed", "warning", message, f"Run `claude --resume {key}`.")
+        listed: dict[Path, set[str]] = {}
+        for file in files:
+            if index := load_json(file, _Index):
+                listed[file.parent] = {entry.session_id for entry in index.entries}
+        for session_id, source in sessions.items():
+            if source.path.parent in listed and session_id not in listed[source.path.parent]:
+                message = (
+                    f"{session_id} is not in sessions-index.json, so the picker of an older Claude Code may miss it."
+                )
+                yield Finding("not-indexed", "warning", message, f"Run `claude --resume {session_id}`.")
 
     @cached_property
-    def _days(self) -> float:
-        days = (load(self._config_dir / "settings.json", _Retention) or _Retention()).cleanup_period_days
+    def _retention_days(self) -> float:
+        days = (load_json(self._config_dir / "settings.json", _Retention) or _Retention()).cleanup_period_days
         return min(max(days, 0), _FOREVER_DAYS)
 
 
 def _was_cancelled(session: Session) -> bool:
+    """Return whether the user interrupted the last turn."""
     for index in sorted((index for step in branch_of(session).steps for index in step), reverse=True):
         node = session.log[index]
-        if node.role == "context" and any(isinstance(p, Text) and p.text.startswith(_CANCEL) for p in node.parts):
+        texts = (part.text for part in node.parts if isinstance(part, Text))
+        if node.role == "context" and any(text.startswith(_CANCEL_OPENING) for text in texts):
             return True
         if node.role in ("user", "assistant"):
             break
     return False
 
 
-def _faults_of(step: list[Node], seen: set[str], *, settled: bool) -> Iterator[tuple[tuple[str, str], Node]]:
-    """A `settled` step has a later response, so Claude Code no longer closes its open calls."""
+def _faults_of(step: list[Node], call_ids: set[str], *, superseded: bool) -> Iterator[tuple[tuple[str, str], Node]]:
+    """Yield the kind and message of each fault in a step, with its node, and add the step's calls to `call_ids`.
+
+    A `superseded` step has a later response, so Claude Code no longer closes its open calls.
+    """
     answered = {result.call_id for node in step for result in node.results}
     for node in step:
-        if settled and node.calls and answered.isdisjoint(call.id for call in node.calls):
+        if superseded and node.calls and answered.isdisjoint(call.id for call in node.calls):
             yield ("call-unanswered", "An earlier call has no result: Claude Code silently drops its record."), node
         for call in node.calls:
             if not _CALL_ID.fullmatch(call.id):
                 yield ("call-id-invalid", "A call's id has characters that the provider refuses."), node
-            elif call.id in seen:
+            elif call.id in call_ids:
                 yield ("call-id-repeated", "A call's id is used twice: Claude Code silently drops the second."), node
-            seen.add(call.id)
+            call_ids.add(call.id)
         for result in node.results:
             if result.is_error and result.content in ((), (Text(""),)):
                 yield ("result-empty", "A failed call has an empty result, which the provider refuses."), node

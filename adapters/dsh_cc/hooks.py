@@ -1,4 +1,4 @@
-"""Claude Code's hooks, in its `settings.json`."""
+"""Installs and reads Claude Code's hooks, which are in its `settings.json`."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -24,6 +24,8 @@ class _Input(Struct):
 
 
 class ClaudeHooks(JsonHooks):
+    """Maps Claude Code's hook events to triggers."""
+
     triggers: ClassVar[Mapping[str, Trigger]] = {
         "PostToolBatch": "mid-turn",  # At `PostToolUse` the result is not on disk yet.
         "SubagentStop": "mid-turn",
@@ -35,11 +37,11 @@ class ClaudeHooks(JsonHooks):
     options: ClassVar[Mapping[str, object]] = {"timeout": 10}  # Without one, a hook at exit gets very little time.
 
     def event(self, payload: bytes) -> HookEvent | None:
-        given = json.decode(payload, type=_Input)
-        trigger = self.triggers.get(given.hook_event_name)
-        if not (trigger and given.transcript_path):
+        hook_input = json.decode(payload, type=_Input)
+        trigger = self.triggers.get(hook_input.hook_event_name)
+        if not (trigger and hook_input.transcript_path):
             return None
-        return HookEvent(trigger, Path(given.transcript_path), _awaited(given))
+        return HookEvent(trigger, Path(hook_input.transcript_path), _awaited(hook_input))
 
     def advice(self, text: str) -> str:
         if JsonText(text, self.file).get().get("disableAllHooks") is True:
@@ -47,12 +49,15 @@ class ClaudeHooks(JsonHooks):
         return ""
 
 
-def _awaited(given: _Input) -> tuple[bytes, ...]:
-    """Claude Code queues its writes. A subagent's go to a file of its own."""
-    if given.agent_id:
+def _awaited(hook_input: _Input) -> tuple[bytes, ...]:
+    """Return the bytes that show when the event's record has reached the session file.
+
+    Claude Code queues its writes. A subagent's writes go to a file of its own, so there is nothing to wait for.
+    """
+    if hook_input.agent_id:
         return ()
-    if given.tool_calls:
-        return b'"tool_result"', given.tool_calls[-1].tool_use_id.encode()
-    if given.hook_event_name == "Stop" and (reply := (given.last_assistant_message or "").strip()):
+    if hook_input.tool_calls:
+        return b'"tool_result"', hook_input.tool_calls[-1].tool_use_id.encode()
+    if hook_input.hook_event_name == "Stop" and (reply := (hook_input.last_assistant_message or "").strip()):
         return b'"assistant"', json.encode(reply.splitlines()[-1][-40:])[1:-1]
     return ()

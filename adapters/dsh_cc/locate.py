@@ -11,39 +11,32 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from dsh_cc.facts import Facts
-from dsh_cc.read import WRONG_SHAPE, NodeMaker, is_subagent
+from dsh_cc.read import WRONG_SHAPE, NodeMaker, SessionMetadata, is_subagent
 from dsh_cc.records import RECORDS, Ending
-from dsh_cc.settings import load
+from dsh_cc.settings import load_json
 from dsh_resume.sdk import Source, Stream, Summary, parse_time, shaped
 
 _NAME_LIMIT = 200
-
 _DIGITS = "0123456789abcdefghijklmnopqrstuvwxyz"
-
 _RECOGNISE_WITHIN = 8 << 20
+_WHOLE_FILE = sys.maxsize
+_SELF = Path("/proc/self")
+_START_SLACK_SECONDS = 5
 
-_WHOLE = sys.maxsize
 
+class _Process(Struct, rename="camel"):
+    """A file in Claude Code's registry of its running processes."""
 
-def folder_name(cwd: str) -> str:
-    """The name of a project's folder, computed over UTF-16 code units as JavaScript does."""
-    units = [unit for (unit,) in struct.iter_unpack("<H", cwd.encode("utf-16-le", "surrogatepass"))]
-    name = re.sub("[^A-Za-z0-9]", "-", "".join(map(chr, units)))
-    if len(name) <= _NAME_LIMIT:
-        return name
-    digest = 0
-    for unit in units:
-        digest = (digest * 31 + unit) % 2**32
-    digest, suffix = min(digest, 2**32 - digest), ""  # The magnitude of a signed 32-bit integer.
-    while digest:
-        digest, digit = divmod(digest, 36)
-        suffix = _DIGITS[digit] + suffix
-    return f"{name[:_NAME_LIMIT]}-{suffix or 0}"
+    pid: int
+    session_id: str
+    proc_start: str | None = None
+    pid_domain: str | None = None
+    started_at: float | None = None
+    status: object = None
 
 
 def locate(projects: Path, cwd: Path | None) -> Iterator[Source]:
-    """With `cwd`, the folders of that project and of those below it."""
+    """Yield all sessions or, given `cwd`, those in the folders of that project and of the projects below it."""
     prefixes = ("",) if cwd is None else tuple(folder_name(str(path))[:_NAME_LIMIT] for path in (cwd, cwd.resolve()))
     for folder in (projects, *(path for path in projects.glob("*") if path.name.startswith(prefixes))):
         names = _names_in(folder)
@@ -51,26 +44,27 @@ def locate(projects: Path, cwd: Path | None) -> Iterator[Source]:
             path = folder / name
             with suppress(FileNotFoundError):  # Claude Code may be cleaning up.
                 if path.is_file():
-                    yield source_of(path) if name.removesuffix(".jsonl") in names else Source.of_file(path)
-
-
-def _names_in(folder: Path) -> set[str]:
-    with suppress(OSError):
-        return set(os.listdir(folder))  # noqa: PTH208 (a path for each name would cost as much as the listing)
-    return set()
+                    has_side_files = name.removesuffix(".jsonl") in names
+                    yield source_of(path) if has_side_files else Source.of_file(path)
 
 
 def source_of(path: Path) -> Source:
-    """A subagent in the background can grow while the transcript rests."""
-    side = 0
+    """Return a session's source, with the size of its subagents in the marker.
+
+    A subagent in the background can grow while the transcript does not change.
+    """
+    subagent_bytes = 0
     for file in _files_below(path.with_suffix("") / "subagents"):
         with suppress(FileNotFoundError):
-            side += file.stat().st_size
-    return Source.of_file(path, f":{side}" if side else "")
+            subagent_bytes += file.stat().st_size
+    return Source.of_file(path, f":{subagent_bytes}" if subagent_bytes else "")
 
 
 def recognise(path: Path) -> bool:
-    """Other agents also have a `type`, but none has these together with a `uuid` or a `sessionId`."""
+    """Return whether a file holds records of Claude Code.
+
+    Other agents also have a `type`, but none has these types together with a `uuid` or a `sessionId`.
+    """
     for record in RECORDS.first(path, _RECOGNISE_WITHIN):
         if record.type in ("user", "assistant", "attachment", "system", "progress") and record.uuid:
             return True
@@ -82,32 +76,53 @@ def recognise(path: Path) -> bool:
 
 
 def describe(path: Path) -> Summary | None:
-    """Reads up to the first prompt, and the end of the file, where titles are repeated."""
-    facts = Facts(path.name, subagent=is_subagent(RECORDS.first(path, _WHOLE)))
+    """Summarize a session from its lines up to the first prompt, and from its end, where titles are repeated."""
+    metadata = SessionMetadata(path.name, subagent=is_subagent(RECORDS.first(path, _WHOLE_FILE)))
     maker = NodeMaker({})
-    created, spoken = None, False
-    for record in RECORDS.first(path, _WHOLE):
-        facts.see(record)
-        if (record.is_message or record.type == "attachment") and facts.is_main(record):
+    created, has_conversation = None, False
+    for record in RECORDS.first(path, _WHOLE_FILE):
+        metadata.add_record(record)
+        if (record.is_message or record.type == "attachment") and metadata.is_main(record):
             created = created or parse_time(record.timestamp)
             with suppress(*WRONG_SHAPE):
                 for node in maker.nodes(record):
-                    facts.see_node(node)
-                    spoken = spoken or node.role in ("user", "tool") or bool(node.text or node.calls)
-        if facts.prompt:
+                    metadata.add_node(node)
+                    has_conversation = (
+                        has_conversation or node.role in ("user", "tool") or bool(node.text or node.calls)
+                    )
+        if metadata.prompt:
             break
-    if not spoken:
+    if not has_conversation:
         return None
     updated = None
     for record in RECORDS.last(path):
-        facts.see(record)
-        updated = (parse_time(record.timestamp) if record.is_message else None) or updated
+        metadata.add_record(record)
+        if record.is_message:
+            updated = parse_time(record.timestamp) or updated
     updated = updated or datetime.fromtimestamp(path.stat().st_mtime, UTC)
-    return Summary(facts.session_id, facts.title, facts.cwd, created, updated, facts.subagent)
+    return Summary(metadata.session_id, metadata.title, metadata.cwd, created, updated, metadata.subagent)
+
+
+def collect(path: Path, tasks_dir: Path | None) -> Iterator[Stream]:
+    """Yield the streams of the transcript, its subagents, spills and title, and its task list from `tasks_dir`."""
+    yield Stream.of_file(path.name, path)
+    side_dir = path.with_suffix("")
+    files = [*_files_below(side_dir / "subagents"), *_files_below(side_dir / "tool-results")]
+    title = side_dir / "custom-title.json"
+    if _is_plain_file(title):
+        files.append(title)
+    for file in files:
+        yield Stream.of_file(file.relative_to(path.parent).as_posix(), file)
+    if tasks_dir:
+        for file in filter(_is_plain_file, sorted((tasks_dir / path.stem).glob("*.json"))):
+            yield Stream.of_file(f"{path.stem}/tasks/{file.name}", file)
 
 
 def turn_finished(path: Path) -> bool:
-    """Older releases record no reason on a streamed answer, but mark the end of the turn after it."""
+    """Return whether the last turn has ended.
+
+    Older releases record no stop reason on a streamed answer, but add a record for the end of the turn after it.
+    """
     for record in reversed(RECORDS.last(path)):
         if record.subtype in ("turn_duration", "stop_hook_summary"):
             return True
@@ -117,22 +132,55 @@ def turn_finished(path: Path) -> bool:
     return False
 
 
-def collect(path: Path, tasks: Path | None) -> Iterator[Stream]:
-    """The transcript, its subagents, saved outputs and title, and its list from the folder `tasks`."""
-    yield Stream.of_file(path.name, path)
-    side = path.with_suffix("")
-    files = [*_files_below(side / "subagents"), *_files_below(side / "tool-results")]
-    if _is_plain_file(title := side / "custom-title.json"):
-        files.append(title)
-    for file in files:
-        yield Stream.of_file(file.relative_to(path.parent).as_posix(), file)
-    if tasks:
-        for file in filter(_is_plain_file, sorted((tasks / path.stem).glob("*.json"))):
-            yield Stream.of_file(f"{path.stem}/tasks/{file.name}", file)
+def live(registry: Path, session_ids: Iterable[str]) -> dict[str, bool]:
+    """Return whether a process has each session loaded, leaving out those for which that is unknown.
+
+    Old releases have no registry, and a process in another container cannot be seen.
+    """
+    if not registry.is_dir():
+        return {}
+    processes = [process for path in registry.glob("*.json") if (process := load_json(path, _Process))]
+    unseen = {process.session_id for process in processes if _is_elsewhere(process)}
+    running = {process.session_id for process in processes if not _is_elsewhere(process) and _is_running(process)}
+    return {
+        session_id: session_id in running
+        for session_id in session_ids
+        if session_id in running or session_id not in unseen
+    }
+
+
+def process_of(registry: Path, session_id: str) -> _Process | None:
+    """Return the running process that has this session loaded."""
+    processes = (load_json(path, _Process) for path in registry.glob("*.json"))
+    owners = (process for process in processes if process and process.session_id == session_id)
+    return next((process for process in owners if not _is_elsewhere(process) and _is_running(process)), None)
+
+
+def folder_name(cwd: str) -> str:
+    """Return the name of a project's session folder, computed over UTF-16 code units as JavaScript does."""
+    units = [unit for (unit,) in struct.iter_unpack("<H", cwd.encode("utf-16-le", "surrogatepass"))]
+    name = re.sub("[^A-Za-z0-9]", "-", "".join(map(chr, units)))
+    if len(name) <= _NAME_LIMIT:
+        return name
+    digest = 0
+    for unit in units:
+        digest = (digest * 31 + unit) % 2**32
+    digest = min(digest, 2**32 - digest)  # This is its magnitude as a signed 32-bit integer.
+    suffix = ""
+    while digest:
+        digest, digit = divmod(digest, 36)
+        suffix = _DIGITS[digit] + suffix
+    return f"{name[:_NAME_LIMIT]}-{suffix or 0}"
+
+
+def _names_in(folder: Path) -> set[str]:
+    with suppress(OSError):
+        return set(os.listdir(folder))  # noqa: PTH208 (a path for each name would cost as much as the listing)
+    return set()
 
 
 def _files_below(folder: Path) -> list[Path]:
-    """Links are not followed: they could lead to anything."""
+    """Return the plain files below a folder. Links are not followed, since they could lead anywhere."""
     if folder.is_symlink():
         return []
     return sorted(filter(_is_plain_file, (Path(root, name) for root, _, names in os.walk(folder) for name in names)))
@@ -142,55 +190,28 @@ def _is_plain_file(path: Path) -> bool:
     return path.is_file() and not path.is_symlink() and path.suffix != ".key"
 
 
-_SELF = Path("/proc/self")
-
-_START_SLACK = 5  # seconds
-
-
-class _Process(Struct, rename="camel"):
-    pid: int
-    session_id: str
-    proc_start: str | None = None
-    pid_domain: str | None = None
-    started_at: float | None = None
-    status: object = None
-
-
-def live(registry: Path, session_ids: Iterable[str]) -> dict[str, bool]:
-    """Old releases keep no registry, and a process in another container cannot be seen: then nothing is known."""
-    if not registry.is_dir():
-        return {}
-    processes = [process for path in registry.glob("*.json") if (process := load(path, _Process))]
-    unseen = {process.session_id for process in processes if _is_elsewhere(process)}
-    running = {process.session_id for process in processes if not _is_elsewhere(process) and _is_running(process)}
-    return {key: key in running for key in session_ids if key in running or key not in unseen}
-
-
-def process_of(registry: Path, session_id: str) -> _Process | None:
-    """The running process that has this session loaded."""
-    processes = (load(path, _Process) for path in registry.glob("*.json"))
-    named = (process for process in processes if process and process.session_id == session_id)
-    return next((process for process in named if not _is_elsewhere(process) and _is_running(process)), None)
-
-
 def _is_elsewhere(process: _Process) -> bool:
+    """Return whether a process is in another pid namespace, where it cannot be seen."""
     with suppress(OSError):
         return bool(process.pid_domain and not process.pid_domain.endswith(str((_SELF / "ns/pid").readlink())))
     return False
 
 
 def _is_running(process: _Process) -> bool:
-    """A killed process leaves its file behind, and its pid may be given to another."""
-    import psutil  # Slow to load, and often there is no process to look at.
+    """Return whether a registered process still runs.
+
+    A killed process leaves its file behind, and its pid may be given to another.
+    """
+    import psutil  # It is slow to import, and often there is no process to look at.
 
     try:
-        found = psutil.Process(process.pid)
-        if found.status() == psutil.STATUS_ZOMBIE:
+        actual = psutil.Process(process.pid)
+        if actual.status() == psutil.STATUS_ZOMBIE:
             return False
         if process.proc_start and _SELF.exists():
             # The start time is field 22. Field 2, the name, may hold spaces.
             fields = Path(f"/proc/{process.pid}/stat").read_bytes().rpartition(b")")[2].split()
             return fields[19].decode() == process.proc_start
-        return process.started_at is None or found.create_time() <= process.started_at / 1000 + _START_SLACK
+        return process.started_at is None or actual.create_time() <= process.started_at / 1000 + _START_SLACK_SECONDS
     except (psutil.Error, OSError, ValueError, OverflowError):
         return False

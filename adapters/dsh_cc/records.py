@@ -1,4 +1,4 @@
-"""The shapes of Claude Code's records, with only the fields that are read."""
+"""Declares Claude Code's records, with only the fields that we read."""
 
 from typing import Any
 
@@ -16,7 +16,10 @@ _ABSENT = Raw(b"null")
 
 
 class Record(Struct, rename="camel", gc=False):
-    """One line. Fields that differ between types and releases are loose, so that an odd one does not cost the line."""
+    """One line of a session file.
+
+    Fields that differ between types and releases are loosely typed, so that an odd value does not cost the line.
+    """
 
     type: str
     uuid: str | None = None
@@ -102,6 +105,8 @@ class Message(Struct, gc=False):
 
 
 class Ending(Struct, gc=False):
+    """The part of a message that says why the model stopped."""
+
     stop_reason: str | None = None
 
 
@@ -113,6 +118,8 @@ class Attachment(Struct, rename="camel", gc=False):
 
 
 class Rendered(Struct, gc=False):
+    """A message that Claude Code made from an attachment and sent to the model."""
+
     content: Body
 
 

@@ -1,4 +1,4 @@
-"""Claude Code's settings, as far as a restore depends on them."""
+"""Reads the settings of Claude Code that a restore depends on."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,7 +10,8 @@ from dsh_resume.sdk import shaped
 
 T = TypeVar("T")
 
-_STANDARD_WINDOW, _LONG_WINDOW = 200_000, 1_000_000
+_STANDARD_WINDOW = 200_000
+_LONG_WINDOW = 1_000_000
 
 
 class _Settings(Struct):
@@ -18,8 +19,8 @@ class _Settings(Struct):
     env: dict[str, Any] = {}
 
 
-def load(path: Path, kind: type[T]) -> T | None:
-    """A JSON file as a `kind`; `None` if it is absent or broken."""
+def load_json(path: Path, kind: type[T]) -> T | None:
+    """Decode a JSON file as a `kind`. Return `None` if it is absent or broken."""
     try:
         return shaped(Raw(path.read_bytes()), kind)
     except OSError:
@@ -27,13 +28,13 @@ def load(path: Path, kind: type[T]) -> T | None:
 
 
 def window(config_dir: Path, cwd: Path, env: Mapping[str, str]) -> int:
-    """The window that every Claude model has, unless the configured one asks for the long window by name."""
+    """Return the context window that every Claude model has, unless the configured model names the long one."""
     paths = (cwd / ".claude/settings.local.json", cwd / ".claude/settings.json", config_dir / "settings.json")
-    layers = [settings for path in paths if (settings := load(path, _Settings))]
-    choices = (
-        *(settings.env.get("ANTHROPIC_MODEL") for settings in layers),
+    scopes = [settings for path in paths if (settings := load_json(path, _Settings))]
+    models = (
+        *(settings.env.get("ANTHROPIC_MODEL") for settings in scopes),
         env.get("ANTHROPIC_MODEL"),
-        *(settings.model for settings in layers),
+        *(settings.model for settings in scopes),
     )
-    model = next((str(choice) for choice in choices if choice), "")
+    model = next((str(name) for name in models if name), "")
     return _LONG_WINDOW if model.lower().endswith("[1m]") else _STANDARD_WINDOW

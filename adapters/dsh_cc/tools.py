@@ -1,4 +1,4 @@
-"""Claude Code's tools as actions, and actions as calls of the tools that it offers by default."""
+"""Maps Claude Code's tools to actions, and actions to calls of the tools that it offers by default."""
 
 import re
 import shlex
@@ -28,10 +28,9 @@ from dsh_resume.sdk import Call, shaped, title_from
 from dsh_resume.sdk.edits import replacements_of
 
 _IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".webp")
-
 _GREP_OUTPUT: dict[str, Literal["lines", "files", "count"]] = {"content": "lines", "count": "count"}
-
-Status = Literal["pending", "in_progress", "completed"]
+_Status = Literal["pending", "in_progress", "completed"]
+_CREATED = re.compile(r"Task #(\d{1,9}) created")
 
 
 class _Bash(Struct):
@@ -60,6 +59,8 @@ class _Write(Struct):
 
 
 class Change(Struct, kw_only=True):
+    """One replacement, as `Edit` and `MultiEdit` take it."""
+
     old_string: str
     new_string: str
     replace_all: bool = False
@@ -72,7 +73,7 @@ class _Edit(Change):
     file_path: str
 
     def action(self) -> Action:
-        """Replacing nothing is how the tool creates a file."""
+        """Return the edit, or a write if nothing is replaced: that is how the tool creates a file."""
         if not self.old_string:
             return Write(self.file_path, self.new_string)
         return Edit(self.file_path, (self.replacement(),))
@@ -146,7 +147,7 @@ class _Agent(Struct):
 
 class _Todo(Struct):
     content: str
-    status: Status
+    status: _Status
 
 
 class _TodoWrite(Struct):
@@ -154,6 +155,16 @@ class _TodoWrite(Struct):
 
     def action(self) -> Action:
         return Plan(tuple(PlanItem(todo.content, todo.status) for todo in self.todos))
+
+
+class _TaskCreate(Struct):
+    subject: str
+
+
+class _TaskUpdate(Struct, rename="camel"):
+    task_id: str | int
+    subject: str | None = None
+    status: _Status | Literal["deleted"] | None = None
 
 
 _Arguments = _Bash | _Read | _Write | _Edit | _MultiEdit | _Grep | _Glob | _List | _WebFetch | _Agent | _TodoWrite
@@ -175,72 +186,50 @@ _TOOLS: dict[str, type[_Arguments]] = {
 
 
 def action_of(name: str, arguments: object) -> Action | None:
-    """What a call means; `None` for another tool, or for arguments that do not fit."""
-    fitting = shaped(arguments, _TOOLS[name]) if name in _TOOLS else None
-    return fitting.action() if fitting else None
+    """Return what a call means, or `None` for an unknown tool or for arguments that do not fit."""
+    tool = shaped(arguments, _TOOLS[name]) if name in _TOOLS else None
+    return tool.action() if tool else None
 
 
 def express(action: Action, cwd: Path) -> Call | None:
-    """Glob, Grep, WebFetch and the plan tools are not offered by default, so their actions have no call."""
+    """Return the call that performs an action, or `None` if no default tool does.
+
+    Glob, Grep, WebFetch and the plan tools are not offered by default.
+    """
     match action:
         case Run():
-            elsewhere = action.cwd and action.cwd != str(cwd)
-            command = f"cd {shlex.quote(action.cwd or '')} && {action.command}" if elsewhere else action.command
+            command = action.command
+            if action.cwd and action.cwd != str(cwd):
+                command = f"cd {shlex.quote(action.cwd)} && {command}"
             return _call("Bash", command=command, description=action.description)
         case Read():
             return _call("Read", file_path=action.path, offset=_positive(action.first), limit=_positive(action.limit))
         case Write():
             return _call("Write", file_path=action.path, content=action.content)
         case Edit():
-            return _edit(action)
+            return _express_edit(action)
         case Delegate():
             return _call("Agent", description=action.description or title_from(action.task), prompt=action.task)
         case _:
             return None
 
 
-def _edit(edit: Edit) -> Call | None:
-    replacements = replacements_of(edit) or ()
-    if len(replacements) != 1:
-        return None
-    (only,) = replacements
-    return _call("Edit", file_path=edit.path, old_string=only.old, new_string=only.new, replace_all=only.everywhere)
-
-
-def _positive(number: int | None) -> int | None:
-    return number if number and number > 0 else None
-
-
-def _call(name: str, **arguments: Any) -> Call:
-    return Call(name, {key: value for key, value in arguments.items() if value is not None})
-
-
-_CREATED = re.compile(r"Task #(\d{1,9}) created")
-
-
-class _Create(Struct):
-    subject: str
-
-
-class _Update(Struct, rename="camel"):
-    task_id: str | int
-    subject: str | None = None
-    status: Status | Literal["deleted"] | None = None
-
-
 class Tasks:
-    """A task is known by its call until the result tells its number."""
+    """Follows `TaskCreate` and `TaskUpdate` calls to know the whole plan.
+
+    A task is known by its call's id until the result gives its number.
+    """
 
     def __init__(self) -> None:
         self._items: dict[str, PlanItem] = {}
-        self._calls: dict[str, str] = {}
+        self._call_by_number: dict[str, str] = {}
 
     def plan_after(self, call: ToolCall) -> Plan | None:
-        """The whole plan after this call; `None` if the call does not change it."""
-        if call.name == "TaskCreate" and (create := shaped(call.arguments, _Create)):
+        """Return the whole plan after this call, or `None` if the call does not change it."""
+        if call.name == "TaskCreate" and (create := shaped(call.arguments, _TaskCreate)):
             self._items[call.id] = PlanItem(create.subject, "pending")
-        elif call.name == "TaskUpdate" and (update := shaped(call.arguments, _Update)):
-            key = self._calls.get(str(update.task_id), "")
+        elif call.name == "TaskUpdate" and (update := shaped(call.arguments, _TaskUpdate)):
+            key = self._call_by_number.get(str(update.task_id), "")
             if key not in self._items:
                 return None
             item = self._items[key]
@@ -252,13 +241,34 @@ class Tasks:
             return None
         return Plan(tuple(self._items.values()))
 
-    def settle(self, result: ToolResult) -> None:
+    def add_result(self, result: ToolResult) -> None:
+        """Learn a new task's number from its result, or drop the task if creating it failed."""
         if result.call_id not in self._items:
             return
         if result.is_error:
             del self._items[result.call_id]
         elif created := _CREATED.match(text_of(result.content)):
             # A finished list is cleared, and then its numbers are given out again.
-            if (earlier := self._calls.get(created[1], result.call_id)) != result.call_id:
+            number = created[1]
+            earlier = self._call_by_number.get(number)
+            if earlier is not None and earlier != result.call_id:
                 self._items.pop(earlier, None)
-            self._calls[created[1]] = result.call_id
+            self._call_by_number[number] = result.call_id
+
+
+def _express_edit(edit: Edit) -> Call | None:
+    replacements = replacements_of(edit) or ()
+    if len(replacements) != 1:
+        return None
+    (change,) = replacements
+    return _call(
+        "Edit", file_path=edit.path, old_string=change.old, new_string=change.new, replace_all=change.everywhere
+    )
+
+
+def _positive(number: int | None) -> int | None:
+    return number if number and number > 0 else None
+
+
+def _call(name: str, **arguments: Any) -> Call:
+    return Call(name, {key: value for key, value in arguments.items() if value is not None})

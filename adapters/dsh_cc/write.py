@@ -5,7 +5,7 @@ from codecs import BOM_UTF8
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec import Raw, json
 
@@ -30,10 +30,29 @@ from dsh_resume.ir import (
 from dsh_resume.sdk import Lines, SideFile, Stream, Target, Transcript, derived_uuid, dump_line, format_time, shaped
 from dsh_resume.sdk.edits import new_lines, old_lines, shown_hunks
 
-Fields = dict[str, Any]
+_Fields = dict[str, Any]
+
+_STRIPPED_KEYS = (
+    "permissionMode",
+    "permissionDecision",
+    "entrypoint",  # The entry point of a headless run hides the session from the picker.
+    "forkedFrom",
+    ORIGIN_KEY,
+)
+
+_SUBAGENT_LABEL = ("agentType", "description", "toolUseId", "spawnDepth", "isBuiltIn", "finished")
+_SIDE_FILE = re.compile(r"[^/]+/(subagents/agent-[\w-]+\.(?:jsonl|meta\.json)|tasks/\d+\.json)")
+_decode_fields = json.Decoder(dict[str, Raw]).decode
+_LINES = Lines(dict[str, Raw])
+
+
+class _WrittenCall(NamedTuple):
+    call: ToolCall
+    line_uuid: str | None
 
 
 def write(transcript: Transcript, target: Target) -> Iterator[bytes]:
+    """Yield the lines of the new session."""
     writer = _Writer(target, transcript.origin)
     for (role, _), nodes in groupby(transcript.nodes, lambda node: (node.role, node.reply)):
         if role == "assistant":
@@ -45,16 +64,30 @@ def write(transcript: Transcript, target: Target) -> Iterator[bytes]:
     yield dump_line({"type": "custom-title", "customTitle": transcript.title, "sessionId": target.session_id})
 
 
+def side_files(transcript: Transcript, target: Target, tasks_dir: Path) -> Iterator[SideFile]:
+    """Yield the files of the task list, and of the subagents, so that they can be opened and continued."""
+    for stream in transcript.streams[1:]:
+        if match := _SIDE_FILE.fullmatch(stream.name):
+            kind, _, name = match[1].partition("/")
+            folder = tasks_dir / target.session_id if kind == "tasks" else target.path.with_suffix("") / kind
+            yield SideFile(folder / name, _copy_side_file(stream, target.session_id, transcript.received))
+
+
 class _Writer:
+    """Writes nodes as lines, each with a new uuid and the line before it as its parent."""
+
     def __init__(self, target: Target, origin: Origin) -> None:
         self._target, self._origin = target, origin
         self._count = 0
         self._last: str | None = None
         self._replies: set[str] = set()
-        self._calls: dict[str, tuple[ToolCall, str | None]] = {}
+        self._calls: dict[str, _WrittenCall] = {}
 
     def response(self, nodes: Sequence[Node]) -> Iterator[bytes]:
-        """Lines are merged by `message.id`, so those of one response must share one that no other has."""
+        """Yield the lines of one model response.
+
+        Claude Code merges lines by `message.id`, so these must share an id that no other response has.
+        """
         native = next((node for node in nodes if node.native), None)
         reply = native.reply if native else None
         if not reply or reply in self._replies:
@@ -64,10 +97,10 @@ class _Writer:
         for node in nodes:
             if node.native:
                 record = self._native(node.native)
-                message = fields_of(record["message"])
+                message = _fields_of(record["message"])
                 message.pop("usage", None)  # It would stand for the size of a history that may have changed.
                 yield self._line(node, record | {"message": message | {"id": reply}})
-                self._calls.update((call.id, (call, self._last)) for call in node.calls)
+                self._calls.update((call.id, _WrittenCall(call, self._last)) for call in node.calls)
                 continue
             for part in node.parts:
                 message = {"role": "assistant", "id": reply, "content": [_block(part)]}
@@ -75,43 +108,46 @@ class _Writer:
                     message["model"] = native.model  # Thinking is sent only to the model that is named.
                 yield self._line(node, {"type": "assistant", "message": message, ROLE_KEY: node.role})
                 if isinstance(part, ToolCall):
-                    self._calls[part.id] = (part, self._last)
+                    self._calls[part.id] = _WrittenCall(part, self._last)
 
     def other(self, node: Node) -> Iterator[bytes]:
+        """Yield the lines of a node that is not part of a response."""
         if node.role == "compaction":
             yield self._boundary(node)
         if node.native:
-            yield self._line(node, self._native(node.native) | self._source_of(node.results))
+            yield self._line(node, self._native(node.native) | self._link_to_call(node.results))
         elif node.role == "tool":
             yield from (self._line(node, self._result(result)) for result in node.results)
         elif node.role != "event":
-            yield self._line(node, _user_side(node))
+            yield self._line(node, _user_record(node))
 
-    def _native(self, raw: bytes) -> Fields:
-        record = adopt(raw, self._target.session_id)
+    def _native(self, raw: bytes) -> _Fields:
+        record = _copy_record(raw, self._target.session_id)
         for key in ("agentId", "logicalParentUuid"):
             record.pop(key, None)
         return record
 
-    def _source_of(self, results: Sequence[ToolResult]) -> Fields:
+    def _link_to_call(self, results: Sequence[ToolResult]) -> _Fields:
+        """Return the field that links a result's line to the line of its call."""
         if not results or results[0].call_id not in self._calls:
             return {}
-        return {"sourceToolAssistantUUID": self._calls[results[0].call_id][1]}
+        return {"sourceToolAssistantUUID": self._calls[results[0].call_id].line_uuid}
 
-    def _result(self, result: ToolResult) -> Fields:
+    def _result(self, result: ToolResult) -> _Fields:
         return {
             "type": "user",
             "message": {"role": "user", "content": [_block(result)]},
-            "toolUseResult": display_of(self._calls[result.call_id][0], result),
+            "toolUseResult": _display_of(self._calls[result.call_id].call, result),
             ROLE_KEY: "tool",
             **({SPILL_KEY: result.spill.path} if result.spill else {}),  # Other agents word it in their own ways.
-            **self._source_of([result]),
+            **self._link_to_call([result]),
         }
 
     def _boundary(self, node: Node) -> bytes:
-        """What a compaction kept already follows it in the transcript, so the boundary preserves nothing.
+        """Return the line that marks a compaction.
 
-        Unlike Claude Code's own it has a parent: the TUI then shows the turns before it, which are still not sent.
+        What a compaction kept already follows it in the transcript, so the boundary preserves nothing. Unlike Claude
+        Code's own, it has a parent: the TUI then shows the turns before it, which are still not sent.
         """
         record = {
             "type": "system",
@@ -123,11 +159,11 @@ class _Writer:
         }
         return self._line(node, record)
 
-    def _line(self, node: Node, record: Fields) -> bytes:
+    def _line(self, node: Node, record: _Fields) -> bytes:
         target = self._target
         links = {"parentUuid": self._last, "isSidechain": False}
         self._last = derived_uuid(target.session_id, self._count)
-        place = {
+        identity = {
             "uuid": self._last,
             "timestamp": format_time(node.time or target.now),
             "cwd": str(target.cwd),
@@ -135,11 +171,15 @@ class _Writer:
         }
         origin = {} if self._count else {ORIGIN_KEY: self._origin}
         self._count += 1
-        return dump_line(links | record | links | place | origin)  # The links come first, as in Claude Code's lines.
+        return dump_line(links | record | links | identity | origin)  # The links come first, as in Claude Code's lines.
 
 
-def _user_side(node: Node) -> Fields:
-    record: Fields = {"type": "user", "message": {"role": "user", "content": _content(node.parts)}, ROLE_KEY: node.role}
+def _user_record(node: Node) -> _Fields:
+    record: _Fields = {
+        "type": "user",
+        "message": {"role": "user", "content": _content(node.parts)},
+        ROLE_KEY: node.role,
+    }
     if node.role == "compaction":
         record |= {"isCompactSummary": True, "isVisibleInTranscriptOnly": True}
     elif node.role == "context":
@@ -147,11 +187,11 @@ def _user_side(node: Node) -> Fields:
     return record
 
 
-def _content(parts: Sequence[Part]) -> str | list[Fields]:
+def _content(parts: Sequence[Part]) -> str | list[_Fields]:
     return parts[0].text if len(parts) == 1 and isinstance(parts[0], Text) else [_block(part) for part in parts]
 
 
-def _block(part: Part) -> Fields:
+def _block(part: Part) -> _Fields:
     match part:
         case Image():
             return {"type": "image", "source": {"type": "base64", "media_type": part.media_type, "data": part.data}}
@@ -165,54 +205,31 @@ def _block(part: Part) -> Fields:
             return {"type": "text", "text": part.text}
 
 
-_LEFT_BEHIND = (
-    "permissionMode",
-    "permissionDecision",
-    "entrypoint",  # That of a headless run hides the session from the picker.
-    "forkedFrom",
-    ORIGIN_KEY,
-)
-
-_SUBAGENT_LABEL = ("agentType", "description", "toolUseId", "spawnDepth", "isBuiltIn", "finished")
-
-_SIDE_FILE = re.compile(r"[^/]+/(subagents/agent-[\w-]+\.(?:jsonl|meta\.json)|tasks/\d+\.json)")
-
-_decode_fields = json.Decoder(dict[str, Raw]).decode
-
-_LINES = Lines(dict[str, Raw])
-
-
-def fields_of(raw: bytes | Raw) -> dict[str, Any]:
+def _fields_of(raw: bytes | Raw) -> _Fields:
+    """Split a JSON object into its fields, and leave their values undecoded."""
     return _decode_fields(raw)
 
 
-def adopt(raw: bytes, session_id: str) -> dict[str, Any]:
-    """The record under the new id, without permissions or earlier provenance."""
-    record = {key: value for key, value in fields_of(raw).items() if key not in _LEFT_BEHIND}
+def _copy_record(raw: bytes, session_id: str) -> dict[str, Any]:
+    """Return a record under the new session id, without its permissions or earlier origin."""
+    record = {key: value for key, value in _fields_of(raw).items() if key not in _STRIPPED_KEYS}
     record.update({key: session_id for key in ("sessionId", "session_id") if key in record})
     return record
 
 
-def side_files(transcript: Transcript, target: Target, tasks: Path) -> Iterator[SideFile]:
-    """The subagents, so that they can be opened and continued, and the task list."""
-    for stream in transcript.streams[1:]:
-        if match := _SIDE_FILE.fullmatch(stream.name):
-            folder, _, name = match[1].partition("/")
-            place = tasks / target.session_id if folder == "tasks" else target.path.with_suffix("") / folder
-            yield SideFile(place / name, _adopted(stream, target.session_id, transcript.received))
-
-
-def _adopted(stream: Stream, session_id: str, received: bool) -> Iterator[bytes]:
+def _copy_side_file(stream: Stream, session_id: str, received: bool) -> Iterator[bytes]:
+    """Yield a side file under the new session id. Of a received snapshot, only the conversation is copied."""
     with stream.open() as file:
         if not stream.name.endswith(".jsonl"):
-            yield _adopted_document(file.read(), session_id, received and stream.name.endswith(".meta.json"))
+            label_only = received and stream.name.endswith(".meta.json")
+            yield _copy_document(file.read(), session_id, label_only=label_only)
             return
-        records = (adopt(raw, session_id) for _, raw, _ in _LINES.read(file))
-        yield from map(dump_line, _conversation(records) if received else records)
+        records = (_copy_record(raw, session_id) for _, raw, _ in _LINES.read(file))
+        yield from map(dump_line, _conversation_only(records) if received else records)
 
 
-def _conversation(records: Iterable[dict[str, Any]]) -> Iterator[dict[str, Any]]:
-    """Messages and compactions, with the chain closed over all else, such as the system prompt and hooks."""
+def _conversation_only(records: Iterable[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+    """Yield only messages and compactions, and link them across all else, such as the system prompt and hooks."""
     bridged: dict[str | None, str | None] = {}
     for record in records:
         kind, subtype, key, parent = (
@@ -225,15 +242,17 @@ def _conversation(records: Iterable[dict[str, Any]]) -> Iterator[dict[str, Any]]
             bridged[key] = parent
 
 
-def _adopted_document(data: bytes, session_id: str, label_only: bool) -> bytes:
+def _copy_document(data: bytes, session_id: str, *, label_only: bool) -> bytes:
+    """Return a JSON side file under the new session id. `label_only` strips all but what labels a subagent."""
     try:
-        fields = adopt(data.removeprefix(BOM_UTF8), session_id)
+        fields = _copy_record(data.removeprefix(BOM_UTF8), session_id)
     except (ValueError, RecursionError):
         return b"{}" if label_only else data
     return dump_line({key: value for key, value in fields.items() if not label_only or key in _SUBAGENT_LABEL})
 
 
-def display_of(call: ToolCall, result: ToolResult) -> dict[str, Any] | str:
+def _display_of(call: ToolCall, result: ToolResult) -> dict[str, Any] | str:
+    """Return the `toolUseResult` from which the TUI draws a result."""
     text = text_of(result.content)
     if result.is_error:
         return f"Error: {text}"
@@ -241,20 +260,20 @@ def display_of(call: ToolCall, result: ToolResult) -> dict[str, Any] | str:
         case Run():
             return {"stdout": text, "stderr": "", "interrupted": False}
         case Read():
-            return _read(action, result, text)
+            return _read_display(action, result, text)
         case Write():
-            return {"type": "create", "content": action.content, **_patch(action.path, ())}
+            return {"type": "create", "content": action.content, **_patch_display(action.path, ())}
         case Edit():
             first = action.replacements[0]
             strings = {"oldString": first.old, "newString": first.new, "replaceAll": first.everywhere}
-            return {**strings, **_patch(action.path, result.hunks or shown_hunks(action))}
+            return {**strings, **_patch_display(action.path, result.hunks or shown_hunks(action))}
         case Delegate():
-            return _report(action, text)
+            return _report_display(action, text)
         case _:
             return text
 
 
-def _read(action: Read, result: ToolResult, text: str) -> dict[str, Any]:
+def _read_display(action: Read, result: ToolResult, text: str) -> dict[str, Any]:
     if image := next((part for part in result.content if isinstance(part, Image)), None):
         size = len(image.data) * 3 // 4
         return {"type": "image", "file": {"base64": "", "type": image.media_type, "originalSize": size}}
@@ -263,8 +282,8 @@ def _read(action: Read, result: ToolResult, text: str) -> dict[str, Any]:
     return {"type": "text", "file": {"filePath": action.path, "content": text, **extent}}
 
 
-def _report(action: Delegate, text: str) -> dict[str, Any]:
-    """The TUI draws a report only if all these fields are there."""
+def _report_display(action: Delegate, text: str) -> dict[str, Any]:
+    """Return a subagent's report with all the fields that the TUI needs to draw it."""
     unknown = ("cache_creation_input_tokens", "cache_read_input_tokens", "server_tool_use", "service_tier")
     return {
         "status": "completed",
@@ -276,10 +295,11 @@ def _report(action: Delegate, text: str) -> dict[str, Any]:
     }
 
 
-def _patch(path: str, hunks: tuple[Hunk, ...]) -> dict[str, Any]:
+def _patch_display(path: str, hunks: tuple[Hunk, ...]) -> dict[str, Any]:
     patch, shift = [], 0
     for hunk in hunks:
-        start, old, new = hunk.start or 1, len(old_lines(hunk)), len(new_lines(hunk))
+        start = hunk.start or 1
+        old, new = len(old_lines(hunk)), len(new_lines(hunk))
         extent = {"oldStart": start, "oldLines": old, "newStart": max(1, start + shift), "newLines": new}
         patch.append({**extent, "lines": hunk.lines})
         shift += new - old

@@ -1,4 +1,4 @@
-"""The adapter for OpenAI's Codex CLI. See docs/agents/codex.md."""
+"""Adapts the threads of OpenAI's Codex CLI. See docs/agents/codex.md."""
 
 import shutil
 import uuid
@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from dsh_codex import tools
-from dsh_codex.locate import Folder, Locator, loaded, turn_finished
+from dsh_codex.locate import Folder, Locator, live_threads, turn_finished
 from dsh_codex.read import Reader
 from dsh_codex.settings import load_config
 from dsh_codex.write import Writer
@@ -27,6 +27,8 @@ _TESTED_VERSION = "0.177.3"
 
 
 class Codex(Adapter):
+    """Finds, reads and writes the threads of Codex."""
+
     name = "codex"
     title = "Codex"
     capabilities = frozenset(
@@ -43,16 +45,19 @@ class Codex(Adapter):
         return self._folder.sessions
 
     @property
-    def _usual_home(self) -> Path:
+    def _default_home(self) -> Path:
         return Path(self.setup.env.get("CODEX_HOME") or self.setup.home / ".codex").absolute()
 
     @cached_property
     def _folder(self) -> Folder:
-        """A configured `session_dir` may be the `sessions` of another Codex home, or that home itself."""
-        chosen = self.setup.session_dir or self._usual_home / "sessions"
-        if chosen.name != "sessions" and (chosen / "sessions").is_dir():
-            chosen /= "sessions"
-        return Folder(chosen, chosen.parent if chosen.name == "sessions" else self._usual_home)
+        """Return where the rollouts are.
+
+        A configured `session_dir` may be the `sessions` of another Codex home, or that home itself.
+        """
+        sessions = self.setup.session_dir or self._default_home / "sessions"
+        if sessions.name != "sessions" and (sessions / "sessions").is_dir():
+            sessions /= "sessions"
+        return Folder(sessions, sessions.parent if sessions.name == "sessions" else self._default_home)
 
     @cached_property
     def _locator(self) -> Locator:
@@ -76,7 +81,7 @@ class Codex(Adapter):
         return reader.head()
 
     def live(self, sessions: Mapping[str, Source]) -> Mapping[str, bool]:
-        return loaded(self._folder.home, sessions)
+        return live_threads(self._folder.home, sessions)
 
     def hooks(self) -> Hooks:
         from dsh_codex.hooks import CodexHooks
@@ -126,20 +131,17 @@ class Codex(Adapter):
         return Writer(target, _TESTED_VERSION).lines(transcript)
 
     def install(self, records: Iterable[bytes], transcript: Transcript, target: Target, report: Report) -> None:
-        from dsh_codex.install import (
-            NotRegistered,
-            register,  # Only a restore pays for loading psutil.
-        )
+        from dsh_codex.install import RequestFailed, register  # Only a restore pays for loading psutil.
 
         write_new(target.path, records)
         if problem := target.options["config"].problem:
-            message = f"{problem}, so the session is tied to the provider {target.signer}. Mend it and restore again."
+            message = f"{problem}, so the session is tied to the provider {target.signer}. Fix it and restore again."
             report.add(Note("config-unreadable", message, "warning"))
         if (program := self.program()) is None:
             return  # The core says that Codex is missing.
         try:
             register(program, self._env, target.path.parent, target.session_id, transcript.title)
-        except NotRegistered as reason:
+        except RequestFailed as reason:
             message = (
                 f"The session may be missing from Codex's picker ({reason}). "
                 f"Resume it by id: codex resume {target.session_id}"
@@ -150,11 +152,14 @@ class Codex(Adapter):
         from dsh_codex.install import has_fork
 
         live = self.live({session_id: source}).get(session_id)
-        return (is_running("codex") if live is None else live) or has_fork(self._folder, session_id)
+        if live is None:
+            live = is_running("codex")
+        return live or has_fork(self._folder, session_id)
 
     @classmethod
     def contract_setup(cls, home: Path, project: Path) -> Mapping[str, object]:
-        (home / ".codex/thread-writer-locks").mkdir(parents=True)  # or any `codex` on the machine would count as a user
+        # Without this folder, any `codex` process on the machine would count as using the thread.
+        (home / ".codex/thread-writer-locks").mkdir(parents=True)
         return {}
 
     def remove(self, source: Source, session_id: str, report: Report) -> None:
@@ -168,5 +173,5 @@ class Codex(Adapter):
 
     def resume_command(self, target: Target) -> Sequence[str]:
         home = self._folder.home
-        prefix = [] if home == self._usual_home else ["env", f"CODEX_HOME={home}"]
+        prefix = [] if home == self._default_home else ["env", f"CODEX_HOME={home}"]
         return [*prefix, "codex", "resume", target.session_id]

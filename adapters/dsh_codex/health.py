@@ -1,4 +1,4 @@
-"""How Codex ends a turn, what it loses or has refused, and whether its picker knows a thread."""
+"""Tells `dsh doctor` how Codex ends a turn, what it drops or is refused, and whether its picker lists a thread."""
 
 import re
 import sqlite3
@@ -6,25 +6,25 @@ from collections.abc import Iterator, Mapping
 from contextlib import closing
 from pathlib import Path
 
-from msgspec import Raw
-
 from dsh_codex import locate
 from dsh_codex.records import Line
 from dsh_codex.rollout import header_of, lines_of, stream_of
 from dsh_codex.settings import load_config
-from dsh_codex.write import Json, is_valid_id
+from dsh_codex.write import Json, is_valid_id, native_record
 from dsh_resume.ir import Branch, Node, Session, Text, ToolCall, ToolResult
 from dsh_resume.sdk import Source, parse_time, shaped
 from dsh_resume.sdk.health import Ending, Finding, Health
 
 _TURN_EVENTS = ("task_started", "task_complete", "turn_aborted")
 _VARYING = re.compile(r'^(Chunk ID|Wall time):? .*$|"duration_seconds": ?[\d.]+', re.MULTILINE)
-_POLLS = ("wait", "wait_agent")
-_LONGEST_CALL_ID = 64
-_MOST_ITEMS = 16_384
+_POLLING_TOOLS = ("wait", "wait_agent")
+_MAX_CALL_ID_LENGTH = 64
+_MAX_ITEMS = 16_384
 
 
 class CodexHealth(Health):
+    """Diagnoses Codex's threads and settings."""
+
     programs = ("codex",)
     limits_images = False
 
@@ -32,83 +32,97 @@ class CodexHealth(Health):
         self._home, self._databases = home, databases
 
     def ending(self, source: Source, session: Session, guess: Ending) -> Ending:
-        """Old releases record no turn events, and none records that it waits for an approval."""
-        last = None
+        """Return how the last turn ended, by its last turn event.
+
+        Old releases record no turn events, and none records that it waits for an approval.
+        """
+        last_event = None
         for _, _, line in lines_of(stream_of(source.path)):
             event = shaped(line.payload, Line) if line.type == "event_msg" else None
-            last = event.type if event and event.type in _TURN_EVENTS else last
-        if last is None or (guess == "failed" and last == "task_complete"):
+            if event and event.type in _TURN_EVENTS:
+                last_event = event.type
+        if last_event is None or (guess == "failed" and last_event == "task_complete"):
             return guess
-        return "open" if last == "task_started" else "closed"
+        return "open" if last_event == "task_started" else "closed"
 
     def faults(self, source: Source, branch: Branch) -> Iterator[Finding]:
         yield from _bad_ordinal(source)
-        for count, node in enumerate(branch.context(), 1):
-            if any(len(call.id) > _LONGEST_CALL_ID for call in node.calls):
-                yield Finding.at(node, "call-id-invalid", "problem", "A call's id is longer than the provider takes.")
-            elif _has_bad_id(node):
-                yield Finding.at(node, "item-id-invalid", "problem", "An item has an id that the provider refuses.")
-            elif count > _MOST_ITEMS:
-                yield Finding.at(node, "too-many-items", "problem", f"The provider takes only {_MOST_ITEMS:,} items.")
-            else:
-                continue
-            break
+        for number, node in enumerate(branch.context(), 1):
+            if finding := _refusal(node, number):
+                yield finding
+                break
 
     def outcome(self, call: ToolCall, result: ToolResult) -> object:
         listens = call.name == "write_stdin" and isinstance(call.arguments, dict) and not call.arguments.get("chars")
-        if listens or call.name in _POLLS:
+        if listens or call.name in _POLLING_TOOLS:
             return None
         return [_VARYING.sub("", part.text) if isinstance(part, Text) else part for part in result.content]
 
     def owner(self, source: Source, session_id: str) -> int | None:
-        return locate.holder(self._home, session_id)
+        return locate.lock_owner(self._home, session_id)
 
     def setup(self, sessions: Mapping[str, Source]) -> Iterator[Finding]:
         config = load_config(self._home)
         if config.problem:
-            yield Finding("config-unreadable", "problem", f"{config.problem}.", "Mend that file.")
-        own = {key: source for key, source in sessions.items() if source.path.is_relative_to(self._home)}
-        headers = filter(None, (header_of(stream_of(source.path)) for source in own.values()))
-        if others := [each.id for each in headers if each.model_provider not in (None, config.provider)]:
+            yield Finding("config-unreadable", "problem", f"{config.problem}.", "Fix that file.")
+        in_home = {thread: source for thread, source in sessions.items() if source.path.is_relative_to(self._home)}
+        headers = filter(None, (header_of(stream_of(source.path)) for source in in_home.values()))
+        if others := [header.id for header in headers if header.model_provider not in (None, config.provider)]:
             message = f"Sessions that began with another provider than Codex's {config.provider}: {len(others):,}."
-            step = "If Codex hides or refuses one, run `dsh switch codex --session ID`."
-            yield Finding("provider-differs", "warning", message, step, text=" ".join(others))
-        yield from self._unlisted(own)
+            next_step = "If Codex hides or refuses one, run `dsh switch codex --session ID`."
+            yield Finding("provider-differs", "warning", message, next_step, text=" ".join(others))
+        yield from self._unlisted(in_home)
 
     def _unlisted(self, sessions: Mapping[str, Source]) -> Iterator[Finding]:
-        path = max(self._databases.glob("state_*.sqlite"), key=lambda each: (len(each.name), each.name), default=None)
+        """Yield a finding for each thread that the newest state database lacks."""
+        databases = self._databases.glob("state_*.sqlite")
+        path = max(databases, key=lambda database: (len(database.name), database.name), default=None)
         if path is None:
             return  # Codex lists all files when it creates the database.
         try:
             with closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True)) as db:
-                listed = {key for (key,) in db.execute("SELECT id FROM threads NOT INDEXED")}
+                listed = {thread for (thread,) in db.execute("SELECT id FROM threads NOT INDEXED")}
         except (sqlite3.Error, UnicodeDecodeError) as error:
             message = f"Cannot read {path}: {error}. The conversations are not in it."
-            step = "Close Codex. If this stays, move that file aside: Codex builds a new one."
-            yield Finding("unreadable", "problem", message, step)
+            next_step = "Close Codex. If this stays, move that file aside: Codex builds a new one."
+            yield Finding("unreadable", "problem", message, next_step)
             return
-        for key in (key for key in sessions if key not in listed):
-            message = f"{key} is not in {path.name}, so Codex's picker may miss it."
-            yield Finding("not-indexed", "warning", message, f"Run `codex resume {key}`.")
+        for thread in sessions:
+            if thread not in listed:
+                message = f"{thread} is not in {path.name}, so Codex's picker may miss it."
+                yield Finding("not-indexed", "warning", message, f"Run `codex resume {thread}`.")
+
+
+def _refusal(node: Node, number: int) -> Finding | None:
+    """Return why the provider would refuse this node, which is the `number`th of the context."""
+    if any(len(call.id) > _MAX_CALL_ID_LENGTH for call in node.calls):
+        return Finding.at(node, "call-id-invalid", "problem", "A call's id is longer than the provider takes.")
+    if _has_bad_id(node):
+        return Finding.at(node, "item-id-invalid", "problem", "An item has an id that the provider refuses.")
+    if number > _MAX_ITEMS:
+        return Finding.at(node, "too-many-items", "problem", f"The provider takes only {_MAX_ITEMS:,} items.")
+    return None
 
 
 def _has_bad_id(node: Node) -> bool:
-    """Only among the provider's own kinds of id: Codex makes others itself, and copes with them."""
-    record = (node.native and shaped(Raw(node.native), Json)) or {}
-    item = shaped(record.get("payload"), Json) or {}
-    key = shaped(item.get("id"), str) or ""
-    return key.startswith(("msg_", "rs_", "fc_", "ctc_")) and not is_valid_id(key, item.get("type"))
+    """Return whether an item has an invalid id of one of the provider's own kinds.
+
+    Codex makes ids of other kinds itself, and copes with them.
+    """
+    item = shaped(native_record(node).get("payload"), Json) or {}
+    item_id = shaped(item.get("id"), str) or ""
+    return item_id.startswith(("msg_", "rs_", "fc_", "ctc_")) and not is_valid_id(item_id, item.get("type"))
 
 
 def _bad_ordinal(source: Source) -> Iterator[Finding]:
-    """A gap does no harm."""
+    """Yield a finding for the first ordinal that is missing or repeated. A gap does no harm."""
     previous = None
     for number, _, line in lines_of(stream_of(source.path)):
         if previous is not None and (line.ordinal is None or line.ordinal <= previous):
-            effect = (
-                "has no ordinal: Codex cannot resume" if line.ordinal is None else "repeats an ordinal: Codex hides"
-            )
-            message = f"A record {effect} what was written from there on."
+            if line.ordinal is None:
+                message = "A record has no ordinal: Codex cannot resume what was written from there on."
+            else:
+                message = "A record repeats an ordinal: Codex hides what was written from there on."
             yield Finding("ordinal-broken", "problem", message, line=number, time=parse_time(line.timestamp))
             return
         previous = line.ordinal

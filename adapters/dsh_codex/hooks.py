@@ -1,4 +1,4 @@
-"""Codex's hooks, in its `hooks.json`. Only the user can trust them."""
+"""Installs and reads Codex's hooks, which are in its `hooks.json`. Only the user can trust them."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -18,6 +18,8 @@ class _Input(Struct):
 
 
 class CodexHooks(JsonHooks):
+    """Maps Codex's hook events to triggers."""
+
     triggers: ClassVar[Mapping[str, Trigger]] = {
         "PostToolUse": "mid-turn",
         "Stop": "turn-end",
@@ -26,15 +28,15 @@ class CodexHooks(JsonHooks):
     }
 
     def event(self, payload: bytes) -> HookEvent | None:
-        given = json.decode(payload, type=_Input)
-        trigger = self.triggers.get(given.hook_event_name)
-        if not (trigger and given.transcript_path):  # An ephemeral thread has no file.
+        hook_input = json.decode(payload, type=_Input)
+        trigger = self.triggers.get(hook_input.hook_event_name)
+        if not (trigger and hook_input.transcript_path):  # An ephemeral thread has no file.
             return None
         awaited = {  # Codex writes each of these only after the hook has returned.
-            "PostToolUse": (b'_call_output"', (given.tool_use_id or "").encode()),
-            "Stop": (b'"task_complete"', (given.turn_id or "").encode()),
+            "PostToolUse": (b'_call_output"', (hook_input.tool_use_id or "").encode()),
+            "Stop": (b'"task_complete"', (hook_input.turn_id or "").encode()),
         }
-        return HookEvent(trigger, Path(given.transcript_path), awaited.get(given.hook_event_name, ()))
+        return HookEvent(trigger, Path(hook_input.transcript_path), awaited.get(hook_input.hook_event_name, ()))
 
     def advice(self, text: str) -> str:
         return (

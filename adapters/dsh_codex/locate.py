@@ -1,4 +1,7 @@
-"""Find threads, and the files that belong to each. The files are the truth: Codex's databases are not asked."""
+"""Finds threads and the files of each, describes them, and tells which are open.
+
+Only the files are read, never Codex's databases.
+"""
 
 import io
 import os
@@ -11,40 +14,54 @@ from pathlib import Path
 from typing import NamedTuple
 
 from dsh_codex.read import TITLE_STREAM, Reader
-from dsh_codex.records import Line, Name
+from dsh_codex.records import IndexEntry, Line
 from dsh_codex.rollout import FileName, chain_of, header_of, lines_of, parse_name, stream_of
 from dsh_resume.ir import Report
 from dsh_resume.sdk import Lines, Source, Stream, Summary, dump_line, parse_time, shaped
 
 _LINE_TYPES = ("response_item", "event_msg", "turn_context")
-
 _RECOGNISE_WITHIN = 10
+_INDEX_ENTRIES = Lines(IndexEntry)
+_LINES = Lines(Line)
 
-_NAMES, _LINES = Lines(Name), Lines(Line)
+
+class _Rollout(NamedTuple):
+    name: FileName
+    path: Path
+
+
+class _Titles(NamedTuple):
+    """The titles in a `session_index.jsonl`, and the file's marker when they were read."""
+
+    marker: str
+    by_thread: dict[str, str]
 
 
 class Folder(NamedTuple):
-    """Where rollouts lie, and the home with their titles and archive. A loose folder is not searched below."""
+    """A folder of rollouts, and the home that has their titles and archive. A `loose` one is not searched below."""
 
     sessions: Path
     home: Path
     loose: bool = False
 
-    def rollouts(self) -> Iterator[tuple[FileName, Path]]:
+    def rollouts(self) -> Iterator[_Rollout]:
+        """Yield every rollout file, archived ones too."""
         for top in (self.sessions, self.home / "archived_sessions"):
             for folder, _, names in islice(os.walk(top), 1 if self.loose else None):
-                yield from ((parsed, Path(folder, name)) for name in names if (parsed := parse_name(name)))
+                yield from (_Rollout(parsed, Path(folder, name)) for name in names if (parsed := parse_name(name)))
 
 
 class Locator:
-    def __init__(self, own: Folder) -> None:
-        self._own = own
-        self._titles: dict[Path, tuple[str, dict[str, str]]] = {}
+    """Finds threads in a Codex home, or beside a file that the user named, and caches their titles and parents."""
+
+    def __init__(self, folder: Folder) -> None:
+        self._folder = folder
+        self._titles: dict[Path, _Titles] = {}
         self._parents: dict[Path, str | None] = {}
 
     def threads(self) -> Iterator[Source]:
-        for name, path in _current(self._own.rollouts()):
-            with suppress(FileNotFoundError):  # Codex may pack or archive a file at any moment.
+        for name, path in _newest_per_thread(self._folder.rollouts()):
+            with suppress(FileNotFoundError):  # Codex may compress or archive a file at any moment.
                 yield self._source(path, name.thread)
 
     def recognise(self, path: Path) -> Source | None:
@@ -71,6 +88,7 @@ class Locator:
         )
 
     def collect(self, path: Path) -> list[Stream]:
+        """Return the streams of a thread, followed by those of its subagents."""
         streams = {stream.name: stream for stream in self._own_streams(path)}
         for child in self._descendants(path):
             streams.setdefault(child.name, stream_of(child))
@@ -81,54 +99,63 @@ class Locator:
         return Source.of_file(path, f":{title}" if title else "")
 
     def _own_streams(self, path: Path) -> list[Stream]:
-        """The file, those that hold its past, and its title."""
+        """Return the streams of a thread's file, of the files that hold its past, and of its title."""
         chain = chain_of(stream_of(path), partial(self._find, path))
-        streams = [link.stream for link in reversed(chain)]
-        if (header := chain[-1].header) and (title := self._title(path, header.id)):
-            streams.append(Stream(TITLE_STREAM, partial(io.BytesIO, dump_line(Name(header.id, title)))))
+        streams = [file.stream for file in reversed(chain)]
+        header = chain[-1].header
+        if header and (title := self._title(path, header.id)):
+            streams.append(Stream(TITLE_STREAM, partial(io.BytesIO, dump_line(IndexEntry(header.id, title)))))
         return streams
 
     def _folder_of(self, path: Path) -> Folder:
-        if path.is_relative_to(self._own.sessions):
-            return self._own
+        """Return the folder of rollouts that a file belongs to."""
+        if path.is_relative_to(self._folder.sessions):
+            return self._folder
         for parent in islice(path.parents, 4):
             if parent.name in ("sessions", "archived_sessions"):
                 return Folder(parent.with_name("sessions"), parent.parent)
         return Folder(path.parent, path.parent, loose=True)
 
     def _find(self, near: Path, rollout: str) -> Stream | None:
-        for folder in (self._folder_of(near), self._own):
-            if found := [path for name, path in folder.rollouts() if name.rollout == rollout]:
-                return stream_of(min(found))
+        for folder in (self._folder_of(near), self._folder):
+            if paths := [path for name, path in folder.rollouts() if name.rollout == rollout]:
+                return stream_of(min(paths))
         return None
 
     def _title(self, path: Path, thread: str) -> str | None:
         index = self._folder_of(path).home / "session_index.jsonl"
         try:
             marker = Source.of_file(index).marker
-            if index not in self._titles or self._titles[index][0] != marker:
+            if index not in self._titles or self._titles[index].marker != marker:
                 with index.open("rb") as file:
-                    self._titles[index] = marker, {name.id: name.thread_name for _, _, name in _NAMES.read(file)}
+                    titles = {entry.id: entry.thread_name for _, _, entry in _INDEX_ENTRIES.read(file)}
+                self._titles[index] = _Titles(marker, titles)
         except OSError:
             return None
-        return self._titles[index][1].get(thread)
+        return self._titles[index].by_thread.get(thread)
 
     def _descendants(self, path: Path) -> list[Path]:
-        """Subagents name their parent, not the other way round. They began after it did, which spares most files."""
+        """Return the files of a thread's subagents, and of theirs.
+
+        A subagent names its parent, not the other way round. It began after its parent, which rules out most files.
+        """
         header = header_of(stream_of(path))
         if header is None:
             return []
-        own = parse_name(path.name)
-        began = parse_time(own.day) if own and own.rollout == own.thread else None
-        since = (max(began, datetime(2000, 1, 1, tzinfo=UTC)) - timedelta(days=1)).date().isoformat() if began else ""
-        family, found = {header.id}, []
-        waiting = _current(each for each in self._folder_of(path).rollouts() if each[0].day >= since)
+        since = _earliest_child_day(path)
+        candidates = _newest_per_thread(
+            rollout for rollout in self._folder_of(path).rollouts() if rollout.name.day >= since
+        )
+        family = {header.id}
+        descendants: list[Path] = []
         while children := [
-            each for each in waiting if each[0].thread not in family and self._parent(each[1]) in family
+            rollout
+            for rollout in candidates
+            if rollout.name.thread not in family and self._parent(rollout.path) in family
         ]:
-            family.update(name.thread for name, _ in children)
-            found += [child for _, child in children]
-        return sorted(found, key=lambda child: child.name)
+            family.update(child.name.thread for child in children)
+            descendants += [child.path for child in children]
+        return sorted(descendants, key=lambda descendant: descendant.name)
 
     def _parent(self, path: Path) -> str | None:
         if path not in self._parents:
@@ -139,7 +166,7 @@ class Locator:
 
 
 def turn_finished(path: Path) -> bool:
-    """Codex packs only a thread that has long been at rest."""
+    """Return whether the last turn has ended. Codex compresses only a thread that has long been idle."""
     if path.suffix == ".zst":
         return True
     for line in reversed(_LINES.last(path)):
@@ -151,14 +178,51 @@ def turn_finished(path: Path) -> bool:
     return False
 
 
-def _current(rollouts: Iterable[tuple[FileName, Path]]) -> list[tuple[FileName, Path]]:
-    """Each thread's newest file. Rollout ids sort by time, and a plain file is newer than its packed twin."""
+def live_threads(home: Path, threads: Iterable[str]) -> dict[str, bool]:
+    """Return whether a process has each thread loaded, or nothing if that is unknown, as in releases without locks.
 
-    def age(rollout: tuple[FileName, Path]) -> tuple[bool, str, bool, Path]:
+    A lock file outlives a killed holder, so the locks themselves are checked. They are read from the kernel's list,
+    because even trying a lock for a moment could make Codex fail to get it.
+    """
+    folder = home / "thread-writer-locks"
+    try:
+        held = _lock_owners()
+        names = {file.name for file in folder.iterdir()}
+    except OSError:
+        return {}
+    states = dict.fromkeys(threads, False)
+    for thread in states:
+        if f"{thread}.lock" in names:
+            with suppress(FileNotFoundError):
+                states[thread] = str((folder / f"{thread}.lock").stat().st_ino) in held
+    return states
+
+
+def lock_owner(home: Path, thread: str) -> int | None:
+    """Return the pid of the process that has this thread loaded."""
+    with suppress(OSError):
+        inode = (home / "thread-writer-locks" / f"{thread}.lock").stat().st_ino
+        return _lock_owners().get(str(inode)) or None
+    return None
+
+
+def _earliest_child_day(path: Path) -> str:
+    """Return the earliest day in the file name of a subagent of this thread, or "" if any day is possible."""
+    name = parse_name(path.name)
+    began = parse_time(name.day) if name and name.rollout == name.thread else None
+    if began is None:
+        return ""
+    return (max(began, datetime(2000, 1, 1, tzinfo=UTC)) - timedelta(days=1)).date().isoformat()
+
+
+def _newest_per_thread(rollouts: Iterable[_Rollout]) -> list[_Rollout]:
+    """Return each thread's newest file. Rollout ids sort by time, and a plain file is newer than a compressed one."""
+
+    def recency(rollout: _Rollout) -> tuple[bool, str, bool, Path]:
         name, path = rollout
         return name.rollout != name.thread, name.rollout, path.suffix != ".zst", path
 
-    return list({name.thread: (name, path) for name, path in sorted(rollouts, key=age)}.values())
+    return list({rollout.name.thread: rollout for rollout in sorted(rollouts, key=recency)}.values())
 
 
 def _last_activity(path: Path) -> datetime:
@@ -167,33 +231,14 @@ def _last_activity(path: Path) -> datetime:
     return next(filter(None, times), None) or datetime.fromtimestamp(path.stat().st_mtime, UTC)
 
 
-def loaded(home: Path, threads: Iterable[str]) -> dict[str, bool]:
-    """Empty if it cannot be known, as with releases that keep no locks. A lock file outlives a killed holder.
+def _lock_owners() -> dict[str, int]:
+    """Return the pid that holds each exclusive lock, by inode.
 
-    The kernel's list is read, because even trying a lock for a moment could make Codex fail to get it.
+    The device is ignored: on overlays and btrfs, the kernel's list names a different one than `stat` does.
     """
-    folder = home / "thread-writer-locks"
-    try:
-        held = _held()
-        names = {file.name for file in folder.iterdir()}
-    except OSError:
-        return {}
-    found = dict.fromkeys(threads, False)
-    for thread in (thread for thread in found if f"{thread}.lock" in names):
-        with suppress(FileNotFoundError):
-            found[thread] = str((folder / f"{thread}.lock").stat().st_ino) in held
-    return found
-
-
-def holder(home: Path, thread: str) -> int | None:
-    """The pid of the process that has this thread loaded."""
-    with suppress(OSError):
-        inode = (home / "thread-writer-locks" / f"{thread}.lock").stat().st_ino
-        return _held().get(str(inode)) or None
-    return None
-
-
-def _held() -> dict[str, int]:
-    """Pids by inode. The device is left out: on overlays and btrfs the list has another than `stat` gives."""
-    locks = (line.split() for line in Path("/proc/locks").read_text("ascii").splitlines())
-    return {f[5].rpartition(":")[2]: max(0, int(f[4])) for f in locks if f[1] == "FLOCK" and f[3] == "WRITE"}
+    owners = {}
+    for line in Path("/proc/locks").read_text("ascii").splitlines():
+        match line.split():
+            case [_, "FLOCK", _, "WRITE", pid, device_and_inode, *_]:
+                owners[device_and_inode.rpartition(":")[2]] = max(0, int(pid))
+    return owners

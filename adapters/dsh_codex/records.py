@@ -1,4 +1,4 @@
-"""The records of a rollout, with only the fields that we use."""
+"""Declares the records of a rollout, with only the fields that we read."""
 
 from typing import Any
 
@@ -12,7 +12,9 @@ class LineMetadata(Struct, gc=False):
 
 
 class Line(Struct, gc=False):
-    """In the bare format of 2025 there is no `payload`: the line is the header or the item itself.
+    """One line of a rollout.
+
+    In the bare format of 2025 there is no `payload`: the line is the header or the item itself.
 
     `dsh_role` is ours: the role of a message that we wrote, which Codex's format cannot tell from a prompt.
     """
@@ -32,13 +34,15 @@ class GitInfo(Struct):
 
 
 class HistoryBase(Struct):
-    """Where the past of a fork or a revert lies. Despite its name, `thread_id` names a rollout."""
+    """The place in another file where a fork or a revert starts. Despite its name, `thread_id` names a rollout."""
 
     thread_id: str
     end_ordinal_exclusive: int
 
 
 class Provenance(Struct):
+    """What we record in the header of a thread that we wrote."""
+
     title: str
     origin: Origin
 
@@ -63,6 +67,7 @@ class Header(Struct):
 
     @property
     def spawned_by(self) -> str | None:
+        """Return the id of the parent thread, if this one is a subagent."""
         if not self.is_subagent:
             return None
         match self.source["subagent"]:
@@ -71,7 +76,7 @@ class Header(Struct):
         return self.parent_thread_id
 
 
-class Piece(Struct, gc=False):
+class ContentItem(Struct, gc=False):
     """A part of a message, an output or a reasoning summary."""
 
     type: str = ""
@@ -80,6 +85,8 @@ class Piece(Struct, gc=False):
 
 
 class Labels(Struct, gc=False):
+    """What Codex says each part of a message is."""
+
     content_item_kinds: list[str | None] | None = None
 
 
@@ -89,15 +96,15 @@ class Item(Struct, gc=False, rename={"labels": "internal_chat_message_metadata_p
     type: str
     id: str | None = None
     role: str = ""
-    content: list[Piece] | str | None = None
-    summary: list[Piece] | None = None
+    content: list[ContentItem] | str | None = None
+    summary: list[ContentItem] | None = None
     encrypted_content: str | None = None
     name: str | None = None
     namespace: str | None = None
     call_id: str | None = None
     arguments: str | dict[str, Any] | None = None
     input: str | None = None
-    output: list[Piece] | str | dict[str, Any] | None = None
+    output: list[ContentItem] | str | dict[str, Any] | None = None
     action: dict[str, Any] | None = None
     tools: list[dict[str, Any]] | None = None
     labels: Labels | None = None
@@ -138,7 +145,7 @@ class Change(Struct, gc=False):
     move_path: str | None = None
 
 
-class Shown(Struct, gc=False):
+class DisplayRecord(Struct, gc=False):
     """The display record of a tool's run: the item of an `item_completed`, or a legacy `…_end` event."""
 
     type: str
@@ -183,7 +190,7 @@ class Event(Struct, gc=False):
     turn_id: Any = None
 
 
-class Name(Struct, gc=False):
+class IndexEntry(Struct, gc=False):
     """A line of `session_index.jsonl`."""
 
     id: str

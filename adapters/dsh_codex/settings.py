@@ -1,4 +1,4 @@
-"""What Codex's configuration says about the model that a new session will meet."""
+"""Reads what Codex's configuration says about the model that a new session will use."""
 
 import re
 from pathlib import Path
@@ -15,7 +15,7 @@ _CODE_MODE = re.compile(r"gpt-(5\.[6-9]|[6-9]|daybreak)")
 _BUNDLED_WINDOW = 272_000
 
 
-class Model(Struct):
+class _Model(Struct):
     slug: str
     tool_mode: str | None = None
     context_window: int | None = None
@@ -24,11 +24,14 @@ class Model(Struct):
 
 
 class _Catalog(Struct):
-    models: list[Model]
+    models: list[_Model]
 
 
 class Config(NamedTuple):
-    """`problem` says why the file could not be used, in which case the rest are Codex's defaults."""
+    """The provider, the window and the tools that are on offer.
+
+    `problem` says why the file could not be used, in which case the other fields are Codex's defaults.
+    """
 
     provider: str
     window: int | None
@@ -40,10 +43,11 @@ class Config(NamedTuple):
 
 
 def load_config(home: Path) -> Config:
-    path = home / "config.toml"
-    values: dict[str, Any] = {}
+    """Read `config.toml` in a Codex home, with its active profile applied."""
     import tomllib  # Only a restore pays for loading it.
 
+    path = home / "config.toml"
+    values: dict[str, Any] = {}
     problem = None
     try:
         values = tomllib.loads(path.read_text(encoding="utf-8-sig"))
@@ -51,7 +55,7 @@ def load_config(home: Path) -> Config:
         pass
     except (OSError, ValueError, RecursionError) as error:
         problem = f"{path} cannot be read ({error})"
-    values |= shaped(_at(values, "profiles", str(values.get("profile"))), dict[str, Any]) or {}
+    values |= shaped(_lookup(values, "profiles", str(values.get("profile"))), dict[str, Any]) or {}
     model = _model(home, shaped(values.get("model"), str))
     window = shaped(values.get("model_context_window"), int)
     return Config(
@@ -59,19 +63,20 @@ def load_config(home: Path) -> Config:
         window=window if window and window > 0 else model.context_window,
         code_mode=model.tool_mode == "code_mode_only",
         patch_tool=model.apply_patch_tool_type is not None,
-        plan_tool=_at(values, "tools", "update_plan", "enabled") is True,
+        plan_tool=_lookup(values, "tools", "update_plan", "enabled") is True,
         multi_agent_version=model.multi_agent_version,
         problem=problem,
     )
 
 
-def _at(value: object, *keys: str) -> object:
+def _lookup(value: object, *keys: str) -> object:
     for key in keys:
         value = value.get(key) if isinstance(value, dict) else None
     return value
 
 
-def _model(home: Path, slug: str | None) -> Model:
+def _model(home: Path, slug: str | None) -> _Model:
+    """Return a model's entry in Codex's cached list, or else what Codex ships for it."""
     try:
         catalog = shaped(Raw((home / "models_cache.json").read_bytes()), _Catalog)
     except OSError:
@@ -80,9 +85,13 @@ def _model(home: Path, slug: str | None) -> Model:
         if model.slug == slug:
             return model
     if slug is None or _CODE_MODE.match(slug):
-        return Model(
-            slug or "", "code_mode_only", _BUNDLED_WINDOW, "freeform", None if slug == "gpt-5.6-luna" else "v2"
+        return _Model(
+            slug or "",
+            tool_mode="code_mode_only",
+            context_window=_BUNDLED_WINDOW,
+            apply_patch_tool_type="freeform",
+            multi_agent_version=None if slug == "gpt-5.6-luna" else "v2",
         )
     if slug.startswith("gpt-5.5"):
-        return Model(slug, None, _BUNDLED_WINDOW, "freeform")
-    return Model(slug)
+        return _Model(slug, context_window=_BUNDLED_WINDOW, apply_patch_tool_type="freeform")
+    return _Model(slug)

@@ -1,4 +1,4 @@
-"""Maps Codex's tools to actions and back, `apply_patch` and the text of their outputs included."""
+"""Maps Codex's tools to actions and back, and parses `apply_patch` and the text of outputs."""
 
 import re
 import shlex
@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec import Raw, Struct, json, structs
 
-from dsh_codex.records import Piece
+from dsh_codex.records import ContentItem
 from dsh_codex.settings import Config
 from dsh_resume.ir import (
     Action,
@@ -34,206 +34,17 @@ from dsh_resume.sdk import Call, image_from_url, shaped
 from dsh_resume.sdk.edits import old_lines
 
 SCRIPT = "exec"
-"""The one tool of a code-mode model: JavaScript that calls the others."""
+"""A code-mode model has only this tool, which takes JavaScript that calls the others."""
 
 _SHELLS = ("sh", "bash", "zsh", "dash", "fish", "pwsh", "powershell")
-
-
-def action_of(name: str, arguments: dict[str, Any] | str, namespace: str | None = None) -> Action | None:
-    """What a call means, if it is one of Codex's own tools and its arguments have the right shape."""
-    if name == "spawn_agent" and namespace in (None, "multi_agent_v1", "collaboration"):
-        task = arguments.get("message") if isinstance(arguments, dict) else None
-        return Delegate(task) if isinstance(task, str) else None
-    if namespace not in (None, "functions"):
-        return None
-    match name, arguments:
-        case ("apply_patch", str(patch)) | ("apply_patch", {"input": str(patch)}):
-            return parse_patch(patch)
-        case ("exec_command", {"cmd": str(command), **rest}) | ("shell_command", {"command": str(command), **rest}):
-            return Run(command, shaped(rest.get("workdir"), str) or None)
-        case "shell" | "local_shell" | "container.exec", {"command": list(words), **rest}:
-            return _argv_action(shaped(words, list[str]), shaped(rest.get("workdir"), str))
-        case "view_image", {"path": str(path)}:
-            return Read(path, image=True)
-        case "update_plan", {"plan": list(steps)}:
-            return _plan(steps)
-    return None
-
-
-def _argv_action(argv: list[str] | None, cwd: str | None) -> Action | None:
-    if not argv:
-        return None
-    if len(argv) == 2 and argv[0] == "apply_patch":
-        return parse_patch(argv[1])
-    return Run(command_of(argv), cwd or None)
-
-
-def command_of(argv: Sequence[str]) -> str:
-    """The command line that `argv` runs, without the shell that Codex wraps it in."""
-    match argv:
-        case [shell, *_, "-c" | "-lc" | "-Command", command] if len(argv) <= 4:
-            if shell.replace("\\", "/").rpartition("/")[2].removesuffix(".exe") in _SHELLS:
-                return command
-    return shlex.join(argv)
-
-
-def _plan(steps: list[Any]) -> Plan | None:
-    items = []
-    for step in steps:
-        match step:
-            case {"step": str(text), "status": "pending" | "in_progress" | "completed"}:
-                items.append(PlanItem(text, step["status"]))
-            case _:
-                return None
-    return Plan(tuple(items))
-
-
-def lacks(call: ToolCall, config: Config) -> bool:
-    """Whether the call is of a built-in tool that the configured model is not offered."""
-    if call.namespace not in (None, "functions"):
-        return False
-    offered = {
-        SCRIPT: config.code_mode,
-        "apply_patch": config.patch_tool and not config.code_mode,
-        "update_plan": config.plan_tool and not config.code_mode,
-        **dict.fromkeys(("exec_command", "write_stdin", "view_image"), not config.code_mode),
-    }
-    return not offered.get(call.name, True)
-
-
-def express(action: Action, config: Config) -> Call | None:
-    call = _direct_call(action, config)
-    if call is None or not config.code_mode:
-        return call
-    show = "image" if call.name == "view_image" else "text"
-    return Call(SCRIPT, f"{show}(await tools.{call.name}({dumps(call.arguments, ensure_ascii=False)}));")
-
-
-def _direct_call(action: Action, config: Config) -> Call | None:
-    match action:
-        case Run(command, cwd):
-            return Call("exec_command", {"cmd": command, "workdir": cwd} if cwd else {"cmd": command})
-        case Read(path, image=True):
-            return Call("view_image", {"path": path})
-        case Plan(items) if config.plan_tool:
-            return Call("update_plan", {"plan": [{"step": item.text, "status": item.status} for item in items]})
-        case Write() | Edit() | Delete() | Move() | Patch() if config.patch_tool:
-            patch = format_patch(action.changes if isinstance(action, Patch) else [action])
-            return None if patch is None else Call("apply_patch", patch)
-    return None
-
-
-_BEGIN, _END, _END_OF_FILE = "*** Begin Patch", "*** End Patch", "*** End of File"
-
-_ADD, _DELETE, _UPDATE, _MOVE = "*** Add File: ", "*** Delete File: ", "*** Update File: ", "*** Move to: "
-
-
-def as_action(changes: Sequence[FileChange]) -> FileChange | Patch | None:
-    if not changes:
-        return None
-    return changes[0] if len(changes) == 1 else Patch(tuple(changes))
-
-
-def parse_patch(text: str) -> FileChange | Patch | None:
-    """What a patch does; `None` if it is malformed."""
-    lines = text.strip().replace("\r\n", "\n").split("\n")
-    if lines[0].strip() != _BEGIN or lines[-1].strip() != _END:
-        return None
-    sections: list[list[str]] = []
-    for line in lines[1:-1]:
-        if line.startswith((_ADD, _DELETE, _UPDATE)):
-            sections.append([])
-        elif not sections:
-            return None
-        sections[-1].append(line)
-    changes: list[FileChange] = []
-    for header, *body in sections:
-        if not (parsed := _parse_section(header, body)):
-            return None
-        changes += parsed
-    return as_action(changes)
-
-
-def _parse_section(header: str, body: list[str]) -> list[FileChange] | None:
-    path = header.partition(": ")[2].strip()
-    if header.startswith(_DELETE):
-        return None if any(body) else [Delete(path)]
-    if header.startswith(_ADD):
-        if not all(line.startswith("+") for line in body):
-            return None
-        return [Write(path, "".join(line[1:] + "\n" for line in body))]
-    moves = [Move(path, body.pop(0).removeprefix(_MOVE).strip())] if body and body[0].startswith(_MOVE) else []
-    hunks = _parse_hunks(body)
-    if hunks is None:
-        return None
-    return [Edit(path, hunks=hunks), *moves] if hunks else [*moves]
-
-
-def _parse_hunks(body: list[str]) -> tuple[Hunk, ...] | None:
-    hunks: list[tuple[str | None, list[str]]] = [(None, [])]
-    for line in body:
-        if line.startswith("@@"):
-            hunks.append((line[3:] or None, []))
-        elif line[:1] in ("", " ", "-", "+"):
-            hunks[-1][1].append(line or " ")
-        elif line.strip() != _END_OF_FILE:
-            return None
-    return tuple(Hunk(tuple(lines), anchor=anchor) for anchor, lines in hunks if lines)
-
-
-def format_patch(changes: Sequence[FileChange]) -> str | None:
-    """A patch with exactly the effect of `changes`; `None` if there is none."""
-    sections: list[list[str]] = []
-    for before, change in zip((None, *changes), changes, strict=False):
-        if isinstance(change, Move):
-            # A patch can rename only a file that it also changes.
-            if not (isinstance(before, Edit) and before.path == change.path and _is_plain(change.to)):
-                return None
-            sections[-1].insert(1, _MOVE + change.to)
-        elif _is_plain(change.path) and (section := _format_section(change)):
-            sections.append(section)
-        else:
-            return None
-    lines = [line for section in sections for line in section]
-    if not lines or any("\r" in line or "\n" in line for line in lines):
-        return None
-    return "\n".join([_BEGIN, *lines, _END, ""])
-
-
-def _is_plain(path: str) -> bool:
-    return bool(path) and path == path.strip()
-
-
-def _format_section(change: Write | Edit | Delete) -> list[str] | None:
-    if isinstance(change, Delete):
-        return [_DELETE + change.path]
-    if isinstance(change, Write):
-        if not change.content.endswith("\n"):  # A patch ends every line.
-            return None
-        return [_ADD + change.path, *("+" + line for line in change.content[:-1].split("\n"))]
-    hunks = change.hunks or _whole_line_hunks(change)
-    # A patch has no line numbers: it would put a hunk without old lines at the end of the file.
-    if not hunks or any(hunk.start is not None and not old_lines(hunk) for hunk in hunks):
-        return None
-    lines = [_UPDATE + change.path]
-    for hunk in hunks:
-        lines += [f"@@ {hunk.anchor}" if hunk.anchor else "@@", *hunk.lines]
-    return lines
-
-
-def _whole_line_hunks(edit: Edit) -> tuple[Hunk, ...]:
-    """Without the file, a replacement is known to cover whole lines only if line ends enclose it."""
-    if len(edit.replacements) != 1:
-        return ()
-    (only,) = edit.replacements
-    if only.everywhere or not all(text.startswith("\n") and text.endswith("\n") for text in (only.old, only.new)):
-        return ()
-    old, new = only.old[1:].split("\n")[:-1], only.new[1:].split("\n")[:-1]
-    return (Hunk((*("-" + line for line in old), *("+" + line for line in new))),) if old else ()
-
-
+_BEGIN = "*** Begin Patch"
+_END = "*** End Patch"
+_END_OF_FILE = "*** End of File"
+_ADD = "*** Add File: "
+_DELETE = "*** Delete File: "
+_UPDATE = "*** Update File: "
+_MOVE = "*** Move to: "
 STILL_RUNNING = "Script running"
-
 _FAILED = "The tool call failed."
 
 _HEADER = re.compile(
@@ -257,32 +68,228 @@ class _Outcome(Struct):
 
 
 class _Wrapped(Struct):
-    """How older releases wrap the output of a command or a patch."""
+    """The output of a command or a patch, as older releases wrap it."""
 
     output: str
     metadata: _Outcome
 
 
-def content_of(pieces: Iterable[Piece] | str | None) -> list[Content]:
+def action_of(name: str, arguments: dict[str, Any] | str, namespace: str | None = None) -> Action | None:
+    """Return what a call means, if it is of one of Codex's own tools and its arguments have the right shape."""
+    if name == "spawn_agent" and namespace in (None, "multi_agent_v1", "collaboration"):
+        task = arguments.get("message") if isinstance(arguments, dict) else None
+        return Delegate(task) if isinstance(task, str) else None
+    if namespace not in (None, "functions"):
+        return None
+    match name, arguments:
+        case ("apply_patch", str(patch)) | ("apply_patch", {"input": str(patch)}):
+            return parse_patch(patch)
+        case ("exec_command", {"cmd": str(command), **rest}) | ("shell_command", {"command": str(command), **rest}):
+            return Run(command, shaped(rest.get("workdir"), str) or None)
+        case "shell" | "local_shell" | "container.exec", {"command": list(words), **rest}:
+            return _argv_action(shaped(words, list[str]), shaped(rest.get("workdir"), str))
+        case "view_image", {"path": str(path)}:
+            return Read(path, image=True)
+        case "update_plan", {"plan": list(steps)}:
+            return _plan(steps)
+    return None
+
+
+def lacks(call: ToolCall, config: Config) -> bool:
+    """Return whether the call is of a built-in tool that the configured model is not offered."""
+    if call.namespace not in (None, "functions"):
+        return False
+    offered = {
+        SCRIPT: config.code_mode,
+        "apply_patch": config.patch_tool and not config.code_mode,
+        "update_plan": config.plan_tool and not config.code_mode,
+        **dict.fromkeys(("exec_command", "write_stdin", "view_image"), not config.code_mode),
+    }
+    return not offered.get(call.name, True)
+
+
+def express(action: Action, config: Config) -> Call | None:
+    """Return the call that performs an action, wrapped in a script for a code-mode model."""
+    call = _direct_call(action, config)
+    if call is None or not config.code_mode:
+        return call
+    show = "image" if call.name == "view_image" else "text"
+    return Call(SCRIPT, f"{show}(await tools.{call.name}({dumps(call.arguments, ensure_ascii=False)}));")
+
+
+def command_of(argv: Sequence[str]) -> str:
+    """Return the command line that `argv` runs, without the shell that Codex wraps it in."""
+    match argv:
+        case [shell, *_, "-c" | "-lc" | "-Command", command] if len(argv) <= 4:
+            if shell.replace("\\", "/").rpartition("/")[2].removesuffix(".exe") in _SHELLS:
+                return command
+    return shlex.join(argv)
+
+
+def _argv_action(argv: list[str] | None, cwd: str | None) -> Action | None:
+    if not argv:
+        return None
+    if len(argv) == 2 and argv[0] == "apply_patch":
+        return parse_patch(argv[1])
+    return Run(command_of(argv), cwd or None)
+
+
+def _plan(steps: list[Any]) -> Plan | None:
+    items = []
+    for step in steps:
+        match step:
+            case {"step": str(text), "status": "pending" | "in_progress" | "completed"}:
+                items.append(PlanItem(text, step["status"]))
+            case _:
+                return None
+    return Plan(tuple(items))
+
+
+def _direct_call(action: Action, config: Config) -> Call | None:
+    match action:
+        case Run(command, cwd):
+            return Call("exec_command", {"cmd": command, "workdir": cwd} if cwd else {"cmd": command})
+        case Read(path, image=True):
+            return Call("view_image", {"path": path})
+        case Plan(items) if config.plan_tool:
+            return Call("update_plan", {"plan": [{"step": item.text, "status": item.status} for item in items]})
+        case Write() | Edit() | Delete() | Move() | Patch() if config.patch_tool:
+            patch = format_patch(action.changes if isinstance(action, Patch) else [action])
+            return None if patch is None else Call("apply_patch", patch)
+    return None
+
+
+def as_action(changes: Sequence[FileChange]) -> FileChange | Patch | None:
+    """Return one change as it is, several as a patch, and none as `None`."""
+    if not changes:
+        return None
+    return changes[0] if len(changes) == 1 else Patch(tuple(changes))
+
+
+def parse_patch(text: str) -> FileChange | Patch | None:
+    """Return what a patch does, or `None` if it is malformed."""
+    lines = text.strip().replace("\r\n", "\n").split("\n")
+    if lines[0].strip() != _BEGIN or lines[-1].strip() != _END:
+        return None
+    sections: list[list[str]] = []
+    for line in lines[1:-1]:
+        if line.startswith((_ADD, _DELETE, _UPDATE)):
+            sections.append([])
+        elif not sections:
+            return None
+        sections[-1].append(line)
+    changes: list[FileChange] = []
+    for header, *body in sections:
+        if not (parsed := _parse_section(header, body)):
+            return None
+        changes += parsed
+    return as_action(changes)
+
+
+def format_patch(changes: Sequence[FileChange]) -> str | None:
+    """Return a patch with exactly the effect of `changes`, or `None` if there is no such patch."""
+    sections: list[list[str]] = []
+    for previous, change in zip((None, *changes), changes, strict=False):
+        if isinstance(change, Move):
+            # A patch can rename only a file that it also changes.
+            if not (isinstance(previous, Edit) and previous.path == change.path and _fits_header(change.to)):
+                return None
+            sections[-1].insert(1, _MOVE + change.to)
+        elif _fits_header(change.path) and (section := _format_section(change)):
+            sections.append(section)
+        else:
+            return None
+    lines = [line for section in sections for line in section]
+    if not lines or any("\r" in line or "\n" in line for line in lines):
+        return None
+    return "\n".join([_BEGIN, *lines, _END, ""])
+
+
+def _parse_section(header: str, body: list[str]) -> list[FileChange] | None:
+    path = header.partition(": ")[2].strip()
+    if header.startswith(_DELETE):
+        return None if any(body) else [Delete(path)]
+    if header.startswith(_ADD):
+        if not all(line.startswith("+") for line in body):
+            return None
+        return [Write(path, "".join(line[1:] + "\n" for line in body))]
+    moves = []
+    if body and body[0].startswith(_MOVE):
+        moves.append(Move(path, body[0].removeprefix(_MOVE).strip()))
+        body = body[1:]
+    hunks = _parse_hunks(body)
+    if hunks is None:
+        return None
+    return [Edit(path, hunks=hunks), *moves] if hunks else [*moves]
+
+
+def _parse_hunks(body: list[str]) -> tuple[Hunk, ...] | None:
+    lines: list[str] = []
+    hunks: list[tuple[str | None, list[str]]] = [(None, lines)]  # Each is an anchor and its lines.
+    for line in body:
+        if line.startswith("@@"):
+            lines = []
+            hunks.append((line[3:] or None, lines))
+        elif line[:1] in ("", " ", "-", "+"):
+            lines.append(line or " ")
+        elif line.strip() != _END_OF_FILE:
+            return None
+    return tuple(Hunk(tuple(lines), anchor=anchor) for anchor, lines in hunks if lines)
+
+
+def _fits_header(path: str) -> bool:
+    return bool(path) and path == path.strip()
+
+
+def _format_section(change: Write | Edit | Delete) -> list[str] | None:
+    if isinstance(change, Delete):
+        return [_DELETE + change.path]
+    if isinstance(change, Write):
+        if not change.content.endswith("\n"):  # A patch ends every line.
+            return None
+        return [_ADD + change.path, *("+" + line for line in change.content[:-1].split("\n"))]
+    hunks = change.hunks or _whole_line_hunks(change)
+    # A patch has no line numbers: it would put a hunk without old lines at the end of the file.
+    if not hunks or any(hunk.start is not None and not old_lines(hunk) for hunk in hunks):
+        return None
+    lines = [_UPDATE + change.path]
+    for hunk in hunks:
+        lines += [f"@@ {hunk.anchor}" if hunk.anchor else "@@", *hunk.lines]
+    return lines
+
+
+def _whole_line_hunks(edit: Edit) -> tuple[Hunk, ...]:
+    """Return an edit's one replacement as a hunk, if it covers whole lines.
+
+    Without the file, that is known only if line ends enclose it.
+    """
+    if len(edit.replacements) != 1:
+        return ()
+    (change,) = edit.replacements
+    if change.everywhere or not all(text.startswith("\n") and text.endswith("\n") for text in (change.old, change.new)):
+        return ()
+    old, new = change.old[1:].split("\n")[:-1], change.new[1:].split("\n")[:-1]
+    return (Hunk((*("-" + line for line in old), *("+" + line for line in new))),) if old else ()
+
+
+def content_of(pieces: Iterable[ContentItem] | str | None) -> list[Content]:
+    """Convert the content of a message or an output to IR parts."""
     if isinstance(pieces, str):
         return [Text(pieces)]
     return [_content(piece) for piece in pieces or ()]
 
 
-def _content(piece: Piece) -> Content:
-    if piece.text is not None:
-        return Text(piece.text)
-    return image_from_url(piece.image_url) if piece.image_url else Opaque(piece.type)
+def result_of(call_id: str, output: list[ContentItem] | str | dict[str, Any] | None) -> ToolResult:
+    """Convert an output, and read from its header how the call went.
 
-
-def result_of(call_id: str, output: list[Piece] | str | dict[str, Any] | None) -> ToolResult:
-    """The header of an output is injected only after success: otherwise another model needs it too."""
+    The header is marked as injected only after a success: after a failure, another model needs it too.
+    """
     if isinstance(output, dict):
         output = shaped(output.get("content"), str) or json.encode(output).decode()
     content = content_of(output or None)
-    if not content or not isinstance(first := content[0], Text):
+    if not content or not isinstance(content[0], Text):
         return ToolResult(call_id, tuple(content))
-    text = first.text
+    text = content[0].text
     if text.startswith('{"output":') and (wrapped := shaped(Raw(text.encode()), _Wrapped)):
         text = _with_exit_code(wrapped.metadata.exit_code, wrapped.output)
     header = _HEADER.match(text)
@@ -294,11 +301,7 @@ def result_of(call_id: str, output: list[Piece] | str | dict[str, Any] | None) -
         content[:1] = [Text(header[0], injected=True), *([Text(body)] if body else [])]
     else:
         content[0] = Text(text)
-    return ToolResult(call_id, tuple(content), bool(code) or header["script"] == "failed", code)
-
-
-def _with_exit_code(code: int, output: str) -> str:
-    return f"Exit code: {code}\nOutput:\n{output}"
+    return ToolResult(call_id, tuple(content), is_error=bool(code) or header["script"] == "failed", exit_code=code)
 
 
 def present(result: ToolResult) -> ToolResult:
@@ -314,8 +317,18 @@ def present(result: ToolResult) -> ToolResult:
     return structs.replace(result, content=(Text(text), *rest))
 
 
-def shown_text(result: ToolResult) -> str:
-    """The output as a screen shows it, without the header."""
+def display_text(result: ToolResult) -> str:
+    """Return an output as the TUI shows it, without the header."""
     text = "\n".join(part.text for part in result.content if isinstance(part, Text) and not part.injected)
     header = _HEADER.match(text)
     return text[header.end() :] if header else text
+
+
+def _content(piece: ContentItem) -> Content:
+    if piece.text is not None:
+        return Text(piece.text)
+    return image_from_url(piece.image_url) if piece.image_url else Opaque(piece.type)
+
+
+def _with_exit_code(code: int, output: str) -> str:
+    return f"Exit code: {code}\nOutput:\n{output}"

@@ -1,4 +1,7 @@
-"""The screen's copy of a conversation: Codex shows these items, never the ones that its model is sent."""
+"""Writes a transcript as a new rollout.
+
+The conversation is written twice: as the items that the model is sent, and as the display records that the TUI shows.
+"""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -8,11 +11,10 @@ from typing import Any
 
 from msgspec import Raw, json
 
-from dsh_codex.calls import OUTPUT_TYPES
-from dsh_codex.code_mode import STEP_PREFIX, Script, Written, parse_script
-from dsh_codex.messages import is_setup
+from dsh_codex.code_mode import STEP_PREFIX, Script, ScriptCall, parse_script
+from dsh_codex.content import OUTPUT_TYPES, is_setup
 from dsh_codex.records import Item, Provenance
-from dsh_codex.tools import SCRIPT, action_of, shown_text
+from dsh_codex.tools import SCRIPT, action_of, display_text
 from dsh_resume.ir import (
     Action,
     Delete,
@@ -35,96 +37,17 @@ from dsh_resume.sdk import Target, Transcript, data_url, derived_uuid, dump_line
 from dsh_resume.sdk.edits import format_unified, shown_hunks
 
 Json = dict[str, Any]
-
-
-def prompt_item(node: Node) -> Json:
-    images = ["[image]" for part in node.parts if isinstance(part, Image)]
-    return {"type": "UserMessage", "content": [{"type": "text", "text": " ".join([*images, node.text]).strip()}]}
-
-
-def reply_items(node: Node) -> Iterator[Json]:
-    for part in node.parts:
-        if isinstance(part, Reasoning) and part.text:
-            yield {"type": "Reasoning", "summary_text": [part.text]}
-        elif isinstance(part, Text) and part.text:
-            yield {"type": "AgentMessage", "content": [{"type": "Text", "text": part.text}]}
-
-
-def call_items(call: ToolCall, result: ToolResult, cwd: Path) -> Iterator[Json]:
-    """A script is shown as the steps that it ran."""
-    steps = [(step.call, ToolResult("", step.content, step.is_error, step.exit_code)) for step in result.nested]
-    if not steps and call.name == SCRIPT and isinstance(call.arguments, str):
-        match parse_script(call.arguments):
-            case Script([Written(name, arguments)], True) if arguments is not None and action_of(name, arguments):
-                steps = [(ToolCall("", name, arguments), result)]
-    for index, (step, outcome) in enumerate(steps):
-        yield {"id": STEP_PREFIX + derived_uuid(call.id, index), **_call_item(step, outcome, cwd)}
-    if not steps:
-        yield {"id": call.id, **_call_item(call, result, cwd)}
-
-
-def _call_item(call: ToolCall, result: ToolResult, cwd: Path) -> Json:
-    action: Action | None = call.action or action_of(call.name, call.arguments, call.namespace)
-    status, output = "failed" if result.is_error else "completed", shown_text(result)
-    match action:
-        case Run():
-            return {
-                "type": "CommandExecution",
-                "command": ["bash", "-lc", action.command],
-                "cwd": (cwd / (action.cwd or "")).as_uri(),
-                "parsed_cmd": [],
-                "source": "agent",
-                "status": status,
-                "aggregated_output": output,
-                "exit_code": _exit_code(result),
-            }
-        case Write() | Edit() | Delete() | Move() | Patch():
-            changes = _changes(action.changes if isinstance(action, Patch) else [action], result, cwd)
-            return {"type": "FileChange", "status": status, "changes": changes, "stdout": output}
-        case Read(image=True) if not result.is_error:
-            return {"type": "ImageView", "path": (cwd / action.path).as_uri()}
-    return {
-        "type": "McpToolCall",
-        "server": call.namespace or "tool",
-        "tool": call.name,
-        "arguments": call.arguments,
-        "status": status,
-        "result": {"content": [{"type": "text", "text": output}]},
-    }
-
-
-def _exit_code(result: ToolResult) -> int:
-    """Codex drops an item whose code does not fit 32 bits, and needs one to show a failure."""
-    return result.exit_code if result.exit_code and abs(result.exit_code) < 1 << 31 else int(result.is_error)
-
-
-def _changes(changes: Sequence[FileChange], result: ToolResult, cwd: Path) -> Json:
-    shown: dict[str, Json] = {}
-    for change in changes:
-        path = str(cwd / change.path)
-        match change:
-            case Write():
-                shown[path] = {"type": "add", "content": change.content}
-            case Delete():
-                shown[path] = {"type": "delete", "content": ""}
-            case Edit():
-                shown[path] = {"type": "update", "unified_diff": format_unified(result.hunks or shown_hunks(change))}
-            case Move():
-                shown.setdefault(path, {"type": "update", "unified_diff": ""})["move_path"] = str(cwd / change.to)
-    return shown
-
-
 _ITEM_ID = re.compile(r"([a-z]+)_[\w-]+", re.ASCII)
-
-_LONGEST_ID = 64
-
+_MAX_ID_LENGTH = 64
 _UNCUT_BYTES = 10_000
-
 _ID_PREFIXES = {"message": "msg", "reasoning": "rs", "function_call": "fc", "custom_tool_call": "ctc"}
 
 
 class Writer:
-    """Settings, permissions and instructions are never written: Codex adds the user's own when it resumes."""
+    """Writes the lines of one new thread.
+
+    Settings, permissions and instructions are never written: Codex adds the user's own when it resumes.
+    """
 
     def __init__(self, target: Target, version: str) -> None:
         self._target, self._version = target, version
@@ -137,6 +60,7 @@ class Writer:
         self._calls: dict[str, tuple[ToolCall, str]] = {}  # Open calls, each with the type that its output must have.
 
     def lines(self, transcript: Transcript) -> Iterator[bytes]:
+        """Yield the header, and then the nodes, grouped into turns."""
         yield self._line("session_meta", self._header(transcript))
         for node in transcript.nodes:
             if node.role == "event":
@@ -171,7 +95,7 @@ class Writer:
             yield self._line("event_msg", {"type": "task_complete", "turn_id": self._turn})
 
     def _node(self, node: Node) -> Iterator[bytes]:
-        record = (node.native and shaped(Raw(node.native), Json)) or {}
+        record = native_record(node)
         native = record.get("payload", record)
         written_as = record.get("dsh_role") if native else node.role
         if node.role == "assistant":
@@ -184,15 +108,14 @@ class Writer:
         elif node.role == "compaction":
             payload = _without_setup(native, written_as) if native else _compacted(node)
             yield self._line("compacted", payload, dsh_role=written_as)
-            yield self._show({"type": "ContextCompaction"})
-        elif native or _pieces(node.parts):
-            yield self._line(
-                "response_item", self._checked(native) or _message("user", node.parts), dsh_role=written_as
-            )
+            yield self._display_line({"type": "ContextCompaction"})
+        elif native or _content_items(node.parts):
+            item = self._with_valid_id(native) or _message("user", node.parts)
+            yield self._line("response_item", item, dsh_role=written_as)
             # The picker hides a thread that shows no prompt.
             if node.role == "user" or (node.ours and not self._prompted):
                 self._prompted = True
-                yield self._show(prompt_item(node))
+                yield self._display_line(_prompt_display(node))
 
     def _reply(self, node: Node, native: Json) -> Iterator[bytes]:
         if native.get("type") == "reasoning":
@@ -200,48 +123,58 @@ class Writer:
         elif not self._reasoned:
             native.pop("id", None)  # The provider refuses an item of its own that has lost its reasoning.
         calls = iter(node.calls)
-        for item in [self._checked(native)] if native else _reply_items(node.parts):
+        for item in [self._with_valid_id(native)] if native else _reply_items(node.parts):
             if item["type"] in OUTPUT_TYPES:
                 call = next(calls)
                 self._calls[call.id] = call, OUTPUT_TYPES[item["type"]]
             yield self._line("response_item", item)
-        yield from map(self._show, reply_items(node))
+        yield from map(self._display_line, _reply_displays(node))
 
     def _result(self, result: ToolResult, native: Json) -> Iterator[bytes]:
         call, kind = self._calls.pop(result.call_id)
-        yield from map(self._show, call_items(call, result, self._target.cwd))
-        item = self._checked(native) if native.get("type") == kind else _output(kind, result)
-        # Codex cuts a longer output without a word when it loads it. The core has fitted the window already.
+        yield from map(self._display_line, _call_displays(call, result, self._target.cwd))
+        item = self._with_valid_id(native) if native.get("type") == kind else _output(kind, result)
+        # Codex silently cuts a longer output when it loads it. The core has fitted the window already.
         size = sum(len(part.text.encode()) for part in result.content if isinstance(part, Text))
         limit = {"fallback_token_limit_override": size} if size > _UNCUT_BYTES and not native else None
         yield self._line("response_item", item, metadata=limit)
 
-    def _checked(self, item: Json) -> Json:
-        """The native item, without an id that the provider would refuse."""
-        key = item.get("id")
-        if isinstance(key, str) and key not in self._ids and is_valid_id(key, item["type"]):
-            self._ids.add(key)
+    def _with_valid_id(self, item: Json) -> Json:
+        """Return the native item, without its id if the provider would refuse that."""
+        item_id = item.get("id")
+        if isinstance(item_id, str) and item_id not in self._ids and is_valid_id(item_id, item["type"]):
+            self._ids.add(item_id)
         else:
             item.pop("id", None)
         return item
 
-    def _show(self, item: Json) -> bytes:
+    def _display_line(self, item: Json) -> bytes:
         event = {"type": "item_completed", "thread_id": self._target.session_id, "turn_id": self._turn}
         return self._line("event_msg", event | {"item": {"id": f"item-{self._ordinal}", **item}})
 
-    def _line(self, kind: str, payload: Json, **beside: object) -> bytes:
+    def _line(self, kind: str, payload: Json, **extra: object) -> bytes:
         line = {"timestamp": self._time, "ordinal": self._ordinal, "type": kind, "payload": payload}
         self._ordinal += 1
-        return dump_line(line | {key: value for key, value in beside.items() if value})
+        return dump_line(line | {key: value for key, value in extra.items() if value})
 
 
-def is_valid_id(key: str, kind: object) -> bool:
-    """Whether the provider takes this id for an item of this type."""
-    match = _ITEM_ID.fullmatch(key) if len(key) <= _LONGEST_ID else None
-    return match is not None and _ID_PREFIXES.get(str(kind), match[1]) == match[1]
+def native_record(node: Node) -> Json:
+    """Return a node's native record, decoded, or an empty one if it has none."""
+    if not node.native:
+        return {}
+    return shaped(Raw(node.native), Json) or {}
 
 
-def _pieces(parts: Iterable[Part], text_type: str = "input_text") -> list[Json]:
+def is_valid_id(item_id: str, kind: object) -> bool:
+    """Return whether the provider takes this id for an item of this type."""
+    match = _ITEM_ID.fullmatch(item_id) if len(item_id) <= _MAX_ID_LENGTH else None
+    if match is None:
+        return False
+    prefix = _ID_PREFIXES.get(str(kind))
+    return prefix is None or prefix == match[1]
+
+
+def _content_items(parts: Iterable[Part], text_type: str = "input_text") -> list[Json]:
     return [
         {"type": text_type, "text": part.text}
         if isinstance(part, Text)
@@ -255,7 +188,7 @@ def _message(role: str, parts: Iterable[Part]) -> Json:
     return {
         "type": "message",
         "role": role,
-        "content": _pieces(parts, "input_text" if role == "user" else "output_text"),
+        "content": _content_items(parts, "input_text" if role == "user" else "output_text"),
     }
 
 
@@ -280,7 +213,7 @@ def _output(kind: str, result: ToolResult) -> Json:
     item = {"type": kind, "call_id": result.call_id}
     if kind == "tool_search_output":
         return item | {"status": "completed", "execution": "client", "tools": []}
-    match _pieces(result.content):
+    match _content_items(result.content):
         case []:
             return item | {"output": ""}
         case [{"text": text}]:
@@ -296,9 +229,95 @@ def _compacted(node: Node) -> Json:
 
 
 def _without_setup(compacted: Json, written_as: str | None) -> Json:
-    """Its other fields describe the old thread's settings and context windows."""
+    """Return a native compaction with only its message and the conversation in its history.
+
+    Its other fields describe the old thread's settings and context windows.
+    """
     payload = {"message": compacted.get("message", "")}
     if (history := compacted.get("replacement_history")) is not None:
-        kept = [each for each in history if (item := shaped(each, Item)) and not is_setup(item, written_as)]
-        payload["replacement_history"] = kept
+        conversation = [entry for entry in history if (item := shaped(entry, Item)) and not is_setup(item, written_as)]
+        payload["replacement_history"] = conversation
     return payload
+
+
+def _prompt_display(node: Node) -> Json:
+    """Return the display record of a prompt."""
+    images = ["[image]" for part in node.parts if isinstance(part, Image)]
+    return {"type": "UserMessage", "content": [{"type": "text", "text": " ".join([*images, node.text]).strip()}]}
+
+
+def _reply_displays(node: Node) -> Iterator[Json]:
+    """Yield the display records of a response's reasoning and text."""
+    for part in node.parts:
+        if isinstance(part, Reasoning) and part.text:
+            yield {"type": "Reasoning", "summary_text": [part.text]}
+        elif isinstance(part, Text) and part.text:
+            yield {"type": "AgentMessage", "content": [{"type": "Text", "text": part.text}]}
+
+
+def _call_displays(call: ToolCall, result: ToolResult, cwd: Path) -> Iterator[Json]:
+    """Yield the display records of a call. A script is shown as the steps that it ran."""
+    steps = [(step.call, ToolResult("", step.content, step.is_error, step.exit_code)) for step in result.nested]
+    if not steps and call.name == SCRIPT and isinstance(call.arguments, str):
+        match parse_script(call.arguments):
+            case Script([ScriptCall(name, arguments)], straight=True) if arguments is not None:
+                if action_of(name, arguments):
+                    steps = [(ToolCall("", name, arguments), result)]
+    for index, (step, outcome) in enumerate(steps):
+        yield {"id": STEP_PREFIX + derived_uuid(call.id, index), **_call_display(step, outcome, cwd)}
+    if not steps:
+        yield {"id": call.id, **_call_display(call, result, cwd)}
+
+
+def _call_display(call: ToolCall, result: ToolResult, cwd: Path) -> Json:
+    action: Action | None = call.action or action_of(call.name, call.arguments, call.namespace)
+    status = "failed" if result.is_error else "completed"
+    output = display_text(result)
+    match action:
+        case Run():
+            return {
+                "type": "CommandExecution",
+                "command": ["bash", "-lc", action.command],
+                "cwd": (cwd / (action.cwd or "")).as_uri(),
+                "parsed_cmd": [],
+                "source": "agent",
+                "status": status,
+                "aggregated_output": output,
+                "exit_code": _exit_code(result),
+            }
+        case Write() | Edit() | Delete() | Move() | Patch():
+            changes = _changes_display(action.changes if isinstance(action, Patch) else [action], result, cwd)
+            return {"type": "FileChange", "status": status, "changes": changes, "stdout": output}
+        case Read(image=True) if not result.is_error:
+            return {"type": "ImageView", "path": (cwd / action.path).as_uri()}
+    return {
+        "type": "McpToolCall",
+        "server": call.namespace or "tool",
+        "tool": call.name,
+        "arguments": call.arguments,
+        "status": status,
+        "result": {"content": [{"type": "text", "text": output}]},
+    }
+
+
+def _exit_code(result: ToolResult) -> int:
+    """Return an exit code to display. Codex needs one to show a failure, and drops an item if it exceeds 32 bits."""
+    if result.exit_code and abs(result.exit_code) < 1 << 31:
+        return result.exit_code
+    return 1 if result.is_error else 0
+
+
+def _changes_display(changes: Sequence[FileChange], result: ToolResult, cwd: Path) -> Json:
+    by_path: dict[str, Json] = {}
+    for change in changes:
+        path = str(cwd / change.path)
+        match change:
+            case Write():
+                by_path[path] = {"type": "add", "content": change.content}
+            case Delete():
+                by_path[path] = {"type": "delete", "content": ""}
+            case Edit():
+                by_path[path] = {"type": "update", "unified_diff": format_unified(result.hunks or shown_hunks(change))}
+            case Move():
+                by_path.setdefault(path, {"type": "update", "unified_diff": ""})["move_path"] = str(cwd / change.to)
+    return by_path

@@ -1,4 +1,4 @@
-"""The adapter for pi. See docs/agents/pi.md."""
+"""Adapts pi's sessions. See docs/agents/pi.md."""
 
 import re
 import secrets
@@ -25,6 +25,8 @@ _JOINED_CALL_ID = re.compile(r"[\w-]+\|[\w+/=-]+", re.ASCII)
 
 
 class Pi(Adapter):
+    """Finds, reads and writes the sessions of pi."""
+
     name = "pi"
     title = "pi"
     capabilities = frozenset(
@@ -84,7 +86,8 @@ class Pi(Adapter):
 
     def target(self, cwd: Path, now: datetime) -> Target:
         settings = Settings(self.setup, cwd)
-        root, model, session_id = self.setup.session_dir or settings.session_dir, settings.model, _uuid7(now)
+        root = self.setup.session_dir or settings.session_dir
+        model, session_id = settings.model, _uuid7(now)
         folder = root if root == settings.flat_dir else root / locate.folder_name(cwd)
         return Target(
             session_id=session_id,
@@ -103,7 +106,10 @@ class Pi(Adapter):
         return tools.present(result)
 
     def keeps_call_id(self, call_id: str) -> bool:
-        """For OpenAI's Responses API pi joins two ids with a bar, and shortens them for any other model."""
+        """Return whether this is a pair of ids joined with a bar.
+
+        pi joins them for OpenAI's Responses API, and shortens them itself for any other model.
+        """
         return _JOINED_CALL_ID.fullmatch(call_id) is not None
 
     def write(self, transcript: Transcript, target: Target) -> Iterator[bytes]:
@@ -114,7 +120,7 @@ class Pi(Adapter):
 
 
 def _uuid7(now: datetime) -> str:
-    """Milliseconds, the version, 12 random bits, the variant and 62 more."""
+    """Return a version 7 UUID: milliseconds, the version, 12 random bits, the variant and 62 more random bits."""
     milliseconds = int(now.timestamp() * 1000)
     return str(
         uuid.UUID(int=milliseconds << 80 | 7 << 76 | secrets.randbits(12) << 64 | 2 << 62 | secrets.randbits(62))

@@ -1,4 +1,4 @@
-"""pi has no hooks in its settings, so we give it extensions, each in a file of our own."""
+"""Installs our hooks as pi extensions, each in a file of its own, since pi's settings have no hooks."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -37,31 +37,6 @@ export default function (pi) {
 }
 """
 
-
-class _Input(Struct):
-    trigger: Trigger
-    file: str
-
-
-class PiHooks(Hooks):
-    def edit(self, text: str, command: Sequence[str] | None) -> str:
-        return own_extension(text, self.file, command, _HEADER, _EXTENSION)
-
-    def event(self, payload: bytes) -> HookEvent | None:
-        given = json.decode(payload, type=_Input)
-        return HookEvent(given.trigger, Path(given.file))
-
-
-def own_extension(text: str, file: Path, command: Sequence[str] | None, header: str, source: str) -> str:
-    """`Hooks.edit` for a file that is ours if it starts with `header`."""
-    foreign = bool(text) and not text.startswith(header)
-    if command is None:
-        return text if foreign else ""
-    if foreign:
-        raise DshError(f"{file} was not written by `dsh`.", hint="Rename it, and try again.")
-    return header + source.replace("COMMAND", json.encode(command).decode())
-
-
 _START_HEADER = "// Written by `dsh handoff install`, which replaces any edits. `dsh handoff uninstall` removes it."
 
 _START_EXTENSION = """
@@ -82,6 +57,34 @@ export default function (pi) {
 """
 
 
-class PiStartHook(StartHook):
+class _Input(Struct):
+    trigger: Trigger
+    file: str
+
+
+class PiHooks(Hooks):
+    """Installs and reads the extension that runs `dsh hook`."""
+
     def edit(self, text: str, command: Sequence[str] | None) -> str:
-        return own_extension(text, self.file, command, _START_HEADER, _START_EXTENSION)
+        return _edit_extension(text, self.file, command, _HEADER, _EXTENSION)
+
+    def event(self, payload: bytes) -> HookEvent | None:
+        hook_input = json.decode(payload, type=_Input)
+        return HookEvent(hook_input.trigger, Path(hook_input.file))
+
+
+class PiStartHook(StartHook):
+    """Installs the extension that gives a new session the handoff note."""
+
+    def edit(self, text: str, command: Sequence[str] | None) -> str:
+        return _edit_extension(text, self.file, command, _START_HEADER, _START_EXTENSION)
+
+
+def _edit_extension(text: str, file: Path, command: Sequence[str] | None, header: str, source: str) -> str:
+    """Return the new text of an extension's file, as `Hooks.edit` does. The file is ours if it starts with `header`."""
+    foreign = bool(text) and not text.startswith(header)
+    if command is None:
+        return text if foreign else ""
+    if foreign:
+        raise DshError(f"{file} was not written by `dsh`.", hint="Rename it, and try again.")
+    return header + source.replace("COMMAND", json.encode(command).decode())

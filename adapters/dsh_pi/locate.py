@@ -1,57 +1,60 @@
 """Finds pi's sessions and the files of each, describes them, and tells which are open."""
 
 import io
+import os
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
-from dsh_pi import read
-from dsh_pi.read import Reader
+from msgspec import Raw
+
+from dsh_pi.read import Reader, spill_stream_name
 from dsh_pi.records import ENTRIES, Entry, Message
 from dsh_resume.ir import Report
 from dsh_resume.sdk import MAX_LINE, Source, Stream, Summary, parse_time, shaped
 
 _ROLES = ("system", "user", "assistant", "toolResult", "bashExecution")
+_SPILL_KEY = b'"fullOutputPath"'
+_SPILL_FIELD = re.compile(_SPILL_KEY + rb'\s*:\s*("(?:[^"\\]|\\.){1,4096}")')
+PROCESS_NAMES = ("pi", "pi-rpc")
 
 
-def folder_name(cwd: Path) -> str:
-    """Several projects can share one name, so it never tells a session's cwd."""
-    return "--" + re.sub(r"[/\\:]", "-", re.sub(r"^[/\\]", "", str(cwd.resolve()))) + "--"
+class _Process(NamedTuple):
+    started: float
+    pid: int
+    cwd: str
 
 
 def locate(root: Path, cwd: Path | None) -> Iterator[Source]:
-    """The files directly in `root`, and those in the project's folder or in all folders."""
+    """Yield the sessions directly in `root`, and those in the project's folder or, without `cwd`, in all folders."""
     nested = root.glob("*/*.jsonl") if cwd is None else (root / folder_name(cwd)).glob("*.jsonl")
     for path in sorted([*root.glob("*.jsonl"), *nested]):
-        with suppress(FileNotFoundError):  # Deleted meanwhile.
+        with suppress(FileNotFoundError):  # It may have been deleted meanwhile.
             if path.is_file():
                 yield Source.of_file(path)
 
 
 def is_session(path: Path) -> bool:
-    return any(_is_pis(entry) for entry in ENTRIES.first(path))
-
-
-def _is_pis(entry: Entry) -> bool:
-    if entry.type == "session":
-        return isinstance(entry.id, str) and isinstance(entry.timestamp, str)
-    message = shaped(entry.message, Message) if entry.type == "message" else None
-    return message is not None and message.role in _ROLES
+    """Return whether a file holds pi's header or messages."""
+    return any(_is_pi_entry(entry) for entry in ENTRIES.first(path))
 
 
 def describe(path: Path) -> Summary | None:
-    reader, created, talked = Reader(path.name, (), Report()), None, False
+    """Summarize a session from its lines up to the first prompt, and the lines that name it."""
+    reader = Reader(path.name, (), Report())
+    created, has_conversation = None, False
     with path.open("rb") as file:
         for line, raw, entry in ENTRIES.read(file):
             created = created or parse_time(entry.timestamp)
             node = reader.take(line, raw, entry)
-            talked = talked or (node is not None and node.role != "event")
+            has_conversation = has_conversation or (node is not None and node.role != "event")
             if node and node.role == "user" and node.text.strip():
                 break
-    if not talked:
+    if not has_conversation:
         return None
     # The last name wins, wherever it lies.
     for line, raw, entry in ENTRIES.read(io.BytesIO(b"".join(_lines_with(path, b'"session_info"')))):
@@ -60,12 +63,13 @@ def describe(path: Path) -> Summary | None:
     return Summary(head.session_id, head.title, head.environment.cwd, created, _last_activity(path))
 
 
-def _last_activity(path: Path) -> datetime:
-    times = (parse_time(entry.timestamp) for entry in reversed(ENTRIES.last(path)))
-    return next(filter(None, times), None) or datetime.fromtimestamp(path.stat().st_mtime, UTC)
+def collect(path: Path) -> list[Stream]:
+    """Return the streams of a session's file and of its spills."""
+    return [Stream.of_file(path.name, path), *_spill_streams(path)]
 
 
 def turn_finished(path: Path) -> bool:
+    """Return whether the last message ends its turn."""
     for entry in reversed(ENTRIES.last(path)):
         if entry.type == "message":
             message = shaped(entry.message, Message)
@@ -73,21 +77,12 @@ def turn_finished(path: Path) -> bool:
     return False
 
 
-def collect(path: Path) -> list[Stream]:
-    return [Stream.of_file(path.name, path), *read.streams_named_in(_lines_with(path, read.MENTION))]
-
-
-def _lines_with(path: Path, needle: bytes) -> Iterator[bytes]:
-    """Searching the bytes is many times faster than decoding them."""
-    with path.open("rb") as file:
-        yield from (line for line in iter(partial(file.readline, MAX_LINE), b"") if needle in line)
-
-
-PROCESS_NAMES = ("pi", "pi-rpc")
-
-
 def live(sessions: Mapping[str, Source]) -> dict[str, bool]:
-    """Closed if no pi runs in its folder; open if it is the last one written there since such a pi started."""
+    """Return whether each session is open, leaving out those for which that is unknown.
+
+    A session is closed if no pi runs in its folder. It is open if it is the last one written there since such a pi
+    started.
+    """
     started = _running()
     if not started:
         return dict.fromkeys(sessions, False)
@@ -99,34 +94,78 @@ def live(sessions: Mapping[str, Source]) -> dict[str, bool]:
                 continue
             if summary.cwd not in started:
                 states[session_id] = False
-            elif _written_last(source.path, since=started[summary.cwd]):
+            elif _was_written_last(source.path, since=started[summary.cwd]):
                 states[session_id] = True
     return states
 
 
 def owner(session_id: str, source: Source) -> int | None:
-    """The pid of the oldest pi in the folder of an open session."""
+    """Return the pid of the oldest pi in the folder of an open session."""
     summary = describe(source.path) if live({session_id: source}).get(session_id) else None
-    return next((pid for _, pid, cwd in sorted(_processes()) if cwd == summary.cwd), None) if summary else None
+    if summary is None:
+        return None
+    return next((process.pid for process in sorted(_processes()) if process.cwd == summary.cwd), None)
+
+
+def folder_name(cwd: Path) -> str:
+    """Return the name of a project's session folder. Projects can share a name, so it never gives a session's cwd."""
+    return "--" + re.sub(r"[/\\:]", "-", re.sub(r"^[/\\]", "", str(cwd.resolve()))) + "--"
+
+
+def _is_pi_entry(entry: Entry) -> bool:
+    if entry.type == "session":
+        return isinstance(entry.id, str) and isinstance(entry.timestamp, str)
+    message = shaped(entry.message, Message) if entry.type == "message" else None
+    return message is not None and message.role in _ROLES
+
+
+def _last_activity(path: Path) -> datetime:
+    times = (parse_time(entry.timestamp) for entry in reversed(ENTRIES.last(path)))
+    return next(filter(None, times), None) or datetime.fromtimestamp(path.stat().st_mtime, UTC)
+
+
+def _spill_streams(session: Path) -> list[Stream]:
+    """Return the spills that a session names and that still exist, in the order in which it names them."""
+    streams: dict[str, Stream] = {}
+    for line in _lines_with(session, _SPILL_KEY):
+        for literal in _SPILL_FIELD.findall(line):
+            path = shaped(Raw(literal), str) or ""
+            name = spill_stream_name(path)
+            if name and _is_plain_file(Path(path)):
+                streams.setdefault(name, Stream.of_file(name, Path(path)))
+    return list(streams.values())
+
+
+def _is_plain_file(path: Path) -> bool:
+    try:
+        return path.is_absolute() and path.is_file() and not path.is_symlink() and os.access(path, os.R_OK)
+    except OSError:
+        return False
+
+
+def _lines_with(path: Path, needle: bytes) -> Iterator[bytes]:
+    """Yield the lines that contain `needle`. Searching the bytes is many times faster than decoding them."""
+    with path.open("rb") as file:
+        yield from (line for line in iter(partial(file.readline, MAX_LINE), b"") if needle in line)
 
 
 def _running() -> dict[str, float]:
-    """When the oldest pi in each folder started."""
-    return {cwd: start for start, _, cwd in sorted(_processes(), reverse=True)}
+    """Return when the oldest pi in each folder started."""
+    return {process.cwd: process.started for process in sorted(_processes(), reverse=True)}
 
 
-def _processes() -> list[tuple[float, int, str]]:
-    """The start, pid and folder of each pi."""
-    import psutil  # Slow to import, and most commands never ask.
+def _processes() -> list[_Process]:
+    """Return the pi processes that are running."""
+    import psutil  # It is slow to import, and most commands never need it.
 
-    found = []
+    processes = []
     for process in psutil.process_iter():
         with suppress(psutil.Error):
             if process.name() in PROCESS_NAMES:
-                found.append((process.create_time(), process.pid, process.cwd()))
-    return found
+                processes.append(_Process(process.create_time(), process.pid, process.cwd()))
+    return processes
 
 
-def _written_last(path: Path, since: float) -> bool:
+def _was_written_last(path: Path, since: float) -> bool:
     written = path.stat().st_mtime
     return written >= since and all(other.stat().st_mtime <= written for other in path.parent.glob("*.jsonl"))

@@ -1,9 +1,8 @@
-"""A pi session file, of format 1, 2 or 3, as nodes."""
+"""Reads a pi session file, of format 1, 2 or 3, as nodes."""
 
-import os
 import re
-from collections.abc import Container, Generator, Iterable, Sequence
-from pathlib import Path, PurePosixPath
+from collections.abc import Container, Generator, Sequence
+from pathlib import PurePosixPath
 
 from msgspec import Raw, json, structs
 
@@ -32,29 +31,32 @@ from dsh_resume.ir import (
 from dsh_resume.sdk import SKIPPED, Stream, parse_time, shaped, title_from
 from dsh_resume.sdk.edits import parse_unified
 
-HEADER_MISSING = Note(
+_HEADER_MISSING = Note(
     "header-missing",
     "The file has lost its header, so pi cannot open it; the session's id is taken from the file's name.",
     "warning",
 )
 
-UNKNOWN = Tally(
+_UNKNOWN = Tally(
     "record-unknown",
     "info",
     "1 record of an unknown kind ({which}) stays in the snapshot only.",
     "{n} records of unknown kinds ({which}) stay in the snapshot only.",
 )
 
-_SETTINGS = ("model_change", "thinking_level_change", "label")
-
-_CONVERSATION = ("message", "custom_message", "compaction", "branch_summary", "context_edit")
-
-_KNOWN = (*_SETTINGS, *_CONVERSATION, "session_info", "custom", "usage")
-
+_SETTING_TYPES = ("model_change", "thinking_level_change", "label")
+_CONVERSATION_TYPES = ("message", "custom_message", "compaction", "branch_summary", "context_edit")
+_KNOWN_TYPES = (*_SETTING_TYPES, *_CONVERSATION_TYPES, "session_info", "custom", "usage")
 _ROLES = ("system", "user", "assistant", "toolResult", "bashExecution", "custom", "hookMessage")
+_SENDABLE = frozenset({"text", "image"})
+_SENDABLE_BY_MODEL = frozenset({"text", "thinking", "toolCall"})
+
+# Any other name is ignored: a session's text must not be able to pull a user's files into a snapshot.
+_SPILL_NAME = re.compile(r"[/\\](pi-bash-[0-9a-f]{1,64}\.log)\Z")
 
 
 def read(streams: Sequence[Stream], report: Report) -> Generator[Node, None, Head]:
+    """Yield the nodes of a session, and return its head."""
     main = streams[0]
     reader = Reader(main.name, {stream.name for stream in streams}, report)
     with main.open() as file:
@@ -62,7 +64,7 @@ def read(streams: Sequence[Stream], report: Report) -> Generator[Node, None, Hea
             if node := reader.take(line, raw, entry):
                 yield node
     if reader.header is None and reader.leaf:
-        report.add(HEADER_MISSING)
+        report.add(_HEADER_MISSING)
     return reader.head()
 
 
@@ -81,6 +83,7 @@ class Reader:
         self._origin: Origin | None = None
 
     def head(self) -> Head:
+        """Return the head, as far as the entries have been read."""
         header = self.header or records.Header(_id_in_name(self._name))
         return Head(
             title=self._title or self._prompt,
@@ -91,18 +94,19 @@ class Reader:
         )
 
     def take(self, line: int, raw: bytes, entry: Entry) -> Node | None:
-        """The entry's node. A header has none, nor has a line that another program added."""
+        """Return the entry's node. A header has none, and neither has a line that another program added."""
         if entry.type == "session":
             header = shaped(Raw(raw), records.Header)
-            self.header = self.header or (header if header and header.id else None)
+            if self.header is None and header and header.id:
+                self.header = header
             return None
         self._count += 1
         node = self._body(entry, raw)
         if node is None:
             self._report.count(SKIPPED, f"{self._name} line {line}", line=line)
             node = Node("event")
-        has_id = isinstance(entry.id, str) and entry.id
-        if not has_id and entry.type not in _CONVERSATION + _SETTINGS:
+        has_id = isinstance(entry.id, str) and entry.id != ""
+        if not has_id and entry.type not in _CONVERSATION_TYPES + _SETTING_TYPES:
             return None
 
         # Format 1 has no links: each entry follows the one before.
@@ -110,90 +114,103 @@ class Reader:
         node.parent = entry.parent_id if isinstance(entry.parent_id, str | None) and has_id else self.leaf
         node.time, node.line = parse_time(entry.timestamp), line
         if node.role == "assistant":
-            node.reply, self._model = node.id, node.model or self._model
+            node.reply = node.id
+            self._model = node.model or self._model
         elif node.role == "user" and not self._prompt:
             self._prompt = title_from(node.text)
         earlier = node.parent if node.parent is None or node.parent in self._earlier else self.leaf
         self._earlier.setdefault(node.id, earlier)
         if node.role == "compaction":
-            node.keeps = self._kept(node.keeps[0], earlier)
+            node.keeps = self._ids_between(node.keeps[0], earlier)
         self.leaf = node.id
         return node
 
     def _body(self, entry: Entry, raw: bytes) -> Node | None:
-        """The node without its links; `None` if the entry has the wrong shape."""
+        """Return the entry's node without its links, or `None` if the entry has the wrong shape."""
         if entry.type == "message":
             message = shaped(entry.message, records.Message)
             if message and message.role == "system" and not self._cwd:
                 self._cwd = _cwd_in_prompt(entry.message)
             if message and message.role not in _ROLES:
-                self._report.count(UNKNOWN, f"{title_from(message.role)} message")
-            return node_of(message, raw, self._streams) if message else None
+                self._report.count(_UNKNOWN, f"{title_from(message.role)} message")
+            return _message_node(message, raw, self._streams) if message else None
         if entry.type == "custom_message":
             message = shaped(Raw(raw), records.Message)
-            return node_of(structs.replace(message, role="custom"), raw, self._streams) if message else None
+            return _message_node(structs.replace(message, role="custom"), raw, self._streams) if message else None
         if entry.type in ("compaction", "branch_summary"):
-            return _digest(entry.type, raw, self._model)
+            return _summary_node(entry.type, raw, self._model)
         if entry.type == "context_edit":
             return _amendment(raw)
-        if entry.type not in _KNOWN:
-            self._report.count(UNKNOWN, title_from(entry.type) or "no type")
-        self._learn(entry.type, Raw(raw))
+        if entry.type not in _KNOWN_TYPES:
+            self._report.count(_UNKNOWN, title_from(entry.type) or "no type")
+        self._update_head(entry.type, Raw(raw))
         # An extension's own entries are not written back: they may hold approvals.
-        return Node("event", native=raw if entry.type in _SETTINGS else None)
+        return Node("event", native=raw if entry.type in _SETTING_TYPES else None)
 
-    def _learn(self, kind: str, raw: Raw) -> None:
+    def _update_head(self, kind: str, raw: Raw) -> None:
+        """Take the title, the model or the origin from an entry that has one."""
         if kind == "session_info" and (info := shaped(raw, records.SessionInfo)):
             self._title = (info.name or "").strip()
         elif kind == "model_change" and (change := shaped(raw, records.ModelChange)):
             self._model = change.model_id
-        elif kind == "custom" and (custom := shaped(raw, records.Custom)) and custom.custom_type == records.ORIGIN_TYPE:
-            self._origin = self._origin or shaped(custom.data, Origin)
+        elif kind == "custom":
+            custom = shaped(raw, records.Custom)
+            if custom and custom.custom_type == records.ORIGIN_TYPE:
+                self._origin = self._origin or shaped(custom.data, Origin)
 
-    def _kept(self, first: str, last: str | None) -> tuple[str, ...]:
-        """The entries from `first` to `last`; none if they are not on one branch."""
-        kept = []
+    def _ids_between(self, first: str, last: str | None) -> tuple[str, ...]:
+        """Return the ids of the entries from `first` to `last`, or none if they are not on one branch."""
+        ids = []
         while last is not None and first in self._earlier:
-            kept.append(last)
+            ids.append(last)
             if last == first:
-                return tuple(reversed(kept))
+                return tuple(reversed(ids))
             last = self._earlier[last]
         return ()
 
 
-def _digest(kind: str, raw: bytes, model: str | None) -> Node | None:
-    """A compaction's `keeps` holds only its first kept entry as yet."""
-    digest = shaped(Raw(raw), records.Digest)
-    if digest is None:
+def spill_stream_name(path: str) -> str | None:
+    """Return the name of the stream for the file at `path`, or `None` if that file is not a spill."""
+    match = _SPILL_NAME.search(path)
+    return f"outputs/{match[1]}" if match else None
+
+
+def _summary_node(kind: str, raw: bytes, model: str | None) -> Node | None:
+    """Convert a compaction or a branch summary. So far, a compaction's `keeps` holds only its first kept entry."""
+    entry = shaped(Raw(raw), records.SummaryEntry)
+    if entry is None:
         return None
     if kind == "compaction":
-        first = digest.first_kept_entry_id or _id_at(digest.first_kept_entry_index or 0)
-        node = Node("compaction", (Text(digest.summary),), keeps=(first,), native=raw)
-    elif digest.summary:
-        node = Node("context", (Text(f"Summary of a branch that was tried and left:\n\n{digest.summary}"),), native=raw)
+        first = entry.first_kept_entry_id or _id_at(entry.first_kept_entry_index or 0)
+        node = Node("compaction", (Text(entry.summary),), keeps=(first,), native=raw)
+    elif entry.summary:
+        node = Node("context", (Text(f"Summary of a branch that was tried and left:\n\n{entry.summary}"),), native=raw)
     else:
         node = Node("event")
-    if usage := usage_of(digest.usage):
+    if usage := _usage_of(entry.usage):
         node.usage, node.model = usage, model
     return node
 
 
 def _amendment(raw: bytes) -> Node | None:
+    """Convert a `context_edit`, which hides or replaces an earlier entry."""
     edit = shaped(Raw(raw), records.ContextEdit)
     if edit is None:
         return None
-    # No parts would hide the target, which an empty replacement does not.
-    parts = () if edit.replacement is None else parts_of(edit.replacement.content) or (Text(""),)
+    if edit.replacement is None:
+        return Node("event", amends=edit.target_id)
+    # An amendment without parts hides its target, which an empty replacement must not.
+    parts = _parts_of(edit.replacement.content) or (Text(""),)
     return Node("event", parts, amends=edit.target_id)
 
 
 def _id_at(index: int) -> str:
-    """The id of an entry that has none. The header has index 0."""
+    """Return the id that we give to an entry without one. The header has index 0."""
     return f"#{index}"
 
 
 def _id_in_name(name: str) -> str:
-    """pi names a file `<time>_<id>.jsonl`."""
+    """Return the session id in a file's name, which pi makes as `<time>_<id>.jsonl`."""
     stem = PurePosixPath(name).stem
     return stem.partition("Z_")[2] or stem
 
@@ -203,16 +220,11 @@ def _cwd_in_prompt(message: Raw) -> str | None:
     return system.sections.cwd.removeprefix("<cwd>\n").removesuffix("\n</cwd>") if system else None
 
 
-_SENDABLE = frozenset({"text", "image"})
-
-_SENDABLE_BY_MODEL = frozenset({"text", "thinking", "toolCall"})
-
-
-def node_of(message: Message, raw: bytes, streams: Container[str]) -> Node:
-    """The node without its links. A record that pi itself would fail to send is not attached as `native`."""
+def _message_node(message: Message, raw: bytes, streams: Container[str]) -> Node:
+    """Return a message's node without its links. A record that pi would fail to send is not attached as `native`."""
     match message.role:
         case "user":
-            node = Node("user", content_of(message.content))
+            node = Node("user", _content_of(message.content))
         case "assistant":
             node = _assistant(message)
         case "toolResult":
@@ -220,7 +232,7 @@ def node_of(message: Message, raw: bytes, streams: Container[str]) -> Node:
         case "bashExecution":
             node = Node("event" if message.exclude_from_context else "context", (Text(_user_command(message)),))
         case "custom" | "hookMessage":
-            node = Node("context", content_of(message.content, injected=not message.display))
+            node = Node("context", _content_of(message.content, injected=not message.display))
         case _:
             # A `system` message fixes the prompt and the tool set. Without one, pi starts from today's.
             return Node("event")
@@ -239,7 +251,7 @@ def _is_sendable(message: Message) -> bool:
     )
 
 
-def content_of(body: Body, *, injected: bool = False) -> tuple[Content, ...]:
+def _content_of(body: Body, *, injected: bool = False) -> tuple[Content, ...]:
     if isinstance(body, str):
         return (Text(body, injected),)
     return tuple(_content(block, injected) for block in body or ())
@@ -253,10 +265,10 @@ def _content(block: Block, injected: bool = False) -> Content:
     return Opaque(block.type, block.text)
 
 
-def parts_of(body: Body, provider: str | None = None) -> tuple[Part, ...]:
-    """Content that may hold thinking and calls too."""
+def _parts_of(body: Body, provider: str | None = None) -> tuple[Part, ...]:
+    """Convert content that may also hold thinking and calls."""
     if not isinstance(body, list):
-        return content_of(body)
+        return _content_of(body)
     return tuple(_part(block, provider) for block in body)
 
 
@@ -271,8 +283,8 @@ def _part(block: Block, provider: str | None) -> Part:
     return ToolCall(block.id, block.name, arguments, tools.action_of(block.name, arguments), block.namespace)
 
 
-def usage_of(raw: Raw) -> Usage | None:
-    """pi writes zeros where it has no count."""
+def _usage_of(raw: Raw) -> Usage | None:
+    """Return the usage, or `None` if it is all zeros, which pi writes where it has no count."""
     tokens = shaped(raw, Tokens)
     if tokens is None or tokens == Tokens():
         return None
@@ -280,8 +292,8 @@ def usage_of(raw: Raw) -> Usage | None:
 
 
 def _assistant(message: Message) -> Node:
-    parts = parts_of(message.content, message.provider)
-    node = Node("assistant", parts, model=message.model, usage=usage_of(message.usage))
+    parts = _parts_of(message.content, message.provider)
+    node = Node("assistant", parts, model=message.model, usage=_usage_of(message.usage))
     if message.stop_reason in ("error", "aborted"):
         # pi shows such a message but never sends it, nor runs its calls.
         node.role, node.error = "event", message.error_message or message.stop_reason
@@ -289,9 +301,9 @@ def _assistant(message: Message) -> Node:
 
 
 def _result(message: Message, streams: Container[str]) -> ToolResult:
-    content = content_of(message.content)
+    content = _content_of(message.content)
     details = (shaped(message.details, Details) if message.details else None) or Details()
-    stream = stream_name(details.full_output_path)
+    stream = spill_stream_name(details.full_output_path)
     return ToolResult(
         message.tool_call_id,
         content,
@@ -303,7 +315,7 @@ def _result(message: Message, streams: Container[str]) -> ToolResult:
 
 
 def _user_command(message: Message) -> str:
-    """A `!command`, laid out as pi's model is sent it."""
+    """Return a `!command` and its output, laid out as pi sends them to its model."""
     output = f"```\n{message.output}\n```" if message.output else "(no output)"
     paragraphs = [f"Ran `{message.command}`\n{output}"]
     if message.cancelled:
@@ -314,34 +326,3 @@ def _user_command(message: Message) -> str:
         rest = f". Full output: {message.full_output_path}" if message.full_output_path else ""
         paragraphs.append(f"[Output truncated{rest}]")
     return "\n\n".join(paragraphs)
-
-
-# Any other name is ignored: a session's text must not be able to pull a user's files into a snapshot.
-_NAME = re.compile(r"[/\\](pi-bash-[0-9a-f]{1,64}\.log)\Z")
-
-MENTION = b'"fullOutputPath"'
-
-_FIELD = re.compile(MENTION + rb'\s*:\s*("(?:[^"\\]|\\.){1,4096}")')
-
-
-def stream_name(path: str) -> str | None:
-    """The stream that holds the file at `path`; `None` if it is not a spill."""
-    match = _NAME.search(path)
-    return f"outputs/{match[1]}" if match else None
-
-
-def streams_named_in(lines: Iterable[bytes]) -> list[Stream]:
-    """The spills that these lines name and that still exist, in that order."""
-    streams: dict[str, Stream] = {}
-    for literal in (literal for line in lines for literal in _FIELD.findall(line)):
-        spelled = shaped(Raw(literal), str) or ""
-        if (name := stream_name(spelled)) and _is_plain_file(Path(spelled)):
-            streams.setdefault(name, Stream.of_file(name, Path(spelled)))
-    return list(streams.values())
-
-
-def _is_plain_file(path: Path) -> bool:
-    try:
-        return path.is_absolute() and path.is_file() and not path.is_symlink() and os.access(path, os.R_OK)
-    except OSError:
-        return False

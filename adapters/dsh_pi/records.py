@@ -1,4 +1,4 @@
-"""The records of a pi session file, with only the fields that are read."""
+"""Declares the records of a pi session file, with only the fields that we read."""
 
 from typing import Any
 
@@ -7,15 +7,18 @@ from msgspec import UNSET, Raw, Struct, UnsetType
 from dsh_resume.sdk import Lines
 
 ORIGIN_TYPE = "dsh-resume.origin"
-"""The `customType` of the entry that says where a written session came from."""
+"""The entry that says where a written session came from has this `customType`."""
 
 
 class Record(Struct, rename="camel", gc=False):
-    """pi spells its keys in camel case."""
+    """The base of pi's records, whose keys are in camel case."""
 
 
 class Entry(Record):
-    """Any line. Its body is decoded apart, so that a body of the wrong shape does not break the chain."""
+    """Any line of a session.
+
+    Its body is decoded separately, so that one of the wrong shape does not break the chain.
+    """
 
     type: str = ""
     id: Any = None
@@ -83,7 +86,7 @@ class Message(Record):
 
 
 class Details(Record):
-    """What the built-in tools add to a result. An extension's tool may put anything there."""
+    """The details that a built-in tool adds to a result. An extension's tool may put anything there."""
 
     patch: str = ""
     full_output_path: str = ""
@@ -97,7 +100,7 @@ class SystemMessage(Record):
     sections: Sections
 
 
-class Digest(Record):
+class SummaryEntry(Record):
     """A `compaction` or a `branch_summary`."""
 
     summary: str

@@ -1,4 +1,4 @@
-"""What pi's settings say about sessions and the model. Keys lie in the same files, and are never decoded."""
+"""Reads what pi's settings say about sessions and the model. API keys are in the same files, and are never decoded."""
 
 import re
 from pathlib import Path
@@ -11,7 +11,7 @@ from dsh_resume.sdk import Setup, shaped
 
 T = TypeVar("T")
 
-_CUSTOM_MODEL_WINDOW = 128_000  # What pi assumes for a model in `models.json` that states none.
+_CUSTOM_MODEL_WINDOW = 128_000  # pi assumes this for a model in `models.json` that states none.
 _STRING = rb'("(?:[^"\\]|\\.)*")'
 _COMMENT = re.compile(_STRING + rb"|//[^\n]*")
 _TRAILING_COMMA = re.compile(_STRING + rb"|,(?=\s*[}\]])")
@@ -38,12 +38,14 @@ class _Models(Record):
 
 
 class Model(NamedTuple):
+    """A model, as pi's settings name it."""
+
     provider: str
     id: str
 
 
 class Settings:
-    """The settings in force in `cwd`: the project's over the user's. A broken file counts as absent."""
+    """The settings in force in `cwd`, where the project's override the user's. A broken file counts as absent."""
 
     def __init__(self, setup: Setup, cwd: Path | None = None) -> None:
         self._setup, self._cwd = setup, cwd
@@ -53,14 +55,14 @@ class Settings:
 
     @property
     def flat_dir(self) -> Path | None:
-        """The one folder for all sessions, if pi is told to use one in place of a folder for each project."""
-        chosen = self._setup.env.get("PI_CODING_AGENT_SESSION_DIR") or self._project.session_dir
-        chosen = chosen or self._user.session_dir
-        return self._path(chosen) if chosen else None
+        """Return the one folder for all sessions, if pi is set to use that in place of a folder for each project."""
+        from_env = self._setup.env.get("PI_CODING_AGENT_SESSION_DIR")
+        folder = from_env or self._project.session_dir or self._user.session_dir
+        return self._path(folder) if folder else None
 
     @property
     def session_dir(self) -> Path:
-        """Where pi itself looks for sessions."""
+        """Return the folder in which pi itself looks for sessions."""
         return self.flat_dir or self.agent_dir / "sessions"
 
     @property
@@ -71,23 +73,27 @@ class Settings:
 
     @property
     def window(self) -> int | None:
-        """Unknown for a built-in model without an override: that list is part of pi's code."""
+        """Return the default model's context window.
+
+        It is unknown for a built-in model without an override, since that list is part of pi's code.
+        """
         model, models = self.model, _load(self.agent_dir / "models.json", _Models)
         provider = shaped(models.providers.get(model.provider), _Provider) if model and models else None
         if not model or not provider:
             return None
         override = (provider.model_overrides or {}).get(model.id, _ModelEntry()).context_window
-        own = (entry.context_window or _CUSTOM_MODEL_WINDOW for entry in provider.models if entry.id == model.id)
-        window = override or next(own, 0)
+        listed = (entry.context_window or _CUSTOM_MODEL_WINDOW for entry in provider.models if entry.id == model.id)
+        window = override or next(listed, 0)
         return window if window > 0 else None
 
-    def _path(self, spelled: str) -> Path:
-        if spelled == "~" or spelled.startswith("~/"):
-            return self._setup.home / spelled[2:]
-        return ((self._cwd or Path()) / spelled).absolute()
+    def _path(self, text: str) -> Path:
+        if text == "~" or text.startswith("~/"):
+            return self._setup.home / text[2:]
+        return ((self._cwd or Path()) / text).absolute()
 
 
 def _load(path: Path, kind: type[T]) -> T | None:
+    """Decode a JSON file that may have comments and trailing commas. Return `None` if it is absent or broken."""
     try:
         data = path.read_bytes()
     except OSError:

@@ -1,4 +1,4 @@
-"""pi's tools as actions, and actions as pi's tools."""
+"""Maps pi's tools to actions, and actions to calls of the tools that it offers by default."""
 
 import re
 import shlex
@@ -55,7 +55,7 @@ class _Change(Record):
 
 
 class _Edit(_Tool):
-    """Older releases took one change, beside the path."""
+    """The arguments of `edit`. Older releases took a single change, beside the path."""
 
     path: str
     edits: tuple[_Change, ...] = ()
@@ -111,37 +111,22 @@ _TOOLS: dict[str, type[_Tool]] = {
 }
 
 
-def _path(path: str) -> str:
-    """Models copy the `@` of a file mention, and pi ignores it."""
-    return path.removeprefix("@")
-
-
-def _feeds_later(changes: Sequence[Replacement]) -> bool:
-    """Whether one replacement writes the text that a later one looks for."""
-    return any(later.old in earlier.new for earlier, later in combinations(changes, 2))
-
-
 def action_of(name: str, arguments: dict[str, Any] | str) -> Action | None:
-    """`None` for an extension's tool, and for arguments that the tool would refuse."""
+    """Return what a call means, or `None` for an extension's tool or for arguments that the tool would refuse."""
     tool = shaped(arguments, _TOOLS[name]) if name in _TOOLS else None
     return None if tool is None else tool.action()
 
 
-def exit_code_in(text: str) -> int | None:
-    """The code with which a failed `bash` result ends."""
-    match = _EXIT_LINE.search(text[-64:])
-    return int(match[1]) if match else None
-
-
 def express(action: Action, cwd: Path) -> Call | None:
-    """Only `bash`, `read`, `write` and `edit` are on by default."""
+    """Return the call that performs an action, or `None`. Only `bash`, `read`, `write` and `edit` are on by default."""
     match action:
         case Run(command, folder):
-            elsewhere = folder and cwd / folder != cwd
-            return Call("bash", {"command": f"cd {shlex.quote(str(folder))} && {command}" if elsewhere else command})
+            if folder and cwd / folder != cwd:
+                command = f"cd {shlex.quote(folder)} && {command}"
+            return Call("bash", {"command": command})
         case Read(path, first, limit):
-            window = {"offset": first, "limit": limit}
-            return Call("read", {"path": path} | {key: value for key, value in window.items() if value is not None})
+            extent = {"offset": first, "limit": limit}
+            return Call("read", {"path": path} | {key: value for key, value in extent.items() if value is not None})
         case Write(path, content):
             return Call("write", {"path": path, "content": content})
         case Edit():
@@ -149,32 +134,52 @@ def express(action: Action, cwd: Path) -> Call | None:
     return None
 
 
+def present(result: ToolResult) -> ToolResult:
+    """Add the exit code to a failed command's text, as pi does, since most providers are not sent `isError`."""
+    if not result.is_error or not result.exit_code:
+        return result
+    if re.search(rf"code:? {result.exit_code}\b", text_of(result.content), re.IGNORECASE):
+        return result
+    return structs.replace(result, content=(*result.content, Text(f"Command exited with code {result.exit_code}")))
+
+
+def exit_code_in(text: str) -> int | None:
+    """Return the exit code with which a failed `bash` result ends."""
+    match = _EXIT_LINE.search(text[-64:])
+    return int(match[1]) if match else None
+
+
+def _path(path: str) -> str:
+    """Strip the `@` of a file mention from a path. Models copy it, and pi ignores it."""
+    return path.removeprefix("@")
+
+
+def _feeds_later(changes: Sequence[Replacement]) -> bool:
+    """Return whether one replacement writes the text that a later one looks for."""
+    return any(later.old in earlier.new for earlier, later in combinations(changes, 2))
+
+
 def _express_edit(edit: Edit) -> Call | None:
-    changes = (
-        edit.replacements if _fit_one_call(edit.replacements) else replacements_of(Edit(edit.path, (), edit.hunks))
-    )
+    changes: Sequence[Replacement] | None = edit.replacements
+    if not _fit_one_call(edit.replacements):
+        changes = replacements_of(Edit(edit.path, hunks=edit.hunks))
     if not changes:
         return None
-    return Call("edit", {"path": edit.path, "edits": [{"oldText": each.old, "newText": each.new} for each in changes]})
+    edits = [{"oldText": change.old, "newText": change.new} for change in changes]
+    return Call("edit", {"path": edit.path, "edits": edits})
 
 
 def _fit_one_call(changes: Sequence[Replacement]) -> bool:
-    """Each must name one place in the original file, so none may build on an earlier one."""
+    """Return whether these replacements can be one `edit` call.
+
+    Each must match one place in the original file, so none may build on an earlier one.
+    """
     if not changes or any(change.everywhere or not change.old for change in changes) or _feeds_later(changes):
         return False
     return not any(_may_overlap(earlier.new, later.old) for earlier, later in combinations(changes, 2))
 
 
 def _may_overlap(written: str, sought: str) -> bool:
-    """Whether the text that is sought can cover some of what was written, or the gap that a removal left."""
+    """Return whether the text that is sought can cover some of what was written, or the gap that a removal left."""
     sizes = range(1, min(len(written), len(sought)))
     return written in sought or any(written.endswith(sought[:n]) or sought.endswith(written[:n]) for n in sizes)
-
-
-def present(result: ToolResult) -> ToolResult:
-    """Most providers are not sent `isError`, so a failed command must say so in its text, as pi's own do."""
-    if not result.is_error or not result.exit_code:
-        return result
-    if re.search(rf"code:? {result.exit_code}\b", text_of(result.content), re.IGNORECASE):
-        return result
-    return structs.replace(result, content=(*result.content, Text(f"Command exited with code {result.exit_code}")))

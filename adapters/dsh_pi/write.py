@@ -1,4 +1,4 @@
-"""A transcript as a pi session file of format 3: one chain of entries."""
+"""Writes a transcript as a pi session file of format 3, with one chain of entries."""
 
 from collections.abc import Iterable, Iterator
 from datetime import datetime
@@ -12,12 +12,13 @@ from dsh_resume.ir import Edit, Hunk, Image, Node, Part, Text, ToolCall, ToolRes
 from dsh_resume.sdk import Target, Transcript, dump_line, format_time, shaped
 from dsh_resume.sdk.edits import format_unified, shown_hunks
 
-Fields = dict[str, Any]
+_Fields = dict[str, Any]
 
 _IMPORTED = "imported"
 """The provider and API of a translated response. No model has them, so pi adapts it to whichever one is in use."""
 
 _NO_TOKENS = {"input": 0, "output": 0, "cacheRead": 0, "cacheWrite": 0}
+
 # pi crashes without the whole object, and takes old counts for the context's size, which brings on a compaction.
 _NO_USAGE = _NO_TOKENS | {"totalTokens": 0, "cost": _NO_TOKENS | {"total": 0}}
 
@@ -25,7 +26,7 @@ _fields_of = json.Decoder(dict[str, Raw]).decode
 
 
 def write(transcript: Transcript, target: Target) -> Iterator[bytes]:
-    """No `system` message is written: pi would take its tool set from it."""
+    """Yield the lines of the new session. No `system` message is written, since pi would take its tool set from it."""
     now = format_time(target.now)
     yield dump_line(
         {"type": "session", "version": 3, "id": target.session_id, "timestamp": now, "cwd": str(target.cwd)}
@@ -41,20 +42,6 @@ def write(transcript: Transcript, target: Target) -> Iterator[bytes]:
     yield chain.line({"type": "session_info", "name": transcript.title})
 
 
-def _whole_responses(nodes: Iterable[Node]) -> Iterator[Node]:
-    """Join the nodes of each response: pi closes a message's calls as soon as another message follows."""
-    held: Node | None = None
-    for node in nodes:
-        if held and held.role == node.role == "assistant" and held.reply == node.reply and not held.native:
-            held = structs.replace(held, parts=held.parts + node.parts)
-            continue
-        if held:
-            yield held
-        held = node
-    if held:
-        yield held
-
-
 class _Chain:
     """Gives each entry a new id, and the one before it as its parent."""
 
@@ -62,7 +49,7 @@ class _Chain:
         self.provider: str | None = None
         self._now = now
         self._count = 0
-        self._characters = 0  # Of the context so far.
+        self._characters = 0  # The length of the context so far.
         self._new_ids: dict[str | None, str] = {}
         self._calls: dict[str, ToolCall] = {}
 
@@ -70,21 +57,24 @@ class _Chain:
     def _next_id(self) -> str:
         return f"{self._count + 1:08x}"
 
-    def line(self, fields: Fields, time: datetime | None = None) -> bytes:
+    def line(self, fields: _Fields, time: datetime | None = None) -> bytes:
         parent = f"{self._count:08x}" if self._count else None
         links = {"id": self._next_id, "parentId": parent, "timestamp": format_time(time or self._now)}
         self._count += 1
-        return dump_line({"type": fields["type"], **links} | {k: v for k, v in fields.items() if k not in links})
+        body = {key: value for key, value in fields.items() if key not in links}
+        return dump_line({"type": fields["type"], **links, **body})
 
     def lines(self, node: Node) -> Iterator[bytes]:
         if node.role == "assistant":
             self._calls = {call.id: call for call in node.calls}
         for fields in self._native(node.native) if node.native else self._translated(node):
             yield self.line(fields, node.time)
-        self._characters = _length(node.parts) + (0 if node.role == "compaction" else self._characters)
+        if node.role == "compaction":
+            self._characters = 0
+        self._characters += _length(node.parts)
 
-    def _native(self, record: bytes) -> Iterator[Fields]:
-        fields: Fields = _fields_of(record)
+    def _native(self, record: bytes) -> Iterator[_Fields]:
+        fields: _Fields = _fields_of(record)
         fields.pop("usage", None)
         match shaped(fields["type"], str):
             case "message":
@@ -103,7 +93,7 @@ class _Chain:
             self._new_ids[old_id] = self._next_id
         yield fields
 
-    def _native_message(self, message: Fields) -> Fields:
+    def _native_message(self, message: _Fields) -> _Fields:
         message.pop("usage", None)
         role = shaped(message.get("role"), str)
         if role == "assistant":
@@ -113,14 +103,14 @@ class _Chain:
             message["role"] = "custom"
         return message
 
-    def _translated(self, node: Node) -> Iterator[Fields]:
+    def _translated(self, node: Node) -> Iterator[_Fields]:
         if node.role == "compaction":
             # What a compaction keeps follows it in a transcript, so it names itself, which keeps nothing earlier.
             yield {
                 "type": "compaction",
                 "summary": node.text,
                 "firstKeptEntryId": self._next_id,
-                "tokensBefore": self._characters // 4,  # Only shown, and estimated as pi does.
+                "tokensBefore": self._characters // 4,  # It is only shown, and is estimated as pi does.
             }
         elif node.role == "context":
             yield {
@@ -134,7 +124,7 @@ class _Chain:
             for message in self._messages(node):
                 yield {"type": "message", "message": message | {"timestamp": milliseconds}}
 
-    def _messages(self, node: Node) -> Iterator[Fields]:
+    def _messages(self, node: Node) -> Iterator[_Fields]:
         if node.role == "user":
             yield {"role": "user", "content": _blocks(node.parts)}
         elif node.role == "assistant":
@@ -152,8 +142,22 @@ class _Chain:
             yield from (_result(self._calls[result.call_id], result) for result in node.results)
 
 
+def _whole_responses(nodes: Iterable[Node]) -> Iterator[Node]:
+    """Join the nodes of each response: pi closes a message's calls as soon as another message follows."""
+    pending: Node | None = None
+    for node in nodes:
+        if pending and pending.role == node.role == "assistant" and pending.reply == node.reply and not pending.native:
+            pending = structs.replace(pending, parts=pending.parts + node.parts)
+            continue
+        if pending:
+            yield pending
+        pending = node
+    if pending:
+        yield pending
+
+
 def _length(parts: Iterable[Part]) -> int:
-    """The characters of text, in results too."""
+    """Count the characters of text, in results too."""
     return sum(
         len(part.text) if isinstance(part, Text) else _length(part.content)
         for part in parts
@@ -161,8 +165,8 @@ def _length(parts: Iterable[Part]) -> int:
     )
 
 
-def _blocks(parts: Iterable[Part]) -> list[Fields]:
-    blocks: list[Fields] = []
+def _blocks(parts: Iterable[Part]) -> list[_Fields]:
+    blocks: list[_Fields] = []
     for part in parts:
         if isinstance(part, Text):
             blocks.append({"type": "text", "text": part.text})
@@ -175,11 +179,11 @@ def _blocks(parts: Iterable[Part]) -> list[Fields]:
     return blocks
 
 
-def _result(call: ToolCall, result: ToolResult) -> Fields:
+def _result(call: ToolCall, result: ToolResult) -> _Fields:
     details = {"fullOutputPath": result.spill.path} if result.spill else {}
     if isinstance(call.action, Edit) and not result.is_error:
         # Without a recorded diff, the TUI shows none.
-        details["diff"] = _numbered(result.hunks or shown_hunks(call.action))
+        details["diff"] = _numbered_diff(result.hunks or shown_hunks(call.action))
         if result.hunks:
             details["patch"] = f"--- {call.action.path}\n+++ {call.action.path}\n{format_unified(result.hunks)}"
     return {
@@ -192,14 +196,18 @@ def _result(call: ToolCall, result: ToolResult) -> Fields:
     }
 
 
-def _numbered(hunks: Iterable[Hunk]) -> str:
-    """A diff as pi's TUI reads it: the sign, the line's number and its text."""
+def _numbered_diff(hunks: Iterable[Hunk]) -> str:
+    """Format hunks as pi's TUI reads a diff: each line has its sign, its number and its text."""
     lines, shift = [], 0
     for hunk in hunks:
         old = hunk.start or 1
         for line in hunk.lines:
             sign = line[:1]
             lines.append(f"{sign}{old + shift if sign == '+' else old} {line[1:]}")
-            old += sign != "+"
-            shift += (sign == "+") - (sign == "-")
+            if sign == "+":
+                shift += 1
+            else:
+                old += 1
+                if sign == "-":
+                    shift -= 1
     return "\n".join(lines)

@@ -10,72 +10,10 @@ from typing import Any
 from msgspec import Raw, json
 
 from dsh_resume.sdk import DshError, shaped
-from dsh_synapse.records import Checkpoint, Record, Write, stored
+from dsh_synapse.records import Checkpoint, Record, Write, row_fields
 
 BUSY_SECONDS = 5.0
-
 _HEADER = b"SQLite format 3\0"
-
-
-def is_database(path: Path) -> bool:
-    with path.open("rb") as file:
-        return file.read(len(_HEADER)) == _HEADER
-
-
-def columns(db: sqlite3.Connection, table: str) -> set[str]:
-    """Empty if there is no such table."""
-    return {name for (name,) in db.execute("SELECT name FROM pragma_table_info(?)", [table])}
-
-
-@contextmanager
-def reading(path: Path) -> Iterator[sqlite3.Connection]:
-    """One consistent view, with the write-ahead log: after a crash, the last turn is only there."""
-    with _connected(path, "ro", "read") as db:
-        db.execute("BEGIN")
-        yield db
-
-
-@contextmanager
-def writing(path: Path, schema: Sequence[str], *, wal: bool, alone: bool = False) -> Iterator[sqlite3.Connection]:
-    """One transaction, in a database that is created if need be. `alone` shuts out even an idle reader of a WAL."""
-    created = False
-    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with suppress(FileExistsError):
-        os.close(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
-        created = True
-    with _connected(path, "rw", "write") as db:
-        if created and wal:
-            db.execute("PRAGMA journal_mode=WAL")
-        if alone:
-            db.execute("PRAGMA locking_mode=EXCLUSIVE")
-        db.execute("BEGIN IMMEDIATE")
-        for statement in schema:
-            db.execute(statement)
-        yield db
-        db.commit()
-
-
-@contextmanager
-def _connected(path: Path, mode: str, doing: str) -> Iterator[sqlite3.Connection]:
-    uri = f"{path.absolute().as_uri()}?mode={mode}"
-    try:
-        with closing(sqlite3.connect(uri, uri=True, timeout=BUSY_SECONDS, isolation_level=None)) as db:
-            db.text_factory = lambda text: text.decode(errors="replace")
-            yield db
-    except (sqlite3.Error, UnicodeDecodeError) as error:  # SQLite's message may quote a damaged schema.
-        raise DshError(f"Cannot {doing} {path}: {error}.", hint=_hint(error)) from error
-
-
-def _hint(error: Exception) -> str:
-    match getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 0xFF:
-        case sqlite3.SQLITE_BUSY | sqlite3.SQLITE_LOCKED:
-            return "Another program holds it. Try again when that has finished."
-        case sqlite3.SQLITE_CORRUPT | sqlite3.SQLITE_NOTADB:
-            return "Put a backup in its place, or rescue a copy with `sqlite3 FILE .recover`."
-        case sqlite3.SQLITE_ERROR:
-            return "Its tables are not the expected ones. Check that the path names the right database."
-    return "Check the permissions of the file and its folder, and that the disk has room."
-
 
 _SCHEMA = (
     """CREATE TABLE IF NOT EXISTS checkpoints (
@@ -89,84 +27,43 @@ _SCHEMA = (
 )
 
 IN_RANGE = "thread_id BETWEEN CAST(? AS TEXT) AND CAST(? AS TEXT)"
-
-_CHAIN = "thread_id = ? AND checkpoint_ns = ?"
-
-_ONE = f"{_CHAIN} AND checkpoint_id = ?"
+_IN_GRAPH = "thread_id = ? AND checkpoint_ns = ?"
+_IS_CHECKPOINT = f"{_IN_GRAPH} AND checkpoint_id = ?"
 
 
-def is_saver(db: sqlite3.Connection) -> bool:
-    return {"thread_id", "checkpoint_ns", "checkpoint"} <= columns(db, "checkpoints") and bool(columns(db, "writes"))
+@contextmanager
+def reading(path: Path) -> Iterator[sqlite3.Connection]:
+    """Open one consistent, read-only view. It includes the write-ahead log, which has the last turn after a crash."""
+    with _connected(path, "ro", "read") as db:
+        db.execute("BEGIN")
+        yield db
 
 
-def threads(db: sqlite3.Connection, prefix: str = "") -> list[str]:
-    query = f"SELECT DISTINCT thread_id FROM checkpoints WHERE {IN_RANGE} AND checkpoint_ns = ''"
-    return [str(key) for (key,) in db.execute(query, range_of(prefix))]
-
-
-def range_of(prefix: str) -> tuple[bytes, bytes]:
-    """The bounds of the ids that start so. Unlike LIKE, a range uses the index and has no wildcards."""
-    start = prefix.encode(errors="surrogatepass")
-    return start, start + b"\xff"
-
-
-def subgraphs(db: sqlite3.Connection, thread: str) -> list[str]:
-    query = "SELECT DISTINCT checkpoint_ns FROM checkpoints WHERE thread_id = ? AND checkpoint_ns > '' ORDER BY 1"
-    return [str(name) for (name,) in db.execute(query, [thread])]
-
-
-def marker(db: sqlite3.Connection, thread: str) -> str | None:
-    """The head's id, and how many writes wait on it; `None` if there is no such thread."""
-    (head,) = db.execute(f"SELECT max(checkpoint_id) FROM checkpoints WHERE {_CHAIN}", [thread, ""]).fetchone()
-    (pending,) = db.execute(f"SELECT count(*) FROM writes WHERE {_ONE}", [thread, "", head]).fetchone()
-    return None if head is None else f"{head}+{pending}"
-
-
-def no_thread(path: Path, thread: str) -> DshError:
-    return DshError(f"{path} has no thread `{thread}`.", hint="Give the file without `#…` to see its threads.")
-
-
-def ends(db: sqlite3.Connection, thread: str) -> list[Checkpoint]:
-    """The first checkpoint and the head, or nothing."""
-    query = f"SELECT checkpoint_id FROM checkpoints WHERE {_CHAIN} ORDER BY checkpoint_id {{}} LIMIT 1"
-    keys = [key for order in ("ASC", "DESC") for (key,) in db.execute(query.format(order), [thread, ""])]
-    return [checkpoint for key in keys for checkpoint in _checkpoint(db, thread, "", key)]
-
-
-def records(db: sqlite3.Connection, thread: str, namespace: str = "") -> Iterator[Record]:
-    """In the order in which they were saved, each checkpoint before its writes, so that new rows come last."""
-    task_path = "task_path" if "task_path" in columns(db, "writes") else "''"
-    query = f"SELECT task_id, idx, channel, {task_path}, type, CAST(value AS BLOB) FROM writes WHERE {_ONE}"
-    for key in _parents_first(db, thread, namespace):
-        yield from _checkpoint(db, thread, namespace, key)
-        for task, idx, channel, path, kind, blob in db.execute(f"{query} ORDER BY rowid", [thread, namespace, key]):
-            content = stored(str(kind), blob or b"")
-            yield Write(checkpoint_id=key, task_id=task, idx=idx, channel=channel, task_path=path or "", **content)
-
-
-def _parents_first(db: sqlite3.Connection, thread: str, namespace: str) -> Iterator[str]:
-    query = f"SELECT checkpoint_id, parent_checkpoint_id FROM checkpoints WHERE {_CHAIN} ORDER BY rowid"
-    parents = dict(db.execute(query, [thread, namespace]))
-    for key in list(parents):
-        line = []
-        while key in parents:
-            line.append(key)
-            key = parents.pop(key)
-        yield from reversed(line)
-
-
-def _checkpoint(db: sqlite3.Connection, thread: str, namespace: str, key: str) -> Iterator[Checkpoint]:
-    fields = "parent_checkpoint_id, type, CAST(checkpoint AS BLOB), CAST(metadata AS BLOB)"
-    for parent, kind, blob, text in db.execute(
-        f"SELECT {fields} FROM checkpoints WHERE {_ONE}", [thread, namespace, key]
-    ):
-        metadata = shaped(Raw(text or b"{}"), dict[str, Any]) or {}
-        content = stored(str(kind), blob or b"")
-        yield Checkpoint(checkpoint_id=key, parent_checkpoint_id=parent, metadata=metadata, **content)
+@contextmanager
+def writing(path: Path, schema: Sequence[str], *, wal: bool, exclusive: bool = False) -> Iterator[sqlite3.Connection]:
+    """Open one transaction, creating the database if need be. `exclusive` shuts out even an idle reader of a WAL."""
+    created = False
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with suppress(FileExistsError):
+        os.close(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
+        created = True
+    with _connected(path, "rw", "write") as db:
+        if created and wal:
+            db.execute("PRAGMA journal_mode=WAL")
+        if exclusive:
+            db.execute("PRAGMA locking_mode=EXCLUSIVE")
+        db.execute("BEGIN IMMEDIATE")
+        for statement in schema:
+            db.execute(statement)
+        yield db
+        db.commit()
 
 
 def saving(path: Path) -> AbstractContextManager[sqlite3.Connection]:
-    """Refuses another kind of database, so that a mistaken path adds no tables to it."""
+    """Open a transaction for saving threads.
+
+    Another kind of database is refused, so that a mistaken path adds no tables to it.
+    """
     if path.is_file():
         with reading(path) as db:
             if not columns(db, "checkpoints") and db.execute("SELECT 1 FROM sqlite_master").fetchone():
@@ -177,16 +74,143 @@ def saving(path: Path) -> AbstractContextManager[sqlite3.Connection]:
     return writing(path, _SCHEMA, wal=True)
 
 
+def is_database(path: Path) -> bool:
+    """Return whether a file starts as a SQLite database does."""
+    with path.open("rb") as file:
+        return file.read(len(_HEADER)) == _HEADER
+
+
+def is_saver(db: sqlite3.Connection) -> bool:
+    """Return whether a database has the tables of a `SqliteSaver`."""
+    return {"thread_id", "checkpoint_ns", "checkpoint"} <= columns(db, "checkpoints") and bool(columns(db, "writes"))
+
+
+def columns(db: sqlite3.Connection, table: str) -> set[str]:
+    """Return the names of a table's columns, or none if there is no such table."""
+    return {name for (name,) in db.execute("SELECT name FROM pragma_table_info(?)", [table])}
+
+
+def threads(db: sqlite3.Connection, prefix: str = "") -> list[str]:
+    """Return the ids of the threads that start with `prefix`."""
+    query = f"SELECT DISTINCT thread_id FROM checkpoints WHERE {IN_RANGE} AND checkpoint_ns = ''"
+    return [str(thread) for (thread,) in db.execute(query, range_of(prefix))]
+
+
+def range_of(prefix: str) -> tuple[bytes, bytes]:
+    """Return the bounds of the ids that start with `prefix`.
+
+    Unlike LIKE, a range uses the index and has no wildcards.
+    """
+    start = prefix.encode(errors="surrogatepass")
+    return start, start + b"\xff"
+
+
+def subgraphs(db: sqlite3.Connection, thread: str) -> list[str]:
+    """Return the namespaces of a thread's subgraphs."""
+    query = "SELECT DISTINCT checkpoint_ns FROM checkpoints WHERE thread_id = ? AND checkpoint_ns > '' ORDER BY 1"
+    return [str(name) for (name,) in db.execute(query, [thread])]
+
+
+def marker(db: sqlite3.Connection, thread: str) -> str | None:
+    """Return the head's id with the number of writes that wait on it, or `None` if there is no such thread."""
+    (head,) = db.execute(f"SELECT max(checkpoint_id) FROM checkpoints WHERE {_IN_GRAPH}", [thread, ""]).fetchone()
+    (pending,) = db.execute(f"SELECT count(*) FROM writes WHERE {_IS_CHECKPOINT}", [thread, "", head]).fetchone()
+    return None if head is None else f"{head}+{pending}"
+
+
+def ends(db: sqlite3.Connection, thread: str) -> list[Checkpoint]:
+    """Return the first checkpoint and the head, or nothing if there is no such thread."""
+    query = f"SELECT checkpoint_id FROM checkpoints WHERE {_IN_GRAPH} ORDER BY checkpoint_id {{}} LIMIT 1"
+    keys = [key for order in ("ASC", "DESC") for (key,) in db.execute(query.format(order), [thread, ""])]
+    return [checkpoint for key in keys for checkpoint in _checkpoint(db, thread, "", key)]
+
+
+def records(db: sqlite3.Connection, thread: str, namespace: str = "") -> Iterator[Record]:
+    """Yield a thread's rows in the order saved, each checkpoint before its writes, so that new rows come last."""
+    task_path = "task_path" if "task_path" in columns(db, "writes") else "''"
+    query = f"SELECT task_id, idx, channel, {task_path}, type, CAST(value AS BLOB) FROM writes WHERE {_IS_CHECKPOINT}"
+    for key in _parents_first(db, thread, namespace):
+        yield from _checkpoint(db, thread, namespace, key)
+        for task, idx, channel, path, kind, blob in db.execute(f"{query} ORDER BY rowid", [thread, namespace, key]):
+            content = row_fields(str(kind), blob or b"")
+            yield Write(checkpoint_id=key, task_id=task, idx=idx, channel=channel, task_path=path or "", **content)
+
+
+def no_such_thread(path: Path, thread: str) -> DshError:
+    """Return the error for a thread that a file does not have."""
+    return DshError(f"{path} has no thread `{thread}`.", hint="Give the file without `#…` to see its threads.")
+
+
 def start_thread(db: sqlite3.Connection, path: Path, thread: str, first: Checkpoint) -> None:
+    """Add the first checkpoint of a new thread. Refuse an id that is taken."""
     if db.execute("SELECT 1 FROM checkpoints WHERE thread_id = ?", [thread]).fetchone():
         raise DshError(f"{path} already has a thread {thread}.", hint="Restore again: each try takes a new id.")
     add_checkpoint(db, thread, first)
 
 
 def add_checkpoint(db: sqlite3.Connection, thread: str, row: Checkpoint) -> None:
+    """Insert a checkpoint of the thread's main graph."""
     db.execute(
         "INSERT INTO checkpoints"
         " (thread_id, checkpoint_ns, checkpoint_id, parent_checkpoint_id, type, checkpoint, metadata)"
         " VALUES (?, '', ?, ?, ?, ?, ?)",
         [thread, row.checkpoint_id, row.parent_checkpoint_id, row.type, row.packed(), json.encode(row.metadata)],
     )
+
+
+def remove_thread(path: Path, thread: str) -> None:
+    """Delete a thread's checkpoints and writes."""
+    delete_rows(path, thread, "checkpoints", "writes")
+
+
+def delete_rows(path: Path, thread: str, *tables: str) -> None:
+    """Delete a thread's rows from those of the tables that exist."""
+    if path.is_file():
+        with writing(path, (), wal=False) as db:
+            for table in tables:
+                if columns(db, table):
+                    db.execute(f"DELETE FROM {table} WHERE thread_id = ?", [thread])
+
+
+@contextmanager
+def _connected(path: Path, mode: str, verb: str) -> Iterator[sqlite3.Connection]:
+    """Connect to a database, and turn SQLite's errors into ones that name the file and the next step."""
+    uri = f"{path.absolute().as_uri()}?mode={mode}"
+    try:
+        with closing(sqlite3.connect(uri, uri=True, timeout=BUSY_SECONDS, isolation_level=None)) as db:
+            db.text_factory = lambda text: text.decode(errors="replace")
+            yield db
+    except (sqlite3.Error, UnicodeDecodeError) as error:  # SQLite's message may quote a damaged schema.
+        raise DshError(f"Cannot {verb} {path}: {error}.", hint=_hint(error)) from error
+
+
+def _hint(error: Exception) -> str:
+    match getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 0xFF:
+        case sqlite3.SQLITE_BUSY | sqlite3.SQLITE_LOCKED:
+            return "Another program holds it. Try again when that has finished."
+        case sqlite3.SQLITE_CORRUPT | sqlite3.SQLITE_NOTADB:
+            return "Replace it with a backup, or recover a copy with `sqlite3 FILE .recover`."
+        case sqlite3.SQLITE_ERROR:
+            return "Its tables are not the expected ones. Check that the path names the right database."
+    return "Check the permissions of the file and its folder, and that the disk has room."
+
+
+def _parents_first(db: sqlite3.Connection, thread: str, namespace: str) -> Iterator[str]:
+    query = f"SELECT checkpoint_id, parent_checkpoint_id FROM checkpoints WHERE {_IN_GRAPH} ORDER BY rowid"
+    parents = dict(db.execute(query, [thread, namespace]))
+    for key in list(parents):
+        ancestors = []
+        while key in parents:
+            ancestors.append(key)
+            key = parents.pop(key)
+        yield from reversed(ancestors)
+
+
+def _checkpoint(db: sqlite3.Connection, thread: str, namespace: str, key: str) -> Iterator[Checkpoint]:
+    fields = "parent_checkpoint_id, type, CAST(checkpoint AS BLOB), CAST(metadata AS BLOB)"
+    for parent, kind, blob, text in db.execute(
+        f"SELECT {fields} FROM checkpoints WHERE {_IS_CHECKPOINT}", [thread, namespace, key]
+    ):
+        metadata = shaped(Raw(text or b"{}"), dict[str, Any]) or {}
+        content = row_fields(str(kind), blob or b"")
+        yield Checkpoint(checkpoint_id=key, parent_checkpoint_id=parent, metadata=metadata, **content)

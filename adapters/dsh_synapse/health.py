@@ -1,4 +1,4 @@
-"""How a graph's last turn ended, which its head checkpoint tells."""
+"""Tells `dsh doctor` how a graph's last turn ended, which its head checkpoint shows."""
 
 from dsh_resume.ir import Session
 from dsh_resume.sdk import Source
@@ -16,12 +16,16 @@ _ENDINGS: dict[str, Ending] = {
 
 
 class GraphHealth(Health):
+    """Diagnoses the threads of any LangGraph application."""
+
     def ending(self, source: Source, session: Session, guess: Ending) -> Ending:
         return _ENDINGS.get((session.head.meta or {}).get("state", ""), guess)
 
     def owner(self, source: Source, session_id: str) -> int | None:
-        return locate.holder(source.path)
+        return locate.owner_of(source.path)
 
 
 class SynapseHealth(GraphHealth):
+    """Diagnoses Synapse's threads."""
+
     programs = ("synapse",)

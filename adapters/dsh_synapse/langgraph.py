@@ -1,4 +1,4 @@
-"""The adapter for any application that keeps a `messages` channel with LangGraph's `SqliteSaver`."""
+"""Adapts any application that saves a `messages` channel with LangGraph's `SqliteSaver`."""
 
 import uuid
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
@@ -9,13 +9,17 @@ from string import Template
 from dsh_resume.ir import Head, Node, Report
 from dsh_resume.sdk import Adapter, DshError, Source, Stream, Summary, Target, Transcript
 from dsh_resume.sdk.health import Health
-from dsh_synapse import collect, database, locate, read, register, repair, write
-from dsh_synapse.records import Facts
+from dsh_synapse import collect, database, locate, read, repair, write
+from dsh_synapse.records import ThreadInfo
 
-_SET_IT = "Set `adapters.langgraph.database` in the config to the full path of the application's checkpoint file."
+_DATABASE_HINT = (
+    "Set `adapters.langgraph.database` in the config to the full path of the application's checkpoint file."
+)
 
 
 class LangGraph(Adapter):
+    """Finds, reads, writes and repairs the threads of a LangGraph application."""
+
     name = "langgraph"
     title = "LangGraph"
     capabilities = frozenset({"read", "write", "images", "tools", "native", "liveness", "remove", "repair"})
@@ -25,7 +29,7 @@ class LangGraph(Adapter):
 
     @property
     def session_dir(self) -> Path:
-        """That of deepagents-code, the one application whose place is known."""
+        """Return the folder of deepagents-code, the only application whose folder is known."""
         home = self.setup.env.get("DEEPAGENTS_HOME")
         return self.setup.session_dir or (Path(home) if home else self.setup.home / ".deepagents") / ".state"
 
@@ -34,20 +38,21 @@ class LangGraph(Adapter):
 
     def locate_id(self, prefix: str) -> Iterable[Source]:
         for path in dict.fromkeys([self._database, self.session_dir / "sessions.db"]):
-            yield from locate.threads_at(path, prefix) if path else ()
+            if path:
+                yield from locate.threads_at(path, prefix)
 
     def recognise(self, path: Path, thread: str | None) -> Source | None:
-        found = locate.threads_in(path, thread, synapse=False)
-        return found[0] if len(found) == 1 else None
+        sources = locate.threads_in(path, thread, synapse=False)
+        return sources[0] if len(sources) == 1 else None
 
     def sessions_in(self, path: Path) -> Sequence[Source]:
         return locate.threads_in(path, synapse=False)
 
     def describe(self, source: Source) -> Summary | None:
-        return collect.describe(source, Facts(source.thread or ""))
+        return collect.describe(source, ThreadInfo(source.thread or ""))
 
     def collect(self, source: Source) -> Sequence[Stream]:
-        return collect.collect(source, Facts(source.thread or ""))
+        return collect.collect(source, ThreadInfo(source.thread or ""))
 
     def read(self, streams: Sequence[Stream], report: Report) -> Generator[Node, None, Head]:
         return read.read(streams, report, virtual=False)
@@ -65,7 +70,7 @@ class LangGraph(Adapter):
 
     def target(self, cwd: Path, now: datetime) -> Target:
         if self._database is None:
-            raise DshError("No database is set for new LangGraph threads.", hint=_SET_IT)
+            raise DshError("No database is set for new LangGraph threads.", hint=_DATABASE_HINT)
         return Target(
             session_id=str(uuid.uuid4()),
             path=self._database,
@@ -79,12 +84,12 @@ class LangGraph(Adapter):
         yield write.write(transcript, target, {})
 
     def install(self, records: Iterable[bytes], transcript: Transcript, target: Target, report: Report) -> None:
-        head = write.written(records)
+        head = write.decode_written(records)
         with database.saving(target.path) as db:
             database.start_thread(db, target.path, target.session_id, head)
 
     def remove(self, source: Source, session_id: str, report: Report) -> None:
-        register.remove_thread(source, session_id)
+        database.remove_thread(source.path, session_id)
 
     def repair(self, source: Source, now: datetime, report: Report, *, dry_run: bool) -> bool:
         return repair.repair(source, now, report, dry_run)
@@ -101,11 +106,14 @@ class LangGraph(Adapter):
 
     @property
     def _database(self) -> Path | None:
-        given = self.setup.options.get("database")
-        if given in (None, ""):
+        """Return the configured database, with `~` and variables expanded."""
+        configured = self.setup.options.get("database")
+        if configured in (None, ""):
             return None
-        text = Template(str(given)).safe_substitute(self.setup.env)
+        text = Template(str(configured)).safe_substitute(self.setup.env)
         path = self.setup.home / text[2:] if text.startswith("~/") else Path(text)
         if not path.is_absolute():
-            raise DshError(f"`adapters.langgraph.database` is `{given}`, which is not a full path.", hint=_SET_IT)
+            raise DshError(
+                f"`adapters.langgraph.database` is `{configured}`, which is not a full path.", hint=_DATABASE_HINT
+            )
         return path

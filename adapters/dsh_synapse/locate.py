@@ -9,77 +9,69 @@ from pathlib import Path
 from dsh_resume.sdk import DshError, Setup, Source
 from dsh_synapse import collect, database
 from dsh_synapse.database import columns, is_database, reading
-from dsh_synapse.records import Checkpoint, Facts
+from dsh_synapse.records import Checkpoint, ThreadInfo
 from dsh_synapse.settings import FOLDER, Settings
 
 SYNAPSE_METADATA = {"ls_integration": "deepagents", "lc_agent_name": "coding-agent"}
+_PROCESSES = Path("/proc")
 
 
 def threads_in(path: Path, thread: str | None = None, *, synapse: bool | None = None, prefix: str = "") -> list[Source]:
-    """All with the prefix, or the one named. `synapse` keeps only the threads of Synapse, or only the others."""
+    """Return the thread that is named, or else all the file's threads whose ids start with `prefix`.
+
+    If `synapse` is true, only Synapse's threads are returned; if it is false, only the others.
+    """
     if not is_database(path):
-        return _exported(path, thread, synapse)
+        return _exported_thread(path, thread, synapse)
     with reading(path) as db:
         if not database.is_saver(db):
             return []
         sources = []
-        for key in database.threads(db, prefix) if thread is None else [thread.encode(errors="replace").decode()]:
+        keys = database.threads(db, prefix) if thread is None else [thread.encode(errors="replace").decode()]
+        for key in keys:
             if (marker := database.marker(db, key)) is None:
-                raise database.no_thread(path, key)
+                raise database.no_such_thread(path, key)
             if synapse is None or synapse == _is_synapse(db, path, key):
                 sources.append(Source(path, marker, key))
         return sources
 
 
-def _exported(path: Path, thread: str | None, synapse: bool | None) -> list[Source]:
-    ends = collect.exported_ends(path)
-    if not ends or synapse != _says_synapse(ends):
-        return []
-    if thread not in (None, collect.exported_facts(path, ends).thread_id):
-        raise database.no_thread(path, str(thread))
-    return [Source.of_file(path)]
-
-
 def threads_at(path: Path, prefix: str = "") -> list[Source]:
-    """For a place where a checkpoint database belongs: anything else there is an error."""
+    """Return the threads at a path where a checkpoint database belongs. Any other kind of file there is an error."""
     if not path.exists() or not path.stat().st_size:
         return []
     if not is_database(path):
-        raise DshError(f"{path} is not a SQLite database.", hint="Put a backup in its place, or move it away.")
+        raise DshError(f"{path} is not a SQLite database.", hint="Replace it with a backup, or move it away.")
     return threads_in(path, prefix=prefix)
 
 
-def _is_synapse(db: sqlite3.Connection, path: Path, thread: str) -> bool:
-    return path.parent.name == FOLDER or _says_synapse(database.ends(db, thread))
-
-
-def _says_synapse(ends: list[Checkpoint]) -> bool:
-    return any(SYNAPSE_METADATA.items() <= checkpoint.metadata.items() for checkpoint in ends)
-
-
-def workspaces(setup: Setup, cwd: Path) -> list[Path]:
-    """Synapse adds a project to its catalog only on a turn, so `cwd` counts too."""
-    found, catalog = [cwd], Settings(setup, cwd).catalog
-    if catalog.is_file():
-        with reading(catalog) as db:
-            if columns(db, "projects"):
-                found += (Path(str(path)) for (path,) in db.execute("SELECT workspace_path FROM projects"))
-    return list(dict.fromkeys(found))
-
-
 def threads_of(settings: Settings, prefix: str) -> Iterator[Source]:
-    """A database outside the workspace may be shared, and then its list of sessions tells which threads are its."""
+    """Yield the threads of a workspace.
+
+    A database outside the workspace may be shared. The workspace's list of sessions then says which threads are its
+    own.
+    """
     path, workspace = settings.checkpoints, settings.workspace
     sources = threads_at(path, prefix)
     listed = _listed(settings.sessions, prefix) if sources else {}
     for source in sources:
-        facts = listed.get(source.thread or "")
-        if facts or path.is_relative_to(workspace):
-            yield Source(path, f"{source.marker} {workspace} {facts.title if facts else ''}", source.thread, workspace)
+        info = listed.get(source.thread or "")
+        if info or path.is_relative_to(workspace):
+            yield Source(path, f"{source.marker} {workspace} {info.title if info else ''}", source.thread, workspace)
+
+
+def workspaces(setup: Setup, cwd: Path) -> list[Path]:
+    """Return the workspaces in Synapse's catalog, and `cwd`, since Synapse adds a project only on its first turn."""
+    paths, catalog = [cwd], Settings(setup, cwd).catalog
+    if catalog.is_file():
+        with reading(catalog) as db:
+            if columns(db, "projects"):
+                paths += (Path(str(path)) for (path,) in db.execute("SELECT workspace_path FROM projects"))
+    return list(dict.fromkeys(paths))
 
 
 def with_workspace(setup: Setup, source: Source, cwd: Path) -> Source:
-    """For a thread that was named by its file."""
+    """Return the source with its workspace filled in, for a thread that the user named by its file."""
     if source.thread is None:
         return source
     path, workspace = source.path, None
@@ -87,32 +79,71 @@ def with_workspace(setup: Setup, source: Source, cwd: Path) -> Source:
         workspace = Path(os.path.realpath(path.parent.parent))
     else:
         with suppress(DshError):
-            users = (each for place in workspaces(setup, cwd) if (each := Settings(setup, place)).checkpoints == path)
-            workspace = next(
-                (each.workspace for each in users if source.thread in _listed(each.sessions, source.thread)), None
-            )
+            workspace = _workspace_listing(setup, cwd, path, source.thread)
     return Source(path, source.marker, source.thread, workspace)
 
 
 def sessions_file(setup: Setup, source: Source) -> Path:
-    """The database in which Synapse lists this thread."""
+    """Return the database in which Synapse lists this thread."""
     return Settings(setup, source.cwd).sessions if source.cwd else source.path.with_name("sessions.sqlite")
 
 
-def facts_of(setup: Setup, source: Source) -> Facts:
+def info_of(setup: Setup, source: Source) -> ThreadInfo:
+    """Return a thread's title, model and workspace, which its checkpoints do not have."""
     thread = source.thread or ""
-    facts = _listed(sessions_file(setup, source), thread).get(thread) or Facts(thread)
-    facts.cwd = str(source.cwd) if source.cwd else None
-    return facts
+    info = _listed(sessions_file(setup, source), thread).get(thread) or ThreadInfo(thread)
+    info.cwd = str(source.cwd) if source.cwd else None
+    return info
 
 
-def _listed(path: Path, prefix: str) -> dict[str, Facts]:
-    """A damaged list costs only the titles."""
+def live(sessions: Mapping[str, Source]) -> dict[str, bool]:
+    """Return as closed the threads whose database no process has open. Only Linux can tell."""
+    if not (_PROCESSES / "self/fd").is_dir():
+        return {}
+    held = _open_files()
+    paths = {source.path for source in sessions.values()}
+    closed = {path for path in paths if os.path.realpath(path) not in held}
+    return {session_id: False for session_id, source in sessions.items() if source.path in closed}
+
+
+def owner_of(path: Path) -> int | None:
+    """Return the pid of a process that has this database open."""
+    return _open_files().get(os.path.realpath(path)) if _PROCESSES.is_dir() else None
+
+
+def _exported_thread(path: Path, thread: str | None, synapse: bool | None) -> list[Source]:
+    ends = collect.exported_ends(path)
+    if not ends or synapse != _has_synapse_metadata(ends):
+        return []
+    if thread not in (None, collect.exported_info(path, ends).thread_id):
+        raise database.no_such_thread(path, str(thread))
+    return [Source.of_file(path)]
+
+
+def _is_synapse(db: sqlite3.Connection, path: Path, thread: str) -> bool:
+    return path.parent.name == FOLDER or _has_synapse_metadata(database.ends(db, thread))
+
+
+def _has_synapse_metadata(ends: list[Checkpoint]) -> bool:
+    return any(SYNAPSE_METADATA.items() <= checkpoint.metadata.items() for checkpoint in ends)
+
+
+def _workspace_listing(setup: Setup, cwd: Path, checkpoints: Path, thread: str) -> Path | None:
+    """Return the first workspace that uses this database and lists this thread."""
+    for workspace in workspaces(setup, cwd):
+        settings = Settings(setup, workspace)
+        if settings.checkpoints == checkpoints and thread in _listed(settings.sessions, thread):
+            return workspace
+    return None
+
+
+def _listed(path: Path, prefix: str) -> dict[str, ThreadInfo]:
+    """Return the threads in a list of sessions whose ids start with `prefix`. A damaged list costs only the titles."""
     query = f"SELECT thread_id, title, model FROM sessions WHERE {database.IN_RANGE}"
     with suppress(DshError), reading(path) as db:
         return {
-            key: Facts(key, _title(str(title), key), model=model and str(model))
-            for key, title, model in db.execute(query, database.range_of(prefix))
+            thread: ThreadInfo(thread, _title(str(title), thread), model=str(model) if model else None)
+            for thread, title, model in db.execute(query, database.range_of(prefix))
         }
     return {}
 
@@ -122,29 +153,14 @@ def _title(title: str, thread: str) -> str:
     return "" if placeholder else title
 
 
-_PROCESSES = Path("/proc")
-
-
-def live(sessions: Mapping[str, Source]) -> dict[str, bool]:
-    """Closed if no process has the database open. Only Linux can tell."""
-    if not (_PROCESSES / "self/fd").is_dir():
-        return {}
-    held = _open_files()
-    closed = {path for path in {source.path for source in sessions.values()} if os.path.realpath(path) not in held}
-    return {key: False for key, source in sessions.items() if source.path in closed}
-
-
-def holder(database: Path) -> int | None:
-    """The pid of a process that has it open."""
-    return _open_files().get(os.path.realpath(database)) if _PROCESSES.is_dir() else None
-
-
 def _open_files() -> dict[str, int]:
-    """Each with the pid of a process that has it open."""
-    held = {}
+    """Return each open file's path, with the pid of a process that has it open."""
+    owners = {}
     for process in _PROCESSES.iterdir():
+        if not process.name.isdigit():
+            continue
         with suppress(OSError):
-            for descriptor in (process / "fd").iterdir() if process.name.isdigit() else ():
+            for descriptor in (process / "fd").iterdir():
                 with suppress(OSError):
-                    held[str(descriptor.readlink())] = int(process.name)
-    return held
+                    owners[str(descriptor.readlink())] = int(process.name)
+    return owners

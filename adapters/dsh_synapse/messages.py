@@ -1,4 +1,4 @@
-"""LangChain messages as plain dicts, and the reducer of the `messages` channel."""
+"""Handles LangChain messages as plain dicts, and reduces the `messages` channel."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -7,8 +7,8 @@ from dsh_synapse.records import EXT, MODEL, ext, instance
 
 Message = dict[str, Any]
 
-MARK = "dsh_resume"
-"""Our key in a message's `response_metadata`, which is saved with it and never sent to a model."""
+OUR_KEY = "dsh_resume"
+"""Our key in a message's `response_metadata`, which is saved with the message and never sent to a model."""
 
 _CLASSES = {"human": "HumanMessage", "ai": "AIMessage", "tool": "ToolMessage", "system": "SystemMessage"}
 _TYPES = {"user": "human", "assistant": "ai", "developer": "system"} | {
@@ -18,19 +18,23 @@ _REMOVE_ALL = "__remove_all__"
 
 
 def message_of(value: object) -> Message | None:
-    """An application may also write a role dict, a pair of role and text, or a string."""
-    found = instance(value)
-    match found[1] if found else value:
+    """Return a value of the `messages` channel as a message, or `None` if it is not one.
+
+    Besides a message object, an application may write a dict with a role, a pair of role and text, or a string.
+    """
+    saved = instance(value)
+    match saved.fields if saved else value:
         case str(text):
             return {"type": "human", "content": text}
         case [str(role), content]:
             return {"type": _TYPES.get(role, role), "content": content}
         case dict(fields) if EXT not in fields and isinstance(kind := fields.get("role") or fields.get("type"), str):
-            return {key: each for key, each in fields.items() if key != "role"} | {"type": _TYPES.get(kind, kind)}
+            return {key: field for key, field in fields.items() if key != "role"} | {"type": _TYPES.get(kind, kind)}
     return None
 
 
 def serialized(message: Message) -> dict[str, Any]:
+    """Return a message as the object that LangGraph's serializer loads."""
     kind = message["type"]
     if kind not in _CLASSES:
         fields = message | {"type": "chat", "role": kind}
@@ -39,45 +43,50 @@ def serialized(message: Message) -> dict[str, Any]:
 
 
 def is_known(message: Message) -> bool:
+    """Return whether a message has one of LangChain's four standard types."""
     return message["type"] in _CLASSES
 
 
 def section(fields: dict[str, Any], key: str) -> dict[str, Any]:
+    """Return the dict under a key, or an empty one if there is anything else."""
     value = fields.get(key)
     return value if isinstance(value, dict) else {}
 
 
-def mark_of(message: Message) -> dict[str, Any]:
-    return section(section(message, "response_metadata"), MARK)
+def our_metadata(message: Message) -> dict[str, Any]:
+    """Return the metadata that we added to a message."""
+    return section(section(message, "response_metadata"), OUR_KEY)
 
 
 def is_summary(message: Message) -> bool:
+    """Return whether a message is the summary of a compaction."""
     return section(message, "additional_kwargs").get("lc_source") == "summarization"
 
 
 def calls_of(message: Message) -> Iterator[dict[str, Any]]:
-    """With those whose arguments could not be parsed: the model is sent them too."""
+    """Yield a message's calls, including those whose arguments could not be parsed, which the model is also sent."""
     for key in ("tool_calls", "invalid_tool_calls"):
         if isinstance(calls := message.get(key), list):
             yield from (call for call in calls if isinstance(call, dict) and isinstance(call.get("id"), str))
 
 
 def open_calls(messages: list[Message]) -> dict[int, list[str]]:
-    """By the place of a response, the ids of its calls that no result answers before the next response."""
-    gaps: dict[int, list[str]] = {}
+    """Return, by the index of each response, the ids of its calls that no result answers before the next response."""
+    unanswered: dict[int, list[str]] = {}
     waiting: list[str] = []
-    for at, message in enumerate(messages):
+    for index, message in enumerate(messages):
         if message["type"] == "ai":
-            waiting = gaps[at] = [call["id"] for call in calls_of(message)]
+            waiting = unanswered[index] = [call["id"] for call in calls_of(message)]
         elif message.get("tool_call_id") in waiting:
             waiting.remove(message["tool_call_id"])
-    return {at: ids for at, ids in gaps.items() if ids}
+    return {index: ids for index, ids in unanswered.items() if ids}
 
 
 def overwritten(update: object) -> list[Any] | None:
-    """The new list, if the update replaces the channel's value."""
-    found = instance(update)
-    match found[1] if found and found[0] == "Overwrite" else None, update:
+    """Return the new list if the update replaces the channel's value, else `None`."""
+    saved = instance(update)
+    overwrite = saved.fields if saved and saved.class_name == "Overwrite" else None
+    match overwrite, update:
         case ({"value": new}, _) | (_, {"__overwrite__": new}) | (_, {"type": "__overwrite__", "value": new}):
             return new if isinstance(new, list) else []
     return None
@@ -91,17 +100,22 @@ class Channel:
 
     def reset(self, messages: Iterable[Message]) -> None:
         self.messages = list(messages)
-        self._places = {key: at for at, each in enumerate(self.messages) if (key := _id(each))}
+        self._index_by_id = {
+            message_id: index for index, message in enumerate(self.messages) if (message_id := _id(message))
+        }
 
     def add(self, message: Message) -> None:
-        key = _id(message)
+        """Append a message, or replace or remove the one with its id."""
+        message_id = _id(message)
         if message["type"] == "remove":
-            self.reset(each for each in self.messages if key not in (_REMOVE_ALL, _id(each)))
-        elif key in self._places:
-            self.messages[self._places[key]] = message
+            self.reset(
+                () if message_id == _REMOVE_ALL else (other for other in self.messages if _id(other) != message_id)
+            )
+        elif message_id in self._index_by_id:
+            self.messages[self._index_by_id[message_id]] = message
         else:
-            if key:
-                self._places[key] = len(self.messages)
+            if message_id:
+                self._index_by_id[message_id] = len(self.messages)
             self.messages.append(message)
 
 

@@ -1,4 +1,7 @@
-"""Synapse's settings. Its files hold API keys: nothing but paths, a provider's name and a window leaves this module."""
+"""Reads Synapse's settings.
+
+Its files hold API keys, so nothing but paths, a provider's name and a window leaves this module.
+"""
 
 import re
 from contextlib import suppress
@@ -26,11 +29,12 @@ _ASSIGNMENT = re.compile(
 
 
 class Settings:
-    """As Synapse sees them in `workspace`. A file that cannot be read counts as empty."""
+    """The settings as Synapse sees them in `workspace`. A file that cannot be read counts as empty."""
 
     def __init__(self, setup: Setup, workspace: Path) -> None:
         self._setup, self.workspace = setup, workspace
-        self._folders = (setup.session_dir or setup.home / FOLDER, workspace / FOLDER)
+        self._user_folder = setup.session_dir or setup.home / FOLDER
+        self._folders = (self._user_folder, workspace / FOLDER)
 
     @property
     def checkpoints(self) -> Path:
@@ -42,7 +46,7 @@ class Settings:
 
     @property
     def catalog(self) -> Path:
-        return self._path("project_catalog_path") or self._folders[0] / "catalog.sqlite"
+        return self._path("project_catalog_path") or self._user_folder / "catalog.sqlite"
 
     @property
     def window(self) -> int | None:
@@ -56,23 +60,27 @@ class Settings:
 
     @cached_property
     def _profile(self) -> dict[str, Any]:
-        """That of the model with which a new thread goes on."""
-        chosen = self._path("models_config_path")
-        texts = [_text(path) for path in ([chosen] if chosen else (each / "models.json" for each in self._folders))]
-        layers = [_object(text) for text in (*texts, self._values.get("models_json", ""))]
-        names = [name for layer in layers for name in section(layer, "models")]
-        defaults = [layer["default"] for layer in layers if layer.get("default") in names]
+        """Return the settings of the model that a new thread will use."""
+        configured = self._path("models_config_path")
+        paths = [configured] if configured else [folder / "models.json" for folder in self._folders]
+        texts = [_text(path) for path in paths]
+        configs = [_object(text) for text in (*texts, self._values.get("models_json", ""))]
+        names = [name for config in configs for name in section(config, "models")]
+        defaults = [config["default"] for config in configs if config.get("default") in names]
         name = self._values.get("active_model") or next(iter(defaults[::-1] + names), "")
-        return {key: value for layer in layers for key, value in section(section(layer, "models"), name).items()}
+        profile: dict[str, Any] = {}
+        for config in configs:
+            profile |= section(section(config, "models"), name)
+        return profile
 
     @cached_property
     def _values(self) -> dict[str, str]:
-        """`settings.json` beats `.env`, which beats the environment."""
+        """Return the settings by key. `settings.json` overrides `.env`, which overrides the environment."""
         dotenv = _text(self.workspace / ".env") or _text(self._setup.home / ".env")
         env = {**self._setup.env, **{name: "".join(value) for name, *value in _ASSIGNMENT.findall(dotenv)}}
-        layers = [{key: env.get(name) for key, name in _VARIABLES.items()}]
-        layers += (_object(_text(folder / "settings.json")) for folder in self._folders)
-        return {key: text for layer in layers for key in _VARIABLES if (text := shaped(layer.get(key), str))}
+        scopes = [{key: env.get(name) for key, name in _VARIABLES.items()}]
+        scopes += (_object(_text(folder / "settings.json")) for folder in self._folders)
+        return {key: text for scope in scopes for key in _VARIABLES if (text := shaped(scope.get(key), str))}
 
     def _path(self, key: str) -> Path | None:
         text = self._values.get(key)

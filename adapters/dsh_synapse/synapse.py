@@ -1,4 +1,4 @@
-"""The adapter for Synapse."""
+"""Adapts Synapse's threads."""
 
 import secrets
 import shutil
@@ -11,11 +11,13 @@ from dsh_resume.ir import Action, Head, Node, Report, ToolCall, ToolResult
 from dsh_resume.sdk import Adapter, Call, DshError, Source, Stream, Summary, Target, Transcript
 from dsh_resume.sdk.health import Health
 from dsh_synapse import collect, database, locate, read, register, repair, side_files, tools, write
-from dsh_synapse.repair import Repaint
+from dsh_synapse.repair import TranscriptUpdate
 from dsh_synapse.settings import FOLDER, Settings
 
 
 class Synapse(Adapter):
+    """Finds, reads, writes and repairs the threads of Synapse."""
+
     name = "synapse"
     title = "Synapse"
     capabilities = frozenset(
@@ -36,7 +38,8 @@ class Synapse(Adapter):
         return self._threads(None, prefix)
 
     def _threads(self, cwd: Path | None, prefix: str) -> Iterator[Source]:
-        for workspace in [cwd] if cwd else locate.workspaces(self.setup, self._here):
+        workspaces = [cwd] if cwd else locate.workspaces(self.setup, self._cwd)
+        for workspace in workspaces:
             settings = Settings(self.setup, workspace)
             try:
                 yield from locate.threads_of(settings, prefix)
@@ -46,17 +49,18 @@ class Synapse(Adapter):
                 yield Source(settings.checkpoints, "unreadable", "")  # `describe` says why; other projects are listed.
 
     def recognise(self, path: Path, thread: str | None) -> Source | None:
-        found = locate.threads_in(path, thread, synapse=True)
-        return locate.with_workspace(self.setup, found[0], self._here) if len(found) == 1 else None
+        sources = locate.threads_in(path, thread, synapse=True)
+        return locate.with_workspace(self.setup, sources[0], self._cwd) if len(sources) == 1 else None
 
     def sessions_in(self, path: Path) -> Sequence[Source]:
-        return [locate.with_workspace(self.setup, each, self._here) for each in locate.threads_in(path, synapse=True)]
+        sources = locate.threads_in(path, synapse=True)
+        return [locate.with_workspace(self.setup, source, self._cwd) for source in sources]
 
     def describe(self, source: Source) -> Summary | None:
-        return collect.describe(source, locate.facts_of(self.setup, source))
+        return collect.describe(source, locate.info_of(self.setup, source))
 
     def collect(self, source: Source) -> Sequence[Stream]:
-        return collect.collect(source, locate.facts_of(self.setup, source))
+        return collect.collect(source, locate.info_of(self.setup, source))
 
     def read(self, streams: Sequence[Stream], report: Report) -> Generator[Node, None, Head]:
         return read.read(streams, report, virtual=True)
@@ -65,8 +69,8 @@ class Synapse(Adapter):
         return locate.live(sessions)
 
     def watched_folders(self) -> Iterable[Path]:
-        """Only Synapse's own: a database that was put elsewhere may lie at the top of a large tree."""
-        return [self.session_dir, *(workspace / FOLDER for workspace in locate.workspaces(self.setup, self._here))]
+        """Return only Synapse's own folders: a database that was put elsewhere may be at the top of a large tree."""
+        return [self.session_dir, *(workspace / FOLDER for workspace in locate.workspaces(self.setup, self._cwd))]
 
     def health(self) -> Health:
         from dsh_synapse.health import SynapseHealth
@@ -103,31 +107,33 @@ class Synapse(Adapter):
         yield write.write(transcript, target, locate.SYNAPSE_METADATA)
 
     def install(self, records: Iterable[bytes], transcript: Transcript, target: Target, report: Report) -> None:
-        head = write.written(records)
+        head = write.decode_written(records)
         with (
-            register.registered(target.options["sessions"], head, transcript.title, target, report),
+            register.registering(target.options["sessions"], head, transcript.title, target, report),
             database.saving(target.path) as db,
         ):
             database.start_thread(db, target.path, target.session_id, head)
         side_files.restore_history(transcript.streams, target.cwd, report)
 
     def remove(self, source: Source, session_id: str, report: Report) -> None:
-        register.remove_thread(source, session_id)
+        database.remove_thread(source.path, session_id)
         register.remove_listing(locate.sessions_file(self.setup, source), source.cwd, session_id)
 
     def repair(self, source: Source, now: datetime, report: Report, *, dry_run: bool) -> bool:
-        return repair.repair(source, now, report, dry_run, self._repaint(source, report))
+        return repair.repair(source, now, report, dry_run, self._transcript_update(source, report))
 
     def undo_repair(self, source: Source, report: Report, *, dry_run: bool) -> None:
-        repair.undo(source, report, dry_run, self._repaint(source, report))
+        repair.undo(source, report, dry_run, self._transcript_update(source, report))
 
-    def _repaint(self, source: Source, report: Report) -> Repaint:
-        return partial(register.projected, locate.sessions_file(self.setup, source), source.thread or "", report)
+    def _transcript_update(self, source: Source, report: Report) -> TranscriptUpdate:
+        return partial(
+            register.writing_transcript, locate.sessions_file(self.setup, source), source.thread or "", report
+        )
 
     def resume_command(self, target: Target) -> Sequence[str]:
-        elsewhere = ["-w", str(target.cwd)] if self.setup.env.get("WORKSPACE") else []
-        return ["synapse", *elsewhere, "--thread-id", target.session_id]
+        workspace_option = ["-w", str(target.cwd)] if self.setup.env.get("WORKSPACE") else []
+        return ["synapse", *workspace_option, "--thread-id", target.session_id]
 
     @property
-    def _here(self) -> Path:
+    def _cwd(self) -> Path:
         return self.setup.cwd or self.setup.home

@@ -1,4 +1,4 @@
-"""Synapse's tools as actions, and actions as its tools. Most are those of deepagents."""
+"""Maps Synapse's tools to actions and back. Most of them are the tools of deepagents."""
 
 import posixpath
 import re
@@ -30,9 +30,9 @@ from dsh_resume.sdk import Call, shaped, title_from
 from dsh_resume.sdk.edits import format_unified, parse_unified, replacements_of
 
 Paths = Callable[[str], str]
-
 _IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".webp")
 _EXIT_LINE = re.compile(r"\[Command (?:succeeded|failed) with exit code (-?\d{1,10})\]")
+
 _OUTPUTS: dict[str, Literal["lines", "files", "count"]] = {
     "content": "lines",
     "files_with_matches": "files",
@@ -46,7 +46,7 @@ class _Todo(Struct):
 
 
 class _Arguments(Struct):
-    """Those of all tools: no name has two meanings."""
+    """The arguments of all tools together, which works because no name has two meanings."""
 
     intent: str | None = None
     command: str | None = None
@@ -68,61 +68,40 @@ class _Arguments(Struct):
     description: str | None = None
 
 
-def from_virtual(path: str) -> str:
-    """To Synapse's file tools, `/` is the workspace."""
-    return path if re.match(r"[A-Za-z]:[\\/]", path) else posixpath.normpath(path.lstrip("/"))
-
-
 def action_of(name: str, arguments: dict[str, Any] | str, paths: Paths) -> Action | None:
-    """`None` for any other tool, and for arguments that the tool would refuse."""
-    given = shaped(arguments, _Arguments)
-    if given is None:
+    """Return what a call means, or `None` for an unknown tool or for arguments that the tool would refuse."""
+    args = shaped(arguments, _Arguments)
+    if args is None:
         return None
-    if given.file_path is not None:
-        return _file_action(name, given, paths(given.file_path))
-    folder = paths(given.path) if given.path else None
+    if args.file_path is not None:
+        return _file_action(name, args, paths(args.file_path))
+    folder = paths(args.path) if args.path else None
     match name:
-        case "execute" if given.command is not None:
-            return Run(given.command, description=given.intent)
+        case "execute" if args.command is not None:
+            return Run(args.command, description=args.intent)
         case "ls":
             return ListFiles(folder)
-        case "find_files" | "glob" if given.pattern is not None:
-            return ListFiles(folder, given.pattern.lstrip("/"))
-        case "search_files" | "grep" if given.pattern is not None:
-            context, output = given.context_lines or None, _OUTPUTS[given.output_mode]
-            return Search(given.pattern, folder, given.glob, given.case_insensitive, name == "grep", context, output)
-        case "write_todos" if given.todos is not None:
-            return Plan(tuple(PlanItem(todo.content, todo.status) for todo in given.todos))
-        case "task" if given.description is not None:
-            return Delegate(given.description, given.intent)
+        case "find_files" | "glob" if args.pattern is not None:
+            return ListFiles(folder, args.pattern.lstrip("/"))
+        case "search_files" | "grep" if args.pattern is not None:
+            return Search(
+                args.pattern,
+                folder,
+                args.glob,
+                ignore_case=args.case_insensitive,
+                literal=name == "grep",
+                context=args.context_lines or None,
+                output=_OUTPUTS[args.output_mode],
+            )
+        case "write_todos" if args.todos is not None:
+            return Plan(tuple(PlanItem(todo.content, todo.status) for todo in args.todos))
+        case "task" if args.description is not None:
+            return Delegate(args.description, args.intent)
     return None
-
-
-def _file_action(name: str, given: _Arguments, path: str) -> Action | None:
-    match name:
-        case "read_file":
-            first = given.offset + 1 if given.offset > 0 else None
-            return Read(path, first, given.limit, path.lower().endswith(_IMAGE_SUFFIXES))
-        case "write_file" if given.content is not None:
-            return Write(path, given.content)
-        case "edit_file" if given.old_string is not None and given.new_string is not None:
-            return Edit(path, (Replacement(given.old_string, given.new_string, given.replace_all),))
-        case "patch" if hunks := parse_unified(given.patch):
-            return Edit(path, hunks=hunks)
-    return None
-
-
-def exit_code_in(text: str) -> int | None:
-    """A command's `status` is `success` whatever happens; only the end of its text tells."""
-    codes = _EXIT_LINE.findall(text[-200:])
-    return int(codes[-1]) if codes else None
-
-
-def todos_of(plan: Plan) -> list[dict[str, str]]:
-    return [{"content": item.text, "status": item.status} for item in plan.items]
 
 
 def express(action: Action, cwd: Path) -> Call | None:
+    """Return the call that performs an action, or `None` if no tool does."""
     match action:
         case Run(command, folder, description):
             intent = description or title_from(command) or "Run a command"
@@ -139,12 +118,53 @@ def express(action: Action, cwd: Path) -> Call | None:
     return None
 
 
+def present(call: ToolCall, result: ToolResult) -> ToolResult:
+    """Add the exit code to a failed command's text, as Synapse does, since most providers are not sent `status`."""
+    if call.name != "execute" or not result.is_error or not result.exit_code:
+        return result
+    if re.search(rf"code:? {result.exit_code}\b", text_of(result.content), re.IGNORECASE):
+        return result
+    failed = Text(f"\n[Command failed with exit code {result.exit_code}]")
+    return structs.replace(result, content=(*result.content, failed))
+
+
+def exit_code_in(text: str) -> int | None:
+    """Return the exit code at the end of a command's output. Its `status` is `success` whatever happened."""
+    codes = _EXIT_LINE.findall(text[-200:])
+    return int(codes[-1]) if codes else None
+
+
+def from_virtual(path: str) -> str:
+    """Return a tool's path relative to the workspace, which Synapse's file tools call `/`."""
+    return path if re.match(r"[A-Za-z]:[\\/]", path) else posixpath.normpath(path.lstrip("/"))
+
+
+def todos_of(plan: Plan) -> list[dict[str, str]]:
+    """Return a plan as the `write_todos` tool takes it."""
+    return [{"content": item.text, "status": item.status} for item in plan.items]
+
+
+def _file_action(name: str, args: _Arguments, path: str) -> Action | None:
+    match name:
+        case "read_file":
+            first = args.offset + 1 if args.offset > 0 else None
+            return Read(path, first, args.limit, path.lower().endswith(_IMAGE_SUFFIXES))
+        case "write_file" if args.content is not None:
+            return Write(path, args.content)
+        case "edit_file" if args.old_string is not None and args.new_string is not None:
+            return Edit(path, (Replacement(args.old_string, args.new_string, args.replace_all),))
+        case "patch" if hunks := parse_unified(args.patch):
+            return Edit(path, hunks=hunks)
+    return None
+
+
 def _virtual(path: str, cwd: Path) -> str | None:
-    """`None` outside the workspace, which only the shell can reach."""
-    whole = Path(posixpath.normpath((cwd / path).as_posix()))
-    if not whole.is_relative_to(cwd) or (not Path(path).is_absolute() and re.match(r"~|[A-Za-z]:|\\\\", path)):
+    """Return a path as the file tools see it, or `None` outside the workspace, which only the shell can reach."""
+    absolute = Path(posixpath.normpath((cwd / path).as_posix()))
+    has_other_root = not Path(path).is_absolute() and re.match(r"~|[A-Za-z]:|\\\\", path)
+    if has_other_root or not absolute.is_relative_to(cwd):
         return None
-    return "/" + "/".join(whole.relative_to(cwd).parts)
+    return "/" + "/".join(absolute.relative_to(cwd).parts)
 
 
 def _express_at(action: Read | Write | Edit | Search | ListFiles, path: str) -> Call | None:
@@ -182,21 +202,11 @@ def _express_edit(edit: Edit, path: str) -> Call | None:
         return _call("patch", f"Edit {path}", file_path=path, patch=format_unified(edit.hunks))
     match replacements_of(edit):
         case [Replacement(old, new, everywhere)] if old:
-            every = everywhere or None
-            return _call("edit_file", f"Edit {path}", file_path=path, old_string=old, new_string=new, replace_all=every)
+            change = {"old_string": old, "new_string": new, "replace_all": everywhere or None}
+            return _call("edit_file", f"Edit {path}", file_path=path, **change)
     return None
 
 
 def _call(name: str, intent: str, **arguments: object) -> Call:
-    """The TUI shows only the intent."""
+    """Return a call with its intent, which is all that the TUI shows of it."""
     return Call(name, {"intent": intent} | {key: value for key, value in arguments.items() if value is not None})
-
-
-def present(call: ToolCall, result: ToolResult) -> ToolResult:
-    """Most providers are not sent `status`, so a failed command must say so in its text, as Synapse's own do."""
-    if call.name != "execute" or not result.is_error or not result.exit_code:
-        return result
-    if re.search(rf"code:? {result.exit_code}\b", text_of(result.content), re.IGNORECASE):
-        return result
-    failed = Text(f"\n[Command failed with exit code {result.exit_code}]")
-    return structs.replace(result, content=(*result.content, failed))

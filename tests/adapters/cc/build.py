@@ -47,7 +47,7 @@ def pointer(leaf, **fields):
 
 
 def encode(*records):
-    return b"".join(each if isinstance(each, bytes) else json.dumps(each).encode() + b"\n" for each in records)
+    return b"".join(line if isinstance(line, bytes) else json.dumps(line).encode() + b"\n" for line in records)
 
 
 def stream(name, data):
@@ -62,7 +62,7 @@ def context(session):
     return list(branch_of(session).context())
 
 
-def said(session):
+def context_texts(session):
     return [(node.role, node.text) for node in context(session)]
 
 

@@ -8,13 +8,13 @@ from tests.adapters.cc.build import (
     SIGNATURE,
     assistant,
     context,
+    context_texts,
     encode,
     pointer,
     problems,
     read,
     record,
     result,
-    said,
     stream,
     thinking,
     use,
@@ -35,7 +35,7 @@ PARALLEL = (
 def test_parallel_calls_are_whole_and_their_usage_counts_once():
     nodes = context(read(*PARALLEL))
     assert [call.id for node in nodes for call in node.calls] == ["x", "y"]
-    assert {each.call_id for node in nodes for each in node.results} == {"x", "y"}
+    assert {answer.call_id for node in nodes for answer in node.results} == {"x", "y"}
     assert [node.usage for node in nodes if node.usage] == [Usage(7, 3)]
 
 
@@ -75,7 +75,7 @@ def test_a_compaction_keeps_what_it_preserves_and_the_history_stays(preserved):
         "system", "b", None, subtype="compact_boundary", logicalParentUuid="a1", compactMetadata=preserved
     )
     session = read(*TURN, boundary, user("s", "b", "summary", isCompactSummary=True), user("u2", "s", "two"))
-    assert said(session) == [("compaction", "summary"), ("assistant", "first"), ("user", "two")]
+    assert context_texts(session) == [("compaction", "summary"), ("assistant", "first"), ("user", "two")]
     assert next(branch_of(session).history()).text == "one"
     assert not problems(session)
 
@@ -96,19 +96,19 @@ def test_a_compaction_keeps_what_it_preserves_and_the_history_stays(preserved):
         ("<bash-stdout>out</bash-stdout>", "context", "[Output]\nout"),
     ],
 )
-def test_injected_text_is_told_from_a_prompt(text, role, spoken):
-    assert said(read(user("u", None, text))) == [(role, spoken)]
+def test_injected_text_is_distinguished_from_a_prompt(text, role, spoken):
+    assert context_texts(read(user("u", None, text))) == [(role, spoken)]
 
 
 @pytest.mark.parametrize(("mode", "role"), [("prompt", "user"), ("task-notification", "context")])
 def test_queued_input(mode, role):
     queued = record("attachment", "q", "a1", attachment={"type": "queued_command", "prompt": "hi", "commandMode": mode})
-    assert said(read(*TURN, queued))[-1] == (role, "hi")
+    assert context_texts(read(*TURN, queued))[-1] == (role, "hi")
 
 
 def test_an_api_error_is_never_sent():
     session = read(TURN[0], assistant("e", "u1", "Limit reached", model="<synthetic>", isApiErrorMessage=True))
-    assert said(session) == [("user", "one")]
+    assert context_texts(session) == [("user", "one")]
     assert session.log[1].error == "Limit reached"
     assert session.head.environment.model is None
 
@@ -133,9 +133,9 @@ def last_result(*records, side=()):
 
 
 def test_a_result_has_its_exit_code_and_its_reminder_marked():
-    found = last_result(result("r", None, "x", "Exit code 3\n<system-reminder>x</system-reminder>", is_error=True))
-    assert found.exit_code == 3
-    assert found.content == (Text("Exit code 3\n"), Text("<system-reminder>x</system-reminder>", injected=True))
+    answer = last_result(result("r", None, "x", "Exit code 3\n<system-reminder>x</system-reminder>", is_error=True))
+    assert answer.exit_code == 3
+    assert answer.content == (Text("Exit code 3\n"), Text("<system-reminder>x</system-reminder>", injected=True))
 
 
 def test_hunks_keep_the_tabs_that_the_recorded_patch_lost():
@@ -167,12 +167,12 @@ def test_task_calls_add_up_to_a_plan():
 def test_a_line_with_a_result_and_text_gives_both():
     mixed = user("u2", "a1", [{"type": "tool_result", "tool_use_id": "x"}, {"type": "text", "text": "stop"}])
     session = read(TURN[0], assistant("a1", "u1", use("x")), mixed)
-    assert said(session) == [("user", "one"), ("assistant", ""), ("tool", ""), ("user", "stop")]
+    assert context_texts(session) == [("user", "one"), ("assistant", ""), ("tool", ""), ("user", "stop")]
 
 
 def test_a_subagent_file_alone_is_a_conversation():
-    session = read(*({**each, "isSidechain": True} for each in TURN))
-    assert said(session) == [("user", "one"), ("assistant", "first")]
+    session = read(*({**line, "isSidechain": True} for line in TURN))
+    assert context_texts(session) == [("user", "one"), ("assistant", "first")]
 
 
 def test_titles():
@@ -185,12 +185,12 @@ def test_titles():
 
 def test_a_record_of_the_wrong_shape_costs_only_itself():
     session = read(*TURN, user("bad", "a1", 5), user("u2", "bad", "two"))
-    assert [text for _, text in said(session)] == ["one", "first", "two"]
+    assert [text for _, text in context_texts(session)] == ["one", "first", "two"]
     assert problems(session) == ["record-skipped"]
 
 
 def test_a_lone_surrogate_costs_only_itself():
-    assert said(read(user("u", None, "a\ud83db"))) == [("user", "a\ufffdb")]
+    assert context_texts(read(user("u", None, "a\ud83db"))) == [("user", "a\ufffdb")]
 
 
 WHOLE = encode(*PARALLEL, assistant("a3", "r1", thinking()), pointer("a3"))

@@ -61,7 +61,7 @@ def read_blocks(parts):
 
 
 def in_order(blocks):
-    """The results of parallel calls may come in any order."""
+    """Separate the results from the other blocks, since those of parallel calls may come in any order."""
     results = {block[0]: block for block in blocks if isinstance(block, tuple) and isinstance(block[1], bool)}
     return [block for block in blocks if block not in results.values()], results
 
@@ -69,7 +69,7 @@ def in_order(blocks):
 @pytest.mark.parametrize("path", shared_files(SAMPLES))
 def test_the_context_is_what_claude_code_sends_on_resume(path):
     lines = (SHARED / "agents/cc/samples/extras/sent-on-resume.jsonl").read_bytes().splitlines()
-    (messages,) = (each["messages"] for each in map(json.loads, lines) if each["sessionId"] == path.stem)
+    (messages,) = (request["messages"] for request in map(json.loads, lines) if request["sessionId"] == path.stem)
     *sent, new_prompt = (block for message in messages for block in sent_blocks(message["content"]))
     assert new_prompt == "NEXT"
     sent = [block for block in sent if not any(repair in str(block) for repair in CRASH_REPAIR)]
@@ -78,5 +78,5 @@ def test_the_context_is_what_claude_code_sends_on_resume(path):
     # A summary is one block, which the reader splits around its reminders.
     parts = [[Text("".join(p.text for p in node.parts))] if node.role == "compaction" else node.parts for node in nodes]
     # A user's own command is followed by its wording for other agents.
-    parts = [each[:1] if getattr(each[0], "text", "").startswith("<bash-") else each for each in parts]
-    assert in_order([block for each in parts for block in read_blocks(each)]) == in_order(sent)
+    parts = [group[:1] if getattr(group[0], "text", "").startswith("<bash-") else group for group in parts]
+    assert in_order([block for group in parts for block in read_blocks(group)]) == in_order(sent)

@@ -11,12 +11,12 @@ from tests.adapters.cc.build import (
     SESSION,
     assistant,
     context,
+    context_texts,
     encode,
     problems,
     read,
     record,
     result,
-    said,
     stream,
     thinking,
     use,
@@ -56,7 +56,7 @@ def test_translated_nodes_read_back_as_they_were():
 
 def test_a_compaction_hides_the_past_and_keeps_it():
     session = read(*write([Node("user", (Text("old"),)), Node("compaction", (Text("summary"),))]))
-    assert said(session) == [("compaction", "summary"), ("context", MOVED.text)]
+    assert context_texts(session) == [("compaction", "summary"), ("context", MOVED.text)]
     assert next(branch_of(session).history()).text == "old"
     assert not problems(session)
 
@@ -93,7 +93,7 @@ def test_subagents_and_tasks_follow_under_the_new_id():
         stream(f"{SESSION}/tasks/1.json", b'{"id": "1"}'),
         stream(f"{SESSION}/subagents/../../agent-a2.jsonl", b""),
     ]
-    files = {each.path: json.loads(b"".join(each.chunks)) for each in write([], streams) if isinstance(each, SideFile)}
+    files = {file.path: json.loads(b"".join(file.chunks)) for file in write([], streams) if isinstance(file, SideFile)}
     assert files == {
         TARGET.path.with_suffix("") / "subagents/agent-a1.jsonl": user("s", None, "task", sessionId=TARGET.session_id),
         Path("/nonexistent/.claude/tasks", TARGET.session_id, "1.json"): {"id": "1"},

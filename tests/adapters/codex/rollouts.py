@@ -81,7 +81,7 @@ def context(session):
     return list(branch_of(session).context())
 
 
-def said(session):
+def context_texts(session):
     return [(node.role, node.text) for node in context(session) if node.text]
 
 
@@ -90,7 +90,7 @@ def results(session):
 
 
 def write(home, nodes, config=None):
-    """The path of a new rollout, and its records."""
+    """Write a new rollout, and return its path and its records."""
     adapter = codex(home, config)
     target = adapter.target(home, NOW)
     lines = list(adapter.write(Transcript("A title", ORIGIN, nodes), target))

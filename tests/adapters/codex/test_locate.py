@@ -11,21 +11,21 @@ from tests.adapters.codex.rollouts import OTHER, THREAD, say
 BASE = {"thread_id": THREAD, "end_ordinal_exclusive": 2}
 
 
-def pack(path):
-    packed = path.with_name(path.name + ".zst")
-    packed.write_bytes(zstandard.compress(path.read_bytes()))
+def compress(path):
+    compressed = path.with_name(path.name + ".zst")
+    compressed.write_bytes(zstandard.compress(path.read_bytes()))
     path.unlink()
-    return packed
+    return compressed
 
 
 def test_a_reverted_thread_is_one_session_with_a_dead_branch(tmp_path):
-    base = pack(r.rollout(tmp_path, say("user", "one"), say("user", "undone"), folder="archived_sessions"))
+    base = compress(r.rollout(tmp_path, say("user", "one"), say("user", "undone"), folder="archived_sessions"))
     path = r.rollout(tmp_path, say("user", "two"), suffix=f"_{OTHER}", start=2, history_base=BASE)
     adapter = r.codex(tmp_path)
     (source,) = adapter.locate(None)
     assert [stream.name for stream in adapter.collect(source)] == [path.name, base.name]
     session = r.load(tmp_path, path)
-    assert r.said(session) == [("user", "one"), ("user", "two")]
+    assert r.context_texts(session) == [("user", "one"), ("user", "two")]
     assert len({node.id for node in session.log}) == 3
 
 
@@ -38,18 +38,18 @@ def test_a_fork_has_only_the_shared_past(tmp_path):
 
 
 def test_a_thread_that_is_its_own_base_is_read_once(tmp_path):
-    assert r.said(r.read(tmp_path, say("user", "one"), history_base=BASE)) == [("user", "one")]
+    assert r.context_texts(r.read(tmp_path, say("user", "one"), history_base=BASE)) == [("user", "one")]
 
 
-def test_damaged_packing_is_a_note(tmp_path):
-    path = pack(r.rollout(tmp_path, say("user", "one")))
+def test_damaged_compression_is_a_note(tmp_path):
+    path = compress(r.rollout(tmp_path, say("user", "one")))
     with path.open("ab") as file:
         file.write(b"no frame")
     adapter = r.codex(tmp_path)
     (source,) = adapter.locate(None)
     session = r.read_session(adapter, adapter.collect(source))
     assert [note.kind for note in session.head.notes] == ["packing-damaged"]
-    assert r.said(session) == [("user", "one")]
+    assert r.context_texts(session) == [("user", "one")]
 
 
 def test_a_new_title_changes_the_marker_and_other_titles_stay_out(tmp_path):
@@ -69,12 +69,14 @@ def test_a_subagent_belongs_to_its_parent(tmp_path):
     path = r.rollout(tmp_path, say("user", "one"))
     spawn = {"subagent": {"thread_spawn": {"parent_thread_id": THREAD}}}
     child = r.rollout(tmp_path, say("user", "task"), thread=OTHER, source=spawn)
-    assert [(each.id, each.stream) for each in r.load(tmp_path, path).head.subagents] == [(OTHER, child.name)]
+    assert [(subagent.id, subagent.stream) for subagent in r.load(tmp_path, path).head.subagents] == [
+        (OTHER, child.name)
+    ]
     adapter = r.codex(tmp_path)
     assert adapter.describe(adapter.recognise(child, None)).subagent
 
 
-def test_setup_alone_is_no_conversation_and_other_files_are_not_ours(tmp_path):
+def test_setup_alone_is_no_conversation_and_other_files_are_not_recognised(tmp_path):
     adapter = r.codex(tmp_path)
     assert adapter.describe(adapter.recognise(r.rollout(tmp_path, say("user", r.SETUP_TEXT)), None)) is None
     (tmp_path / "pi.jsonl").write_text('{"type":"session","id":"a"}\n{"type":"message","id":"b"}\n')

@@ -32,11 +32,11 @@ def test_injected_text_is_no_prompt_and_setup_is_never_reused(tmp_path):
 
 def test_a_label_outranks_the_opening_text(tmp_path):
     labels = {"internal_chat_message_metadata_passthrough": {"content_item_kinds": ["user.text", "new.kind"]}}
-    assert r.said(r.read(tmp_path, say("user", r.SETUP_TEXT, "added", **labels))) == [("user", r.SETUP_TEXT)]
+    assert r.context_texts(r.read(tmp_path, say("user", r.SETUP_TEXT, "added", **labels))) == [("user", r.SETUP_TEXT)]
 
 
 @pytest.mark.parametrize(
-    ("text", "travels", "failed", "code"),
+    ("text", "transferred", "failed", "code"),
     [
         (HEADER.format(0) + "ok", "ok", False, 0),
         (HEADER.format(2) + "no", HEADER.format(2) + "no", True, 2),
@@ -46,9 +46,9 @@ def test_a_label_outranks_the_opening_text(tmp_path):
         ("It printed Exit code: 1", "It printed Exit code: 1", False, None),
     ],
 )
-def test_an_output_tells_how_the_call_went(tmp_path, text, travels, failed, code):
+def test_an_output_tells_how_the_call_went(tmp_path, text, transferred, failed, code):
     (result,) = r.results(r.read(tmp_path, call("c", "exec_command", cmd="x"), output("c", text)))
-    assert (text_of(result.content), result.is_error, result.exit_code) == (travels, failed, code)
+    assert (text_of(result.content), result.is_error, result.exit_code) == (transferred, failed, code)
 
 
 def test_reasoning_is_signed_by_the_provider_and_a_search_is_opaque(tmp_path):
@@ -61,7 +61,7 @@ def test_reasoning_is_signed_by_the_provider_and_a_search_is_opaque(tmp_path):
 def test_a_rollback_leaves_a_dead_branch(tmp_path):
     turns = [say("user", "one"), say("assistant", "1"), say("user", "oops"), say("assistant", "2")]
     session = r.read(tmp_path, *turns, event("thread_rolled_back", num_turns=1))
-    assert r.said(session) == [("user", "one"), ("assistant", "1")]
+    assert r.context_texts(session) == [("user", "one"), ("assistant", "1")]
     assert len(session.log) == 4
 
 
@@ -75,7 +75,7 @@ def test_a_sealed_compaction_can_be_undone(tmp_path):
 
 def test_an_old_compaction_keeps_the_prompts(tmp_path):
     compacted = {"type": "compacted", "payload": {"message": "so far"}}
-    assert r.said(r.read(tmp_path, say("user", "one"), say("assistant", "1"), compacted)) == [
+    assert r.context_texts(r.read(tmp_path, say("user", "one"), say("assistant", "1"), compacted)) == [
         ("compaction", "one\n\nso far")
     ]
 
@@ -85,7 +85,7 @@ def test_usage_counts_once_and_a_failure_is_no_message(tmp_path):
     count = event("token_count", info={"total_token_usage": tokens, "last_token_usage": tokens})
     session = r.read(tmp_path, say("user", "hi"), count, count, event("task_complete", error={"message": "limit"}))
     assert [(node.usage, node.error) for node in session.log][1:] == [(Usage(6, 2, 4), None), (None, "limit")]
-    assert r.said(session) == [("user", "hi")]
+    assert r.context_texts(session) == [("user", "hi")]
 
 
 def steps(result):
@@ -118,7 +118,7 @@ def test_a_script_with_a_step_unaccounted_for_stays_whole(tmp_path):
 
 def test_a_bad_record_costs_only_itself(tmp_path):
     session = r.read(tmp_path, say("user", "a\ud83d"), item("message", content=5), say("assistant", "b"))
-    assert r.said(session) == [("user", "a\ufffd"), ("assistant", "b")]
+    assert r.context_texts(session) == [("user", "a\ufffd"), ("assistant", "b")]
     assert {note.kind for note in session.head.notes} == {"record-salvaged", "record-skipped"}
 
 

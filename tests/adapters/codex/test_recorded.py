@@ -39,7 +39,7 @@ def test_it_reads_cleanly_and_its_records_survive_a_rewrite(tmp_path, path):
     ],
 )
 def test_the_context_has_the_right_prompts(tmp_path, ending, prompts):
-    assert [text for role, text in r.said(sample(tmp_path, ending)) if role == "user"] == prompts
+    assert [text for role, text in r.context_texts(sample(tmp_path, ending)) if role == "user"] == prompts
 
 
 @needs_shared

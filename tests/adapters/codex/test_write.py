@@ -36,7 +36,7 @@ def test_what_is_written_reads_back_even_after_a_native_restore(tmp_path):
     assert flat(r.load(tmp_path, r.write(tmp_path, session.log)[0]).log) == flat(FOREIGN)
 
 
-def test_the_screen_gets_its_own_copy_in_closed_turns(tmp_path):
+def test_the_tui_gets_its_own_copy_in_closed_turns(tmp_path):
     _, records = r.write(tmp_path, FOREIGN)
     assert [record["ordinal"] for record in records] == list(range(len(records)))
     assert [event.get("item", event)["type"] for event in r.payloads(records, "event_msg")] == [
@@ -46,11 +46,11 @@ def test_the_screen_gets_its_own_copy_in_closed_turns(tmp_path):
 
 
 def test_a_native_compaction_loses_its_setup(tmp_path):
-    kept = [say("user", "hi")["payload"], {"type": "compaction", "encrypted_content": "x"}]
-    history = [say("developer", "rules")["payload"], say("user", r.SETUP_TEXT)["payload"], *kept]
+    conversation = [say("user", "hi")["payload"], {"type": "compaction", "encrypted_content": "x"}]
+    history = [say("developer", "rules")["payload"], say("user", r.SETUP_TEXT)["payload"], *conversation]
     payload = {"message": "", "replacement_history": history, "resume_metadata": {"sandbox": "full"}}
     _, records = r.write(tmp_path, r.read(tmp_path, {"type": "compacted", "payload": payload}).log)
-    assert r.payloads(records, "compacted") == [{"message": "", "replacement_history": kept}]
+    assert r.payloads(records, "compacted") == [{"message": "", "replacement_history": conversation}]
 
 
 def test_item_ids_stay_only_with_their_reasoning_and_when_valid(tmp_path):
@@ -58,7 +58,7 @@ def test_item_ids_stay_only_with_their_reasoning_and_when_valid(tmp_path):
     nodes = list(r.read(tmp_path, thought, say("assistant", "a", id="msg_1"), say("assistant", "b", id="fc_1")).log)
 
     def ids(nodes):
-        return [each.get("id") for each in r.payloads(r.write(tmp_path, nodes)[1], "response_item")]
+        return [payload.get("id") for payload in r.payloads(r.write(tmp_path, nodes)[1], "response_item")]
 
     assert ids(nodes) == ["rs_1", "msg_1", None]
     assert ids(nodes[1:]) == [None, None]
@@ -78,7 +78,7 @@ def test_a_long_output_is_exempt_from_truncation(tmp_path):
 
 
 @pytest.mark.parametrize(("code", "text"), [(None, "The tool call failed.\nno"), (2, "Exit code: 2\nOutput:\nno")])
-def test_a_failure_is_said_once(tmp_path, code, text):
+def test_a_failure_is_stated_once(tmp_path, code, text):
     adapter = r.codex(tmp_path)
     result = adapter.present(None, ToolResult("a", (Text("no"),), True, code), None)
     assert result.content == (Text(text),)
@@ -100,7 +100,7 @@ def test_the_thread_fits_the_users_config(tmp_path, config, provider, window, su
 
 
 def install(home, answer=None, config=None):
-    """`answer` is what a stand-in for Codex says to each request."""
+    """Install a thread, and return its id and the notes. `answer` is what a stand-in for Codex says to each request."""
     if answer is not None:
         (home / "codex").write_text(
             f"#!{sys.executable}\nimport json, os, sys\nfor line in sys.stdin:\n"

@@ -46,7 +46,7 @@ def jsonl(*records):
 
 
 def chain(*entries, header=HEADER):
-    """A file whose entries are `e1`, `e2`, … and follow each other, unless they name a parent."""
+    """Return a file whose entries are `e1`, `e2`, … and follow each other, unless they name a parent."""
     linked = [
         {"id": f"e{number}", "parentId": f"e{number - 1}" if number > 1 else None, "timestamp": TIME, **entry}
         for number, entry in enumerate(entries, 1)
@@ -58,7 +58,7 @@ def read(data, name="session.jsonl"):
     return read_session(PI, [Stream(name, lambda: io.BytesIO(data))])
 
 
-def said(session):
+def context_texts(session):
     return [(node.role, node.text) for node in branch_of(session).context()]
 
 

@@ -123,7 +123,7 @@ def test_only_pis_own_output_files_are_collected(tmp_path):
         ({"/home/dev/proj": 300}, {}),
     ],
 )
-def test_liveness_is_told_only_where_it_can_be(tmp_path, monkeypatch, running, states):
+def test_liveness_is_reported_only_where_it_can_be(tmp_path, monkeypatch, running, states):
     monkeypatch.setattr("dsh_pi.locate._running", lambda: running)
     sessions = {}
     for name, written in [("old", 100), ("new", 200)]:

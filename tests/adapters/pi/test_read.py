@@ -11,6 +11,7 @@ from tests.adapters.pi.helpers import (
     assistant,
     call,
     chain,
+    context_texts,
     entries,
     jsonl,
     kinds,
@@ -18,7 +19,6 @@ from tests.adapters.pi.helpers import (
     read,
     result,
     rewrite,
-    said,
     text,
     user,
 )
@@ -56,7 +56,7 @@ def test_an_edit_result_has_its_hunks():
 def test_the_last_entry_picks_the_branch_and_the_last_name_wins_on_any():
     summary = {"type": "branch_summary", "summary": "A failed", "parentId": "e1"}
     session = read(chain(user("go"), assistant("A"), {"type": "session_info", "name": "Named"}, summary))
-    (_, first), (role, second) = said(session)
+    (_, first), (role, second) = context_texts(session)
     assert (first, role, session.head.title) == ("go", "context", "Named")
     assert second.endswith("A failed")
 
@@ -65,19 +65,19 @@ def test_the_last_entry_picks_the_branch_and_the_last_name_wins_on_any():
 def test_a_compaction_keeps_from_its_first_kept_entry(first, kept):
     before = user("one"), assistant("1"), user("two"), assistant("2")
     session = read(chain(*before, compaction("S", firstKeptEntryId=first), user("three")))
-    assert [words for _, words in said(session)] == ["S", *kept, "three"]
+    assert [words for _, words in context_texts(session)] == ["S", *kept, "three"]
 
 
 def test_a_compaction_keeps_across_a_gap():
     orphan = user("two") | {"parentId": "lost"}
     session = read(chain(user("one"), orphan, compaction("S", firstKeptEntryId="e1")))
-    assert [words for _, words in said(session)] == ["S", "one", "two"]
+    assert [words for _, words in context_texts(session)] == ["S", "one", "two"]
 
 
 @pytest.mark.parametrize("reason", ["error", "aborted"])
 def test_a_failed_response_is_history_but_not_context(reason):
     session = read(chain(user("go"), assistant("partial", call("c"), stopReason=reason, errorMessage="429")))
-    assert said(session) == [("user", "go")]
+    assert context_texts(session) == [("user", "go")]
     assert (session.log[1].error, session.log[1].text) == ("429", "partial")
 
 
@@ -110,29 +110,29 @@ def test_user_commands_and_extension_messages():
 @pytest.mark.parametrize("header", [[{"type": "session", "id": "old", "timestamp": TIME}], []])
 def test_format_1_has_no_links_and_keeps_by_index(header):
     data = jsonl(*header, user("one"), assistant("1"), user("two"), compaction("S", firstKeptEntryIndex=3))
-    assert said(read(data)) == [("compaction", "S"), ("user", "two")]
+    assert context_texts(read(data)) == [("compaction", "S"), ("user", "two")]
 
 
 def test_a_file_without_its_header():
     system = message("system", "", sections={"cwd": "<cwd>\n/home/dev/p\n</cwd>"})
     session = read(chain(system, user("go"), header=None), "2026-01-05T10-00-00-000Z_my_id.jsonl")
     assert (session.head.session_id, session.head.environment.cwd) == ("my_id", "/home/dev/p")
-    assert (said(session), kinds(session)) == ([("user", "go")], ["header-missing"])
+    assert (context_texts(session), kinds(session)) == ([("user", "go")], ["header-missing"])
 
 
 @pytest.mark.parametrize("foreign", [{"tool": "x"}, {"type": "note", "message": "hi"}, {"type": "note", "id": "n"}])
 def test_a_foreign_last_line_does_not_empty_the_context(foreign):
     session = read(chain(user("go")) + jsonl(foreign))
-    assert (said(session), kinds(session)) == ([("user", "go")], ["record-unknown"])
+    assert (context_texts(session), kinds(session)) == ([("user", "go")], ["record-unknown"])
 
 
 def test_a_record_of_the_wrong_shape_costs_only_itself():
     session = read(chain(user("one"), message("assistant", 7), user("two")))
-    assert (said(session), kinds(session)) == ([("user", "one"), ("user", "two")], ["record-skipped"])
+    assert (context_texts(session), kinds(session)) == ([("user", "one"), ("user", "two")], ["record-skipped"])
 
 
 def test_a_lone_surrogate_costs_nothing():
-    assert said(read(chain(user("cut \ud83d")))) == [("user", "cut \ufffd")]
+    assert context_texts(read(chain(user("cut \ud83d")))) == [("user", "cut \ufffd")]
 
 
 @pytest.mark.parametrize(
@@ -172,7 +172,7 @@ def test_no_change_of_bytes_raises(at, length, junk):
 
 
 def _variants(value, odd):
-    """`value` with each of its members, at any depth, replaced in turn."""
+    """Yield `value` with each of its members, at any depth, replaced in turn."""
     yield odd
     if isinstance(value, dict):
         yield from ({**value, key: new} for key in value for new in _variants(value[key], odd))

@@ -7,12 +7,12 @@ from tests.adapters.pi.helpers import (
     ORIGIN,
     assistant,
     chain,
+    context_texts,
     entries,
     kinds,
     message,
     read,
     rewrite,
-    said,
     user,
     write,
 )
@@ -37,9 +37,11 @@ def test_what_is_written_reads_back():
     ]
     data = write(nodes)
     session = read(data)
-    back = [each for each in branch_of(session).history() if each.role != "event"]
-    assert [(each.role, each.parts, each.time) for each in back] == [(each.role, each.parts, NOW) for each in nodes]
-    assert said(session) == [("compaction", "summary"), ("context", "[DSH-Resume] moved")]
+    back = [entry for entry in branch_of(session).history() if entry.role != "event"]
+    assert [(entry.role, entry.parts, entry.time) for entry in back] == [
+        (entry.role, entry.parts, NOW) for entry in nodes
+    ]
+    assert context_texts(session) == [("compaction", "summary"), ("context", "[DSH-Resume] moved")]
     head = session.head
     assert (head.title, head.origin, head.session_id, head.notes) == ("A title", ORIGIN, "new", ())
     assert "\u2028".encode() not in data
@@ -60,7 +62,7 @@ def test_the_nodes_of_a_response_become_one_message():
     earlier, both = messages(data, "assistant")
     assert (earlier["stopReason"], both["stopReason"]) == ("stop", "toolUse")
     assert [block["arguments"] for block in both["content"]] == [{"command": "ls"}, {"input": "raw text"}]
-    assert [each["toolName"] for each in messages(data, "toolResult")] == ["bash", "free"]
+    assert [answer["toolName"] for answer in messages(data, "toolResult")] == ["bash", "free"]
 
 
 def test_an_edit_gets_the_diff_that_the_terminal_shows():
@@ -68,7 +70,7 @@ def test_an_edit_gets_the_diff_that_the_terminal_shows():
     edit = ToolCall("c", "edit", {}, Edit("f", (Replacement("b", "c"),)))
     data = write([node("assistant", edit), node("tool", ToolResult("c", hunks=hunks))])
     assert messages(data, "toolResult")[0]["details"]["diff"] == " 4 a\n-5 b\n+5 c\n+6 d\n-20 y\n+21 z"
-    assert [result.hunks for each in read(data).log for result in each.results] == [hunks]
+    assert [result.hunks for entry in read(data).log for result in entry.results] == [hunks]
 
 
 def test_a_native_response_keeps_its_signature_and_loses_its_usage():
@@ -80,13 +82,13 @@ def test_a_native_response_keeps_its_signature_and_loses_its_usage():
     assert written == {key: value for key, value in source["message"].items() if key != "usage"}
 
 
-def test_no_prompt_tool_set_or_extension_state_travels():
+def test_no_prompt_tool_set_or_extension_state_is_written():
     system = message("system", "", sections={"preamble": "AUTHORITY"})
     state = {"type": "custom", "customType": "approvals", "data": "AUTHORITY"}
     compaction = {"type": "compaction", "summary": "S", "firstKeptEntryId": "e3", "systemMessage": system["message"]}
     data = rewrite(read(chain(system, state, user("go"), compaction)))
     assert b"AUTHORITY" not in data
-    assert said(read(data)) == [("compaction", "S"), ("user", "go")]
+    assert context_texts(read(data)) == [("compaction", "S"), ("user", "go")]
 
 
 def test_labels_follow_their_entries_and_old_roles_are_renamed():
@@ -103,7 +105,7 @@ def test_the_session_keeps_its_model_unless_another_provider_is_configured(model
 @pytest.mark.parametrize("path", shared_files("agents/pi/**/*.jsonl", "corpus/pi/*/*.jsonl"))
 def test_a_recorded_session_reads_cleanly_and_keeps_its_context_when_rewritten(path):
     def context(session):
-        return [(each.role, each.parts) for each in branch_of(session).context()]
+        return [(entry.role, entry.parts) for entry in branch_of(session).context()]
 
     session = read(path.read_bytes())
     assert kinds(session) == []

@@ -28,8 +28,8 @@ def capture(dsh, thread):
 
 
 def restored(dsh, thread, *options):
-    done = dsh.json("restore", capture(dsh, thread)["id"], *options)
-    return Thread(dsh.home / done["path"], done["session_id"])
+    outcome = dsh.json("restore", capture(dsh, thread)["id"], *options)
+    return Thread(dsh.home / outcome["path"], outcome["session_id"])
 
 
 def test_the_catalog_leads_to_other_projects_and_a_broken_one_hides_none(dsh):
@@ -37,9 +37,9 @@ def test_the_catalog_leads_to_other_projects_and_a_broken_one_hides_none(dsh):
     broken.path.write_text("not a database")
     rows = f"INSERT INTO projects VALUES ('{dsh.home / 'a'}'), ('{dsh.home / 'b'}'), ('{dsh.home / 'gone'}')"
     sql(dsh.home / ".synapse/catalog.sqlite", "CREATE TABLE projects (workspace_path)", rows)
-    done = dsh("sessions", "--all")
-    assert other.name in done.out
-    assert "not a database" in done.err
+    outcome = dsh("sessions", "--all")
+    assert other.name in outcome.out
+    assert "not a database" in outcome.err
     assert other.name not in dsh("sessions").out
 
 
@@ -56,8 +56,8 @@ def test_a_shared_database_gives_a_project_only_its_threads(dsh, name, text):
     row = "INSERT INTO sessions VALUES ('mine', 'Named', NULL)"
     sql(dsh.project / ".synapse/sessions.sqlite", "CREATE TABLE sessions (thread_id, title, model)", row)
     (dsh.project / name).write_bytes(text.encode())
-    done = dsh.json("capture")
-    assert (done["session_id"], done["title"]) == ("mine", "Named")
+    outcome = dsh.json("capture")
+    assert (outcome["session_id"], outcome["title"]) == ("mine", "Named")
     assert "theirs" not in dsh("sessions").out
 
 
@@ -78,10 +78,10 @@ def test_a_file_with_several_threads_is_ambiguous(dsh):
     Thread(path, "first").chat("hello")
     assert dsh.json("capture", "--session", path)["adapter"] == "langgraph"
     Thread(path, "second").chat("hello")
-    done = dsh("capture", "--session", path)
-    assert done.code
-    assert "app.db#first" in done.err
-    assert "app.db#second" in done.err
+    outcome = dsh("capture", "--session", path)
+    assert outcome.code
+    assert "app.db#first" in outcome.err
+    assert "app.db#second" in outcome.err
     assert "no thread `third`" in dsh("capture", "--session", f"{path}#third").refusal()
 
 
@@ -114,19 +114,19 @@ def test_a_locked_database_is_refused_and_gets_no_half_thread(dsh, monkeypatch):
     assert sql(thread.path.with_name("sessions.sqlite"), "SELECT name FROM sqlite_master") == []
 
 
-def test_a_written_thread_is_listed_painted_and_keeps_its_origin_after_a_turn(dsh):
+def test_a_written_thread_is_listed_shown_and_keeps_its_origin_after_a_turn(dsh):
     source = Thread.of(dsh.project).chat("Session one").add(calling("a", command="ls"), result("a", "x"))
     thread = restored(dsh, source)
     [(title,)] = sql(thread.path.with_name("sessions.sqlite"), "SELECT title FROM sessions")
     assert title == "Restored: Session one (from Synapse)"
-    painted = thread.path.with_name("transcript.sqlite")
-    assert sql(painted, "SELECT kind, turn_seq FROM transcript_events") == [("user", 1), ("tools", 1), ("user", 2)]
-    assert sql(painted, "SELECT source_checkpoint_id FROM transcript_meta") == [(thread.head,)]
-    assert thread.chat("later").said() == ["Session one", "later"]
+    transcript = thread.path.with_name("transcript.sqlite")
+    assert sql(transcript, "SELECT kind, turn_seq FROM transcript_events") == [("user", 1), ("tools", 1), ("user", 2)]
+    assert sql(transcript, "SELECT source_checkpoint_id FROM transcript_meta") == [(thread.head,)]
+    assert thread.chat("later").context_texts() == ["Session one", "later"]
     assert thread.read().head.origin.session_id == source.name
 
 
-def test_a_compaction_and_the_plan_are_written_as_synapse_keeps_them(dsh):
+def test_a_compaction_and_the_plan_are_written_as_synapse_stores_them(dsh):
     todos = [{"content": "Fix", "status": "pending"}]
     source = Thread.of(dsh.project).chat("one").add(calling("a", name="write_todos", todos=todos), result("a", "ok"))
     event = {"cutoff_index": 3, "summary_message": message("human", "summary")}
@@ -134,7 +134,7 @@ def test_a_compaction_and_the_plan_are_written_as_synapse_keeps_them(dsh):
     thread = restored(dsh, source)
     channels = thread.channels()
     assert (channels["todos"], channels["_summarization_event"]["cutoff_index"]) == (todos, 3)
-    assert thread.said() == ["summary", "two"]
+    assert thread.context_texts() == ["summary", "two"]
 
 
 def test_an_image_in_a_result_is_sent_in_a_user_message_once(dsh):
@@ -145,7 +145,7 @@ def test_an_image_in_a_result_is_sent_in_a_user_message_once(dsh):
     assert (shown["type"], shown["content"][1]["image_url"]["url"]) == ("human", f"data:image/png;base64,{PNG}")
 
 
-def test_an_offloaded_result_outlives_its_source(dsh):
+def test_a_spill_outlives_its_source(dsh):
     old = dsh.home / "old"
     source = Thread.of(old).chat("go").add(calling("a"), result("a", "Saved at /large_tool_results/a"))
     (old / "large_tool_results").mkdir()
@@ -155,7 +155,7 @@ def test_an_offloaded_result_outlives_its_source(dsh):
     thread = Thread.of(dsh.project, dsh.json("restore", snapshot, "--cwd", dsh.project)["session_id"])
     virtual = thread.channels()["messages"][2]["content"].removeprefix("Saved at /")
     assert (dsh.project / virtual).read_text() == "all of it"
-    [answer] = [each for node in thread.context() for each in node.results]
+    [answer] = [answer for node in thread.context() for answer in node.results]
     assert (answer.spill.stream, text_of(answer.content)) == (virtual, f"Saved at {dsh.project / virtual}")
 
 
@@ -165,9 +165,9 @@ def test_langgraph_needs_a_database_and_a_folder_and_has_no_command(dsh):
     assert "--cwd" in dsh("restore", snapshot).refusal()
     assert "adapters.langgraph.database" in dsh("restore", snapshot, "--cwd", ".").refusal()
     dsh.configure("adapters: {langgraph: {database: ~/app.db}}")
-    done = dsh("restore", snapshot, "--cwd", ".", "--launch")
-    assert "no command" in done.err
-    assert Thread(source.path, done.out.split()[-1]).said(LangGraph) == ["one", "two"]
+    outcome = dsh("restore", snapshot, "--cwd", ".", "--launch")
+    assert "no command" in outcome.err
+    assert Thread(source.path, outcome.out.split()[-1]).context_texts(LangGraph) == ["one", "two"]
 
 
 def test_an_id_is_looked_up_without_reading_other_threads(dsh):
@@ -177,8 +177,8 @@ def test_an_id_is_looked_up_without_reading_other_threads(dsh):
     adapter = Synapse(Setup(dsh.home, cwd=dsh.project))
     assert [source.thread for source in adapter.locate_id("ab")] == ["ab", "ab_1", "abc"]
     assert not list(adapter.locate_id("\udcff"))
-    for given, meant in {"ab": "ab", "ab_": "ab_1", "é": "é1"}.items():
-        assert dsh.json("capture", "--session", given)["session_id"] == meant
+    for prefix, expected in {"ab": "ab", "ab_": "ab_1", "é": "é1"}.items():
+        assert dsh.json("capture", "--session", prefix)["session_id"] == expected
     assert "pickle" not in dsh("capture", "--session", "none").refusal()
 
 

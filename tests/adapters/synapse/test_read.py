@@ -47,19 +47,19 @@ def test_a_long_thread_goes_through_a_file(thread, monkeypatch):
 )
 def test_writes_are_reduced_as_langgraph_does(thread, update, expected):
     thread.add(message("human", "one", id="1"), message("ai", "two", id="2")).write(update).checkpoint()
-    assert thread.said() == expected
+    assert thread.context_texts() == expected
 
 
 def test_the_head_is_the_greatest_id_and_its_parents_may_have_any(thread):
     thread.checkpoint(key="5").write(["one"]).checkpoint(key="3").write(["two"]).checkpoint(key="7")
     thread.head = "5"
     thread.checkpoint({"messages": ["a fork"]}, key="6")
-    assert thread.said() == ["one", "two"]
+    assert thread.context_texts() == ["one", "two"]
 
 
 def test_a_missing_checkpoint_is_a_loss_and_the_rest_is_read(thread):
     thread.chat("one", "two", "three").sql("DELETE FROM checkpoints WHERE checkpoint_id = 'c00'")
-    assert thread.said() == ["one", "three"]
+    assert thread.context_texts() == ["one", "three"]
     assert [(note.kind, note.level) for note in thread.read().head.notes] == [("checkpoint-missing", "loss")]
 
 
@@ -68,27 +68,27 @@ def test_a_turn_that_is_only_in_the_log_is_read(thread):
         held.execute("SELECT * FROM writes").fetchall()
         thread.chat("only in the log")
         assert b"only in the log" not in thread.path.read_bytes()
-        assert thread.said() == ["only in the log"]
+        assert thread.context_texts() == ["only in the log"]
 
 
-def test_work_that_no_checkpoint_took_in_is_rescued(thread):
+def test_work_that_no_checkpoint_took_in_is_recovered(thread):
     thread.chat("go").add(calling("a", "b")).write([result("a", "finished")])
-    assert [each.call_id for node in thread.context() for each in node.results] == ["a"]
+    assert [answer.call_id for node in thread.context() for answer in node.results] == ["a"]
     assert thread.read().head.meta["state"] == "crashed-in-tool"
-    assert Thread(thread.path, "new").checkpoint({"__start__": {"messages": ["typed"]}}).said() == ["typed"]
+    assert Thread(thread.path, "new").checkpoint({"__start__": {"messages": ["typed"]}}).context_texts() == ["typed"]
 
 
 def test_an_error_is_history_but_not_context(thread):
     thread.chat("go").write("HTTP 400", "__error__")
     assert list(branch_of(thread.read()).history())[-1].error == "HTTP 400"
-    assert thread.said() == ["go"]
+    assert thread.context_texts() == ["go"]
 
 
 def test_a_summary_hides_the_messages_before_its_cutoff(thread):
     event = {"_summarization_event": {"cutoff_index": 2, "summary_message": message("human", "summary")}}
     thread.chat("one", "two", "three").write([message("ai", "four")]).checkpoint(event)
     thread.write(["five"]).checkpoint(event)
-    assert thread.said() == ["summary", "three", "four", "five"]
+    assert thread.context_texts() == ["summary", "three", "four", "five"]
     assert len(thread.read().log) == 6
 
 
@@ -108,14 +108,14 @@ def test_content(thread):
     assert (answer.results[0].is_error, answer.results[0].exit_code) == (True, 3)
 
 
-def test_a_subagent_is_kept_beside_its_call(thread):
+def test_a_subagent_is_saved_beside_its_call(thread):
     thread.chat("go").add(calling("a", name="task")).write([result("a", "report")], task="x-1").checkpoint()
     Thread(thread.path, thread.name, "tools:x-1").chat("task", "report")
     assert thread.read().head.subagents == (Subagent("tools_x-1", "subgraphs/tools_x-1.jsonl", "a"),)
-    assert thread.said() == ["go"]
+    assert thread.context_texts() == ["go"]
 
 
-def test_only_offloaded_results_are_taken_from_the_workspace(thread, tmp_path):
+def test_only_spills_are_taken_from_the_workspace(thread, tmp_path):
     folder = tmp_path / "large_tool_results"
     folder.mkdir()
     (folder / "call_1").write_text("long")

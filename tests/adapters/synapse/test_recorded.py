@@ -21,11 +21,11 @@ def test_every_thread_reads_as_expected(sample, tmp_path):
     data, path = (SAMPLES / sample).read_bytes(), tmp_path / "copy"
     path.write_bytes(lzma.decompress(data) if sample.endswith(".xz") else data)
     adapters = [kind(Setup(tmp_path)) for kind in (Synapse, LangGraph)]
-    found = {source.thread: (adapter, source) for adapter in adapters for source in adapter.sessions_in(path)}
-    assert set(found) == {name.split()[0] for name in EXPECTED[sample]}
+    by_thread = {source.thread: (adapter, source) for adapter in adapters for source in adapter.sessions_in(path)}
+    assert set(by_thread) == {name.split()[0] for name in EXPECTED[sample]}
     for name, expected in EXPECTED[sample].items():
         thread, _, namespace = name.partition(" ")
-        adapter, source = found[thread]
+        adapter, source = by_thread[thread]
         streams = adapter.collect(source)
         if namespace:
             streams = [stream for stream in streams if namespace.replace(":", "_") in stream.name]
@@ -34,7 +34,7 @@ def test_every_thread_reads_as_expected(sample, tmp_path):
         nodes = [node for node in branch_of(session).history() if node.role in INITIALS]
         # The other reader leaves out the writes that wait on the head.
         nodes = nodes[: len(nodes) - sum(note.count for note in session.head.notes if note.kind == "pending-rescued")]
-        answered = {each.call_id for node in nodes for each in node.results}
+        answered = {result.call_id for node in nodes for result in node.results}
         assert expected == {
             "messages": len(nodes),
             "roles": "".join(INITIALS[node.role] for node in nodes),

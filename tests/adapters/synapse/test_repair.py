@@ -15,7 +15,7 @@ FUTURE = "2f000000-0000-6000-8000-000000000000"
 
 @pytest.fixture
 def crashed(dsh):
-    """One of two calls has finished, and the head was made by a clock that is far ahead."""
+    """Return a thread in which one of two calls has finished, and whose head has a time far in the future."""
     thread = Thread.of(dsh.project).checkpoint(key="0").add(message("human", "Go.")).write([calling("a", "b")])
     return thread.checkpoint({"branch:to:tools": None}, key=FUTURE).write([result("b", "done")])
 
@@ -25,10 +25,10 @@ def stored(thread):
 
 
 def results(thread):
-    return [(each.call_id, text_of(each.content)[:11]) for node in thread.context() for each in node.results]
+    return [(answer.call_id, text_of(answer.content)[:11]) for node in thread.context() for answer in node.results]
 
 
-def painted(thread):
+def transcript_events(thread):
     rows = thread_rows(thread.name, thread.path.with_name("transcript.sqlite"))
     return [(row[3], "[cancelled]" in row[4]) for row in rows["transcript_events"]]
 
@@ -38,12 +38,12 @@ def test_a_repair_only_adds_and_undo_takes_exactly_that_back(dsh, crashed):
     plan = dsh.json("repair", "--dry-run")
     assert (plan["needed"], plan["changed"], stored(crashed)) == (True, False, before)
 
-    done = dsh.json("repair")
+    outcome = dsh.json("repair")
     after = stored(crashed)
-    assert (done["changed"], done["session_id"], done["notes"]) == (True, "t1", plan["notes"])
+    assert (outcome["changed"], outcome["session_id"], outcome["notes"]) == (True, "t1", plan["notes"])
     assert set(before["checkpoints"]) < set(after["checkpoints"])
     assert results(crashed) == [("b", "done"), ("a", "[cancelled]")]
-    assert painted(crashed) == [("user", False), ("tools", True)]
+    assert transcript_events(crashed) == [("user", False), ("tools", True)]
 
     assert not dsh.json("repair")["changed"]
     assert not dsh.json("repair", "--undo", "--dry-run")["changed"]
@@ -51,7 +51,7 @@ def test_a_repair_only_adds_and_undo_takes_exactly_that_back(dsh, crashed):
 
     assert "Took back" in dsh("repair", "--undo").out
     assert stored(crashed) == before
-    assert painted(crashed) == [("user", False), ("tools", False)]
+    assert transcript_events(crashed) == [("user", False), ("tools", False)]
 
 
 def test_undo_is_refused_without_a_repair_and_after_a_turn(dsh, crashed):
@@ -84,11 +84,11 @@ def test_a_transcript_that_cannot_be_written_leaves_the_thread_as_it_was(dsh, cr
 
 
 def test_a_call_left_open_before_a_summary_does_not_move_the_cut(dsh):
-    said = [message("human", "Go."), calling("a"), message("human", "Again."), message("ai", "Done.")]
+    messages = [message("human", "Go."), calling("a"), message("human", "Again."), message("ai", "Done.")]
     event = {"cutoff_index": 2, "summary_message": message("human", "In short.")}
-    thread = Thread.of(dsh.project).checkpoint({"messages": said, "_summarization_event": event}, key=FUTURE)
+    thread = Thread.of(dsh.project).checkpoint({"messages": messages, "_summarization_event": event}, key=FUTURE)
     assert dsh.json("repair")["in_place"]
-    assert thread.said() == ["In short.", "Again.", "Done."]
+    assert thread.context_texts() == ["In short.", "Again.", "Done."]
     assert results(thread) == []
 
 
@@ -96,6 +96,6 @@ def test_a_thread_with_an_unreadable_row_is_written_anew(dsh):
     thread = Thread.of(dsh.project).chat("One.", "Two.", "Three.", "Four.")
     thread.sql("UPDATE writes SET value = x'c1' WHERE rowid = 2")
     before = stored(thread)
-    done = dsh.json("repair")
-    assert (done["changed"], done["in_place"], stored(thread)) == (True, False, before)
-    assert "Three." in " ".join(Thread(thread.path, done["session_id"]).said())
+    outcome = dsh.json("repair")
+    assert (outcome["changed"], outcome["in_place"], stored(thread)) == (True, False, before)
+    assert "Three." in " ".join(Thread(thread.path, outcome["session_id"]).context_texts())

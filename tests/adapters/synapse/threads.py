@@ -37,7 +37,7 @@ def result(call_id, text):
 
 
 class Thread:
-    """Goes on from the head if the thread exists."""
+    """Builds a thread, continuing from its head if the thread exists."""
 
     def __init__(self, path, name="t1", namespace=""):
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -70,11 +70,11 @@ class Thread:
         return self
 
     def add(self, *messages):
-        """Each in a step of its own, as with a delta channel."""
+        """Add each message in a step of its own, as with a delta channel."""
         if self.head is None:
             self.checkpoint()
-        for each in messages:
-            self.write([each]).checkpoint()
+        for value in messages:
+            self.write([value]).checkpoint()
         return self
 
     def chat(self, *texts):
@@ -94,10 +94,10 @@ class Thread:
     def context(self, kind=Synapse):
         return list(branch_of(self.read(kind)).context())
 
-    def said(self, kind=Synapse):
+    def context_texts(self, kind=Synapse):
         return [node.text for node in self.context(kind) if node.text and not node.ours]
 
     def channels(self):
-        """Those of the first checkpoint, with each message as its fields."""
+        """Return the channels of the first checkpoint, with each message as its fields."""
         [(blob,)] = self.sql("SELECT checkpoint FROM checkpoints WHERE thread_id = ? LIMIT 1", self.name)
         return msgpack.decode(blob, ext_hook=lambda _, data: msgpack.decode(data)[2])["channel_values"]
