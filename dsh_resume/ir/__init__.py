@@ -1,4 +1,7 @@
-"""The IR: a session in no agent's format. See docs/ir.md. Only `__all__` is public; the other names are the core's."""
+"""Defines the IR, which holds a session in no agent's format. See docs/ir.md.
+
+Only the names in `__all__` are public; the others are for the core.
+"""
 
 from dsh_resume.ir.actions import (
     Action,

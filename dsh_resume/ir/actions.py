@@ -1,4 +1,4 @@
-"""The base layer: text and images. Messages that hold only these are a whole session."""
+"""Defines the actions: what a tool call means, in no agent's dialect."""
 
 from typing import Literal
 
@@ -10,7 +10,7 @@ class Tagged(Struct, frozen=True, omit_defaults=True, tag_field="type", gc=False
 
 
 class Run(Tagged, frozen=True, tag="run"):
-    """A shell command. `cwd` is set when the call names one."""
+    """Run a shell command. `cwd` is set when the call names one."""
 
     command: str
     cwd: str | None = None
@@ -18,7 +18,7 @@ class Run(Tagged, frozen=True, tag="run"):
 
 
 class Read(Tagged, frozen=True, tag="read"):
-    """Read `limit` lines, from line `first` (counted from 1). `image` says that the file was viewed as one."""
+    """Read a file: `limit` lines from line `first` (counted from 1). `image` says that it was viewed as an image."""
 
     path: str
     first: int | None = None
@@ -34,7 +34,7 @@ class Write(Tagged, frozen=True, tag="write"):
 
 
 class Replacement(Struct, frozen=True, omit_defaults=True, gc=False):
-    """`old` occurs once, anywhere in a line or across lines, unless `everywhere` is set."""
+    """A change of text. `old` occurs once, anywhere in a line or across lines, unless `everywhere` is set."""
 
     old: str
     new: str
@@ -42,7 +42,7 @@ class Replacement(Struct, frozen=True, omit_defaults=True, gc=False):
 
 
 class Hunk(Struct, frozen=True, omit_defaults=True, gc=False):
-    """Whole lines as in a unified diff: each starts with a space, `-` or `+` and has no line end.
+    """A change of whole lines, as in a unified diff: each starts with a space, `-` or `+` and has no line end.
 
     `start` is the first line's number in the old file, where known. `anchor` is a line that comes before the hunk.
     """
@@ -77,7 +77,7 @@ FileChange = Write | Edit | Delete | Move
 
 
 class Patch(Tagged, frozen=True, tag="patch"):
-    """Several file changes in one call, in order."""
+    """Make several file changes in one call, in order."""
 
     changes: tuple[FileChange, ...]
 
@@ -95,7 +95,7 @@ class Search(Tagged, frozen=True, tag="search"):
 
 
 class ListFiles(Tagged, frozen=True, tag="list"):
-    """The entries of a folder, or with `glob` the matching files below it."""
+    """List the entries of a folder, or with `glob` the matching files below it."""
 
     path: str | None = None
     glob: str | None = None
@@ -116,7 +116,7 @@ class PlanItem(Struct, frozen=True, gc=False):
 
 
 class Plan(Tagged, frozen=True, tag="plan"):
-    """The whole plan as it stands after the call."""
+    """Update the plan. `items` is the whole plan as it stands after the call."""
 
     items: tuple[PlanItem, ...]
 

@@ -1,4 +1,7 @@
-"""Finds the live branch of a log, and groups it into steps in the order that a model is sent them."""
+"""Finds the live branch of a log, and groups it into steps in the order that a model is sent them.
+
+An `index` is a node's position in the log, and a `path` is a list of indexes from the root to a leaf.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -11,96 +14,10 @@ from dsh_resume.ir.notes import Report, Tally
 from dsh_resume.ir.session import Session
 
 Step = list[int]
-"""Indexes into the log: assistant nodes and then tool nodes, or one node of another role."""
+"""The indexes of a response's assistant nodes and then its tool nodes, or of one node of another role."""
 
-
-class _Grouping:
-    def __init__(self, outline: Sequence[Node], take: Callable[[str, str], list[int]]) -> None:
-        self.outline, self.take = outline, take
-        self.steps: list[tuple[list[int], list[int]]] = []
-        self.by_reply: dict[str, int] = {}
-        self.growing: int | None = None  # The step that an assistant node without a reply id joins.
-        self.called: dict[str, int] = {}
-        self.waiting: dict[tuple[int, str], int] = {}
-        self.early: dict[str, int] = {}  # Results that came before any call of their id.
-
-    def add(self, index: int) -> None:
-        node = self.outline[index]
-        if node.role == "assistant":
-            self._add_reply(index, node)
-        elif node.role == "tool":
-            self._add_results(index, node)
-        else:
-            self.steps.append(([index], []))
-            if node.role != "event":
-                self.growing = None
-            if node.role == "user":
-                self.by_reply.clear()
-
-    def _add_reply(self, index: int, node: Node) -> None:
-        step = self.by_reply.get(node.reply) if node.reply else self.growing
-        members = [index]
-        if step is None:
-            step = len(self.steps)
-            self.steps.append(([], []))
-            if node.reply:
-                self.by_reply[node.reply] = step
-                members += self.take("reply", node.reply)
-        self.growing = None if node.reply else step
-        self.steps[step][0].extend(members)
-        for call in (call for member in members for call in self.outline[member].calls):
-            self.called[call.id] = step
-            if call.id in self.early:
-                alone = self.steps[self.early.pop(call.id)][1]
-                self.steps[step][1].extend(alone)
-                alone.clear()
-            else:
-                self.waiting[step, call.id] = self.waiting.get((step, call.id), 0) + 1
-
-    def _add_results(self, index: int, node: Node) -> None:
-        self.growing = None
-        ids = [result.call_id for result in node.results]
-        step = next((self.called[key] for key in ids if key in self.called), None)
-        if step is None:
-            self.early.update(dict.fromkeys(ids, len(self.steps)))
-            self.steps.append(([], [index]))
-            return
-        self.steps[step][1].append(index)
-        for key in ids:
-            if self.waiting.get((step, key)):
-                self.waiting[step, key] -= 1
-
-    def finish(self) -> list[Step]:
-        for (step, key), missing in self.waiting.items():
-            for _ in range(missing):
-                self.steps[step][1].extend(self.take("result", key))
-        return [sorted(first) + results for first, results in self.steps if first or results]
-
-
-def group_steps(outline: Sequence[Node], path: Sequence[int], take: Callable[[str, str], list[int]]) -> list[Step]:
-    """Put each result directly after the response that called for it; whatever lay between them comes after.
-
-    `take("reply", id)` and `take("result", call id)` supply nodes that are not on the path.
-    """
-    grouping = _Grouping(outline, take)
-    for index in path:
-        grouping.add(index)
-    return grouping.finish()
-
-
-GAP_BRIDGED = Tally(
-    "gap-bridged",
-    "warning",
-    "The history has a broken link ({which}); the messages before it were joined back on.",
-    "The history has {n} broken links ({which}); the messages before them were joined back on.",
-)
-
-RECOVERED = Tally(
-    "messages-recovered",
-    "info",
-    "1 message before a broken link was recovered.",
-    "{n} messages before a broken link were recovered.",
-)
+MESSAGES = ("user", "assistant", "tool")
+"""The roles that count as messages."""
 
 OFF_BRANCH = Tally(
     "other-branches",
@@ -108,12 +25,25 @@ OFF_BRANCH = Tally(
     "1 message on an abandoned branch stays in the snapshot only.",
     "{n} messages on abandoned branches stay in the snapshot only.",
 )
-
-MESSAGES = ("user", "assistant", "tool")
+_GAP_BRIDGED = Tally(
+    "gap-bridged",
+    "warning",
+    "The history has a broken link ({which}); the messages before it were joined back on.",
+    "The history has {n} broken links ({which}); the messages before them were joined back on.",
+)
+_RECOVERED = Tally(
+    "messages-recovered",
+    "info",
+    "1 message before a broken link was recovered.",
+    "{n} messages before a broken link were recovered.",
+)
 
 
 class Branch(NamedTuple):
-    """The steps from the root to a leaf. `steps[start:]` is the context; those before were compacted away."""
+    """The steps from the root to a leaf. `steps[start:]` is the context; those before were compacted away.
+
+    `amendments` maps a node's id to the index of the event that replaces its content.
+    """
 
     session: Session
     leaf: str
@@ -122,24 +52,25 @@ class Branch(NamedTuple):
     amendments: dict[str, int]
 
     def load(self, step: Step) -> list[Node]:
-        """The whole nodes of a step."""
+        """Return the whole nodes of a step, with their amendments applied."""
         return [self._amended(self.session.log[index]) for index in step]
 
     def history(self) -> Iterator[Node]:
+        """Yield every node of the branch, also events and what was compacted away."""
         return (node for step in self.steps for node in self.load(step))
 
     def context(self) -> Iterator[Node]:
-        """What the agent would send its model now."""
+        """Yield the nodes that the agent would send its model now."""
         return (node for step in self.steps[self.start :] for node in self.load(step) if node.role != "event")
 
     def count(self, *roles: str) -> int:
-        """How many messages of these roles the branch has. A response of several nodes is one message."""
+        """Count the branch's messages of these roles. A response of several nodes is one message."""
         outline = self.session.log.outline
         return sum(
-            outline[index].role in roles
+            1
             for step in self.steps
             for index in step
-            if index == step[0] or outline[index].role == "tool"
+            if outline[index].role in roles and (index == step[0] or outline[index].role == "tool")
         )
 
     @property
@@ -167,37 +98,46 @@ def branch_of(
     leaf: str | None = None,
     undo: Callable[[Node], bool] = lambda _: False,
 ) -> Branch:
-    """The branch that ends at `leaf`, by default the live one. Compactions for which `undo` holds are left out."""
+    """Return the branch that ends at `leaf`, by default the live one.
+
+    Compactions for which `undo` is true are left out, so that what they replaced is in the context again.
+    """
     report = report or Report()
     outline = session.log.outline
-    places: dict[str, int] = {}
+    index_by_id: dict[str, int] = {}
     for index, node in enumerate(outline):
-        places.setdefault(node.id, index)  # Agents append some records again; the first is the one in its place.
-    main = [index for index in places.values() if outline[index].thread is None]
-    leaf = session.head.leaf if leaf is None else leaf
-    end = None if leaf == "" or not main else places.get(leaf or "", main[-1])
-    path = [] if end is None else _walk(outline, places, end, report)
+        index_by_id.setdefault(node.id, index)  # Agents append some records again; the first copy is in order.
+    main_indexes = [index for index in index_by_id.values() if outline[index].thread is None]
+    if leaf is None:
+        leaf = session.head.leaf
+    if leaf == "" or not main_indexes:
+        leaf, path = "", []
+    else:
+        end = index_by_id.get(leaf or "", main_indexes[-1])
+        leaf, path = outline[end].id, _path_to(end, outline, index_by_id, report)
 
+    # Left out are the nodes that an amendment hides, the amendments themselves, and the undone compactions.
     amendments = {target: index for index in path if (target := outline[index].amends)}
-    gone = {places.get(target) for target, index in amendments.items() if not outline[index].parts}
-    gone.update(index for index in path if outline[index].amends)
-    gone.update(index for index in path if outline[index].role == "compaction" and undo(outline[index]))
-    past, current = _split_at_compaction(outline, places, path, gone)
+    excluded = {index_by_id.get(target) for target, index in amendments.items() if not outline[index].parts}
+    excluded.update(index for index in path if outline[index].amends)
+    excluded.update(index for index in path if outline[index].role == "compaction" and undo(outline[index]))
+    compacted, context = _split_at_compaction(outline, index_by_id, path, excluded)
 
-    elsewhere = _Elsewhere(outline, set(main).difference(path, current))
-    steps = group_steps(outline, past, elsewhere.take)
+    off_path = _OffPathNodes(outline, set(main_indexes).difference(path, context))
+    steps = _group_steps(outline, compacted, off_path)
     start = len(steps)
-    steps += group_steps(outline, current, elsewhere.take)
-    report.count(OFF_BRANCH, n=sum(outline[index].role in MESSAGES for index in elsewhere.left))
-    return Branch(session, "" if end is None else outline[end].id, steps, start, amendments)
+    steps += _group_steps(outline, context, off_path)
+    report.count(OFF_BRANCH, n=sum(1 for index in off_path.remaining if outline[index].role in MESSAGES))
+    return Branch(session, leaf, steps, start, amendments)
 
 
-def _walk(outline: Sequence[Node], places: dict[str, int], end: int, report: Report) -> list[int]:
-    """Follow the parents. A missing one, or a cycle, is bridged to the nearest earlier node of the main thread.
+def _path_to(end: int, outline: Sequence[Node], index_by_id: dict[str, int], report: Report) -> list[int]:
+    """Follow the parents from `end`, and return the path of the main conversation, without subagents' nodes.
 
-    So is a chain that strays into a subagent and ends there.
+    A missing parent or a cycle is bridged to the nearest earlier node of the main conversation. So is a chain that
+    strays into a subagent and ends there.
     """
-    path: dict[int, None] = {}
+    path: dict[int, None] = {}  # An ordered set, from the leaf back.
     index: int | None = end
     bridged, last_main = False, end
     while index is not None:
@@ -206,50 +146,144 @@ def _walk(outline: Sequence[Node], places: dict[str, int], end: int, report: Rep
         if node.thread is None:
             last_main = index
             if bridged and node.role in MESSAGES:
-                report.count(RECOVERED)
+                report.count(_RECOVERED)
             if node.parent is None:
                 break
-        parent = None if node.parent is None else places.get(node.parent)
+        parent = None if node.parent is None else index_by_id.get(node.parent)
         if parent is None or parent in path:
-            earlier = (at for at in reversed(range(last_main)) if at not in path and places[outline[at].id] == at)
+            earlier = (at for at in reversed(range(last_main)) if at not in path and index_by_id[outline[at].id] == at)
             parent = next((at for at in earlier if outline[at].thread is None), None)
             if parent is not None:
-                report.count(GAP_BRIDGED, f"line {node.line}" if node.line else node.id, line=node.line)
+                report.count(_GAP_BRIDGED, f"line {node.line}" if node.line else node.id, line=node.line)
                 bridged = True
         index = parent
     return [index for index in reversed(path) if outline[index].thread is None]
 
 
 def _split_at_compaction(
-    outline: Sequence[Node], places: dict[str, int], path: list[int], gone: set[int | None]
+    outline: Sequence[Node], index_by_id: dict[str, int], path: list[int], excluded: set[int | None]
 ) -> tuple[list[int], list[int]]:
-    """The last compaction starts the context, and the nodes that it keeps move behind it."""
-    path = [index for index in path if index not in gone]
-    cut = next((at for at in range(len(path) - 1, -1, -1) if outline[path[at]].role == "compaction"), None)
+    """Split a path into what was compacted away and the context.
+
+    The last compaction starts the context, and the earlier nodes that it lists in `keeps` move behind it.
+    """
+    path = [index for index in path if index not in excluded]
+    cut = next((at for at in reversed(range(len(path))) if outline[path[at]].role == "compaction"), None)
     if cut is None:
         return [], path
     later = set(path[cut:])
-    wanted = (places[key] for key in outline[path[cut]].keeps if key in places and outline[places[key]].thread is None)
-    kept = dict.fromkeys(at for at in wanted if at not in later and at not in gone and outline[at].role != "compaction")
-    return [index for index in path[:cut] if index not in kept], [path[cut], *kept, *path[cut + 1 :]]
+    listed = (index_by_id[node_id] for node_id in outline[path[cut]].keeps if node_id in index_by_id)
+    retained = dict.fromkeys(
+        index
+        for index in listed
+        if index not in later
+        and index not in excluded
+        and outline[index].thread is None
+        and outline[index].role != "compaction"
+    )
+    return [index for index in path[:cut] if index not in retained], [path[cut], *retained, *path[cut + 1 :]]
 
 
-class _Elsewhere:
-    """Nodes off the path. Parallel calls and their results hang beside it, and belong to it all the same."""
+class _OffPathNodes:
+    """Hands out the nodes that are not on the path but belong to its steps: parallel calls and their results."""
 
     def __init__(self, outline: Sequence[Node], indexes: set[int]) -> None:
-        self.left = indexes
-        self._by_key: defaultdict[tuple[str, str], list[int]] = defaultdict(list)
+        self.remaining = indexes
+        self._by_reply: defaultdict[str, list[int]] = defaultdict(list)
+        self._by_call_id: defaultdict[str, list[int]] = defaultdict(list)
         for index in sorted(indexes):
             node = outline[index]
             if node.role == "assistant" and node.reply:
-                self._by_key["reply", node.reply].append(index)
+                self._by_reply[node.reply].append(index)
             elif node.role == "tool":
                 for result in node.results:
-                    self._by_key["result", result.call_id].append(index)
+                    self._by_call_id[result.call_id].append(index)
 
-    def take(self, kind: str, key: str) -> list[int]:
-        found = [index for index in self._by_key.get((kind, key), ()) if index in self.left]
-        found = found if kind == "reply" else found[:1]
-        self.left.difference_update(found)
-        return found
+    def take_reply(self, reply: str) -> list[int]:
+        """Remove and return all remaining assistant nodes of a response."""
+        indexes = [index for index in self._by_reply.get(reply, ()) if index in self.remaining]
+        self.remaining.difference_update(indexes)
+        return indexes
+
+    def take_result(self, call_id: str) -> list[int]:
+        """Remove and return the first remaining tool node that answers a call, in a list that is empty if none does."""
+        indexes = [index for index in self._by_call_id.get(call_id, ()) if index in self.remaining][:1]
+        self.remaining.difference_update(indexes)
+        return indexes
+
+
+def _group_steps(outline: Sequence[Node], path: Sequence[int], off_path: _OffPathNodes) -> list[Step]:
+    """Group a path into steps. Each result goes right after its response, before whatever lay between them."""
+    builder = _StepBuilder(outline, off_path)
+    for index in path:
+        builder.add(index)
+    return builder.finish()
+
+
+class _StepBuilder:
+    """Takes the nodes of a path in order. A `step` is a position in `_steps`, which holds (nodes, their results)."""
+
+    def __init__(self, outline: Sequence[Node], off_path: _OffPathNodes) -> None:
+        self._outline, self._off_path = outline, off_path
+        self._steps: list[tuple[list[int], list[int]]] = []
+        self._step_by_reply: dict[str, int] = {}
+        self._step_by_call_id: dict[str, int] = {}
+        self._open_step: int | None = None  # The step that an assistant node without a reply id joins.
+        self._unanswered: dict[tuple[int, str], int] = {}  # How many results each (step, call id) still lacks.
+        self._early_results: dict[str, int] = {}  # The steps of results that came before any call of their id.
+
+    def add(self, index: int) -> None:
+        node = self._outline[index]
+        if node.role == "assistant":
+            self._add_reply(index, node)
+        elif node.role == "tool":
+            self._add_results(index, node)
+        else:
+            self._steps.append(([index], []))
+            if node.role != "event":
+                self._open_step = None
+            if node.role == "user":
+                self._step_by_reply.clear()
+
+    def finish(self) -> list[Step]:
+        """Look for the missing results beside the path, and return the steps."""
+        for (step, call_id), missing in self._unanswered.items():
+            _, results = self._steps[step]
+            for _ in range(missing):
+                results.extend(self._off_path.take_result(call_id))
+        return [sorted(nodes) + results for nodes, results in self._steps if nodes or results]
+
+    def _add_reply(self, index: int, node: Node) -> None:
+        step = self._step_by_reply.get(node.reply) if node.reply else self._open_step
+        members = [index]
+        if step is None:
+            step = len(self._steps)
+            self._steps.append(([], []))
+            if node.reply:
+                self._step_by_reply[node.reply] = step
+                members += self._off_path.take_reply(node.reply)
+        self._open_step = None if node.reply else step
+        nodes, results = self._steps[step]
+        nodes.extend(members)
+        for call in (call for member in members for call in self._outline[member].calls):
+            self._step_by_call_id[call.id] = step
+            if call.id in self._early_results:
+                _, early = self._steps[self._early_results.pop(call.id)]
+                results.extend(early)
+                early.clear()
+            else:
+                self._unanswered[step, call.id] = self._unanswered.get((step, call.id), 0) + 1
+
+    def _add_results(self, index: int, node: Node) -> None:
+        self._open_step = None
+        call_ids = [result.call_id for result in node.results]
+        step = next((self._step_by_call_id[call_id] for call_id in call_ids if call_id in self._step_by_call_id), None)
+        if step is None:
+            self._early_results.update(dict.fromkeys(call_ids, len(self._steps)))
+            self._steps.append(([], [index]))
+            return
+        _, results = self._steps[step]
+        results.append(index)
+        for call_id in call_ids:
+            if self._unanswered.get((step, call_id)):
+                self._unanswered[step, call_id] -= 1

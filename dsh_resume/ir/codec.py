@@ -1,6 +1,6 @@
 """Encodes and decodes the IR, and migrates older versions of it.
 
-The store holds a head and JSON lines; one JSON document serves for exchange.
+The store holds a session as a head and one line of JSON for each node. Export and import use one JSON document.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -26,43 +26,33 @@ class NewerVersion(IRError):
 
 
 class Migration(NamedTuple):
-    """One version step. The head and each node are migrated apart, so that a log of any size streams."""
+    """The change from one version to the next. The head and each node migrate separately, so that a log streams."""
 
     head: Callable[[Data], Data]
     node: Callable[[Data], Data]
 
 
 MIGRATIONS: tuple[Migration, ...] = ()
-"""`MIGRATIONS[n - 1]` turns version n into n + 1. Append only."""
+"""`MIGRATIONS[n - 1]` turns version n into n + 1. Only append to it."""
 
 VERSION = len(MIGRATIONS) + 1
 
-
-def steps_from(version: object, chain: Sequence[Migration] = MIGRATIONS) -> Sequence[Migration]:
-    """The migrations that data of `version` still needs."""
-    if type(version) is not int or version < 1:
-        raise IRError("it has no valid `version`")
-    if version > len(chain) + 1:
-        raise NewerVersion(f"it has IR version {version}, and this release reads up to {len(chain) + 1}")
-    return chain[version - 1 :]
-
-
 _encode = json.Encoder().encode
-
 _decode_node = json.Decoder(Node).decode
 
 
 def encode_head(head: Head) -> bytes:
+    """Return the head as JSON, with the IR version."""
     return _encode({"version": VERSION, **msgspec.to_builtins(head)})
 
 
 def encode_node(node: Node) -> bytes:
-    """One line of JSON, without the line end and without the native record."""
+    """Return the node as one line of JSON, without the line end and without the native record."""
     return _encode(node if node.native is None else structs.replace(node, native=None))
 
 
 def encode_document(session: Session) -> Iterator[bytes]:
-    """One JSON document, a node to a line."""
+    """Yield the pieces of one JSON document, which has each node on a line of its own."""
     yield encode_head(session.head)[:-1] + b',"messages":['
     for index, node in enumerate(session.log):
         yield (b",\n" if index else b"\n") + encode_node(node)
@@ -70,51 +60,65 @@ def encode_document(session: Session) -> Iterator[bytes]:
 
 
 def decode_head(data: bytes, chain: Sequence[Migration] = MIGRATIONS) -> Head:
+    """Decode a stored head, or raise `IRError`."""
     with _as_ir_error():
-        return _head(json.decode(data, type=Data), chain)[0]
+        fields = json.decode(data, type=Data)
+        return _migrate_head(fields, _pending_migrations(fields, chain))
 
 
 def decode_session(head: bytes, lines: Iterable[bytes], chain: Sequence[Migration] = MIGRATIONS) -> Session:
+    """Decode a stored head and its lines of nodes, or raise `IRError`."""
     with _as_ir_error():
-        return _session(json.decode(head, type=Data), lines, chain)
+        return _build_session(json.decode(head, type=Data), lines, chain)
 
 
 def decode_document(data: bytes, chain: Sequence[Migration] = MIGRATIONS) -> Session:
+    """Decode a session from one JSON document, or raise `IRError`."""
     with _as_ir_error():
         fields = json.decode(data.removeprefix(b"\xef\xbb\xbf"), type=dict[str, msgspec.Raw])
         head = {key: json.decode(value) for key, value in fields.items() if key != "messages"}
-        steps_from(head.get("version"), chain)
+        _pending_migrations(head, chain)  # The version is checked first: a newer one may have any shape.
         if "messages" not in fields:
             raise IRError("it has no `messages`")
-        return _session(head, map(bytes, json.decode(fields["messages"], type=list[msgspec.Raw])), chain)
+        return _build_session(head, map(bytes, json.decode(fields["messages"], type=list[msgspec.Raw])), chain)
 
 
-def _head(data: Data, chain: Sequence[Migration]) -> tuple[Head, Sequence[Migration]]:
-    steps = steps_from(data.get("version"), chain)
-    for step in steps:
-        data = step.head(data)
-    return msgspec.convert(data, Head), steps
+def _pending_migrations(head: Data, chain: Sequence[Migration]) -> Sequence[Migration]:
+    """Return the migrations that a session with this head still needs. Refuse a version that is invalid or newer."""
+    version = head.get("version")
+    if type(version) is not int or version < 1:
+        raise IRError("it has no valid `version`")
+    if version > len(chain) + 1:
+        raise NewerVersion(f"it has IR version {version}, and this release reads up to {len(chain) + 1}")
+    return chain[version - 1 :]
 
 
-def _session(data: Data, lines: Iterable[bytes], chain: Sequence[Migration]) -> Session:
-    head, steps = _head(data, chain)
-    log, previous = Log(), None
+def _build_session(fields: Data, lines: Iterable[bytes], chain: Sequence[Migration]) -> Session:
+    migrations = _pending_migrations(fields, chain)
+    head = _migrate_head(fields, migrations)
+    log, previous_id = Log(), None
     for line in lines:
-        node = _migrated(line, steps) if steps else _decode_node(line)
-        as_encoded = not steps and bool(node.id) and node.native is None
-        node.native = None  # Or a document could smuggle records into an agent's file.
+        node = _migrate_node(line, migrations) if migrations else _decode_node(line)
+        matches_line = not migrations and bool(node.id) and node.native is None
+        node.native = None  # Otherwise a document could smuggle records into an agent's file.
         if not node.id:
-            node.id, node.parent = f"#{len(log) + 1}", previous
-        previous = node.id
-        log.append(node, line if as_encoded else None)
+            node.id, node.parent = f"#{len(log) + 1}", previous_id
+        previous_id = node.id
+        log.append(node, line if matches_line else None)
     return Session(head, log)
 
 
-def _migrated(line: bytes, steps: Sequence[Migration]) -> Node:
-    data = json.decode(line, type=Data)
-    for step in steps:
-        data = step.node(data)
-    return msgspec.convert(data, Node)
+def _migrate_head(fields: Data, migrations: Sequence[Migration]) -> Head:
+    for migration in migrations:
+        fields = migration.head(fields)
+    return msgspec.convert(fields, Head)
+
+
+def _migrate_node(line: bytes, migrations: Sequence[Migration]) -> Node:
+    fields = json.decode(line, type=Data)
+    for migration in migrations:
+        fields = migration.node(fields)
+    return msgspec.convert(fields, Node)
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""A list of nodes whose bodies move to a temporary file once they outgrow a memory budget."""
+"""Holds a session's nodes, and moves their bodies to a spool once they outgrow a memory budget."""
 
 from collections.abc import Iterable, Iterator
 
@@ -7,49 +7,55 @@ from msgspec import json
 from dsh_resume.ir.node import Node, Part, Text, ToolCall, ToolResult
 from dsh_resume.system.spool import Spool
 
-MEMORY_BUDGET = 32 << 20
+_MEMORY_BUDGET = 32 << 20
 
 _encode = json.Encoder().encode
 _decode = json.Decoder(Node).decode
+_EMPTY_TEXT = Text("")
+_EMPTY_INJECTED_TEXT = Text("", injected=True)
 
 
 class Log:
-    """`log[i]` is a whole node. `log.outline[i]` costs nothing, and has its links and call ids but maybe no bodies."""
+    """A list of nodes that may be larger than memory.
 
-    def __init__(self, nodes: Iterable[Node] = (), *, budget: int = MEMORY_BUDGET) -> None:
+    `log[i]` is a whole node, which may have to be read from the spool. `log.outline[i]` is always in memory; it has the
+    node's links and call ids, but may lack its body.
+    """
+
+    def __init__(self, nodes: Iterable[Node] = (), *, budget: int = _MEMORY_BUDGET) -> None:
         self.outline: list[Node] = []
-        self._room = budget
-        self._spilled: dict[int, tuple[int, int]] = {}
+        self._budget_left = budget
+        self._spooled: dict[int, tuple[int, int]] = {}  # The offset and length in the spool, by index.
         self._spool = Spool(memory=0)
         for node in nodes:
             self.append(node)
 
     def append(self, node: Node, encoded: bytes | None = None) -> None:
-        """`encoded` is the node as JSON, for a caller that has it anyway."""
+        """Add a node. A caller that already has it as JSON passes that as `encoded`, so it is not encoded again."""
         if node.parts or node.native:
             encoded = encoded or _encode(node)
-            self._room -= len(encoded)
-            if self._room < 0:
-                self._spilled[len(self.outline)] = self._spool.append(encoded), len(encoded)
-                node = node.with_parts(_hollow(node.parts))
+            self._budget_left -= len(encoded)
+            if self._budget_left < 0:
+                self._spooled[len(self.outline)] = self._spool.append(encoded), len(encoded)
+                node = node.with_parts(_without_bodies(node.parts))
         self.outline.append(node)
 
     def append_outline(self, node: Node) -> None:
-        """For a log that is only followed and counted: the node's bodies are forgotten."""
-        self.outline.append(node.with_parts(_hollow(node.parts)))
+        """Add a node without its body, for a log that is only followed and counted."""
+        self.outline.append(node.with_parts(_without_bodies(node.parts)))
 
     def truncate(self, length: int) -> None:
-        """Forget the nodes from this index on."""
+        """Remove the nodes from index `length` on."""
         for index in range(length, len(self.outline)):
-            self._spilled.pop(index, None)
+            self._spooled.pop(index, None)
         del self.outline[length:]
 
     def __getitem__(self, index: int) -> Node:
         if -len(self.outline) <= index < 0:
             index += len(self.outline)
-        if index not in self._spilled:
+        if index not in self._spooled:
             return self.outline[index]
-        return _decode(self._spool.read(*self._spilled[index]))
+        return _decode(self._spool.read(*self._spooled[index]))
 
     def __iter__(self) -> Iterator[Node]:
         return (self[index] for index in range(len(self)))
@@ -58,14 +64,14 @@ class Log:
         return len(self.outline)
 
 
-_SOME_TEXT = {injected: Text("", injected) for injected in (False, True)}
-
-
-def _hollow(parts: Iterable[Part]) -> Iterator[Part]:
+def _without_bodies(parts: Iterable[Part]) -> Iterator[Part]:
+    """Yield an empty stand-in for each part, with only what is needed to pair calls and to find turns."""
     for part in parts:
         if isinstance(part, ToolCall):
             yield ToolCall(part.id, part.name, "")
         elif isinstance(part, ToolResult):
             yield ToolResult(part.call_id, is_error=part.is_error)
+        elif isinstance(part, Text) and part.injected:
+            yield _EMPTY_INJECTED_TEXT
         else:
-            yield _SOME_TEXT[isinstance(part, Text) and part.injected]
+            yield _EMPTY_TEXT

@@ -1,7 +1,7 @@
-"""The nodes of a session's log and their parts.
+"""Defines the nodes of a session's log and their parts.
 
-Text and images are the base layer: messages that hold only these are a whole session. Reasoning, tool use and whatever
-else an agent records are the extension layer.
+Text and images are the base IR layer: messages that hold only these are a whole session. Reasoning, tool use and
+whatever else an agent records are the extension IR layer.
 """
 
 from collections.abc import Iterable
@@ -12,16 +12,19 @@ from msgspec import Meta, Struct, structs
 
 from dsh_resume.ir.actions import Action, Hunk, Tagged
 
+OURS = "[DSH-Resume]"
+"""The marker that starts each message that we add to a session, so that it is recognized in any format."""
+
 
 class Text(Tagged, frozen=True, tag="text"):
-    """`injected` marks what the agent added for its own model: reminders, instructions, headers."""
+    """A piece of text. `injected` marks what the agent added for its own model: reminders, instructions, headers."""
 
     text: str
     injected: bool = False
 
 
 class Image(Tagged, frozen=True, tag="image"):
-    """`data` is base64."""
+    """An image, whose `data` is base64."""
 
     media_type: str
     data: str
@@ -30,7 +33,7 @@ class Image(Tagged, frozen=True, tag="image"):
 class Reasoning(Tagged, frozen=True, tag="reasoning"):
     """The readable part of a model's thinking. A signature or ciphertext stays in the native record.
 
-    `signer` names the provider that can verify it, and is `None` when nobody can.
+    `signer` names the provider that can verify it, and is `None` if none can.
     """
 
     text: str = ""
@@ -48,7 +51,10 @@ class Opaque(Tagged, frozen=True, tag="opaque"):
 
 
 class ToolCall(Tagged, frozen=True, tag="call"):
-    """A call as written, and its meaning. `arguments` is a string if the tool takes free text, or if garbled."""
+    """A tool call as it was written, and the action that it means.
+
+    `arguments` is a string if the tool takes free text, or if they are garbled.
+    """
 
     id: str
     name: str
@@ -61,7 +67,10 @@ Content = Text | Image | Opaque
 
 
 class Spill(Struct, frozen=True, gc=False):
-    """The full output lies in a file: `path` as the result spells it, and the snapshot's stream that holds it."""
+    """The file in which an agent put a long tool output.
+
+    `path` is spelled as in the result, and `stream` names the snapshot's stream that holds the file.
+    """
 
     path: str
     stream: str
@@ -77,7 +86,10 @@ class Nested(Struct, frozen=True, omit_defaults=True, gc=False):
 
 
 class ToolResult(Tagged, frozen=True, tag="result"):
-    """`content` is exactly what the model is sent. `hunks` are the lines that an edit changed, where recorded."""
+    """The result of a tool call.
+
+    `content` is exactly what the model is sent. `hunks` are the lines that an edit changed, where recorded.
+    """
 
     call_id: str
     content: tuple[Content, ...] = ()
@@ -89,7 +101,10 @@ class ToolResult(Tagged, frozen=True, tag="result"):
 
 
 class Usage(Struct, frozen=True, omit_defaults=True, gc=False):
-    """Tokens of one model response. A later node of the `reply` may correct them. `input` leaves out cached ones."""
+    """The token counts of one model response.
+
+    A later node of the same `reply` may correct them. `input` leaves out cached tokens.
+    """
 
     input: int = 0
     output: int = 0
@@ -106,7 +121,7 @@ class Subagent(Struct, frozen=True, omit_defaults=True, gc=False):
 
 
 class Origin(Struct, frozen=True, omit_defaults=True, gc=False):
-    """Where a session that we wrote came from: a snapshot, the node where it was cut, and a digest of its content."""
+    """The source of a restored session: a snapshot, the node where it was cut, and a digest of its content."""
 
     adapter: str
     session_id: str
@@ -121,12 +136,9 @@ Part = Text | Image | Reasoning | ToolCall | ToolResult | Opaque
 
 Role = Literal["user", "assistant", "tool", "context", "compaction", "event"]
 
-OURS = "[DSH-Resume]"
-"""Opens each message that we add to a session, so that it is known again in any format."""
-
 
 class Node(Struct, omit_defaults=True, gc=False):
-    """One entry of the log. Treat it as immutable once it is in one.
+    """One entry of the log. Treat it as immutable once it is in a log.
 
     Roles: `user` is a prompt and starts a turn. `assistant` is model output. `tool` holds results. `context` is
     anything else that the model is sent from the user's side: the output of a user's command, a subagent's report,
@@ -137,7 +149,7 @@ class Node(Struct, omit_defaults=True, gc=False):
     the context, after itself. `sealed_by` names the only provider that can read a compaction. `amends` makes an event
     replace the content of an earlier node with its own parts, or hide it if it has none. `error` is the provider's
     error that ended a turn. `stream` (absent: the main one) and `line` locate the native record.
-    `meta["turn"]` is a unique id for the nodes from here on, from an agent whose forks keep it but not the times.
+    `meta["turn"]` is a unique id for the nodes from here on, from an agent whose forks copy that id but not the times.
     """
 
     role: Role
@@ -157,11 +169,11 @@ class Node(Struct, omit_defaults=True, gc=False):
     stream: str | None = None
     line: int | None = None
     meta: dict[str, str] | None = None
-    # The record itself, for a restore into the same agent. A reader attaches it; it is never stored with the IR.
+    # The native record, for a restore into the same agent. A reader attaches it; it is never stored with the IR.
     native: bytes | None = None
 
     def with_parts(self, parts: Iterable[Part]) -> "Node":
-        """The node with other content. It no longer stands for its native record."""
+        """Return a copy with other content. It has no native record, since the record no longer matches it."""
         return structs.replace(self, parts=tuple(parts), native=None)
 
     @property
@@ -174,10 +186,10 @@ class Node(Struct, omit_defaults=True, gc=False):
 
     @property
     def text(self) -> str:
-        """What was said, without injected text."""
+        """The node's text, without injected text."""
         return text_of(self.parts)
 
 
 def text_of(parts: Iterable[Part]) -> str:
-    """The text parts that are not injected, a blank line apart."""
+    """Join the text parts that are not injected, with a blank line between them."""
     return "\n\n".join(part.text for part in parts if isinstance(part, Text) and not part.injected)

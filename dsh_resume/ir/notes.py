@@ -1,17 +1,21 @@
-"""Notes: typed records of what was skipped, changed, invented or lost."""
+"""Defines notes, which are typed records of what was skipped, changed, invented or lost."""
 
 from collections import Counter
 from collections.abc import Iterable
 from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct
-from msgspec.structs import astuple
 
 Level = Literal["loss", "warning", "info"]
 
+_MAX_EXAMPLES = 5
+
 
 class Note(Struct, frozen=True):
-    """`loss`: some conversation is missing, which fails `--strict`. `warning`: worth a look. `info`: by design.
+    """A typed record of something that was skipped, changed, invented or lost.
+
+    The level `loss` means that some of the conversation is missing, which fails `--strict`. A `warning` is worth a
+    look, and `info` describes what happens by design.
 
     `data` holds the facts of the message for programs, which must not parse its English. A counted note has `which`,
     its first examples, and `line` if the first of them has a line number.
@@ -25,7 +29,9 @@ class Note(Struct, frozen=True):
 
     def __eq__(self, other: object) -> bool:
         """Compare without `data`, which only restates the message."""
-        return isinstance(other, Note) and astuple(self)[:4] == astuple(other)[:4]
+        if not isinstance(other, Note):
+            return False
+        return all(getattr(self, field) == getattr(other, field) for field in ("kind", "message", "level", "count"))
 
     def __ne__(self, other: object) -> bool:
         return not self == other
@@ -43,9 +49,6 @@ class Tally(NamedTuple):
     many: str
 
 
-_EXAMPLES = 5
-
-
 class Report:
     """Collects notes, so that a thousand events of one kind make one sentence."""
 
@@ -56,28 +59,30 @@ class Report:
         self._lines: dict[Tally, int] = {}
 
     def add(self, *notes: Note) -> None:
+        """Add notes as they are. A note that is already there is not added again."""
         self._notes.update(dict.fromkeys(notes))
 
     def count(self, tally: Tally, which: str = "", *, n: int = 1, line: int | None = None) -> None:
-        """Count `n` events of a kind. `which` names this one, and `line` is where it lies in its file."""
+        """Count `n` events of a kind. `which` names this one, and `line` is its line number in its file."""
         if not n:
             return
         if line is not None:
             self._lines.setdefault(tally, line)
         self._counts[tally] += n
         examples = self._examples.setdefault(tally, {})
-        if which and len(examples) <= _EXAMPLES:
+        if which and len(examples) <= _MAX_EXAMPLES:
             examples[which] = None
 
     @property
     def notes(self) -> tuple[Note, ...]:
+        """The added notes, and then one note for each kind that was counted."""
         return (*self._notes, *(self._note(tally, n) for tally, n in self._counts.items()))
 
     def _note(self, tally: Tally, n: int) -> Note:
         examples = list(self._examples[tally])
-        which = ", ".join(examples[:_EXAMPLES]) + (", …" if len(examples) > _EXAMPLES else "")
+        which = ", ".join(examples[:_MAX_EXAMPLES]) + (", …" if len(examples) > _MAX_EXAMPLES else "")
         message = (tally.one if n == 1 else tally.many).format(n=f"{n:,}", which=which)
-        data: dict[str, Any] = {"which": examples[:_EXAMPLES]} if examples else {}
+        data: dict[str, Any] = {"which": examples[:_MAX_EXAMPLES]} if examples else {}
         if tally in self._lines:
             data["line"] = self._lines[tally]
         return Note(tally.kind, message, tally.level, n, data)

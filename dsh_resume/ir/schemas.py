@@ -1,4 +1,4 @@
-"""JSON Schemas of the IR. `python -m dsh_resume.ir.schemas schemas` writes them."""
+"""Generates the JSON Schemas of the IR. `python -m dsh_resume.ir.schemas schemas` writes them to that folder."""
 
 import json
 import sys
@@ -13,7 +13,7 @@ from dsh_resume.ir.workspace import Workspace
 
 
 class BaseMessage(msgspec.Struct):
-    """A message of the base layer."""
+    """A message of the base IR layer."""
 
     role: Literal["user", "assistant"]
     parts: tuple[Text | Image, ...] = ()
@@ -21,7 +21,7 @@ class BaseMessage(msgspec.Struct):
 
 
 class BaseDocument(msgspec.Struct):
-    """The base layer alone, which is a valid session."""
+    """A document with the base IR layer alone, which is a valid session."""
 
     version: int
     messages: list[BaseMessage]
@@ -38,7 +38,7 @@ _TYPES = {
 
 
 def schemas() -> dict[str, dict[str, Any]]:
-    """Each schema by its file name."""
+    """Return each schema by its file name."""
     return {f"{name}.schema.json": _schema(kind) for name, kind in _TYPES.items()}
 
 

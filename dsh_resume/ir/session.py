@@ -1,4 +1,4 @@
-"""A session: its head, the environment that it ran in, and its log."""
+"""Defines a session: its head, the environment that it ran in, and its log."""
 
 from typing import NamedTuple
 
@@ -19,7 +19,7 @@ class Git(Struct, frozen=True, omit_defaults=True):
 
 
 class Environment(Struct, frozen=True, omit_defaults=True):
-    """`cwd` is spelled as on the machine that recorded it."""
+    """Where and with what a session ran. `cwd` is spelled as on the machine that recorded it."""
 
     cwd: str | None = None
     git: Git | None = None
@@ -29,7 +29,7 @@ class Environment(Struct, frozen=True, omit_defaults=True):
 
 
 class Overview(Struct, frozen=True, omit_defaults=True):
-    """The size of the live branch, and what following it found."""
+    """The size of the live branch, and the notes from following its links."""
 
     messages: int
     turns: int
@@ -37,10 +37,10 @@ class Overview(Struct, frozen=True, omit_defaults=True):
 
 
 class Head(Struct, omit_defaults=True, kw_only=True):
-    """All of a session but its nodes.
+    """Everything about a session except its nodes.
 
-    `leaf` ends the live branch: absent, it is the last node of the main thread; empty, the conversation is empty.
-    `notes` are what reading found. `overview` is derived from the nodes, and saves reading them.
+    `leaf` ends the live branch. If it is absent, the last node that is not a subagent's does; if it is empty, so is the
+    conversation. `notes` are the reader's. `overview` is computed from the nodes, so that they need not be read for it.
     `meta["kind"]` is `subagent` if an agent, not a person, gave the prompts.
     """
 
@@ -64,5 +64,7 @@ class Document(Head, kw_only=True):
 
 
 class Session(NamedTuple):
+    """A session in the IR: its head and the log of its nodes."""
+
     head: Head
     log: Log

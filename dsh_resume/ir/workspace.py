@@ -1,6 +1,7 @@
-"""A workspace's state: how its files differed from a commit. It holds no time, as it is part of a snapshot's id.
+"""Defines a workspace's state: how its files differed from a commit.
 
-Paths are relative to `Workspace.root`, with `/` between their parts.
+The state holds no time, because it is part of a snapshot's id. Paths are relative to `Workspace.root`, with `/` between
+their parts.
 """
 
 from typing import Annotated, Literal
@@ -12,7 +13,7 @@ Reason = Literal["secret", "submodule", "repository", "unreadable", "name"]
 
 
 class Blob(Struct, frozen=True, omit_defaults=True):
-    """A file's bytes, or a link's target. `mode` has the permission bits. Of a `reference` no bytes are kept."""
+    """A file's bytes, or a link's target. `mode` has the permission bits. A `reference` has no stored bytes."""
 
     sha256: str
     size: int
@@ -35,17 +36,20 @@ class Change(Struct, frozen=True, omit_defaults=True):
 
 
 class Skipped(Struct, frozen=True):
-    """A path whose changes are not kept. `repository` is a nested one, and `name` one that is not UTF-8."""
+    """A path whose changes are not saved.
+
+    The reason `repository` means a nested repository, and `name` a file name that is not UTF-8.
+    """
 
     path: str
     reason: Reason
 
 
 class Repository(Struct, frozen=True, omit_defaults=True):
-    """`commit` is missing on an unborn branch, and `branch` on a detached head.
+    """The state of a git repository. `commit` is missing on an unborn branch, and `branch` on a detached head.
 
-    `commits` counts those kept. With `partial`, there were more that no remote has. `autocrlf` and `eol` are git's
-    settings, which decide the line ends of unchanged files.
+    `commits` counts the commits that are saved. With `partial`, there were more that no remote has. `autocrlf` and
+    `eol` are git's settings, which decide the line ends of unchanged files.
     """
 
     commit: str | None = None
@@ -59,8 +63,9 @@ class Repository(Struct, frozen=True, omit_defaults=True):
 
 
 class Workspace(Struct, frozen=True, omit_defaults=True):
-    """`root` is the repository's top, or outside git the session's folder. `cwd` is that folder, relative to it.
+    """The state of a session's project folder.
 
+    `root` is the repository's top, or outside git the session's folder. `cwd` is that folder, relative to `root`.
     `locks` and `touched` give SHA-256 by path; a touched file that did not exist has none.
     """
 

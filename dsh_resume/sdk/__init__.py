@@ -1,4 +1,7 @@
-"""What an adapter is made of. docs/adapters.md lists the public modules; of each, only `__all__` is public."""
+"""Provides the adapter protocol and the tools for writing an adapter.
+
+docs/adapters.md lists the public modules. In each, only the names in `__all__` are public.
+"""
 
 from dsh_resume.errors import DshError
 from dsh_resume.sdk.adapter import Adapter

@@ -1,4 +1,4 @@
-"""The adapter protocol: all that the core knows of an agent."""
+"""Defines the adapter protocol, which is all that the core knows of an agent."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
@@ -18,10 +18,11 @@ if TYPE_CHECKING:
 
 
 class Adapter(ABC):
-    """Register a subclass in the entry-point group `dsh_resume.adapters`, under its `name`.
+    """Finds, reads and writes the sessions of one agent.
 
+    Register a subclass in the entry-point group `dsh_resume.adapters`, under its `name`.
     Only `install`, `remove` and the two repair methods change the disk.
-    Raise `DshError` for what a user can mend, and let `OSError` through.
+    Raise `DshError` for what a user can fix, and let `OSError` through.
     """
 
     name: ClassVar[str]
@@ -29,18 +30,21 @@ class Adapter(ABC):
     """The agent's name in a sentence."""
     aliases: ClassVar[tuple[str, ...]] = ()
     version: ClassVar[int] = 1
-    """Raise it when `read` gives something new: older snapshots are then read again."""
+    """The reader's version. Increase it when `read` returns something new: older snapshots are then read again."""
     capabilities: ClassVar[frozenset[Capability]] = frozenset({"read"})
     tested_version: ClassVar[str | None] = None
-    """The newest release of the agent that the adapter is proven with."""
+    """The newest release of the agent that the adapter is tested with."""
     options: ClassVar[tuple[str, ...]] = ()
     """Keys that the adapter's section of the config may have besides `enabled` and `session_dir`."""
     variables: ClassVar[tuple[str, ...]] = ()
-    """Environment variables that say where sessions lie. `daemon install` writes them down, so never a secret."""
+    """Environment variables that say where sessions are. `daemon install` stores their values, so list no secret."""
     session_variable: ClassVar[str | None] = None
     """The environment variable in which the agent tells the commands that it runs their session's id."""
     memory_files: ClassVar[tuple[str, ...]] = ()
-    """Globs for the end of a path: the memory and prompt-history files that `search --in` reads. Never credentials."""
+    """Globs for the end of the paths of the memory and prompt-history files that `search --in` reads.
+
+    They must never match credentials.
+    """
     restart_hint: ClassVar[str] = ""
     """What a user must do for an agent that is already open to see a new session."""
 
@@ -50,31 +54,46 @@ class Adapter(ABC):
     @property
     @abstractmethod
     def session_dir(self) -> Path:
-        """Where the agent keeps its sessions, or its list of them. It may not exist."""
+        """The folder in which the agent stores its sessions, or its list of them. It may not exist."""
 
     @abstractmethod
     def locate(self, cwd: Path | None) -> Iterable[Source]:
-        """The sessions of a project folder, or all. Be cheap: the core filters by `describe`, so too many is fine."""
+        """Return the sessions of a project folder, or all sessions if `cwd` is `None`.
+
+        It should be cheap. Returning too many is fine, because the core filters them by `describe`.
+        """
 
     def locate_id(self, prefix: str) -> Iterable[Source]:
-        """At least the sessions, of any project, whose id starts with `prefix`. For an agent that has an index."""
+        """Return at least the sessions, of any project, whose id starts with `prefix`.
+
+        Override it if the agent has an index.
+        """
         return self.locate(None)
 
     @abstractmethod
     def recognise(self, path: Path, thread: str | None) -> Source | None:
-        """The session in a file of any name, anywhere, judged by its content; `None` if it is not this agent's."""
+        """Return the session in a file, or `None` if the file is not this agent's.
+
+        Judge by the content alone: the file may have any name, and be in any folder.
+        """
 
     def sessions_in(self, path: Path) -> Sequence[Source]:
-        """All that `recognise` would find in a file, whichever thread is named. Only a database has several."""
+        """Return every session that `recognise` could find in a file. Only a database has several, its threads."""
         source = self.recognise(path, None)
         return [source] if source else []
 
     @abstractmethod
     def describe(self, source: Source) -> Summary | None:
-        """`None` if it holds no conversation. Read as little as will do; damaged bytes must not make it fail."""
+        """Return what a listing shows of a session, or `None` if it holds no conversation.
+
+        Read as little as possible. Damaged bytes must not make it fail.
+        """
 
     def collect(self, source: Source) -> Sequence[Stream]:
-        """The session's bytes, the main stream first, the others in a stable order. Never credentials or keys."""
+        """Return the session's streams: the main one first, and the others in a stable order.
+
+        Never include credentials or keys.
+        """
         return [Stream.of_file(source.path.name, source.path)]
 
     @abstractmethod
@@ -86,46 +105,52 @@ class Adapter(ABC):
         """
 
     def live(self, sessions: Mapping[str, Source]) -> Mapping[str, bool]:
-        """Whether a process has each session loaded, by session id. Leave out those for which it cannot be known."""
+        """Return, by session id, whether a process has each session loaded. Leave out those for which it is unknown."""
         return {}
 
     def watched_folders(self) -> Iterable[Path]:
-        """Where a write makes the daemon look at once, with all below them. Its sweep finds what lies elsewhere."""
+        """Return the folders that the daemon watches for writes, each with its subfolders.
+
+        Its periodic scan finds the sessions that are elsewhere.
+        """
         return [self.session_dir]
 
     def turn_finished(self, source: Source) -> bool:
-        """Whether the agent is known to have ended its last turn. Read only the session's end."""
+        """Return whether the agent is known to have ended its last turn. Read only the session's end."""
         return False
 
     def program(self) -> str | None:
-        """The agent's executable, if it is installed."""
+        """Return the agent's executable, or `None` if it is not installed."""
         return None
 
     def target(self, cwd: Path, now: datetime) -> Target:
-        """Choose a new id and place for a session in `cwd`, and look up the agent's settings."""
+        """Choose a new id and path for a session in `cwd`, and look up the agent's settings."""
         raise self._read_only()
 
     def express(self, action: Action, target: Target) -> Call | None:
-        """The one call of a tool that the agent offers by default which does this; `None` if there is none.
+        """Return the single call that performs an action with one of the agent's default tools, or `None`.
 
-        The core then tries smaller actions, a shell command or text. Paths are absolute.
+        After `None`, the core tries smaller actions, a shell command or text. The action's paths are absolute.
         """
         return None
 
     def lacks(self, call: ToolCall, target: Target) -> bool:
-        """Whether the agent, as it is set up now, no longer offers the tool of this call of its own."""
+        """Return whether the agent, as it is set up now, no longer offers the tool of one of its own calls."""
         return False
 
     def present(self, call: ToolCall, result: ToolResult, target: Target) -> ToolResult:
-        """Another agent's result as this one's model expects it: say here that it failed, if the format has no flag."""
+        """Return another agent's result in the form that this agent's model expects.
+
+        If the format has no flag for errors, this is where to add text that says that the call failed.
+        """
         return result
 
     def keeps_call_id(self, call_id: str) -> bool:
-        """Whether the agent itself copes with this id of its own, which not every provider accepts as it is."""
+        """Return whether the agent itself copes with one of its own call ids that not every provider accepts."""
         return False
 
     def write(self, transcript: Transcript, target: Target) -> Iterator[bytes | SideFile]:
-        """The records of the new session. Touch no disk, and take the time and all ids from `target`."""
+        """Yield the records of the new session. Touch no disk, and take the time and all ids from `target`."""
         raise self._read_only()
 
     def install(self, records: Iterable[bytes], transcript: Transcript, target: Target, report: Report) -> None:
@@ -133,15 +158,18 @@ class Adapter(ABC):
         write_new(target.path, records)
 
     def resume_command(self, target: Target) -> Sequence[str]:
-        """The command that continues the new session when it is run in `target.cwd`; empty if there is none."""
+        """Return the command that continues the new session when run in `target.cwd`. It is empty if there is none."""
         raise self._read_only()
 
     def in_use(self, source: Source, session_id: str) -> bool:
-        """Whether a process or another session may need this one. By default, unless `live` knows it to be closed."""
+        """Return whether a process or another session may need this one.
+
+        By default, with the `liveness` capability, a session is in use unless `live` knows that it is closed.
+        """
         return "liveness" in self.capabilities and self.live({session_id: source}).get(session_id, True)
 
     def remove(self, source: Source, session_id: str, report: Report) -> None:
-        """Undo `install` and the side files, for a session that nobody continued. By default it is one file."""
+        """Remove a restored session that nobody continued, with its side files. By default it is one file."""
         source.path.unlink()
 
     def repair(self, source: Source, now: datetime, report: Report, *, dry_run: bool) -> bool:
@@ -153,19 +181,19 @@ class Adapter(ABC):
         raise self._read_only()
 
     def undo_repair(self, source: Source, report: Report, *, dry_run: bool) -> None:
-        """Take back what `repair` added. Refuse unless that is still the thread's end."""
+        """Remove what `repair` added. Refuse unless that is still the end of the thread."""
         raise self._read_only()
 
     def health(self) -> Health:
-        """What `dsh doctor` cannot tell from the nodes alone."""
+        """Return the object that answers what `dsh doctor` cannot tell from the nodes alone."""
         return Health()
 
     def hooks(self) -> Hooks:
-        """How the agent is made to call `dsh hook`, and what its calls mean."""
-        raise DshError(f"{self.title} has no hooks.", hint="`dsh daemon start` keeps its sessions.")
+        """Return the object that makes the agent call `dsh hook`, and interprets those calls."""
+        raise DshError(f"{self.title} has no hooks.", hint="Run `dsh daemon start` to save its sessions.")
 
     def skills(self) -> "Skills":
-        """Where `dsh handoff install` puts its skills and its start hook."""
+        """Return where `dsh handoff install` puts the skills and the start hook."""
         raise DshError(f"{self.title} takes no skills from `dsh`.", hint="Have it run `dsh handoff save` itself.")
 
     @classmethod

@@ -1,4 +1,4 @@
-"""Conversions between the two forms of an edit: text replacements, and hunks of whole lines."""
+"""Converts between the two forms of an edit: text replacements, and hunks of whole lines."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -16,20 +16,22 @@ __all__ = [
     "shown_hunks",
 ]
 
-_CONTEXT = 3
+_CONTEXT_LINES = 3
 _HUNK_HEADER = re.compile(r"@@ -(\d{1,12})(?:,\d+)? \+\d+(?:,\d+)? @@")
 
 
 def old_lines(hunk: Hunk) -> list[str]:
+    """Return the hunk's lines as they are before the change."""
     return [line[1:] for line in hunk.lines if line[:1] != "+"]
 
 
 def new_lines(hunk: Hunk) -> list[str]:
+    """Return the hunk's lines as they are after the change."""
     return [line[1:] for line in hunk.lines if line[:1] != "-"]
 
 
 def replacements_of(edit: Edit) -> tuple[Replacement, ...] | None:
-    """The edit as replacements; `None` if a hunk has no old text to find its place by."""
+    """Return the edit as replacements, or `None` if a hunk has no old text by which to locate it."""
     if edit.replacements:
         return edit.replacements
     replacements = []
@@ -37,13 +39,13 @@ def replacements_of(edit: Edit) -> tuple[Replacement, ...] | None:
         old, new = old_lines(hunk), new_lines(hunk)
         if not any(old):
             return None
-        end = "" if new else "\n"  # Lines that go without a successor take their line end along.
+        end = "" if new else "\n"  # Lines that are deleted and not replaced lose their line end too.
         replacements.append(Replacement("\n".join(old) + end, "\n".join(new)))
     return tuple(replacements) or None
 
 
 def apply_replacements(text: str, replacements: Iterable[Replacement]) -> str | None:
-    """The text after the replacements; `None` if one finds nothing."""
+    """Return the text after the replacements, or `None` if one of them matches nothing."""
     for replacement in replacements:
         if not replacement.old or replacement.old not in text:
             return None
@@ -52,18 +54,18 @@ def apply_replacements(text: str, replacements: Iterable[Replacement]) -> str | 
 
 
 def hunks_between(before: str, after: str) -> tuple[Hunk, ...]:
-    """The hunks that turn one text into another."""
+    """Return the hunks that turn one text into another."""
     old, new = _lines(before), _lines(after)
     # Only the part that differs is compared: the matcher is quadratic.
     shared = min(len(old), len(new))
     head = next((at for at in range(shared) if old[at] != new[at]), shared)
     tail = next((at for at in range(shared - head) if old[-1 - at] != new[-1 - at]), shared - head)
-    head, tail = max(0, head - _CONTEXT), max(0, tail - _CONTEXT)
+    head, tail = max(0, head - _CONTEXT_LINES), max(0, tail - _CONTEXT_LINES)
     old, new = old[head : len(old) - tail], new[head : len(new) - tail]
     import difflib  # Every command loads this module, and few compare files.
 
     hunks = []
-    for group in difflib.SequenceMatcher(None, old, new).get_grouped_opcodes(_CONTEXT):
+    for group in difflib.SequenceMatcher(None, old, new).get_grouped_opcodes(_CONTEXT_LINES):
         lines: list[str] = []
         for tag, old_from, old_to, new_from, new_to in group:
             lines += ((" " if tag == "equal" else "-") + line for line in old[old_from:old_to])
@@ -73,35 +75,38 @@ def hunks_between(before: str, after: str) -> tuple[Hunk, ...]:
 
 
 def exact_hunks(before: str, after: str) -> tuple[Hunk, ...]:
-    """Hunks that can stand for the change itself, or none: a hunk cannot say that the last line has no end."""
-    return hunks_between(before, after) if all(text[-1:] in "\n" for text in (before, after)) else ()
-
-
-def _lines(text: str) -> list[str]:
-    return text.removesuffix("\n").split("\n") if text else []
+    """Return hunks that reproduce the change exactly, or none: a hunk cannot say that the last line has no line end."""
+    if any(text and not text.endswith("\n") for text in (before, after)):
+        return ()
+    return hunks_between(before, after)
 
 
 def parse_unified(diff: str) -> tuple[Hunk, ...]:
-    """The hunks of one file's unified diff."""
+    """Return the hunks of one file's unified diff."""
     hunks: list[tuple[int, list[str]]] = []
     for line in _lines(diff):
         if header := _HUNK_HEADER.match(line):
             hunks.append((int(header[1]), []))
         elif hunks and line[:1] in ("", " ", "-", "+"):
-            hunks[-1][1].append(line or " ")
+            _, lines = hunks[-1]
+            lines.append(line or " ")
     return tuple(Hunk(tuple(lines), start) for start, lines in hunks)
 
 
 def format_unified(hunks: Sequence[Hunk]) -> str:
-    """Hunks as a unified diff without file names. One whose place is unknown is numbered from 1."""
-    out, shift = [], 0
+    """Format hunks as a unified diff without file names. A hunk whose position is unknown is numbered from 1."""
+    lines, shift = [], 0
     for hunk in hunks:
         old, new, start = len(old_lines(hunk)), len(new_lines(hunk)), hunk.start or 1
-        out += [f"@@ -{start},{old} +{max(start + shift, 1)},{new} @@", *hunk.lines]
+        lines += [f"@@ -{start},{old} +{max(start + shift, 1)},{new} @@", *hunk.lines]
         shift += new - old
-    return "".join(line + "\n" for line in out)
+    return "".join(line + "\n" for line in lines)
 
 
 def shown_hunks(edit: Edit) -> tuple[Hunk, ...]:
-    """Hunks to display: the real ones where known, else the replaced text as if it were whole lines."""
-    return edit.hunks or tuple(hunk for each in edit.replacements for hunk in hunks_between(each.old, each.new))
+    """Return the hunks to display: the real ones where known, or else the replaced text as if it were whole lines."""
+    return edit.hunks or tuple(hunk for change in edit.replacements for hunk in hunks_between(change.old, change.new))
+
+
+def _lines(text: str) -> list[str]:
+    return text.removesuffix("\n").split("\n") if text else []

@@ -1,4 +1,4 @@
-"""What `dsh doctor` asks an adapter: how its agent ends a turn, and what it loses or refuses."""
+"""Defines what `dsh doctor` asks an adapter: how its agent ends a turn, and what it loses or refuses."""
 
 from collections.abc import Iterable, Mapping
 from datetime import datetime
@@ -12,14 +12,17 @@ from dsh_resume.sdk.types import Source
 __all__ = ["Ending", "Finding", "Health"]
 
 Ending = Literal["closed", "open", "approval", "failed"]
-"""Of the last turn. A user's own cancel closes it."""
+"""How the last turn ended. A turn that the user cancelled is closed."""
 Level = Literal["problem", "warning", "info"]
 
-_QUOTED = 300
+_MAX_QUOTE_LENGTH = 300
 
 
 class Finding(Struct, frozen=True):
-    """A `problem` makes `doctor` exit with 3. `line`, `time` and `text` are the evidence, and `next` is what to do."""
+    """Something that `doctor` reports. A `problem` makes it exit with 3.
+
+    `line`, `time` and `text` are the evidence, and `next` is what the user should do.
+    """
 
     kind: str
     level: Level
@@ -31,45 +34,48 @@ class Finding(Struct, frozen=True):
 
     @classmethod
     def at(cls, node: Node, kind: str, level: Level, message: str) -> "Finding":
-        """With this node as its evidence."""
+        """Return a finding that has this node as its evidence."""
         calls = " ".join(f"{call.name} {call.arguments}" for call in node.calls)
         results = text_of(part for result in node.results for part in result.content)
         text = node.error or calls or results or node.text
-        return cls(kind, level, message, None, node.line, node.time, text[:_QUOTED] or None)
+        return cls(kind, level, message, line=node.line, time=node.time, text=text[:_MAX_QUOTE_LENGTH] or None)
 
 
 class Health:
-    """Every method only reads, and has a default that suits an agent of which nothing more is known."""
+    """Answers the questions of `dsh doctor` about one agent.
+
+    Every method only reads, and has a default that suits an agent of which nothing more is known.
+    """
 
     programs: ClassVar[tuple[str, ...]] = ()
     """The names of the agent's processes."""
     limits_images: ClassVar[bool] = True
-    """Whether its model may be one that takes few and small images."""
+    """Whether the agent's model may be one that limits the number and size of images."""
 
     def ending(self, source: Source, session: Session, guess: Ending) -> Ending:
-        """`guess` is what the nodes alone suggest."""
+        """Return how the last turn ended. `guess` is what the nodes alone suggest."""
         return guess
 
     def faults(self, source: Source, branch: Branch) -> Iterable[Finding]:
-        """Damage that only this agent suffers from. The core finds bad bytes, broken links and orphaned results."""
+        """Return the damage that affects only this agent. The core finds bad bytes, broken links and orphan results."""
         return ()
 
     def bridges(self, before: Node, after: Node) -> bool:
-        """Whether the agent itself joins these two when the link between them is broken."""
+        """Return whether the agent itself joins these two nodes when the link between them is broken."""
         return False
 
     def outcome(self, call: ToolCall, result: ToolResult) -> object:
-        """The result without what differs on every run, such as timings. `None` for a call that only waits."""
+        """Return the result without what differs on every run, such as timings, or `None` if the call only waits."""
         return result.content
 
     def owner(self, source: Source, session_id: str) -> int | None:
-        """The pid of the process that has the session loaded, or its database open."""
+        """Return the pid of the process that has the session loaded, or its database open."""
         return None
 
     def expires(self, source: Source) -> datetime | None:
-        """When the agent will delete the session by itself."""
+        """Return when the agent will delete the session automatically, or `None` if it is not known to."""
         return None
 
     def setup(self, sessions: Mapping[str, Source]) -> Iterable[Finding]:
-        """The agent's settings, and its index of these sessions."""
+        """Check the agent's settings, and its index of these sessions."""
         return ()

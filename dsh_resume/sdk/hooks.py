@@ -1,4 +1,4 @@
-"""The `hooks` capability: how an agent is made to call `dsh hook`, and what its calls mean."""
+"""Defines the `hooks` capability: how an agent is made to call `dsh hook`, and what its calls mean."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -10,11 +10,14 @@ __all__ = ["HookEvent", "Hooks", "Trigger"]
 Trigger = Literal["mid-turn", "turn-end", "compaction", "exit"]
 
 HOOK_ARGUMENTS = ("-EP", "-m", "dsh_resume", "hook")
-"""They follow the interpreter in every hook of ours. `-EP` keeps the project's modules out of our imports."""
+"""The arguments after the interpreter in each of our hooks. `-EP` stops the project's modules from being imported."""
 
 
 class HookEvent(NamedTuple):
-    """Keep the session in `path`. If the event precedes its data, `awaited` are the pieces of the line to wait for."""
+    """A request to save the session in `path`.
+
+    If the agent fires the event before it writes the data, `awaited` are the pieces of the line to wait for.
+    """
 
     trigger: Trigger
     path: Path
@@ -22,23 +25,26 @@ class HookEvent(NamedTuple):
 
 
 class Hooks(ABC):
-    """Touches no disk: the core reads and replaces `file`."""
+    """Edits the text of an agent's hook file, and parses its events. Only the core reads and replaces `file`."""
 
     def __init__(self, file: Path) -> None:
         self.file = file
 
     @abstractmethod
     def edit(self, text: str, command: Sequence[str] | None) -> str:
-        """The file's text with hooks that run `command`, in place of any earlier ones of ours; without any for `None`.
+        """Return the file's text with hooks that run `command`, in place of any that we installed before.
 
-        Empty text stands for no file. Text that is already so comes back unchanged. Raise `DshError` rather than
-        lose anything of the user's.
+        A `command` of `None` removes our hooks. Empty text stands for no file. Text that needs no change is returned
+        as it is. Raise `DshError` rather than lose anything of the user's.
         """
 
     @abstractmethod
     def event(self, payload: bytes) -> HookEvent | None:
-        """What the command's standard input means; `None` if there is nothing to keep. `ValueError` if malformed."""
+        """Return the event that the hook's standard input describes, or `None` if there is nothing to save.
+
+        Raise `ValueError` if the input is malformed.
+        """
 
     def advice(self, text: str) -> str:
-        """What the user must still do for the hooks in this text to run."""
+        """Return what the user must still do for the hooks in this text to run."""
         return ""

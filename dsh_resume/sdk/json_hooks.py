@@ -1,4 +1,7 @@
-"""Hooks in a layout that several agents share: `{"hooks": {EVENT: [{"hooks": [{"command": …}]}]}}`."""
+"""Edits hooks in a layout that several agents share: `{"hooks": {EVENT: [{"hooks": [{"command": …}]}]}}`.
+
+Each entry of an event is a group, and each entry of a group is a handler.
+"""
 
 import shlex
 from collections.abc import Collection, Mapping, Sequence
@@ -12,10 +15,12 @@ __all__ = ["JsonHooks"]
 
 
 class JsonHooks(Hooks):
+    """Implements `edit` for the shared layout. A subclass sets `triggers` and implements `event`."""
+
     triggers: ClassVar[Mapping[str, Trigger]]
-    """The agent's events to hook."""
+    """The agent's events to hook, each with the trigger that it means."""
     options: ClassVar[Mapping[str, object]] = {}
-    """A handler's further fields."""
+    """The fields that each handler has besides `type` and `command`."""
 
     def edit(self, text: str, command: Sequence[str] | None) -> str:
         return with_handlers(text, self.file, command, self.triggers, HOOK_ARGUMENTS, self.options)
@@ -29,53 +34,63 @@ def with_handlers(
     arguments: tuple[str, ...],
     options: Mapping[str, object],
 ) -> str:
-    """`Hooks.edit` for the handlers whose command has these `arguments` after the interpreter."""
+    """Do what `Hooks.edit` does, for the handlers whose command has these `arguments` after the interpreter."""
     settings = JsonText(text, file)
-    before, wanted = settings.text, events if command else ()
-    present = settings.get().get("hooks", {})
-    if not isinstance(present, dict):
+    before = settings.text
+    wanted_events = events if command else ()
+    hooks = settings.get().get("hooks", {})
+    if not isinstance(hooks, dict):
         settings.refuse("`hooks` is not an object")
-    for event in present:
-        for place in reversed(_ours(settings, event, arguments)[1 if event in wanted else 0 :]):
-            _remove(settings, place)
-    for event in wanted:
-        _ensure(settings, event, arguments, {"type": "command", "command": shlex.join(command or ()), **options})
+    for event in hooks:
+        handlers = _our_handlers(settings, event, arguments)
+        surplus = handlers[1:] if event in wanted_events else handlers
+        for key_path in reversed(surplus):  # From the end, so that the other indexes stay valid.
+            _remove_handler(settings, key_path)
+    handler = {"type": "command", "command": shlex.join(command or ()), **options}
+    for event in wanted_events:
+        _ensure_handler(settings, event, arguments, handler)
     return text if settings.text == before else settings.text
 
 
-def _ensure(settings: JsonText, event: str, arguments: tuple[str, ...], handler: dict[str, object]) -> None:
-    """No other hook changes its index: an agent may remember by it which ones the user trusts."""
+def _ensure_handler(settings: JsonText, event: str, arguments: tuple[str, ...], handler: dict[str, object]) -> None:
+    """Append the handler to an event, or update the command of the one that we installed before.
+
+    No other hook changes its index, because an agent may remember by index which hooks the user trusts.
+    """
     if "hooks" not in settings.get():
         settings.add([], {}, "hooks")
     if event not in settings.get("hooks"):
         settings.add(["hooks"], [], event)
     if not isinstance(settings.get("hooks", event), list):
         settings.refuse(f"`hooks.{event}` is not a list")
-    if not (found := _ours(settings, event, arguments)):
+    installed = _our_handlers(settings, event, arguments)
+    if not installed:
         settings.add(["hooks", event], {"hooks": [handler]})
-    elif settings.get(*found[0], "command") != handler["command"]:
-        settings.replace([*found[0], "command"], handler["command"])
+    elif settings.get(*installed[0], "command") != handler["command"]:
+        settings.replace([*installed[0], "command"], handler["command"])
 
 
-def _ours(settings: JsonText, event: str, arguments: tuple[str, ...]) -> list[list[str | int]]:
+def _our_handlers(settings: JsonText, event: str, arguments: tuple[str, ...]) -> list[list[str | int]]:
+    """Return the key path of each of our handlers for an event."""
     return [
-        ["hooks", event, outer, "hooks", inner]
-        for outer, group in enumerate(_listed(settings.get("hooks", event)))
-        for inner, handler in enumerate(_listed(_field(group, "hooks")))
-        if _is_ours(_field(handler, "command"), arguments)
+        ["hooks", event, group_index, "hooks", handler_index]
+        for group_index, group in enumerate(_as_list(settings.get("hooks", event)))
+        for handler_index, handler in enumerate(_as_list(_field(group, "hooks")))
+        if _is_our_command(_field(handler, "command"), arguments)
     ]
 
 
-def _remove(settings: JsonText, handler: list[str | int]) -> None:
-    """With its group, its event and the `hooks` object, as far as it was all that they held."""
-    for place in (handler, handler[:3], handler[:2], handler[:1]):
-        holder = settings.get(*place[:-1])
-        settings.remove(place)
-        if len(holder) > 1:
+def _remove_handler(settings: JsonText, handler: list[str | int]) -> None:
+    """Remove a handler, and then its group, its event and the `hooks` object as long as each is left empty."""
+    group, event, hooks = handler[:3], handler[:2], handler[:1]
+    for key_path in (handler, group, event, hooks):
+        has_siblings = len(settings.get(*key_path[:-1])) > 1
+        settings.remove(key_path)
+        if has_siblings:
             return
 
 
-def _is_ours(command: object, arguments: tuple[str, ...]) -> bool:
+def _is_our_command(command: object, arguments: tuple[str, ...]) -> bool:
     try:
         words = shlex.split(command) if isinstance(command, str) else []
     except ValueError:
@@ -83,7 +98,7 @@ def _is_ours(command: object, arguments: tuple[str, ...]) -> bool:
     return tuple(words[1 : len(arguments) + 1]) == arguments
 
 
-def _listed(value: object) -> list[object]:
+def _as_list(value: object) -> list[object]:
     return value if isinstance(value, list) else []
 
 

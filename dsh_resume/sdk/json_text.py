@@ -10,7 +10,7 @@ from dsh_resume.errors import DshError
 
 __all__ = ["JsonText"]
 
-Place = Sequence[str | int]
+KeyPath = Sequence[str | int]
 """The keys and indexes that lead to a value."""
 
 _GAP = re.compile(r"[ \t\r\n,:]*")
@@ -19,94 +19,115 @@ _SPACE = " \t\r\n"
 
 
 class _Item(NamedTuple):
+    """A member of an object or an array, with its offsets in the text. `start` is that of its key, if it has one."""
+
     key: str | int
     start: int
-    value: int
+    value_start: int
     end: int
 
 
 class JsonText:
-    """A JSON object. Blank text counts as an empty one."""
+    """The text of a JSON object, with methods that edit it. Blank text counts as an empty object.
+
+    A `place` is the sequence of keys and indexes that leads to a value.
+    """
 
     def __init__(self, text: str, file: Path) -> None:
-        self.text, self._file = text if text.strip(_SPACE) else "{}\n", file
-        self._decoder = json.JSONDecoder(parse_constant=self._not_a_number)
+        self.text = text if text.strip(_SPACE) else "{}\n"
+        self._file = file
+        self._decoder = json.JSONDecoder(parse_constant=self._refuse_constant)
         self._newline = "\r\n" if "\r\n" in text else "\n"
-        self._indent = found[1] if (found := _INDENT.search(text)) else "  "
+        first_indent = _INDENT.search(text)
+        self._indent = first_indent[1] if first_indent else "  "
         try:
-            top = self._decoder.decode(self.text)
+            root = self._decoder.decode(self.text)
         except (ValueError, RecursionError) as error:
             self.refuse(f"it is not valid JSON ({error})")
-        if not isinstance(top, dict):
+        if not isinstance(root, dict):
             self.refuse("it is not a JSON object")
 
     def refuse(self, cause: str) -> NoReturn:
-        raise DshError(f"Cannot use {self._file}: {cause}.", hint="Nothing in it was changed. Mend it, and try again.")
+        """Raise the `DshError` that says why the file cannot be used."""
+        raise DshError(f"Cannot use {self._file}: {cause}.", hint="Nothing in it was changed. Fix it, and try again.")
 
     def get(self, *place: str | int) -> Any:
-        return self._decoder.raw_decode(self.text, self._find(place))[0]
+        """Return the decoded value at `place`, by default the whole object."""
+        value, _ = self._decoder.raw_decode(self.text, self._offset_of(place))
+        return value
 
-    def add(self, place: Place, value: object, key: str | None = None) -> None:
-        """As the last item of an array, or with `key` of an object."""
-        start = self._find(place)
+    def add(self, place: KeyPath, value: object, key: str | None = None) -> None:
+        """Append a value to the array at `place`, or under `key` to the object there."""
+        start = self._offset_of(place)
         items = self._items(start)
-        if items:
-            at, lead, tail = items[-1].end, self.text[start + 1 : items[0].start], ""
-        else:
+        if items:  # Copy the white space that comes before the first item.
+            offset, comma = items[-1].end, ","
+            lead, tail = self.text[start + 1 : items[0].start], ""
+        else:  # Indent one level more than the line of the opening bracket.
+            offset, comma = start + 1, ""
             line = self.text[self.text.rfind("\n", 0, start) + 1 : start]
             tail = self._newline + line[: len(line) - len(line.lstrip(" \t"))]
-            at, lead = start + 1, tail + self._indent
-        written = ("" if key is None else f"{json.dumps(key)}: ") + self._written(value, lead)
-        self._splice(at, at, f"{',' if items else ''}{lead}{written}{tail}")
+            lead = tail + self._indent
+        label = "" if key is None else f"{json.dumps(key)}: "
+        self._splice(offset, offset, f"{comma}{lead}{label}{self._format(value, lead)}{tail}")
 
-    def replace(self, place: Place, value: object) -> None:
-        start = self._find(place)
-        self._splice(start, self._decoder.raw_decode(self.text, start)[1], self._written(value, ""))
+    def replace(self, place: KeyPath, value: object) -> None:
+        """Replace the value at `place`."""
+        start = self._offset_of(place)
+        self._splice(start, self._end_of_value(start), self._format(value, ""))
 
-    def remove(self, place: Place) -> None:
-        start = self._find(place[:-1])
+    def remove(self, place: KeyPath) -> None:
+        """Remove the item at `place`, with its key and its comma."""
+        start = self._offset_of(place[:-1])
         items = self._items(start)
-        at = [item.key for item in items].index(place[-1])
+        index = [item.key for item in items].index(place[-1])
         if len(items) == 1:
-            self._splice(start + 1, self._skip(items[0].end), "")
-        elif at:
-            self._splice(items[at - 1].end, items[at].end, "")
+            self._splice(start + 1, self._skip_gap(items[0].end), "")
+        elif index > 0:
+            self._splice(items[index - 1].end, items[index].end, "")
         else:
             self._splice(items[0].start, items[1].start, "")
 
-    def _written(self, value: object, lead: str) -> str:
-        """On several lines if its siblings, which follow `lead`, each start one."""
+    def _format(self, value: object, lead: str) -> str:
+        """Encode a value, on several lines if `lead`, the white space before it, starts a new line."""
         if "\n" not in lead:
             return json.dumps(value, ensure_ascii=False)
         margin = self._newline + lead.rpartition("\n")[2]
         return json.dumps(value, ensure_ascii=False, indent=self._indent).replace("\n", margin)
 
-    def _find(self, place: Place) -> int:
-        at = self._skip(0)
-        for key in place:
-            found = [item.value for item in self._items(at) if item.key == key]
-            if len(found) > 1:
+    def _offset_of(self, key_path: KeyPath) -> int:
+        offset = self._skip_gap(0)
+        for key in key_path:
+            matches = [item.value_start for item in self._items(offset) if item.key == key]
+            if len(matches) > 1:
                 self.refuse(f"it has the key `{key}` twice")
-            (at,) = found
-        return at
+            (offset,) = matches
+        return offset
 
     def _items(self, start: int) -> list[_Item]:
+        """Return the members of the object or array that opens at `start`."""
         items: list[_Item] = []
-        at = self._skip(start + 1)
-        while self.text[at] not in "]}":
-            key, value = len(items), at
+        offset = self._skip_gap(start + 1)
+        while self.text[offset] not in "]}":
+            key, value_start = len(items), offset
             if self.text[start] == "{":
-                key, after = self._decoder.raw_decode(self.text, at)
-                value = self._skip(after)
-            items.append(_Item(key, at, value, self._decoder.raw_decode(self.text, value)[1]))
-            at = self._skip(items[-1].end)
+                key, key_end = self._decoder.raw_decode(self.text, offset)
+                value_start = self._skip_gap(key_end)
+            items.append(_Item(key, offset, value_start, self._end_of_value(value_start)))
+            offset = self._skip_gap(items[-1].end)
         return items
 
-    def _skip(self, at: int) -> int:
-        return gap.end() if (gap := _GAP.match(self.text, at)) else at
+    def _end_of_value(self, start: int) -> int:
+        _, end = self._decoder.raw_decode(self.text, start)
+        return end
+
+    def _skip_gap(self, offset: int) -> int:
+        """Return the offset after any white space, commas and colons."""
+        gap = _GAP.match(self.text, offset)
+        return gap.end() if gap else offset
 
     def _splice(self, start: int, end: int, new: str) -> None:
         self.text = self.text[:start] + new + self.text[end:]
 
-    def _not_a_number(self, word: str) -> NoReturn:
+    def _refuse_constant(self, word: str) -> NoReturn:
         self.refuse(f"it is not valid JSON (it has {word})")

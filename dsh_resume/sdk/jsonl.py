@@ -1,4 +1,4 @@
-"""JSON lines as agents really leave them: torn, glued together, padded with NULs, badly encoded."""
+"""Writes JSON lines, and reads them as agents leave them: torn, glued together, padded with NULs, badly encoded."""
 
 import json
 import os
@@ -14,8 +14,8 @@ from dsh_resume.ir import Report, Tally
 T = TypeVar("T")
 
 MAX_LINE = 64 << 20
-"""In bytes. `Lines` skips a longer one."""
-_SALVAGE_ATTEMPTS = 200
+"""The most bytes in a line. `Lines` skips a longer one."""
+_MAX_FRAGMENTS = 200  # After so many on one line, the search for whole records gives up.
 
 SKIPPED = Tally(
     "record-skipped",
@@ -38,12 +38,14 @@ UNFINISHED = Tally(
 SALVAGED = Tally(
     "record-salvaged",
     "warning",
-    "1 damaged line was mended ({which}).",
-    "{n} damaged lines were mended ({which}).",
+    "1 damaged line was repaired ({which}).",
+    "{n} damaged lines were repaired ({which}).",
 )
 
 _LONE_SURROGATE = re.compile("[\ud800-\udfff]")
 _RECORD_START = re.compile(r'\{"')
+_PADDING = re.compile(r"[\s\0\ufeff]*")
+_SEPARATORS = [(chr(code).encode(), b"\\u%04x" % code) for code in (0x85, 0x2028, 0x2029)]
 _encode = msgspec.json.Encoder().encode
 
 
@@ -67,15 +69,15 @@ class Lines(Generic[T]):
             try:
                 value = decode(line)
                 if not line.isascii():
-                    line.decode()  # The decoder checks only the fields that it keeps.
+                    line.decode()  # The decoder checks the UTF-8 only of the fields that `kind` has.
             except (ValueError, RecursionError, msgspec.DecodeError):
-                for raw, mended in self._salvage(line, name, number, report):
-                    yield number, raw, mended
+                for raw, salvaged in self._salvage(line, name, number, report):
+                    yield number, raw, salvaged
             else:
                 yield number, line, value
 
     def first(self, path: Path, size: int = 1 << 16) -> Iterator[T]:
-        """The records that start in the first `size` bytes of a file."""
+        """Yield the records that start in the first `size` bytes of a file."""
         with path.open("rb") as file:
             for _, _, value in self.read(file):
                 yield value
@@ -83,19 +85,22 @@ class Lines(Generic[T]):
                     return
 
     def last(self, path: Path, size: int = 1 << 16) -> list[T]:
-        """The records that lie within the last `size` bytes of a file."""
+        """Return the records that lie within the last `size` bytes of a file."""
         with path.open("rb") as file:
-            if file.seek(max(0, file.seek(0, os.SEEK_END) - size - 1)):
-                file.readline(size + 1)
+            start = max(0, file.seek(0, os.SEEK_END) - size - 1)
+            file.seek(start)
+            if start > 0:
+                file.readline(size + 1)  # Skip the line that begins before those bytes.
             return [value for _, _, value in self.read(file)]
 
     def _salvage(self, line: bytes, name: str, number: int, report: Report) -> Iterator[tuple[bytes, T]]:
+        """Yield the whole records on a line that failed to decode, and count the damage in `report`."""
         where = f"{name} line {number}"
-        plain = line.removeprefix(b"\xef\xbb\xbf").strip()
-        if not plain:
+        stripped = line.removeprefix(b"\xef\xbb\xbf").strip()
+        if not stripped:
             return
         try:
-            records, whole = _records_in(plain)
+            records, nothing_lost = _records_in(stripped)
         except RecursionError:
             report.count(TOO_LARGE, where, line=number)
             return
@@ -103,14 +108,23 @@ class Lines(Generic[T]):
             try:
                 yield raw, self._decode(raw)
             except (msgspec.DecodeError, RecursionError):
-                whole = False
-        if not whole:
+                nothing_lost = False
+        if not nothing_lost:
             report.count(SKIPPED if line.endswith(b"\n") else UNFINISHED, where, line=number)
-        elif not _is_valid(plain):
+        elif not _is_valid_json(stripped):
             report.count(SALVAGED, where, line=number)
 
 
-def _is_valid(data: bytes) -> bool:
+def dump_line(record: object) -> bytes:
+    """Encode a record as one compact line. Unicode line separators are escaped: some agents split lines at them."""
+    line = _encode(record)
+    if not line.isascii():
+        for raw, escaped in _SEPARATORS:
+            line = line.replace(raw, escaped)
+    return line + b"\n"
+
+
+def _is_valid_json(data: bytes) -> bool:
     try:
         msgspec.json.decode(data)
     except (ValueError, msgspec.DecodeError):
@@ -119,10 +133,11 @@ def _is_valid(data: bytes) -> bool:
 
 
 def _records_in(line: bytes) -> tuple[list[bytes], bool]:
-    """Every whole object on a damaged line, and whether nothing else was on it."""
+    """Return every whole object on a damaged line, and whether nothing else was on it."""
     text = line.decode(errors="replace")
     decoder = json.JSONDecoder(strict=False, parse_constant=lambda _: None)
-    records, whole, position, attempts = [], True, 0, 0
+    records = []
+    position = fragments = 0
     while (start := _skip_padding(text, position)) < len(text):
         try:
             value, end = decoder.raw_decode(text, start)
@@ -130,33 +145,18 @@ def _records_in(line: bytes) -> tuple[list[bytes], bool]:
             value, end = None, start
         # After a fragment, an object that is followed by a comma or a bracket is only a piece of that fragment.
         after = _skip_padding(text, end)
-        if isinstance(value, dict) and (whole or text[after : after + 1] in ("", "{")):
+        if isinstance(value, dict) and (not fragments or text[after : after + 1] in ("", "{")):
             records.append(_LONE_SURROGATE.sub("\ufffd", json.dumps(value, ensure_ascii=False, separators=(",", ":"))))
             position = end
             continue
-        whole, attempts = False, attempts + 1
+        fragments += 1
         following = _RECORD_START.search(text, max(end, start + 1))
-        if following is None or attempts > _SALVAGE_ATTEMPTS:
+        if following is None or fragments > _MAX_FRAGMENTS:
             break
         position = following.start()
-    return [record.encode() for record in records], whole
-
-
-_PADDING = re.compile(r"[\s\0\ufeff]*")
+    return [record.encode() for record in records], fragments == 0
 
 
 def _skip_padding(text: str, position: int) -> int:
     padding = _PADDING.match(text, position)
     return padding.end() if padding else position
-
-
-def dump_line(record: object) -> bytes:
-    """One compact line. Unicode line separators are escaped: some agents split lines at them."""
-    line = _encode(record)
-    if not line.isascii():
-        for raw, escaped in _SEPARATORS:
-            line = line.replace(raw, escaped)
-    return line + b"\n"
-
-
-_SEPARATORS = [(chr(code).encode(), b"\\u%04x" % code) for code in (0x85, 0x2028, 0x2029)]

@@ -1,4 +1,4 @@
-"""Run an adapter's reader."""
+"""Runs an adapter's reader, flags the messages that we added, and skips calls that are nested too deeply."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
@@ -10,17 +10,17 @@ from dsh_resume.sdk.jsonl import TOO_LARGE
 from dsh_resume.sdk.types import Stream
 
 MAX_DEPTH = 200
-"""Of a call's arguments. The parser takes more, but writers recurse too, and further down the stack."""
+"""The deepest nesting of a call's arguments. The parser takes more, but writers recurse too, from a deeper stack."""
 
 
 def read_session(adapter: Adapter, streams: Sequence[Stream]) -> Session:
-    """The session in `streams`, with its native records attached and the reader's notes in its head."""
+    """Read the session in `streams`, with its native records attached and the reader's notes in its head."""
     log = Log()
     return Session(read_nodes(adapter, streams, log.append), log)
 
 
 def read_nodes(adapter: Adapter, streams: Sequence[Stream], receive: Callable[[Node], None]) -> Head:
-    """Pass each node to `receive`, and return the head."""
+    """Read the session in `streams`, pass each node to `receive`, and return the head."""
     report = Report()
     nodes = adapter.read(streams, report)
     while True:
@@ -34,7 +34,8 @@ def read_nodes(adapter: Adapter, streams: Sequence[Stream], receive: Callable[[N
             node = structs.replace(node.with_parts(()), role="event")  # Its links still hold the chain together.
         if node.role in ("user", "context", "compaction") and _is_ours(node):
             node.ours = True
-            node.role = "context" if node.role == "user" else node.role
+            if node.role == "user":
+                node.role = "context"
         receive(node)
 
 
@@ -43,23 +44,28 @@ def _calls(node: Node) -> Iterator[ToolCall]:
         if isinstance(part, ToolCall):
             yield part
         elif isinstance(part, ToolResult):
-            yield from (inner.call for inner in part.nested)
+            yield from (nested.call for nested in part.nested)
 
 
 def _is_too_deep(arguments: object) -> bool:
     level = [arguments]
     for _ in range(MAX_DEPTH):
-        values = (value for each in level for value in _inside(each))
-        if not (level := [value for value in values if isinstance(value, dict | list)]):
+        level = [child for parent in level for child in _children(parent) if isinstance(child, dict | list)]
+        if not level:
             return False
     return True
 
 
-def _inside(value: object) -> Iterable[object]:
-    return value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+def _children(value: object) -> Iterable[object]:
+    if isinstance(value, dict):
+        return value.values()
+    return value if isinstance(value, list) else ()
 
 
 def _is_ours(node: Node) -> bool:
-    """A compaction may quote earlier messages, ours among them, before its summary."""
+    """Return whether we added this message.
+
+    Only the last part counts: a compaction may quote earlier messages, ours among them, before its summary.
+    """
     last = node.parts[-1] if node.parts else None
     return isinstance(last, Text) and last.text.startswith(OURS)

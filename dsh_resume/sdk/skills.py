@@ -1,4 +1,4 @@
-"""The `skills` capability: where an agent looks for skills, and how a new session of it is shown a handoff note."""
+"""Defines the `skills` capability: where an agent looks for skills, and how a new session is shown a handoff note."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -12,40 +12,48 @@ from dsh_resume.sdk.json_hooks import with_handlers
 __all__ = ["JsonStartHook", "Skills", "StartHook"]
 
 START_ARGUMENTS = ("-EP", "-m", "dsh_resume", "start-hook")
-"""They follow the interpreter in a start hook, and tell it from the hooks that keep sessions."""
+"""The arguments after the interpreter in a start hook. They distinguish it from the hooks that save sessions."""
 
 
-class _Start(Struct):
+class _StartPayload(Struct):
     cwd: str
     source: str = "startup"
 
 
 class StartHook(ABC):
-    """Runs a command when a session starts, and gives the model what it prints. Touches no disk."""
+    """Makes an agent run a command when a session starts, and give the model what it prints.
+
+    Only the core reads and replaces `file`. `advice` is what the user must still do for the hook to run.
+    """
 
     def __init__(self, file: Path, advice: str = "") -> None:
-        """`advice` is what the user must still do for it to run."""
         self.file, self.advice = file, advice
 
     @abstractmethod
     def edit(self, text: str, command: Sequence[str] | None) -> str:
-        """As `Hooks.edit`, whose hooks it must leave alone."""
+        """Do what `Hooks.edit` does, for the start hook alone. The hooks that save sessions must stay as they are."""
 
     def folder(self, payload: bytes) -> Path | None:
-        """Where the session runs, by the command's input; `None` unless it is new. `ValueError` if malformed."""
-        given = json.decode(payload, type=_Start)
-        return Path(given.cwd) if given.source in ("startup", "clear") else None
+        """Return the session's folder from the hook's standard input, or `None` unless the session is new.
+
+        Raise `ValueError` if the input is malformed.
+        """
+        start = json.decode(payload, type=_StartPayload)
+        return Path(start.cwd) if start.source in ("startup", "clear") else None
 
 
 class JsonStartHook(StartHook):
-    """For the layout of `JsonHooks`."""
+    """A start hook in the layout of `JsonHooks`."""
 
     def edit(self, text: str, command: Sequence[str] | None) -> str:
         return with_handlers(text, self.file, command, ["SessionStart"], START_ARGUMENTS, {"timeout": 10})
 
 
 class Skills(NamedTuple):
-    """A skill goes to `folder/NAME/SKILL.md`, unless a folder of `others` has `NAME` or `NAME.md`."""
+    """Where an agent's skills and its start hook are installed.
+
+    A skill goes to `folder/NAME/SKILL.md`, unless one of the folders in `others` has `NAME` or `NAME.md`.
+    """
 
     folder: Path
     others: tuple[Path, ...] = ()

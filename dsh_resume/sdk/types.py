@@ -1,4 +1,4 @@
-"""The values that pass between the core and an adapter."""
+"""Defines the values that pass between the core and an adapter."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime
@@ -33,7 +33,7 @@ class Setup(Struct, frozen=True):
 
 
 class Source(Struct, frozen=True):
-    """Where a session lies. `thread` picks it out of a database. `marker` changes whenever the session does.
+    """The location of a session. `thread` picks it out of a database. `marker` changes whenever the session does.
 
     `cwd` is the project in which it was found, for an agent whose sessions do not record theirs.
     """
@@ -45,13 +45,16 @@ class Source(Struct, frozen=True):
 
     @classmethod
     def of_file(cls, path: Path, extra: str = "") -> "Source":
-        """`extra` is for what describes the session from outside its file, such as a title in an index."""
+        """Return the source of a session that is one file.
+
+        `extra` goes into the marker. It is for what describes the session from outside, such as a title in an index.
+        """
         status = path.stat()
         return cls(path, f"{status.st_size}:{status.st_mtime_ns}:{status.st_ino}{extra}")
 
 
 class Summary(Struct, frozen=True, omit_defaults=True):
-    """A line in a list of sessions. `updated` is the last activity. A `subagent` is captured only when asked for."""
+    """What a listing shows of a session. `updated` is its last activity. A `subagent` is captured only on request."""
 
     session_id: str
     title: str = ""
@@ -62,9 +65,9 @@ class Summary(Struct, frozen=True, omit_defaults=True):
 
 
 class Stream(NamedTuple):
-    """Named bytes of a session. The name is a relative POSIX path: `export --format native` writes the file there.
+    """One named file of a session. The name is a relative POSIX path: `export --format native` writes the file there.
 
-    `open` may be called many times, and gives a seekable file.
+    `open` may be called many times, and returns a seekable file.
     """
 
     name: str
@@ -72,6 +75,7 @@ class Stream(NamedTuple):
 
     @classmethod
     def of_file(cls, name: str, path: Path) -> "Stream":
+        """Return a stream that reads the file at `path`."""
         return cls(name, partial(_open_binary, path))
 
 
@@ -84,9 +88,9 @@ class Target(Struct, frozen=True, kw_only=True):
 
     `window` is the model's context window in tokens, where the agent's config tells it. `signer` names the provider
     that will be sent the history: reasoning and compactions sealed by another are left out. It is `*` if the agent
-    goes on with the provider that the session used. `spill_dir` is where the agent keeps large outputs, if it has such
-    a place. `archive_bytes` limits the history before the last compaction, for an agent that holds a session whole:
-    the oldest turns are left out. `options` is the adapter's own.
+    continues with the provider that the session used. `spill_dir` is the agent's folder for long tool outputs, if it
+    has one. `archive_bytes` limits the history before the last compaction, for an agent that holds a session whole:
+    the oldest turns are left out. `options` is for the adapter's own use.
     """
 
     session_id: str
@@ -100,12 +104,12 @@ class Target(Struct, frozen=True, kw_only=True):
     options: Mapping[str, Any] = {}
 
     def verifies(self, signer: str | None) -> bool:
-        """Whether what `signer` signed or sealed, in a session of this same agent, can be sent again."""
+        """Return whether what `signer` signed or sealed, in a session of this same agent, can be sent again."""
         return signer is not None and self.signer in (signer, "*")
 
 
 class Transcript(NamedTuple):
-    """What to write. The core has made it valid, so a writer drops and invents nothing:
+    """The conversation that an adapter is to write. The core has made it valid, so a writer drops and invents nothing:
 
     - It is one line of history. Ignore the nodes' `id`, `parent` and `keeps`. Every node has a `time`.
     - A response's assistant nodes are followed at once by one tool node for each call. Call ids are unique.
@@ -117,7 +121,7 @@ class Transcript(NamedTuple):
       that reading gives it back. A result may be empty, unless it is an error; an error holds only text.
 
     `streams` are the files of the newest snapshot of this same agent that the history comes from, if there is one.
-    If `received`, that snapshot is from elsewhere: copy nothing but conversation from them.
+    If `received`, that snapshot came from another store: copy nothing but conversation from them.
     """
 
     title: str

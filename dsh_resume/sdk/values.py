@@ -1,4 +1,4 @@
-"""Small conversions that every adapter needs."""
+"""Provides the small conversions that every adapter needs."""
 
 import hashlib
 import re
@@ -20,7 +20,7 @@ _DATA_URL = re.compile(r"data:([\w.+/-]*);base64,")
 
 
 def shaped(value: object, kind: type[T]) -> T | None:
-    """`value` (decoded JSON, or `msgspec.Raw`) as a `kind`; `None` if it has another shape."""
+    """Convert `value` (decoded JSON, or `msgspec.Raw`) to a `kind`. Return `None` if it has another shape."""
     try:
         if isinstance(value, msgspec.Raw):
             data = memoryview(value)  # A whole file may start with an editor's byte order mark.
@@ -31,7 +31,7 @@ def shaped(value: object, kind: type[T]) -> T | None:
 
 
 def parse_time(value: object) -> datetime | None:
-    """An ISO time or Unix milliseconds, in UTC; `None` for anything else."""
+    """Parse an ISO time or Unix milliseconds into a time in UTC. Return `None` for anything else."""
     try:
         if isinstance(value, str):
             time = datetime.fromisoformat(value)
@@ -44,43 +44,46 @@ def parse_time(value: object) -> datetime | None:
 
 
 def format_time(time: datetime) -> str:
-    """As JavaScript writes it: `2026-01-05T10:00:00.000Z`."""
+    """Format a time as JavaScript does: `2026-01-05T10:00:00.000Z`."""
     return time.astimezone(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
 def derived_uuid(session_id: str, key: object) -> str:
-    """A UUID that depends only on its arguments, so that a writer needs no randomness."""
+    """Return a UUID that depends only on its arguments, so that a writer needs no randomness."""
     return str(uuid.UUID(bytes=hashlib.sha256(f"{session_id}/{key}".encode()).digest()[:16], version=4))
 
 
 def title_from(prompt: str) -> str:
-    """A title for a session that has none: the start of its first prompt, on one line."""
+    """Return a title for a session that has none: the start of its first prompt, on one line."""
     words = " ".join(prompt[: _TITLE_LENGTH * 20].split())
     return words if len(words) <= _TITLE_LENGTH else words[: _TITLE_LENGTH - 1].rstrip() + "…"
 
 
 def image_from_url(url: str) -> Image | Opaque:
-    """The image in a data URL. Any other URL is only named: nothing is ever fetched."""
+    """Return the image in a data URL. Any other URL is only named: nothing is ever fetched."""
     if match := _DATA_URL.match(url):
         return Image(match[1], url[match.end() :])
     return Opaque("image", f"[image: {url}]" if url.startswith("http") else "")
 
 
 def data_url(image: Image) -> str:
+    """Return an image as a data URL."""
     return f"data:{image.media_type};base64,{image.data}"
 
 
 def untagged(text: str, labels: Mapping[str, str]) -> list[Text]:
-    """The text as injected, and then its content with each tag's label in place of that tag.
+    """Return tagged text as two parts: the original, flagged as injected, and its content with labels for the tags.
 
-    Only the outermost pair of each name counts, so markup in the content stays.
+    `labels` maps a tag's name to its label. Text without such a tag is returned as one ordinary part. Only the
+    outermost pair of each name counts, so markup in the content stays.
     """
-    plain = text
+    content = text
     for name, label in labels.items():
-        before, opening, rest = plain.partition(f"<{name}>")
+        before, opening, rest = content.partition(f"<{name}>")
         inside, closing, after = rest.rpartition(f"</{name}>")
         if opening and closing:
             inside = inside.strip("\n")
-            pieces = (before.rstrip(), inside.strip() and label + inside, after.lstrip("\n"))
-            plain = "\n".join(filter(str.strip, pieces))
-    return [Text(text)] if plain == text else [Text(text, injected=True), Text(plain)]
+            labelled = label + inside if inside.strip() else ""
+            pieces = (before.rstrip(), labelled, after.lstrip("\n"))
+            content = "\n".join(filter(str.strip, pieces))
+    return [Text(text)] if content == text else [Text(text, injected=True), Text(content)]
