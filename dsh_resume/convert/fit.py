@@ -1,4 +1,14 @@
-"""Fits a context into a model's window: clips long output and text, leaves out images, and summarizes old turns."""
+"""Fits a context into a model's window: clips long output and text, leaves out images, and summarizes old turns.
+
+`OutputLog.fit` is the entry point. It calls `plan_fit`, which takes the first of these that is enough:
+
+1. The context fits. Only images over the providers' limits are left out.
+2. Long tool output is clipped, except in the last few steps. All old outputs get the same limit: the largest that fits,
+   from `_MIN_OUTPUT_TOKENS` up to `_MAX_TEXT_SHARE` of the goal.
+3. Old outputs are clipped to that minimum, and a summary replaces the oldest turns.
+
+`_clip_step` applies the plan to a step, and `clip_text` cuts each text. All sizes are estimates, from tokens.py.
+"""
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -17,281 +27,80 @@ from dsh_resume.ir import OURS, Content, Image, Log, Node, Note, Part, Report, T
 from dsh_resume.ir.codec import encode_node
 from dsh_resume.term.wording import counted
 
-DEFAULT_WINDOW = 128_000
-"""For an agent whose config does not tell: the smallest window among the models that coding agents commonly use."""
 
+class _Share(NamedTuple):
+    numerator: int
+    denominator: int
+
+    def of(self, total: int) -> int:
+        return total * self.numerator // self.denominator
+
+
+# The room: how much of the window the history may take.
 SMALLEST_WINDOW = 1000
+_DEFAULT_WINDOW = 128_000  # If the agent's config has none: the smallest among the models that agents commonly use.
+_USABLE_WINDOW_SHARE = _Share(85, 100)  # Agents compact near the end of a window, and need space left to do so.
+_AGENT_PROMPT_TOKENS = 25_000  # Set aside for the agent's system prompt, tools and project instructions,
+_MAX_AGENT_PROMPT_SHARE = _Share(60, 100)  # but no more than this of a small window.
 
-REQUEST_TOKENS = 1000
-"""The most that a digest spends on one request."""
+# The goal: what a context that must shrink goes down to, so that the work can continue for a while.
+_GOAL_SHARE = _Share(3, 4)  # Of the room, and of `_MAX_ITEMS`.
 
-_OWN_PROMPT = 25_000  # An agent's system prompt, tools and project instructions.
+# How long output and text are clipped. Shares are of the goal, unless they say otherwise.
+_MIN_OUTPUT_TOKENS = 300  # Rather than clip old tool output shorter than this, old turns are summarized.
+_MAX_TEXT_SHARE = _Share(1, 3)  # The most that one old output, message or argument may take.
+_RECENT_STEPS_SHARE = _Share(1, 4)  # The last steps are not clipped as long as they take no more than this together.
+_LAST_STEP_SHARE = _Share(1, 2)  # If the very last step alone takes more than that, it is clipped to this,
+_MIN_TEXT_TOKENS = 30  # but none of its texts below this. An image's placeholder is also counted as this much.
+_END_SHARE = _Share(1, 3)  # Of what stays of a clipped text, this comes from its end, and the rest from its start.
+_CLIP_NOTICE_TOKENS = 12  # The line that stands for the middle.
 
-_SHORTEST_OUTPUT = 300
+# The summary of old turns.
+_SUMMARY_BASE_SHARE = _Share(1, 6)  # It gets this much of the goal besides what its requests need,
+_SUMMARY_RESERVE_SHARE = _Share(1, 2)  # but no more turns are summarized to give it more than this.
+_SECTION_SHARE = _Share(1, 12)  # Of the summary, for each of the changed files, the plan and the last answer.
+_MAX_REQUEST_TOKENS = 1000
+_MIN_REQUEST_TOKENS = 40
+_LINE_TOKENS = 4  # A request's number and line end.
+_SUMMARY_OPENING = (  # Later releases recognize this text, so it must not change.
+    f"{OURS} The earlier part of this session does not fit the context window. This digest stands for it."
+)
 
-_SHORTEST_TEXT = 30
+# The strictest provider's limits, less space for a few more: a restored session may continue with any provider.
+_MAX_ITEMS = 8000  # Half of what Codex's provider takes.
+_MAX_IMAGES = 90
+_MAX_IMAGES_WITH_A_LARGE_ONE = 18
+_LARGE_IMAGE_PIXELS = 2000
+_MAX_IMAGE_PIXELS = 8000
+_MAX_IMAGE_BYTES = 5 << 20
+_MAX_TOTAL_IMAGE_BYTES = 20 << 20
+_IMAGES_SHARE = _Share(1, 4)  # Of the goal, in a context that must shrink.
 
-_MOST_ITEMS = 8000  # Half of what Codex's provider takes.
-
-# The strictest among the providers, less room for a few more: a restored session may go on with any of them.
-_MOST_IMAGES = 90
-
-_MOST_IMAGES_WITH_A_LARGE_ONE = 18
-
-_LARGE_SIDE = 2000
-
-_LONGEST_SIDE = 8000
-
-_LONGEST_IMAGE = 5 << 20
-
-_ALL_IMAGES = 20 << 20
-
-
-class Cut(NamedTuple):
-    """For one step: the most tokens in each text and each output, and for each image whether it stays."""
-
-    text: int
-    output: int
-    images: tuple[bool, ...]
-
-    def tokens(self, size: Size) -> int:
-        texts = sum(min(each, self.text) for each in size.texts)
-        outputs = sum(min(each, self.output) for each in size.outputs)
-        return size.fixed + texts + outputs + IMAGE_TOKENS * sum(self.images) + _SHORTEST_TEXT * len(self.images)
-
-    def changes(self, size: Size) -> bool:
-        return not all(self.images) or (
-            max(size.texts, default=0) > self.text or max(size.outputs, default=0) > self.output
-        )
-
-
-class Fit(NamedTuple):
-    """The first `folded` steps give way to a digest of at most `digest` tokens. Each later one has a cut."""
-
-    folded: int
-    digest: int
-    cuts: list[Cut]
-
-
-def room_in(window: int) -> int:
-    """Agents compact by themselves near the end of a window, and must have room left to do so."""
-    return window * 85 // 100 - min(_OWN_PROMPT, window * 60 // 100)
-
-
-def fit(sizes: Sequence[Size], room: int) -> Fit:
-    """A context that must shrink goes down to three quarters of `room`, so that the work can go on for a while."""
-    whole = [Cut(room, room, images) for images in _images_kept(sizes, _MOST_IMAGES)]
-    tokens = sum(size.tokens + IMAGE_TOKENS * sum(cut.images) for size, cut in zip(sizes, whole, strict=True))
-    if tokens <= room and sum(size.items for size in sizes) <= _MOST_ITEMS:
-        return Fit(0, 0, whole)
-    goal = max(room * 3 // 4, 4 * _SHORTEST_TEXT)
-    images = _images_kept(sizes, min(_MOST_IMAGES, goal // 4 // IMAGE_TOKENS))
-    longest = goal // 3
-    recent = _recent(sizes, images, goal)
-    old = len(sizes) - len(recent)
-
-    def cuts(output: int) -> list[Cut]:
-        return [*(Cut(longest, output, images[at]) for at in range(old)), *recent]
-
-    shortest = min(_SHORTEST_OUTPUT, longest)
-    tightest = cuts(shortest)
-    costs = [cut.tokens(size) for size, cut in zip(sizes, tightest, strict=True)]
-    if sum(costs) <= goal and sum(size.items for size in sizes) <= _MOST_ITEMS:
-        return Fit(0, 0, cuts(_largest(shortest, longest, lambda cap: sum(map(Cut.tokens, cuts(cap), sizes)) <= goal)))
-    folded = _fold_point(sizes, costs, goal)
-    return Fit(folded, goal - sum(costs[folded:]), tightest[folded:])
-
-
-def _largest(low: int, high: int, holds: Callable[[int], bool]) -> int:
-    """The largest number up to `high` for which `holds`, which is true of all smaller ones; at least `low`."""
-    return low + bisect_left(range(low + 1, high + 1), True, key=lambda number: not holds(number))
-
-
-def _recent(sizes: Sequence[Size], images: Sequence[tuple[bool, ...]], goal: int) -> list[Cut]:
-    """The cuts of the last steps, which stay whole. If the very last is too large for that, it keeps what it can."""
-    cuts, spent = [], 0
-    for size, kept in zip(reversed(sizes), reversed(images), strict=True):
-        cut = Cut(goal, goal, kept)
-        spent += cut.tokens(size)
-        if spent > goal // 4:
-            break
-        cuts.append(cut)
-    if not cuts:
-        cap = _largest(_SHORTEST_TEXT, goal, lambda cap: Cut(cap, cap, images[-1]).tokens(sizes[-1]) <= goal // 2)
-        cuts.append(Cut(cap, cap, images[-1]))
-    return cuts[::-1]
-
-
-def _fold_point(sizes: Sequence[Size], costs: Sequence[int], goal: int) -> int:
-    """The first step that stays: the start of a turn, unless that would leave little but the digest."""
-    tail = list(accumulate(reversed(costs), initial=0))[::-1]
-    items = list(accumulate((size.items for size in reversed(sizes)), initial=0))[::-1]
-    asked = accumulate((min(size.tokens, REQUEST_TOKENS) * size.is_prompt for size in sizes), initial=0)
-    needed = (left + min(goal // 2, goal // 6 + requests) for left, requests in zip(tail, asked, strict=True))
-    first = next(at for at, total in enumerate(needed) if at and total <= goal and items[at] <= _MOST_ITEMS * 3 // 4)
-    turn = next((at for at in range(first, len(sizes)) if sizes[at].is_prompt), None)
-    return first if turn is None or tail[turn] * 4 < tail[first] else turn
-
-
-def _images_kept(sizes: Sequence[Size], most: int) -> list[tuple[bool, ...]]:
-    """The newest images that one request can hold."""
-    kept, count, length, any_large = [], 0, 0, False
-    for size in reversed(sizes):
-        stays = []
-        for picture in reversed(size.pictures):
-            large = any_large or picture.side > _LARGE_SIDE
-            stays.append(
-                picture.side <= _LONGEST_SIDE
-                and picture.length <= min(_LONGEST_IMAGE, _ALL_IMAGES - length)
-                and count < (min(most, _MOST_IMAGES_WITH_A_LARGE_ONE) if large else most)
-            )
-            if stays[-1]:
-                count, length, any_large = count + 1, length + picture.length, large
-        kept.append(tuple(stays[::-1]))
-    return kept[::-1]
-
-
-OUTPUT_CLIPPED = Tally(
+_OUTPUT_CLIPPED = Tally(
     "result-clipped",
     "loss",
     "1 long tool result is clipped in the middle, to fit the model's window.",
     "{n} long tool results are clipped in the middle, to fit the model's window.",
 )
-
-TEXT_CLIPPED = Tally(
+_TEXT_CLIPPED = Tally(
     "text-clipped",
     "loss",
     "1 very long message or argument is clipped in the middle, to fit the model's window.",
     "{n} very long messages or arguments are clipped in the middle, to fit the model's window.",
 )
-
-IMAGE_LEFT_OUT = Tally(
+_IMAGE_LEFT_OUT = Tally(
     "image-over-limit",
     "loss",
     "1 image is over the limits on the number and size of a request's images; a placeholder stands for it.",
     "{n} images are over the limits on the number and size of a request's images; placeholders stand for them.",
 )
-
-_MARK_TOKENS = 12
-
-
-def clipped(text: str, tokens: int) -> str:
-    """In at most about this many tokens."""
-    short, kept = text, len(text)
-    while kept and (size := tokens_in(short)) > tokens:  # Its ends may be denser than the whole.
-        kept = min(kept * max(tokens - _MARK_TOKENS, 0) // size, kept - 1)
-        end = kept // 3
-        short = f"{text[: kept - end]}\n[… {len(text) - kept:,} characters clipped …]\n{text[len(text) - end :]}"
-    return short
-
-
-def clip(step: list[Node], cut: Cut, report: Report) -> list[Node]:
-    """Takes a finished step, and gives one."""
-    clipper = _Clipper(cut, report)
-    nodes = []
-    for node in step:
-        parts = node.parts if node.role == "event" else tuple(map(clipper.part, node.parts))
-        nodes.append(node if parts == node.parts else node.with_parts(parts))
-    if any(new is not old for new, old in zip(nodes, step, strict=True) if new.role == "assistant"):
-        # Thinking is accepted only beside the very calls that it led to.
-        nodes = [node.with_parts(node.parts) if node.role == "assistant" else node for node in nodes]
-    return strip_agent_content(nodes, report)
-
-
-class _Clipper:
-    def __init__(self, cut: Cut, report: Report) -> None:
-        self._cut, self._report = cut, report
-        self._stays = iter(cut.images)
-
-    def part(self, part: Part) -> Part:
-        if isinstance(part, ToolCall):
-            return structs.replace(part, arguments=self._argument(part.arguments))
-        if isinstance(part, ToolResult):
-            content = tuple(self._content(each, self._cut.output, OUTPUT_CLIPPED) for each in part.content)
-            return structs.replace(part, content=content)
-        return self._content(part, self._cut.text, TEXT_CLIPPED) if isinstance(part, Text | Image) else part
-
-    def _content(self, part: Content, tokens: int, tally: Tally) -> Content:
-        if isinstance(part, Text):
-            return Text(self._text(part.text, tokens, tally), part.injected)
-        if isinstance(part, Image) and not next(self._stays):
-            self._report.count(IMAGE_LEFT_OUT)
-            return Text("[An image that is left out, to keep the request within its limits]")
-        return part
-
-    def _argument(self, value: Any) -> Any:
-        if isinstance(value, dict):
-            return {key: self._argument(each) for key, each in value.items()}
-        if isinstance(value, list):
-            return [self._argument(each) for each in value]
-        return self._text(value, self._cut.text, TEXT_CLIPPED) if isinstance(value, str) else value
-
-    def _text(self, text: str, tokens: int, tally: Tally) -> str:
-        short = clipped(text, tokens)
-        self._report.count(tally, n=short is not text)
-        return short
-
-
-_OPENING = f"{OURS} The earlier part of this session does not fit the context window. This digest stands for it."
-
-_SHORTEST_REQUEST = 40
-
-_LINE_TOKENS = 4
-
-
-def summary_text(folded: Iterable[Node], pending: OpenWork, tokens: int) -> str:
-    """The requests come first in worth: they get all of `tokens` that the short sections leave."""
-    summary = answer = ""
-    requests = []
-    for node in folded:
-        if node.role == "compaction":
-            summary = node.text.removeprefix(_OPENING).strip()
-        elif node.role == "user":
-            requests.append(clipped(node.text, REQUEST_TOKENS) or "[An image]")
-        elif node.role == "assistant":
-            answer = node.text or answer
-    share = tokens // 12
-    after = [
-        _section("Files changed in this session:", "\n".join(f"- {path}" for path in pending.files), share),
-        clipped(plan_text(pending.plan), share) if pending.plan and pending.plan.items else "",
-        _section("The last thing that the assistant said in that part:", answer, share),
-    ]
-    left = tokens - sum(map(tokens_in, [_OPENING, *after])) - 3 * _SHORTEST_REQUEST
-    asked = sum(tokens_in(each) + _LINE_TOKENS for each in requests)
-    before = _section("The summary that it began with:", summary, max(left - asked, left // 3))
-    listed = "\n".join(_numbered(requests, left - tokens_in(before)))
-    return "\n\n".join(filter(None, [_OPENING, before, listed and f"The user's requests, in order:\n{listed}", *after]))
-
-
-def _section(heading: str, text: str, tokens: int) -> str:
-    return text and f"{heading}\n{clipped(text, max(tokens, 0))}"
-
-
-def _numbered(requests: Sequence[str], tokens: int) -> list[str]:
-    """The longest are clipped first. If there are still too many, the first stays, and the newest."""
-    sizes = [tokens_in(each) + _LINE_TOKENS for each in requests]
-    cap = REQUEST_TOKENS + _LINE_TOKENS
-    while cap > _SHORTEST_REQUEST and sum(min(size, cap) for size in sizes) > tokens:
-        cap = max(cap * 4 // 5, _SHORTEST_REQUEST)
-    resumes, spent = 1, sum(min(size, cap) for size in sizes)
-    while spent > tokens and resumes < len(requests) - 1:
-        spent -= min(sizes[resumes], cap)
-        resumes += 1
-    shown = (at for at in range(len(requests)) if at == 0 or at >= resumes)
-    lines = [f"{at + 1}. {clipped(requests[at], cap - _LINE_TOKENS)}" for at in shown]
-    if resumes > 1:
-        lines.insert(1, f"[{counted(resumes - 1, 'request')} left out]")
-    return lines
-
-
-SUMMARIZED = Tally(
+_SUMMARIZED = Tally(
     "messages-folded",
     "loss",
-    "1 old message is not sent to the model: a digest of the requests, changed files and plan stands for it.",
-    "{n} old messages are not sent to the model: a digest of the requests, changed files and plan stands for them.",
+    "1 old message is not sent to the model: a summary of the requests, changed files and plan stands for it.",
+    "{n} old messages are not sent to the model: a summary of the requests, changed files and plan stands for them.",
 )
-
-ARCHIVE_CUT = Tally(
+_ARCHIVE_CUT = Tally(
     "archive-cut",
     "info",
     "1 old message, which the model is not sent, stays in the snapshot only: the agent cannot hold so much.",
@@ -299,101 +108,376 @@ ARCHIVE_CUT = Tally(
 )
 
 
-class _Mark(NamedTuple):
-    """Where a step starts in the log, and the digest of all before it."""
+class StepLimits(NamedTuple):
+    """The most tokens in each text and in each tool output of one step, and whether each of its images stays."""
+
+    text: int
+    output: int
+    images: tuple[bool, ...]
+
+    def tokens(self, size: Size) -> int:
+        """Return the most tokens that a step of this size takes once it is clipped."""
+        texts = sum(min(tokens, self.text) for tokens in size.texts)
+        outputs = sum(min(tokens, self.output) for tokens in size.outputs)
+        images = IMAGE_TOKENS * self.images.count(True) + _MIN_TEXT_TOKENS * len(self.images)
+        return size.fixed + texts + outputs + images
+
+    def exceeded_by(self, size: Size) -> bool:
+        return (
+            not all(self.images) or max(size.texts, default=0) > self.text or max(size.outputs, default=0) > self.output
+        )
+
+
+class FitPlan(NamedTuple):
+    """A summary of at most `summary_tokens` replaces the first `summarized` steps. Each later step has `limits`."""
+
+    limits: list[StepLimits]
+    summarized: int = 0
+    summary_tokens: int = 0
+
+
+class _ContextStep(NamedTuple):
+    """A step that the model is sent: where it starts in the log, the digest of all before it, and its size."""
 
     start: int
     digest: ContentDigest
+    size: Size
+
+
+class _ProviderCount(NamedTuple):
+    """The provider counted `tokens` in the request to which the context's step at `position` is the response."""
+
+    position: int
+    tokens: int
 
 
 class OutputLog:
-    """`log` and `digest` are what would be written now."""
+    """Collects the converted steps, and shortens them to fit. `log` and `digest` are what would be written now."""
 
     def __init__(self, now: datetime) -> None:
         self.log, self.digest = Log(), ContentDigest()
-        self._time = now
-        self._marks: list[_Mark] = []  # These two are of the context's steps only.
-        self._sizes: list[Size] = []
-        self._counted: tuple[int, int] | None = None
+        self._last_time = now
+        self._context: list[_ContextStep] = []
+        self._provider_count: _ProviderCount | None = None
 
-    def add(self, step: list[Node], *, sent: bool = True, as_counted: bool = False) -> None:
-        """`as_counted`: the context up to here is the one for which the provider counted the step's usage."""
-        if sent:
-            self._marks.append(_Mark(len(self.log), self.digest.copy()))
-            self._sizes.append(size_of(step))
-        for node in step:
-            # The usage of a summary is that of the request that wrote it.
-            if as_counted and sent and node.role in ("assistant", "event") and (usage := node.usage):
-                self._counted = len(self._sizes), usage.input + usage.cache_read + usage.cache_write
-            self._time = node.time or self._time
-            self.digest.add(node)
-            self.log.append(node if node.time else structs.replace(node, time=self._time))
+    def add(self, step: list[Node], *, in_context: bool = True, intact: bool = False) -> None:
+        """Append a step. `intact` says that the context up to it is the very one that its provider was sent."""
+        if in_context:
+            for node in step:
+                # A compaction is passed over: its usage is that of the request that wrote the summary.
+                if intact and node.role in ("assistant", "event") and (usage := node.usage):
+                    tokens = usage.input + usage.cache_read + usage.cache_write
+                    self._provider_count = _ProviderCount(len(self._context), tokens)
+            self._context.append(_ContextStep(len(self.log), self.digest.copy(), size_of(step)))
+        self._append(step)
 
-    def fit(self, window: int | None, reserved: int, pending: OpenWork, report: Report, *, compacts: bool) -> None:
-        """If the target `compacts`, folded steps stay in the log, whole, before the digest."""
-        sizes, tokens = self._sizes, window or DEFAULT_WINDOW
-        plan = fit(sizes, max(room_in(tokens), self._room_as_counted(tokens)) - reserved)
-        changed = [cut.changes(size) for cut, size in zip(plan.cuts, sizes[plan.folded :], strict=True)]
-        if not plan.folded and not any(changed):
+    def fit(self, window: int | None, reserved: int, open_work: OpenWork, report: Report, *, compacts: bool) -> None:
+        """Shorten the context so that it fits `window` with `reserved` tokens to spare. Call it only once.
+
+        If the target `compacts`, the summarized steps stay in the log, whole, before the summary.
+        """
+        sizes = [step.size for step in self._context]
+        window_tokens = window or _DEFAULT_WINDOW
+        plan = plan_fit(sizes, self._room(window_tokens) - reserved)
+        remaining = list(zip(plan.limits, sizes[plan.summarized :], strict=True))
+        if not plan.summarized and not any(limits.exceeded_by(size) for limits, size in remaining):
             return
-        if plan.folded or any(cut.tokens(size) < size.tokens for cut, size in zip(plan.cuts, sizes, strict=True)):
-            source = "" if window else " That is an assumption: the agent's config does not tell."
-            message = f"The context is shortened for a window of {tokens:,} tokens.{source} --max-tokens sets another."
-            report.add(Note("window-fitted", message))
-        steps = self._steps(plan.folded)
-        tail = [clip(s, cut, report) if new else s for s, cut, new in zip(steps, plan.cuts, changed, strict=True)]
-        digest = [self._folded(plan, pending, report, compacts)] if plan.folded else []
-        if plan.folded and not compacts:
-            self.log, self.digest = Log(), ContentDigest()
-        elif plan.cuts:
-            start, self.digest = self._marks[plan.folded]
-            self.log.truncate(start)
-        for step in filter(None, [digest, *tail]):
-            self.add(step, sent=False)
+        if plan.summarized or any(limits.tokens(size) < size.tokens for limits, size in remaining):
+            report.add(_window_note(window_tokens, assumed=not window))
 
-    def limit_archive(self, room: int, report: Report) -> None:
-        """After `fit`. Of the history before the last compaction, the newest turns stay that take `room` bytes."""
-        log, roles = self.log, [node.role for node in self.log.outline]
-        first = last = max((at for at, role in enumerate(roles) if role == "compaction"), default=0)
-        for at in reversed(range(first)):
-            node = log[at]
-            room -= max(len(encode_node(node)), len(node.native or b""))
-            if room < 0:
+        steps = [
+            _clip_step(step, limits, report) if limits.exceeded_by(size) else step
+            for step, (limits, size) in zip(self._steps_from(plan.summarized), remaining, strict=True)
+        ]
+        if plan.summarized:
+            steps.insert(0, [self._summary(plan, open_work, report, compacts=compacts)])
+        # Take the old form of those steps out of the log, and append the new one.
+        if plan.summarized and not compacts:
+            self.log, self.digest = Log(), ContentDigest()
+        elif remaining:
+            first = self._context[plan.summarized]
+            self.digest = first.digest
+            self.log.truncate(first.start)
+        for step in steps:
+            self._append(step)
+
+    def limit_archive(self, max_bytes: int, report: Report) -> None:
+        """Drop the oldest turns until the history before the last compaction fits `max_bytes`. Call it after `fit`."""
+        log = self.log
+        roles = [node.role for node in log.outline]
+        compaction = max((index for index, role in enumerate(roles) if role == "compaction"), default=0)
+        first, bytes_left = compaction, max_bytes
+        for index in reversed(range(compaction)):
+            node = log[index]
+            bytes_left -= max(len(encode_node(node)), len(node.native or b""))
+            if bytes_left < 0:
                 break
             if node.role == "user":
-                first = at
-        if room < 0:
-            report.count(ARCHIVE_CUT, n=sum(role in ("user", "assistant") for role in roles[:first]))
-            self.log, self.digest = Log(), ContentDigest()
-            nodes = [log[at] for at in range(first, len(log))]
-            if (summary := log[last]).ours:  # Marked, a later restore would undo it, and find those turns gone.
-                parts = (Text(summary.text.partition(" ")[2]),)
-                nodes[last - first] = structs.replace(summary, parts=parts, ours=False, native=None)
-            self.add(nodes, sent=False)
+                first = index
+        if bytes_left >= 0:
+            return
+        report.count(_ARCHIVE_CUT, n=_count_messages(roles[:first]))
+        nodes = [log[index] for index in range(first, len(log))]
+        # With our marker, a later restore would undo the summary, and find the turns that it stands for gone.
+        if (summary := log[compaction]).ours:
+            parts = (Text(_without_marker(summary.text)),)
+            nodes[compaction - first] = structs.replace(summary.with_parts(parts), ours=False)
+        self.log, self.digest = Log(), ContentDigest()
+        self._append(nodes)
 
-    def _room_as_counted(self, window: int) -> int:
-        """A context that its own provider has counted, and found to fit, is not shortened for a cautious estimate."""
-        if self._counted is None:
-            return 0
-        steps, counted = self._counted
-        estimates = [size.tokens + IMAGE_TOKENS * len(size.pictures) for size in self._sizes]
-        credible = counted * 10 >= sum(estimates[: steps - 1]) * 7
-        return sum(estimates) * 2 if credible and counted + sum(estimates[steps - 1 :]) <= window * 85 // 100 else 0
+    def _append(self, nodes: Iterable[Node]) -> None:
+        for node in nodes:
+            self._last_time = node.time or self._last_time
+            self.digest.add(node)
+            self.log.append(node if node.time else structs.replace(node, time=self._last_time))
 
-    def _steps(self, first: int) -> Iterator[list[Node]]:
-        starts = [mark.start for mark in self._marks[first:]]
+    def _room(self, window: int) -> int:
+        """Return how many tokens the context may take.
+
+        A context that its own provider has counted, and found to fit, is not shortened for our cautious estimate.
+        """
+        usable = _USABLE_WINDOW_SHARE.of(window)
+        room = usable - min(_AGENT_PROMPT_TOKENS, _MAX_AGENT_PROMPT_SHARE.of(window))
+        count, ample = self._provider_count, 0
+        if count is not None:
+            estimates = [step.size.tokens + IMAGE_TOKENS * len(step.size.pictures) for step in self._context]
+            credible = count.tokens * 10 >= sum(estimates[: count.position]) * 7  # At least 70% of our estimate.
+            if credible and count.tokens + sum(estimates[count.position :]) <= usable:
+                ample = 2 * sum(estimates)
+        return max(room, ample)
+
+    def _steps_from(self, position: int) -> Iterator[list[Node]]:
+        starts = [step.start for step in self._context[position:]]
         for start, end in zip(starts, [*starts[1:], len(self.log)], strict=False):
-            yield [self.log[at] for at in range(start, end)]
+            yield [self.log[index] for index in range(start, end)]
 
-    def _folded(self, plan: Fit, pending: OpenWork, report: Report, compacts: bool) -> Node:
-        starts = [mark.start for mark in self._marks[: plan.folded]]
-        roles = [self.log.outline[start].role for start in starts]
-        report.count(SUMMARIZED, n=sum(role in ("user", "assistant") for role in roles))
-        end = self._marks[plan.folded].start if plan.cuts else len(self.log)
-        told = (at for at in range(starts[0], end) if self.log.outline[at].role in ("user", "compaction", "assistant"))
-        text = summary_text((self.log[at] for at in told), pending, plan.digest)
-        time = self.log.outline[end - 1].time
+    def _summary(self, plan: FitPlan, open_work: OpenWork, report: Report, *, compacts: bool) -> Node:
+        """Return the node that stands for the summarized steps."""
+        outline = self.log.outline
+        starts = [step.start for step in self._context[: plan.summarized]]
+        end = self._context[plan.summarized].start if plan.limits else len(self.log)
+        report.count(_SUMMARIZED, n=_count_messages(outline[start].role for start in starts))
+        indexes = (at for at in range(starts[0], end) if outline[at].role in ("user", "compaction", "assistant"))
+        text = _summary_text((self.log[index] for index in indexes), open_work, plan.summary_tokens)
+        time = outline[end - 1].time
         if compacts:
             return Node("compaction", (Text(text),), time, ours=True)
-        # Unmarked, it travels on like any message: it is all that this session has of those turns.
-        return Node("context", (Text(text.partition(" ")[2]),), time)
+        # Without our marker, a later restore treats it as any message. It is all that this session has of those turns.
+        return Node("context", (Text(_without_marker(text)),), time)
+
+
+def _window_note(window: int, *, assumed: bool) -> Note:
+    caveat = " That is an assumption: the agent's config does not state the window." if assumed else ""
+    message = f"The context is shortened for a window of {window:,} tokens.{caveat} --max-tokens sets another."
+    return Note("window-fitted", message)
+
+
+def _count_messages(roles: Iterable[str]) -> int:
+    return sum(1 for role in roles if role in ("user", "assistant"))
+
+
+def _without_marker(text: str) -> str:
+    return text.removeprefix(OURS).lstrip()
+
+
+def plan_fit(sizes: Sequence[Size], room: int) -> FitPlan:
+    """Decide, from the sizes of its steps alone, how a context is shortened to fit `room` tokens."""
+    too_many_items = sum(size.items for size in sizes) > _MAX_ITEMS
+    images = _choose_images(sizes, _MAX_IMAGES)
+    tokens = sum(size.tokens for size in sizes) + IMAGE_TOKENS * sum(stays.count(True) for stays in images)
+    if tokens <= room and not too_many_items:
+        return FitPlan([StepLimits(room, room, stays) for stays in images])
+
+    goal = max(_GOAL_SHARE.of(room), 4 * _MIN_TEXT_TOKENS)
+    images = _choose_images(sizes, min(_MAX_IMAGES, _IMAGES_SHARE.of(goal) // IMAGE_TOKENS))
+    recent = _recent_limits(sizes, images, goal)
+    max_text = _MAX_TEXT_SHARE.of(goal)
+    min_output = min(_MIN_OUTPUT_TOKENS, max_text)
+
+    def limits_for(output: int) -> list[StepLimits]:
+        """Return every step's limits if each old tool output may take `output` tokens."""
+        return [*(StepLimits(max_text, output, stays) for stays in images[: len(sizes) - len(recent)]), *recent]
+
+    def fits(output: int) -> bool:
+        return sum(map(StepLimits.tokens, limits_for(output), sizes)) <= goal
+
+    tightest = limits_for(min_output)
+    costs = [limits.tokens(size) for limits, size in zip(tightest, sizes, strict=True)]
+    if sum(costs) <= goal and not too_many_items:
+        return FitPlan(limits_for(_largest(min_output, max_text, fits)))
+    summarized = _steps_to_summarize(sizes, costs, goal)
+    return FitPlan(tightest[summarized:], summarized, summary_tokens=goal - sum(costs[summarized:]))
+
+
+def _recent_limits(sizes: Sequence[Size], images: Sequence[tuple[bool, ...]], goal: int) -> list[StepLimits]:
+    """Return the limits of the last steps, which stay whole. If even the very last is too large, it is clipped."""
+    newest_first, total = [], 0
+    for size, stays in zip(reversed(sizes), reversed(images), strict=True):
+        whole = StepLimits(goal, goal, stays)
+        total += whole.tokens(size)
+        if total > _RECENT_STEPS_SHARE.of(goal):
+            break
+        newest_first.append(whole)
+    if newest_first:
+        return newest_first[::-1]
+
+    def fits(limit: int) -> bool:
+        return StepLimits(limit, limit, images[-1]).tokens(sizes[-1]) <= _LAST_STEP_SHARE.of(goal)
+
+    limit = _largest(_MIN_TEXT_TOKENS, goal, fits)
+    return [StepLimits(limit, limit, images[-1])]
+
+
+def _largest(low: int, high: int, fits: Callable[[int], bool]) -> int:
+    """Return the largest number up to `high` that `fits`, but at least `low`. All smaller numbers must fit too."""
+    return low + bisect_left(range(low + 1, high + 1), True, key=lambda number: not fits(number))
+
+
+def _steps_to_summarize(sizes: Sequence[Size], costs: Sequence[int], goal: int) -> int:
+    """Return how many steps the summary replaces: whole turns, unless that would leave little but the summary."""
+    tokens_from = list(accumulate(reversed(costs), initial=0))[::-1]
+    items_from = list(accumulate((size.items for size in reversed(sizes)), initial=0))[::-1]
+    requests = (min(size.tokens, _MAX_REQUEST_TOKENS) if size.is_prompt else 0 for size in sizes)
+    requests_before = list(accumulate(requests, initial=0))
+
+    def is_enough(count: int) -> bool:
+        summary = min(_SUMMARY_BASE_SHARE.of(goal) + requests_before[count], _SUMMARY_RESERVE_SHARE.of(goal))
+        return summary + tokens_from[count] <= goal and items_from[count] <= _GOAL_SHARE.of(_MAX_ITEMS)
+
+    fewest = next(filter(is_enough, range(1, len(sizes) + 1)))
+    next_turn = next((position for position in range(fewest, len(sizes)) if sizes[position].is_prompt), None)
+    if next_turn is None or tokens_from[next_turn] * 4 < tokens_from[fewest]:
+        return fewest
+    return next_turn
+
+
+def _choose_images(sizes: Sequence[Size], max_images: int) -> list[tuple[bool, ...]]:
+    """Return for each step whether each of its images stays. The newest that one request can hold do."""
+    newest_first, count, total_bytes, any_large = [], 0, 0, False
+    for size in reversed(sizes):
+        choices = []
+        for image in reversed(size.pictures):
+            large = any_large or image.side > _LARGE_IMAGE_PIXELS
+            stays = (
+                image.side <= _MAX_IMAGE_PIXELS
+                and image.length <= min(_MAX_IMAGE_BYTES, _MAX_TOTAL_IMAGE_BYTES - total_bytes)
+                and count < (min(max_images, _MAX_IMAGES_WITH_A_LARGE_ONE) if large else max_images)
+            )
+            if stays:
+                count, total_bytes, any_large = count + 1, total_bytes + image.length, large
+            choices.append(stays)
+        newest_first.append(tuple(choices[::-1]))
+    return newest_first[::-1]
+
+
+def clip_text(text: str, max_tokens: int) -> str:
+    """Return the text with so much of its middle cut out that it takes about `max_tokens` at most."""
+    clipped, length = text, len(text)
+    while length and (tokens := tokens_in(clipped)) > max_tokens:  # Again, if its ends are denser than the whole.
+        length = min(length * max(max_tokens - _CLIP_NOTICE_TOKENS, 0) // tokens, length - 1)
+        end = _END_SHARE.of(length)
+        clipped = f"{text[: length - end]}\n[… {len(text) - length:,} characters clipped …]\n{text[len(text) - end :]}"
+    return clipped
+
+
+def _clip_step(step: list[Node], limits: StepLimits, report: Report) -> list[Node]:
+    """Apply the limits to a step that has been through all passes. The result is still fit for a writer."""
+    clipper = _Clipper(limits, report)
+    nodes, response_changed = [], False
+    for node in step:
+        parts = node.parts if node.role == "event" else tuple(map(clipper.clip_part, node.parts))
+        if parts != node.parts:
+            node = node.with_parts(parts)
+            response_changed |= node.role == "assistant"
+        nodes.append(node)
+    if response_changed:  # Thinking is accepted only beside the very calls that it led to, so all lose their records.
+        nodes = [node.with_parts(node.parts) if node.role == "assistant" else node for node in nodes]
+    return strip_agent_content(nodes, report)
+
+
+class _Clipper:
+    """Clips the parts of one step, which it must be given in order."""
+
+    def __init__(self, limits: StepLimits, report: Report) -> None:
+        self._limits, self._report = limits, report
+        self._image_stays = iter(limits.images)
+
+    def clip_part(self, part: Part) -> Part:
+        if isinstance(part, ToolResult):
+            content = tuple(self._content(piece, self._limits.output, _OUTPUT_CLIPPED) for piece in part.content)
+            return structs.replace(part, content=content)
+        if isinstance(part, ToolCall):
+            return structs.replace(part, arguments=self._argument(part.arguments))
+        return self._content(part, self._limits.text, _TEXT_CLIPPED) if isinstance(part, Text | Image) else part
+
+    def _content(self, part: Content, max_tokens: int, tally: Tally) -> Content:
+        if isinstance(part, Text):
+            return Text(self._text(part.text, max_tokens, tally), part.injected)
+        if isinstance(part, Image) and not next(self._image_stays):
+            self._report.count(_IMAGE_LEFT_OUT)
+            return Text("[An image that is left out, to keep the request within its limits]")
+        return part
+
+    def _argument(self, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: self._argument(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self._argument(item) for item in value]
+        return self._text(value, self._limits.text, _TEXT_CLIPPED) if isinstance(value, str) else value
+
+    def _text(self, text: str, max_tokens: int, tally: Tally) -> str:
+        clipped = clip_text(text, max_tokens)
+        if clipped != text:
+            self._report.count(tally)
+        return clipped
+
+
+def _summary_text(nodes: Iterable[Node], open_work: OpenWork, max_tokens: int) -> str:
+    """Summarize old turns without a model. The user's requests matter most, and get all that the rest leaves."""
+    earlier_summary = last_answer = ""
+    requests = []
+    for node in nodes:
+        if node.role == "compaction":
+            earlier_summary = node.text.removeprefix(_SUMMARY_OPENING).strip()
+        elif node.role == "user":
+            requests.append(clip_text(node.text, _MAX_REQUEST_TOKENS) or "[An image]")
+        elif node.role == "assistant":
+            last_answer = node.text or last_answer
+    section_tokens = _SECTION_SHARE.of(max_tokens)
+    files = "\n".join(f"- {path}" for path in open_work.files)
+    closing = [
+        _section("Files changed in this session:", files, section_tokens),
+        clip_text(plan_text(open_work.plan), section_tokens) if open_work.plan and open_work.plan.items else "",
+        _section("The last thing that the assistant said in that part:", last_answer, section_tokens),
+    ]
+    tokens_left = max_tokens - sum(map(tokens_in, [_SUMMARY_OPENING, *closing])) - 3 * _MIN_REQUEST_TOKENS
+    request_tokens = sum(tokens_in(request) + _LINE_TOKENS for request in requests)
+    earlier_tokens = max(tokens_left - request_tokens, tokens_left // 3)
+    earlier = _section("The summary that it began with:", earlier_summary, earlier_tokens)
+    lines = _numbered_requests(requests, tokens_left - tokens_in(earlier))
+    listing = "\n".join(["The user's requests, in order:", *lines]) if lines else ""
+    return "\n\n".join(filter(None, [_SUMMARY_OPENING, earlier, listing, *closing]))
+
+
+def _section(heading: str, text: str, max_tokens: int) -> str:
+    return f"{heading}\n{clip_text(text, max(max_tokens, 0))}" if text else ""
+
+
+def _numbered_requests(requests: Sequence[str], max_tokens: int) -> list[str]:
+    """Return a line for each request. The longest are clipped first; then those after the first are left out."""
+    sizes = [tokens_in(request) + _LINE_TOKENS for request in requests]
+    limit = _MAX_REQUEST_TOKENS + _LINE_TOKENS
+    while limit > _MIN_REQUEST_TOKENS and sum(min(size, limit) for size in sizes) > max_tokens:
+        limit = max(limit * 4 // 5, _MIN_REQUEST_TOKENS)
+    omitted, total = 0, sum(min(size, limit) for size in sizes)
+    while total > max_tokens and omitted < len(requests) - 2:
+        omitted += 1
+        total -= min(sizes[omitted], limit)
+    lines = [
+        f"{index + 1}. {clip_text(request, limit - _LINE_TOKENS)}"
+        for index, request in enumerate(requests)
+        if index == 0 or index > omitted
+    ]
+    if omitted:
+        lines.insert(1, f"[{counted(omitted, 'request')} left out]")
+    return lines

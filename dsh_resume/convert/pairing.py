@@ -8,16 +8,19 @@ from msgspec import structs
 
 from dsh_resume.ir import Node, Reasoning, Report, Tally, Text, ToolCall, ToolResult
 
-UNKNOWN_OUTCOME = "Outcome unknown: the session ended before this call returned. Check before repeating it."
+_UNKNOWN_OUTCOME = "Outcome unknown: the session ended before this call returned. Check before repeating it."
+"""The result that we give a call without one. It is recognized later, so it must not change."""
 
-CALL_CLOSED = Tally(
+_VALID_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
+
+_CALL_CLOSED = Tally(
     "call-closed",
     "warning",
     "1 tool call ({which}) has no result; the model is told that its outcome is unknown.",
     "{n} tool calls ({which}) have no result; the model is told that their outcome is unknown.",
 )
 
-ORPHAN = Tally(
+_ORPHAN_RESULT = Tally(
     "result-as-text",
     "warning",
     "1 tool result has no call, and arrives as text.",
@@ -25,108 +28,114 @@ ORPHAN = Tally(
 )
 
 _Answer = tuple[Node, ToolResult]
+"""A result, with the tool node that holds it."""
 
 
 def pair_calls(step: list[Node], report: Report) -> list[Node]:
-    """The response, one tool node for each call, and then whatever else its tool nodes held."""
+    """Return the step as a paired one: the response, one tool node for each call in order, and then context nodes.
+
+    The context nodes hold the results that have no call, and whatever else the step's tool nodes held.
+    """
     if step[0].role not in ("assistant", "tool"):
         return step
     response = [node for node in step if node.role == "assistant"]
-    answers: dict[str, list[_Answer]] = {}
-    for node in step[len(response) :]:
+    tool_nodes = step[len(response) :]
+    unclaimed: dict[str, list[_Answer]] = {}
+    for node in tool_nodes:
         for result in node.results:
-            answers.setdefault(result.call_id, []).append((node, result))
+            unclaimed.setdefault(result.call_id, []).append((node, result))
     calls = [call for node in response for call in node.calls]
     paired = []
-    for at, call in enumerate(calls):
-        found = answers.pop(call.id, [])
-        if len(found) > 1 and any(later.id == call.id for later in calls[at + 1 :]):
-            found, answers[call.id] = found[:1], found[1:]
-        paired.append(_joined(found) if found else _unknown(call, step[-1], report))
-    rest = [_as_text(answer, report) for found in answers.values() for answer in found]
-    whole = {id(node) for node in paired}
-    return [*response, *paired, *rest, *_beside_results(step[len(response) :], whole)]
-
-
-def is_unknown(result: ToolResult) -> bool:
-    return result.content == (Text(UNKNOWN_OUTCOME),)
+    for index, call in enumerate(calls):
+        answers = unclaimed.pop(call.id, [])
+        if len(answers) > 1 and any(later.id == call.id for later in calls[index + 1 :]):
+            answers, unclaimed[call.id] = answers[:1], answers[1:]  # Calls that share an id get a result each.
+        paired.append(_merge_answers(answers) if answers else _unknown_outcome(call, step[-1], report))
+    orphans = [_orphan_as_text(answer, report) for answers in unclaimed.values() for answer in answers]
+    reused = {id(node) for node in paired}  # A tool node that is used as it is still has all its parts.
+    taken_apart = [node for node in tool_nodes if id(node) not in reused]
+    return [*response, *paired, *orphans, *_parts_beside_results(taken_apart)]
 
 
 def pairs_of(step: list[Node]) -> list[tuple[ToolCall, Node]]:
-    """Each call of a paired step, with the tool node that answers it."""
+    """Return each call of a paired step, with the tool node that answers it."""
     calls = (call for node in step if node.role == "assistant" for call in node.calls)
     return list(zip(calls, (node for node in step if node.role == "tool"), strict=True))
 
 
+def is_unknown(result: ToolResult) -> bool:
+    """Return whether we made up this result, for a call that had none."""
+    return result.content == (Text(_UNKNOWN_OUTCOME),)
+
+
 def drop_dangling_reasoning(step: list[Node]) -> list[Node]:
-    """A response that was cut off while thinking is refused."""
+    """Drop the thinking that ends a response. Providers refuse a response that was cut off while thinking."""
     if step and step[-1].role == "assistant":
         while step and all(isinstance(part, Reasoning) for part in step[-1].parts):
             step = step[:-1]
     return step
 
 
-def _joined(found: list[_Answer]) -> Node:
-    """A call that yields its output in several records has one result here."""
-    node, result = found[0]
-    if len(found) == 1 and len(node.results) == 1:
-        return node
-    if len(found) > 1:
-        content = tuple(part for _, each in found for part in each.content)
-        nested = tuple(inner for _, each in found for inner in each.nested)
-        result = structs.replace(found[-1][1], content=content, nested=nested)
-    return node.with_parts([result])
-
-
-def _unknown(call: ToolCall, last: Node, report: Report) -> Node:
-    report.count(CALL_CLOSED, call.name)
-    return Node("tool", (ToolResult(call.id, (Text(UNKNOWN_OUTCOME),), is_error=True),), last.time)
-
-
-def _as_text(answer: _Answer, report: Report) -> Node:
-    node, result = answer
-    report.count(ORPHAN)
-    label = "[Error of a tool call that is not recorded]" if result.is_error else "[Result of an earlier tool call]"
-    return Node("context", (Text(label), *result.content), node.time)
-
-
-def _beside_results(nodes: list[Node], whole: set[int]) -> Iterator[Node]:
-    for node in nodes:
-        if id(node) not in whole and (others := [part for part in node.parts if not isinstance(part, ToolResult)]):
-            yield Node("context", tuple(others), node.time)
-
-
-_VALID = re.compile(r"[A-Za-z0-9_-]{1,40}")
-
-
 class CallIds:
-    """Renames both ends of a call where its id needs it. `tolerated` ids may stay in a native record."""
+    """Makes the call ids of a whole history valid and unique. An id that is `tolerated` may stay in a native record."""
 
     def __init__(self, tolerated: Callable[[str], bool]) -> None:
         self._tolerated = tolerated
         self._used: set[str] = set()
 
-    def __call__(self, step: list[Node]) -> list[Node]:
-        """Takes a paired step."""
-        renamed, chosen = [], []
+    def assign(self, step: list[Node]) -> list[Node]:
+        """Return a paired step in which each call that needs a new id has one, and its result too."""
+        nodes, awaited_ids = [], []
         for node in step:
             if node.role == "assistant" and (calls := node.calls):
-                keys = [self._choose(call.id, native=node.native is not None) for call in calls]
-                chosen += keys
-                if keys != [call.id for call in calls]:
+                new_ids = [self._choose(call.id, native=node.native is not None) for call in calls]
+                awaited_ids += new_ids
+                if new_ids != [call.id for call in calls]:
                     node = node.with_parts(
-                        structs.replace(part, id=keys.pop(0)) if isinstance(part, ToolCall) else part
+                        structs.replace(part, id=new_ids.pop(0)) if isinstance(part, ToolCall) else part
                         for part in node.parts
                     )
-            elif node.role == "tool" and (key := chosen.pop(0)) != node.results[0].call_id:
-                node = node.with_parts(
-                    structs.replace(part, call_id=key) if isinstance(part, ToolResult) else part for part in node.parts
-                )
-            renamed.append(node)
-        return renamed
+            elif node.role == "tool":
+                call_id = awaited_ids.pop(0)
+                if call_id != node.results[0].call_id:
+                    node = node.with_parts(
+                        structs.replace(part, call_id=call_id) if isinstance(part, ToolResult) else part
+                        for part in node.parts
+                    )
+            nodes.append(node)
+        return nodes
 
-    def _choose(self, key: str, *, native: bool) -> str:
-        if key in self._used or not (_VALID.fullmatch(key) or (native and self._tolerated(key))):
-            key = "call_" + hashlib.sha256(f"{len(self._used)}/{key}".encode()).hexdigest()[:24]
-        self._used.add(key)
-        return key
+    def _choose(self, call_id: str, *, native: bool) -> str:
+        if call_id in self._used or not (_VALID_ID.fullmatch(call_id) or (native and self._tolerated(call_id))):
+            call_id = "call_" + hashlib.sha256(f"{len(self._used)}/{call_id}".encode()).hexdigest()[:24]
+        self._used.add(call_id)
+        return call_id
+
+
+def _merge_answers(answers: list[_Answer]) -> Node:
+    """Return one tool node with one result, also for a call that yielded its output in several records."""
+    node, result = answers[0]
+    if len(answers) == 1:
+        return node if len(node.results) == 1 else node.with_parts([result])
+    results = [result for _, result in answers]
+    content = tuple(part for result in results for part in result.content)
+    nested = tuple(call for result in results for call in result.nested)
+    return node.with_parts([structs.replace(results[-1], content=content, nested=nested)])
+
+
+def _unknown_outcome(call: ToolCall, last_node: Node, report: Report) -> Node:
+    report.count(_CALL_CLOSED, call.name)
+    return Node("tool", (ToolResult(call.id, (Text(_UNKNOWN_OUTCOME),), is_error=True),), last_node.time)
+
+
+def _orphan_as_text(answer: _Answer, report: Report) -> Node:
+    node, result = answer
+    report.count(_ORPHAN_RESULT)
+    label = "[Error of a tool call that is not recorded]" if result.is_error else "[Result of an earlier tool call]"
+    return Node("context", (Text(label), *result.content), node.time)
+
+
+def _parts_beside_results(tool_nodes: list[Node]) -> Iterator[Node]:
+    for node in tool_nodes:
+        if others := [part for part in node.parts if not isinstance(part, ToolResult)]:
+            yield Node("context", tuple(others), node.time)

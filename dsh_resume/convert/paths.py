@@ -1,4 +1,7 @@
-"""Paths in actions follow the project to its new folder. A recorded path is never resolved by this machine's rules."""
+"""Compares recorded paths, and moves the paths in actions to the project's new folder.
+
+A recorded path may come from another system, so it is never resolved by this machine's rules.
+"""
 
 import posixpath
 import re
@@ -24,16 +27,13 @@ from dsh_resume.ir import (
 )
 
 A = TypeVar("A", bound=Action)
-
 _WINDOWS = re.compile(r"(?://[?.]/)?([A-Za-z]):(?=/|$)")
-
 _WSL_DRIVE = re.compile(r"/mnt/([a-z])(?=/|$)")
-
 _WSL_SHARE = re.compile(r"//(?:\?/UNC/)?wsl(?:\$|\.localhost)/[^/]+", re.IGNORECASE)
 
 
 def normal_form(path: str) -> str:
-    r"""One spelling for `C:\x`, `\\?\C:\x` and `/mnt/c/x`, and for `\\wsl$\Ubuntu\x` and `/x`."""
+    r"""Return one spelling for `C:\x`, `\\?\C:\x` and `/mnt/c/x`, and for `\\wsl$\Ubuntu\x` and `/x`."""
     slashed = path.replace("\\", "/")
     if share := _WSL_SHARE.match(slashed):
         return posixpath.normpath(slashed[share.end() :] or "/")
@@ -43,7 +43,7 @@ def normal_form(path: str) -> str:
 
 
 def below(path: str, folder: str) -> str | None:
-    """What follows `folder` in `path`, however each is spelled. `None` if it lies elsewhere."""
+    """Return what follows `folder` in `path`, however each is spelled, or `None` if the path is not in the folder."""
     normal, top = normal_form(path), normal_form(folder).rstrip("/")
     head, rest = normal[: len(top)], normal[len(top) :]
     same = head.lower() == top.lower() if _WINDOWS.match(top) else head == top
@@ -51,22 +51,26 @@ def below(path: str, folder: str) -> str | None:
 
 
 def relative(path: str, folder: str | None) -> str:
-    """For people: from `folder` on if it lies there, else as it is."""
+    """Return a path for display: relative to `folder` if it is in it, and otherwise as it is."""
     rest = below(path, folder) if folder else None
-    return path if rest is None else rest or "."
+    if rest is None:
+        return path
+    return rest or "."
 
 
 def file_outcomes(action: Action) -> list[tuple[str, bool]]:
-    """The paths that an action writes or removes, and whether a file is there afterwards."""
+    """Return each path that an action writes or removes, and whether a file exists there afterwards."""
     if isinstance(action, Patch):
         return [outcome for change in action.changes for outcome in file_outcomes(change)]
     if isinstance(action, Move):
         return [(action.path, False), (action.to, True)]
-    return [(action.path, not isinstance(action, Delete))] if isinstance(action, Write | Edit | Delete) else []
+    if isinstance(action, Delete):
+        return [(action.path, False)]
+    return [(action.path, True)] if isinstance(action, Write | Edit) else []
 
 
 class PathMap:
-    """Makes a path absolute, and moves it from below `old` to below `new`.
+    """Makes a path absolute, and moves it from the folder `old` to the folder `new`.
 
     If both are that `subfolder` of a repository, the rest of the repository moves along.
     """
@@ -77,7 +81,7 @@ class PathMap:
         self._new = new
         self._moved = self._old not in (None, normal_form(str(new)).rstrip("/"))
         self._moves = [(old, new)] if old else []
-        if self._old and subfolder and all(each.endswith(f"/{subfolder}") for each in (self._old, str(new))):
+        if self._old and subfolder and all(folder.endswith(f"/{subfolder}") for folder in (self._old, str(new))):
             self._moves.append((self._old.removesuffix(subfolder), Path(str(new).removesuffix(subfolder))))
 
     def __call__(self, path: str) -> str:
@@ -85,13 +89,15 @@ class PathMap:
         if path.startswith("~"):
             return path
         if not _is_absolute(normal):
-            return posixpath.normpath(str(self._new / (normal.replace("\\", "/") if self._windows else normal)))
+            slashed = normal.replace("\\", "/") if self._windows else normal
+            return posixpath.normpath(str(self._new / slashed))
         for old, new in self._moves:
             if (rest := below(path, old)) is not None:
                 return str(new / rest)
         return path
 
     def action(self, action: A) -> A:
+        """Return the action with its paths moved."""
         if isinstance(action, Patch):
             return structs.replace(action, changes=tuple(self.action(change) for change in action.changes))
         if isinstance(action, Move):
@@ -103,19 +109,22 @@ class PathMap:
             return structs.replace(action, path=self(action.path))
         return action
 
-    def own_step(self, step: list[Node]) -> list[Node]:
-        """An agent's own calls, with their paths moved. A response with thinking is signed, and stays as it is."""
+    def remap_native_step(self, step: list[Node]) -> list[Node]:
+        """Move the paths in an agent's own calls. A response with thinking is signed, so it stays as it is."""
         if not self._moved or any(isinstance(part, Reasoning) for node in step for part in node.parts):
             return step
-        moved = []
+        nodes = []
         for node in step:
-            parts = tuple(self._own_call(part) if isinstance(part, ToolCall) else part for part in node.parts)
-            moved.append(node if parts == node.parts else node.with_parts(parts))
-        return moved
+            parts = tuple(self._remap_native_call(part) if isinstance(part, ToolCall) else part for part in node.parts)
+            nodes.append(node if parts == node.parts else node.with_parts(parts))
+        return nodes
 
-    def _own_call(self, call: ToolCall) -> ToolCall:
-        old = call.action and (getattr(call.action, "path", None) or getattr(call.action, "cwd", None))
-        if not (call.action and old and _is_absolute(normal_form(old)) and isinstance(call.arguments, dict)):
+    def _remap_native_call(self, call: ToolCall) -> ToolCall:
+        """Replace each argument that equals the absolute path or cwd of the call's action."""
+        if call.action is None or not isinstance(call.arguments, dict):
+            return call
+        old = getattr(call.action, "path", None) or getattr(call.action, "cwd", None)
+        if not old or not _is_absolute(normal_form(old)):
             return call
         arguments = {key: self(old) if value == old else value for key, value in call.arguments.items()}
         if arguments == call.arguments:

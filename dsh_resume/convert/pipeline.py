@@ -1,4 +1,4 @@
-"""Runs the passes: from branches of the IR to the nodes of a `Transcript`."""
+"""Runs the passes, which turn branches of the IR into the nodes of a `Transcript`."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -13,22 +13,22 @@ from dsh_resume.convert.round_trip import Segment
 from dsh_resume.convert.sanitize import conversation_only, sanitize, strip_agent_content, strip_thinking
 from dsh_resume.convert.tokens import tokens_in
 from dsh_resume.convert.tool_outputs import ToolOutputs
-from dsh_resume.convert.translate import (
-    COMPACTED_LEFT_OUT,
-    Translator,
-    calls_as_text,
-    drop_images,
-    note_lacking,
-    unfold_scripts,
-)
-from dsh_resume.ir import OURS, Log, Node, Report, Text
+from dsh_resume.convert.translate import Translator, calls_as_text, drop_images, note_missing_tools, unfold_scripts
+from dsh_resume.ir import OURS, Log, Node, Report, Tally, Text
 from dsh_resume.sdk import Adapter, Capability, Target
 
 _LOST_START = f"{OURS} The start of this conversation is not recorded."
 
+_COMPACTED_LEFT_OUT = Tally(
+    "compacted-left-out",
+    "info",
+    "1 message that a summary replaced stays in the snapshot only.",
+    "{n} messages that a summary replaced stay in the snapshot only.",
+)
+
 
 class Destination(NamedTuple):
-    """`capabilities` are the adapter's, or fewer if the user asked for less."""
+    """The agent and session to convert for. `capabilities` are the adapter's, or fewer if the user asked for less."""
 
     adapter: Adapter
     target: Target
@@ -37,72 +37,116 @@ class Destination(NamedTuple):
 
 
 class Prepared(NamedTuple):
+    """The nodes to write, and the digest of their content, which goes into the new session's `Origin`."""
+
     log: Log
     digest: str
 
 
 def prepare(
-    segments: Sequence[Segment], to: Destination, move: MoveInfo, spills: ToolOutputs, report: Report
+    segments: Sequence[Segment], destination: Destination, move: MoveInfo, spills: ToolOutputs, report: Report
 ) -> Prepared:
-    """The notes count only what the model would be sent, not what was compacted away."""
-    draft, pending = OutputLog(to.target.now), OpenWork()
-    passes = _Passes(to, spills, pending)
-    opened = False
+    """Convert a history into the nodes that the destination's adapter is to write.
+
+    The history has several segments after a round trip, and otherwise one. Each of their steps goes through the passes,
+    in order. Then the whole is fitted to the model's window, and our notice to the model is added at the end.
+    """
+    target = destination.target
+    output, open_work = OutputLog(target.now), OpenWork()
+    passes = _Passes(destination, spills, open_work)
+    started = False
     for segment in segments:
-        for step, sent in passes.steps(segment, report):
-            if not opened and step[0].role != "event":
-                opened = True
+        for step, in_context in passes.run(segment, report):
+            if not started and step[0].role != "event":
+                started = True
                 if step[0].role == "assistant":  # Providers want the user to speak first.
-                    draft.add([Node("context", (Text(_LOST_START),), step[0].time, ours=True)], sent=sent)
-            draft.add(step, sent=sent, as_counted=segment.intact)
-    notice = notice_text(move, pending, to.target.now)
-    draft.fit(to.target.window, tokens_in(notice), pending, report, compacts="compaction" in to.capabilities)
-    if to.target.archive_bytes is not None:
-        draft.limit_archive(to.target.archive_bytes, report)
-    draft.add([Node("context", (Text(notice),), to.target.now, ours=True)])
-    return Prepared(draft.log, draft.digest.hex())
+                    opening = Node("context", (Text(_LOST_START),), step[0].time, ours=True)
+                    output.add([opening], in_context=in_context)
+            output.add(step, in_context=in_context, intact=segment.intact)
+
+    # The notice is composed before fitting, which must leave room for it, and added after, so that it is never clipped.
+    notice = notice_text(move, open_work, target.now)
+    output.fit(target.window, tokens_in(notice), open_work, report, compacts="compaction" in destination.capabilities)
+    if target.archive_bytes is not None:
+        output.limit_archive(target.archive_bytes, report)
+    output.add([Node("context", (Text(notice),), target.now, ours=True)])
+    return Prepared(output.log, output.digest.hex())
 
 
 class _Passes:
-    def __init__(self, to: Destination, spills: ToolOutputs, pending: OpenWork) -> None:
-        self._to, self._spills, self._pending = to, spills, pending
-        self._ids = CallIds(to.adapter.keeps_call_id)
+    """Runs the passes on each step, and holds what they share across segments."""
 
-    def steps(self, segment: Segment, report: Report) -> Iterator[tuple[list[Node], bool]]:
-        """Each finished step, and whether it is in the context."""
-        to, branch, unheard = self._to, segment.branch, Report()
-        ran = branch.session.head.environment
-        paths = PathMap(ran.cwd, to.target.cwd, ran.git.subfolder if ran.git else None)
-        translate = Translator(to.adapter, to.target, paths)
-        for at, indexes in enumerate(branch.steps):
-            sent = at >= branch.start
-            notes = report if sent else unheard
+    def __init__(self, destination: Destination, spills: ToolOutputs, open_work: OpenWork) -> None:
+        self._destination, self._spills, self._open_work = destination, spills, open_work
+        self._call_ids = CallIds(destination.adapter.keeps_call_id)
+
+    def run(self, segment: Segment, report: Report) -> Iterator[tuple[list[Node], bool]]:
+        """Yield each converted step of a segment, and whether it is in the context rather than compacted away."""
+        destination, branch = self._destination, segment.branch
+        environment = branch.session.head.environment
+        subfolder = environment.git.subfolder if environment.git else None
+        paths = PathMap(environment.cwd, destination.target.cwd, subfolder)
+        translator = Translator(destination.adapter, destination.target, paths)
+        discarded = Report()
+        for position, indexes in enumerate(branch.steps):
             step = branch.load(indexes)
             if step[0].ours and step[0].role == "context":
+                continue  # What we told the model in an earlier restore is out of date.
+
+            # What was compacted away is converted too, so that the user can still scroll through it. The model is not
+            # sent it, so the changes to it are not reported.
+            in_context = position >= branch.start
+            step_report = report if in_context else discarded
+
+            # Every later pass relies on each call having exactly one result. The notice and the summary tell of the
+            # whole history, so `OpenWork` also sees the steps that are dropped next.
+            step = pair_calls(step, step_report)
+            self._open_work.see(step, paths)
+            if not in_context and "compaction" not in destination.capabilities:
+                if step[0].role in ("user", "assistant"):
+                    report.count(_COMPACTED_LEFT_OUT)
                 continue
-            step = pair_calls(step, notes)
-            self._pending.see(step, paths)
-            if not sent and "compaction" not in to.capabilities:
-                report.count(COMPACTED_LEFT_OUT, n=step[0].role in ("user", "assistant"))
-                continue
-            step = conversation_only(step, report) if segment.received else step
-            step = strip_thinking(step, notes) if to.strip_thinking else step
-            step = sanitize(step, to.target.verifies if segment.native else lambda _: False, notes)
-            step = step if segment.native else unfold_scripts(step, notes)
-            step = self._spills.relocate(step, segment.streams, branch.session.head.session_id)
-            step = self._own(paths.own_step(step), notes) if segment.native else self._foreign(step, translate, notes)
+
+            # Remove what must not arrive: the settings in a received snapshot, and what a provider would refuse.
+            if segment.received:
+                step = conversation_only(step, report)
+            if destination.strip_thinking:
+                step = strip_thinking(step, step_report)
+
+            # An agent's own records change as little as possible. Those of another agent are rewritten.
+            if segment.native:
+                step = self._convert_native(step, segment, paths, step_report)
+            else:
+                step = self._convert_foreign(step, segment, translator, step_report)
             if step:
-                yield step, sent
+                yield step, in_context
 
-    def _own(self, step: Sequence[Node], report: Report) -> list[Node]:
-        note_lacking(step, self._to.adapter, self._to.target, report)
-        return drop_dangling_reasoning(strip_agent_content(self._ids(list(step)), report))
-
-    def _foreign(self, step: list[Node], translate: Translator, report: Report) -> list[Node]:
-        able = self._to.capabilities
+    def _convert_native(self, step: list[Node], segment: Segment, paths: PathMap, report: Report) -> list[Node]:
+        """Convert a step that the target's own agent recorded."""
+        adapter, target = self._destination.adapter, self._destination.target
+        step = sanitize(step, target.verifies, report)
+        step = self._spills.relocate(step, segment.streams, segment.branch.session.head.session_id)
+        step = paths.remap_native_step(step)
+        note_missing_tools(step, adapter, target, report)
+        step = self._call_ids.assign(step)
+        # This comes after every pass that may take a node's record, since only such nodes are stripped.
         step = strip_agent_content(step, report)
-        if "images" not in able:
+        return drop_dangling_reasoning(step)
+
+    def _convert_foreign(
+        self, step: list[Node], segment: Segment, translator: Translator, report: Report
+    ) -> list[Node]:
+        """Convert a step that has no native records for the target, using only the target's capabilities."""
+        capabilities = self._destination.capabilities
+        step = sanitize(step, lambda _signer: False, report)  # A signature is in the native record, and is not sent.
+        step = unfold_scripts(step, report)
+        step = self._spills.relocate(step, segment.streams, segment.branch.session.head.session_id)
+        step = strip_agent_content(step, report)
+        if "images" not in capabilities:
             step = drop_images(step, report)
-        if "compaction" not in able:
+        if "compaction" not in capabilities:
             step = [structs.replace(node, role="context") if node.role == "compaction" else node for node in step]
-        return self._ids(translate(step, report)) if "tools" in able else calls_as_text(step, report)
+        if "tools" not in capabilities:
+            return calls_as_text(step, report)
+        # Translation can turn one call into several, so the ids are checked after it.
+        return self._call_ids.assign(translator.translate(step, report))

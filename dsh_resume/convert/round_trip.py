@@ -1,4 +1,8 @@
-"""Joins what an agent added to a restored session to the history that the session was made from."""
+"""Joins a restored session's new turns to the history of its origin, so that a round trip loses nothing.
+
+A restore records a digest of the content that it wrote. While a session still begins with that content, its origin can
+stand for that part, with the original agent's own records.
+"""
 
 import hashlib
 from collections.abc import Mapping, Sequence
@@ -7,11 +11,14 @@ from typing import NamedTuple
 from dsh_resume.ir import Branch, Node, Session, Text, ToolCall, ToolResult, Turn, branch_of, turns_of
 from dsh_resume.sdk import Stream
 
+_PROMPT_PREFIX_LENGTH = 40  # Prompts are compared by their start, because a long one may have been clipped.
+
 
 class Segment(NamedTuple):
     """A stretch of history from one snapshot. If `native`, its nodes carry records of the target's own agent.
 
-    If `intact` too, its context is the very one that this agent last sent. If `received`, it is from elsewhere.
+    If it is also `intact`, its context is the very one that this agent last sent. If `received`, the snapshot came from
+    another store.
     """
 
     branch: Branch
@@ -22,39 +29,39 @@ class Segment(NamedTuple):
 
 
 class ContentDigest:
-    """Covers what survives every format: what was said, which calls were made, and what they returned."""
+    """Hashes what survives every format: the text, which calls were made, and what they returned.
+
+    Restored sessions store the digest, so what goes into it must not change.
+    """
 
     def __init__(self) -> None:
-        # Apart, since some formats hold a response's text in one piece, before its calls.
-        self._said, self._done = hashlib.sha256(), hashlib.sha256()
+        # They are hashed separately, since some formats hold a response's text in one piece, before its calls.
+        self._text_hash, self._calls_hash = hashlib.sha256(), hashlib.sha256()
 
     def add(self, node: Node) -> None:
         if node.role in ("event", "compaction") or node.ours:
             return
         for part in node.parts:
             if isinstance(part, Text) and not part.injected:
-                self._said.update("".join(part.text.split()).encode())
+                self._text_hash.update("".join(part.text.split()).encode())
             elif isinstance(part, ToolCall):
-                self._done.update(part.id.encode())
+                self._calls_hash.update(part.id.encode())
             elif isinstance(part, ToolResult):
                 # A format that holds one text for a result puts line ends between its parts.
-                text = "".join(each.text for each in part.content if isinstance(each, Text))
-                self._done.update(text.replace("\n", "").strip().encode())
+                text = "".join(piece.text for piece in part.content if isinstance(piece, Text))
+                self._calls_hash.update(text.replace("\n", "").strip().encode())
 
     def copy(self) -> "ContentDigest":
         other = ContentDigest()
-        other._said, other._done = self._said.copy(), self._done.copy()
+        other._text_hash, other._calls_hash = self._text_hash.copy(), self._calls_hash.copy()
         return other
 
     def hex(self) -> str:
-        return hashlib.sha256(self._said.digest() + self._done.digest()).hexdigest()[:32]
-
-
-_OPENING = 40  # A long prompt may have been clipped.
+        return hashlib.sha256(self._text_hash.digest() + self._calls_hash.digest()).hexdigest()[:32]
 
 
 def shared_length(branch: Branch) -> int | None:
-    """How many nodes of its log a restore wrote. `None` if they no longer say what was written."""
+    """Return how many nodes of the log a restore wrote, or `None` if there was none or they have changed since."""
     session = branch.session
     if session.head.origin is None:
         return None
@@ -69,29 +76,41 @@ def shared_length(branch: Branch) -> int | None:
 
 
 def leaf_in_origin(branch: Branch, origin: Session) -> str | None:
-    """Where the origin has the turn that ends `branch`. `None` unless that turn lies in their unchanged shared past."""
+    """Return the id of the origin's node that ends the same turn as `branch` does.
+
+    Return `None` unless that turn is in the past that both sessions share, and that past is unchanged.
+    """
     session = branch.session
-    shared, cut = shared_length(branch_of(session)), turns_of(session, branch.leaf)
-    if shared is None or session.head.origin is None or not cut or any(at >= shared for at in cut[-1].steps[-1]):
+    shared, turns = shared_length(branch_of(session)), turns_of(session, branch.leaf)
+    if shared is None or session.head.origin is None or not turns:
         return None
-    # Counted from the end, since a restore may have left out the oldest turns.
-    ours = [turn for turn in turns_of(session) if cut[-1].prompt <= turn.prompt < shared]
-    theirs = turns_of(origin, session.head.origin.leaf)[-len(ours) :]
-    return theirs[0].leaf if ours and _openings(session, ours) == _openings(origin, theirs) else None
-
-
-def _openings(session: Session, turns: list[Turn]) -> list[str]:
-    return ["".join(session.log[turn.prompt].text.split())[:_OPENING] for turn in turns]
+    last_turn = turns[-1]
+    if any(index >= shared for index in last_turn.steps[-1]):
+        return None
+    # The turns are matched from the end of the shared past, since a restore may have left out the oldest ones.
+    copies = [turn for turn in turns_of(session) if last_turn.prompt <= turn.prompt < shared]
+    originals = turns_of(origin, session.head.origin.leaf)[-len(copies) :]
+    if copies and _prompt_prefixes(session, copies) == _prompt_prefixes(origin, originals):
+        return originals[0].leaf
+    return None
 
 
 def joined(earlier: Sequence[Segment], later: Segment, shared: int) -> list[Segment]:
-    """`earlier` stands for the first `shared` nodes of `later`."""
+    """Return `earlier` followed by `later` without its first `shared` nodes, for which `earlier` stands."""
     branch = later.branch
     past, context = branch.steps[: branch.start], branch.steps[branch.start :]
     past = [step for step in past if step[0] >= shared]
     if context and context[0][0] >= shared and branch.session.log.outline[context[0][0]].role == "compaction":
-        # The agent has compacted since: all before is past, and what the compaction kept is as that agent has it.
-        earlier = [each._replace(branch=each.branch._replace(start=len(each.branch.steps))) for each in earlier]
+        # The agent has compacted since. All of `earlier` is then past, and `later` supplies the whole context.
+        earlier = [_without_context(segment) for segment in earlier]
     else:
         context = [step for step in context if step[0] >= shared]
     return [*earlier, later._replace(branch=branch._replace(steps=past + context, start=len(past)))]
+
+
+def _without_context(segment: Segment) -> Segment:
+    return segment._replace(branch=segment.branch._replace(start=len(segment.branch.steps)))
+
+
+def _prompt_prefixes(session: Session, turns: list[Turn]) -> list[str]:
+    return ["".join(session.log[turn.prompt].text.split())[:_PROMPT_PREFIX_LENGTH] for turn in turns]

@@ -9,22 +9,24 @@ from dsh_resume.ir import Image, Node, Opaque, Part, Reasoning, Text, ToolCall, 
 IMAGE_TOKENS = 1600
 """Providers scale an image down until it costs about this much."""
 
-_FRAME = 8  # Of a part: its role, type and separators.
-
-_CALL_FRAME = 30  # Of a call or a result, which have an id too.
-
-_LONGEST_WORD = 200
+_PART_OVERHEAD = 8  # The tokens of a part's role, type and separators.
+_CALL_OVERHEAD = 30  # The further tokens of a call or a result, which have an id too.
+_LONGEST_WORD = 200  # Text with fewer spaces than this implies is taken for hashes or base64.
 
 
 class Picture(NamedTuple):
-    """`length` is that of its base64, and `side` its longest in pixels."""
+    """The size of an image: the `length` of its base64, and its longest `side` in pixels."""
 
     length: int
     side: int
 
 
 class Size(NamedTuple):
-    """In tokens: what cannot be clipped, each text of a message or an argument, and each text of a result."""
+    """The size of a step.
+
+    `fixed` is the tokens that cannot be clipped. `texts` has the tokens of each text of a message or an argument, and
+    `outputs` those of each text of a result. `items` counts the parts.
+    """
 
     fixed: int
     texts: tuple[int, ...]
@@ -35,12 +37,15 @@ class Size(NamedTuple):
 
     @property
     def tokens(self) -> int:
-        """Without its images."""
+        """The step's tokens, without those of its images."""
         return self.fixed + sum(self.texts) + sum(self.outputs)
 
 
 def tokens_in(text: str) -> int:
-    """Prose takes a token for four characters, and code for three. Hashes, base64 and other scripts take more."""
+    """Estimate a text's tokens, on the high side.
+
+    Prose takes a token for four characters, and code for three. Hashes, base64 and non-Latin scripts take more.
+    """
     length = len(text)
     if not text.isascii():
         return length // 3 + (len(text.encode(errors="replace")) - length) // 2 + 1
@@ -50,43 +55,42 @@ def tokens_in(text: str) -> int:
 
 
 def size_of(step: list[Node]) -> Size:
+    """Estimate the size of a step. Events are not sent, so they count for nothing."""
     fixed = items = 0
     texts: list[int] = []
     outputs: list[int] = []
     for node in step:
         if node.role == "event":
             continue
-        fixed += _unseen(node) + _FRAME * len(node.parts)
+        fixed += _native_only_tokens(node) + _PART_OVERHEAD * len(node.parts)
         items += len(node.parts)
         for part in node.parts:
             if isinstance(part, Text):
                 texts.append(tokens_in(part.text))
             elif isinstance(part, ToolCall):
                 strings = list(_strings(part.arguments))
-                fixed += _CALL_FRAME + 2 * len(strings)
+                fixed += _CALL_OVERHEAD + 2 * len(strings)
                 texts += map(tokens_in, strings)
             elif isinstance(part, ToolResult):
-                fixed += _CALL_FRAME
-                outputs += (tokens_in(each.text) for each in part.content if isinstance(each, Text))
-    pictures = tuple(Picture(len(each.data), longest_side(each)) for node in step for each in _images(node))
+                fixed += _CALL_OVERHEAD
+                outputs += (tokens_in(piece.text) for piece in part.content if isinstance(piece, Text))
+    pictures = tuple(Picture(len(image.data), longest_side(image)) for node in step for image in _images(node))
     return Size(fixed, tuple(texts), tuple(outputs), pictures, items, step[0].role == "user")
 
 
-def _unseen(node: Node) -> int:
-    """Signatures, ciphertext and documents are in the native record alone, which is sent whole or not at all."""
+def _native_only_tokens(node: Node) -> int:
+    """Estimate the signatures, ciphertext and documents in a native record, which is sent whole or not at all."""
     if node.native is None:
         return 0
-    parts = list(_flat(node.parts))
+    parts = list(_with_result_content(node.parts))
     if node.sealed_by is None and not any(isinstance(part, Reasoning | Opaque) for part in parts):
         return 0
-    counted = sum(len(part.text if isinstance(part, Text) else part.data) for part in parts if isinstance(part, _SEEN))
-    return max(len(node.native) - counted, 0) // 4
+    text_length = sum(len(part.text) for part in parts if isinstance(part, Text))
+    image_length = sum(len(part.data) for part in parts if isinstance(part, Image))
+    return max(len(node.native) - text_length - image_length, 0) // 4
 
 
-_SEEN = Text | Image
-
-
-def _flat(parts: Iterable[Part]) -> Iterator[Part]:
+def _with_result_content(parts: Iterable[Part]) -> Iterator[Part]:
     for part in parts:
         if isinstance(part, ToolResult):
             yield from part.content
@@ -95,17 +99,18 @@ def _flat(parts: Iterable[Part]) -> Iterator[Part]:
 
 
 def _images(node: Node) -> Iterator[Image]:
-    return (part for part in _flat(node.parts if node.role != "event" else ()) if isinstance(part, Image))
+    parts = () if node.role == "event" else node.parts
+    return (part for part in _with_result_content(parts) if isinstance(part, Image))
 
 
 def _strings(arguments: Any) -> Iterator[str]:
-    """The keys and values, as text."""
-    waiting = [arguments]
-    while waiting:
-        value = waiting.pop()
+    """Yield every key and value of a call's arguments, as text."""
+    stack = [arguments]
+    while stack:
+        value = stack.pop()
         if isinstance(value, dict):
-            waiting += (*value, *value.values())
+            stack += (*value, *value.values())
         elif isinstance(value, list):
-            waiting += value
+            stack += value
         else:
             yield str(value)

@@ -1,4 +1,4 @@
-"""Output that an agent spilled into a file gets a copy of its own, which outlives the source."""
+"""Gives a restored session its own copy of each spilled tool output, so that the output outlives the source."""
 
 import re
 from collections import Counter
@@ -13,15 +13,17 @@ from dsh_resume.sdk import SideFile, Stream
 
 _NOT_IN_NAME = re.compile(r"[^\w.-]")
 
-# From the last word that begins as a path does, since a folder's name may have spaces.
-_COPY = r"(?<!\S)(?:/|[A-Za-z]:\\)(?:(?!\s/).){{0,500}}?[/\\]outputs[/\\]{}[/\\]([\w.-]*\w)"
+# The path of a copy that an earlier restore made: `…/outputs/SESSION_ID/NAME`. It is matched from the last word that
+# begins as a path does, since a folder's name may have spaces.
+_EARLIER_COPY = r"(?<!\S)(?:/|[A-Za-z]:\\)(?:(?!\s/).){{0,500}}?[/\\]outputs[/\\]{}[/\\]([\w.-]*\w)"
 
 
 class ToolOutputs:
-    """Points results at files in `folder`, and remembers which to make.
+    """Points results at files in `folder`, and remembers which of those files to create.
 
-    The copies for an agent that has no place for them are in no snapshot of its session, and may be on another machine.
-    They are made again from `inherited`, the streams of each of the session's origins, nearest first.
+    If an agent has no folder for spills, an earlier restore put the copies in ours. They are then in no snapshot of its
+    session, and may be on another machine. So they are made again from `inherited`, which returns the streams of each
+    of the session's ancestors, nearest first.
     """
 
     def __init__(self, folder: Path, inherited: Callable[[], Sequence[Sequence[Stream]]]) -> None:
@@ -29,43 +31,49 @@ class ToolOutputs:
         self._streams: dict[Path, Stream] = {}
 
     def relocate(self, step: list[Node], streams: Mapping[str, Stream], session_id: str | None) -> list[Node]:
-        return [self._relocated(node, streams, session_id) if node.role == "tool" else node for node in step]
+        """Return a paired step in which each result that names a spilled file names its new copy."""
+        return [self._relocate_node(node, streams, session_id) if node.role == "tool" else node for node in step]
 
     def files(self) -> Iterator[SideFile]:
+        """Yield the copies that the relocated results name."""
         return (SideFile(path, _chunks(stream)) for path, stream in self._streams.items())
 
-    def _relocated(self, node: Node, streams: Mapping[str, Stream], session_id: str | None) -> Node:
+    def _relocate_node(self, node: Node, streams: Mapping[str, Stream], session_id: str | None) -> Node:
         result = node.results[0]
         if result.spill and result.spill.path and result.spill.stream in streams:
-            old, stream = result.spill.path, streams[result.spill.stream]
-        elif session_id and (copy := self._copy_in(result, session_id)):
-            old, stream = copy
+            old_path, stream = result.spill.path, streams[result.spill.stream]
+        elif session_id and (copy := self._find_earlier_copy(result, session_id)):
+            old_path, stream = copy
         else:
             return node
         path = self._folder / _file_name(stream)
-        while self._streams.setdefault(path, stream) is not stream:
+        while path in self._streams and self._streams[path] is not stream:  # Another stream has the same file name.
             path = path.with_name(f"{len(self._streams)}-{path.name}")
+        self._streams[path] = stream
         content = tuple(
-            Text(part.text.replace(old, str(path)), part.injected) if isinstance(part, Text) else part
+            Text(part.text.replace(old_path, str(path)), part.injected) if isinstance(part, Text) else part
             for part in result.content
         )
         moved = structs.replace(result, content=content, spill=Spill(str(path), stream.name))
         return node.with_parts(moved if isinstance(part, ToolResult) else part for part in node.parts)
 
-    def _copy_in(self, result: ToolResult, session_id: str) -> tuple[str, Stream] | None:
+    def _find_earlier_copy(self, result: ToolResult, session_id: str) -> tuple[str, Stream] | None:
+        """Return the path of an earlier copy that the result names, and the stream that it was copied from."""
         for text in (part.text for part in result.content if isinstance(part, Text) and session_id in part.text):
-            found = re.search(_COPY.format(re.escape(session_id)), text)
-            if found and (stream := self._originals.get(found[1])):
-                return found[0], stream
+            match = re.search(_EARLIER_COPY.format(re.escape(session_id)), text)
+            if match and (stream := self._originals.get(match[1])):
+                return match[0], stream
         return None
 
     @cached_property
     def _originals(self) -> dict[str, Stream | None]:
-        """By the name of its copy, unless several streams could be meant."""
+        """The ancestors' streams by the names of their copies. A name that is ambiguous maps to `None`."""
         originals: dict[str, Stream | None] = {}
         for streams in reversed(self._inherited()):
             counts = Counter(map(_file_name, streams))
-            originals |= {_file_name(each): each if counts[_file_name(each)] == 1 else None for each in streams}
+            for stream in streams:
+                name = _file_name(stream)
+                originals[name] = stream if counts[name] == 1 else None
         return originals
 
 

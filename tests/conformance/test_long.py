@@ -53,4 +53,4 @@ def test_two_million_tokens_resume_without_a_compaction(world, name):
     assert [turn for turn in range(TURNS) if f"Sound bay {turn}." not in said] == []
     assert said.index("Survey the coast.") < said.index(f"Sound bay {TURNS - 1}.") < said.rindex(MOVED)
     assert request.results[-1].text.count("sand") == 250
-    assert "a digest of the requests" in str(restored["notes"])
+    assert "a summary of the requests" in str(restored["notes"])

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dsh_resume.convert.fit import clipped, fit
+from dsh_resume.convert.fit import clip_text, plan_fit
 from dsh_resume.convert.tokens import Picture, Size, tokens_in
 from tests.support.work import CcSession, branch, kinds, words
 
@@ -166,15 +166,15 @@ _pictures = st.lists(st.builds(Picture, st.integers(1, 9 << 20), st.integers(0, 
     st.integers(500, 200_000),
 )
 def test_any_sizes_are_made_to_fit(sizes, room):
-    plan = fit(sizes, room)
-    kept = sizes[plan.folded :]
-    assert plan.digest + sum(cut.tokens(size) for cut, size in zip(plan.cuts, kept, strict=True)) <= room
+    plan = plan_fit(sizes, room)
+    remaining = zip(plan.limits, sizes[plan.summarized :], strict=True)
+    assert plan.summary_tokens + sum(limits.tokens(size) for limits, size in remaining) <= room
 
 
 @settings(max_examples=100, derandomize=True, deadline=None)
 @given(st.lists(st.tuples(st.text(max_size=4), st.integers(1, 900)), max_size=4), st.integers(30, 500))
 def test_a_clipped_text_is_within_its_limit(runs, tokens):
-    assert tokens_in(clipped("".join(text * times for text, times in runs), tokens)) <= tokens
+    assert tokens_in(clip_text("".join(text * times for text, times in runs), tokens)) <= tokens
 
 
 @pytest.mark.parametrize("room", [0, 50_000])

@@ -72,7 +72,7 @@ def test_the_file_ends_up_the_same(tmp_path, name, model):
     (tmp_path / ".codex").mkdir()
     (tmp_path / ".codex/config.toml").write_text(f'model = "{model}"')
     adapter = installed_adapters(Report())[name](Setup(tmp_path))
-    translate = Translator(adapter, adapter.target(tmp_path, datetime.now(UTC)), PathMap(None, tmp_path))
+    translator = Translator(adapter, adapter.target(tmp_path, datetime.now(UTC)), PathMap(None, tmp_path))
 
     @seeded(20)
     @given(writes() | replacements() | patches())
@@ -82,7 +82,7 @@ def test_the_file_ends_up_the_same(tmp_path, name, model):
         if before is not None:
             (tmp_path / NAME).write_bytes(before.encode())
         step = [node("assistant", ToolCall("a", "change", {}, action)), node("tool", ToolResult("a", hunks=hunks))]
-        for call in translate(step, Report())[0].calls:
+        for call in translator.translate(step, Report())[0].calls:
             apply(call.name, call.arguments, tmp_path)
         assert (tmp_path / NAME).read_bytes().decode() == after
 
