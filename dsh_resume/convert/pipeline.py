@@ -103,7 +103,7 @@ class _Passes:
             step = pair_calls(step, step_report)
             self._open_work.see(step, paths)
             if not in_context and "compaction" not in destination.capabilities:
-                if step[0].role in ("user", "assistant"):
+                if step and step[0].role in ("user", "assistant"):
                     report.count(_COMPACTED_LEFT_OUT)
                 continue
 

@@ -225,3 +225,13 @@ def test_spilled_output_outlives_the_source_over_two_hops(dsh, spilled, first, s
     text = words(sent(dsh, dsh.json("restore", snapshot, "--adapter", second)))
     named = re.search(r"(?:saved to|Full output): (/.*?\.(?:txt|log))", text)[1]
     assert Path(named).read_text() == "all of it"
+
+
+def test_a_compacted_tool_message_without_a_result_is_no_obstacle(dsh):
+    summary = {"role": "compaction", "parts": [{"type": "text", "text": "So far"}]}
+    prompt = {"role": "user", "parts": [{"type": "text", "text": "Go on"}]}
+    document = dsh.home / "session.json"
+    document.write_text(json.dumps({"version": 1, "messages": [{"role": "tool"}, summary, prompt]}))
+    (imported,) = dsh.json("import", document)
+    restored = dsh.json("restore", imported["id"], "--adapter", "pi", "--layers", "base", "--cwd", dsh.project)
+    assert [node.text for node in sent(dsh, restored)][:2] == ["So far", "Go on"]
