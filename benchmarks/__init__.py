@@ -1,1 +1,1 @@
-"""Speed, memory and size, each as a ratio within one run. See docs/benchmarks.md."""
+"""Measures speed, memory and size, each as a ratio within one run. See docs/benchmarks.md."""

@@ -10,7 +10,7 @@ HERE = Path(__file__).resolve().parent
 
 
 def names() -> list[str]:
-    return [each.name for each in pkgutil.iter_modules([str(HERE)]) if not each.ispkg and each.name[0] != "_"]
+    return [module.name for module in pkgutil.iter_modules([str(HERE)]) if not module.ispkg and module.name[0] != "_"]
 
 
 def main() -> None:
@@ -22,7 +22,7 @@ def main() -> None:
     failed = []
     for name in chosen:
         print(f"\n== {name}", flush=True)
-        # A process each: a benchmark may clear its environment, and must not inherit another's memory.
+        # Each runs in its own process: a benchmark may clear its environment, and must not inherit another's memory.
         script = f"from benchmarks.{name} import main; main()"
         if subprocess.run([sys.executable, "-u", "-c", script], cwd=HERE.parent, check=False).returncode:
             failed.append(name)

@@ -1,4 +1,4 @@
-"""The longest stall of the browser's event loop while it opens a 50 MB session, beside that for a small one."""
+"""Measures the longest stall of the browser's event loop while it opens a 50 MB session, and a small one."""
 
 import asyncio
 import gc
@@ -17,7 +17,7 @@ STEPS = {"open": ["enter"], "turn, unfold all": ["left", "a", "end"], "two dry r
 
 
 async def _drive() -> dict[str, tuple[float, float]]:
-    """For each step, the longest that a timer was late, and the whole step's time."""
+    """Return, for each step, the longest that a timer was late, and the whole step's time."""
     from textual.events import Key
 
     from dsh_resume.tui.app import Browser
@@ -30,7 +30,7 @@ async def _drive() -> dict[str, tuple[float, float]]:
             quiet = time.perf_counter() if browser.busy else quiet
         return late
 
-    browser, found = Browser(), {}
+    browser, timings = Browser(), {}
     async with browser.run_test(size=(120, 40)):
         await worst(browser)
         for step, keys in STEPS.items():
@@ -38,12 +38,12 @@ async def _drive() -> dict[str, tuple[float, float]]:
             for key in keys:
                 browser.post_message(Key(key, None))
                 stalls.append(await worst(browser))
-            found[step] = max(stalls), time.perf_counter() - start - QUIET * len(keys)
+            timings[step] = max(stalls), time.perf_counter() - start - QUIET * len(keys)
         browser.post_message(Key("enter", None))
         await asyncio.sleep(QUIET)
     if not (browser.return_value and browser.return_value.turn):
         sys.exit("The session was not read, or its dry run failed.")
-    return found
+    return timings
 
 
 def child() -> None:
@@ -55,7 +55,7 @@ def child() -> None:
 
 
 def _measured(size: int, *, stored: bool) -> dict[str, list[float]]:
-    """A session that only its agent has, or only the store."""
+    """Measure a session that only its agent has or, if `stored`, that only the store has."""
     root = str(Path(__file__).resolve().parents[1])
     script = f"import sys; sys.path.insert(0, {root!r}); from benchmarks.browse import child; child()"
     with scratch_home() as home:

@@ -1,4 +1,4 @@
-"""`list` and `inspect` in a store of 100,000 snapshots, against one of 100."""
+"""Measures `list` and `inspect` in a store of 100,000 snapshots, against one of 100."""
 
 import io
 from functools import partial
@@ -11,7 +11,7 @@ IN_A_SESSION, IN_A_PROJECT = 20, 500
 
 
 def fill(home: Home, count: int) -> dict[str, list[str]]:
-    """Returns the commands to measure. The last snapshot is a real capture; the others are tiny."""
+    """Fill the store, and return the commands to measure. The last snapshot is a real capture; the others are tiny."""
     with Store(home.data / "store", compression=False) as store:
         for number in range(count - 1):
             session, step = divmod(number, IN_A_SESSION)

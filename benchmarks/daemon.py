@@ -1,8 +1,9 @@
-"""The daemon over 5,000 sessions: at rest, through 10,000 changes, and from a write to its snapshot."""
+"""Measures the daemon over 5,000 sessions: idle, through 10,000 changes, and from a write to its snapshot."""
 
 import sys
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import psutil
 
@@ -11,7 +12,7 @@ from benchmarks.support.sessions import Session
 from dsh_resume.store import Store
 
 SESSIONS, CHANGES, IN_A_ROUND = 5000, 10_000, 1000
-AT_REST, SWEEP = 30, 300
+IDLE, SCAN_INTERVAL = 30, 300
 _PATIENCE = 600
 
 
@@ -23,13 +24,13 @@ def wait_until(probe: Callable[[], object]) -> None:
         time.sleep(0.05)
 
 
-def wait_until_kept(store: Store, sessions: Sequence[Session]) -> None:
-    def is_kept(session: Session) -> bool:
+def wait_until_saved(store: Store, sessions: Sequence[Session]) -> None:
+    def is_saved(session: Session) -> bool:
         newest = store.snapshots(adapter="cc", session_id=session.id, limit=1)
         return bool(newest) and store.files(newest[0].id)[0][1] == session.path.stat().st_size
 
     for session in sessions:
-        wait_until(lambda each=session: is_kept(each))
+        wait_until(partial(is_saved, session))
 
 
 def cpu(process: psutil.Process) -> float:
@@ -44,29 +45,29 @@ def main() -> None:
     with scratch_home() as home, Store(home.data / "store") as store:
         sessions = [Session(home, seed).grow(1) for seed in range(SESSIONS)]
         home.data.mkdir()
-        (home.data / "config.yaml").write_text(f"storage: {{auto_snapshot_interval: {SWEEP}}}")
+        (home.data / "config.yaml").write_text(f"storage: {{auto_snapshot_interval: {SCAN_INTERVAL}}}")
         began = time.monotonic()
         home.run(DSH, "daemon", "start")
         try:
             daemon = psutil.Process(int((home.data / "store/daemon.pid").read_text()))
             wait_until(lambda: "Caught up" in (home.data / "auto.log").read_text())
-            wait_until_kept(store, sessions)
+            wait_until_saved(store, sessions)
             print(f"Caught up on {SESSIONS:,} sessions in {time.monotonic() - began:.0f} s.")
             before = cpu(daemon)
-            time.sleep(AT_REST)
-            resting, before, delays = (cpu(daemon) - before) / AT_REST, cpu(daemon), []
+            time.sleep(IDLE)
+            idle, before, delays = (cpu(daemon) - before) / IDLE, cpu(daemon), []
             for session in sessions[:3]:
                 session.grow(1)
                 began = time.monotonic()
-                wait_until_kept(store, [session])
+                wait_until_saved(store, [session])
                 delays.append(time.monotonic() - began)
-            sweep = (cpu(daemon) - before) / len(delays)  # each write costs a scan of all sessions, as a sweep does
-            judge("at rest, with a sweep's share, of a core", 100 * (resting + sweep / SWEEP), 0.5, "%")
-            judge("at rest, memory", memory(daemon), 80, "MiB")
+            scan = (cpu(daemon) - before) / len(delays)  # Each write costs one scan of all sessions.
+            judge("idle, with a periodic scan's share, of a core", 100 * (idle + scan / SCAN_INTERVAL), 0.5, "%")
+            judge("idle, memory", memory(daemon), 80, "MiB")
             judge("from a write to its snapshot, the slowest", max(delays), 5, "s")
             sizes = []
             for start in range(0, CHANGES, IN_A_ROUND):
-                wait_until_kept(store, [each.grow(1) for each in sessions[start % SESSIONS :][:IN_A_ROUND]])
+                wait_until_saved(store, [session.grow(1) for session in sessions[start % SESSIONS :][:IN_A_ROUND]])
                 sizes.append(memory(daemon))
             print(f"MiB after each {IN_A_ROUND:,} changes:", *(f"{size:.1f}" for size in sizes))
             judge(f"memory after {CHANGES:,} / {IN_A_ROUND:,} changes", sizes[-1] / sizes[0], 1.05)

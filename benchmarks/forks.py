@@ -1,7 +1,7 @@
-"""What a copy of a stored session adds to the store, as a share of what it takes alone, IR included.
+"""Measures what a copy of a stored session adds to the store, as a share of what it takes alone, IR included.
 
 Run `python benchmarks/forks.py [SESSION_FILE…]`; by default it takes the public corpus's sessions of 2 MB and more.
-The last figure is what looking for a base adds to the first capture of an unrelated session.
+The last figure is what looking for a delta base adds to the first capture of an unrelated session.
 """
 
 import os
@@ -26,7 +26,7 @@ LARGE, RUNS = 2_000_000, 5
 UUID = re.compile(rb"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
-def keep(home: Path, session: Path) -> Captured:
+def save(home: Path, session: Path) -> Captured:
     os.environ["DSH_RESUME_HOME"] = str(home)
     with Runtime() as runtime:
         return capture(session=session, runtime=runtime)
@@ -37,7 +37,10 @@ def used(home: Path) -> int:
 
 
 def share(scratch: Path, original: Path, copy: Path) -> float:
-    """Both are growth of a store that exists, so that its empty tables count on neither side."""
+    """Return what the copy adds to a store that has the original, over what it adds to one that does not.
+
+    Both stores exist beforehand, so that their empty tables count on neither side.
+    """
     sizes = []
     for earlier in ([original], []):
         home = Path(tempfile.mkdtemp(dir=scratch))
@@ -45,17 +48,17 @@ def share(scratch: Path, original: Path, copy: Path) -> float:
         with Runtime() as runtime:
             files = [("seed", lambda: open(os.devnull, "rb"))]  # noqa: PTH123, SIM115 (the store closes it)
             runtime.store.keep("none", "seed", files, title="", cwd=None, updated=None, observed=b"")
-        for each in earlier:
-            keep(home, each)
+        for session in earlier:
+            save(home, session)
         before = used(home)
-        keep(home, copy)
+        save(home, copy)
         sizes.append(used(home) - before)
     return sizes[0] / sizes[1]
 
 
 def copies(scratch: Path, original: Path) -> list[Path]:
-    """With a new session id, with every UUID new, and as `dsh restore` writes it for the same agent."""
-    captured, data = keep(scratch / "origin", original), original.read_bytes()
+    """Return three copies: with a new session id, with every UUID new, and as `dsh restore` writes it."""
+    captured, data = save(scratch / "origin", original), original.read_bytes()
     renamed = data.replace(captured.session_id.encode(), str(uuid.uuid5(uuid.NAMESPACE_OID, "fork")).encode())
     renewed = UUID.sub(lambda old: str(uuid.uuid5(uuid.NAMESPACE_OID, old[0].decode())).encode(), data)
     paths = [scratch / "renamed.jsonl", scratch / "renewed.jsonl"]
@@ -66,18 +69,18 @@ def copies(scratch: Path, original: Path) -> list[Path]:
 
 
 def search_cost(scratch: Path, sessions: Sequence[Path]) -> float:
-    """CPU time of a capture into a store of the other sessions, over the same with their landmarks deleted."""
+    """Return the CPU time of a capture into a store of the other sessions, over the same without fingerprints."""
     *others, last = sessions
-    for each in others:
-        keep(scratch / "crowded", each)
+    for session in others:
+        save(scratch / "crowded", session)
 
-    def cost(landmarks: bool) -> float:
+    def cost(fingerprints: bool) -> float:
         home = Path(shutil.copytree(scratch / "crowded", tempfile.mkdtemp(dir=scratch), dirs_exist_ok=True))
-        if not landmarks:
+        if not fingerprints:
             with closing(sqlite3.connect(home / "store" / "store.db")) as db, db:
                 db.execute("DELETE FROM landmark")
         start = time.process_time()
-        keep(home, last)
+        save(home, last)
         return time.process_time() - start
 
     return statistics.median(cost(True) / cost(False) for _ in range(RUNS))
@@ -96,7 +99,7 @@ def main(sessions: Sequence[Path] = ()) -> None:
             shares = (f"{share(scratch, session, copy):13.3f} x" for copy in copies(scratch, session))
             print(f"{session.stem[-30:]:30}", *shares)
         if len(sessions) > 1:
-            print(f"unrelated capture, with and without landmarks to match {search_cost(scratch, sessions):.2f} x")
+            print(f"unrelated capture, with and without fingerprints to match {search_cost(scratch, sessions):.2f} x")
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
-"""What 200 captures of a growing session add to the store, as a multiple of the final file under `zstd -19 --long`.
+"""Measures what 200 captures of a growing session add to the store, against the final file under `zstd -19 --long`.
 
 Run `python benchmarks/growth.py [--no-peers] [FILE...]`. By default it takes the sessions of 2 MB or more in
-../shared/corpus. git, restic and borg keep the same 200 states of the first file, if they are installed.
+../shared/corpus. git, restic and borg store the same 200 states of the first file, if they are installed.
 """
 
 import io
@@ -26,10 +26,10 @@ CORPUS = Path(__file__).resolve().parents[2] / "shared" / "corpus"
 
 
 class Tool(NamedTuple):
-    """Commands that run in the session's folder and keep their data in ../repo."""
+    """Commands that run in the session's folder and store their data in ../repo."""
 
     create: str
-    keep: str  # {} is the step
+    save: str  # {} is the step
     compact: str
 
 
@@ -52,7 +52,7 @@ def size(folder: Path) -> int:
 
 
 def growing(data: bytes, file: Path) -> Iterator[int]:
-    """Steps of equal line count."""
+    """Write ever more of the data to `file`, in steps of equal line count, and yield each step's number."""
     lines = data.splitlines(keepends=True)
     for step in range(1, CAPTURES + 1):
         file.write_bytes(b"".join(lines[: len(lines) * step // CAPTURES]))
@@ -63,13 +63,13 @@ def dsh(*args: str) -> int:
     with redirect_stdout(io.StringIO()):
         try:
             cli(args)
-        except SystemExit as done:
-            return int(done.code or 0)
+        except SystemExit as stop:
+            return int(stop.code or 0)
     return 0
 
 
-def ours(source: Path, home: Path) -> tuple[int, int]:
-    """From no store at all, so the empty tables count too."""
+def measure_dsh(source: Path, home: Path) -> tuple[int, int]:
+    """Return the store's size before and after gc. It starts from no store at all, so the empty tables count too."""
     file, store = home / source.name, home / "dsh" / "store"
     environment = {"HOME": str(home), "USERPROFILE": str(home), "PATH": os.defpath}
     with patch.dict(os.environ, environment, DSH_RESUME_HOME=str(store.parent), clear=True):
@@ -79,12 +79,12 @@ def ours(source: Path, home: Path) -> tuple[int, int]:
         live = size(store)
         if dsh("gc") or dsh("export", snapshots(limit=1)[0].id, "--format", "native", "-o", str(home / "back")):
             raise SystemExit(f"{source} did not come back.")
-    if source.read_bytes() not in [each.read_bytes() for each in (home / "back").rglob("*") if each.is_file()]:
+    if source.read_bytes() not in [path.read_bytes() for path in (home / "back").rglob("*") if path.is_file()]:
         raise SystemExit(f"{source} came back changed.")
     return live, size(store)
 
 
-def theirs(name: str, source: Path, home: Path) -> tuple[int, int]:
+def measure_peer(name: str, source: Path, home: Path) -> tuple[int, int]:
     tool, repo, work = TOOLS[name], str(home / "repo"), home / "work"
     work.mkdir()
     environment = {"HOME": str(home), "PATH": os.environ["PATH"], "GIT_DIR": repo, "GIT_WORK_TREE": str(work)}
@@ -98,7 +98,7 @@ def theirs(name: str, source: Path, home: Path) -> tuple[int, int]:
     for step in growing(source.read_bytes(), work / "session.jsonl"):
         if name == "git" and step == 1:
             run("add .")
-        run(tool.keep.format(step))
+        run(tool.save.format(step))
     live = size(Path(repo))
     run(tool.compact)
     return live, size(Path(repo))
@@ -114,7 +114,7 @@ def main(files: Sequence[Path] = (), *, peers: bool = True) -> None:
     for name, source in [*(("dsh", file) for file in files), *((name, files[0]) for name in tools)]:
         with tempfile.TemporaryDirectory() as scratch:
             home = Path(scratch).resolve()
-            live, packed = ours(source, home) if name == "dsh" else theirs(name, source, home)
+            live, packed = measure_dsh(source, home) if name == "dsh" else measure_peer(name, source, home)
         least = floor(source.read_bytes())
         label = f"{name:<7}{source.stem[-32:]}"
         print(f"{label:<40}{_bytes(source):>10}{least:>9}{live / least:>8.2f}{packed / least:>10.2f}", flush=True)
@@ -125,4 +125,4 @@ def _bytes(path: Path) -> int:
 
 
 if __name__ == "__main__":
-    main([Path(each) for each in sys.argv[1:] if each != "--no-peers"], peers="--no-peers" not in sys.argv)
+    main([Path(word) for word in sys.argv[1:] if word != "--no-peers"], peers="--no-peers" not in sys.argv)

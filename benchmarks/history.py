@@ -1,4 +1,4 @@
-"""`log` over thousands of unread snapshots, and `diff`, beside reading the session once."""
+"""Measures `log` over thousands of unread snapshots, and `diff`, beside reading the session once."""
 
 from functools import partial
 

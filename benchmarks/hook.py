@@ -1,4 +1,4 @@
-"""How long an agent waits for its hook, against starting Python."""
+"""Measures how long an agent waits for its hook, against starting Python."""
 
 import json
 import os
@@ -18,13 +18,13 @@ ROUNDS = 31
 
 
 def waited(home: Home, command: Sequence[str], event: bytes) -> float:
-    """Seconds until the command has ended and its pipes are closed. What it leaves running ends before the next."""
+    """Return the seconds until the command has ended and its pipes are closed. Then wait for what it left running."""
     environment = {"HOME": str(home.path), "PATH": os.defpath}
     start = time.perf_counter()
     subprocess.run(command, input=event, capture_output=True, env=environment, cwd=home.project, check=True)
     seconds = time.perf_counter() - start
-    mark = f"DSH_RESUME_HOME={home.data}"
-    while any(mark in (each.info["cmdline"] or ()) for each in psutil.process_iter(["cmdline"])):
+    setting = f"DSH_RESUME_HOME={home.data}"
+    while any(setting in (process.info["cmdline"] or ()) for process in psutil.process_iter(["cmdline"])):
         time.sleep(0.02)
     return seconds
 
@@ -43,8 +43,8 @@ def main() -> None:
         }
         rounds = [[waited(home, command, event) for command in commands.values()] for _ in range(ROUNDS + 1)][1:]
         if not json.loads(home.run(DSH, "list", "--json").output):
-            sys.exit("The hooks kept nothing.")
-    python, *ours = map(statistics.median, zip(*rounds, strict=True))
-    for name, seconds in zip(list(commands)[1:], ours, strict=True):
+            sys.exit("The hooks saved nothing.")
+    python, *hook_times = map(statistics.median, zip(*rounds, strict=True))
+    for name, seconds in zip(list(commands)[1:], hook_times, strict=True):
         judge(f"{name} / python -c pass", seconds / python, 3)
         print(f"  {seconds * 1000:.1f} ms / {python * 1000:.1f} ms")

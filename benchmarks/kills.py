@@ -1,4 +1,4 @@
-"""Kills concurrent captures, collections and restores at random, then looks for anything lost or half-written.
+"""Kills concurrent captures, gc runs and restores at random, then looks for anything lost or half-written.
 
 Run `python benchmarks/kills.py [KILLS]`. It needs `fork`: workers start warm, so a kill meets work and not an import.
 """
@@ -26,7 +26,7 @@ KILLS, PER_STORE, SESSIONS, PAUSE = 1000, 100, 3, 0.04
 
 
 def session(number: int, turns: int, cwd: Path) -> bytes:
-    """A Claude Code session. More turns extend fewer, and sessions differ in their ids alone, as forks do."""
+    """Return a Claude Code session. More turns extend fewer, and sessions differ in their ids alone, as forks do."""
     rng, records = random.Random(0), []
     for at in range(2 * turns):
         role = "assistant" if at % 2 else "user"
@@ -39,7 +39,7 @@ def session(number: int, turns: int, cwd: Path) -> bytes:
 
 
 class Trial:
-    """One store. A worker logs each job after its command has returned, in one write."""
+    """A trial on one store. A worker logs each job after its command has returned, in one write."""
 
     def __init__(self, home: Path) -> None:
         self.home, self._log = home, home / "log"
@@ -69,7 +69,7 @@ class Trial:
         self.log("saved", api.capture(adapter="cc", session=file).id, number, turns)
 
     def capture_automatically(self) -> None:
-        """Each ends otherwise, so that pruning removes streams which other captures are building on."""
+        """Save a snapshot with a random end, so that pruning removes streams that other captures are building on."""
         number = random.randrange(SESSIONS)
         data = session(number, 60, self.home) + random.randbytes(200)
         with Runtime() as runtime:
@@ -84,7 +84,7 @@ class Trial:
         self.log("failed" if collected.notes else "collected", repr(collected))
 
     def restore(self) -> None:
-        """The folder's name says how many turns the new session must have."""
+        """Restore a saved snapshot into a folder whose name says how many turns the new session must have."""
         _, key, _, turns = random.choice([entry for entry in self.logged() if entry[0] == "saved"])
         folder = self.home / "projects" / str(turns)
         folder.mkdir(parents=True, exist_ok=True)
@@ -117,17 +117,17 @@ class Trial:
 
     def findings(self) -> Counter[str]:
         self.collect()
-        found = Counter(entry[0] for entry in self.logged())
+        counts = Counter(entry[0] for entry in self.logged())
         with Runtime() as runtime:
             for kind, *details in self.logged():
                 if kind == "failed":
                     print(*details, file=sys.stderr)
                 elif kind == "saved":
                     key, number, turns = details
-                    found["lost"] += _main_file(runtime, key) != session(int(number), int(turns), self.home)
-            found["damaged"] = sum(_main_file(runtime, each.id) is None for each in runtime.store.snapshots())
-        found["half"] = sum(self._records(path) != self._overhead + 2 * turns for path, turns in self._restored())
-        return found
+                    counts["lost"] += _main_file(runtime, key) != session(int(number), int(turns), self.home)
+            counts["damaged"] = sum(_main_file(runtime, snapshot.id) is None for snapshot in runtime.store.snapshots())
+        counts["half"] = sum(self._records(path) != self._overhead + 2 * turns for path, turns in self._restored())
+        return counts
 
     def _restored(self) -> list[tuple[Path, int]]:
         files = (self.home / ".pi").rglob("*.jsonl")
@@ -154,21 +154,21 @@ def _main_file(runtime: Runtime, key: str) -> bytes | None:
 
 
 def main(kills: int = KILLS) -> None:
-    found: Counter[str] = Counter()
+    counts: Counter[str] = Counter()
     rng = random.Random(0)
-    for done in range(0, kills, PER_STORE):
+    for first in range(0, kills, PER_STORE):
         with tempfile.TemporaryDirectory() as scratch:
             home = Path(scratch).resolve()
             environment = {"HOME": str(home), "DSH_RESUME_HOME": str(home / "dsh"), "PATH": ""}
             with patch.dict(os.environ, environment, clear=True):
                 trial = Trial(home)
-                trial.run(min(PER_STORE, kills - done), rng)
-                found.update(trial.findings())
-    print(f"{kills} kills, beside {found['automatic']} automatic captures and {found['collected']} finished gc runs")
-    print(f"lost ÷ reported saved, target 0     {found['lost']} / {found['saved']}")
-    print(f"half-written ÷ restored, target 0   {found['half']} / {found['restored']}")
-    print(f"damaged snapshots; failed commands  {found['damaged']}; {found['failed']}")
-    if any(found[kind] for kind in ("lost", "half", "damaged", "failed")):
+                trial.run(min(PER_STORE, kills - first), rng)
+                counts.update(trial.findings())
+    print(f"{kills} kills, beside {counts['automatic']} automatic captures and {counts['collected']} finished gc runs")
+    print(f"lost ÷ reported saved, target 0     {counts['lost']} / {counts['saved']}")
+    print(f"half-written ÷ restored, target 0   {counts['half']} / {counts['restored']}")
+    print(f"damaged snapshots; failed commands  {counts['damaged']}; {counts['failed']}")
+    if any(counts[kind] for kind in ("lost", "half", "damaged", "failed")):
         raise SystemExit(1)
 
 

@@ -1,4 +1,4 @@
-"""The peak memory of each adapter's writer and reader, on a session of 500 MB that is handed from agent to agent."""
+"""Measures the peak memory of each adapter's writer and reader, on a 500 MB session that goes from agent to agent."""
 
 import json
 from pathlib import Path

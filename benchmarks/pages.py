@@ -1,4 +1,4 @@
-"""The memory and time of a page of a 500 MB session, beside those of its IR document."""
+"""Measures the memory and time of a page of a 500 MB session, beside those of its IR document."""
 
 from benchmarks.support.measure import DSH, judge, scratch_home
 from benchmarks.support.sessions import MB, Session

@@ -1,4 +1,4 @@
-"""DSH-Resume beside the converters on PyPI: starting, listing 1,000 sessions, and converting one of 50 MB."""
+"""Compares DSH-Resume with the converters on PyPI: starting, listing 1,000 sessions, and converting one of 50 MB."""
 
 import hashlib
 import subprocess
@@ -17,7 +17,7 @@ SESSIONS = 1000
 
 
 def installed() -> Path:
-    """The folder of the peers' programs, in an environment of their own that is made once."""
+    """Return the folder of the peers' programs, in an environment of their own that is made once."""
     key = hashlib.sha256(repr((PEERS, sys.version)).encode()).hexdigest()[:12]
     folder = user_cache_path("dsh-resume-benchmarks") / key
     if not (folder / "complete").exists():
@@ -31,7 +31,7 @@ def installed() -> Path:
 
 
 def compare(title: str, runs: int, cases: Mapping[str, Callable[[], Cost]], rivals: tuple[str, ...] = ()) -> None:
-    """Against the fastest of the `rivals`, by default all the others."""
+    """Compare `dsh` with the fastest of the `rivals`, by default all the others."""
     costs = medians(runs, cases)
     fastest = min(costs[name].cpu for name in rivals or costs if name != "dsh")
     judge(f"{title} / the fastest Python peer", costs["dsh"].cpu / fastest, 1)

@@ -1,4 +1,4 @@
-"""What one more turn of a 50 MB session costs a push and a pull, and the requests of those with nothing new."""
+"""Measures a push and a pull of one more turn of a 50 MB session, and their requests when there is nothing new."""
 
 import io
 import os
@@ -26,7 +26,7 @@ from dsh_resume.transfer.backend import Folder
 
 @contextmanager
 def requests() -> Iterator[list[int]]:
-    """The list gets the number of calls to the remote, each of which is one request on S3."""
+    """Count the calls to the remote, each of which is one request on S3. The list gets the number at the end."""
     count: list[int] = []
     with ExitStack() as stack:
         verbs = [
@@ -70,13 +70,13 @@ def one_more_turn(home: Home, label: str, remote: RemoteSettings) -> None:
 
 
 def nothing_new(home: Home) -> None:
-    remote, made = RemoteSettings(str(home.path / "many")), 0
+    remote, saved = RemoteSettings(str(home.path / "many")), 0
     with machine(home.path / "many-a", remote) as a, machine(home.path / "many-b", remote) as b:
         for total in (10, 1000):
-            for number in range(made, total):
+            for number in range(saved, total):
                 files = [("log", partial(io.BytesIO, b"%d" % number))]
                 a.store.keep("none", str(number), files, title="", cwd=None, updated=None, observed=b"")
-            made = total
+            saved = total
             push(a)
             pull(b)
             with requests() as pushing:
@@ -93,6 +93,6 @@ def main() -> None:
         key, key_file = pyrage.x25519.Identity.generate(), home.path / "key"
         key_file.write_text(str(key))
         one_more_turn(home, "plain", RemoteSettings(str(home.path / "plain")))
-        sealed = RemoteSettings(str(home.path / "sealed"), recipients=(str(key.to_public()),), identity=key_file)
-        one_more_turn(home, "encrypted", sealed)
+        encrypted = RemoteSettings(str(home.path / "encrypted"), recipients=(str(key.to_public()),), identity=key_file)
+        one_more_turn(home, "encrypted", encrypted)
         nothing_new(home)

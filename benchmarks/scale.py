@@ -1,4 +1,4 @@
-"""Large sessions: capture and restore at 500 MB against 50 MB, and keeping 10 kB more of 1 GB against hashing it."""
+"""Measures capture and restore at 500 MB against 50 MB, and saving 10 kB more of 1 GB against hashing it."""
 
 import sys
 
@@ -6,7 +6,7 @@ from benchmarks.support.measure import DSH, Cost, Home, judge, medians, scratch_
 from benchmarks.support.sessions import MB, Session
 
 _HASH = "import hashlib, sys; hashlib.file_digest(open(sys.argv[1], 'rb'), 'sha256')"
-_KEEP = """
+_SAVE = """
 import sys
 from dsh_resume.ops.capture import save_snapshot
 from dsh_resume.ops.discovery import choose_session
@@ -28,18 +28,18 @@ def moved(home: Home, session: Session) -> Cost:
 
 def appended(home: Home, session: Session) -> None:
     session.grow(1000 * MB - session.path.stat().st_size)
-    home.run(sys.executable, "-c", _KEEP, session.path)
+    home.run(sys.executable, "-c", _SAVE, session.path)
     costs = medians(
         3,
         {
             "SHA-256": lambda: home.run(sys.executable, "-c", _HASH, session.path),
-            "keep": lambda: home.run(sys.executable, "-c", _KEEP, session.grow(10_000).path),
+            "save": lambda: home.run(sys.executable, "-c", _SAVE, session.grow(10_000).path),
         },
     )
     home.run(DSH, "capture", "--session", session.path)
     costs["dsh capture"] = home.run(DSH, "capture", "--session", session.grow(10_000).path)
-    judge("keeping 10 kB more of 1 GB / SHA-256", costs["keep"].cpu / costs["SHA-256"].cpu, 1.5)
-    judge("its peak memory", costs["keep"].memory, 200, "MiB")
+    judge("saving 10 kB more of 1 GB / SHA-256", costs["save"].cpu / costs["SHA-256"].cpu, 1.5)
+    judge("its peak memory", costs["save"].memory, 200, "MiB")
     print(f"{'dsh capture, which reads too / SHA-256':<46} {costs['dsh capture'].cpu / costs['SHA-256'].cpu:8.2f} x")
     for name, cost in costs.items():
         show(name, cost)

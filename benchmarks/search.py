@@ -1,4 +1,4 @@
-"""A warm search over 1 GB of sessions, beside `grep -r` on the originals."""
+"""Measures a warm search over 1 GB of sessions, beside `grep -r` on the originals."""
 
 import os
 import statistics

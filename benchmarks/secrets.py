@@ -1,4 +1,4 @@
-"""Our rules beside detect-secrets, where that is on PATH: recall, false alarms and speed."""
+"""Compares our rules with detect-secrets, where that is on PATH: recall, false alarms and speed."""
 
 import json
 import resource
@@ -14,11 +14,11 @@ from tests.support.made_up import made_up
 from tests.support.shared import SHARED
 
 SEEDS = 10
-Found = set[tuple[str, str, str]]  # file, kind, and the secret or its hash
+Hits = set[tuple[str, str, str]]  # file, kind, and the secret or its hash
 
-_OURS = """
+_SCAN = """
 import json, pathlib
-from dsh_resume.screen.scanning import Scanner
+from dsh_resume.redact.scan import Scanner
 files = sorted(pathlib.Path().iterdir())
 print(json.dumps([(f.name, hit.kind, hit.secret) for f in files for hit in Scanner().scan([f.read_bytes()])]))
 """
@@ -29,19 +29,19 @@ def run(folder: Path, *command: str) -> str:
     return subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True, check=True).stdout
 
 
-def ours(folder: Path) -> Found:
-    return set(map(tuple, json.loads(run(folder, sys.executable, "-c", _OURS))))
+def dsh_scanner(folder: Path) -> Hits:
+    return set(map(tuple, json.loads(run(folder, sys.executable, "-c", _SCAN))))
 
 
-def detect_secrets(folder: Path) -> Found:
-    """Without the entropy rules, which flag every id and signature, and without asking any issuer about a key."""
+def detect_secrets(folder: Path) -> Hits:
+    """Scan without the entropy rules, which flag every id and signature, and without asking any issuer about a key."""
     off = ("--disable-plugin", "Base64HighEntropyString", "--disable-plugin", "HexHighEntropyString", "--no-verify")
     results = json.loads(run(folder, shutil.which("detect-secrets"), "scan", "--all-files", *off))["results"]
-    return {(name, each["type"], each["hashed_secret"]) for name, found in results.items() for each in found}
+    return {(name, hit["type"], hit["hashed_secret"]) for name, hits in results.items() for hit in hits}
 
 
 def plant(folder: Path) -> int:
-    """Each secret at the start of a line of tool output, in a record of its own."""
+    """Write each secret at the start of a line of tool output, in a record of its own, and return their number."""
     folder.mkdir()
     secrets = [secret for seed in range(100, 100 + SEEDS) for secret in made_up(seed).values()]
     for number, secret in enumerate(secrets):
@@ -55,7 +55,7 @@ def cpu() -> float:
 
 
 def main() -> None:
-    scanners: dict[str, Callable[[Path], Found]] = {"ours": ours}
+    scanners: dict[str, Callable[[Path], Hits]] = {"ours": dsh_scanner}
     if shutil.which("detect-secrets"):
         scanners["detect-secrets"] = detect_secrets
     else:
@@ -70,8 +70,8 @@ def main() -> None:
         size = sum(path.stat().st_size for path in sessions) / 1e6
         print(f"{count} made-up secrets; the corpus has {len(sessions)} files, {size:.0f} MB")
         for name, scan in scanners.items():
-            found = Counter(Path(file).suffix for file in {file for file, _, _ in scan(planted)})
-            print(f"{name}: finds {found['.txt'] / count:.1%} in text, {found['.jsonl'] / count:.1%} in JSON")
+            detected = Counter(Path(file).suffix for file in {file for file, _, _ in scan(planted)})
+            print(f"{name}: finds {detected['.txt'] / count:.1%} in text, {detected['.jsonl'] / count:.1%} in JSON")
             if sessions:
                 start, alarms = cpu(), scan(corpus)
                 values, files = {secret for _, _, secret in alarms}, {file for file, _, _ in alarms}

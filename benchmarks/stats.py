@@ -1,4 +1,4 @@
-"""What `stats` costs as the store grows: in sessions, in snapshots of a session, and in the size of one."""
+"""Measures what `stats` costs as the store grows: in sessions, in snapshots of a session, and in the size of one."""
 
 import json
 

@@ -1,4 +1,4 @@
-"""What capturing one thread costs in a database with 1,000 others, as a multiple of what it costs alone.
+"""Measures what capturing one thread costs in a database with 1,000 others, as a multiple of what it costs alone.
 
 Each figure is the median ratio of CPU time in 21 pairs of first captures.
 """
@@ -23,16 +23,16 @@ OTHERS, MESSAGES, RUNS, THREAD = 1000, 100, 21, "thread-0500"
 
 
 def build(project: Path, threads: list[str]) -> Path:
-    """The threads grow side by side, so that the rows of one lie all over the file."""
+    """Create a database whose threads grow side by side, so that the rows of one are all over the file."""
     path = project / ".synapse" / "checkpoints.sqlite"
     checkpoint = pack({"v": 4, "ts": "2026-01-05T10:00:00+00:00", "channel_values": {}})
     with database.saving(path) as db:
         for step in range(MESSAGES):
             key, parent = f"{step:08}", f"{step - 1:08}" if step else None
-            said = pack([serialized({"type": "ai" if step % 2 else "human", "content": f"Message {step}. " * 40})])
+            messages = pack([serialized({"type": "ai" if step % 2 else "human", "content": f"Message {step}. " * 40})])
             checkpoints = [(thread, key, parent, checkpoint) for thread in threads]
             db.executemany("INSERT INTO checkpoints VALUES (?, '', ?, ?, 'msgpack', ?, '{}')", checkpoints)
-            writes = [(thread, key, said) for thread in threads]
+            writes = [(thread, key, messages) for thread in threads]
             db.executemany("INSERT INTO writes VALUES (?, '', ?, 'task', 0, 'messages', 'msgpack', ?)", writes)
     with closing(sqlite3.connect(path.with_name("sessions.sqlite"))) as db, db:
         db.execute("CREATE TABLE sessions (thread_id TEXT PRIMARY KEY, title, model)")
@@ -47,9 +47,9 @@ def cost(project: Path, session: str) -> float:
         list_sessions(runtime, adapter="synapse")  # The cache holds every thread, as it does in use.
         start = time.process_time()
         captured = capture(adapter="synapse", session=session, runtime=runtime)
-        spent = time.process_time() - start
+        seconds = time.process_time() - start
     assert (captured.messages, captured.unchanged) == (MESSAGES, False)
-    return spent
+    return seconds
 
 
 def main() -> None:

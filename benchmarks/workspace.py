@@ -1,4 +1,4 @@
-"""What the workspace adds to a capture in a repository of 50,000 files with ten changed, over `git status`."""
+"""Measures what the workspace adds to a capture in a repository of 50,000 files with ten changed, over `git status`."""
 
 import os
 import statistics
@@ -43,7 +43,7 @@ def seconds(work: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def ratio(runtime: Runtime, found: DiscoveredSession, project: Path) -> float:
+def ratio(runtime: Runtime, discovered: DiscoveredSession, project: Path) -> float:
     ratios = []
     for _ in range(RUNS):
         for number in range(0, FILES, FILES // CHANGED):
@@ -51,11 +51,11 @@ def ratio(runtime: Runtime, found: DiscoveredSession, project: Path) -> float:
                 changed.write("value += 1\n")
         git(project, "status")  # It may write the index, which is not to be timed.
         status = seconds(partial(git, project, "status"))
-        without = seconds(partial(save_snapshot, runtime, found))
-        ratios.append((seconds(partial(save_snapshot, runtime, found, with_workspace=True)) - without) / status)
-        kept = saved_workspace(runtime, runtime.store.snapshots(limit=1)[0])
-        if not kept or kept.content("package0/module0/file0.py") != file(project, 0).read_bytes():
-            raise SystemExit("The workspace was not kept.")
+        without = seconds(partial(save_snapshot, runtime, discovered))
+        ratios.append((seconds(partial(save_snapshot, runtime, discovered, with_workspace=True)) - without) / status)
+        saved = saved_workspace(runtime, runtime.store.snapshots(limit=1)[0])
+        if not saved or saved.content("package0/module0/file0.py") != file(project, 0).read_bytes():
+            raise SystemExit("The workspace was not saved.")
     return statistics.median(ratios)
 
 
@@ -67,11 +67,11 @@ def main() -> None:
         populate(project := home / "project")
         session = write_session(home, "cc", cwd=project)
         with Runtime() as runtime:
-            found = choose_session(runtime, "cc", str(session.path))
-            print(f"no remote             {ratio(runtime, found, project):.2f} x git status")
+            discovered = choose_session(runtime, "cc", str(session.path))
+            print(f"no remote             {ratio(runtime, discovered, project):.2f} x git status")
             git(project, "update-ref", "refs/remotes/origin/main", "HEAD")
             git(project, "commit", "-qam", "Not pushed")
-            print(f"one commit not pushed {ratio(runtime, found, project):.2f} x git status")
+            print(f"one commit not pushed {ratio(runtime, discovered, project):.2f} x git status")
 
 
 if __name__ == "__main__":

@@ -18,6 +18,7 @@ COMMANDS = ["capture --adapter cc", "restore latest --adapter codex", "sessions"
 
 
 def python_with_dsh() -> str:
+    """Return an interpreter that has DSH-Resume, installing it first if need be."""
     if find_spec("dsh_resume"):
         return sys.executable
     folder = HERE.parent / ".venv"
@@ -29,8 +30,8 @@ def python_with_dsh() -> str:
     return str(python)
 
 
-def lay_out(home: Path) -> Path:
-    """Make a project, and put the session where Claude Code would keep it."""
+def create_project(home: Path) -> Path:
+    """Make a project, and put the session where Claude Code would store it."""
     project = home / "shop"
     project.mkdir()
     session = (HERE / "session.jsonl").read_text("utf-8").replace("/home/dev/shop", json.dumps(str(project))[1:-1])
@@ -44,7 +45,7 @@ def main() -> None:
     python = python_with_dsh()
     with tempfile.TemporaryDirectory(prefix="dsh-") as scratch:
         home = Path(scratch).resolve()
-        project = lay_out(home)
+        project = create_project(home)
         # Neither your agents nor their variables are in reach: PATH is empty.
         env = {name: os.environ[name] for name in ("LANG", "TERM", "NO_COLOR", "SYSTEMROOT") if name in os.environ}
         env |= {"HOME": str(home), "USERPROFILE": str(home), "DSH_RESUME_HOME": str(home / "dsh"), "PATH": ""}

@@ -1,4 +1,4 @@
-"""Runs a command with a scratch home, an empty environment and no network, and says what it cost."""
+"""Runs a command with a scratch home, an empty environment and no network, and reports what it cost."""
 
 import os
 import shutil
@@ -32,11 +32,11 @@ class Home:
         self.project.mkdir()
 
     def run(self, *command: str | Path) -> Cost:
-        """A command that fails has measured nothing, and ends the benchmark."""
+        """Run a command, and return its cost. One that fails has measured nothing, and ends the benchmark."""
         environment = {"HOME": str(self.path), "PATH": os.defpath, "DSH_RESUME_HOME": str(self.data)}
         with tempfile.TemporaryDirectory() as scratch:
             meter, usage = Path(__file__).with_name("meter.py"), Path(scratch, "usage")
-            done = subprocess.run(
+            process = subprocess.run(
                 [*_offline(), sys.executable, "-IS", meter, usage, *command],
                 env=environment,
                 cwd=self.project,
@@ -45,10 +45,10 @@ class Home:
                 text=True,
                 check=False,
             )
-            if done.returncode:
-                sys.exit(f"{' '.join(map(str, command))} failed:\n{done.stdout[-2000:]}{done.stderr[-2000:]}")
+            if process.returncode:
+                sys.exit(f"{' '.join(map(str, command))} failed:\n{process.stdout[-2000:]}{process.stderr[-2000:]}")
             cpu, memory = map(float, usage.read_text().split())
-        return Cost(cpu, memory, done.stdout)
+        return Cost(cpu, memory, process.stdout)
 
     def clear(self, *folders: str) -> None:
         for folder in folders:
@@ -71,10 +71,10 @@ def _offline() -> list[str]:
 
 
 def medians(runs: int, cases: Mapping[str, Callable[[], Cost]]) -> dict[str, Cost]:
-    """The cases take turns, so that a busy moment hits all of them. A first round warms the caches."""
+    """Return each case's median cost. They take turns, so that a busy moment hits all. A first round warms caches."""
     rounds = [[case() for case in cases.values()] for _ in range(runs + 1)][1:]
     return {
-        name: Cost(statistics.median(c.cpu for c in costs), max(c.memory for c in costs), costs[-1].output)
+        name: Cost(statistics.median(cost.cpu for cost in costs), max(cost.memory for cost in costs), costs[-1].output)
         for name, costs in zip(cases, zip(*rounds, strict=True), strict=True)
     }
 

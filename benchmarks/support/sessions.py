@@ -1,4 +1,4 @@
-"""Claude Code sessions of any size. Their text is drawn, with a fixed seed, from Python's standard library."""
+"""Generates Claude Code sessions of any size. Their text is drawn, with a fixed seed, from Python's own library."""
 
 import random
 import re
@@ -26,7 +26,7 @@ def _library() -> str:
 
 
 class Session:
-    """Never compacted, with a call for about each 14 kB, and each output twice, as Claude Code records it."""
+    """A session that is never compacted. It has a call in about 14 kB, and each output twice, as in Claude Code."""
 
     def __init__(self, home: Home, seed: int = 0) -> None:
         self._random, self._cwd = random.Random(seed), str(home.project)
@@ -38,7 +38,7 @@ class Session:
         self.path.parent.mkdir(parents=True, exist_ok=True)
 
     def grow(self, size: int) -> "Session":
-        """By whole steps, until at least `size` bytes are added."""
+        """Append whole steps, until at least `size` bytes are added."""
         with self.path.open("ab") as file:
             while size > 0:
                 size -= file.write(next(self._lines))
@@ -81,10 +81,10 @@ class Session:
     def _line(self, role: str, message: dict[str, Any], **more: object) -> bytes:
         parent, self._parent = self._parent, self._uuid()
         self._time += timedelta(milliseconds=self._random.randrange(5000))
-        place = {"cwd": self._cwd, "sessionId": self.id, "version": "2.1.0", "gitBranch": "main"}
+        context = {"cwd": self._cwd, "sessionId": self.id, "version": "2.1.0", "gitBranch": "main"}
         links = {"parentUuid": parent, "isSidechain": False, "type": role, "uuid": self._parent}
         return dump_line(
-            links | place | {"message": {"role": role, **message}, "timestamp": format_time(self._time)} | more
+            links | context | {"message": {"role": role, **message}, "timestamp": format_time(self._time)} | more
         )
 
     def _text(self, length: int) -> str:

@@ -1,4 +1,4 @@
-"""The tests that every registered adapter must pass: `pytest --pyargs dsh_resume.contract [-k NAME]`.
+"""Holds the tests that every registered adapter must pass: `pytest --pyargs dsh_resume.contract [-k NAME]`.
 
-See docs/adapters.md. Nothing here is for importing.
+See docs/adapters.md. Nothing here is public.
 """

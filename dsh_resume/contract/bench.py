@@ -1,4 +1,4 @@
-"""One adapter in a scratch home, driven through the real core."""
+"""Drives one adapter in a scratch home through the real core."""
 
 import io
 import sqlite3
@@ -28,13 +28,15 @@ _SQLITE_COMPANIONS = ("-wal", "-shm", "-journal")
 
 
 class Bench(NamedTuple):
+    """The adapter under test, with the operations that the tests are written in."""
+
     runtime: Runtime
     adapter: Adapter
     home: Path
     project: Path
 
     def foreign_snapshot(self, nodes: Iterable[Node]) -> str:
-        """Stores the nodes, one after another, as a snapshot of an agent that is not installed."""
+        """Save the nodes, linked in order, as a snapshot of an agent that is not installed, and return its id."""
         store, cwd = self.runtime.store, str(self.project)
         linked = (
             structs.replace(node, id=f"n{at}", parent=f"n{at - 1}" if at else None) for at, node in enumerate(nodes)
@@ -51,13 +53,14 @@ class Bench(NamedTuple):
         return restore_snapshot(self.runtime, snapshot, self.adapter.name, RestoreOptions(dry_run=dry_run))
 
     def write(self, nodes: Iterable[Node]) -> Restored:
+        """Restore these nodes as a new session of the adapter."""
         return self.restore(self.foreign_snapshot(nodes))
 
     def sessions(self, *, everywhere: bool = False) -> dict[str, DiscoveredSession]:
-        found, failures = find_sessions(self.runtime, self.adapter.name, everywhere=everywhere)
+        sessions, failures = find_sessions(self.runtime, self.adapter.name, everywhere=everywhere)
         if failures:
             raise failures[0]
-        return {each.summary.session_id: each for each in found}
+        return {session.summary.session_id: session for session in sessions}
 
     def find(self, restored: Restored) -> DiscoveredSession:
         sessions = self.sessions()
@@ -65,38 +68,40 @@ class Bench(NamedTuple):
         return sessions[restored.session_id]
 
     def sample(self) -> DiscoveredSession:
-        """A session of the project: one that the adapter writes, or else the one that it supplied."""
+        """Return a session of the project: one that the adapter writes, or else the one that it supplied."""
         if "write" in self.adapter.capabilities:
             return self.find(self.write(chat()))
         sessions = self.sessions()
         assert sessions, "an adapter that cannot write must put a sample session in place in `contract_setup`"
         return next(iter(sessions.values()))
 
-    def capture(self, found: DiscoveredSession) -> str:
-        return capture_session(self.runtime, found).id
+    def capture(self, session: DiscoveredSession) -> str:
+        return capture_session(self.runtime, session).id
 
-    def read(self, found: DiscoveredSession) -> Session:
-        """As a capture stores it."""
-        return SnapshotReader(self.runtime, resolve(self.runtime, self.capture(found))).session()
+    def read(self, session: DiscoveredSession) -> Session:
+        """Capture a session, and return the IR that was stored."""
+        return SnapshotReader(self.runtime, resolve(self.runtime, self.capture(session))).session()
 
     def context(self, restored: Restored) -> list[Node]:
-        """What the agent would send its model."""
+        """Return what the agent would send its model."""
         return list(branch_of(self.read(self.find(restored))).context())
 
-    def collected(self, found: DiscoveredSession) -> dict[str, bytes]:
+    def collected(self, session: DiscoveredSession) -> dict[str, bytes]:
+        """Return the bytes of each of the session's streams, by name."""
         contents = {}
-        for stream in self.adapter.collect(found.source):
+        for stream in self.adapter.collect(session.source):
             with stream.open() as file:
                 contents[stream.name] = file.read()
         return contents
 
     def files(self) -> dict[Path, bytes | list[str]]:
-        """All that the home holds. A database counts by its rows, since SQLite moves pages between its files."""
+        """Return all files in the home. A database counts by its rows, since SQLite moves pages between its files."""
         paths = [path for path in self.home.rglob("*") if path.is_file() and not path.name.endswith(_SQLITE_COMPANIONS)]
         return {path: _content(path) for path in paths}
 
 
 def in_memory(contents: Mapping[str, bytes]) -> list[Stream]:
+    """Return streams with these names and bytes."""
     return [Stream(name, partial(io.BytesIO, data)) for name, data in contents.items()]
 
 

@@ -13,7 +13,7 @@ from dsh_resume.ops.runtime import Runtime
 from dsh_resume.sdk import Adapter
 from dsh_resume.sdk.registry import installed_adapters, registered_adapters
 
-_KEPT_VARIABLES = ("PYTEST_", "SYSTEMROOT", "TMP", "TEMP")
+_INHERITED_VARIABLES = ("PYTEST_", "SYSTEMROOT", "TMP", "TEMP")
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -24,20 +24,20 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     if "registered" in metafunc.fixturenames:
         metafunc.parametrize("registered", list(registered_adapters()))
     if "kind" in metafunc.fixturenames:
-        needed = {each for mark in metafunc.definition.iter_markers("needs") for each in mark.args}
-        able = {name: kind for name, kind in installed_adapters(Report()).items() if needed <= kind.capabilities}
-        metafunc.parametrize("kind", able.values(), ids=list(able))
+        needed = {capability for mark in metafunc.definition.iter_markers("needs") for capability in mark.args}
+        capable = {name: kind for name, kind in installed_adapters(Report()).items() if needed <= kind.capabilities}
+        metafunc.parametrize("kind", capable.values(), ids=list(capable))
 
 
 @pytest.fixture
 def bench(kind: type[Adapter], tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> Iterator[Bench]:
-    """An empty environment: no variable leads to the user's own sessions, and PATH leads to no agent."""
+    """Set up the adapter in an empty environment: no variable leads to the user's sessions, nor PATH to an agent."""
     root = tmp_path.resolve()
     home, data = root / "home", root / "dsh"
     project = home / "my project"
     project.mkdir(parents=True)
     data.mkdir()
-    for name in [name for name in os.environ if not name.startswith(_KEPT_VARIABLES)]:
+    for name in [name for name in os.environ if not name.startswith(_INHERITED_VARIABLES)]:
         monkeypatch.delenv(name)
     scratch = {"HOME": home, "USERPROFILE": home, "DSH_RESUME_HOME": data, "PATH": root / "bin"}
     for name, value in {**scratch, "DSH_RESUME_DEBUG": 1}.items():

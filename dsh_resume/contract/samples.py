@@ -1,4 +1,4 @@
-"""The conversations that the suite writes, and how it compares them."""
+"""Builds the conversations that the suite writes, and extracts what it compares."""
 
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
@@ -51,6 +51,7 @@ def node(role: Role, *parts: Part | str) -> Node:
 
 
 def chat(turns: int = 3) -> list[Node]:
+    """Return a conversation of numbered questions and answers."""
     return [
         message
         for turn in range(1, turns + 1)
@@ -64,7 +65,7 @@ def result(call_id: str, *content: Content | str, is_error: bool = False) -> Nod
 
 
 def actions(project: Path) -> list[Action]:
-    """One of each kind, as simple as it comes."""
+    """Return a simple action of each kind."""
     path = str(project / "src" / "cart.py")
     return [
         Run("pytest -q 'a b'"),
@@ -81,21 +82,21 @@ def actions(project: Path) -> list[Action]:
     ]
 
 
-def said(nodes: Iterable[Node]) -> list[tuple[str, str]]:
-    """Who said what, without the messages that we add."""
-    return [(each.role, each.text) for each in nodes if each.text and not each.ours]
+def messages(nodes: Iterable[Node]) -> list[tuple[str, str]]:
+    """Return each message's role and text, without the messages that we add."""
+    return [(message.role, message.text) for message in nodes if message.text and not message.ours]
 
 
 def calls(nodes: Iterable[Node]) -> list[ToolCall]:
-    return [call for each in nodes for call in each.calls]
+    return [call for message in nodes for call in message.calls]
 
 
 def results(nodes: Iterable[Node]) -> list[ToolResult]:
-    return [answer for each in nodes for answer in each.results]
+    return [answer for message in nodes for answer in message.results]
 
 
 def damaged(data: bytes) -> Iterator[bytes]:
-    """Emptied, cut, overwritten, and with lines lost, shuffled or of a wrong shape. The same on every run."""
+    """Yield the data emptied, cut, overwritten, and with lines lost, shuffled or of a wrong shape. It is seeded."""
     random, lines = Random(0), data.splitlines(keepends=True)
     yield from (b"", b"\0" * 512, b"[" * 100_000, data * 2)
     for junk in (b"\xff\xfe\n", b"null\n", b"[]\n", b"{}\n", b'{"type": 7}\n'):

@@ -1,9 +1,9 @@
-"""What a writer declares that it can hold, it gives back."""
+"""Tests that what an adapter declares that it can write is read back."""
 
 import pytest
 
 from dsh_resume.contract.bench import Bench
-from dsh_resume.contract.samples import IMAGE, actions, calls, chat, node, result, results, said
+from dsh_resume.contract.samples import IMAGE, actions, calls, chat, messages, node, result, results
 from dsh_resume.ir import Read, Run, ToolCall, text_of
 
 pytestmark = pytest.mark.needs("write")
@@ -12,14 +12,14 @@ pytestmark = pytest.mark.needs("write")
 @pytest.mark.needs("images")
 def test_a_pasted_image_comes_back(bench: Bench) -> None:
     context = bench.context(bench.write([node("user", "Look", IMAGE), node("assistant", "A dot")]))
-    assert [each.role for each in context if IMAGE in each.parts] == ["user"]
+    assert [message.role for message in context if IMAGE in message.parts] == ["user"]
 
 
 @pytest.mark.needs("images", "tools")
 def test_an_image_in_a_result_comes_back(bench: Bench) -> None:
     call = ToolCall("call_1", "view", {}, Read(str(bench.project / "dot.png"), image=True))
     context = bench.context(bench.write([node("user", "Look"), node("assistant", call), result(call.id, IMAGE)]))
-    assert [IMAGE in each.content for each in results(context)] == [True]
+    assert [IMAGE in answer.content for answer in results(context)] == [True]
 
 
 @pytest.mark.needs("tools")
@@ -28,10 +28,10 @@ def test_parallel_calls_come_back_with_their_results(bench: Bench) -> None:
     nodes = [node("user", "Go"), node("assistant", "Both at once", unknown, failing)]
     nodes += [result(unknown.id, "Found it"), result(failing.id, "No rule", is_error=True), node("assistant", "Done")]
     context = bench.context(bench.write(nodes))
-    assert said(context) == said(nodes)
+    assert messages(context) == messages(nodes)
     first, second = calls(context)
     assert (first.name, first.arguments) == (unknown.name, unknown.arguments)
-    answers = {each.call_id: each for each in results(context)}
+    answers = {answer.call_id: answer for answer in results(context)}
     for call, text, is_error in ((first, "Found it", False), (second, "No rule", True)):
         assert text in text_of(answers[call.id].content)
         assert answers[call.id].is_error == is_error
@@ -47,19 +47,21 @@ def test_an_expressed_action_reads_back_as_the_same_call(bench: Bench) -> None:
         if bench.adapter.express(action, target):
             nodes += [node("assistant", ToolCall(f"call_{number}", "tool", {}, action)), result(f"call_{number}", "OK")]
     context = bench.context(bench.write(nodes))
-    back = calls(context)
-    assert [(call.name, call.arguments) for call in back] == expressed
-    scripted = {each.call_id: each.nested[0].call for each in results(context) if len(each.nested) == 1}
-    understood = [scripted.get(call.id, call).action for call in back]  # A script's action is its one inner call's.
-    assert [action and bench.adapter.express(action, target) for action in understood] == expressed
+    read_back = calls(context)
+    assert [(call.name, call.arguments) for call in read_back] == expressed
+    scripted = {answer.call_id: answer.nested[0].call for answer in results(context) if len(answer.nested) == 1}
+    read_actions = [
+        scripted.get(call.id, call).action for call in read_back
+    ]  # A script's action is its one inner call's.
+    assert [bench.adapter.express(action, target) if action else None for action in read_actions] == expressed
 
 
 @pytest.mark.needs("compaction")
 def test_a_compaction_replaces_what_came_before(bench: Bench) -> None:
     after = [node("user", "And now?"), node("assistant", "Now this")]
     restored = bench.write([*chat(), node("compaction", "Three questions were answered."), *after])
-    summary, *rest = said(bench.context(restored))
+    summary, *rest = messages(bench.context(restored))
     assert summary[0] == "compaction"
     assert "Three questions were answered." in summary[1]
-    assert rest == said(after)
-    assert set(said(chat())) <= set(said(bench.read(bench.find(restored)).log))
+    assert rest == messages(after)
+    assert set(messages(chat())) <= set(messages(bench.read(bench.find(restored)).log))

@@ -1,4 +1,4 @@
-"""What every adapter owes: to find, describe and read a session, and to harm none."""
+"""Tests that every adapter finds, describes and reads sessions, and harms none."""
 
 import shutil
 from contextlib import suppress
@@ -8,7 +8,7 @@ import pytest
 from msgspec import structs
 
 from dsh_resume.contract.bench import Bench, in_memory
-from dsh_resume.contract.samples import damaged, said
+from dsh_resume.contract.samples import damaged, messages
 from dsh_resume.ir import Report, branch_of
 from dsh_resume.ops.discovery import choose_session
 from dsh_resume.ops.sessions import list_sessions
@@ -22,7 +22,7 @@ def test_it_loads(registered: str) -> None:
 
 
 def test_it_describes_itself(bench: Bench) -> None:
-    listed = {each.name: each for each in bench.runtime.adapters.describe()}
+    listed = {adapter.name: adapter for adapter in bench.runtime.adapters.describe()}
     assert "read" in listed[bench.adapter.name].capabilities
 
 
@@ -35,14 +35,14 @@ def test_a_session_is_listed_with_its_project(bench: Bench) -> None:
 
 
 def test_a_session_is_recognised_under_any_name(bench: Bench, tmp_path: Path) -> None:
-    found = bench.sample()
+    sample = bench.sample()
     copy = tmp_path / "a copy"
     for suffix in ("", "-wal"):
         with suppress(FileNotFoundError):
-            shutil.copy(f"{found.source.path}{suffix}", f"{copy}{suffix}")
-    selector = found._replace(source=structs.replace(found.source, path=copy)).selector
+            shutil.copy(f"{sample.source.path}{suffix}", f"{copy}{suffix}")
+    selector = sample._replace(source=structs.replace(sample.source, path=copy)).selector
     again = choose_session(bench.runtime, bench.adapter.name, selector)
-    assert said(bench.read(again).log) == said(bench.read(found).log)
+    assert messages(bench.read(again).log) == messages(bench.read(sample).log)
 
 
 @pytest.mark.parametrize(
@@ -55,30 +55,30 @@ def test_other_files_are_not_claimed(bench: Bench, tmp_path: Path, content: byte
 
 
 def test_streams_have_relative_names_and_stable_bytes(bench: Bench) -> None:
-    found = bench.sample()
-    streams = bench.collected(found)
-    assert list(streams) == [stream.name for stream in bench.adapter.collect(found.source)]
-    assert streams == bench.collected(found)
+    sample = bench.sample()
+    streams = bench.collected(sample)
+    assert list(streams) == [stream.name for stream in bench.adapter.collect(sample.source)]
+    assert streams == bench.collected(sample)
     for name in map(PurePosixPath, streams):
         assert not name.is_absolute()
         assert ".." not in name.parts
 
 
 def test_reading_needs_only_the_streams(bench: Bench) -> None:
-    found = bench.sample()
-    expected = list(read_session(bench.adapter, bench.adapter.collect(found.source)).log)
-    streams = in_memory(bench.collected(found))
-    found.source.path.unlink()
+    sample = bench.sample()
+    expected = list(read_session(bench.adapter, bench.adapter.collect(sample.source)).log)
+    streams = in_memory(bench.collected(sample))
+    sample.source.path.unlink()
     session = read_session(bench.adapter, streams)
     assert list(session.log) == expected
     assert branch_of(session).turns
 
 
 def test_listing_and_capturing_change_nothing(bench: Bench) -> None:
-    found = bench.sample()
+    sample = bench.sample()
     before = bench.files()
     list_sessions(bench.runtime, adapter=bench.adapter.name, everywhere=True)
-    bench.capture(choose_session(bench.runtime, bench.adapter.name, found.selector))
+    bench.capture(choose_session(bench.runtime, bench.adapter.name, sample.selector))
     assert bench.files() == before
 
 
@@ -102,7 +102,7 @@ def test_a_bad_record_costs_only_itself_and_leaves_a_note(bench: Bench) -> None:
     main, data = next(iter(streams.items()))
     intact = read_session(bench.adapter, in_memory(streams))
     torn = read_session(bench.adapter, in_memory({**streams, main: data + b'{"torn \xff\n'}))
-    assert said(torn.log) == said(intact.log)
+    assert messages(torn.log) == messages(intact.log)
     assert set(torn.head.notes) - set(intact.head.notes)
 
 

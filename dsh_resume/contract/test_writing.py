@@ -1,4 +1,4 @@
-"""What a writer owes: a new, private session, whole or not at all, that reads back as it was given."""
+"""Tests that a writer creates a new, private session, whole or not at all, that reads back as it was given."""
 
 import os
 import stat
@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import pytest
 
 from dsh_resume.contract.bench import Bench
-from dsh_resume.contract.samples import AWKWARD_TEXTS, TITLE, chat, node, said
+from dsh_resume.contract.samples import AWKWARD_TEXTS, TITLE, chat, messages, node
 from dsh_resume.sdk import DshError, SideFile, Target, Transcript
 
 pytestmark = pytest.mark.needs("write")
@@ -15,13 +15,13 @@ pytestmark = pytest.mark.needs("write")
 
 def test_the_conversation_comes_back(bench: Bench) -> None:
     context = bench.context(bench.write(chat()))
-    assert said(context) == said(chat())
+    assert messages(context) == messages(chat())
     assert context[-1].ours, "the message about the move must be written, and last"
 
 
 def test_any_text_comes_back(bench: Bench) -> None:
-    nodes = [each for text in AWKWARD_TEXTS for each in (node("user", text), node("assistant", text))]
-    assert said(bench.context(bench.write(nodes))) == said(nodes)
+    nodes = [message for text in AWKWARD_TEXTS for message in (node("user", text), node("assistant", text))]
+    assert messages(bench.context(bench.write(nodes))) == messages(nodes)
 
 
 def test_the_title_comes_back(bench: Bench) -> None:
@@ -40,7 +40,7 @@ def test_the_origin_comes_back(bench: Bench) -> None:
 def test_its_own_session_is_restored(bench: Bench) -> None:
     restored = bench.restore(bench.capture(bench.sample()))
     assert (restored.grade == "native") == ("native" in bench.adapter.capabilities)
-    assert said(bench.context(restored)) == said(chat())
+    assert messages(bench.context(restored)) == messages(chat())
     origin = bench.read(bench.find(restored)).head.origin
     assert origin is not None
     assert origin.snapshot == restored.snapshot

@@ -16,7 +16,7 @@ class Site:
         self.folder = folder
 
     def register(self, **entries):
-        """Entry points, by adapter name."""
+        """Register entry points, by adapter name."""
         info = self.folder / "plugins-1.dist-info"
         info.mkdir()
         (info / "METADATA").write_text("Metadata-Version: 2.1\nName: plugins\nVersion: 1\n")
@@ -24,7 +24,7 @@ class Site:
         (info / "entry_points.txt").write_text(f"[dsh_resume.adapters]\n{lines}")
 
     def contract(self, *arguments, path=(EXAMPLE, ROOT)):
-        """Runs the suite as a plugin's author does, away from this project's pytest settings."""
+        """Run the suite as a plugin's author does, away from this project's pytest settings."""
         env = {**os.environ, "PYTHONPATH": os.pathsep.join(map(str, [self.folder, *path]))}
         command = [sys.executable, "-m", "pytest", "-c", os.devnull, "-p", "no:cacheprovider", "-v", "--tb=line"]
         command += ["--rootdir", self.folder, "--pyargs", "dsh_resume.contract", *arguments]
@@ -33,7 +33,7 @@ class Site:
 
 @pytest.fixture
 def site(tmp_path, monkeypatch):
-    """On `sys.path`, together with the example's source, which the plugins here build on."""
+    """Put a folder on `sys.path`, together with the example's source, which the plugins here build on."""
     folder = tmp_path / "site"
     folder.mkdir()
     monkeypatch.syspath_prepend(EXAMPLE)
@@ -43,7 +43,7 @@ def site(tmp_path, monkeypatch):
 
 @pytest.fixture
 def plugin(site, monkeypatch):
-    """Installs the adapter `acme`: the example, or `base`, with some attributes replaced."""
+    """Install the adapter `acme`: the example, or `base`, with some attributes replaced."""
     from dsh_plaintext import Plaintext
 
     def install(base=Plaintext, **attributes):

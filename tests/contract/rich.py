@@ -10,7 +10,7 @@ _CALL = {"type": "tool_use", "id": "toolu_1", "name": "Bash", "input": {"command
 
 
 def rich_session(dsh):
-    """Two messages, their summary, then a turn with an image, thinking and a call."""
+    """Write a session of two messages, their summary, and then a turn with an image, thinking and a call."""
     session = dsh.session("cc", "An early question", "An early answer")
     records = [
         {"type": "system", "subtype": "compact_boundary", "parentUuid": None, "logicalParentUuid": "m1"},

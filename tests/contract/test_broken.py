@@ -7,7 +7,7 @@ import pytest
 
 from dsh_resume.sdk import DshError, Summary
 
-ERRORS = [RuntimeError("boom"), SystemExit(0), PermissionError(13, "boom"), DshError("Boom.", hint="Mend it.")]
+ERRORS = [RuntimeError("boom"), SystemExit(0), PermissionError(13, "boom"), DshError("Boom.", hint="Fix it.")]
 NAIVE = datetime.fromisoformat("2020-01-01")
 each_error = pytest.mark.parametrize("error", ERRORS, ids=lambda error: type(error).__name__)
 
@@ -44,11 +44,11 @@ def warnings_while_using_the_others(dsh, *, acme_is_older=False):
         ["restore", "latest", "--adapter", "pi"],
         ["switch", "codex"],
     ]
-    done = [dsh(*command) for command in commands]
-    assert [(command, each) for command, each in zip(commands, done, strict=True) if each.code or not each.out] == []
+    runs = [dsh(*command) for command in commands]
+    assert [(command, run) for command, run in zip(commands, runs, strict=True) if run.code or not run.out] == []
     dsh("capture", "--all")
-    assert {each["adapter"] for each in dsh.json("list")} >= {"cc", "codex", "pi"}
-    return [line for each in done for line in each.err.splitlines() if line.startswith("Warning: ")]
+    assert {row["adapter"] for row in dsh.json("list")} >= {"cc", "codex", "pi"}
+    return [line for run in runs for line in run.err.splitlines() if line.startswith("Warning: ")]
 
 
 def assert_named(warnings):
@@ -64,11 +64,11 @@ def test_a_plugin_that_cannot_be_loaded(dsh, site, source):
     assert_named(warnings_while_using_the_others(dsh))
 
 
-def test_its_section_of_the_config_is_not_taken_for_a_slip(dsh, site):
+def test_its_section_of_the_config_is_not_taken_for_a_typo(dsh, site):
     site.register(codex2="no_such_module:Adapter")
     dsh.configure("adapters:\n  codex2: {enabled: true}\n")
-    done = dsh("adapters")
-    assert (done.code, done.err.count("Warning: The codex2 adapter")) == (0, 1)
+    run = dsh("adapters")
+    assert (run.code, run.err.count("Warning: The codex2 adapter")) == (0, 1)
 
 
 @pytest.mark.parametrize(
@@ -87,7 +87,7 @@ def test_a_failure_while_every_adapter_is_asked(dsh, plugin, method, error):
 
 
 def test_a_newer_file_that_is_refused_may_be_the_session_that_is_meant(dsh, plugin):
-    plugin(describe=raising(DshError("Boom.", hint="Mend it."), "describe"))
+    plugin(describe=raising(DshError("Boom.", hint="Fix it."), "describe"))
     os.utime(dsh.session("cc").path, (0, 0))
     give_acme_a_session(dsh)
     assert "Boom." in dsh("capture").refusal()
@@ -95,7 +95,7 @@ def test_a_newer_file_that_is_refused_may_be_the_session_that_is_meant(dsh, plug
 
 
 def test_a_refusal_of_a_file_stands_if_no_other_adapter_claims_it(dsh, plugin):
-    plugin(recognise=raising(DshError("Boom.", hint="Mend it."), "recognise"))
+    plugin(recognise=raising(DshError("Boom.", hint="Fix it."), "recognise"))
     assert "Boom." in dsh("capture", "--session", give_acme_a_session(dsh)).refusal()
 
 
@@ -122,6 +122,6 @@ def test_a_failure_to_capture_costs_only_its_own_sessions(dsh, plugin, method, e
     plugin(**{method: raising(error, method)})
     dsh.session("cc")
     give_acme_a_session(dsh)
-    done = dsh("capture", "--all", "--json")
-    assert "The acme adapter failed" in done.out + done.err
-    assert {each["adapter"] for each in dsh.json("list")} == ({"cc", "acme"} if method == "read" else {"cc"})
+    run = dsh("capture", "--all", "--json")
+    assert "The acme adapter failed" in run.out + run.err
+    assert {row["adapter"] for row in dsh.json("list")} == ({"cc", "acme"} if method == "read" else {"cc"})

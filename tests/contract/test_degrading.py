@@ -9,18 +9,18 @@ from tests.contract.rich import losses, rich_session
 
 @pytest.fixture
 def without(dsh, plugin):
-    """Installs pi's adapter as `acme` less one capability, and returns the list that receives what it writes."""
+    """Install pi's adapter as `acme` without one capability, and return the list that receives what it writes."""
 
     def install(capability):
-        given = []
+        written = []
 
         def write(self, transcript, target):
-            given[:] = transcript.nodes
+            written[:] = transcript.nodes
             return Pi.write(self, transcript, target)
 
         plugin(Pi, capabilities=Pi.capabilities - {capability}, write=write)
         rich_session(dsh)
-        return given
+        return written
 
     return install
 
@@ -35,25 +35,25 @@ def without(dsh, plugin):
     ],
 )
 def test_only_what_is_missing_is_degraded(dsh, without, missing, grade, kinds):
-    given = without(missing)
+    written = without(missing)
     restored = dsh.json("switch", "acme")
     noted = {note["kind"] for note in restored["notes"]} - {"agent-missing", "reasoning-dropped"}
     assert (restored["grade"], noted) == (grade, kinds)
-    parts = {type(part) for node in given for part in node.parts}
+    parts = {type(part) for node in written for part in node.parts}
     held = {"images": Image in parts, "tools": ToolCall in parts}
-    held["compaction"] = any(node.role == "compaction" for node in given)
+    held["compaction"] = any(node.role == "compaction" for node in written)
     assert held == {name: name != missing for name in held}
     for text in ("A summary of the start", "Why is this red?", "make test", "3 passed", "It is green now."):
-        assert text in repr(given)
-    assert ("An early question" in repr(given)) == held["compaction"]
+        assert text in repr(written)
+    assert ("An early question" in repr(written)) == held["compaction"]
 
 
 def test_without_native_its_own_session_is_translated(dsh, without):
-    given = without("native")
+    written = without("native")
     dsh.json("switch", "acme")
     restored = dsh.json("switch", "acme", "--from", "acme")
     assert (restored["grade"], losses(restored)) == ("translated", set())
-    assert {node.native for node in given} == {None}
+    assert {node.native for node in written} == {None}
 
 
 def test_without_write_it_is_refused_before_anything_is_captured(dsh, without):

@@ -18,7 +18,7 @@ def test_it_installs_passes_the_contract_and_leaves_snapshots_that_outlive_it(ds
     pip = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", site.folder, EXAMPLE]
     subprocess.run(pip, env=installer_environment(), check=True)
 
-    listed = {each["name"]: each for each in dsh.json("adapters")}
+    listed = {adapter["name"]: adapter for adapter in dsh.json("adapters")}
     assert listed["plaintext"]["capabilities"] == ["read", "write"]
     suite = site.contract("-k", "plaintext", path=())
     assert suite.returncode == 0, suite.stdout
@@ -28,8 +28,8 @@ def test_it_installs_passes_the_contract_and_leaves_snapshots_that_outlive_it(ds
     assert restored["grade"] == "base"
     assert losses(restored) == {"reasoning-dropped", "images-dropped", "calls-as-text"}
     text = Path(restored["path"]).read_text()
-    for kept in ("A summary of the start", "Why is this red?", "make test", "3 passed", "It is green now."):
-        assert kept in text
+    for expected in ("A summary of the start", "Why is this red?", "make test", "3 passed", "It is green now."):
+        assert expected in text
     assert "A private thought" not in text
     snapshot = dsh.json("capture", "--adapter", "plaintext")["id"]
 

@@ -45,7 +45,7 @@ def test_a_context_that_fits_is_untouched(dsh):
 
 
 @pytest.mark.parametrize("target", TARGETS)
-def test_large_old_results_are_clipped_before_any_turn_is_folded(dsh, target):
+def test_large_old_results_are_clipped_before_any_turn_is_summarized(dsh, target):
     session = long_session(dsh, 10, 2000)
     session.turn("Small", output("small", 20))
     session.turn("Last", output("last", 300))
@@ -60,19 +60,19 @@ def test_large_old_results_are_clipped_before_any_turn_is_folded(dsh, target):
 
 
 @pytest.mark.parametrize("target", TARGETS)
-def test_old_turns_fold_into_a_native_compaction_and_stay_in_the_history(dsh, target):
+def test_old_turns_are_summarized_in_a_native_compaction_and_stay_in_the_history(dsh, target):
     long_session(dsh, 300, 100)
     written = branch(dsh, restore(dsh, target, "--max-tokens", 60_000))
-    digest, first, *_ = context = list(written.context())
-    assert (digest.role, first.role) == ("compaction", "user")
+    summary, first, *_ = context = list(written.context())
+    assert (summary.role, first.role) == ("compaction", "user")
     assert tokens_in(words(context)) < 26_000
     assert all(f"Request {number}." in words(context) for number in range(300))
-    assert f"{dsh.project}/basket.py" in digest.text
-    assert "[ ] Update the docs" in digest.text
+    assert f"{dsh.project}/basket.py" in summary.text
+    assert "[ ] Update the docs" in summary.text
     assert output(0, 100) in words(written.history())
 
 
-def test_a_fitted_session_unfolds_again_for_a_larger_window(dsh):
+def test_a_fitted_session_is_whole_again_for_a_larger_window(dsh):
     long_session(dsh, 100, 100)
     small = restore(dsh, "pi", "--max-tokens", 30_000)
     large = dsh.json("switch", "codex", "--session", small["session_id"], "--max-tokens", 1_000_000)
@@ -99,12 +99,12 @@ def test_a_giant_prompt_and_a_giant_argument_are_clipped(dsh):
     restored = restore(dsh, "pi")
     sent = words(branch(dsh, restored).context())
     assert tokens_in(sent) < 84_000
-    assert all(mark in sent for mark in ("start-prompt", "end-prompt", "start-file", "end-file"))
+    assert all(marker in sent for marker in ("start-prompt", "end-prompt", "start-file", "end-file"))
     assert kinds(restored)["text-clipped"]["count"] == 2
     assert "assumption" in kinds(restored)["window-fitted"]["message"]
 
 
-def test_plain_text_gets_the_digest_as_a_message(dsh):
+def test_plain_text_gets_the_summary_as_a_message(dsh):
     long_session(dsh, 300, 100)
     written = branch(dsh, restore(dsh, "pi", "--layers", "base", "--max-tokens", 40_000))
     assert written.start == 0

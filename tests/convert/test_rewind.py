@@ -1,4 +1,4 @@
-"""`--turn` and `--branch`, and the numbers that `inspect` shows for them."""
+"""Tests `--turn` and `--branch`, and the numbers that `inspect` shows for them."""
 
 from pathlib import Path
 
@@ -46,7 +46,7 @@ def test_a_turn_before_a_compaction_comes_back_whole(dsh, three, target):
 
 
 @pytest.mark.parametrize("turn", [1, 3, 4])
-def test_the_way_back_ends_in_the_shared_past_or_after_it(dsh, three, turn):
+def test_the_round_trip_ends_in_the_shared_past_or_after_it(dsh, three, turn):
     away = dsh.json("switch", "pi")
     go_on(dsh, away, "Four")
     go_on(dsh, away, "Five")
@@ -56,7 +56,7 @@ def test_the_way_back_ends_in_the_shared_past_or_after_it(dsh, three, turn):
     assert "origin-unusable" not in kinds(back)
 
 
-def test_a_session_cut_in_the_shared_past_still_finds_its_way_back(dsh, three):
+def test_a_session_cut_in_the_shared_past_still_makes_the_round_trip(dsh, three):
     cut = move(dsh, dsh.json("switch", "pi"), "codex", "--turn", 2)
     go_on(dsh, cut, "Another three")
     back = move(dsh, cut, "cc")
@@ -88,14 +88,16 @@ def test_a_point_that_does_not_exist_is_refused(dsh, three, option):
 def test_inspect_shows_turns_files_and_the_plan(dsh, three):
     three.call("TodoWrite", {"todos": [{"content": "Test it", "status": "pending", "activeForm": "Testing"}]})
     dsh.json("capture")
-    found = dsh.json("inspect", "latest")
-    assert found["turns"] == 3
-    assert [(each["number"], each["prompt"], each["calls"], each["files"]) for each in found["outline"]["turns"]] == [
+    inspection = dsh.json("inspect", "latest")
+    assert inspection["turns"] == 3
+    assert [
+        (turn["number"], turn["prompt"], turn["calls"], turn["files"]) for turn in inspection["outline"]["turns"]
+    ] == [
         (1, "One", 1, ["One.txt"]),
         (2, "Two", 1, ["Two.txt"]),
         (3, "Three", 2, ["Three.txt"]),
     ]
-    assert found["outline"]["touched"] == ["One.txt", "Two.txt", "Three.txt"]
+    assert inspection["outline"]["touched"] == ["One.txt", "Two.txt", "Three.txt"]
     assert "[ ] Test it" in dsh("inspect", "latest").out
 
 

@@ -26,7 +26,7 @@ def move(dsh, session, target, *options):
 
 
 def go_on(dsh, restored, prompt):
-    """Adds a turn, as that agent would."""
+    """Add a turn, as that agent would."""
     path = Path(restored["path"])
     if restored["adapter"] == "cc":
         return CcSession(dsh, restored).turn(prompt)
@@ -81,7 +81,7 @@ def test_the_shared_past_is_the_original_and_each_later_turn_follows_once(dsh, o
 
 
 @pytest.mark.parametrize("options", [("--layers", "base"), ("--max-tokens", 10_000)], ids=["base", "fitted"])
-def test_what_the_way_out_lost_is_back(dsh, original, options):
+def test_what_the_first_move_lost_is_back(dsh, original, options):
     session = CcSession(dsh, original | {"path": next(dsh.home.glob(".claude/projects/*/*.jsonl"))})
     for number in range(40):
         session.turn(f"Build {number}", f"a long log {number} " * 300)

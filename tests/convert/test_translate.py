@@ -17,7 +17,7 @@ OTHERS = AGENTS[1:]
 
 
 def move(dsh, session, target, *options):
-    """`session` is a `CcSession`, or what an earlier move returned."""
+    """Capture and restore a session. `session` is a `CcSession`, or what an earlier move returned."""
     source, key = ("cc", session.id) if isinstance(session, CcSession) else (session["adapter"], session["session_id"])
     snapshot = dsh.json("capture", "--adapter", source, "--session", key)["id"]
     return dsh.json("restore", snapshot, "--adapter", target, *options)
@@ -54,7 +54,7 @@ def busy(dsh):
         ("synapse", "execute read_file write_file search_files write_todos mcp__db__query task"),
     ],
 )
-def test_calls_take_the_targets_names_and_only_the_conversation_travels(dsh, target, names):
+def test_calls_take_the_targets_names_and_only_the_conversation_is_transferred(dsh, target, names):
     restored = move(dsh, busy(dsh), target)
     nodes = sent(dsh, restored)
     assert [call.name for node in nodes for call in node.calls] == names.split()
@@ -146,7 +146,7 @@ def test_codex_is_told_of_its_own_calls_that_its_model_is_not_offered(dsh, model
 
 
 @pytest.mark.parametrize("target", ["cc", "pi", "synapse"])
-def test_a_failed_command_fails_in_the_target_and_does_not_bar_the_way_back(dsh, target):
+def test_a_failed_command_fails_in_the_target_and_does_not_prevent_the_round_trip(dsh, target):
     steps = r.script("s", "await tools.exec_command({cmd: 'a'})"), r.ran("a", "no such file", 2), r.script_output("s")
     there = move(dsh, codex_session(dsh, *steps), target)
     assert [result.is_error for node in sent(dsh, there) for result in node.results] == [True]
@@ -213,7 +213,7 @@ def spilled_in_pi(dsh):
         (spilled_in_cc, "codex", "codex"),
     ],
 )
-def test_spilled_output_outlives_the_source_over_two_hops(dsh, spilled, first, second):
+def test_spilled_output_outlives_the_source_over_two_moves(dsh, spilled, first, second):
     session, file = spilled(dsh)
     file.parent.mkdir(parents=True)
     file.write_text("all of it")

@@ -1,4 +1,4 @@
-"""`move`: a faulty file goes through `dsh capture` and `dsh restore`."""
+"""Provides `move`, which sends a faulty file through `dsh capture` and `dsh restore`."""
 
 import pytest
 

@@ -12,14 +12,14 @@ TARGETS = ("cc", "codex", "pi", "synapse")
 
 
 class Moved(NamedTuple):
-    """`nodes` are the new session's from its last compaction on, in the order written: reading has mended nothing."""
+    """A restored session. `nodes` run from its last compaction on, as written: reading has repaired nothing."""
 
     nodes: list
     notes: dict
     path: Path
 
     @property
-    def said(self):
+    def texts(self):
         return [node.text for node in self.nodes if node.role in ("user", "assistant") and node.text]
 
     @property

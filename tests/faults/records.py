@@ -7,7 +7,7 @@ TIME = "2026-01-05T10:00:00.000Z"
 
 
 def line(record):
-    """Bytes are taken as they are."""
+    """Encode a record as a line. Bytes are taken as they are."""
     return record if isinstance(record, bytes) else json.dumps(record).encode() + b"\n"
 
 
@@ -16,7 +16,7 @@ def text(words):
 
 
 def cc(key, parent, role, *content, reply=None, **fields):
-    """A lone string is the content itself, as in a typed prompt."""
+    """Build a Claude Code message. A lone string is the content itself, as in a typed prompt."""
     body = content[0] if content and isinstance(content[0], str) else list(content)
     message = {"role": role, "content": body}
     if role == "assistant":
@@ -81,9 +81,9 @@ def pi_result(key, parent, call, words):
     return pi(key, parent, "toolResult", text(words), toolCallId=call, toolName="bash", isError=False)
 
 
-def talk(agent, *said):
-    """A sound session, with one record for each text after any header. The user speaks first."""
-    turns = [(f"m{n}", f"m{n - 1}" if n else None, ("user", "assistant")[n % 2], each) for n, each in enumerate(said)]
+def talk(agent, *texts):
+    """Build a sound session, with one record for each text after any header. The user speaks first."""
+    turns = [(f"m{n}", f"m{n - 1}" if n else None, ("user", "assistant")[n % 2], body) for n, body in enumerate(texts)]
     if agent == "codex":
         return [codex_header(), *(codex_says(role, words) for _, _, role, words in turns)]
     header, make = ([pi_header()], pi) if agent == "pi" else ([], cc)
@@ -91,7 +91,7 @@ def talk(agent, *said):
 
 
 def with_call(agent, output):
-    """`Look`, a command with this output, and `Seen`."""
+    """Build a session of `Look`, a command with this output, and `Seen`."""
     start = talk(agent, "Look")
     if agent == "codex":
         return [*start, codex_call("c"), codex_output("c", output), codex_says("assistant", "Seen")]

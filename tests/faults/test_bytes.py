@@ -9,7 +9,7 @@ from tests.faults.records import line, talk, with_call
 from tests.support.sessions import AGENTS
 
 each_source = pytest.mark.parametrize("source", AGENTS)
-SAID = ["One", "Two", "Three", "Four"]
+TEXTS = ["One", "Two", "Three", "Four"]
 
 
 @pytest.fixture
@@ -20,36 +20,36 @@ def target(source):
 
 @each_source
 def test_a_cut_off_last_line_is_picked_up_by_the_next_capture(move, source):
-    *whole, last = talk(source, *SAID)
+    *whole, last = talk(source, *TEXTS)
     cut = move([*whole, line(last)[:40]])
-    assert (cut.said, cut.warnings) == (SAID[:3], {"last-line-unfinished"})
+    assert (cut.texts, cut.warnings) == (TEXTS[:3], {"last-line-unfinished"})
     finished = move([*whole, last])
-    assert (finished.said, finished.warnings) == (SAID, set())
+    assert (finished.texts, finished.warnings) == (TEXTS, set())
 
 
 @each_source
-@pytest.mark.parametrize(("end", "said"), [(-1, SAID), (40, ["One", "Two", "Four"])], ids=["whole", "fragment"])
-def test_every_whole_record_on_a_shared_line_is_recovered(move, source, end, said):
-    *start, third, fourth = talk(source, *SAID)
+@pytest.mark.parametrize(("end", "texts"), [(-1, TEXTS), (40, ["One", "Two", "Four"])], ids=["whole", "fragment"])
+def test_every_whole_record_on_a_shared_line_is_recovered(move, source, end, texts):
+    *start, third, fourth = talk(source, *TEXTS)
     moved = move([*start, line(third)[:end], fourth])
-    assert "\n".join(moved.said).split() == said
+    assert "\n".join(moved.texts).split() == texts
     assert moved.warnings & {"record-salvaged", "record-skipped"}
     assert moved.path.read_bytes().endswith(b"\n")
 
 
 @each_source
 def test_runs_of_zero_bytes_are_read_past(move, source):
-    *start, second, third, fourth = talk(source, *SAID)
+    *start, second, third, fourth = talk(source, *TEXTS)
     zeros = bytes(150_000)
     moved = move([*start, zeros + b"\n", line(second)[:-1] + zeros + b"\n", zeros, third, fourth, zeros])
-    assert (moved.said, moved.warnings) == (SAID, {"record-salvaged"})
+    assert (moved.texts, moved.warnings) == (TEXTS, {"record-salvaged"})
 
 
 @each_source
 def test_a_result_lost_to_zero_bytes_leaves_a_call_of_unknown_outcome(move, source):
     *start, _, last = with_call(source, "lost")
     moved = move([*start, bytes(500) + b"\n", last])
-    assert moved.said == ["Look", "Seen"]
+    assert moved.texts == ["Look", "Seen"]
     assert "Outcome unknown" in moved.outputs[0]
 
 
@@ -62,14 +62,14 @@ def test_a_lone_surrogate_becomes_the_replacement_character(move, source):
 
 @each_source
 def test_a_lone_surrogate_in_the_first_prompt_costs_nothing(move, source):
-    assert move(talk(source, "One \ud83d", "Two")).said == ["One \ufffd", "Two"]
+    assert move(talk(source, "One \ud83d", "Two")).texts == ["One \ufffd", "Two"]
 
 
 @each_source
 def test_unicode_line_separators_stay_in_their_text_and_are_written_escaped(move, source):
     words = "a\u2028b\u2029c\x85d"
     moved = move([json.dumps(record, ensure_ascii=False).encode() + b"\n" for record in talk(source, words, "Two")])
-    assert (moved.said, moved.warnings) == ([words, "Two"], set())
+    assert (moved.texts, moved.warnings) == ([words, "Two"], set())
     written = moved.path.read_text()
     assert len(written.splitlines()) == written.count("\n")
 
@@ -84,15 +84,15 @@ def test_binary_output_is_written_visibly(move, source):
 @pytest.mark.parametrize("source", ["pi", "codex"])
 @pytest.mark.parametrize("first", [b"", b'{"type":"sess\n'], ids=["absent", "torn"])
 def test_a_session_without_its_header_gets_a_new_one(move, source, first):
-    moved = move([first, *talk(source, *SAID)[1:]])
-    assert moved.said == SAID
+    moved = move([first, *talk(source, *TEXTS)[1:]])
+    assert moved.texts == TEXTS
     assert json.loads(moved.path.read_bytes().splitlines()[0])["type"] in ("session", "session_meta")
 
 
 def test_codex_is_captured_beside_a_corrupt_database(dsh):
-    dsh.session("codex", *SAID)
+    dsh.session("codex", *TEXTS)
     database = dsh.home / ".codex/state_5.sqlite"
     database.write_bytes(b"SQLite format 3\0" + b"\xff" * 4096)
     captured = dsh.json("capture")
     assert captured["notes"] == []
-    assert restore(dsh, captured["id"], "pi").said == SAID
+    assert restore(dsh, captured["id"], "pi").texts == TEXTS

@@ -1,4 +1,4 @@
-"""Old formats, and files that an editor has saved with a byte order mark and CRLF."""
+"""Old formats are read, and so are files that an editor has saved with a byte order mark and CRLF."""
 
 import json
 from codecs import BOM_UTF8
@@ -50,7 +50,7 @@ def pi_2():
 @pytest.mark.parametrize("old", [claude_code_1, legacy_codex, bare_codex, pi_1, pi_2])
 def test_an_old_format_arrives_whole_without_a_warning(move, old):
     moved = move(old())
-    assert (moved.said, moved.outputs, moved.warnings) == (["Look", "Seen"], ["a.py"], set())
+    assert (moved.texts, moved.outputs, moved.warnings) == (["Look", "Seen"], ["a.py"], set())
 
 
 def resaved(data):
@@ -69,7 +69,7 @@ def test_a_resaved_session_is_listed_and_restored_without_a_warning(dsh, agent):
     captured = dsh.json("capture")
     assert (captured["session_id"], captured["title"], captured["notes"]) == (session.id, "One", [])
     moved = restore(dsh, captured["id"], agent)
-    assert (moved.said, moved.warnings) == (["One", "Two"], set())
+    assert (moved.texts, moved.warnings) == (["One", "Two"], set())
     assert [mark for mark in (b"\r", BOM_UTF8) if mark in moved.path.read_bytes()] == []
 
 

@@ -1,4 +1,4 @@
-"""Up to a limit a record is read. Past it the bytes are kept, and the record is skipped with a note."""
+"""Up to a limit a record is read. Past it the bytes are saved, and the record is skipped with a note."""
 
 import hashlib
 import json
@@ -12,7 +12,7 @@ from dsh_resume.sdk.reading import MAX_DEPTH
 
 
 def captured(dsh, path):
-    """The snapshot, and the kinds of its losses. All of the file must be in it."""
+    """Capture a file, check that all of it is saved, and return the snapshot and the kinds of its losses."""
     snapshot = dsh.json("capture", "--session", path)
     (file,) = dsh.json("inspect", snapshot["id"])["files"]
     assert file["sha256"] == hashlib.sha256(path.read_bytes()).hexdigest()
@@ -25,8 +25,8 @@ def captured(dsh, path):
 def test_a_long_line(dsh, length, messages, losses):
     session = dsh.session("codex", "Look", "LONG", "And then?", "Done.")
     session.path.write_bytes(session.path.read_bytes().replace(b"LONG", b"x" * length))
-    snapshot, found = captured(dsh, session.path)
-    assert (snapshot["messages"], found) == (messages, losses)
+    snapshot, kinds = captured(dsh, session.path)
+    assert (snapshot["messages"], kinds) == (messages, losses)
 
 
 @pytest.mark.parametrize("depth", [MAX_DEPTH, MAX_DEPTH + 1, 700, 100_000])

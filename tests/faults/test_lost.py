@@ -1,4 +1,4 @@
-"""Sessions that were deleted, moved or hidden are still found, and their copies can be."""
+"""Sessions that were deleted, moved or hidden are still found, and so are their copies."""
 
 import json
 import os
@@ -13,63 +13,63 @@ from tests.faults.moving import move_records, restore
 from tests.faults.records import cc, codex_header, codex_says, line, result, talk
 from tests.support.sessions import AGENTS
 
-SAID = ["One", "Two", "Three", "Four"]
+TEXTS = ["One", "Two", "Three", "Four"]
 
 
 def listed(dsh, *options):
-    return sorted(each["session_id"] for each in dsh.json("sessions", *options))
+    return sorted(session["session_id"] for session in dsh.json("sessions", *options))
 
 
 def test_a_snapshot_outlives_the_cleanup_and_its_copy_is_too_new_for_the_next(dsh):
-    session = dsh.session("cc", *SAID)
+    session = dsh.session("cc", *TEXTS)
     os.utime(session.path, (0, 0))
     snapshot, before = dsh.json("capture")["id"], time.time()
     shutil.rmtree(dsh.home / ".claude")
     moved = restore(dsh, snapshot, "cc")
-    assert moved.said == SAID
+    assert moved.texts == TEXTS
     assert moved.path.stat().st_mtime > before - 60
 
 
 @pytest.mark.parametrize("agent", AGENTS)
-@pytest.mark.parametrize("left", [SAID[:2], ["One", "", "", ""]], ids=["shorter", "blanked"])
-def test_a_session_that_shrank_is_a_warning_that_names_the_fuller_snapshot(dsh, agent, left):
-    session = dsh.session(agent, *SAID)
-    fuller = dsh.json("capture")["id"]
+@pytest.mark.parametrize("left", [TEXTS[:2], ["One", "", "", ""]], ids=["shorter", "blanked"])
+def test_a_session_that_shrank_is_a_warning_that_names_the_snapshot_before_it(dsh, agent, left):
+    session = dsh.session(agent, *TEXTS)
+    before_shrinking = dsh.json("capture")["id"]
     dsh.session(agent, *left, session_id=session.id)
     (note,) = dsh.json("capture")["notes"]
     assert (note["kind"], note["level"]) == ("source-shrank", "warning")
-    assert fuller[:8] in note["message"]
-    assert restore(dsh, fuller, agent).said == SAID
+    assert before_shrinking[:8] in note["message"]
+    assert restore(dsh, before_shrinking, agent).texts == TEXTS
 
 
 def test_a_rewritten_start_is_not_taken_for_the_old_one(dsh):
-    session = dsh.session("cc", *SAID[:2])
+    session = dsh.session("cc", *TEXTS[:2])
     dsh.json("capture")
-    dsh.session("cc", "Uno", *SAID[1:], session_id=session.id)
-    assert restore(dsh, dsh.json("capture")["id"], "cc").said == ["Uno", *SAID[1:]]
+    dsh.session("cc", "Uno", *TEXTS[1:], session_id=session.id)
+    assert restore(dsh, dsh.json("capture")["id"], "cc").texts == ["Uno", *TEXTS[1:]]
 
 
 def test_an_emptied_session_does_not_displace_its_snapshot(dsh):
-    session = dsh.session("cc", *SAID)
+    session = dsh.session("cc", *TEXTS)
     dsh.json("capture")
     session.path.write_bytes(b"")
     assert "holds no conversation" in dsh("capture", "--session", session.path).refusal()
-    assert restore(dsh, "latest", "cc").said == SAID
+    assert restore(dsh, "latest", "cc").texts == TEXTS
 
 
 @pytest.mark.parametrize("agent", AGENTS)
-def test_a_moved_projects_session_is_found_by_id_and_restored_in_the_new_place(dsh, agent):
-    session = dsh.session(agent, *SAID, cwd=dsh.home / "gone")
+def test_a_moved_projects_session_is_found_by_id_and_restored_in_the_new_folder(dsh, agent):
+    session = dsh.session(agent, *TEXTS, cwd=dsh.home / "gone")
     assert listed(dsh) == []
-    assert restore(dsh, dsh.json("capture", "--session", session.id[:8])["id"], agent).said == SAID
+    assert restore(dsh, dsh.json("capture", "--session", session.id[:8])["id"], agent).texts == TEXTS
     assert len(listed(dsh)) == 1
 
 
 @pytest.mark.parametrize(("agent", "other"), [("cc", "my.project"), ("pi", "../home-my project")])
 def test_projects_that_share_a_folder_name_stay_apart(dsh, agent, other):
-    ours, theirs = dsh.session(agent), dsh.session(agent, cwd=os.path.normpath(dsh.home / other))
-    assert ours.path.parent == theirs.path.parent
-    assert listed(dsh) == [ours.id]
+    wanted, unrelated = dsh.session(agent), dsh.session(agent, cwd=os.path.normpath(dsh.home / other))
+    assert wanted.path.parent == unrelated.path.parent
+    assert listed(dsh) == [wanted.id]
 
 
 @pytest.mark.parametrize("spelling", [r"C:\app\a.py", r"\\?\C:\app\a.py", "/mnt/c/app/a.py", r"c:\APP\a.py"])
@@ -103,13 +103,13 @@ def test_a_codex_copy_has_the_configured_provider_and_an_early_prompt(dsh, recor
     (dsh.home / ".codex").mkdir()
     (dsh.home / ".codex/config.toml").write_text('model_provider = "mine"')
     setup = [codex_says("developer", "Instructions")] * 300
-    moved = move_records(dsh, [codex_header(**recorded), *setup, *talk("codex", *SAID)[1:]], "codex")
-    header, *top = (json.loads(each)["payload"] for each in moved.path.read_bytes().splitlines()[:5])
+    moved = move_records(dsh, [codex_header(**recorded), *setup, *talk("codex", *TEXTS)[1:]], "codex")
+    header, *top = (json.loads(raw)["payload"] for raw in moved.path.read_bytes().splitlines()[:5])
     assert header["model_provider"] == "mine"
-    assert "UserMessage" in [each.get("item", {}).get("type") for each in top]
+    assert "UserMessage" in [payload.get("item", {}).get("type") for payload in top]
 
 
-def test_a_newer_subagent_thread_is_part_of_its_parent_and_not_the_latest(dsh):
+def test_a_newer_subagent_is_part_of_its_parent_and_not_the_latest(dsh):
     parent, child = dsh.session("codex"), dsh.session("codex", started=5)
     header, *rest = child.path.read_bytes().splitlines(keepends=True)
     source = {"subagent": {"thread_spawn": {"parent_thread_id": parent.id, "depth": 1}}}

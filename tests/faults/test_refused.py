@@ -1,4 +1,4 @@
-"""A history that a provider would refuse is mended. `move` checks pairs, ids and blanks for every test here."""
+"""A history that a provider would refuse is repaired. `move` checks pairs, ids and blanks for every test here."""
 
 import base64
 import json
@@ -50,7 +50,7 @@ def test_a_call_without_a_result_gets_an_unknown_outcome(move, source):
 def test_the_calls_of_an_aborted_pi_message_are_dropped(move):
     aborted = pi("a", "m0", "assistant", pi_call("c"), stopReason="aborted")
     moved = move([*talk("pi", "One"), aborted, pi("b", "a", "user", text("Two"))])
-    assert (moved.said, moved.outputs) == (["One", "Two"], [])
+    assert (moved.texts, moved.outputs) == (["One", "Two"], [])
 
 
 @each_source
@@ -86,7 +86,7 @@ def test_long_joined_ids_that_differ_only_at_the_end_stay_apart(move):
     calls = pi("a", "m0", "assistant", pi_call(one), pi_call(two))
     moved = move([*talk("pi", "Look"), calls, pi_result("r", "a", two, "second"), pi_result("s", "r", one, "first")])
     assert moved.outputs == ["first", "second"]
-    assert [call.id for call in moved.parts(ToolCall)] == [each.call_id for each in moved.parts(ToolResult)]
+    assert [call.id for call in moved.parts(ToolCall)] == [answer.call_id for answer in moved.parts(ToolResult)]
 
 
 @pytest.mark.parametrize("key", ["", "fc_" + "x" * 70, "msg_1"], ids=["empty", "long", "prefix"])
@@ -95,15 +95,17 @@ def test_a_bad_item_id_is_left_out_and_the_call_id_kept(dsh, key):
     moved = move_records(
         dsh, [*talk("codex", "Look"), thought, codex_call("c", id=key), codex_output("c", "")], "codex"
     )
-    payloads = [json.loads(each)["payload"] for each in moved.path.read_bytes().splitlines()]
-    (call,) = (each for each in payloads if each.get("type") == "function_call")
+    payloads = [json.loads(raw)["payload"] for raw in moved.path.read_bytes().splitlines()]
+    (call,) = (payload for payload in payloads if payload.get("type") == "function_call")
     assert (call["call_id"], call.get("id")) == ("c", None)
 
 
 def test_only_intact_thinking_returns_and_only_to_its_provider(move, target):
-    seals = {"intact": SIGNATURE, "missing": None, "empty": "", "cut": SIGNATURE[:-3], "redacted": "REDACTED" * 8}
-    thoughts = [{"type": "thinking", "thinking": name, "signature": seal} for name, seal in seals.items()]
-    lines = [cc(f"t{n}", f"t{n - 1}" if n else "m0", "assistant", each, reply="r") for n, each in enumerate(thoughts)]
+    signatures = {"intact": SIGNATURE, "missing": None, "empty": "", "cut": SIGNATURE[:-3], "redacted": "REDACTED" * 8}
+    thoughts = [
+        {"type": "thinking", "thinking": name, "signature": signature} for name, signature in signatures.items()
+    ]
+    lines = [cc(f"t{n}", f"t{n - 1}" if n else "m0", "assistant", block, reply="r") for n, block in enumerate(thoughts)]
     moved = move([*talk("cc", "One"), *lines, cc("z", "t4", "assistant", text("Two"), reply="r")])
     assert moved.thinking == (["intact"] if target == "cc" else [])
     assert moved.notes["reasoning-dropped"]["count"] == 5 - len(moved.thinking)
@@ -113,7 +115,7 @@ def test_base_layers_strip_all_thinking(dsh):
     thought = {"type": "thinking", "thinking": "Hm", "signature": SIGNATURE}
     records = [*talk("cc", "One"), cc("z", "m0", "assistant", thought, text("Two"))]
     moved = move_records(dsh, records, "cc", "--layers", "base")
-    assert (moved.said, moved.thinking) == (["One", "Two"], [])
+    assert (moved.texts, moved.thinking) == (["One", "Two"], [])
 
 
 def test_another_providers_ciphertext_is_replaced_by_the_earlier_records(move):
@@ -122,7 +124,7 @@ def test_another_providers_ciphertext_is_replaced_by_the_earlier_records(move):
     sealed = codex("compacted", message="", replacement_history=[{"type": "compaction", "encrypted_content": "SEALED"}])
     thought = item("reasoning", summary=[], encrypted_content="SEALED")
     moved = move([header, *rest, sealed, codex_says("user", "Three"), thought, codex_says("assistant", "Four")])
-    assert moved.said == ["One", "Two", "Three", "Four"]
+    assert moved.texts == ["One", "Two", "Three", "Four"]
     assert b"SEALED" not in moved.path.read_bytes()
 
 
@@ -131,7 +133,7 @@ def test_blank_blocks_and_the_messages_left_empty_are_dropped(move, source):
     make = {"cc": cc, "pi": pi}[source]
     blanks = [make("a", "m0", "assistant", text(" \n")), make("b", "a", "user"), make("c", "b", "assistant")]
     moved = move([*talk(source, "One"), *blanks, make("d", "c", "assistant", text(""), text("Two"))])
-    assert (moved.said, moved.warnings) == (["One", "Two"], set())
+    assert (moved.texts, moved.warnings) == (["One", "Two"], set())
 
 
 @pytest.mark.parametrize("target", ["cc"])
@@ -166,7 +168,7 @@ def test_garbled_arguments_are_kept_as_text_in_a_valid_call(move, arguments):
 
 
 def test_a_history_beyond_the_window_keeps_its_last_turn(move):
-    said = [f"Message {n}. " + "word " * 800 for n in range(60)]
-    moved = move(talk("cc", *said), "--max-tokens", 40_000)
-    assert moved.said[-2:] == said[-2:]
+    texts = [f"Message {n}. " + "word " * 800 for n in range(60)]
+    moved = move(talk("cc", *texts), "--max-tokens", 40_000)
+    assert moved.texts[-2:] == texts[-2:]
     assert len(moved.text) < 40_000 * 4

@@ -1,4 +1,4 @@
-"""A session that uses all three layers."""
+"""A session that uses all three IR layers."""
 
 from datetime import UTC, datetime
 

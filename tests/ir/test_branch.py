@@ -21,7 +21,7 @@ def amend(key, parent, target, *parts):
     return Node("event", parts, id=key, parent=parent, amends=target)
 
 
-@pytest.fixture(params=[1 << 20, 0], ids=["in-memory", "spilled"])
+@pytest.fixture(params=[1 << 20, 0], ids=["in-memory", "spooled"])
 def branch(request):
     """Every rule must also hold when the log has only the outline in memory."""
 
@@ -61,11 +61,11 @@ def test_an_empty_log_has_an_empty_branch(branch):
 
 
 def test_events_are_history_but_not_context(branch):
-    found = branch(say("a"), say("e", "a", "event"), say("b", "e", "assistant"))
-    assert (ids(found.history()), ids(found.context())) == ("a e b", "a b")
+    live = branch(say("a"), say("e", "a", "event"), say("b", "e", "assistant"))
+    assert (ids(live.history()), ids(live.context())) == ("a e b", "a b")
 
 
-def test_a_gap_is_bridged_to_the_main_thread(branch):
+def test_a_gap_is_bridged_to_the_main_conversation(branch):
     report = Report()
     nodes = say("a"), say("b", "a"), say("sub", thread="t"), say("c", "lost", line=9)
     assert ids(branch(*nodes, report=report).context()) == "a b c"
@@ -98,9 +98,9 @@ def test_a_subagent_is_never_the_leaf(branch):
 def test_parallel_calls_and_results_beside_the_path_belong_to_it(branch):
     report = Report()
     calls = call("c1", "a", "x", "r"), call("c2", "c1", "y", "r")
-    found = branch(say("a"), *calls, result("r2", "c2", "y"), result("r1", "c1", "x"), say("b", "r1"), report=report)
-    assert ids(found.context()) == "a c1 c2 r1 r2 b"
-    assert (found.messages, found.turns, report.notes) == (5, 2, ())
+    live = branch(say("a"), *calls, result("r2", "c2", "y"), result("r1", "c1", "x"), say("b", "r1"), report=report)
+    assert ids(live.context()) == "a c1 c2 r1 r2 b"
+    assert (live.messages, live.turns, report.notes) == (5, 2, ())
 
 
 def test_results_move_up_to_their_call(branch):
@@ -112,8 +112,8 @@ def test_a_result_before_its_call_moves_behind_it(branch):
 
 
 def test_a_reused_call_id_pairs_with_the_latest_call(branch):
-    found = branch(call("c1", None, "x"), result("r1", "c1", "x"), call("c2", "r1", "x"), result("r2", "c2", "x"))
-    assert found.steps == [[0, 1], [2, 3]]
+    live = branch(call("c1", None, "x"), result("r1", "c1", "x"), call("c2", "r1", "x"), result("r2", "c2", "x"))
+    assert live.steps == [[0, 1], [2, 3]]
 
 
 COMPACTED = (
@@ -127,8 +127,8 @@ COMPACTED = (
 
 
 def test_the_last_compaction_starts_the_context_and_what_it_keeps_follows(branch):
-    found = branch(*COMPACTED)
-    assert (ids(found.context()), ids(found.history())) == ("s2 b c d", "a s1 s2 b c d")
+    live = branch(*COMPACTED)
+    assert (ids(live.context()), ids(live.history())) == ("s2 b c d", "a s1 s2 b c d")
 
 
 def test_compactions_can_be_undone(branch):
@@ -170,7 +170,7 @@ NODES = st.one_of(
 
 @settings(derandomize=True, max_examples=200, deadline=None)
 @given(st.lists(NODES, max_size=12))
-def test_any_links_give_a_branch_of_the_main_thread_without_repeats(nodes):
+def test_any_links_give_a_branch_of_the_main_conversation_without_repeats(nodes):
     history = list(branch_of(Session(Head(), Log(nodes))).history())
     assert len({node.id for node in history}) == len(history)
     assert all(node.thread is None for node in history)

@@ -24,7 +24,7 @@ def test_a_document_round_trips(start):
     assert (session.head, list(session.log)) == (HEAD, NODES)
 
 
-def test_the_base_layer_alone_is_a_session():
+def test_the_base_ir_layer_alone_is_a_session():
     context = branch_of(decode(BASE_ONLY)).context()
     assert [(node.role, node.text) for node in context] == [("user", "hi"), ("assistant", "hello")]
 

@@ -22,14 +22,14 @@ def test_the_published_schemas_match_the_code(name, schema):
     assert json.loads((FOLDER / name).read_bytes()) == schema, "run: python -m dsh_resume.ir.schemas schemas"
 
 
-def test_a_document_and_its_layers_are_valid():
+def test_a_document_and_its_ir_layers_are_valid():
     validator("session").validate(DOCUMENT)
     validator("environment").validate(DOCUMENT["environment"])
     for node in DOCUMENT["messages"]:
         validator("extension").validate(node)
 
 
-def test_the_base_layer_alone_is_valid_and_admits_nothing_more():
+def test_the_base_ir_layer_alone_is_valid_and_admits_nothing_more():
     validator("base").validate(BASE_ONLY)
     validator("session").validate(BASE_ONLY)
     assert not validator("base").is_valid(DOCUMENT)

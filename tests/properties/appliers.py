@@ -1,4 +1,4 @@
-"""What each agent's tools do to a file, written without the product's help. Only generated commands are run."""
+"""Applies each agent's tools to a file, without the product's help. Only generated commands are run."""
 
 import json
 import re
@@ -18,8 +18,8 @@ def apply(name, arguments, project):
         path = Path(header.partition(": ")[2])
         _put(path, _patched("" if header.startswith("*** Add") else _text(path), body))
         return
-    given = arguments.get("file_path") or arguments["path"]
-    path = project / given.lstrip("/") if name in ("write_file", "edit_file", "patch") else Path(given)
+    named = arguments.get("file_path") or arguments["path"]
+    path = project / named.lstrip("/") if name in ("write_file", "edit_file", "patch") else Path(named)
     if name in ("Write", "write", "write_file"):
         _put(path, arguments["content"])
     elif name == "patch":
@@ -41,7 +41,7 @@ def _put(path, text):
 
 
 def _edited_at_once(text, edits):
-    """pi finds every place in the original file."""
+    """pi finds every match in the original file."""
     assert all(text.count(edit["oldText"]) == 1 for edit in edits)
     for at, edit in sorted(((text.index(edit["oldText"]), edit) for edit in edits), key=lambda pair: -pair[0]):
         text = text[:at] + edit["newText"] + text[at + len(edit["oldText"]) :]

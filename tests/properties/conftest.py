@@ -1,4 +1,4 @@
-"""One adapter at a time in a scratch home, as in the contract suite."""
+"""Runs one adapter at a time in a scratch home, as in the contract suite."""
 
 import pytest
 

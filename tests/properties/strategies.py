@@ -1,4 +1,4 @@
-"""Generated conversations, well-formed or not."""
+"""Generates conversations, well-formed or not."""
 
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
@@ -83,4 +83,4 @@ _STEPS = st.one_of(
     _alone("context", _CONTENT),
     _alone("compaction", _CONTENT),
 )
-CONVERSATIONS = st.lists(_STEPS, min_size=1, max_size=8).map(lambda steps: [each for step in steps for each in step])
+CONVERSATIONS = st.lists(_STEPS, min_size=1, max_size=8).map(lambda steps: [entry for step in steps for entry in step])

@@ -19,17 +19,17 @@ _ODD = st.sampled_from([None, True, -1, 1e300, 2**70, "", "x", "\ud800", [], [No
 _PICK = st.integers(0, 2**32).map(lambda seed: Random(seed).randrange)
 
 
-def places(value):
-    """Each container and key below a JSON value."""
+def slots(value):
+    """Yield each container and key below a JSON value."""
     for key in value if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ():
         yield value, key
-        yield from places(value[key])
+        yield from slots(value[key])
 
 
 def reshaped(data, pick, odd):
-    """Valid JSON still, with values of the wrong type and fields missing."""
+    """Return the data as valid JSON still, but with values of the wrong type and fields missing."""
     records = [json.loads(line) for line in data.splitlines()]
-    spots = list(places(records))
+    spots = list(slots(records))
     for value in odd:
         holder, key = spots[pick(len(spots))]
         holder[key] = deepcopy(value)

@@ -28,7 +28,7 @@ def _file(lines):
 
 @st.composite
 def _lines(draw):
-    """Numbered, as a model quotes enough to name one place."""
+    """Draw numbered lines, since a model quotes enough to match only once."""
     return [f"<{at}>{word}" for at, word in enumerate(draw(st.lists(_WORDS, min_size=1, max_size=12)))]
 
 
@@ -40,7 +40,7 @@ def writes(draw):
 
 @st.composite
 def replacements(draw):
-    """Any stretch of the text, with or without the hunks that some agents record beside the result."""
+    """Replace any stretch of the text, with or without the hunks that some agents record beside the result."""
     end = draw(st.sampled_from(["\n", "\n", "\r\n"]))
     before = after = end.join(draw(_lines())) + draw(st.sampled_from([end, ""]))
     changes = []
@@ -55,15 +55,15 @@ def replacements(draw):
 
 @st.composite
 def patches(draw):
-    """A hunk for each changed line, with no line numbers or context, as `apply_patch` allows."""
+    """Draw a hunk for each changed line, with no line numbers or context, as `apply_patch` allows."""
     lines, after, hunks = draw(_lines()), [], []
     for line in lines:
         new = draw(st.just([line]) | st.lists(_WORDS, max_size=2))
         after += new
         if new != [line]:
-            hunks.append(Hunk((f"-{line}", *(f"+{each}" for each in new))))
+            hunks.append(Hunk((f"-{line}", *(f"+{text}" for text in new))))
     if added := draw(st.lists(_WORDS, min_size=not hunks, max_size=1)):
-        hunks.append(Hunk(tuple(f"+{each}" for each in added)))
+        hunks.append(Hunk(tuple(f"+{text}" for text in added)))
     return _file(lines), Edit(NAME, hunks=tuple(hunks)), (), _file(after + added)
 
 

@@ -13,7 +13,7 @@ from tests.properties.strategies import CONVERSATIONS, seeded
 
 
 def assert_valid(nodes):
-    """The rules that the providers share."""
+    """Check the rules that the providers share."""
     assert nodes[0].role != "assistant"
     waiting, used = [], set()
     for node in nodes:
@@ -38,28 +38,28 @@ def assert_valid(nodes):
     assert not waiting
 
 
-def told(nodes):
-    """Formats differ in how they group a response's parts, so texts and calls are listed apart."""
-    said, calls, results = [], [], []
+def comparable(nodes):
+    """Return the texts, calls and results, listed apart because formats differ in how they group a response."""
+    texts, calls, results = [], [], []
     for node in nodes:
         if node.role == "assistant":
             calls += [(call.id, call.name, call.arguments) for call in node.calls]
-            said += "".join(node.text.split())
+            texts += "".join(node.text.split())
         elif node.role == "tool":
             results += [
-                (each.call_id, "".join(text_of(each.content).split()), each.content.count(IMAGE))
-                for each in node.results
+                (result.call_id, "".join(text_of(result.content).split()), result.content.count(IMAGE))
+                for result in node.results
             ]
         else:
-            said.append((node.role, node.text, sum(isinstance(part, Image) for part in node.parts)))
-    return said, calls, results
+            texts.append((node.role, node.text, sum(isinstance(part, Image) for part in node.parts)))
+    return texts, calls, results
 
 
 def test_any_conversation_is_written_valid_and_reads_back(bench, monkeypatch):
-    adapter, write, given_nodes = bench.adapter, bench.adapter.write, []
+    adapter, write, written_nodes = bench.adapter, bench.adapter.write, []
 
     def watched(transcript, target):
-        given_nodes[:] = transcript.nodes
+        written_nodes[:] = transcript.nodes
         return write(transcript, target)
 
     monkeypatch.setattr(adapter, "write", watched)
@@ -69,13 +69,13 @@ def test_any_conversation_is_written_valid_and_reads_back(bench, monkeypatch):
     @example([samples.node("user", "Go"), samples.node("assistant", "Before ", ToolCall("a", "tool", {}), " after")])
     def check(nodes):
         restored = bench.write(nodes)
-        (source,) = (each for each in adapter.locate(bench.project) if restored.session_id in f"{each}")
+        (source,) = (source for source in adapter.locate(bench.project) if restored.session_id in f"{source}")
         branch = branch_of(read_session(adapter, adapter.collect(source)))
         sent = [node for node in branch.context() if node.role != "event"]
-        start = max((at for at, node in enumerate(given_nodes) if node.role == "compaction"), default=0)
+        start = max((at for at, node in enumerate(written_nodes) if node.role == "compaction"), default=0)
         assert not branch.session.head.notes
         assert_valid(sent)
-        assert told(sent) == told(given_nodes[start:])
-        assert shared_length(branch), "the digest must hold, or the way back translates everything"
+        assert comparable(sent) == comparable(written_nodes[start:])
+        assert shared_length(branch), "the digest must hold, or a round trip translates everything"
 
     check()

@@ -19,9 +19,9 @@ def test_hunks_turn_one_text_into_the_other_and_survive_as_a_diff(before, after)
     hunks = edits.hunks_between(joined(before), joined(after))
     lines = list(before)
     for hunk in reversed(hunks):
-        place = slice(hunk.start - 1, hunk.start - 1 + len(edits.old_lines(hunk)))
-        assert lines[place] == edits.old_lines(hunk)
-        lines[place] = edits.new_lines(hunk)
+        span = slice(hunk.start - 1, hunk.start - 1 + len(edits.old_lines(hunk)))
+        assert lines[span] == edits.old_lines(hunk)
+        lines[span] = edits.new_lines(hunk)
     assert lines == after
     assert edits.parse_unified(edits.format_unified(hunks)) == hunks
 

@@ -16,11 +16,11 @@ class Record(msgspec.Struct):
 
 LINES = Lines(Record)
 A, B = b'{"text":"a"}', b'{"text":"b"}'
-SKIPPED, MENDED = ["record-skipped"], ["record-salvaged"]
+SKIPPED, SALVAGED = ["record-skipped"], ["record-salvaged"]
 
 
 def read(data):
-    """The texts and the kinds of note. Each raw record must be valid JSON that says the same."""
+    """Return the texts and the kinds of note. Each raw record must be valid JSON that says the same."""
     report = Report()
     rows = list(LINES.read(io.BytesIO(data), "f", report))
     assert [msgspec.json.decode(raw)["text"] for _, raw, _ in rows] == [record.text for _, _, record in rows]
@@ -33,21 +33,21 @@ CASES = {
     "cut-off last line": (A + b'\n{"text":"b', ["a"], ["last-line-unfinished"]),
     "cut inside a character": (A + b'\n{"text":"\xe4\xbd', ["a"], ["last-line-unfinished"]),
     "torn line in the middle": (b'{"text":"x\n' + B + b"\n", ["b"], SKIPPED),
-    "two records on a line": (A + B + b"\n", ["a", "b"], MENDED),
+    "two records on a line": (A + B + b"\n", ["a", "b"], SALVAGED),
     "fragment, then a record": (b'{"text":"x' + B + b"\n", ["b"], SKIPPED),
     "fragment cut before a value": (b'{"text":' + B + b"\n", ["b"], SKIPPED),
     "record, then a fragment": (A + b'{"text":"x\n', ["a"], SKIPPED),
     "inner object of a fragment": (b'{"blocks":[{"text":"inner"},{"te\n', [], SKIPPED),
-    "NULs around records": (b"\0" * 300 + A + b"\0" * 200_000 + B + b"\n", ["a", "b"], MENDED),
-    "NULs at the end": (A + b"\n" + b"\0" * 300, ["a"], MENDED),
-    "lone surrogate": (b'{"text":"\\ud83d \\ud83d\\ude00"}\n', ["\ufffd 😀"], MENDED),
-    "lone surrogate in an unread field": (b'{"text":"a","x":"\\ud83d"}\n', ["a"], MENDED),
+    "NULs around records": (b"\0" * 300 + A + b"\0" * 200_000 + B + b"\n", ["a", "b"], SALVAGED),
+    "NULs at the end": (A + b"\n" + b"\0" * 300, ["a"], SALVAGED),
+    "lone surrogate": (b'{"text":"\\ud83d \\ud83d\\ude00"}\n', ["\ufffd 😀"], SALVAGED),
+    "lone surrogate in an unread field": (b'{"text":"a","x":"\\ud83d"}\n', ["a"], SALVAGED),
     "line separators": ('{"text":"a\u2028\u2029\x85b"}\n'.encode(), ["a\u2028\u2029\x85b"], []),
     "escaped NUL": (b'{"text":"\\u0000"}\n', ["\0"], []),
-    "raw control character": (b'{"text":"a\0\x1bb"}\n', ["a\0\x1bb"], MENDED),
-    "invalid UTF-8": (b'{"text":"a\xffb"}\n', ["a\ufffdb"], MENDED),
-    "invalid UTF-8 in an unread field": (b'{"text":"a","x":"\xff"}\n', ["a"], MENDED),
-    "NaN": (b'{"text":"a","x":NaN}\n', ["a"], MENDED),
+    "raw control character": (b'{"text":"a\0\x1bb"}\n', ["a\0\x1bb"], SALVAGED),
+    "invalid UTF-8": (b'{"text":"a\xffb"}\n', ["a\ufffdb"], SALVAGED),
+    "invalid UTF-8 in an unread field": (b'{"text":"a","x":"\xff"}\n', ["a"], SALVAGED),
+    "NaN": (b'{"text":"a","x":NaN}\n', ["a"], SALVAGED),
     "wrong shape": (b'{"text":1}\n[]\n' + B + b"\n", ["b"], SKIPPED),
     "too deep": (b'{"x":' + b"[" * 100_000 + b"\n" + B + b"\n", ["b"], ["record-too-large"]),
 }

@@ -1,4 +1,4 @@
-"""The names that docs/adapters.md promises to adapter authors."""
+"""Checks the names that docs/adapters.md promises to adapter authors."""
 
 import ast
 import re
@@ -26,11 +26,11 @@ def imports_of(path):
 def test_the_manual_lists_what_a_module_exports(name):
     module = import_module(name)
     assert PUBLIC[name] == module.__all__
-    assert [each for each in PUBLIC[name] if not hasattr(module, each)] == []
+    assert [listed for listed in PUBLIC[name] if not hasattr(module, listed)] == []
 
 
 @pytest.mark.parametrize("sources", ["adapters/*/*.py", "examples/dsh-plaintext/dsh_plaintext/*.py"])
 def test_our_own_adapters_import_only_public_names(sources):
-    used = {each for path in ROOT.glob(sources) for each in imports_of(path) if each[0].startswith("dsh_resume")}
+    used = {pair for path in ROOT.glob(sources) for pair in imports_of(path) if pair[0].startswith("dsh_resume")}
     assert used
     assert {(module, name) for module, name in used if name not in PUBLIC.get(module, ())} == set()

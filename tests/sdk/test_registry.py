@@ -10,11 +10,11 @@ DECLARED = (
 )
 
 
-def install(place, folder, text):
-    (place / folder).mkdir(parents=True)
-    (place / folder / "entry_points.txt").write_text(text)
-    (place / folder / "METADATA").write_text(f"Name: {folder.partition('-')[0]}\n")
-    return place
+def install(root, folder, text):
+    (root / folder).mkdir(parents=True)
+    (root / folder / "entry_points.txt").write_text(text)
+    (root / folder / "METADATA").write_text(f"Name: {folder.partition('-')[0]}\n")
+    return root
 
 
 @pytest.mark.parametrize("zipped", [False, True])

@@ -60,7 +60,7 @@ class Plaintext(Adapter):
             yield dump_message(node.role, node.time or target.now, node.text)
 
     def program(self) -> str | None:
-        """The format has no agent, so a pager stands in for one."""
+        """Return a pager, which stands in for the agent that this format does not have."""
         return shutil.which("more", path=self.setup.env.get("PATH", ""))
 
     def resume_command(self, target: Target) -> Sequence[str]:

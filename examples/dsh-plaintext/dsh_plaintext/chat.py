@@ -1,4 +1,4 @@
-"""The format: a header on one line, then each message under its role and time.
+"""Reads and writes the format: a header on one line, then each message under its role and time.
 
     plaintext-chat {"id":"7c9e","title":"Greetings","cwd":"/home/me/shop","created":"2026-01-05T10:00:00Z"}
 
@@ -50,7 +50,7 @@ def parse_header(line: bytes) -> Header | None:
 
 
 def parse_messages(lines: Iterable[bytes], report: Report) -> Iterator[Node]:
-    """Takes a whole file. A message's id is its line number, which stays the same as the file grows."""
+    """Yield the messages of a whole file. A message's id is its line number, which stays as the file grows."""
     parent = None
     for number, heading, body in _sections(lines, report):
         text = b"\n".join(body).decode(errors="replace")
@@ -59,6 +59,7 @@ def parse_messages(lines: Iterable[bytes], report: Report) -> Iterator[Node]:
 
 
 def _sections(lines: Iterable[bytes], report: Report) -> Iterator[tuple[int, re.Match[bytes], list[bytes]]]:
+    """Yield each message's line number, heading and lines of text."""
     section: tuple[int, re.Match[bytes], list[bytes]] | None = None
     for number, whole in enumerate(lines, 1):
         line = whole.removesuffix(b"\n")
