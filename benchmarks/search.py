@@ -8,7 +8,7 @@ from functools import partial
 from benchmarks.support.measure import DSH, Home, judge, medians, scratch_home, show
 from benchmarks.support.sessions import Session
 from dsh_resume.ops.runtime import Runtime
-from dsh_resume.ops.search import Query, index_file, search
+from dsh_resume.ops.search import index_file, search
 
 SESSIONS, SIZE = 100, 10_000_000
 WORDS = ("zebra_crossing", "getaddrinfo", "module_17.py", "return")
@@ -36,7 +36,7 @@ def measure(home: Home) -> None:
             times = []
             for _ in range(5):
                 start = time.process_time()
-                hits = search(runtime, Query([word]))
+                hits = search(word, runtime=runtime)
                 times.append(time.process_time() - start)
             ours, theirs = statistics.median(times), greps[word].cpu
             print(f"  {word}: {len(hits)} hits in {ours:.3f} s, grep {theirs:.3f} s")

@@ -1,105 +1,47 @@
-"""`search`: finds words in all snapshots through the index, and gets back the files that a session wrote."""
+"""Finds words in all snapshots through the search index, and recovers the files that a session wrote."""
 
 import os
-from collections.abc import Iterator, Sequence
-from datetime import UTC, datetime
+from collections.abc import Callable, Iterator, Sequence
+from datetime import UTC, date, datetime, timedelta
 from itertools import islice
 from pathlib import Path, PurePath
-from typing import Literal
+from typing import Literal, get_args
 
 from msgspec import Struct
 
-from dsh_resume.errors import DshError, NotFound, with_hint
+from dsh_resume.errors import DshError, NotFound, suggestion, with_hint
 from dsh_resume.ir import Note
 from dsh_resume.ops.refs import resolve
-from dsh_resume.ops.runtime import Runtime
+from dsh_resume.ops.runtime import Runtime, StrPath, using
 from dsh_resume.ops.snapshot_reader import SavedWorkspace, SnapshotReader, held_by, saved_workspace
-from dsh_resume.search_index.database import FileRow, Index, State, Unusable, Words, opened
-from dsh_resume.search_index.passages import Kind, files_of, passages_of
+from dsh_resume.search_index.database import NOT_INDEXED, FileRow, Index, IndexState, UnusableIndex, Words, open_index
+from dsh_resume.search_index.passages import PassageKind, files_of, passages_of
 from dsh_resume.store import Snapshot
 from dsh_resume.system.shell import command_line
 from dsh_resume.term.wording import SHORT_ID
 from dsh_resume.workspace.environment import is_among, project_folders
 from dsh_resume.workspace.layer import LAYER
 
-Source = Literal["workspace", "write", "write-before-edits"]
+FileSource = Literal["workspace", "write", "write-before-edits"]
 
-_WORKSPACES = 50
+_MAX_WORKSPACES = 50
+"""How many of a session's newest workspaces are searched for a missing file."""
 
 
-class SessionFile(Struct, frozen=True):
-    """For one that no longer exists, `source` says what holds it, if anything does, and `command` prints it."""
+class SearchHitFile(Struct, frozen=True):
+    """A file that a hit's session wrote or edited.
+
+    If it no longer exists but a snapshot has a copy, `source` says which kind of copy, and `command` prints it.
+    """
 
     path: str
     exists: bool
-    source: Source | None = None
+    source: FileSource | None = None
     command: str | None = None
 
 
-def session_files(runtime: Runtime, head: Snapshot, rows: Sequence[FileRow]) -> tuple[SessionFile, ...]:
-    missing = {row.path for row in rows if not os.path.lexists(row.path)}
-    sources: dict[str, tuple[Source, str]] = {
-        row.path: ("write-before-edits" if row.edited else "write", row.snapshot) for row in rows if row.recorded
-    }
-    if unplaced := set(missing):
-        with runtime.warn_on_error():
-            for workspace in islice(_workspaces(runtime, head), _WORKSPACES):
-                for path in unplaced.intersection(_kept_paths(workspace)):
-                    sources[path] = "workspace", workspace.snapshot.id
-                    unplaced.remove(path)
-                if not unplaced:
-                    break
-
-    def described(path: str) -> SessionFile:
-        if path not in missing or path not in sources:
-            return SessionFile(path, path not in missing)
-        source, key = sources[path]
-        return SessionFile(path, False, source, command_line(["dsh", "search", "--recover", key[:SHORT_ID], path]))
-
-    return tuple(described(row.path) for row in rows)
-
-
-def recover(runtime: Runtime, ref: str, path: str) -> bytes:
-    """The file as the snapshot's workspace holds it, or else as the session last wrote it whole."""
-    snapshot = resolve(runtime, ref)
-    workspace = saved_workspace(runtime, snapshot)
-    if workspace and (inside := _kept_paths(workspace).get(path)):
-        return workspace.content(inside) or b""
-    written = files_of(SnapshotReader(runtime, snapshot).session()).get(path)
-    if written is None or written.content is None:
-        raise NotFound(
-            f"Snapshot {snapshot.id[:SHORT_ID]} does not hold the content of {path}.",
-            hint="Give the whole path, as `dsh search` lists it.",
-        )
-    return written.content.encode(errors="replace")
-
-
-def _workspaces(runtime: Runtime, head: Snapshot) -> Iterator[SavedWorkspace]:
-    """Newest first."""
-    for key, shape in reversed(runtime.store.shapes(head.adapter, head.session_id).items()):
-        if LAYER in shape.layers and (each := runtime.store.get(key)) and (found := saved_workspace(runtime, each)):
-            yield found
-
-
-def _kept_paths(workspace: SavedWorkspace) -> dict[str, str]:
-    state = workspace.state
-    return {str(PurePath(state.root, c.path)): c.path for c in state.changes if c.file and not c.file.reference}
-
-
-class Query(Struct, frozen=True):
-    """A place must hold all `words`. `since` is included, and `before` is not."""
-
-    words: Sequence[str]
-    adapter: str | None = None
-    project: Path | None = None
-    since: datetime | None = None
-    before: datetime | None = None
-    kinds: Sequence[Kind] = ()
-    limit: int = 20
-
-
 class Hit(Struct, frozen=True):
-    """`id` is the newest snapshot that holds the place. `branch` is the number of a dead one."""
+    """A passage that contains the words. `id` is the newest snapshot that has it; `branch` numbers a dead branch."""
 
     id: str
     adapter: str
@@ -108,55 +50,145 @@ class Hit(Struct, frozen=True):
     cwd: str | None
     turn: int | None
     branch: int | None
-    kind: Kind
+    kind: PassageKind
     time: datetime | None
     excerpt: str
-    files: tuple[SessionFile, ...]
+    files: tuple[SearchHitFile, ...]
+
+
+class Query(Struct, frozen=True):
+    """What to search for. A passage must contain all `words`. `since` is included, and `before` is not."""
+
+    words: Sequence[str]
+    adapter: str | None = None
+    project: Path | None = None
+    since: datetime | None = None
+    before: datetime | None = None
+    kinds: Sequence[PassageKind] = ()
+    limit: int = 20
+
+
+def search(
+    words: str | Sequence[str],
+    *,
+    adapter: str | None = None,
+    project: StrPath | None = None,
+    since: date | None = None,
+    until: date | None = None,
+    kinds: PassageKind | Sequence[PassageKind] = (),
+    limit: int = 20,
+    runtime: Runtime | None = None,
+) -> list[Hit]:
+    """Find words in all snapshots, deleted sessions included, and return the newest hits first.
+
+    A hit contains all `words`, in any case. Each string is plain text, so one with spaces is a phrase.
+    `since` and `until` include the whole of a `date`, in local time. A `datetime` is the exact start or end.
+    """
+    words = checked_words(words, limit)
+    kinds = [kinds] if isinstance(kinds, str) else kinds
+    for kind in kinds:
+        if kind not in get_args(PassageKind):
+            raise DshError(f"There is no kind of text `{kind}`.", hint=suggestion(kind, get_args(PassageKind)))
+    start, end = _time_bound(since), _time_bound(until, end_of_day=True)
+    with using(runtime) as runtime:
+        folder = None if project is None else runtime.path(project)
+        return find_hits(runtime, Query(words, adapter, folder, start, end, kinds, limit))
+
+
+def recover_file(ref: str, path: StrPath, *, runtime: Runtime | None = None) -> bytes:
+    """Return a file's content from the snapshot's workspace, or else as its session last wrote the whole file.
+
+    `path` must be exactly as a search hit lists it, since it may be a path on another machine.
+    """
+    path = os.fspath(path)
+    with using(runtime) as runtime:
+        snapshot = resolve(runtime, ref)
+        workspace = saved_workspace(runtime, snapshot)
+        if workspace and (relative_path := _stored_paths(workspace).get(path)):
+            return workspace.content(relative_path) or b""
+        file = files_of(SnapshotReader(runtime, snapshot).session()).get(path)
+        if file is None or file.content is None:
+            raise NotFound(
+                f"Snapshot {snapshot.id[:SHORT_ID]} does not hold the content of {path}.",
+                hint="Give the whole path, as `dsh search` lists it.",
+            )
+        return file.content.encode(errors="replace")
+
+
+def find_hits(runtime: Runtime, query: Query, *, refresh: bool = True, files: bool = True) -> list[Hit]:
+    """Update the index, rebuilding it if it is damaged, and return the query's hits, newest first.
+
+    A caller that searches at every keystroke turns off `files`, and after its first call `refresh` too.
+    """
+    try:
+        return _search_index(runtime, query, refresh=refresh, files=files)
+    except UnusableIndex:
+        return _search_index(runtime, query, refresh=True, files=files)
+
+
+def checked_words(words: str | Sequence[str], limit: int) -> Sequence[str]:
+    """Return a caller's words as a sequence, and refuse a search that could have no hit."""
+    words = [words] if isinstance(words, str) else words
+    if not "".join(words).strip():
+        raise DshError("There are no words to search for.", hint="Give at least one word.")
+    if limit < 1:
+        raise DshError(f"A search cannot be limited to {limit} hits.", hint="Give a `limit` of 1 or more.")
+    return words
 
 
 def index_file(runtime: Runtime) -> Path:
     return runtime.folders.cache / "search.sqlite"
 
 
-def search(runtime: Runtime, query: Query, *, refresh: bool = True, files: bool = True) -> list[Hit]:
-    """Newest first. A caller that searches at each key turns off `files`, and after its first call `refresh`."""
-    try:
-        return _attempt(runtime, query, refresh, files)
-    except Unusable:
-        return _attempt(runtime, query, True, files)
+def _time_bound(when: date | None, *, end_of_day: bool = False) -> datetime | None:
+    """Return a `datetime` as it is, and for a day the local midnight that starts or ends it."""
+    if when is None:
+        return None
+    if not 1970 <= when.year < 9999:
+        raise DshError(f"Cannot search in the year {when.year}.", hint="Give a year from 1970 to 9998.")
+    if isinstance(when, datetime):
+        return when
+    midnight = datetime.combine(when, datetime.min.time())
+    return midnight + timedelta(days=1) if end_of_day else midnight
 
 
-def _attempt(runtime: Runtime, query: Query, refresh: bool, files: bool) -> list[Hit]:
-    # Opened before the store is read: a `forget` meanwhile then deletes the very file that gets the text.
-    with opened(index_file(runtime)) as index:
-        heads = _sessions(runtime, query)
-        if refresh or not index.names():
-            update(runtime, index)
-        return _hits(runtime, index, query, heads, files)
+def _search_index(runtime: Runtime, query: Query, *, refresh: bool, files: bool) -> list[Hit]:
+    # The index is opened before the store is read, so a concurrent `forget` deletes the very file that gets the text.
+    with open_index(index_file(runtime)) as index:
+        heads = _sessions_to_search(runtime, query)
+        if refresh or not index.session_names():
+            _update_index(runtime, index)
+        return _hits(runtime, index, query, heads, files=files)
 
 
-def _sessions(runtime: Runtime, query: Query) -> dict[str, Snapshot]:
+def _sessions_to_search(runtime: Runtime, query: Query) -> dict[str, Snapshot]:
+    """Return the newest snapshot of each session that passes the query's filters, by its name in the index."""
     heads = runtime.store.sessions()
     if query.adapter is not None:
         adapter = runtime.adapters.canonical(query.adapter)
         heads = [head for head in heads if head.adapter == adapter]
         if not heads and runtime.adapters.installed(adapter) is None:
-            runtime.adapters.get(adapter)  # Raises, with the names that there are.
+            runtime.adapters.get(adapter)  # This raises the error that suggests the installed adapters.
     if query.project is not None:
-        project = runtime.path(query.project).resolve()
-        folders = {
-            str(folder) for folder in (project_folders(project, runtime.home) if project.is_dir() else [project])
-        }
-        heads = [h for h in heads if h.cwd and (is_among(h.cwd, folders) or Path(h.cwd).is_relative_to(project))]
-    return {index_name(head): head for head in heads}
+        project = query.project.resolve()
+        folders = set(map(str, project_folders(project, runtime.home) if project.is_dir() else [project]))
+        heads = [
+            head
+            for head in heads
+            if head.cwd and (is_among(head.cwd, folders) or Path(head.cwd).is_relative_to(project))
+        ]
+    return {_index_name(head): head for head in heads}
 
 
-def _hits(runtime: Runtime, index: Index, query: Query, heads: dict[str, Snapshot], files: bool) -> list[Hit]:
+def _hits(runtime: Runtime, index: Index, query: Query, heads: dict[str, Snapshot], *, files: bool) -> list[Hit]:
     words = Words(query.words)
-    since, before = (time.timestamp() if time else None for time in (query.since, query.before))
-    matches = index.find(words, heads, query.kinds, (since, before), query.limit) if words.words else []
-    names = {match.session for match in matches if files}
-    written = {name: session_files(runtime, heads[name], index.files(name)) for name in names}
+    if not words.words:
+        return []
+    since = query.since.timestamp() if query.since else None
+    before = query.before.timestamp() if query.before else None
+    matches = index.find(words, heads, query.kinds, since=since, before=before, limit=query.limit)
+    names = {match.session for match in matches} if files else ()
+    files_by_session = {name: _session_files(runtime, heads[name], index.files(name)) for name in names}
     return [
         Hit(
             id=match.snapshot,
@@ -169,76 +201,145 @@ def _hits(runtime: Runtime, index: Index, query: Query, heads: dict[str, Snapsho
             kind=match.kind,
             time=None if match.time is None else datetime.fromtimestamp(match.time, UTC),
             excerpt=match.excerpt,
-            files=written.get(match.session, ()),
+            files=files_by_session.get(match.session, ()),
         )
         for match in matches
     ]
 
 
-_NOTHING = State(0, frozenset(), frozenset())
+def _session_files(runtime: Runtime, head: Snapshot, rows: Sequence[FileRow]) -> tuple[SearchHitFile, ...]:
+    """Describe the files that a session wrote. For a missing one, a workspace's copy is preferred to a write."""
+    missing = {row.path for row in rows if not os.path.lexists(row.path)}
+    in_workspaces = _find_in_workspaces(runtime, head, missing)
+
+    def describe(row: FileRow) -> SearchHitFile:
+        if row.path not in missing:
+            return SearchHitFile(row.path, exists=True)
+        if row.path in in_workspaces:
+            return _recoverable_file(row.path, "workspace", in_workspaces[row.path])
+        if row.recorded:
+            return _recoverable_file(row.path, "write-before-edits" if row.edited else "write", row.snapshot)
+        return SearchHitFile(row.path, exists=False)
+
+    return tuple(map(describe, rows))
 
 
-def index_name(snapshot: Snapshot) -> str:
+def _recoverable_file(path: str, source: FileSource, snapshot_id: str) -> SearchHitFile:
+    command = command_line(["dsh", "search", "--recover", snapshot_id[:SHORT_ID], path])
+    return SearchHitFile(path, exists=False, source=source, command=command)
+
+
+def _find_in_workspaces(runtime: Runtime, head: Snapshot, paths: set[str]) -> dict[str, str]:
+    """Return, for each of the paths that a workspace of the session has, the id of the newest such snapshot."""
+    if not paths:
+        return {}
+    snapshot_ids: dict[str, str] = {}
+    with runtime.warn_on_error():
+        for workspace in islice(_workspaces(runtime, head), _MAX_WORKSPACES):
+            for path in paths.intersection(_stored_paths(workspace)):
+                snapshot_ids.setdefault(path, workspace.snapshot.id)
+            if len(snapshot_ids) == len(paths):
+                break
+    return snapshot_ids
+
+
+def _workspaces(runtime: Runtime, head: Snapshot) -> Iterator[SavedWorkspace]:
+    """Yield the session's saved workspaces, newest first."""
+    for snapshot_id, shape in reversed(runtime.store.shapes(head.adapter, head.session_id).items()):
+        snapshot = runtime.store.get(snapshot_id) if LAYER in shape.layers else None
+        if snapshot and (workspace := saved_workspace(runtime, snapshot)):
+            yield workspace
+
+
+def _stored_paths(workspace: SavedWorkspace) -> dict[str, str]:
+    """Map the absolute path of each file whose content the workspace has to its path within the workspace."""
+    state = workspace.state
+    paths = (change.path for change in state.changes if change.file and not change.file.reference)
+    return {str(PurePath(state.root, path)): path for path in paths}
+
+
+def _index_name(snapshot: Snapshot) -> str:
     return ascii((snapshot.adapter, snapshot.session_id))
 
 
-def update(runtime: Runtime, index: Index) -> None:
-    """Each session is a transaction, so an interrupted build goes on where it stopped."""
+def _update_index(runtime: Runtime, index: Index) -> None:
+    """Bring the index up to date. Each session is a transaction, so an interrupted build goes on where it stopped."""
     sessions: dict[str, list[Snapshot]] = {}
-    indexed = index.names()
+    indexed_names = index.session_names()
     for snapshot in runtime.store.snapshots():
-        sessions.setdefault(index_name(snapshot), []).append(snapshot)
-    for name in indexed - set(sessions):
+        sessions.setdefault(_index_name(snapshot), []).append(snapshot)
+    for name in indexed_names - set(sessions):
         with index.writing():
             index.remove(name)
-    for done, (name, snapshots) in enumerate(sessions.items()):
+    for position, (name, snapshots) in enumerate(sessions.items()):
         adapter = SnapshotReader(runtime, snapshots[0]).adapter
-        reader, state = adapter.version if adapter else 0, index.state(name)
-        if state is None or (state.reader, state.known) != (reader, frozenset(each.id for each in snapshots)):
-            runtime.progress("Indexing", done, len(sessions))
+        reader_version = adapter.version if adapter else 0
+        state = index.state(name)
+        if state is None or state.reader != reader_version or state.known != {snapshot.id for snapshot in snapshots}:
+            runtime.progress("Indexing", position, len(sessions))
             with index.writing():
-                _update_session(runtime, index, snapshots, reader)
+                _update_session(runtime, index, snapshots, reader_version)
 
 
-def _update_session(runtime: Runtime, index: Index, snapshots: Sequence[Snapshot], reader: int) -> None:
-    name, ids = index_name(snapshots[0]), frozenset(each.id for each in snapshots)
-    before = index.state(name) or _NOTHING
-    if before.reader != reader:
+def _update_session(runtime: Runtime, index: Index, snapshots: Sequence[Snapshot], reader_version: int) -> None:
+    """Index what is new in one session's snapshots, which are newest first. An unreadable one is left out."""
+    name = _index_name(snapshots[0])
+    ids = frozenset(snapshot.id for snapshot in snapshots)
+    previous = index.state(name) or NOT_INDEXED
+    if previous.reader != reader_version:
         index.remove(name)
-    if before.reader != reader or not before.tips <= ids:
-        before = _NOTHING
-    failed: set[str] = set()
+        previous = NOT_INDEXED
+    elif not previous.tips <= ids:  # A tip is gone, so the snapshots that it stood for must be read after all.
+        previous = NOT_INDEXED
+    failed_ids: set[str] = set()
 
     def leave_out(snapshot: Snapshot, error: DshError) -> None:
-        failed.add(snapshot.id)
+        failed_ids.add(snapshot.id)
         message = f"Snapshot {snapshot.id[:SHORT_ID]} was not searched. {with_hint(error)}"
         runtime.warnings.add(Note("not-searched", message.strip(), "warning"))
 
-    pending, files = [], {}
-    for snapshot in (each for each in snapshots if each.id in before.tips or each.id not in before.known):
-        try:
-            files[snapshot.id] = runtime.store.files(snapshot.id)
-            pending.append(snapshot)
-        except DshError as error:
-            leave_out(snapshot, error)
-    tips = []
-    while pending:
-        tip = pending.pop(0)
-        try:
-            # Two earlier tips were compared when the later of them was new.
-            held = set() if tip.id in before.tips else held_by(runtime.store, tip, {s.id: files[s.id] for s in pending})
-        except DshError as error:
-            leave_out(tip, error)
+    tips = _find_tips(runtime, snapshots, previous, leave_out)
+    for tip in reversed(tips):
+        if tip.id in previous.tips:
             continue
-        tips.append(tip)
-        pending = [each for each in pending if each.id not in held]
-    for tip in (each for each in reversed(tips) if each.id not in before.tips):
         try:
             session = SnapshotReader(runtime, tip).session()
         except DshError as error:
             leave_out(tip, error)
-            if others := [each for each in snapshots if each.id not in failed]:  # They may hold most of its text.
-                return _update_session(runtime, index, others, reader)
+            # The snapshots that this one stood for may contain most of its text.
+            if others := [snapshot for snapshot in snapshots if snapshot.id not in failed_ids]:
+                _update_session(runtime, index, others, reader_version)
+                return
         else:
             index.add(name, tip.id, passages_of(session), files_of(session))
-    return index.settle(name, State(reader, ids - failed, frozenset(each.id for each in tips) - failed))
+    tip_ids = frozenset(tip.id for tip in tips)
+    index.set_state(name, IndexState(reader_version, ids - failed_ids, tip_ids - failed_ids))
+
+
+def _find_tips(
+    runtime: Runtime,
+    snapshots: Sequence[Snapshot],
+    previous: IndexState,
+    leave_out: Callable[[Snapshot, DshError], None],
+) -> list[Snapshot]:
+    """Return the snapshots whose files no newer snapshot contains, newest first."""
+    pending, files = [], {}
+    for snapshot in snapshots:
+        if snapshot.id in previous.tips or snapshot.id not in previous.known:
+            try:
+                files[snapshot.id] = runtime.store.files(snapshot.id)
+                pending.append(snapshot)
+            except DshError as error:
+                leave_out(snapshot, error)
+    tips = []
+    while pending:
+        tip = pending.pop(0)
+        if tip.id not in previous.tips:  # Two previous tips were compared when the later of them was new.
+            try:
+                contained_ids = held_by(runtime.store, tip, {older.id: files[older.id] for older in pending})
+            except DshError as error:
+                leave_out(tip, error)
+                continue
+            pending = [older for older in pending if older.id not in contained_ids]
+        tips.append(tip)
+    return tips

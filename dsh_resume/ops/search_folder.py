@@ -1,4 +1,4 @@
-"""`search --in`: what is left when no transcript is, in agents' memory and prompt-history files and in file names."""
+"""Searches a folder for what remains when no transcript does: agents' memory files, prompt histories and file names."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -8,16 +8,17 @@ from pathlib import Path
 
 from msgspec import MsgspecError, Struct, json
 
-from dsh_resume.errors import os_errors
+from dsh_resume.errors import DshError, os_errors
 from dsh_resume.ir import Tally
-from dsh_resume.ops.runtime import Runtime
+from dsh_resume.ops.runtime import Runtime, StrPath, using
+from dsh_resume.ops.search import checked_words
 from dsh_resume.search_index.database import Words
 
-_PRUNED = frozenset(
+_SKIPPED_FOLDERS = frozenset(
     {".git", ".hg", ".svn", "node_modules", ".venv", "venv", "site-packages", "__pycache__", ".cache", ".npm", ".tox"}
 )
 
-_UNREADABLE = Tally("unreadable", "warning", "Could not read {which}.", "Could not read {n} places: {which}.")
+_UNREADABLE = Tally("unreadable", "warning", "Could not read {which}.", "Could not read {n} files or folders: {which}.")
 
 _TOO_DEEP = Tally(
     "too-deep",
@@ -27,8 +28,8 @@ _TOO_DEEP = Tally(
 )
 
 
-class Trace(Struct, frozen=True):
-    """Without a `line`, it is the file's name that matches."""
+class FolderHit(Struct, frozen=True):
+    """A line of a file that contains the words. If `line` is `None`, the file's name contains them."""
 
     path: str
     line: int | None
@@ -36,48 +37,67 @@ class Trace(Struct, frozen=True):
 
 
 def search_folder(
-    runtime: Runtime, folder: Path, words: Sequence[str], *, adapter: str | None, depth: int, limit: int
-) -> list[Trace]:
-    with os_errors(f"look through {folder}"):
-        os.scandir(folder).close()
-    patterns = [pattern for each in runtime.adapters.chosen(adapter) for pattern in each.memory_files]
-    return list(islice(_traces(runtime, folder.resolve(), Words(words), patterns, depth), limit))
+    words: str | Sequence[str],
+    folder: StrPath,
+    *,
+    adapter: str | None = None,
+    depth: int = 6,
+    limit: int = 20,
+    runtime: Runtime | None = None,
+) -> list[FolderHit]:
+    """Find words in the file names, agents' memory files and prompt histories in a folder, as `dsh search --in` does.
+
+    It looks `depth` levels below the folder, and skips files and folders whose names suggest secrets.
+    """
+    query = Words(checked_words(words, limit))
+    if depth < 0:
+        raise DshError(f"A search cannot go {depth} folders deep.", hint="Give a `depth` of 0 or more.")
+    with using(runtime) as runtime:
+        root = runtime.path(folder)
+        with os_errors(f"search {root}"):
+            os.scandir(root).close()
+        patterns = [pattern for agent in runtime.adapters.chosen(adapter) for pattern in agent.memory_files]
+        return list(islice(_hits(runtime, root.resolve(), query, patterns, depth), limit))
 
 
-def _traces(runtime: Runtime, top: Path, words: Words, patterns: Sequence[str], depth: int) -> Iterator[Trace]:
-    for path in _files(runtime, top, depth):
+def _hits(runtime: Runtime, root: Path, words: Words, patterns: Sequence[str], depth: int) -> Iterator[FolderHit]:
+    for path in _walk_files(runtime, root, depth):
         if words.excerpt(path.name):
-            yield Trace(str(path), None, path.name)
+            yield FolderHit(str(path), None, path.name)
         try:
             # A link could lead to a credential, and a pipe would never end.
             if any(map(path.match, patterns)) and not path.is_symlink() and path.is_file():
-                yield from _lines(path, words)
+                yield from _hits_in_file(path, words)
         except OSError:
             runtime.warnings.count(_UNREADABLE, str(path))
 
 
-def _files(runtime: Runtime, top: Path, depth: int) -> Iterator[Path]:
-    def wanted(name: str) -> bool:
-        return not any(fnmatch(name, secret) for secret in runtime.settings.workspace.all_secrets)
+def _walk_files(runtime: Runtime, root: Path, depth: int) -> Iterator[Path]:
+    def is_secret(name: str) -> bool:
+        return any(fnmatch(name, pattern) for pattern in runtime.settings.workspace.all_secrets)
 
-    for folder, folders, names in os.walk(top, onerror=lambda e: runtime.warnings.count(_UNREADABLE, str(e.filename))):
-        folders[:] = sorted(name for name in folders if name not in _PRUNED and wanted(name))
-        if len(Path(folder).relative_to(top).parts) >= depth:
-            while folders:
-                runtime.warnings.count(_TOO_DEEP, str(Path(folder, folders.pop())))
-        yield from (Path(folder, name) for name in sorted(names) if wanted(name))
+    def warn(error: OSError) -> None:
+        runtime.warnings.count(_UNREADABLE, str(error.filename))
+
+    for folder, subfolders, names in os.walk(root, onerror=warn):
+        subfolders[:] = sorted(name for name in subfolders if name not in _SKIPPED_FOLDERS and not is_secret(name))
+        if len(Path(folder).relative_to(root).parts) >= depth:
+            while subfolders:
+                runtime.warnings.count(_TOO_DEEP, str(Path(folder, subfolders.pop())))
+        yield from (Path(folder, name) for name in sorted(names) if not is_secret(name))
 
 
-def _lines(path: Path, words: Words) -> Iterator[Trace]:
+def _hits_in_file(path: Path, words: Words) -> Iterator[FolderHit]:
     with path.open("rb") as file:
         encoding = "utf-16" if file.read(2) in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
     with path.open(encoding=encoding, errors="replace") as text:
         for number, line in enumerate(text, 1):
-            if excerpt := words.excerpt(_unescaped(line) if path.suffix == ".jsonl" else line):
-                yield Trace(str(path), number, excerpt)
+            if excerpt := words.excerpt(_record_text(line) if path.suffix == ".jsonl" else line):
+                yield FolderHit(str(path), number, excerpt)
 
 
-def _unescaped(line: str) -> str:
+def _record_text(line: str) -> str:
+    """Return the values of a JSON record without their escapes, or the line itself if it is not a record."""
     try:
         record = json.decode(line, type=dict[str, object])
     except (MsgspecError, RecursionError):

@@ -1,1 +1,1 @@
-"""The search index: a cache of the snapshots' text that can be deleted at any time. It knows no store and no agent."""
+"""Indexes the snapshots' text for search, in a cache that can be deleted at any time. It knows no store or agent."""

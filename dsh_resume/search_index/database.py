@@ -1,6 +1,6 @@
-"""The index's SQLite file, and how text and queries become its FTS5 tokens.
+"""Holds the search index in an SQLite file, and turns text and queries into its FTS5 tokens.
 
-The index only narrows the search: a hit must hold each word literally.
+The index only narrows the search: a hit must contain each word literally.
 """
 
 import hashlib
@@ -16,89 +16,13 @@ import zstandard
 from msgspec import MsgspecError, json
 
 from dsh_resume.errors import DshError, os_errors
-from dsh_resume.search_index.passages import Kind, Passage, WrittenFile
+from dsh_resume.search_index.passages import Passage, PassageKind, WrittenFile
 
-# Scripts without spaces between words get a token for each character, so that a word of any length is a phrase.
-_UNSPACED = re.compile(
-    "[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\uf900-\ufaff\uff66-\uff9f\U00020000-\U000323af]"
-)
+_VERSION = 2
+"""Raise it when the tables, the passages or the tokens change: an index of another version is rebuilt."""
 
-_HUMP = re.compile("[A-Z](?<=[a-z0-9].)|[A-Z](?<=[A-Z].)(?=[a-z])")
-
-_CAPITAL = re.compile("[A-Z][A-Za-z0-9]*")
-
-_LETTERS = frozenset("abcdefghijklmnopqrstuvwxyz0123456789")
-
-_BEFORE, _AFTER = 50, 130
-
-
-def storable(text: str) -> str:
-    """SQLite takes no lone surrogate, and ends a query at NUL."""
-    return text.encode(errors="replace").decode().replace("\0", " ")
-
-
-def _spaced(text: str) -> str:
-    return text if text.isascii() else _UNSPACED.sub(r" \g<0> ", text)
-
-
-def _split(text: str) -> str:
-    return _HUMP.sub(r" \g<0>", text)
-
-
-def tokens(text: str) -> tuple[str, str]:
-    """The columns `text`, where `parseConfig` is in parts, and `whole`, which has it for a query in lower case."""
-    whole: dict[str, None] = {}
-
-    def parts(match: re.Match[str]) -> str:
-        start = match.start()
-        while start and text[start - 1] in _LETTERS:
-            start -= 1
-        word = text[start : match.end()]
-        if (split := _split(word)) == word:
-            return match[0]
-        whole[word] = None
-        return split[match.start() - start :]
-
-    return _spaced(_CAPITAL.sub(parts, text)), " ".join(whole)
-
-
-class Words:
-    """A query. No character in it is an operator, and a word may hold spaces."""
-
-    def __init__(self, words: Iterable[str]) -> None:
-        self.words = [word for each in words if (word := " ".join(storable(each).split()))]
-        self._patterns = [re.compile(r"\s+".join(map(re.escape, word.split())), re.IGNORECASE) for word in self.words]
-
-    def expression(self) -> str:
-        """For MATCH. It is empty if the words are all punctuation, which is not indexed."""
-        return " AND ".join(_either(word) for word in self.words if any(map(str.isalnum, word)))
-
-    def excerpt(self, text: str) -> str | None:
-        """One line around the first word; `None` unless the text holds them all."""
-        found = [match for pattern in self._patterns if (match := pattern.search(text))]
-        if not found or len(found) < len(self._patterns):
-            return None
-        start, end = max(found[0].start() - _BEFORE, 0), found[0].end() + _AFTER
-        return "…" * (start > 0) + " ".join(text[start:end].split()) + "…" * (end < len(text))
-
-
-def _either(word: str) -> str:
-    """The word in parts as a phrase, or else its tokens anywhere, if one of them has humps in the text."""
-    plain = re.findall(r"[^\W_]+", _spaced(word))
-    parts = re.findall(r"[^\W_]+", _spaced(_split(word)))
-    phrase = '"' + _spaced(_split(word)).replace('"', " ") + '"*'
-    if len(parts) == 1 or not any(map(str.isascii, plain)):
-        return phrase
-    *first, last = (f'"{token}"' for token in plain)
-    terms = [*first, f"{last}*"]
-    humped = " OR ".join(f"whole:{term}" for term in terms)
-    return f"({phrase} OR (({humped}) AND {' AND '.join(terms)}))"
-
-
-VERSION = 2
-"""Raise it when the tables, the places or the tokens change: an index of another version is built anew."""
-
-_TABLES = (
+# A row of `place` is a passage. Its text is in `body`, and its tokens are in `word`, under the same id.
+_SCHEMA = (
     "CREATE TABLE session (id INTEGER PRIMARY KEY, name TEXT UNIQUE, state BLOB)",
     "CREATE TABLE place (id INTEGER PRIMARY KEY, session INT, digest BLOB, snapshot TEXT,"
     " kind TEXT, turn INT, branch INT, time REAL, UNIQUE (session, digest))",
@@ -106,28 +30,50 @@ _TABLES = (
     "CREATE TABLE file (session INT, path TEXT, snapshot TEXT, recorded INT, edited INT, PRIMARY KEY (session, path))",
     "CREATE VIRTUAL TABLE word USING fts5(text, whole, content='', columnsize=0)",
     "INSERT INTO word (word, rank) VALUES ('hashsize', 16777216)",
-    f"PRAGMA user_version = {VERSION}",
+    f"PRAGMA user_version = {_VERSION}",
 )
 
 _NOT_DAMAGE = ("BUSY", "LOCKED", "FULL", "IOERR", "READONLY", "CANTOPEN", "PERM", "NOMEM")
 
+# Scripts without spaces between words get a token for each character, so that a word of any length is a phrase.
+_UNSPACED = re.compile(
+    "[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\uf900-\ufaff\uff66-\uff9f\U00020000-\U000323af]"
+)
 
-class Unusable(DshError):
+_CAMEL_CASE_BOUNDARY = re.compile("[A-Z](?<=[a-z0-9].)|[A-Z](?<=[A-Z].)(?=[a-z])")
+
+_FROM_FIRST_CAPITAL = re.compile("[A-Z][A-Za-z0-9]*")
+
+_LOWER_CASE_AND_DIGITS = frozenset("abcdefghijklmnopqrstuvwxyz0123456789")
+
+_EXCERPT_BEFORE, _EXCERPT_AFTER = 50, 130  # characters
+
+
+class UnusableIndex(DshError):
     """The file is damaged or of another version. It has been deleted, so the next attempt starts afresh."""
 
 
-class State(NamedTuple):
-    """The snapshots of a session that are accounted for. The `tips` were read, and hold all that the others do."""
+class IndexState(NamedTuple):
+    """The snapshots of a session that the index covers.
+
+    `reader` is the version of the adapter that read them. Of the `known` snapshots only the `tips` were read, since
+    those contain all that the others do.
+    """
 
     reader: int
     known: frozenset[str]
     tips: frozenset[str]
 
 
+NOT_INDEXED = IndexState(0, frozenset(), frozenset())
+
+
 class Match(NamedTuple):
+    """A passage that contains all words of a query."""
+
     session: str
     snapshot: str
-    kind: Kind
+    kind: PassageKind
     turn: int | None
     branch: int | None
     time: float | None
@@ -135,14 +81,40 @@ class Match(NamedTuple):
 
 
 class FileRow(NamedTuple):
+    """A file that a session changed. `recorded` says that the snapshot has the content of a whole write."""
+
     path: str
     snapshot: str
     recorded: bool
     edited: bool
 
 
+class Words:
+    """The words of a query. No character in them is an operator, and a word may contain spaces."""
+
+    def __init__(self, words: Iterable[str]) -> None:
+        normalized = (" ".join(_storable(word).split()) for word in words)
+        self.words = [word for word in normalized if word]
+        self._patterns = [re.compile(r"\s+".join(map(re.escape, word.split())), re.IGNORECASE) for word in self.words]
+
+    def expression(self) -> str:
+        """Return the operand of MATCH. It is empty if the words are all punctuation, which is not indexed."""
+        return " AND ".join(_word_expression(word) for word in self.words if any(map(str.isalnum, word)))
+
+    def excerpt(self, text: str) -> str | None:
+        """Return one line of the text around the first word, or `None` unless the text contains all words."""
+        matches = [match for pattern in self._patterns if (match := pattern.search(text))]
+        if not matches or len(matches) < len(self._patterns):
+            return None
+        start, end = max(matches[0].start() - _EXCERPT_BEFORE, 0), matches[0].end() + _EXCERPT_AFTER
+        before = "…" if start > 0 else ""
+        after = "…" if end < len(text) else ""
+        return before + " ".join(text[start:end].split()) + after
+
+
 @contextmanager
-def opened(file: Path) -> Iterator["Index"]:
+def open_index(file: Path) -> Iterator["Index"]:
+    """Open or create the index. If the block meets damage, delete the file and raise `UnusableIndex`."""
     with os_errors(f"open the search index {file}"):
         file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         os.close(os.open(file, os.O_CREAT | os.O_RDWR, 0o600))
@@ -155,61 +127,59 @@ def opened(file: Path) -> Iterator["Index"]:
             raise DshError(message, hint="Check that disk's space and permissions, and try again.") from error
         with os_errors(f"delete the search index {file}"):
             file.unlink(missing_ok=True)
-        raise Unusable(message, hint="Try again.") from error
+        raise UnusableIndex(message, hint="Try again.") from error
 
 
 class Index:
-    """A session's `name` is any text that identifies it."""
+    """Reads and writes an open index. A session's `name` is any text that identifies it."""
 
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._connection, self._run = connection, connection.execute
-        self._pack = zstandard.ZstdCompressor(level=1, write_checksum=True).compress
-        self._unpack = zstandard.ZstdDecompressor().decompress
+        self._compress = zstandard.ZstdCompressor(level=1, write_checksum=True).compress
+        self._decompress = zstandard.ZstdDecompressor().decompress
         self._run("PRAGMA synchronous = NORMAL")
-        if self._version() != VERSION:
-            with self.writing():
-                if self._version() not in (0, VERSION):
-                    raise sqlite3.DatabaseError("it is of another version")
-                for statement in () if self._version() else _TABLES:
-                    self._run(statement)
+        if self._version() != _VERSION:
+            self._create_tables()
 
     @contextmanager
     def writing(self) -> Iterator[None]:
+        """Run the block as one transaction, which holds the write lock from its start."""
         self._run("BEGIN IMMEDIATE")
         with self._connection:
             yield
 
-    def names(self) -> set[str]:
+    def session_names(self) -> set[str]:
         return {name for (name,) in self._run("SELECT name FROM session")}
 
-    def state(self, name: str) -> State | None:
+    def state(self, name: str) -> IndexState | None:
+        """Return which of the session's snapshots are indexed, or `None` if the index does not know the session."""
         row = self._run("SELECT state FROM session WHERE name = ?", (name,)).fetchone()
-        return json.decode(row[0], type=State) if row and row[0] else None
+        return json.decode(row[0], type=IndexState) if row and row[0] else None
 
-    def add(self, name: str, snapshot: str, places: Iterable[Passage], files: Mapping[str, WrittenFile]) -> None:
-        """A place that the session has already now points to this snapshot."""
-        session = self._session(name)
-        for place in places:
-            text = storable(place.text)
-            digest = hashlib.sha256(f"{place.node!a} {place.kind} {text}".encode()).digest()[:16]
-            row = (snapshot, place.kind, place.turn, place.branch, place.time, session, digest)
+    def add(self, name: str, snapshot: str, passages: Iterable[Passage], files: Mapping[str, WrittenFile]) -> None:
+        """Index a snapshot's passages and files. Those that the session already has now point to this snapshot."""
+        session = self._session_key(name)
+        for passage in passages:
+            text = _storable(passage.text)
+            digest = hashlib.sha256(f"{passage.node!a} {passage.kind} {text}".encode()).digest()[:16]
+            row = (snapshot, passage.kind, passage.turn, passage.branch, passage.time, session, digest)
             update = "UPDATE place SET (snapshot, kind, turn, branch, time) = (?, ?, ?, ?, ?)"
             if not self._run(f"{update} WHERE session = ? AND digest = ?", row).rowcount:
                 insert = "INSERT INTO place (snapshot, kind, turn, branch, time, session, digest)"
                 key = self._run(f"{insert} VALUES (?, ?, ?, ?, ?, ?, ?)", row).lastrowid
-                self._run("INSERT INTO body VALUES (?, ?)", (key, self._pack(text.encode())))
-                self._run("INSERT INTO word (rowid, text, whole) VALUES (?, ?, ?)", (key, *tokens(text)))
+                self._run("INSERT INTO body VALUES (?, ?)", (key, self._compress(text.encode())))
+                self._run("INSERT INTO word (rowid, text, whole) VALUES (?, ?, ?)", (key, *_token_columns(text)))
         for path, file in files.items():
-            values = (session, storable(path), snapshot, file.content is not None, file.edited)
+            values = (session, _storable(path), snapshot, file.content is not None, file.edited)
             self._run("REPLACE INTO file VALUES (?, ?, ?, ?, ?)", values)
 
-    def settle(self, name: str, state: State) -> None:
-        """Drops what points to none of its tips."""
-        session = self._session(name)
+    def set_state(self, name: str, state: IndexState) -> None:
+        """Record the session's state, and delete the passages and files that point to none of its tips."""
+        session = self._session_key(name)
         stale = "WHERE session = ? AND snapshot NOT IN (SELECT value FROM json_each(?))"
         scope = (session, json.encode(state.tips).decode())
         for (key,) in self._run(f"SELECT id FROM place {stale} ORDER BY id", scope).fetchall():
-            row = (key, *tokens(self._text(key)))
+            row = (key, *_token_columns(self._text(key)))
             self._run("INSERT INTO word (word, rowid, text, whole) VALUES ('delete', ?, ?, ?)", row)
             self._run("DELETE FROM body WHERE id = ?", (key,))
         self._run(f"DELETE FROM place {stale}", scope)
@@ -217,49 +187,62 @@ class Index:
         self._run("UPDATE session SET state = ? WHERE id = ?", (json.encode(state), session))
 
     def remove(self, name: str) -> None:
-        self.settle(name, State(0, frozenset(), frozenset()))
+        """Delete a session, with all its passages and files."""
+        self.set_state(name, NOT_INDEXED)
         self._run("DELETE FROM session WHERE name = ?", (name,))
 
     def find(
         self,
         words: Words,
         sessions: Collection[str],
-        kinds: Collection[Kind],
-        span: tuple[float | None, float | None],
+        kinds: Collection[PassageKind],
+        *,
+        since: float | None,
+        before: float | None,
         limit: int,
     ) -> list[Match]:
-        """Newest first. `span` includes its start and not its end."""
+        """Return the passages that contain the words, newest first. `since` is included, and `before` is not."""
         expression = words.expression()
         filters = {
             "name IN (SELECT value FROM json_each(?))": json.encode(list(sessions)).decode(),
             "kind IN (SELECT value FROM json_each(?))": json.encode(list(kinds)).decode() if kinds else None,
-            "time >= ?": span[0],
-            "time < ?": span[1],
+            "time >= ?": since,
+            "time < ?": before,
             "word MATCH ?": expression or None,
         }
-        given = {term: value for term, value in filters.items() if value is not None}
+        terms = {term: value for term, value in filters.items() if value is not None}
         source = "word CROSS JOIN place ON place.id = word.rowid" if expression else "place"
         query = (
             f"SELECT place.id, name, snapshot, kind, turn, branch, time FROM {source}"
-            f" CROSS JOIN session ON session.id = session WHERE {' AND '.join(given)} ORDER BY time DESC, place.id DESC"
+            f" CROSS JOIN session ON session.id = session WHERE {' AND '.join(terms)} ORDER BY time DESC, place.id DESC"
         )
-        found: list[Match] = []
-        with closing(self._run(query, tuple(given.values()))) as rows:
+        matches: list[Match] = []
+        with closing(self._run(query, tuple(terms.values()))) as rows:
             for key, *row in rows:
                 if excerpt := words.excerpt(self._text(key)):
-                    found.append(Match._make([*row, excerpt]))
-                    if len(found) >= limit:
+                    matches.append(Match._make([*row, excerpt]))
+                    if len(matches) >= limit:
                         break
-        return found
+        return matches
 
     def files(self, name: str) -> list[FileRow]:
+        """Return the files that the session changed, in the order of their paths."""
         query = "SELECT path, snapshot, recorded, edited FROM file JOIN session ON id = session WHERE name = ?"
         return [FileRow._make(row) for row in self._run(f"{query} ORDER BY path", (name,))]
 
     def _version(self) -> int:
         return int(self._run("PRAGMA user_version").fetchone()[0])
 
-    def _session(self, name: str) -> int:
+    def _create_tables(self) -> None:
+        with self.writing():
+            version = self._version()  # Another process may have created them while we waited for the lock.
+            if version == 0:
+                for statement in _SCHEMA:
+                    self._run(statement)
+            elif version != _VERSION:
+                raise sqlite3.DatabaseError("it is of another version")
+
+    def _session_key(self, name: str) -> int:
         self._run("INSERT OR IGNORE INTO session (name) VALUES (?)", (name,))
         return int(self._run("SELECT id FROM session WHERE name = ?", (name,)).fetchone()[0])
 
@@ -267,4 +250,55 @@ class Index:
         row = self._run("SELECT text FROM body WHERE id = ?", (key,)).fetchone()
         if row is None or not isinstance(row[0], bytes):
             raise sqlite3.DatabaseError("a text is missing")
-        return self._unpack(row[0]).decode()
+        return self._decompress(row[0]).decode()
+
+
+def _storable(text: str) -> str:
+    """Replace lone surrogates, which SQLite refuses, and NUL, at which it ends a query."""
+    return text.encode(errors="replace").decode().replace("\0", " ")
+
+
+def _token_columns(text: str) -> tuple[str, str]:
+    """Return the values of the columns `text` and `whole`.
+
+    `text` has `parseConfig` as two words. `whole` has it as one, so that a query in lower case finds it too.
+    """
+    whole_words: dict[str, None] = {}
+
+    def split_word(match: re.Match[str]) -> str:
+        start = match.start()
+        while start and text[start - 1] in _LOWER_CASE_AND_DIGITS:
+            start -= 1
+        word = text[start : match.end()]
+        split = _split_camel_case(word)
+        if split == word:
+            return match[0]
+        whole_words[word] = None
+        return split[match.start() - start :]
+
+    return _split_unspaced(_FROM_FIRST_CAPITAL.sub(split_word, text)), " ".join(whole_words)
+
+
+def _word_expression(word: str) -> str:
+    """Return the FTS5 expression for one word of a query.
+
+    It matches the word's parts as a phrase, or else its tokens anywhere, if the text has one of them in camel case.
+    """
+    split = _split_unspaced(_split_camel_case(word))
+    phrase = '"' + split.replace('"', " ") + '"*'
+    tokens = re.findall(r"[^\W_]+", _split_unspaced(word))
+    parts = re.findall(r"[^\W_]+", split)
+    if len(parts) == 1 or not any(map(str.isascii, tokens)):
+        return phrase
+    *leading, last = (f'"{token}"' for token in tokens)
+    terms = [*leading, f"{last}*"]
+    in_camel_case = " OR ".join(f"whole:{term}" for term in terms)
+    return f"({phrase} OR (({in_camel_case}) AND {' AND '.join(terms)}))"
+
+
+def _split_unspaced(text: str) -> str:
+    return text if text.isascii() else _UNSPACED.sub(r" \g<0> ", text)
+
+
+def _split_camel_case(text: str) -> str:
+    return _CAMEL_CASE_BOUNDARY.sub(r" \g<0>", text)

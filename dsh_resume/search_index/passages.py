@@ -1,4 +1,4 @@
-"""What of a session is indexed: its places, and the files that it wrote."""
+"""Extracts what is indexed of a session: its passages of text, and the files that it wrote."""
 
 import posixpath
 from collections.abc import Iterator
@@ -8,14 +8,16 @@ from dsh_resume.ir import Node, Session, dead_branches, turns_of
 from dsh_resume.ir.actions import Action, Delete, Edit, FileChange, Move, Patch, Write
 from dsh_resume.ir.node import Opaque, Reasoning, Text, ToolCall, ToolResult
 
-Kind = Literal["user", "assistant", "reasoning", "tool"]
+PassageKind = Literal["user", "assistant", "reasoning", "tool"]
+
+_KIND_BY_ROLE: dict[str, PassageKind] = {"user": "user", "assistant": "assistant", "compaction": "assistant"}
 
 
 class Passage(NamedTuple):
-    """One kind of text in one node. `branch` is the number of a dead one, and `time` in seconds since the epoch."""
+    """One kind of text in one node. `branch` is the number of a dead branch; `time` is in seconds since the epoch."""
 
     node: str
-    kind: Kind
+    kind: PassageKind
     turn: int | None
     branch: int | None
     time: float | None
@@ -23,71 +25,34 @@ class Passage(NamedTuple):
 
 
 class WrittenFile(NamedTuple):
-    """`content` is that of the last recorded write, if any, and `edited` says that edits followed it."""
+    """A file that a session changed. `content` is its last recorded write, and `edited` says that edits followed."""
 
     content: str | None
     edited: bool
 
 
 def passages_of(session: Session) -> Iterator[Passage]:
-    where = _positions(session)
+    """Yield the passages of every node, on the live branch and on dead ones."""
+    positions = _positions(session)
     for index, node in enumerate(session.log):
-        texts: dict[Kind, list[str]] = {}
+        texts: dict[PassageKind, list[str]] = {}
         for kind, text in _texts(node):
             if text:
                 texts.setdefault(kind, []).append(text)
-        turn, branch = where.get(index, (None, None))
+        turn, branch = positions.get(index, (None, None))
         for kind, pieces in texts.items():
             yield Passage(node.id, kind, turn, branch, node.time.timestamp() if node.time else None, "\n".join(pieces))
 
 
-def _positions(session: Session) -> dict[int, tuple[int | None, int | None]]:
-    where: dict[int, tuple[int | None, int | None]] = {}
-    for number, dead in enumerate(dead_branches(session), 1):
-        turn = dead.turns
-        for index in reversed(dead.own):
-            where[index] = turn or None, number
-            turn -= session.log.outline[index].role == "user"
-    for live in turns_of(session):
-        where.update((index, (live.number, None)) for step in live.steps for index in step)
-    return where
-
-
-def _texts(node: Node) -> Iterator[tuple[Kind, str]]:
-    said: Kind = "user" if node.role == "user" else "assistant" if node.role in ("assistant", "compaction") else "tool"
-    yield "assistant", node.error or ""
-    for part in node.parts:
-        if isinstance(part, Reasoning):
-            yield "reasoning", part.text
-        elif isinstance(part, ToolCall):
-            yield "tool", _call_text(part)
-        elif isinstance(part, ToolResult):
-            contents = [*part.content, *(each for nested in part.nested for each in nested.content)]
-            yield from (("tool", each.text) for each in contents if isinstance(each, Text | Opaque))
-        elif isinstance(part, Opaque) or (isinstance(part, Text) and not part.injected):
-            yield said, part.text
-
-
-def _call_text(call: ToolCall) -> str:
-    """The values as they are: JSON would escape their quotes and line ends."""
-    found: list[str] = [call.name]
-    pending: list[object] = [call.arguments]
-    while pending:
-        value = pending.pop()
-        if isinstance(value, dict):
-            pending += reversed(value.values())
-        elif isinstance(value, list):
-            pending += reversed(value)
-        elif value is not None:
-            found.append(str(value))
-    return "\n".join(found)
-
-
 def files_of(session: Session) -> dict[str, WrittenFile]:
-    """By absolute path, where the session has a folder. What a shell command wrote is not known."""
-    cwd, files = session.head.environment.cwd or "", dict[str, WrittenFile]()
+    """Return the files that the session wrote or edited. What a shell command wrote is not known.
+
+    The paths are absolute if the session has a folder.
+    """
+    cwd = session.head.environment.cwd or ""
+    files: dict[str, WrittenFile] = {}
     unknown = WrittenFile(None, edited=False)
-    for change in _changes(session):
+    for change in _file_changes(session):
         path = _absolute(cwd, change.path)
         if isinstance(change, Write):
             files[path] = WrittenFile(change.content, edited=False)
@@ -98,15 +63,60 @@ def files_of(session: Session) -> dict[str, WrittenFile]:
     return files
 
 
+def _positions(session: Session) -> dict[int, tuple[int | None, int | None]]:
+    """Return the numbers of each node's turn and dead branch, by the node's index in the log."""
+    positions: dict[int, tuple[int | None, int | None]] = {}
+    for number, dead_branch in enumerate(dead_branches(session), 1):
+        turn = dead_branch.turns
+        for index in reversed(dead_branch.own):
+            positions[index] = turn or None, number
+            if session.log.outline[index].role == "user":
+                turn -= 1
+    for live_turn in turns_of(session):
+        positions.update((index, (live_turn.number, None)) for step in live_turn.steps for index in step)
+    return positions
+
+
+def _texts(node: Node) -> Iterator[tuple[PassageKind, str]]:
+    yield "assistant", node.error or ""
+    for part in node.parts:
+        if isinstance(part, Reasoning):
+            yield "reasoning", part.text
+        elif isinstance(part, ToolCall):
+            yield "tool", _call_text(part)
+        elif isinstance(part, ToolResult):
+            blocks = [*part.content, *(block for nested in part.nested for block in nested.content)]
+            yield from (("tool", block.text) for block in blocks if isinstance(block, Text | Opaque))
+        elif isinstance(part, Opaque) or (isinstance(part, Text) and not part.injected):
+            yield _KIND_BY_ROLE.get(node.role, "tool"), part.text
+
+
+def _call_text(call: ToolCall) -> str:
+    """Return the tool's name and its arguments' values as they are. JSON would escape their quotes and line ends."""
+    texts: list[str] = [call.name]
+    pending: list[object] = [call.arguments]
+    while pending:
+        value = pending.pop()
+        if isinstance(value, dict):
+            pending += reversed(value.values())
+        elif isinstance(value, list):
+            pending += reversed(value)
+        elif value is not None:
+            texts.append(str(value))
+    return "\n".join(texts)
+
+
 def _absolute(cwd: str, path: str) -> str:
-    return path if path[1:2] == ":" else posixpath.normpath(posixpath.join(cwd, path))
+    has_drive = path[1:2] == ":"
+    return path if has_drive else posixpath.normpath(posixpath.join(cwd, path))
 
 
-def _changes(session: Session) -> Iterator[FileChange]:
-    failed = {result.call_id for node in session.log.outline for result in node.results if result.is_error}
+def _file_changes(session: Session) -> Iterator[FileChange]:
+    """Yield the changes of every call that is not known to have failed."""
+    failed_ids = {result.call_id for node in session.log.outline for result in node.results if result.is_error}
     for node in session.log:
-        actions: list[Action | None] = [call.action for call in node.calls if call.id not in failed]
-        actions += (each.call.action for result in node.results for each in result.nested if not each.is_error)
+        actions: list[Action | None] = [call.action for call in node.calls if call.id not in failed_ids]
+        actions += (nested.call.action for result in node.results for nested in result.nested if not nested.is_error)
         for action in actions:
             if isinstance(action, Patch):
                 yield from action.changes

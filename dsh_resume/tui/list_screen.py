@@ -13,7 +13,7 @@ from textual.screen import Screen
 from textual.widgets import Footer, Input, Static
 
 from dsh_resume.errors import DshError
-from dsh_resume.ops.search import Hit, Query, search
+from dsh_resume.ops.search import Hit, Query, find_hits
 from dsh_resume.system.shell import command_line
 from dsh_resume.term.text import one_line
 from dsh_resume.term.wording import SHORT_ID, counted, from_home, local_time
@@ -85,7 +85,7 @@ class ListScreen(Screen[None], inherit_bindings=False):
     def _listed(self, entries: list[Entry]) -> None:
         self._entries = entries
         if any(entry.snapshots for entry in entries) and not self._indexing.busy:
-            self._indexing.start(partial(search, query=Query(()), files=False), lambda _: self._search())
+            self._indexing.start(partial(find_hits, query=Query(()), files=False), lambda _: self._search())
         self._fill()
 
     def on_input_changed(self, event: Input.Changed) -> None:
@@ -98,7 +98,7 @@ class ListScreen(Screen[None], inherit_bindings=False):
         self._searching.cancel()
         if len("".join(self._words)) >= _SHORTEST_QUERY and any(entry.snapshots for entry in self._entries or ()):
             query = Query(self._words, limit=_MOST_HITS)
-            self._searching.start(partial(search, query=query, refresh=False, files=False), self._found)
+            self._searching.start(partial(find_hits, query=query, refresh=False, files=False), self._found)
         self._fill()
 
     def _found(self, hits: list[Hit]) -> None:
