@@ -40,8 +40,8 @@ _SECTIONS = {
         "pull": ("remote.pull", "Take in what other machines have pushed."),
     },
     "Check and repair": {
-        "doctor": ("doctor.doctor", "Tell what state each session is in, and what to do next."),
-        "repair": ("repair.repair", "Mend a crashed or damaged session."),
+        "doctor": ("doctor.doctor", "Diagnose each session, and show what to do next."),
+        "repair": ("repair.repair", "Repair a crashed or damaged session."),
         "verify": ("verify.verify", "Check every snapshot for damage."),
     },
     "Clean up": {

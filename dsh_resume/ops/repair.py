@@ -1,5 +1,6 @@
-"""Repair: seal a thread where its adapter can, and otherwise restore the session into its own agent."""
+"""Repairs a session: a database's thread in place if its adapter can, and any other by restoring it as a new one."""
 
+import os
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,29 +12,15 @@ from dsh_resume.ops.capture import Captured, capture_session
 from dsh_resume.ops.diagnosis import diagnose
 from dsh_resume.ops.discovery import DiscoveredSession, choose_session
 from dsh_resume.ops.restore import Restored, RestoreOptions, has_losses, restore_snapshot
-from dsh_resume.ops.runtime import Runtime
+from dsh_resume.ops.runtime import Runtime, StrPath, using
 from dsh_resume.sdk import Target
 from dsh_resume.system.shell import command_line
 
 
-class RepairOptions(NamedTuple):
-    """How to repair; `dsh repair --help` explains each."""
-
-    dry_run: bool = False
-    undo: bool = False
-    strip_thinking: bool = False
-    max_tokens: int | None = None
-    cwd: Path | None = None
-
-    @property
-    def slimming(self) -> bool:
-        return self.strip_thinking or self.max_tokens is not None
-
-
 class Repaired(Restored, frozen=True, kw_only=True):
-    """The session to go on with, and the `state` in which the original was found. `snapshot` holds that original.
+    """The session to continue after a repair. `snapshot` holds the original, and `state` is how that was found.
 
-    `needed` says that there is something to do, and `changed` that it was done, which a dry run never does.
+    `needed` says that there was something to do, and `changed` that it was done, which it never is in a dry run.
     """
 
     state: str
@@ -42,49 +29,98 @@ class Repaired(Restored, frozen=True, kw_only=True):
     in_place: bool
 
 
-def repair(runtime: Runtime, adapter: str | None, session: str | None, wishes: RepairOptions) -> Repaired:
-    found = choose_session(runtime, adapter, session)
-    agent, source, summary = found
-    sealable = "repair" in agent.capabilities and source.thread is not None
-    if wishes.undo and not sealable:
-        hint = "A repair only wrote a new session beside it. `dsh tidy` removes one that nobody continued."
+class _RepairOptions(NamedTuple):
+    dry_run: bool
+    undo: bool
+    strip_thinking: bool
+    max_tokens: int | None
+    cwd: Path | None
+
+    @property
+    def removes_content(self) -> bool:
+        return self.strip_thinking or self.max_tokens is not None
+
+
+def repair(
+    *,
+    adapter: str | None = None,
+    session: StrPath | None = None,
+    cwd: StrPath | None = None,
+    max_tokens: int | None = None,
+    strip_thinking: bool = False,
+    undo: bool = False,
+    dry_run: bool = False,
+    runtime: Runtime | None = None,
+) -> Repaired:
+    """Repair a crashed or damaged session: an id, a unique prefix or a file; by default the current project's latest.
+
+    A snapshot is saved first, even in a dry run, and no pending tool is run. A database's thread is repaired in place,
+    which `undo` reverts until the next turn. Any other session, and one that is trimmed with `max_tokens` or
+    `strip_thinking`, is written as a new session beside the original. `cwd` is its folder, if the project has moved.
+    """
+    with using(runtime) as runtime:
+        options = _RepairOptions(
+            dry_run=dry_run,
+            undo=undo,
+            strip_thinking=strip_thinking,
+            max_tokens=max_tokens,
+            cwd=None if cwd is None else runtime.path(cwd),
+        )
+        if undo and options.removes_content:
+            raise DshError(
+                "`undo` cannot be used with `strip_thinking` or `max_tokens`.", hint="Undo the repair first."
+            )
+        selector = None if session is None else os.fspath(session)
+        return _repair(runtime, choose_session(runtime, adapter, selector), options)
+
+
+def _repair(runtime: Runtime, session: DiscoveredSession, options: _RepairOptions) -> Repaired:
+    agent, source, summary = session
+    can_repair_in_place = "repair" in agent.capabilities and source.thread is not None
+    if options.undo and not can_repair_in_place:
+        hint = "A repair only writes a new session beside it. `dsh tidy` removes one that nobody continued."
         raise DshError(f"Session {summary.session_id} is never changed in place, so there is no undo.", hint=hint)
-    captured = capture_session(runtime, found)
-    state, report = diagnose(found).state, Report()
-    if wishes.undo:
-        agent.undo_repair(source, report, dry_run=wishes.dry_run)
-        return _same_session(runtime, found, captured, state, report, dry_run=wishes.dry_run)
-    # Sealing only adds to a thread. Unreadable rows, and whatever is to be left out, take a new one.
-    if sealable and not wishes.slimming and not has_losses(captured.notes):
-        if wishes.dry_run:
-            _warn_if_live(runtime, found, "It can be repaired only when no process has its database open.")
-        if agent.repair(source, runtime.now(), report, dry_run=wishes.dry_run):
-            return _same_session(runtime, found, captured, state, report, dry_run=wishes.dry_run)
+    captured = capture_session(runtime, session)
+    state, report = diagnose(session).state, Report()
+    if options.undo:
+        agent.undo_repair(source, report, dry_run=options.dry_run)
+        return _in_place_result(runtime, session, captured, state, report, dry_run=options.dry_run)
+    # A repair in place only adds to a thread. Dropping unreadable rows or other content takes a new thread.
+    if can_repair_in_place and not options.removes_content and not has_losses(captured.notes):
+        if options.dry_run:
+            _warn_if_live(runtime, session, "It can be repaired only when no process has its database open.")
+        if agent.repair(source, runtime.now(), report, dry_run=options.dry_run):
+            return _in_place_result(runtime, session, captured, state, report, dry_run=options.dry_run)
         if state not in ("damaged", "looping"):  # The database knows best whether a turn is open.
             state = "healthy"
-    if state == "healthy" and not wishes.slimming:
-        left = _same_session(runtime, found, captured, state, Report(), dry_run=True)
-        return structs.replace(left, needed=False, in_place=False)
-    _warn_if_live(runtime, found, "What it does from now on will not be in the repaired session.")
-    options = RestoreOptions(wishes.cwd, dry_run=wishes.dry_run, max_tokens=wishes.max_tokens)
-    new = restore_snapshot(
-        runtime, captured.id, None, options._replace(repair=True, strip_thinking=wishes.strip_thinking)
+    if state == "healthy" and not options.removes_content:
+        unchanged = _in_place_result(runtime, session, captured, state, Report(), dry_run=True)
+        return structs.replace(unchanged, needed=False, in_place=False)
+    _warn_if_live(runtime, session, "What it does from now on will not be in the repaired session.")
+    restore_options = RestoreOptions(
+        cwd=options.cwd,
+        dry_run=options.dry_run,
+        max_tokens=options.max_tokens,
+        repair=True,
+        strip_thinking=options.strip_thinking,
     )
-    return Repaired(**structs.asdict(new), state=state, needed=True, changed=new.written, in_place=False)
+    restored = restore_snapshot(runtime, captured.id, None, restore_options)
+    return Repaired(**structs.asdict(restored), state=state, needed=True, changed=restored.written, in_place=False)
 
 
-def _warn_if_live(runtime: Runtime, found: DiscoveredSession, consequence: str) -> None:
-    agent, source, summary = found
+def _warn_if_live(runtime: Runtime, session: DiscoveredSession, consequence: str) -> None:
+    agent, source, summary = session
     live = agent.live({summary.session_id: source}).get(summary.session_id)
     if live is not False:
         message = f"The session {'is' if live else 'may be'} open in {agent.title}. {consequence}"
         runtime.warnings.add(Note("session-live", message, "warning"))
 
 
-def _same_session(
-    runtime: Runtime, found: DiscoveredSession, captured: Captured, state: str, report: Report, *, dry_run: bool
+def _in_place_result(
+    runtime: Runtime, session: DiscoveredSession, captured: Captured, state: str, report: Report, *, dry_run: bool
 ) -> Repaired:
-    agent, source, summary = found
+    """Return a result in which the session to continue is the original itself."""
+    agent, source, summary = session
     argv: tuple[str, ...] = ()
     if summary.cwd and {"write", "repair"} <= agent.capabilities:
         target = Target(session_id=summary.session_id, path=source.path, cwd=Path(summary.cwd), now=runtime.now())

@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from dsh_resume.ir import branch_of, turns_of
-from dsh_resume.ops.diagnosis import diagnose, loop_in
+from dsh_resume.ops.diagnosis import diagnose, find_loop
 from dsh_resume.ops.discovery import choose_session
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.sdk import read_session
@@ -71,4 +71,4 @@ def test_the_corpus_has_only_its_known_damage_and_no_loop(dsh, label):
     assert [(each.kind, each.line) for each in problems] == DAMAGE.get(label, [])
     assert (diagnosis.state == "damaged") == (label in DAMAGE)
     branch, health = branch_of(session, undo=lambda _: True), found.adapter.health()
-    assert not any(loop_in(branch, turn.steps, health) for turn in turns_of(session))
+    assert not any(find_loop(branch, turn.steps, health) for turn in turns_of(session))
