@@ -1,104 +1,102 @@
-"""`dsh stats`, and its charts as lines of text."""
+"""Defines `dsh stats`, and draws its charts as lines of text."""
 
-import os
+from __future__ import annotations
+
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
-from rich.cells import cell_len
 
 from dsh_resume.cli.common import command
-from dsh_resume.cli.stats_charts import EMPTY, Chart, charts, headline
-from dsh_resume.errors import DshError, os_errors
-from dsh_resume.ops.stats_model import Stats
-from dsh_resume.term.notes import note_lines
 from dsh_resume.term.table import cut, fields
 from dsh_resume.term.text import joined, one_line, styled
 
 if TYPE_CHECKING:
     from dsh_resume.cli.console import Console
     from dsh_resume.ops.runtime import Runtime
+    from dsh_resume.ops.stats_charts import Chart
+    from dsh_resume.ops.stats_model import Stats
+
+_MAX_BARS = 10
+
+_MIN_WIDTH, _MAX_WIDTH = 50, 100
+
+_CELL_WIDTH = 9
+
+_EIGHTHS = " ▏▎▍▌▋▊▉"
 
 
 @command("dsh stats", "dsh stats --html stats.html")
 @click.option(
     "--html", metavar="FILE", type=click.Path(path_type=Path), help="Write a page with plots to this new file."
 )
-def stats(runtime: "Runtime", console: "Console", html: Path | None) -> None:
+def stats(runtime: Runtime, console: Console, html: Path | None) -> None:
     """Count the sessions, turns, tokens and tool calls in the store.
 
     What snapshots, forks and restored copies share is counted once. `dsh capture --all` brings the store up to date.
     """
-    from dsh_resume.cli.stats_charts import stats_page
-    from dsh_resume.ops.stats import stats as count
-    from dsh_resume.system.files import write_new
+    from dsh_resume.ops import stats as ops
 
+    figures = ops.stats(html=html, runtime=runtime)
     if html is None:
-        found = count(runtime)
-        console.result(found, stats_lines(found, console.width))
-        return
-    with os_errors(f"write {html}"):
-        path = runtime.path(html)
-        if os.path.lexists(path):
-            raise DshError(f"{path} exists already.", hint="Name a new file, or remove that one.")
-        found = count(runtime)
-        write_new(path, (piece.encode() for piece in stats_page(found, runtime.now())))
-    runtime.warnings.add(*(note for note in found.notes if note.level != "info"))
-    console.result(found, [f"Wrote {path}"])
-
-
-_MOST = 10
-
-_WIDEST, _NARROWEST = 100, 50
-
-_CELL = 9
-
-_EIGHTHS = " ▏▎▍▌▋▊▉"
-
-
-def stats_lines(stats: Stats, width: int) -> Iterator[str]:
-    width = max(_NARROWEST, min(width, _WIDEST))
-    if stats.agents:
-        yield from fields(headline(stats.totals))
-        for chart in charts(stats, _MOST):
-            yield ""
-            yield from _chart(chart, width)
+        console.result(figures, _stats_lines(figures, console.width))
     else:
-        yield EMPTY
-    if stats.notes:
+        runtime.warnings.add(*(note for note in figures.notes if note.level != "info"))
+        console.result(figures, [f"Wrote {runtime.path(html)}"])
+
+
+def _stats_lines(figures: Stats, width: int) -> Iterator[str]:
+    from dsh_resume.ops.stats_charts import NOTHING_TO_COUNT, charts, headline
+    from dsh_resume.term.notes import note_lines
+
+    width = max(_MIN_WIDTH, min(width, _MAX_WIDTH))
+    if figures.agents:
+        yield from fields(headline(figures.totals))
+        for chart in charts(figures, _MAX_BARS):
+            yield ""
+            yield from _chart_lines(chart, width)
+    else:
+        yield NOTHING_TO_COUNT
+    if figures.notes:
         yield ""
-        yield from note_lines(stats.notes, width)
+        yield from note_lines(figures.notes, width)
 
 
-def _chart(chart: Chart, width: int) -> Iterator[str]:
-    """Each bar stands beside its number, and the bars of all charts start in one column."""
-    length = width // 4
-    room = width - length - 1 - _CELL * len(chart.columns)
-    heading = cut(f"{chart.title}: {chart.remark}" if chart.remark else chart.title, room).ljust(room)
-    title = heading[: len(chart.title)]
-    yield joined(styled(title, "bold"), styled(heading[len(title) :] + _cells(chart.columns), "dim"))
-    top = max(bar.value or 0 for bar in chart.bars)
+def _chart_lines(chart: Chart, width: int) -> Iterator[str]:
+    """Draw a chart so that each bar stands beside its number, and the bars of all charts start in one column."""
+    from rich.cells import cell_len
+
+    bar_width = width // 4
+    heading_width = width - bar_width - 1 - _CELL_WIDTH * len(chart.columns)
+    label_width = heading_width - 2
+    heading = cut(f"{chart.title}: {chart.remark}" if chart.remark else chart.title, heading_width).ljust(heading_width)
+    title, remark = heading[: len(chart.title)], heading[len(chart.title) :]
+    yield joined(styled(title, "bold"), styled(remark + _cells(chart.columns), "dim"))
+    maximum = max(bar.value or 0 for bar in chart.bars)
     for bar in chart.bars:
-        label = _end_of(bar.label, room - 2) if chart.paths else cut(bar.label, room - 2)
-        line = f"  {label}{' ' * (room - 2 - cell_len(label))}{_cells(bar.cells)}"
-        yield joined(line, " ", styled(_bar(bar.value / top, length), "cyan")) if bar.value else line
+        label = _cut_start(bar.label, label_width) if chart.paths else cut(bar.label, label_width)
+        line = f"  {label}{' ' * (label_width - cell_len(label))}{_cells(bar.cells)}"
+        yield joined(line, " ", styled(_blocks(bar.value / maximum, bar_width), "cyan")) if bar.value else line
 
 
 def _cells(cells: tuple[str, ...]) -> str:
-    return "".join(f" {cell}".rjust(_CELL) for cell in cells)
+    return "".join(f" {cell}".rjust(_CELL_WIDTH) for cell in cells)
 
 
-def _bar(share: float, length: int) -> str:
-    whole, rest = divmod(max(1, round(share * length * 8)), 8)
-    return ("█" * whole + _EIGHTHS[rest]).rstrip()
+def _blocks(share: float, width: int) -> str:
+    full_blocks, eighths = divmod(max(1, round(share * width * 8)), 8)
+    return ("█" * full_blocks + _EIGHTHS[eighths]).rstrip()
 
 
-def _end_of(path: str, room: int) -> str:
+def _cut_start(path: str, width: int) -> str:
+    """Shorten a path to `width` terminal cells by cutting off its start."""
+    from rich.cells import cell_len
+
     text = one_line(path)
-    if cell_len(text) <= room:
+    if cell_len(text) <= width:
         return text
-    text = text[-room:]
-    while text and cell_len(text) >= room:
+    text = text[-width:]
+    while text and cell_len(text) >= width:
         text = text[1:]
     return f"…{text}"

@@ -1,12 +1,12 @@
-"""The figures. `None` is a value that no agent recorded, and never a zero."""
+"""Defines the figures that `stats` returns. `None` stands for a value that no agent recorded, and never for zero."""
 
 from msgspec import Struct
 
 from dsh_resume.ir import Note
 
 
-class Tokens(Struct, frozen=True):
-    """The four parts do not overlap: `input` leaves out what was read from or written to the cache."""
+class TokenCounts(Struct, frozen=True):
+    """Tokens in four parts that do not overlap: `input` leaves out what was read from or written to the cache."""
 
     input: int
     output: int
@@ -16,37 +16,39 @@ class Tokens(Struct, frozen=True):
 
 
 class Activity(Struct, frozen=True):
-    """`turns_without_usage` were answered, but their tokens are not recorded, and so not in `tokens`."""
+    """Counts of work. `turns_without_usage` were answered, but their tokens are not recorded, and not in `tokens`."""
 
     sessions: int = 0
     turns: int = 0
     calls: int = 0
-    tokens: Tokens | None = None
+    tokens: TokenCounts | None = None
     turns_without_usage: int = 0
 
 
-class Group(Activity, frozen=True, kw_only=True):
-    """`name` is an adapter, a model, a project's folder, or the Monday of a week."""
+class ActivityGroup(Activity, frozen=True, kw_only=True):
+    """The activity of one group. `name` is an adapter, a model, a project's folder, or the Monday of a week."""
 
     name: str | None
 
 
-class Bucket(Struct, frozen=True):
-    """The sessions with a length from `start` up to, but without, `end`."""
+class SessionLengthBucket(Struct, frozen=True):
+    """The number of sessions whose length is at least `start` and less than `end`."""
 
     start: int
     end: int | None
     sessions: int
 
 
-class Lengths(Struct, frozen=True):
+class SessionLengths(Struct, frozen=True):
+    """The distribution of the sessions' lengths, in turns or in minutes."""
+
     median: float
     longest: float
-    buckets: tuple[Bucket, ...]
+    buckets: tuple[SessionLengthBucket, ...]
 
 
-class Outcomes(Struct, frozen=True):
-    """`unknown` calls have no result. `failure_rate` is the share that failed, of those that have one."""
+class CallOutcomes(Struct, frozen=True):
+    """How the calls of one kind ended. `unknown` ones have no result, and do not count towards `failure_rate`."""
 
     name: str
     calls: int
@@ -55,19 +57,23 @@ class Outcomes(Struct, frozen=True):
     failure_rate: float | None
 
 
-class Tool(Outcomes, frozen=True):
+class ToolOutcomes(CallOutcomes, frozen=True):
+    """How the calls of one agent's tool ended."""
+
     adapter: str
 
 
 class EditedFile(Struct, frozen=True):
+    """How often a file was edited, and in how many sessions."""
+
     project: str | None
     path: str
     edits: int
     sessions: int
 
 
-class Space(Struct, frozen=True):
-    """`plain_bytes` is what a full copy of each snapshot's files would take. `saved_bytes` can be negative."""
+class StoreSpace(Struct, frozen=True):
+    """The store's size. `plain_bytes` is what a full copy of each snapshot would take; `saved_bytes` can be negative."""
 
     snapshots: int
     plain_bytes: int
@@ -76,15 +82,17 @@ class Space(Struct, frozen=True):
 
 
 class Stats(Struct, frozen=True):
+    """The result of `stats`."""
+
     totals: Activity
-    agents: tuple[Group, ...]
-    models: tuple[Group, ...]
-    projects: tuple[Group, ...]
-    weeks: tuple[Group, ...]
-    session_turns: Lengths | None
-    session_minutes: Lengths | None
-    actions: tuple[Outcomes, ...]
-    tools: tuple[Tool, ...]
+    agents: tuple[ActivityGroup, ...]
+    models: tuple[ActivityGroup, ...]
+    projects: tuple[ActivityGroup, ...]
+    weeks: tuple[ActivityGroup, ...]
+    session_turns: SessionLengths | None
+    session_minutes: SessionLengths | None
+    actions: tuple[CallOutcomes, ...]
+    tools: tuple[ToolOutcomes, ...]
     files: tuple[EditedFile, ...]
-    space: Space
+    space: StoreSpace
     notes: tuple[Note, ...]
