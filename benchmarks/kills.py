@@ -80,7 +80,7 @@ class Trial:
 
     def collect(self) -> None:
         with Runtime() as runtime:
-            collected = gc(runtime)
+            collected = gc(runtime=runtime)
         self.log("failed" if collected.notes else "collected", repr(collected))
 
     def restore(self) -> None:

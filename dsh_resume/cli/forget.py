@@ -1,4 +1,4 @@
-"""`dsh forget`."""
+"""Defines `dsh forget`, which asks before it erases."""
 
 from __future__ import annotations
 
@@ -8,59 +8,63 @@ from typing import TYPE_CHECKING
 import click
 
 from dsh_resume.cli.common import adapter_option, asking, command, complete_ref, session_option
-from dsh_resume.errors import DshError
-from dsh_resume.ops.forget import Forgotten, Plan
-from dsh_resume.term.notes import note_lines
 from dsh_resume.term.table import cut
 from dsh_resume.term.wording import counted
 
 if TYPE_CHECKING:
     from dsh_resume.cli.console import Console
+    from dsh_resume.ops.forget import ForgetPlan, Forgotten
     from dsh_resume.ops.runtime import Runtime
 
 
 @command("dsh forget 3f9a1c before-refactor", "dsh forget --session 7b27 --yes")
 @click.argument("refs", metavar="[REF]...", nargs=-1, shell_complete=complete_ref)
 @session_option
-@adapter_option("With --session: look only at this agent's sessions.")
+@adapter_option("With --session, look only at this agent's sessions.")
 @click.option("--yes", "-y", is_flag=True, help="Do not ask, even on a terminal.")
 def forget(
     runtime: Runtime, console: Console, refs: tuple[str, ...], session: str | None, adapter: str | None, yes: bool
 ) -> None:
     """Erase snapshots, or a whole session, from the store.
 
-    This cannot be undone. Automatic capture does not bring them back, but `dsh capture` does. The agent's own files
+    This cannot be undone. Autosave does not bring them back, but `dsh capture` does. The agent's own files
     are never touched.
     """
-    from dsh_resume.ops.forget import forget, plan_session, plan_snapshots
+    from dsh_resume.ops import forget as ops
 
-    if bool(refs) == (session is not None):
+    if (refs and session is not None) or (not refs and session is None):
         raise click.UsageError("Give either snapshots or --session.")
     if refs and adapter is not None:
-        raise click.UsageError("--adapter goes with --session.")
-    if refs:
-        plan = plan_snapshots(runtime, refs)
-    else:
-        plan = asking(console, lambda which: plan_session(runtime, adapter, which), session)
-    if not yes and console.can_ask:
-        console.aside(*plan_lines(plan, console.width))
-        if not console.confirm("This cannot be undone. Go on?"):
-            raise DshError("Nothing was forgotten.")
-    forgotten = forget(runtime, plan)
-    console.result(forgotten, forgotten_lines(forgotten, plan, console.width))
+        raise click.UsageError("--adapter can be used only with --session.")
+    plans: list[ForgetPlan] = []  # The output names the session as the plan does.
+
+    def confirm(plan: ForgetPlan) -> bool:
+        plans.append(plan)
+        if yes or not console.can_ask:
+            return True
+        console.aside(*_plan_lines(plan, console.width))
+        return console.confirm("This cannot be undone. Continue?")
+
+    def attempt(selector: str | None) -> Forgotten:
+        return ops.forget(refs, session=selector, adapter=adapter, confirm=confirm, runtime=runtime)
+
+    forgotten = attempt(None) if refs else asking(console, attempt, session)
+    console.result(forgotten, _forgotten_lines(forgotten, plans[-1], console.width))
 
 
-def plan_lines(plan: Plan, width: int) -> Iterator[str]:
+def _plan_lines(plan: ForgetPlan, width: int) -> Iterator[str]:
     count = counted(len(plan.snapshots), "snapshot")
-    yield f"This erases a session and its {count}:" if plan.session else f"This erases {count}:"
+    yield f"This erases {count}:" if plan.session_id is None else f"This erases a session and its {count}:"
     yield from (f"  {cut(label, width - 2)}" for label in plan.labels)
 
 
-def forgotten_lines(forgotten: Forgotten, plan: Plan, width: int) -> Iterator[str]:
+def _forgotten_lines(forgotten: Forgotten, plan: ForgetPlan, width: int) -> Iterator[str]:
+    from dsh_resume.term.notes import note_lines
+
     count = counted(len(forgotten.snapshots), "snapshot")
-    if plan.session:
-        yield f"Forgot {plan.session.adapter} session {plan.session.session_id} and its {count}."
-        yield "Only `dsh capture` or `dsh switch` will keep it again."
-    else:
+    if plan.session_id is None:
         yield f"Forgot {count}."
+    else:
+        yield f"Forgot {plan.adapter} session {plan.session_id} and its {count}."
+        yield "Only `dsh capture` or `dsh switch` will save it again."
     yield from note_lines(forgotten.notes, width)

@@ -1,4 +1,4 @@
-"""`dsh gc`."""
+"""Defines `dsh gc`, and prints its result."""
 
 from __future__ import annotations
 
@@ -6,13 +6,12 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from dsh_resume.cli.common import PROBLEMS, command
-from dsh_resume.ops.gc import Collected
-from dsh_resume.term.notes import note_lines
 from dsh_resume.term.text import size
 from dsh_resume.term.wording import counted
 
 if TYPE_CHECKING:
     from dsh_resume.cli.console import Console
+    from dsh_resume.ops.gc import Collected
     from dsh_resume.ops.runtime import Runtime
 
 
@@ -23,14 +22,16 @@ def gc(runtime: Runtime, console: Console) -> int:
     Each session keeps storage.max_snapshots automatic snapshots. Manual and named ones are never pruned. It is safe to
     run this beside captures and restores, and to interrupt it.
     """
-    from dsh_resume.ops.gc import gc
+    from dsh_resume.ops import gc as ops
 
-    collected = gc(runtime)
-    console.result(collected, collected_lines(collected, console.width))
+    collected = ops.gc(runtime=runtime)
+    console.result(collected, _collected_lines(collected, console.width))
     return PROBLEMS if collected.notes else 0
 
 
-def collected_lines(collected: Collected, width: int) -> Iterator[str]:
+def _collected_lines(collected: Collected, width: int) -> Iterator[str]:
+    from dsh_resume.term.notes import note_lines
+
     if not collected.bytes_before:
         yield "There is no store yet."
         return

@@ -1,4 +1,4 @@
-"""`dsh tidy`."""
+"""Defines `dsh tidy`, which lists the unused sessions and asks before it removes them."""
 
 from __future__ import annotations
 
@@ -13,8 +13,9 @@ from dsh_resume.term.wording import SHORT_ID, counted, local_time
 
 if TYPE_CHECKING:
     from dsh_resume.cli.console import Console
+    from dsh_resume.errors import DshError
     from dsh_resume.ops.runtime import Runtime
-    from dsh_resume.ops.tidy import Leftover
+    from dsh_resume.ops.tidy import UnusedSession
 
 
 @command("dsh tidy", "dsh tidy --yes")
@@ -26,27 +27,32 @@ def tidy(runtime: Runtime, console: Console, yes: bool) -> int:
     """
     from dsh_resume.ops import tidy as ops
 
-    unused = ops.find_unused(runtime)
-    listed = [each.describe(removed=False) for each in unused]
-    if not console.as_json:
-        console.result(listed, leftover_lines(listed, console.width))
-    agreed = bool(unused) and (yes or console.confirm("Remove them?"))
-    done, failures = ops.remove_unused(runtime, unused) if agreed else (listed, [])
-    console.result(done, [tidied_line(done, attempted=agreed)])
+    failures: list[DshError] = []
+
+    def confirm(sessions: list[UnusedSession]) -> bool:
+        if not console.as_json:
+            console.result(sessions, _table_lines(sessions, console.width))
+        return yes or console.confirm("Remove them?")
+
+    sessions = ops.tidy(confirm=confirm, on_error=failures.append, runtime=runtime)
+    console.result(sessions, [_outcome(sessions, failures)])
     for error in failures:
         console.fail(error, as_result=False)
     return FAILED if failures else 0
 
 
-def leftover_lines(leftovers: Sequence[Leftover], width: int) -> Iterator[str]:
-    rows = [(e.adapter, e.session_id, local_time(e.created), e.origin[:SHORT_ID], e.title) for e in leftovers]
-    if rows:
-        yield from table(("AGENT", "SESSION", "WRITTEN", "FROM", "TITLE"), rows, width, elastic=("TITLE", "SESSION"))
+def _table_lines(sessions: Sequence[UnusedSession], width: int) -> Iterator[str]:
+    rows = [
+        (session.adapter, session.session_id, local_time(session.created), session.origin[:SHORT_ID], session.title)
+        for session in sessions
+    ]
+    yield from table(("AGENT", "SESSION", "WRITTEN", "FROM", "TITLE"), rows, width, elastic=("TITLE", "SESSION"))
 
 
-def tidied_line(leftovers: Sequence[Leftover], *, attempted: bool) -> str:
-    if not leftovers:
+def _outcome(sessions: Sequence[UnusedSession], failures: Sequence[DshError]) -> str:
+    if not sessions:
         return "No restored session is left unused."
-    if not attempted:
-        return f"Nothing was removed. `dsh tidy --yes` removes {counted(len(leftovers), 'session')}."
-    return f"Removed {counted(sum(each.removed for each in leftovers), 'session')}. The snapshots stay."
+    removed = [session for session in sessions if session.removed]
+    if removed or failures:
+        return f"Removed {counted(len(removed), 'session')}. The snapshots stay."
+    return f"Nothing was removed. `dsh tidy --yes` removes {counted(len(sessions), 'session')}."

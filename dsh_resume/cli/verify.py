@@ -1,4 +1,4 @@
-"""`dsh verify`."""
+"""Defines `dsh verify`, and prints its findings."""
 
 from __future__ import annotations
 
@@ -18,24 +18,24 @@ if TYPE_CHECKING:
 def verify(runtime: Runtime, console: Console) -> int:
     """Check every snapshot for damage.
 
-    Exits with 3 if there is any. The next capture of a damaged session stores it anew.
+    It exits with 3 if there is any. The next capture of a damaged session saves it again.
     """
     from dsh_resume.ops import verify as ops
 
-    verified = ops.verify(runtime)
-    console.result(verified, verified_lines(verified))
+    verified = ops.verify(runtime=runtime)
+    console.result(verified, _verified_lines(verified))
     return PROBLEMS if verified.findings else 0
 
 
-def verified_lines(verified: Verified) -> Iterator[str]:
+def _verified_lines(verified: Verified) -> Iterator[str]:
     yield from (finding.message for finding in verified.findings)
     kinds = [finding.kind for finding in verified.findings]
     checked = f"Checked {counted(verified.snapshots, 'snapshot')}"
     if "store-damaged" in kinds:
         yield f"{checked}; there may be more that cannot be read."
-        yield "Put back a backup of the store, or move its folder aside and run `dsh capture --all`."
-    elif damaged := kinds.count("snapshot-damaged"):
-        yield f"{checked}: {damaged} damaged."
-        yield "Run `dsh capture --all`: that heals those whose bytes the agent still has."
+        yield "Restore the store from a backup, or move its folder aside and run `dsh capture --all`."
+    elif damaged_count := kinds.count("snapshot-damaged"):
+        yield f"{checked}: {damaged_count} damaged."
+        yield "Run `dsh capture --all`: that repairs those whose bytes the agent still has."
     else:
         yield f"{checked}: nothing is lost." if kinds else f"{checked}: no damage."

@@ -1,10 +1,9 @@
-"""`forget`: erases snapshots or a session from the store, and says where copies remain."""
+"""Erases snapshots or a whole session from the store, and reports where copies remain."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -13,85 +12,130 @@ from dsh_resume.ir import Note
 from dsh_resume.ops.discovery import find_sessions
 from dsh_resume.ops.gc import collector_of
 from dsh_resume.ops.refs import resolve, stored_session
-from dsh_resume.ops.runtime import Runtime
+from dsh_resume.ops.runtime import Runtime, StrPath, using
 from dsh_resume.store import SnapshotDamaged, events
 from dsh_resume.store.gc import SessionName
 from dsh_resume.term.wording import SHORT_ID
 from dsh_resume.transfer import sync_state
 
 
+class ForgetPlan(Struct, frozen=True):
+    """What `forget` is about to erase: the ids of the `snapshots`, and `labels` by which a person can recognise them.
+
+    `adapter` and `session_id` are set if a whole session is erased.
+    """
+
+    snapshots: list[str]
+    labels: list[str]
+    adapter: str | None = None
+    session_id: str | None = None
+
+
 class Forgotten(Struct, frozen=True):
-    """The ids of the snapshots that are gone. Notes of the kind `copy-remains` say where their content still is."""
+    """The ids of the snapshots that were erased. Notes of the kind `copy-remains` say where their content still is."""
 
     snapshots: list[str]
     notes: tuple[Note, ...]
 
 
-class Plan(NamedTuple):
-    """What would go: a whole `session`, or else just these snapshots."""
+def forget(
+    refs: str | Sequence[str] = (),
+    *,
+    session: StrPath | None = None,
+    adapter: str | None = None,
+    confirm: Callable[[ForgetPlan], bool] | None = None,
+    runtime: Runtime | None = None,
+) -> Forgotten:
+    """Erase the snapshots `refs`, or a whole `session`, from the store. This cannot be undone.
 
-    snapshots: list[str]
-    session: SessionName | None
-    labels: list[str]  # for the user to recognise it by
+    `session` is an id, a unique prefix or a file, and `adapter` narrows it to one agent. The agent's own files are
+    never touched. `confirm` is called first; unless it returns true, nothing is erased and `DshError` is raised.
+    """
+    refs = [refs] if isinstance(refs, str) else refs
+    if (refs and session is not None) or (not refs and session is None):
+        raise DshError("`forget` erases either snapshots or a session.", hint="Give either `refs` or `session`.")
+    if refs and adapter is not None:
+        raise DshError("`adapter` can be used only with `session`.", hint="Leave it out.")
+    with using(runtime) as runtime:
+        if session is None:
+            name, plan = None, _plan_snapshots(runtime, refs)
+        else:
+            name = _find_session(runtime, adapter, os.fspath(session))
+            plan = _plan_session(runtime, name)
+        if confirm is not None and not confirm(plan):
+            raise DshError("Nothing was forgotten.")
+        return _erase(runtime, plan.snapshots, name)
 
 
-def plan_snapshots(runtime: Runtime, refs: Sequence[str]) -> Plan:
-    labels = dict(_labelled(runtime, ref) for ref in refs)
-    return Plan(list(labels), None, [f"{key[:SHORT_ID]}  {label}" for key, label in labels.items()])
+def clear_caches(runtime: Runtime) -> None:
+    """Delete every file in the cache folder, since caches hold text of the erased snapshots."""
+    cache, store = runtime.folders.cache, runtime.store_path.resolve()
+    with os_errors(f"clear the cache {cache}"):
+        for folder, _, names in os.walk(cache.resolve()):
+            if Path(folder) != store:  # `storage.path` may be inside the cache folder.
+                for name in names:
+                    Path(folder, name).unlink(missing_ok=True)
 
 
-def _labelled(runtime: Runtime, ref: str) -> tuple[str, str]:
+def _plan_snapshots(runtime: Runtime, refs: Sequence[str]) -> ForgetPlan:
+    labels = dict(_id_and_label(runtime, ref) for ref in refs)
+    return ForgetPlan(list(labels), [f"{snapshot_id[:SHORT_ID]}  {label}" for snapshot_id, label in labels.items()])
+
+
+def _id_and_label(runtime: Runtime, ref: str) -> tuple[str, str]:
     try:
         snapshot = resolve(runtime, ref)
     except SnapshotDamaged:
-        if len(ids := collector_of(runtime).ids_starting(ref)) != 1:
+        ids = collector_of(runtime).ids_starting(ref)
+        if len(ids) != 1:
             raise
         return ids[0], "(damaged)"
     return snapshot.id, f"{snapshot.adapter}: {snapshot.title}"
 
 
-def plan_session(runtime: Runtime, adapter: str | None, session: str) -> Plan:
+def _find_session(runtime: Runtime, adapter: str | None, selector: str) -> SessionName:
     if adapter is not None and (installed := runtime.adapters.installed(adapter)):
         adapter = installed.name
-    upkeep = collector_of(runtime)
     # A whole id needs no snapshot's row, so damage does not stand in the way.
-    exact = [each for each in upkeep.sessions() if each.session_id == session and adapter in (None, each.adapter)]
-    name = exact[0] if len(exact) == 1 else SessionName(*stored_session(runtime, adapter, session))
-    labels = [f"{name.adapter} {name.session_id}"]
+    names = collector_of(runtime).sessions()
+    exact = [name for name in names if name.session_id == selector and adapter in (None, name.adapter)]
+    return exact[0] if len(exact) == 1 else SessionName(*stored_session(runtime, adapter, selector))
+
+
+def _plan_session(runtime: Runtime, session: SessionName) -> ForgetPlan:
+    labels = [f"{session.adapter} {session.session_id}"]
     with suppress(SnapshotDamaged):
-        labels += (each.title for each in runtime.store.snapshots(adapter=name[0], session_id=name[1], limit=1))
-    return Plan(upkeep.ids(name), name, labels)
+        newest = runtime.store.snapshots(adapter=session.adapter, session_id=session.session_id, limit=1)
+        labels += (snapshot.title for snapshot in newest)
+    return ForgetPlan(collector_of(runtime).ids(session), labels, session.adapter, session.session_id)
 
 
-def forget(runtime: Runtime, plan: Plan) -> Forgotten:
-    upkeep = collector_of(runtime)
+def _erase(runtime: Runtime, ids: list[str], session: SessionName | None) -> Forgotten:
+    """Erase the whole session if there is one, and otherwise these snapshots."""
+    collector = collector_of(runtime)
     runtime.progress("Erasing", 0, 0)
-    notes = list(_session_copies(runtime, plan.session) if plan.session else _snapshot_copies(runtime, plan.snapshots))
+    notes = list(_session_copies(runtime, session) if session else _snapshot_copies(runtime, ids))
     with suppress(SnapshotDamaged):
-        notes += _restored_copies(runtime, plan.snapshots)
-    notes += _remote_copies(runtime, plan)
+        notes += _restored_copies(runtime, ids)
+    notes += _remote_copies(runtime, [events.session_subject(*session).hex()] if session else ids)
     try:
-        if plan.session:
-            return Forgotten(upkeep.forget_session(plan.session), tuple(notes))
-        upkeep.forget(plan.snapshots)
-        return Forgotten(plan.snapshots, tuple(notes))
+        if session:
+            return Forgotten(collector.forget_session(session), tuple(notes))
+        collector.forget(ids)
+        return Forgotten(ids, tuple(notes))
     finally:
-        clear_caches(runtime)
-
-
-def _copy(message: str) -> Note:
-    return Note("copy-remains", message)
+        clear_caches(runtime)  # This comes last, because looking for copies fills the caches.
 
 
 def _snapshot_copies(runtime: Runtime, ids: Sequence[str]) -> Iterator[Note]:
     sessions = set()
-    for key in ids:
+    for snapshot_id in ids:
         with suppress(SnapshotDamaged):
-            if snapshot := runtime.store.get(key):
+            if snapshot := runtime.store.get(snapshot_id):
                 sessions.add(SessionName(snapshot.adapter, snapshot.session_id))
     for session in sorted(sessions):
         if set(collector_of(runtime).ids(session)) - set(ids):
-            yield _copy(
+            yield _copy_remains(
                 f"Other snapshots of {session.adapter} session {session.session_id} may hold the same text."
                 " `dsh forget --session` erases them all."
             )
@@ -99,54 +143,52 @@ def _snapshot_copies(runtime: Runtime, ids: Sequence[str]) -> Iterator[Note]:
 
 def _session_copies(runtime: Runtime, session: SessionName) -> Iterator[Note]:
     try:
-        for each in find_sessions(runtime, session.adapter, everywhere=True, prefix=session.session_id).found:
-            if each.summary.session_id == session.session_id:
-                yield _copy(f"{each.adapter.title} still has the session itself: {each.selector}")
+        for candidate in find_sessions(runtime, session.adapter, everywhere=True, prefix=session.session_id).found:
+            if candidate.summary.session_id == session.session_id:
+                yield _copy_remains(f"{candidate.adapter.title} still has the session itself: {candidate.selector}")
     except DshError as error:
-        yield _copy(f"The agent may still have the session itself. {error.message}")
+        yield _copy_remains(f"The agent may still have the session itself. {error.message}")
     try:
         for other in collector_of(runtime).relatives(session):
-            yield _copy(f"The stored {other.adapter} session {other.session_id} shares some of its content.")
+            yield _copy_remains(f"The stored {other.adapter} session {other.session_id} shares some of its content.")
     except SnapshotDamaged as error:
-        yield _copy(f"Other stored sessions may share its content. {error.message}")
-    yield from _outputs(runtime, session.session_id)
-    yield _copy("Session files in other places, exports, backups and copies on other machines are not touched.")
+        yield _copy_remains(f"Other stored sessions may share its content. {error.message}")
+    yield from _output_copies(runtime, session.session_id)
+    yield _copy_remains(
+        "Session files in other folders, exports, backups and copies on other machines are not touched."
+    )
 
 
 def _restored_copies(runtime: Runtime, ids: Sequence[str]) -> Iterator[Note]:
     origins = set(ids)
     for written in runtime.store.written():
-        if written.origin in origins and os.path.lexists(written.path):
-            yield _copy(f"It was restored as {written.adapter} session {written.session_id}: {written.path}")
-        if written.origin in origins:
-            yield from _outputs(runtime, written.session_id)
+        if written.origin not in origins:
+            continue
+        if os.path.lexists(written.path):
+            yield _copy_remains(f"It was restored as {written.adapter} session {written.session_id}: {written.path}")
+        yield from _output_copies(runtime, written.session_id)
 
 
-def _remote_copies(runtime: Runtime, plan: Plan) -> Iterator[Note]:
-    subjects = [events.session_subject(*plan.session).hex()] if plan.session else plan.snapshots
+def _remote_copies(runtime: Runtime, subjects: Sequence[str]) -> Iterator[Note]:
+    """Name the remotes that hold any of the `subjects`, which are snapshots' ids or a session's digest."""
     names = {remote.url: name for name, remote in runtime.settings.remotes.items()}
     try:
         for url in sorted(sync_state.holders(runtime.store_path, subjects)):
             if url in names:
-                tell = f"`dsh push {names[url]}` has other machines erase what they pulled."
-                yield _copy(f"The remote `{names[url]}` keeps its copy, in {url}. {tell}")
+                advice = f"`dsh push {names[url]}` makes other machines erase what they pulled."
+                yield _copy_remains(f"The remote `{names[url]}` keeps its copy, in {url}. {advice}")
             else:
-                yield _copy(f"A former remote keeps its copy, in {url}.")
+                yield _copy_remains(f"A former remote keeps its copy, in {url}.")
     except DshError as error:
-        yield _copy(f"Remotes may hold copies. {error.message}")
+        yield _copy_remains(f"Remotes may hold copies. {error.message}")
 
 
-def _outputs(runtime: Runtime, session_id: str) -> Iterator[Note]:
-    """They stay: the agent's session refers to them, and no snapshot of it holds them."""
-    if os.path.lexists(folder := runtime.outputs_path(session_id)):
-        yield _copy(f"Large tool outputs of the restored session {session_id} are in {folder}")
+def _output_copies(runtime: Runtime, session_id: str) -> Iterator[Note]:
+    """Name a restored session's large tool outputs. They stay: the session refers to them, and no snapshot has them."""
+    folder = runtime.outputs_path(session_id)
+    if os.path.lexists(folder):
+        yield _copy_remains(f"Large tool outputs of the restored session {session_id} are in {folder}")
 
 
-def clear_caches(runtime: Runtime) -> None:
-    """Last, because looking for copies fills them."""
-    cache, store = runtime.folders.cache, runtime.store_path.resolve()
-    with os_errors(f"clear the cache {cache}"):
-        for folder, _, names in os.walk(cache.resolve()):
-            if Path(folder) != store:  # storage.path may lie here
-                for name in names:
-                    Path(folder, name).unlink(missing_ok=True)
+def _copy_remains(message: str) -> Note:
+    return Note("copy-remains", message)

@@ -1,4 +1,4 @@
-"""`gc`: retention, repacking, and giving the space back."""
+"""Prunes automatic snapshots, repacks the store, and returns its free space to the file system."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -7,13 +7,13 @@ from msgspec import Struct
 
 from dsh_resume.ir import IRError, Note, Report
 from dsh_resume.ir.codec import decode_head
-from dsh_resume.ops.runtime import Runtime
+from dsh_resume.ops.runtime import Runtime, using
 from dsh_resume.store import SnapshotDamaged
 from dsh_resume.store.gc import Collector, SessionName
 
 
 class Collected(Struct, frozen=True):
-    """How many snapshots were pruned, and the store's size."""
+    """The result of `gc`: how many snapshots were pruned, and the store's size. `notes` name any damage it met."""
 
     pruned: int
     bytes_before: int
@@ -21,54 +21,68 @@ class Collected(Struct, frozen=True):
     notes: tuple[Note, ...]
 
 
+def gc(*, runtime: Runtime | None = None) -> Collected:
+    """Prune automatic snapshots, repack, and give the space back.
+
+    Manual and named snapshots are never pruned. A step that meets damage is skipped with a note, and the damage is
+    left as it is.
+    """
+    with using(runtime) as runtime:
+        collector, settings, report = collector_of(runtime), runtime.settings, Report()
+        bytes_before, sessions = collector.size(), collector.sessions()
+        if not bytes_before:
+            return Collected(pruned=0, bytes_before=0, bytes_after=0, notes=())
+        limit, workspace_days = settings.storage.max_snapshots, settings.workspace.keep_days
+        pruned = 0
+        for position, session in enumerate(sessions):
+            runtime.progress("Pruning", position, len(sessions))
+            with _skip_if_damaged(report, f"Session {session.session_id} was not pruned"):
+                pruned += collector.prune(session, limit, thorough=True, workspace_days=workspace_days)
+        with _skip_if_damaged(report, "Unused bytes were not freed"):
+            collector.sweep()
+        if settings.storage.compression:
+            for position, session in enumerate(sessions):
+                runtime.progress("Repacking", position, len(sessions))
+                with _skip_if_damaged(report, f"Session {session.session_id} was not fully repacked"):
+                    for block in collector.pending(session, thorough=True):
+                        collector.repack(block)
+        runtime.progress("Giving space back", 0, 0)
+        collector.shrink()
+        return Collected(pruned, bytes_before, collector.size(), report.notes)
+
+
+def idle_steps(runtime: Runtime, collector: Collector, session: SessionName) -> Iterator[None]:
+    """Prune and repack one session, and yield after each step.
+
+    The caller may stop iterating at any point: the next call does only what is left.
+    """
+    storage = runtime.settings.storage
+    if collector.prune(session, storage.max_snapshots, workspace_days=runtime.settings.workspace.keep_days):
+        collector.sweep()
+        yield
+    if storage.compression:
+        for block in collector.pending(session, thorough=False):
+            collector.repack(block)
+            yield
+
+
 def collector_of(runtime: Runtime) -> Collector:
+    """Return the store's collector, with the means to tell which snapshot a session was restored from."""
     return runtime.store.upkeep(_origin_of)
 
 
 def _origin_of(head: bytes) -> str | None:
+    """Return the id of the origin snapshot that an encoded IR head names. Most name none, and are not decoded."""
     if b'"origin"' in head:
         with suppress(IRError):
-            return origin.snapshot if (origin := decode_head(head).origin) else None
+            origin = decode_head(head).origin
+            return origin.snapshot if origin else None
     return None
 
 
-def gc(runtime: Runtime) -> Collected:
-    """Damage costs only the step that meets it, and is left as it is."""
-    upkeep, storage, report = collector_of(runtime), runtime.settings.storage, Report()
-    before, sessions, pruned = upkeep.size(), upkeep.sessions(), 0
-    days = runtime.settings.workspace.keep_days
-    if not before:
-        return Collected(0, 0, 0, ())
-    for done, session in enumerate(sessions):
-        runtime.progress("Pruning", done, len(sessions))
-        with _skipped_if_damaged(report, f"Session {session.session_id} was not pruned"):
-            pruned += upkeep.prune(session, storage.max_snapshots, thorough=True, workspace_days=days)
-    with _skipped_if_damaged(report, "Unused bytes were not freed"):
-        upkeep.sweep()
-    for done, session in enumerate(sessions if storage.compression else ()):
-        runtime.progress("Repacking", done, len(sessions))
-        with _skipped_if_damaged(report, f"Session {session.session_id} was not fully repacked"):
-            for block in upkeep.pending(session, thorough=True):
-                upkeep.repack(block)
-    runtime.progress("Giving space back", 0, 0)
-    upkeep.shrink()
-    return Collected(pruned, before, upkeep.size(), report.notes)
-
-
-def idle_steps(runtime: Runtime, upkeep: Collector, session: SessionName) -> Iterator[None]:
-    """One session's share of `gc`. Stop iterating at any point: the next call does only what is left."""
-    storage = runtime.settings.storage
-    if upkeep.prune(session, storage.max_snapshots, workspace_days=runtime.settings.workspace.keep_days):
-        upkeep.sweep()
-        yield
-    for block in upkeep.pending(session, thorough=False) if storage.compression else ():
-        upkeep.repack(block)
-        yield
-
-
 @contextmanager
-def _skipped_if_damaged(report: Report, what: str) -> Iterator[None]:
+def _skip_if_damaged(report: Report, consequence: str) -> Iterator[None]:
     try:
         yield
     except SnapshotDamaged as error:
-        report.add(Note(error.kind, f"{what}. {error.message} Run `dsh verify`.", "warning"))
+        report.add(Note(error.kind, f"{consequence}. {error.message} Run `dsh verify`.", "warning"))

@@ -180,7 +180,7 @@ class _LogFacts:
         reasoning = [part.text for part in node.parts if isinstance(part, Reasoning)]
         reply = None if node.reply == node.id else node.reply
         usage = None if node.parts else node.usage
-        content = node.role, node.text, reasoning, [call.id for call in node.calls], reply, usage
+        content = node.role, node.text, reasoning, [call.id for call in node.calls], reply, bool(node.parts), usage
         digest = _digest(turn_id or _time_or_id(node), content)
         self._occurrences[digest] += 1
         return _digest(digest, self._occurrences[digest])

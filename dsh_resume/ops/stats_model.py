@@ -73,7 +73,7 @@ class EditedFile(Struct, frozen=True):
 
 
 class StoreSpace(Struct, frozen=True):
-    """The store's size. `plain_bytes` is what a full copy of each snapshot would take; `saved_bytes` can be negative."""
+    """The store's size, and in `plain_bytes` that of a full copy of each snapshot. `saved_bytes` can be negative."""
 
     snapshots: int
     plain_bytes: int

@@ -15,7 +15,6 @@ from dsh_resume.ops.stats_model import (
     TokenCounts,
     ToolOutcomes,
 )
-from dsh_resume.transcript_view.model import Kind
 
 FactKind = Literal["prompt", "reply", "usage", "call", "action", "edit"]
 
@@ -28,7 +27,7 @@ class Fact(NamedTuple):
     """
 
     key: bytes
-    kind: Kind
+    kind: FactKind
     turn: bytes
     moment: bytes
     copied: bool

@@ -1,7 +1,7 @@
-"""Tidy: find the sessions that a restore wrote and nobody continued, and remove them."""
+"""Finds the sessions that a restore wrote and nobody continued, and removes them."""
 
 import shutil
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
@@ -9,16 +9,16 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from dsh_resume.convert.round_trip import shared_length
-from dsh_resume.errors import DshError, os_errors
-from dsh_resume.ir import Head, Log, Report, Session, branch_of
+from dsh_resume.errors import DshError, os_errors, with_hint
+from dsh_resume.ir import Note, Report, Session, branch_of
 from dsh_resume.ops.guard import read_streams
-from dsh_resume.ops.runtime import Runtime
+from dsh_resume.ops.runtime import Runtime, using
 from dsh_resume.sdk import Adapter, Source
 from dsh_resume.store import Written
 
 
-class Leftover(Struct, frozen=True):
-    """A session that restoring the snapshot `origin` would write again."""
+class UnusedSession(Struct, frozen=True):
+    """A restored session that nobody continued. Restoring the snapshot `origin` would write it again."""
 
     adapter: str
     session_id: str
@@ -29,48 +29,81 @@ class Leftover(Struct, frozen=True):
     removed: bool
 
 
-class Unused(NamedTuple):
+class Removable(NamedTuple):
+    """A session whose removal loses nothing: the store's record of its restore, and where its adapter finds it."""
+
     written: Written
+    source: Source
     title: str
 
-    def describe(self, *, removed: bool) -> Leftover:
-        each = self.written
-        created = datetime.fromtimestamp(each.created / 1000, UTC)
-        return Leftover(each.adapter, each.session_id, self.title, each.path, each.origin, created, removed)
+    def describe(self, *, removed: bool) -> UnusedSession:
+        written = self.written
+        created = datetime.fromtimestamp(written.created / 1000, UTC)
+        return UnusedSession(
+            written.adapter, written.session_id, self.title, written.path, written.origin, created, removed
+        )
 
 
-def find_unused(runtime: Runtime) -> list[Unused]:
-    """Oldest first. A session that cannot be judged stays, with a warning."""
-    unused, records = [], runtime.store.written()
-    able = {each.name: each for each in runtime.adapters.chosen(None) if "remove" in each.capabilities}
-    for done, written in enumerate(records):
-        runtime.progress("Looking at restored sessions", done, len(records))
+def tidy(
+    *,
+    yes: bool = False,
+    confirm: Callable[[list[UnusedSession]], bool] | None = None,
+    on_error: Callable[[DshError], None] | None = None,
+    runtime: Runtime | None = None,
+) -> list[UnusedSession]:
+    """List the restored sessions that nobody continued, oldest first, and remove them if told to.
+
+    They are removed with `yes`, or else if `confirm` returns true for the list. One that cannot be removed does not
+    stop the others: its `removed` is false, and its error goes to `on_error`, or else becomes a warning.
+    """
+    with using(runtime) as runtime:
+        candidates = find_unused(runtime)
+        sessions = [candidate.describe(removed=False) for candidate in candidates]
+        if not sessions:
+            return []
+        if yes or (confirm is not None and confirm(sessions)):
+            sessions, failures = remove_unused(runtime, candidates)
+            for error in failures:
+                if on_error is None:
+                    runtime.warnings.add(Note(error.kind, with_hint(error), "warning"))
+                else:
+                    on_error(error)
+        return sessions
+
+
+def find_unused(runtime: Runtime) -> list[Removable]:
+    """Return the sessions that can be removed, oldest first. One that cannot be checked stays, with a warning."""
+    records = runtime.store.written()
+    adapters = {adapter.name: adapter for adapter in runtime.adapters.chosen(None) if "remove" in adapter.capabilities}
+    candidates = []
+    for position, written in enumerate(records):
+        runtime.progress("Looking at restored sessions", position, len(records))
         with runtime.warn_on_error():
-            if written.adapter in able and (found := _unused(runtime, able[written.adapter], written)):
-                unused.append(Unused(written, found[1]))
-    return unused
+            if written.adapter in adapters and (candidate := _removable(runtime, adapters[written.adapter], written)):
+                candidates.append(candidate)
+    return candidates
 
 
-def remove_unused(runtime: Runtime, unused: Iterable[Unused]) -> tuple[list[Leftover], list[DshError]]:
-    """Each is judged again first: the user may have taken a while to confirm."""
-    done, failures = [], []
-    for each in unused:
+def remove_unused(runtime: Runtime, candidates: Iterable[Removable]) -> tuple[list[UnusedSession], list[DshError]]:
+    """Remove the sessions, and return what became of each, and the errors of those that stay."""
+    sessions, failures = [], []
+    for candidate in candidates:
         try:
-            _remove(runtime, each.written)
+            _remove(runtime, candidate.written)
         except DshError as error:
             failures.append(error)
-            done.append(each.describe(removed=False))
+            sessions.append(candidate.describe(removed=False))
         else:
-            done.append(each.describe(removed=True))
-    return done, failures
+            sessions.append(candidate.describe(removed=True))
+    return sessions, failures
 
 
 def _remove(runtime: Runtime, written: Written) -> None:
     adapter = runtime.adapters.get(written.adapter)
-    found = _unused(runtime, adapter, written)
-    if found is None:
+    candidate = _removable(runtime, adapter, written)  # Check again: the user may have taken a while to confirm.
+    if candidate is None:
         raise DshError(f"Session {written.session_id} is no longer unused, and stays.", hint="Run `dsh tidy` again.")
-    adapter.remove(found[0], written.session_id, runtime.warnings)
+    adapter.remove(candidate.source, written.session_id, runtime.warnings)
     outputs = runtime.outputs_path(written.session_id)
     if outputs.is_dir():
         with os_errors(f"remove {outputs}"):
@@ -78,8 +111,8 @@ def _remove(runtime: Runtime, written: Written) -> None:
     runtime.store.drop_written(written)
 
 
-def _unused(runtime: Runtime, adapter: Adapter, written: Written) -> tuple[Source, str] | None:
-    """Where it is and its title, if removing it loses nothing."""
+def _removable(runtime: Runtime, adapter: Adapter, written: Written) -> Removable | None:
+    """Return the session if it is unchanged, not in use, and can be restored again."""
     path, session_id = Path(written.path), written.session_id
     if not path.is_file():
         return None
@@ -87,26 +120,33 @@ def _unused(runtime: Runtime, adapter: Adapter, written: Written) -> tuple[Sourc
     summary = adapter.describe(source) if source else None
     if source is None or summary is None or summary.session_id != session_id:
         return None
-    head, log = read_streams(adapter, adapter.collect(source), path)
-    if not _as_written(head, log, written) or adapter.in_use(source, session_id):
+    session = read_streams(adapter, adapter.collect(source), path)
+    if not _is_unchanged(session, written) or adapter.in_use(source, session_id):
         return None
-    return (source, summary.title) if _restorable(runtime, written.origin) else None
+    return Removable(written, source, summary.title) if _is_restorable(runtime, written.origin) else None
 
 
-def _as_written(head: Head, log: Log, written: Written) -> bool:
-    """The same content, and nothing but events after our message, on any branch. An unread line may be a prompt."""
-    if head.origin is None or head.origin.digest != written.digest or any(n.level != "info" for n in head.notes):
+def _is_unchanged(session: Session, written: Written) -> bool:
+    """Return whether the session has the content that we wrote, and only events after our message, on any branch."""
+    head = session.head
+    if head.origin is None or head.origin.digest != written.digest:
         return False
-    shared = shared_length(branch_of(Session(head, log), Report()))
-    return shared is not None and all(node.role == "event" or node.thread for node in log.outline[shared:])
+    if any(note.level != "info" for note in head.notes):  # A line that could not be read may be a prompt.
+        return False
+    length = shared_length(branch_of(session, Report()))
+    return length is not None and all(node.role == "event" or node.thread for node in session.log.outline[length:])
 
 
-def _restorable(runtime: Runtime, origin: str) -> bool:
-    """Read to the end: beside a damaged origin, the copy may be all that is left."""
+def _is_restorable(runtime: Runtime, origin: str) -> bool:
+    """Return whether the origin is in the store, and raise if it is damaged.
+
+    It is read to its end: if the origin is damaged, the restored copy may be all that is left.
+    """
     store = runtime.store
     if store.get(origin) is None:
         return False
-    for chunks in [store.chunks(origin, name) for name, _, _ in store.files(origin)] or [store.ir_nodes(origin)]:
+    files = [store.chunks(origin, name) for name, _, _ in store.files(origin)]
+    for chunks in files or [store.ir_nodes(origin)]:
         for _ in chunks:
             pass
     return True

@@ -1,14 +1,16 @@
-"""Verify: check the whole store, and say what each damage costs and what mends it."""
+"""Checks the whole store for damage, and reports which snapshots it affects and which are still intact."""
+
+from functools import partial
 
 from msgspec import Struct
 
-from dsh_resume.ops.runtime import Runtime
+from dsh_resume.ops.runtime import Runtime, using
 from dsh_resume.store.model import Damaged
 from dsh_resume.term.wording import SHORT_ID
 
 
-class Finding(Struct, frozen=True):
-    """`id` is the damaged snapshot, and `intact` the newest sound one of its session."""
+class StoreFinding(Struct, frozen=True):
+    """Damage in the store. `id` is the damaged snapshot, if any, and `intact` the newest intact one of its session."""
 
     kind: str
     message: str
@@ -19,26 +21,34 @@ class Finding(Struct, frozen=True):
 
 
 class Verified(Struct, frozen=True):
+    """The result of `verify`: how many snapshots were checked, and the damage that was found."""
+
     snapshots: int
-    findings: tuple[Finding, ...]
+    findings: tuple[StoreFinding, ...]
 
 
-def verify(runtime: Runtime) -> Verified:
-    checked = runtime.store.verify(lambda done, total: runtime.progress("Checking the store", done, total))
-    findings = [Finding("store-damaged", f"The store's file is damaged: {cause}.") for cause in checked.structure]
+def verify(*, runtime: Runtime | None = None) -> Verified:
+    """Check every snapshot for damage.
+
+    The store records the damage, so that the next capture of a damaged session saves it again.
+    """
+    with using(runtime) as runtime:
+        checked = runtime.store.verify(partial(runtime.progress, "Checking the store"))
+    findings = [_snapshot_finding(damaged) for damaged in checked.damaged]
+    findings += (StoreFinding("store-damaged", f"The store's file is damaged: {cause}.") for cause in checked.structure)
     if checked.unrecorded:
         message = f"The next capture will not know of this damage. {checked.unrecorded}"
-        findings.append(Finding("damage-not-recorded", message))
-    return Verified(checked.snapshots, (*map(_finding, checked.damaged), *findings))
+        findings.append(StoreFinding("damage-not-recorded", message))
+    return Verified(checked.snapshots, tuple(findings))
 
 
-def _finding(damaged: Damaged) -> Finding:
-    which = f"Snapshot {damaged.id[:SHORT_ID]}"
+def _snapshot_finding(damaged: Damaged) -> StoreFinding:
+    subject = f"Snapshot {damaged.id[:SHORT_ID]}"
     if damaged.adapter and damaged.session_id:
-        which += f" of {damaged.adapter} session {damaged.session_id}"
+        subject += f" of {damaged.adapter} session {damaged.session_id}"
     if damaged.ir_only:
-        kind, message = "ir-damaged", f"{which} has a damaged IR, which is made again from its intact files."
+        kind, message = "ir-damaged", f"{subject} has a damaged IR cache, which is rebuilt from its intact files."
     else:
-        other = f"The newest intact one is {damaged.intact[:SHORT_ID]}." if damaged.intact else "None is intact."
-        kind, message = "snapshot-damaged", f"{which} is damaged: {damaged.cause}. {other}"
-    return Finding(kind, message, damaged.id, damaged.adapter, damaged.session_id, damaged.intact)
+        fallback = f"The newest intact one is {damaged.intact[:SHORT_ID]}." if damaged.intact else "None is intact."
+        kind, message = "snapshot-damaged", f"{subject} is damaged: {damaged.cause}. {fallback}"
+    return StoreFinding(kind, message, damaged.id, damaged.adapter, damaged.session_id, damaged.intact)

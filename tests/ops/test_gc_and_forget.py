@@ -38,7 +38,7 @@ def test_gc_keeps_the_limit_and_the_origin_of_a_stored_session(dsh):
     assert ids(dsh) == [copy, made[3], made[1]]
 
 
-def test_idle_work_is_done_once(dsh):
+def test_maintenance_is_done_once(dsh):
     dsh.configure("storage: {max_snapshots: 1}")
     with Runtime() as runtime:
         for count in (10, 20):
@@ -74,9 +74,9 @@ def test_forgetting_a_session_erases_it_and_names_the_copies(dsh, compression):
         held += b"".join(decoded(store))
     assert b"MARKER" not in held
     assert session.id.encode() not in held
-    told = " ".join(note["message"] for note in forgotten["notes"])
-    assert str(session.path) in told
-    assert restored["path"] in told
+    messages = " ".join(note["message"] for note in forgotten["notes"])
+    assert str(session.path) in messages
+    assert restored["path"] in messages
     assert (forgotten["snapshots"], ids(dsh), dsh.files()) == ([key], [other], before)
     assert dsh.json("capture", "--session", session.id)["id"] == key
 

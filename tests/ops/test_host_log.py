@@ -1,4 +1,4 @@
-"""`doctor --log` and `repair --log`, on logs made after the hosts' line format."""
+"""`doctor --log` and `repair --log`, on made-up logs in the hosts' line format."""
 
 import pytest
 
@@ -77,10 +77,10 @@ def test_what_is_no_log_is_refused(dsh, command, name):
     assert "--log" in dsh(command, "--log", name, "--session", "x").refusal(2)
 
 
-@pytest.mark.parametrize("told_in", ["host.log", "other.log"])
-def test_a_capped_log_is_renamed_aside_and_nothing_is_lost(dsh, told_in):
+@pytest.mark.parametrize("reported_in", ["host.log", "other.log"])
+def test_a_capped_log_is_renamed_aside_and_nothing_is_lost(dsh, reported_in):
     capped(dsh)
-    with (dsh.project / told_in).open("a") as file:
+    with (dsh.project / reported_in).open("a") as file:
         file.write(lines(FAILED.format("host.log", 1), FAILED.format("host.log", 9), at="23:30"))
     (dsh.project / "host.log.capped-1").write_text("earlier")
     before = dsh.files()

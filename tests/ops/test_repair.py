@@ -3,7 +3,7 @@
 from pathlib import Path
 
 
-def test_a_healthy_session_is_kept_and_left_alone(dsh):
+def test_a_healthy_session_is_saved_and_left_alone(dsh):
     dsh.session("cc", "Hello.", "Good day.")
     before = dsh.files()
     done = dsh.json("repair")
@@ -12,7 +12,7 @@ def test_a_healthy_session_is_kept_and_left_alone(dsh):
     assert "Nothing to repair" in dsh("repair").out
 
 
-def test_an_unfinished_session_is_written_anew_but_not_in_a_dry_run(dsh):
+def test_an_unfinished_session_is_written_as_a_new_one_but_not_in_a_dry_run(dsh):
     dsh.session("cc", "Hello.", "Good day.", "Are you there?")
     before = dsh.files()
     assert "Nothing was changed" in dsh("repair", "--dry-run").out

@@ -1,3 +1,5 @@
+"""`dsh search`: in snapshots, in a folder, and for the files that a session wrote."""
+
 import json
 import shlex
 import shutil
@@ -10,8 +12,8 @@ import pytest
 from dsh_resume.ops.snapshot_reader import SnapshotReader
 
 
-def keep(dsh, *said, agent="cc", **details):
-    session = dsh.session(agent, *said, **details)
+def capture(dsh, *messages, agent="cc", **details):
+    session = dsh.session(agent, *messages, **details)
     return session, dsh.json("capture", "--session", session.path)["id"]
 
 
@@ -20,13 +22,13 @@ def record(session, key, parent, role, *content):
     session.append(json.dumps(line | {"message": {"role": role, "content": content}}).encode() + b"\n")
 
 
-def places(dsh, *args):
+def hits(dsh, *args):
     return [(hit["id"], hit["turn"]) for hit in dsh.json("search", *args)]
 
 
 def test_words_are_text_in_any_script(dsh):
     text = '修复数据库连接 in src/app/db_pool.py: parseHTTPConfig(a) => "x" NOT near* Größe \x1b[2J'
-    session, key = keep(dsh, "Hello", "Hi", text, "Done")
+    session, key = capture(dsh, "Hello", "Hi", text, "Done")
     session.path.unlink()
     found = [
         "连接",
@@ -41,22 +43,22 @@ def test_words_are_text_in_any_script(dsh):
         '"x" NOT',
     ]
     for word in [*found, "near*", "größe", "py: parsehttpconfig(a"]:
-        assert places(dsh, word) == [(key, 2)], word
+        assert hits(dsh, word) == [(key, 2)], word
     for word in ["接连", "db-pool", "Hello OR Done", "text:Hello", "^Hello", "\udcff'"]:
-        assert places(dsh, word) == [], word
+        assert hits(dsh, word) == [], word
     shown = dsh("search", "Größe").out
     assert "turn 2" in shown
     assert "\x1b" not in shown
 
 
 def test_filters(dsh):
-    _, first = keep(dsh, "walrus", "no")
-    _, second = keep(dsh, "no", "walrus", agent="pi", cwd=dsh.home / "gone", started=14400)
-    assert places(dsh, "walrus") == [(second, 1), (first, 1)]
+    _, first = capture(dsh, "walrus", "no")
+    _, second = capture(dsh, "no", "walrus", agent="pi", cwd=dsh.home / "gone", started=14400)
+    assert hits(dsh, "walrus") == [(second, 1), (first, 1)]
     for option in [("--adapter", "claude"), ("--project", "."), ("--until", "2026-01-08"), ("--kind", "user")]:
-        assert places(dsh, "walrus", *option) == [(first, 1)]
+        assert hits(dsh, "walrus", *option) == [(first, 1)]
     for option in [("--since", "2026-01-08"), ("--project", dsh.home / "gone"), ("--limit", 1)]:
-        assert places(dsh, "walrus", *option) == [(second, 1)]
+        assert hits(dsh, "walrus", *option) == [(second, 1)]
     assert "codex" in dsh("search", "walrus", "--adapter", "codx").refusal()
     assert dsh("search", " ").code == 2
 
@@ -70,42 +72,42 @@ def test_a_growing_session_is_read_once_and_has_one_hit(dsh, monkeypatch):
             path = dsh.session("cc", "walrus", *["more"] * turns, session_id="one").path
             newest, _ = store.keep("cc", "one", [(path.name, lambda path=path: path.open("rb"))], **details)
     read, session = [], SnapshotReader.session
-    monkeypatch.setattr(SnapshotReader, "session", lambda kept: read.append(kept.snapshot.id) or session(kept))
-    assert places(dsh, "walrus") == places(dsh, "walrus") == [(newest.id, 1)]
+    monkeypatch.setattr(SnapshotReader, "session", lambda reader: read.append(reader.snapshot.id) or session(reader))
+    assert hits(dsh, "walrus") == hits(dsh, "walrus") == [(newest.id, 1)]
     assert read == [newest.id]
 
 
 def test_rewritten_text_and_dead_branches_are_found_until_they_are_gone(dsh):
     from dsh_resume.store import Store
 
-    session, old = keep(dsh, "walrus", "narwhal")
-    assert places(dsh, "walrus") == [(old, 1)]
-    session, _ = keep(dsh, "walrus", "otter", "beluga", "ok", session_id=session.id)
+    session, old = capture(dsh, "walrus", "narwhal")
+    assert hits(dsh, "walrus") == [(old, 1)]
+    session, _ = capture(dsh, "walrus", "otter", "beluga", "ok", session_id=session.id)
     record(session, "x", "m1", "user", {"type": "text", "text": "instead"})
     new = dsh.json("capture")["id"]
-    assert (places(dsh, "walrus"), places(dsh, "narwhal")) == ([(new, 1)], [(old, 1)])
+    assert (hits(dsh, "walrus"), hits(dsh, "narwhal")) == ([(new, 1)], [(old, 1)])
     assert [(hit["branch"], hit["turn"]) for hit in dsh.json("search", "beluga")] == [(1, 2)]
     with Store(dsh.store) as store:  # As pruning does, this leaves the cache alone.
         store.upkeep(lambda *_: None).forget([old])
-    assert (places(dsh, "walrus"), places(dsh, "narwhal")) == ([(new, 1)], [])
+    assert (hits(dsh, "walrus"), hits(dsh, "narwhal")) == ([(new, 1)], [])
     dsh.json("forget", "--session", session.id, "--yes")
     assert not (dsh.data / "cache" / "search.sqlite").exists()
-    assert places(dsh, "walrus") == []
+    assert hits(dsh, "walrus") == []
 
 
-@pytest.mark.parametrize("harm", ["delete", "garble", "cut", "version"])
-def test_the_index_is_rebuilt(dsh, harm):
-    _, key = keep(dsh, "walrus", "ok")
-    places(dsh, "walrus")
+@pytest.mark.parametrize("damage", ["delete", "garble", "cut", "version"])
+def test_the_index_is_rebuilt(dsh, damage):
+    _, key = capture(dsh, "walrus", "ok")
+    hits(dsh, "walrus")
     file = dsh.data / "cache" / "search.sqlite"
-    if harm == "delete":
+    if damage == "delete":
         shutil.rmtree(file.parent)
-    elif harm == "version":
+    elif damage == "version":
         with closing(sqlite3.connect(file)) as db:
             db.executescript("DELETE FROM place; PRAGMA user_version = 99")
     else:
-        file.write_bytes(b"junk" * 999 if harm == "garble" else file.read_bytes()[:5000])
-    assert places(dsh, "walrus") == [(key, 1)]
+        file.write_bytes(b"junk" * 999 if damage == "garble" else file.read_bytes()[:5000])
+    assert hits(dsh, "walrus") == [(key, 1)]
     assert file.stat().st_mode & 0o777 == 0o600
 
 
@@ -147,6 +149,6 @@ def test_a_folder_is_searched_without_its_secrets(dsh):
 
 
 def test_a_session_is_named_as_sessions_and_log_name_it(dsh):
-    session, _ = keep(dsh, "Hello", "Hi")
+    session, _ = capture(dsh, "Hello", "Hi")
     for command in (["search", "hello"], ["sessions"], ["log"]):
         assert session.id[:13] in dsh(*command).out.replace(":", " ").split(), command

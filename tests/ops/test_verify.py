@@ -1,4 +1,4 @@
-"""`dsh verify` finds damage to a real store, and the next capture heals it."""
+"""`dsh verify` finds damage to a real store, and the next capture repairs it."""
 
 import random
 import resource
@@ -13,7 +13,7 @@ from tests.store.helpers import kept, lines, read
 from tests.store.test_damage import fill, questions
 
 ID = "11111111-1111-4111-8111-111111111111"
-SAID = [lines(200, seed).decode() for seed in range(6)]
+MESSAGES = [lines(200, seed).decode() for seed in range(6)]
 
 
 def sql(dsh, statement):
@@ -29,7 +29,7 @@ def flip(dsh, where):
 
 
 def capture(dsh, messages):
-    dsh.session("cc", *SAID[:messages], session_id=ID)
+    dsh.session("cc", *MESSAGES[:messages], session_id=ID)
     return dsh.json("capture", "--name", f"n{messages}")["id"]
 
 
@@ -42,12 +42,12 @@ def findings(dsh):
     return [(each["kind"], each["id"], each["intact"]) for each in dsh.json("verify", code=3)["findings"]]
 
 
-def test_no_store_is_sound_and_stays_absent(dsh):
+def test_no_store_is_intact_and_stays_absent(dsh):
     assert dsh.json("verify") == {"snapshots": 0, "findings": []}
     assert not dsh.store.exists()
 
 
-def test_a_flipped_bit_is_named_refused_and_healed_by_an_unchanged_session(dsh, ids):
+def test_a_flipped_bit_is_named_refused_and_repaired_by_an_unchanged_session(dsh, ids):
     assert dsh("verify")[:2] == (0, "Checked 2 snapshots: no damage.\n")
     flip(dsh, "stream = 1 AND start > 0")
     assert findings(dsh) == [("snapshot-damaged", ids[1], ids[0])]
@@ -55,13 +55,13 @@ def test_a_flipped_bit_is_named_refused_and_healed_by_an_unchanged_session(dsh, 
     before = dsh.files()
     assert "dsh verify" in dsh("restore", ids[1], "--adapter", "pi").refusal()
     assert dsh.files() == before
-    healed = dsh.json("capture")
-    assert (healed["id"], healed["unchanged"], healed["name"]) == (ids[1], False, "n4")
+    repaired = dsh.json("capture")
+    assert (repaired["id"], repaired["unchanged"], repaired["name"]) == (ids[1], False, "n4")
     assert dsh.json("verify") == {"snapshots": 2, "findings": []}
     assert dsh.json("capture")["unchanged"]
 
 
-def test_a_grown_session_heals_its_earlier_snapshots(dsh, ids):
+def test_a_grown_session_repairs_its_earlier_snapshots(dsh, ids):
     flip(dsh, "stream = 1 AND start = 0")
     assert findings(dsh) == [("snapshot-damaged", id_, None) for id_ in ids]
     capture(dsh, 6)
@@ -70,7 +70,7 @@ def test_a_grown_session_heals_its_earlier_snapshots(dsh, ids):
 
 
 @pytest.mark.parametrize("checked", [True, False])
-def test_a_damaged_ir_is_made_again(dsh, ids, checked):
+def test_a_damaged_ir_cache_is_rebuilt(dsh, ids, checked):
     sql(dsh, "UPDATE extent SET frame = x'00' WHERE stream = 2")
     if checked:
         assert findings(dsh) == [("ir-damaged", id_, ids[1]) for id_ in ids]
@@ -90,7 +90,7 @@ def test_a_damaged_ir_is_made_again(dsh, ids, checked):
         "INSERT INTO entry SELECT session, adapter, 7, 3, name, 2, 0, 99, NULL FROM entry WHERE since = 2",
     ],
 )
-def test_a_damaged_row_is_found_and_healed(dsh, ids, statement):
+def test_a_damaged_row_is_found_and_repaired(dsh, ids, statement):
     sql(dsh, statement)
     assert findings(dsh) == [("snapshot-damaged", ids[1], ids[0])]
     assert dsh.json("capture")["id"] == ids[1]
@@ -120,7 +120,7 @@ def test_a_store_that_cannot_be_opened_is_refused(dsh, ids, share, command):
     assert "is damaged" in dsh(*command.split()).refusal()
 
 
-def test_without_room_damage_is_still_reported_and_a_failed_healing_harms_nothing(dsh, ids):
+def test_without_room_damage_is_still_reported_and_a_failed_repair_harms_nothing(dsh, ids):
     flip(dsh, "stream = 1 AND start > 0")
 
     def no_room():

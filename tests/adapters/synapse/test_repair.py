@@ -49,7 +49,7 @@ def test_a_repair_only_adds_and_undo_takes_exactly_that_back(dsh, crashed):
     assert not dsh.json("repair", "--undo", "--dry-run")["changed"]
     assert stored(crashed) == after
 
-    assert "Took back" in dsh("repair", "--undo").out
+    assert "Reverted" in dsh("repair", "--undo").out
     assert stored(crashed) == before
     assert transcript_events(crashed) == [("user", False), ("tools", False)]
 

@@ -13,12 +13,12 @@ def examined(dsh, *which):
 
 
 def is_healthy_after_repair(dsh):
-    mended = dsh.json("repair")["session_id"]
-    return dsh.json("doctor", "--session", mended)["sessions"][0]["state"] == "healthy"
+    repaired = dsh.json("repair")["session_id"]
+    return dsh.json("doctor", "--session", repaired)["sessions"][0]["state"] == "healthy"
 
 
 @pytest.mark.parametrize("sides", [[10] * 101, [2500] + [10] * 20, [9000]], ids=["many", "large among 21", "huge"])
-def test_images_over_the_limits_are_damage_that_repair_mends(dsh, sides):
+def test_images_over_the_limits_are_damage_that_repair_fixes(dsh, sides):
     session = CcSession(dsh)
     session.user(list(map(image, sides)))
     session.assistant("Seen.", stop_reason="end_turn")
@@ -26,7 +26,7 @@ def test_images_over_the_limits_are_damage_that_repair_mends(dsh, sides):
     assert is_healthy_after_repair(dsh)
 
 
-def test_an_item_id_of_the_wrong_kind_is_damage_that_repair_mends(dsh):
+def test_an_item_id_of_the_wrong_kind_is_damage_that_repair_fixes(dsh):
     r.rollout(dsh.home, r.say("user", "Go"), r.say("assistant", "Done.", id="fc_1"), cwd=str(dsh.project))
     assert "item-id-invalid" in [finding["kind"] for finding in examined(dsh)["findings"]]
     assert is_healthy_after_repair(dsh)

@@ -13,7 +13,7 @@ from filelock import FileLock
 
 from tests.support.sessions import AGENTS
 
-SAID = ("one", "1", "two", "2", "three", "3")
+MESSAGES = ("one", "1", "two", "2", "three", "3")
 LISTEN = (
     "import socket,sys; s=socket.create_server(('127.0.0.1',0)); print(s.getsockname()[1],flush=True); sys.stdin.read()"
 )
@@ -128,7 +128,7 @@ def test_a_loop_repeats_both_calls_and_results(dsh, kinds, outputs, state):
 @pytest.mark.parametrize(("agent", "link"), [("cc", "parentUuid"), ("pi", "parentId")])
 @pytest.mark.parametrize("parent", ["gone", "m3"], ids=["missing", "cycle"])
 def test_a_broken_link_says_what_is_lost(dsh, agent, link, parent):
-    path = dsh.session(agent, *SAID, active=5).path
+    path = dsh.session(agent, *MESSAGES, active=5).path
     path.write_text(path.read_text().replace(f'"{link}": "m0"', f'"{link}": "{parent}"'))
     diagnosis, findings = examined(dsh, "damaged")
     assert "lose 1 of 6 messages" in findings["link-broken"]["message"]
@@ -187,7 +187,7 @@ def test_a_damaged_thread_database_is_named(dsh, args):
     assert str(path) in general(dsh, *args, code=3)["unreadable"]["message"]
 
 
-def test_hooks_count_as_keeping(dsh):
+def test_hooks_count_as_autosave(dsh):
     assert "not-kept" in general(dsh)
     dsh.json("hooks", "install", "--adapter", "cc")
     assert {"hooks", "not-kept"} & set(general(dsh)) == {"hooks"}

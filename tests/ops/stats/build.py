@@ -39,7 +39,7 @@ class Timed(CcSession):
 
 
 def worked(dsh, *prompts, **options):
-    """Each turn has one call and two responses."""
+    """Return a session in which each turn has one call and two responses."""
     session = Timed(dsh, **options)
     for prompt in prompts:
         session.turn(prompt)
@@ -47,6 +47,6 @@ def worked(dsh, *prompts, **options):
 
 
 def totals(dsh):
-    """Sessions, turns, calls and tokens."""
+    """Return the numbers of sessions, turns, calls and tokens."""
     found = dsh.json("stats")["totals"]
     return found["sessions"], found["turns"], found["calls"], found["tokens"] and found["tokens"]["total"]

@@ -104,7 +104,7 @@ def pi(path):
 
 
 def count(corpus):
-    """By agent. A subagent's file beside the sessions, as old releases of Claude Code wrote it, is of no snapshot."""
+    """Count by agent. A subagent's file beside the sessions, as old Claude Code wrote it, is in no snapshot."""
     totals = {}
     for agent, count_one in (("cc", cc), ("codex", codex), ("pi", pi)):
         files = (path for path in (corpus / agent).rglob("*.jsonl") if not path.name.startswith("agent-"))

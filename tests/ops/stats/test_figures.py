@@ -102,10 +102,10 @@ def test_an_unreadable_snapshot_costs_only_what_no_other_holds(dsh, monkeypatch)
     session.turn("two")
     damaged, sound = session.capture(), SnapshotReader.session
 
-    def read(kept):
-        if kept.snapshot.id == damaged:
+    def read(reader):
+        if reader.snapshot.id == damaged:
             raise SnapshotDamaged("It fails its checksum.")
-        return sound(kept)
+        return sound(reader)
 
     monkeypatch.setattr(SnapshotReader, "session", read)
     assert totals(dsh) == (1, 1, 1, 2 * TOKENS)

@@ -14,13 +14,13 @@ TWO_TURNS = (1, 2, 2, 4 * TOKENS)
 
 
 def restored(dsh, ref, agent):
-    """The new session, and a snapshot of it."""
+    """Restore a snapshot, and return the new session and a snapshot of it."""
     made = dsh.json("restore", ref, "--adapter", agent)
     return made, dsh.json("capture", "--adapter", agent, "--session", made["session_id"])["id"]
 
 
 def forked(dsh, session, lines=None):
-    """Under new ids throughout."""
+    """Fork a session, with new ids throughout."""
     fork, ids = Timed(dsh), {}
     text = "".join(session.path.read_text().splitlines(keepends=True)[:lines]).replace(session.id, fork.id)
     fork.path.write_text(re.sub(r'(?<=uid": ")[^"]+', lambda old: ids.setdefault(old[0], str(uuid4())), text))
