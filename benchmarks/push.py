@@ -5,6 +5,7 @@ import os
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from unittest.mock import patch
@@ -20,8 +21,7 @@ from dsh_resume.ops.pull import pull
 from dsh_resume.ops.push import push
 from dsh_resume.ops.remote import add_remote
 from dsh_resume.ops.runtime import Runtime
-from dsh_resume.ops.secret_scan import SecretPolicy
-from dsh_resume.transfer.backend import Folder
+from dsh_resume.transfer.backend import FolderRemote
 
 
 @contextmanager
@@ -30,7 +30,9 @@ def requests() -> Iterator[list[int]]:
     count: list[int] = []
     with ExitStack() as stack:
         verbs = [
-            stack.enter_context(patch.object(Folder, verb, autospec=True, side_effect=getattr(Folder, verb)))
+            stack.enter_context(
+                patch.object(FolderRemote, verb, autospec=True, side_effect=getattr(FolderRemote, verb))
+            )
             for verb in ("put", "get", "names", "delete")
         ]
         yield count
@@ -40,7 +42,7 @@ def requests() -> Iterator[list[int]]:
 def machine(home: Path, remote: RemoteSettings) -> Runtime:
     os.environ["DSH_RESUME_HOME"] = str(home)
     with Runtime() as runtime:
-        add_remote(runtime, "team", remote)
+        add_remote("team", **asdict(remote), runtime=runtime)
     return Runtime()
 
 
@@ -52,8 +54,8 @@ def one_more_turn(home: Home, label: str, remote: RemoteSettings) -> None:
     session = Session(home, len(label)).grow(50 * MB)
     with machine(home.path / f"{label}-a", remote) as a, machine(home.path / f"{label}-b", remote) as b:
         capture(session=session.path, runtime=a)
-        push(a, choice=SecretPolicy(allow_secrets=True))  # Python's own source has example passwords
-        pull(b)
+        push(allow_secrets=True, runtime=a)  # Python's own source has example passwords
+        pull(runtime=b)
         print(f"{label}: the first push sends {size_of(remote.url) / MB:.1f} MB")
         for size in (1, 100_000):
             start, before = session.path.stat().st_size, size_of(remote.url)
@@ -62,10 +64,10 @@ def one_more_turn(home: Home, label: str, remote: RemoteSettings) -> None:
             capture(session=session.path, runtime=a)
             began = time.process_time()
             with requests() as count:
-                push(a, choice=SecretPolicy(allow_secrets=True))
+                push(allow_secrets=True, runtime=a)
             sent, cpu = size_of(remote.url) - before, time.process_time() - began
             print(f"  a turn of {turn:,} B compressed: {sent:,} B sent in {count[0]} requests and {cpu:.2f} s of CPU;")
-            print(f"  {pull(b).bytes:,} B pulled")
+            print(f"  {pull(runtime=b).bytes:,} B pulled")
             judge("  sent ÷ (3 × the turn + 8 kB)", sent / (3 * turn + 8000), 1)
 
 
@@ -77,12 +79,12 @@ def nothing_new(home: Home) -> None:
                 files = [("log", partial(io.BytesIO, b"%d" % number))]
                 a.store.keep("none", str(number), files, title="", cwd=None, updated=None, observed=b"")
             saved = total
-            push(a)
-            pull(b)
+            push(runtime=a)
+            pull(runtime=b)
             with requests() as pushing:
-                push(a)
+                push(runtime=a)
             with requests() as pulling:
-                pull(b)
+                pull(runtime=b)
             print(f"{total:,} snapshots, nothing new: requests of a push {pushing[0]}, of a pull {pulling[0]}")
 
 

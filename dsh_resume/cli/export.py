@@ -1,10 +1,9 @@
-"""`dsh export` and `dsh import`."""
+"""`dsh export`."""
 
 from __future__ import annotations
 
-import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,19 +11,16 @@ import click
 
 from dsh_resume.cli.common import asking, command, complete_ref, secret_options
 from dsh_resume.errors import DshError
-from dsh_resume.term.notes import note_lines
-from dsh_resume.term.table import cut
-from dsh_resume.term.text import one_line
 from dsh_resume.term.wording import SHORT_ID, counted
 
 if TYPE_CHECKING:
     from dsh_resume.cli.console import Console
-    from dsh_resume.ops.export import Exported, Format
-    from dsh_resume.ops.import_ import Imported
+    from dsh_resume.ops.export import Exported, ExportFormat
     from dsh_resume.ops.runtime import Runtime
     from dsh_resume.ops.secret_scan import SecretPolicy
 
-_PASSPHRASE = "DSH_RESUME_PASSPHRASE"
+_PASSPHRASE_VARIABLE = "DSH_RESUME_PASSPHRASE"
+_MAX_IDS_SHOWN = 3
 
 
 @command(
@@ -37,11 +33,11 @@ _PASSPHRASE = "DSH_RESUME_PASSPHRASE"
 @click.option("-o", "--output", type=click.Path(path_type=Path), required=True, help="A new file, or a folder.")
 @click.option(
     "--format",
-    "kind",
+    "output_format",
     type=click.Choice(["bundle", "native", "ir", "markdown", "html"]),
     help="What to write. By default a bundle, or a page if PATH ends in .html or .md.",
 )
-@click.option("--history", is_flag=True, help="Take every snapshot of their sessions.")
+@click.option("--history", is_flag=True, help="Include every snapshot of the same sessions.")
 @click.option(
     "--recipient",
     "recipients",
@@ -49,17 +45,22 @@ _PASSPHRASE = "DSH_RESUME_PASSPHRASE"
     multiple=True,
     help="Encrypt to this age or SSH public key, or to a file of them. May be repeated.",
 )
-@click.option("--passphrase", is_flag=True, help=f"Encrypt with a passphrase: asked for, or in {_PASSPHRASE}.")
+@click.option(
+    "--passphrase",
+    "use_passphrase",
+    is_flag=True,
+    help=f"Encrypt with a passphrase, which is asked for or taken from {_PASSPHRASE_VARIABLE}.",
+)
 @secret_options
 def export(
     runtime: Runtime,
     console: Console,
     refs: tuple[str, ...],
     output: Path,
-    kind: Format | None,
+    output_format: ExportFormat | None,
     history: bool,
     recipients: tuple[str, ...],
-    passphrase: bool,
+    use_passphrase: bool,
     choice: SecretPolicy,
 ) -> None:
     """Write snapshots out as files.
@@ -72,70 +73,48 @@ def export(
     from dsh_resume.ops import export as ops
     from dsh_resume.ops.refs import resolve
 
-    if passphrase and recipients:
+    if use_passphrase and recipients:
         raise click.UsageError("Give --recipient or --passphrase, not both.")
-    ids = [asking(console, lambda which: resolve(runtime, which), ref).id for ref in refs]
-    words = _passphrase(console, confirm=True) if passphrase else None
-    done = ops.export(
-        runtime, ids, output, kind, history=history, recipients=recipients, passphrase=words, choice=choice
+    ids = [asking(console, lambda selector: resolve(runtime, selector), ref).id for ref in refs]
+    exported = ops.export(
+        ids,
+        output,
+        format=output_format,
+        history=history,
+        recipients=recipients,
+        passphrase=read_passphrase(runtime, console, confirm=True) if use_passphrase else None,
+        redact=choice.redact,
+        allow_secrets=choice.allow_secrets,
+        secret_patterns=choice.patterns,
+        mask_home=choice.mask_home,
+        mask_emails=choice.mask_emails,
+        runtime=runtime,
     )
-    console.result(done, exported_lines(done, console.width))
+    console.result(exported, _exported_lines(exported, console.width))
 
 
-@command("dsh import work.dsh", "dsh import work.dsh --identity ~/.ssh/id_ed25519", name="import")
-@click.argument("path", type=click.Path(path_type=Path))
-@click.option(
-    "--identity",
-    "identities",
-    type=click.Path(path_type=Path),
-    metavar="FILE",
-    multiple=True,
-    help="The age or SSH private key that opens it. May be repeated.",
-)
-def import_file(runtime: Runtime, console: Console, path: Path, identities: tuple[Path, ...]) -> None:
-    """Take a bundle or an IR document into the store.
+def read_passphrase(runtime: Runtime, console: Console, *, confirm: bool) -> str:
+    """Return the passphrase from its variable, or else ask for it.
 
-    All of it is checked before any is stored, and no agent's session is touched: `dsh restore` is the next step. A
-    passphrase is asked for, or taken from DSH_RESUME_PASSPHRASE.
+    It never comes from the command line, which other users and the shell's history can read.
     """
-    from dsh_resume.ops import import_
-
-    imported = import_.import_file(runtime, path, identities, lambda: _passphrase(console, confirm=False))
-    console.result(imported, imported_lines(imported, console.width))
-
-
-def _passphrase(console: Console, *, confirm: bool) -> str:
-    """Never from the command line, which other users and the shell's history can read."""
-    if words := os.environ.get(_PASSPHRASE):
-        return words
+    if passphrase := runtime.env.get(_PASSPHRASE_VARIABLE):
+        return passphrase
     if console.as_json or not sys.stdin.isatty():
-        raise DshError(
-            "A passphrase is needed, and cannot be asked for.", hint=f"Use a terminal, or set {_PASSPHRASE}."
-        )
+        hint = f"Use a terminal, or set {_PASSPHRASE_VARIABLE}."
+        raise DshError("A passphrase is needed, and cannot be asked for.", hint=hint)
     console.end_progress()
     return str(click.prompt("Passphrase", hide_input=True, confirmation_prompt=confirm, err=True))
 
 
-_NAMED, _LISTED = 3, 20
+def _exported_lines(exported: Exported, width: int) -> Iterator[str]:
+    from dsh_resume.term.notes import note_lines
 
-
-def exported_lines(done: Exported, width: int) -> Iterator[str]:
-    ids = [each[:SHORT_ID] for each in done.snapshots]
-    which = ", ".join(ids) if len(ids) <= _NAMED else counted(len(ids), "snapshot")
-    about = counted(len(done.files), "file")
-    if done.format == "bundle":
-        about = "encrypted" if done.encrypted else "not encrypted"
-    yield f"Exported {which} to {done.path} ({about})."
-    yield from note_lines(done.notes, width)
-
-
-def imported_lines(imported: Sequence[Imported], width: int) -> Iterator[str]:
-    new, last = sum(each.new for each in imported), imported[-1]
-    yield f"Imported {counted(len(imported), 'snapshot')}: {new:,} new, {len(imported) - new:,} known."
-    if len(imported) > _LISTED:
-        yield f"  … {len(imported) - _LISTED:,} earlier ones, and then:"
-    for each in imported[-_LISTED:]:
-        state = "new  " if each.new else "known"
-        yield cut(f"  {state}  {each.id[:SHORT_ID]}  {one_line(f'{each.adapter}: {each.title}')}", width)
-    yield from note_lines(dict.fromkeys(note for each in imported for note in each.notes), width)
-    yield f"Continue with: dsh restore {last.id[:SHORT_ID]}" + (" [--workspace DIR]" if last.workspace else "")
+    ids = [snapshot_id[:SHORT_ID] for snapshot_id in exported.snapshots]
+    snapshots = ", ".join(ids) if len(ids) <= _MAX_IDS_SHOWN else counted(len(ids), "snapshot")
+    if exported.format == "bundle":
+        detail = "encrypted" if exported.encrypted else "not encrypted"
+    else:
+        detail = counted(len(exported.files), "file")
+    yield f"Exported {snapshots} to {exported.path} ({detail})."
+    yield from note_lines(exported.notes, width)

@@ -34,10 +34,10 @@ _SECTIONS = {
     },
     "Share": {
         "export": ("export.export", "Write snapshots out as files."),
-        "import": ("export.import_file", "Take a bundle or an IR document into the store."),
+        "import": ("import_.import_file", "Add a bundle or an IR document to the store."),
         "remote": ("remote.remote", "Set up the folders and buckets that push and pull use."),
-        "push": ("remote.push", "Send a remote the snapshots, names and deletions that it lacks."),
-        "pull": ("remote.pull", "Take in what other machines have pushed."),
+        "push": ("push.push", "Send a remote the snapshots, names and deletions that it lacks."),
+        "pull": ("pull.pull", "Receive what other machines have pushed."),
     },
     "Check and repair": {
         "doctor": ("doctor.doctor", "Diagnose each session, and show what to do next."),

@@ -1,4 +1,4 @@
-"""Where our files lie, and what the config says."""
+"""Finds the folders that hold our files, and loads the settings from the config."""
 
 from pathlib import Path
 
@@ -10,13 +10,13 @@ __all__ = ["AdapterSettings", "Folders", "Settings", "load_settings"]
 
 
 def load_settings(file: Path, user: User) -> Settings:
-    """The defaults if there is no such file. Paths come back absolute."""
+    """Return the settings in a config file, with absolute paths, or the defaults if there is no such file."""
     try:
         data = file.read_bytes()
     except (FileNotFoundError, NotADirectoryError):
         return Settings()
     except OSError as error:
-        raise DshError(f"Cannot read the config {file}: {error.strerror}.", hint="Mend or remove it.") from error
-    from dsh_resume.config.parsing import parse_settings
+        raise DshError(f"Cannot read the config {file}: {error.strerror}.", hint="Fix or remove it.") from error
+    from dsh_resume.config.parsing import parse_settings  # It imports YAML and pydantic, which are slow to load.
 
     return parse_settings(data, file, user)

@@ -1,4 +1,4 @@
-"""The settings and their defaults. Without a config file, neither YAML nor pydantic is imported."""
+"""Defines the settings and their defaults. It imports neither YAML nor pydantic, which only a config file needs."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,7 +9,7 @@ from dsh_resume.system.user import User
 
 _APP = "dsh-resume"
 
-_SECRETS = (
+_SECRET_FILE_PATTERNS = (
     *(".env", ".env.*", "*.env", ".envrc", ".netrc", ".npmrc", ".pypirc", ".pgpass", ".git-credentials", ".htpasswd"),
     *("*.pem", "*.key", "*.p12", "*.pfx", "*.jks", "*.keystore", "*.kdbx", "*.tfvars", "*.tfstate", "*.tfstate.*"),
     *("id_rsa", "id_dsa", "id_ecdsa", "id_ed25519", ".ssh", ".aws", ".gnupg", ".kube", "auth.json"),
@@ -18,7 +18,7 @@ _SECRETS = (
 
 
 class Folders(NamedTuple):
-    """`data` holds the store by default. `cache` can be deleted at any time."""
+    """The locations of our files. `data` holds the store by default, and `cache` can be deleted at any time."""
 
     config_file: Path
     data: Path
@@ -26,8 +26,9 @@ class Folders(NamedTuple):
 
     @classmethod
     def find(cls, user: User) -> "Folders":
-        if chosen := user.env.get("DSH_RESUME_HOME"):
-            home = user.expand(chosen).absolute()
+        """Return the locations in `DSH_RESUME_HOME` if it is set, and else those that the system's conventions give."""
+        if override := user.env.get("DSH_RESUME_HOME"):
+            home = user.expand(override).absolute()
             return cls(home / "config.yaml", home, home / "cache")
         config, data, cache = user.app_folders(_APP)
         return cls(config / "config.yaml", data, cache)
@@ -35,6 +36,8 @@ class Folders(NamedTuple):
 
 @dataclass(frozen=True)
 class StorageSettings:
+    """The `storage:` section."""
+
     path: Path | None = None
     max_snapshots: int = field(default=50, metadata={"ge": 1})
     auto_snapshot_interval: int = field(default=300, metadata={"ge": 1})
@@ -44,6 +47,8 @@ class StorageSettings:
 
 @dataclass(frozen=True)
 class WorkspaceSettings:
+    """The `workspace:` section."""
+
     enabled: bool = True
     max_file_mb: float = field(default=10, metadata={"ge": 0, "le": 1000})
     max_total_mb: float = field(default=200, metadata={"ge": 0, "le": 1_000_000})
@@ -55,11 +60,14 @@ class WorkspaceSettings:
 
     @property
     def all_secrets(self) -> tuple[str, ...]:
-        return (*_SECRETS, *self.secrets)
+        """The patterns for the names of files that hold secrets: the built-in ones, and then the user's."""
+        return (*_SECRET_FILE_PATTERNS, *self.secrets)
 
 
 @dataclass(frozen=True)
 class RedactionSettings:
+    """The `redaction:` section."""
+
     patterns: tuple[str, ...] = ()
     mask_home: bool = False
     mask_emails: bool = False
@@ -67,7 +75,7 @@ class RedactionSettings:
 
 @dataclass(frozen=True)
 class AdapterSettings:
-    """`options` are the section's other keys, which the adapter must declare."""
+    """An entry under `adapters:`. `options` holds its other keys, which the adapter must declare."""
 
     enabled: bool = True
     session_dir: Path | None = None
@@ -76,6 +84,8 @@ class AdapterSettings:
 
 @dataclass(frozen=True)
 class Settings:
+    """The whole config. `docs/config.md` explains each setting."""
+
     storage: StorageSettings = StorageSettings()
     workspace: WorkspaceSettings = WorkspaceSettings()
     redaction: RedactionSettings = RedactionSettings()

@@ -1,10 +1,10 @@
 """`export`: writes snapshots as a bundle, native files, IR documents or pages."""
 
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path, PurePosixPath
-from typing import Literal, get_args
+from typing import Literal, NamedTuple, get_args
 
 from msgspec import Struct
 
@@ -15,10 +15,10 @@ from dsh_resume.errors import DshError, os_errors, suggestion
 from dsh_resume.ir import Note, Origin, Report, Tally
 from dsh_resume.ir.codec import encode_document
 from dsh_resume.ops.guard import adapter_errors
-from dsh_resume.ops.packages import EVERYTHING, Part, histories, package_of, with_companions
+from dsh_resume.ops.packages import ALL_PARTS, SnapshotPart, package_of, with_dependencies, with_histories
 from dsh_resume.ops.refs import resolve
 from dsh_resume.ops.restore_history import history_of
-from dsh_resume.ops.runtime import Runtime
+from dsh_resume.ops.runtime import Runtime, StrPath, using
 from dsh_resume.ops.secret_scan import SecretPolicy, scan_snapshots
 from dsh_resume.ops.snapshot_reader import SnapshotReader
 from dsh_resume.sdk import Transcript
@@ -26,29 +26,32 @@ from dsh_resume.store import Snapshot
 from dsh_resume.system.files import NewFiles
 from dsh_resume.system.spool import Spool
 from dsh_resume.term.wording import SHORT_ID
-from dsh_resume.transcript_view.html import html_page
-from dsh_resume.transcript_view.markdown import markdown_page
-from dsh_resume.transcript_view.model import TranscriptView
 from dsh_resume.transfer.age import Passphrase, Recipients
 from dsh_resume.transfer.bundle import pack
 
-Format = Literal["bundle", "native", "ir", "markdown", "html"]
+ExportFormat = Literal["bundle", "native", "ir", "markdown", "html"]
 
-_WRITTEN: dict[Format, tuple[Part, ...]] = {
-    "bundle": EVERYTHING,
+# Only the parts that a format writes are scanned for secrets.
+_PARTS_WRITTEN: dict[ExportFormat, tuple[SnapshotPart, ...]] = {
+    "bundle": ALL_PARTS,
     "native": ("native",),
     "ir": ("ir",),
     "markdown": ("ir",),
     "html": ("ir",),
 }
+_DOCUMENT_SUFFIXES: dict[ExportFormat, str] = {"ir": ".json", "markdown": ".md", "html": ".html"}
+_FORMATS_BY_SUFFIX: dict[str, ExportFormat] = {".md": "markdown", ".html": "html"}
 
-_SUFFIXES: dict[Format, str] = {"ir": ".json", "markdown": ".md", "html": ".html"}
-
-_IMPLIED: dict[str, Format] = {".md": "markdown", ".html": "html"}
+_SUBAGENT_OMITTED = Tally(
+    "subagent-omitted",
+    "info",
+    "1 subagent's own transcript stays in the snapshot only.",
+    "{n} subagents' own transcripts stay in the snapshot only.",
+)
 
 
 class Exported(Struct, frozen=True):
-    """The snapshots' ids, and the files that were written."""
+    """The result of `export`: the ids of the snapshots, and the files that were written."""
 
     path: str
     format: str
@@ -58,149 +61,186 @@ class Exported(Struct, frozen=True):
     notes: tuple[Note, ...]
 
 
+class _OutputFile(NamedTuple):
+    path: Path
+    chunks: Iterator[bytes]
+
+
 def export(
-    runtime: Runtime,
-    refs: Sequence[str],
-    path: Path,
-    format: Format | None,  # noqa: A002 (the flag's name)
+    refs: str | Sequence[str],
+    path: StrPath,
     *,
+    format: ExportFormat | None = None,  # noqa: A002 (the flag's name)
     history: bool = False,
-    recipients: Sequence[str] = (),
+    recipients: str | Sequence[str] = (),
     passphrase: str | None = None,
-    choice: SecretPolicy = SecretPolicy(),  # noqa: B008 (it is immutable)
+    redact: bool = False,
+    allow_secrets: bool = False,
+    secret_patterns: str | Sequence[str] = (),
+    mask_home: bool = False,
+    mask_emails: bool = False,
+    runtime: Runtime | None = None,
 ) -> Exported:
-    """All files or none; none is overwritten. Outside a bundle, several snapshots make `path` a folder."""
-    format = format or _IMPLIED.get(path.suffix.lower(), "bundle")  # noqa: A001
-    if format not in get_args(Format):
-        raise DshError(f"There is no format `{format}`.", hint=suggestion(format, get_args(Format)))
-    lock, report = _lock(runtime, format, recipients, passphrase), Report()
-    snapshots = list({snapshot.id: snapshot for snapshot in (resolve(runtime, ref) for ref in refs)}.values())
-    if not snapshots:
-        raise DshError("No snapshot is named.", hint="`dsh list` shows them.")
-    if history:
-        snapshots = histories(runtime, snapshots)
-    if format == "bundle" and not choice.redact:
-        snapshots = with_companions(runtime, snapshots, report)
-    snapshots, notes = scan_snapshots(runtime, snapshots, choice, _WRITTEN[format])
-    report.add(*notes)
-    written = []
-    path = runtime.path(path)
-    with os_errors(f"export to {path}"), NewFiles.all_or_none() as files:
-        if format == "bundle" and path.is_dir():
-            path /= f"{snapshots[-1].id[:SHORT_ID]}.dsh"
-        outputs = (
-            [(path, _bundle(runtime, snapshots, lock))]
-            if format == "bundle"
-            else _loose(runtime, snapshots, path, format, report)
-        )
-        for file, chunks in outputs:
-            files.write(file, chunks)
-            written.append(str(file))
-    ids = tuple(snapshot.id for snapshot in snapshots)
-    return Exported(str(path), format, ids, tuple(written), lock is not None, report.notes)
+    """Write snapshots as a bundle, as their exact native files into the folder `path`, as IR documents, or as pages.
+
+    Without `format`, a `path` that ends in .html or .md is a page, and any other a bundle. Outside a bundle, several
+    snapshots make `path` a folder. Either all files are written or none, and no file is overwritten.
+
+    A recipient is an age or SSH public key, or a file of them. A likely secret raises `SecretsFound`, unless `redact`
+    or `allow_secrets` is given.
+    """
+    refs = [refs] if isinstance(refs, str) else refs
+    recipients = [recipients] if isinstance(recipients, str) else recipients
+    patterns = [secret_patterns] if isinstance(secret_patterns, str) else secret_patterns
+    policy = SecretPolicy(redact, allow_secrets, patterns, mask_home, mask_emails)
+    with using(runtime) as runtime:
+        output_format = _choose_format(format, Path(path))
+        encryption = _choose_encryption(runtime, output_format, recipients, passphrase)
+        report = Report()
+        snapshots = _resolve_all(runtime, refs)
+        if history:
+            snapshots = with_histories(runtime, snapshots)
+        if output_format == "bundle" and not redact:
+            snapshots = with_dependencies(runtime, snapshots, report)
+        snapshots, notes = scan_snapshots(runtime, snapshots, policy, _PARTS_WRITTEN[output_format])
+        report.add(*notes)
+
+        target = runtime.path(path)
+        with os_errors(f"export to {target}"):
+            if output_format == "bundle":
+                if target.is_dir():
+                    target /= f"{snapshots[-1].id[:SHORT_ID]}.dsh"
+                files = _write_all([_OutputFile(target, _bundle_chunks(runtime, snapshots, encryption))])
+            else:
+                files = _write_all(_separate_files(runtime, snapshots, target, output_format, report))
+        ids = tuple(snapshot.id for snapshot in snapshots)
+        return Exported(str(target), output_format, ids, files, encryption is not None, report.notes)
 
 
-def _lock(
-    runtime: Runtime, kind: Format, recipients: Sequence[str], passphrase: str | None
+def _choose_format(requested: ExportFormat | None, path: Path) -> ExportFormat:
+    if not requested:
+        return _FORMATS_BY_SUFFIX.get(path.suffix.lower(), "bundle")
+    if requested not in get_args(ExportFormat):
+        raise DshError(f"There is no format `{requested}`.", hint=suggestion(requested, get_args(ExportFormat)))
+    return requested
+
+
+def _choose_encryption(
+    runtime: Runtime, output_format: ExportFormat, recipients: Sequence[str], passphrase: str | None
 ) -> Recipients | Passphrase | None:
     if not recipients and passphrase is None:
         return None
-    if kind != "bundle":
+    if output_format != "bundle":
         raise DshError("Only a bundle can be encrypted.", hint="Leave --format out.")
     if recipients and passphrase is not None:
         raise DshError("A bundle is encrypted to keys or with a passphrase, not both.", hint="Choose one.")
     return Recipients(recipients, runtime.path) if passphrase is None else Passphrase(passphrase)
 
 
-def _bundle(runtime: Runtime, snapshots: Sequence[Snapshot], lock: Recipients | Passphrase | None) -> Iterator[bytes]:
-    parcels = []
-    for done, snapshot in enumerate(snapshots):
-        runtime.progress("Exporting", done, len(snapshots))
-        parcels.append(package_of(runtime, snapshot))
+def _resolve_all(runtime: Runtime, refs: Sequence[str]) -> list[Snapshot]:
+    """Return the snapshots that the refs name, each once."""
+    snapshots = [resolve(runtime, ref) for ref in refs]
+    if not snapshots:
+        raise DshError("No snapshot is named.", hint="`dsh list` shows the snapshots.")
+    return list({snapshot.id: snapshot for snapshot in snapshots}.values())
+
+
+def _write_all(outputs: Iterable[_OutputFile]) -> tuple[str, ...]:
+    """Write all the files or none, and return their paths."""
+    paths = []
+    with NewFiles.all_or_none() as files:
+        for output in outputs:
+            files.write(output.path, output.chunks)
+            paths.append(str(output.path))
+    return tuple(paths)
+
+
+def _bundle_chunks(
+    runtime: Runtime, snapshots: Sequence[Snapshot], encryption: Recipients | Passphrase | None
+) -> Iterator[bytes]:
+    packages = []
+    for index, snapshot in enumerate(snapshots):
+        runtime.progress("Exporting", index, len(snapshots))
+        packages.append(package_of(runtime, snapshot))
     runtime.progress("Writing the bundle", 0, 0)
-    if lock is None:
-        yield from pack(parcels)
+    if encryption is None:
+        yield from pack(packages)
         return
-    with Spool(pack(parcels)).open() as plain, tempfile.TemporaryFile() as sealed:
-        lock.encrypt(plain, sealed)
-        sealed.seek(0)
-        yield from iter(partial(sealed.read, 1 << 20), b"")
+    with Spool(pack(packages)).open() as unencrypted, tempfile.TemporaryFile() as encrypted:
+        encryption.encrypt(unencrypted, encrypted)
+        encrypted.seek(0)
+        yield from iter(partial(encrypted.read, 1 << 20), b"")
 
 
-def _loose(
-    runtime: Runtime, snapshots: Sequence[Snapshot], path: Path, kind: Format, report: Report
-) -> Iterator[tuple[Path, Iterator[bytes]]]:
-    for done, snapshot in enumerate(snapshots):
-        runtime.progress("Exporting", done, len(snapshots))
-        own = path / snapshot.id[:SHORT_ID]
-        if kind in _SUFFIXES:
-            file = own.with_suffix(_SUFFIXES[kind]) if len(snapshots) > 1 or path.is_dir() else path
-            yield file, _document(SnapshotReader(runtime, snapshot), kind, report)
-            continue
-        folder = own if len(snapshots) > 1 else path
-        if (kept := SnapshotReader(runtime, snapshot)).files_are_ir:
-            name, records = rewritten(runtime, kept, report)
-            yield folder / name, records
-            continue
-        for name in _native_names(runtime, snapshot):
-            yield folder / name, runtime.store.chunks(snapshot.id, name)
+def _separate_files(
+    runtime: Runtime, snapshots: Sequence[Snapshot], path: Path, output_format: ExportFormat, report: Report
+) -> Iterator[_OutputFile]:
+    """Yield the files of any format but a bundle. Each of several snapshots gets an entry named after its id."""
+    are_several = len(snapshots) > 1
+    for index, snapshot in enumerate(snapshots):
+        runtime.progress("Exporting", index, len(snapshots))
+        reader = SnapshotReader(runtime, snapshot)
+        entry = path / snapshot.id[:SHORT_ID]
+        if output_format == "native":
+            yield from _native_files(runtime, reader, entry if are_several else path, report)
+        else:
+            file = entry.with_suffix(_DOCUMENT_SUFFIXES[output_format]) if are_several or path.is_dir() else path
+            yield _OutputFile(file, _document_chunks(reader, output_format, report))
 
 
-def _document(kept: SnapshotReader, kind: Format, report: Report) -> Iterator[bytes]:
-    if kind == "ir":
-        return encode_document(kept.session())
-    # Only a page needs Pygments and the Markdown parser.
+def _document_chunks(reader: SnapshotReader, output_format: ExportFormat, report: Report) -> Iterator[bytes]:
+    """Return an IR document or a page. It opens no native or spilled file, as only the IR was scanned for secrets."""
+    if output_format == "ir":
+        return encode_document(reader.session())
+    # Only a page needs Pygments and the Markdown parser, which are slow to import.
+    from dsh_resume.transcript_view.html import html_page
+    from dsh_resume.transcript_view.markdown import markdown_page
+    from dsh_resume.transcript_view.model import TranscriptView
 
-    return page_of(kept, kind, report)
+    transcript = TranscriptView(reader.session(), report=report)
+    report.count(_SUBAGENT_OMITTED, n=len(transcript.head.subagents))
+    render = html_page if output_format == "html" else markdown_page
+    return (text.encode() for text in render(transcript, report))
 
 
-def _native_names(runtime: Runtime, snapshot: Snapshot) -> list[str]:
+def _native_files(runtime: Runtime, reader: SnapshotReader, folder: Path, report: Report) -> Iterator[_OutputFile]:
+    """Yield the agent's exact files. A redacted snapshot has none, so its file is written from its IR."""
+    if reader.files_are_ir:
+        yield _native_file_from_ir(runtime, reader, folder, report)
+        return
+    snapshot = reader.snapshot
     names = [name for name, _, _ in runtime.store.files(snapshot.id)]
     if not names:
         raise DshError(f"Snapshot {snapshot.id} holds no native files.", hint="Export it with --format ir.")
     for name in names:
-        if (relative := PurePosixPath(name)).is_absolute() or ".." in relative.parts or not relative.parts:
+        relative = PurePosixPath(name)
+        if relative.is_absolute() or ".." in relative.parts or not relative.parts:
             raise DshError(
                 f"Snapshot {snapshot.id} has a file named {name!r}, which leads outside the folder.",
                 hint="Export it with --format ir.",
             )
-    return names
+    for name in names:
+        yield _OutputFile(folder / name, runtime.store.chunks(snapshot.id, name))
 
 
-SUBAGENT_OMITTED = Tally(
-    "subagent-omitted",
-    "info",
-    "1 subagent's own transcript stays in the snapshot only.",
-    "{n} subagents' own transcripts stay in the snapshot only.",
-)
-
-_WRITERS = {"markdown": markdown_page, "html": html_page}
-
-
-def page_of(kept: SnapshotReader, kind: str, report: Report) -> Iterator[bytes]:
-    """Made of the IR alone, which is the part that is screened for it: no native or spilled file is opened."""
-    transcript = TranscriptView(kept.session(), report=report)
-    report.count(SUBAGENT_OMITTED, n=len(transcript.head.subagents))
-    return (piece.encode() for piece in _WRITERS[kind](transcript, report))
-
-
-def rewritten(runtime: Runtime, kept: SnapshotReader, report: Report) -> tuple[str, Iterator[bytes]]:
-    """The file's name and its records: what a restore would write, in the recorded folder."""
-    adapter, snapshot = kept.adapter, kept.snapshot
+def _native_file_from_ir(runtime: Runtime, reader: SnapshotReader, folder: Path, report: Report) -> _OutputFile:
+    """Return the file that a restore into the snapshot's own agent and recorded project folder would write."""
+    adapter, snapshot = reader.adapter, reader.snapshot
     if adapter is None or "write" not in adapter.capabilities:
         message = f"Snapshot {snapshot.id} holds no native files, and no adapter here writes `{snapshot.adapter}`."
         raise DshError(message, hint="Export it with --format ir.")
-    cwd = kept.head.environment.cwd or "/"
+    cwd = reader.head.environment.cwd or "/"
     with adapter_errors(adapter.name, f"convert snapshot {snapshot.id}"):
         target = adapter.target(Path(cwd), runtime.now())
-        to = Destination(adapter, target, adapter.capabilities, False)
-        segments = history_of(runtime, kept, None, to, report)
+        destination = Destination(adapter, target, adapter.capabilities)
+        segments = history_of(runtime, reader, None, destination, report)
         move = MoveInfo(adapter.title, adapter.title, (cwd,), cwd)
-        prepared = prepare(segments, to, move, ToolOutputs(Path(cwd), list), report)
+        prepared = prepare(segments, destination, move, ToolOutputs(Path(cwd), list), report)
     origin = Origin(snapshot.adapter, snapshot.session_id, snapshot.id, segments[-1].branch.leaf, prepared.digest)
 
     def records() -> Iterator[bytes]:
-        written = adapter.write(Transcript(kept.head.title or "Untitled", origin, prepared.log), target)
-        yield from (each for each in written if isinstance(each, bytes))
+        outputs = adapter.write(Transcript(reader.head.title or "Untitled", origin, prepared.log), target)
+        yield from (output for output in outputs if isinstance(output, bytes))
 
-    return target.path.name if target.session_id in target.path.name else f"{target.session_id}.jsonl", records()
+    name = target.path.name if target.session_id in target.path.name else f"{target.session_id}.jsonl"
+    return _OutputFile(folder / name, records())

@@ -1,9 +1,9 @@
-"""Takes a bundle or an IR document into the store."""
+"""`import`: adds the snapshots of a bundle, or an IR document, to the store."""
 
 import io
 import tempfile
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
@@ -12,22 +12,20 @@ from msgspec import Struct, structs
 from dsh_resume.errors import DshError, os_errors
 from dsh_resume.ir import Environment, IRError, NewerVersion, Note, Report
 from dsh_resume.ir.codec import decode_document, encode_head, encode_node
-from dsh_resume.ops.packages import check, receive
-from dsh_resume.ops.runtime import Runtime
+from dsh_resume.ops.packages import receive_package, validate_package
+from dsh_resume.ops.runtime import Runtime, StrPath, using
 from dsh_resume.ops.snapshot_reader import SnapshotReader, overview_of, saved_workspace
-from dsh_resume.store import Snapshot
 from dsh_resume.store.model import MANUAL
 from dsh_resume.transfer import age, bundle
-from dsh_resume.transfer.record import IR, Blob, Record, Refused, SnapshotPackage, id_of
+from dsh_resume.transfer.record import Blob, IRBlobs, Record, Refused, SnapshotPackage, compute_id
 from dsh_resume.workspace.notes import settings_among
 
-_LARGEST_DOCUMENT = 1 << 30
-
-_NO_ADAPTER = "ir"
+_MAX_DOCUMENT_BYTES = 1 << 30
+_DEFAULT_ADAPTER = "ir"  # This stands for the adapter of an IR document that names none.
 
 
 class Imported(Struct, frozen=True):
-    """A snapshot that is durable. It is `new` unless the store had it already."""
+    """A snapshot that `import_file` has stored durably. It is `new` unless the store already had it."""
 
     id: str
     adapter: str
@@ -38,54 +36,94 @@ class Imported(Struct, frozen=True):
     notes: tuple[Note, ...]
 
 
-def import_file(runtime: Runtime, path: Path, identities: Sequence[Path], ask: Callable[[], str]) -> list[Imported]:
-    """Oldest first. Nothing is stored unless the whole file is sound. `ask` gives a passphrase, if one is needed."""
-    keys = age.Identities(map(runtime.path, identities))
-    with os_errors(f"import {path}"), ExitStack() as stack:
-        if not runtime.path(path).is_file():
-            raise DshError(f"{path} is not a file.", hint="Give a bundle or an IR document that `dsh export` wrote.")
-        runtime.progress("Checking the file", 0, 0)
+def import_file(
+    path: StrPath,
+    *,
+    identity: StrPath | Sequence[StrPath] | None = None,
+    passphrase: str | Callable[[], str] | None = None,
+    runtime: Runtime | None = None,
+) -> list[Imported]:
+    """Add a bundle or an IR document to the store, as `dsh import` does, and return its snapshots, oldest first.
+
+    Nothing is stored unless the whole file is valid. `identity` is the file of a private key, or several such files.
+    `passphrase` may be a function that asks for it, which is called only if the file needs one.
+    """
+    with using(runtime) as runtime:
+        identities = age.Identities(map(runtime.path, age.identity_files(identity)))
+        with os_errors(f"import {Path(path)}"), _open_packages(runtime, Path(path), identities, passphrase) as packages:
+            for package in packages:
+                validate_package(runtime, package)
+            imported = []
+            for index, package in enumerate(packages):
+                runtime.progress("Importing", index, len(packages))
+                imported.append(_import_package(runtime, package))
+        return imported
+
+
+@contextmanager
+def _open_packages(
+    runtime: Runtime, path: Path, identities: age.Identities, passphrase: str | Callable[[], str] | None
+) -> Iterator[list[SnapshotPackage]]:
+    """Decrypt the file if it is encrypted, and provide its snapshots until the block ends."""
+
+    def get_passphrase() -> age.Passphrase:
+        if passphrase is None:
+            raise DshError(f"{path} is encrypted with a passphrase.", hint="Give `passphrase`.")
+        return age.Passphrase(passphrase if isinstance(passphrase, str) else passphrase())
+
+    if not runtime.path(path).is_file():
+        raise DshError(f"{path} is not a file.", hint="Give a bundle or an IR document that `dsh export` wrote.")
+    runtime.progress("Checking the file", 0, 0)
+    with ExitStack() as stack:
         source: BinaryIO = stack.enter_context(runtime.path(path).open("rb"))
         if age.is_encrypted(source):
-            plain = stack.enter_context(tempfile.TemporaryFile())
-            age.decrypt(source, plain, str(path), keys, lambda: age.Passphrase(ask()))
-            source = plain
+            decrypted = stack.enter_context(tempfile.TemporaryFile())
+            age.decrypt(source, decrypted, str(path), identities, get_passphrase)
+            source = decrypted
         source.seek(0)
         is_bundle = source.read(len(bundle.MAGIC)) == bundle.MAGIC
         source.seek(0)
-        parcels = (
-            stack.enter_context(bundle.opened(source, str(path))) if is_bundle else [_document(runtime, source, path)]
-        )
-        for parcel in parcels:
-            check(runtime, parcel)
-        imported = []
-        for done, parcel in enumerate(parcels):
-            runtime.progress("Importing", done, len(parcels))
-            snapshot, known = receive(runtime, parcel, recall=True)
-            imported.append(_described(runtime, snapshot, parcel.record, known))
-    return imported
+        if is_bundle:
+            yield stack.enter_context(bundle.open_bundle(source, str(path)))
+        else:
+            yield [_package_of_document(runtime, source, path)]
 
 
-def _described(runtime: Runtime, snapshot: Snapshot, record: Record, known: bool) -> Imported:
-    report, workspace = Report(), None
-    with runtime.warn_on_error():  # Its bytes are kept, whatever they hold.
-        if workspace := saved_workspace(runtime, snapshot):
+def _import_package(runtime: Runtime, package: SnapshotPackage) -> Imported:
+    """Store one snapshot, and describe it with notes on what the user should check."""
+    snapshot, was_known = receive_package(runtime, package, recall=True)
+    report = Report()
+    workspace = None
+    with runtime.warn_on_error():  # Its bytes stay in the store, whatever they hold.
+        workspace = saved_workspace(runtime, snapshot)
+        if workspace:
             report.add(*settings_among(change.path for change in workspace.state.changes if change.file))
-        if record.origin:  # Pruning spares an origin only once a head names it.
+        if package.record.origin:  # Pruning spares an origin only once a stored IR head names it, so make that now.
             _ = SnapshotReader(runtime, snapshot).head
-    if not known and (lost := [name for name in record.names if name not in snapshot.names]):
-        message = f"Names that are in use here, or not valid, are left off: {', '.join(map(ascii, lost[:5]))}."
-        report.add(Note("name-left-off", message, "warning", len(lost)))
+    omitted_names = [name for name in package.record.names if name not in snapshot.names]
+    if omitted_names and not was_known:
+        examples = ", ".join(map(ascii, omitted_names[:5]))
+        message = f"Names that are in use here, or not valid, are left off: {examples}."
+        report.add(Note("name-left-off", message, "warning", len(omitted_names)))
     return Imported(
-        snapshot.id, snapshot.adapter, snapshot.session_id, snapshot.title, not known, bool(workspace), report.notes
+        id=snapshot.id,
+        adapter=snapshot.adapter,
+        session_id=snapshot.session_id,
+        title=snapshot.title,
+        new=not was_known,
+        workspace=bool(workspace),
+        notes=report.notes,
     )
 
 
-def _document(runtime: Runtime, source: BinaryIO, path: Path) -> SnapshotPackage:
-    """As a snapshot that is an IR alone, dated by its last message so that it passes for no later state."""
-    hint = "Give a file that `dsh export` wrote. An agent's own file goes to `dsh capture --session`."
-    if source.seek(0, io.SEEK_END) > _LARGEST_DOCUMENT:
-        raise Refused(f"{path} is no bundle, and too large for an IR document.", hint=hint)
+def _package_of_document(runtime: Runtime, source: BinaryIO, path: Path) -> SnapshotPackage:
+    """Turn an IR document into a snapshot that has an IR and no files.
+
+    It is dated by its last message, so that it is not taken for a later state of its session.
+    """
+    hint = "Give a file that `dsh export` wrote. For an agent's own file, use `dsh capture --session`."
+    if source.seek(0, io.SEEK_END) > _MAX_DOCUMENT_BYTES:
+        raise Refused(f"{path} is not a bundle, and is too large for an IR document.", hint=hint)
     source.seek(0)
     try:
         session = decode_document(source.read())
@@ -97,18 +135,18 @@ def _document(runtime: Runtime, source: BinaryIO, path: Path) -> SnapshotPackage
         raise Refused(f"{path} holds no conversation.", hint=hint)
     head = encode_head(structs.replace(session.head, overview=overview))
     nodes = b"".join(encode_node(node) + b"\n" for node in session.log)
-    ir = IR(0, Blob.of([head]), Blob.of([nodes]))
+    ir = IRBlobs(reader=0, head=Blob.of([head]), nodes=Blob.of([nodes]))
     now = runtime.now()
-    last = min(now, max((node.time for node in session.log.outline if node.time), default=now))
-    time = max(0, int(last.timestamp() * 1000))
+    last_message_time = max((node.time for node in session.log.outline if node.time), default=now)
+    created = max(0, int(min(now, last_message_time).timestamp() * 1000))
     record = Record(
         id="",
-        adapter=session.head.adapter or _NO_ADAPTER,
+        adapter=session.head.adapter or _DEFAULT_ADAPTER,
         session_id=session.head.session_id or ir.nodes.sha256[:32],
         title=session.head.title or path.stem,
         cwd=session.head.environment.cwd,
-        created=time,
-        updated=time,
+        created=created,
+        updated=created,
         trigger=MANUAL,
         parent=None,
         names=(),
@@ -118,5 +156,5 @@ def _document(runtime: Runtime, source: BinaryIO, path: Path) -> SnapshotPackage
         ir=ir,
     )
     return SnapshotPackage(
-        structs.replace(record, id=id_of(record)), lambda blob: io.BytesIO(head if blob == ir.head else nodes)
+        structs.replace(record, id=compute_id(record)), lambda blob: io.BytesIO(head if blob == ir.head else nodes)
     )

@@ -1,4 +1,4 @@
-"""`pull`: takes in what others have pushed. None of it is trusted before it is proven."""
+"""`pull`: receives what other machines have pushed. None of it is trusted before it is verified."""
 
 import os
 import tempfile
@@ -14,29 +14,31 @@ from dsh_resume.errors import DshError, with_hint
 from dsh_resume.ir import Note, Report
 from dsh_resume.ops.forget import clear_caches
 from dsh_resume.ops.gc import collector_of
-from dsh_resume.ops.packages import receive
-from dsh_resume.ops.push import session_key
+from dsh_resume.ops.packages import receive_package
 from dsh_resume.ops.refs import is_name
-from dsh_resume.ops.remote import Connection, Meter, choose, open_remote
-from dsh_resume.ops.runtime import Runtime
+from dsh_resume.ops.remote import Connection, TransferProgress, choose_remote, open_remote, session_key
+from dsh_resume.ops.runtime import Runtime, StrPath, using
 from dsh_resume.ops.snapshot_reader import SnapshotReader
 from dsh_resume.store.events import KINDS, RECALL, SESSION, SNAPSHOT, Forgotten, session_subject
+from dsh_resume.store.gc import SessionName
 from dsh_resume.store.receive import Event
 from dsh_resume.term.wording import SHORT_ID
-from dsh_resume.transfer.age import Locked
-from dsh_resume.transfer.backend import Unusable
+from dsh_resume.transfer.age import DecryptionFailed, identity_files
+from dsh_resume.transfer.backend import UnusableObject
 from dsh_resume.transfer.record import Blob, Record, Refused, SnapshotPackage, decode_record
-from dsh_resume.transfer.remote_format import Address, Pieces, RemoteEvent, slots
-from dsh_resume.transfer.sync_state import SyncState
+from dsh_resume.transfer.remote_format import EntryAddress, Pieces, slots_of
 from dsh_resume.workspace import git
-from dsh_resume.workspace.git import identity
 
-SKIPPED = "not-pulled"
-"""The kind of note about something that the next pull tries again."""
+NOT_PULLED = "not-pulled"
+"""The kind of note about something that was skipped, and that the next pull tries again."""
 
 
 class Pulled(Struct, frozen=True):
-    """The ids that are new here, those that a deletion erased, how many events were new, and the bytes read."""
+    """The result of `pull`.
+
+    `snapshots` are the ids that are new here, and `erased` those that another machine's deletion erased. `events`
+    counts the new names and deletions, and `bytes` what was read from the remote.
+    """
 
     remote: str
     snapshots: list[str]
@@ -47,177 +49,234 @@ class Pulled(Struct, frozen=True):
 
 
 class _Offer(NamedTuple):
+    """A snapshot that a log entry announces. It is `for_our_readers` if it was pushed with our own recipients."""
+
     record: Record
-    pieces: tuple[str, ...]
-    address: Address
+    last_pieces: tuple[str, ...]
+    address: EntryAddress
     for_our_readers: bool
 
 
+class _ReceivedEvent(NamedTuple):
+    writer: str
+    event: Event
+
+
 def pull(
-    runtime: Runtime,
     name: str | None = None,
     *,
-    project: str | None = None,
+    project: StrPath | None = None,
     session: str | None = None,
-    identities: Sequence[Path] = (),
+    identity: StrPath | Sequence[StrPath] | None = None,
     again: bool = False,
+    runtime: Runtime | None = None,
 ) -> Pulled:
-    """`session` is an id or the start of one. What a chosen session was restored from comes too."""
-    name, remote = choose(runtime, name)
-    in_project = _project(runtime, project) if project is not None else None
+    """Add the snapshots, names and deletions that other machines have pushed to the store. No session is touched.
 
-    def wanted(record: Record) -> bool:
-        return record.session_id.startswith(session or "") and (in_project is None or in_project(record))
+    `name` may be left out if there is only one remote. `project`, a folder, and `session`, an id or the start of one,
+    limit the pull to those sessions and the snapshots that they were restored from. `identity` is the file of a private
+    key, or several such files. With `again`, snapshots that were pruned here come back too.
 
-    with open_remote(runtime, remote, [*identities, *filter(None, [remote.identity])], again=False) as line:
-        if again:
-            line.ledger.reread()
-        run = _Pull(runtime, line, again)
-        run.read_logs()
-        events, erased = apply_events(runtime, line.ledger, run.events, run.report)
-        run.take(wanted)
-    return Pulled(name, run.new, erased, events, line.objects.received, run.report.notes)
+    What cannot be read or verified is skipped with a note of the kind "not-pulled", and is tried again next time.
+    """
+    with using(runtime) as runtime:
+        name, remote = choose_remote(runtime, name)
+        is_in_project = None if project is None else _project_filter(runtime, os.fspath(project))
+
+        def is_wanted(record: Record) -> bool:
+            return record.session_id.startswith(session or "") and (is_in_project is None or is_in_project(record))
+
+        key_files = identity_files(identity) + identity_files(remote.identity)
+        with open_remote(runtime, remote, key_files) as connection:
+            if again:
+                connection.state.mark_logs_unread()
+            puller = _Puller(runtime, connection, again=again)
+            puller.read_logs()
+            puller.apply_events()
+            puller.receive_snapshots(is_wanted)
+        return Pulled(
+            remote=name,
+            snapshots=puller.pulled_ids,
+            erased=puller.erased_ids,
+            events=puller.event_count,
+            bytes=connection.objects.bytes_received,
+            notes=puller.report.notes,
+        )
 
 
-def _project(runtime: Runtime, folder: str) -> Callable[[Record], bool]:
-    """By its path here or there, by `path_map`, or by its git remote."""
-    here = Path(os.path.normpath(runtime.path(folder)))
-    top = git.root_of(here) if here.is_dir() else None
-    addresses = git.remotes_of(top) if top else ()
+def _project_filter(runtime: Runtime, folder: str) -> Callable[[Record], bool]:
+    """Return a test of whether a snapshot belongs to the project in `folder`.
+
+    It matches by the git remote, by the folder's path on this machine or on the other, or through `path_map`.
+    """
+    local_folder = Path(os.path.normpath(runtime.path(folder)))
+    repository = git.root_of(local_folder) if local_folder.is_dir() else None
+    git_remotes = git.remotes_of(repository) if repository else ()
 
     def belongs(record: Record) -> bool:
-        if record.observed.git and identity(record.observed.git.remote) in addresses:
+        if record.observed.git and git.identity(record.observed.git.remote) in git_remotes:
             return True
         if not record.cwd:
             return False
-        mapped = runtime.settings.path_map.items()
-        paths = [record.cwd, *(str(new / rest) for old, new in mapped if (rest := below(record.cwd, old)) is not None)]
-        return any(below(path, root) is not None for path in paths for root in (folder, str(here)))
+        paths = [record.cwd]
+        for old, new in runtime.settings.path_map.items():
+            if (relative := below(record.cwd, old)) is not None:
+                paths.append(str(new / relative))
+        return any(below(path, root) is not None for path in paths for root in (folder, str(local_folder)))
 
     return belongs
 
 
-class _Pull:
-    def __init__(self, runtime: Runtime, line: Connection, again: bool) -> None:
-        self._runtime, self._line, self._ledger, self._again = runtime, line, line.ledger, again
-        self._sharing, self._meter = runtime.store.sharing(), Meter(runtime, "Pulling")
-        self._pieces = Pieces(line.objects, line.ledger, self._sharing.content, self._meter.moved)
-        self._read: list[Address] = []
-        self._offers: list[_Offer] = []
-        self._unfinished: set[Address] = set()
-        self._failures: list[DshError] = []
-        self.events: list[tuple[str, RemoteEvent]] = []
-        self.new: list[str] = []
+class _Puller:
+    """Carries out one pull, in three steps: `read_logs`, `apply_events` and `receive_snapshots`."""
+
+    def __init__(self, runtime: Runtime, connection: Connection, *, again: bool) -> None:
+        self.pulled_ids: list[str] = []
+        self.erased_ids: list[str] = []
+        self.event_count = 0
         self.report = Report()
+        self._runtime = runtime
+        self._objects, self._logs, self._state = connection
+        self._again = again
+        self._sharing = runtime.store.sharing()
+        self._progress = TransferProgress(runtime, "Pulling")
+        self._pieces = Pieces(self._objects, self._state, self._sharing.content, self._progress.advance)
+        self._read_entries: list[EntryAddress] = []
+        self._unfinished_entries: set[EntryAddress] = set()
+        self._offers: list[_Offer] = []
+        self._events: list[_ReceivedEvent] = []
+        self._failures: list[DshError] = []
 
     def read_logs(self) -> None:
-        logs = self._line.logs
-        writers = logs.writers()
-        for done, writer in enumerate(writers):
-            self._runtime.progress("Looking for news", done, len(writers))
-            for address in logs.unread(writer):
-                with self._or_later(address):
-                    entry = logs.read(address)
-                    self._read.append(address)
-                    self.events += ((writer, event) for event in entry.events)
-                    for each in entry.snapshots:
-                        with self._or_later(address):
-                            record = decode_record(each.record.encode(), f"The remote's object {address.name}")
-                            if len(each.pieces) != len(record.blobs):
-                                raise Unusable(address.name, "lacks a piece for a file")
-                            ours = entry.readers == self._line.objects.readers
-                            self._offers.append(_Offer(structs.replace(record, names=()), each.pieces, address, ours))
-        never_opened = not self._read and not self._ledger.writers()
-        if never_opened and self._failures and all(isinstance(each, Locked) for each in self._failures):
+        """Collect the events and the snapshots in all unread log entries.
+
+        If no entry of this remote could ever be decrypted, that is an error rather than a note.
+        """
+        writers = self._logs.writers()
+        for index, writer in enumerate(writers):
+            self._runtime.progress("Reading the remote's logs", index, len(writers))
+            for address in self._logs.unread(writer):
+                with self._skip_on_error(address):
+                    self._read_entry(address)
+        never_read = not self._read_entries and not self._state.writers()
+        if never_read and self._failures and all(isinstance(error, DecryptionFailed) for error in self._failures):
             raise self._failures[0]
 
-    def take(self, wanted: Callable[[Record], bool]) -> None:
-        left = sorted(self._offers, key=lambda offer: offer.record.created)
-        chosen = {offer.record.id for offer in left if wanted(offer.record)}
-        while now := [offer for offer in left if offer.record.id in chosen]:
-            left = [offer for offer in left if offer.record.id not in chosen]
-            for done, offer in enumerate(now):
-                self._meter.start(done, len(now), sum(blob.size for blob in offer.record.blobs))
-                with self._or_later(offer.address):
-                    self._take(offer)
-            chosen = set(self._origins(now)) if left else set()
-        self._unfinished.update(offer.address for offer in left)
-        if outside := {offer.record.id for offer in left if not self._runtime.store.get(offer.record.id)}:
-            message = f"Snapshots of other projects or sessions, left on the remote: {len(outside):,}."
-            self.report.add(Note("left-on-remote", message, "info", len(outside)))
-        with self._ledger.at_once():
-            for address in self._read:
-                if address not in self._unfinished:
-                    self._line.logs.done(address)
+    def apply_events(self) -> None:
+        """Merge the received events into the store, and erase what they forget. Repeating this is harmless."""
+        store, collector = self._runtime.store, collector_of(self._runtime)
+        sessions = (
+            {session_subject(*session).hex(): session for session in collector.sessions()} if self._events else {}
+        )
+        ids_to_erase: dict[str, list[str]] = {}  # by the subject of the deletion
+        for writer, event in sorted(self._events, key=lambda received: received.event.at):
+            if event.kind in (SNAPSHOT, SESSION):
+                session = sessions.get(event.subject)
+                ids = collector.ids(session) if session else collector.ids_starting(event.subject)
+                if not all(map(store.is_received, ids)):
+                    self._decline_deletion(event, session)
+                    continue
+                ids_to_erase[event.subject] = ids
+            elif event.kind != RECALL and not is_name(event.name):
+                self.report.add(Note("name-left-out", f"A name of {event.subject[:SHORT_ID]} is not valid.", "warning"))
+                continue
+            if self._sharing.merge(event, writer):
+                self.event_count += 1
+                if event.kind == RECALL:
+                    self._state.unmark_transferred(event.subject)
+        # A later event may have recalled what an earlier one forgot.
+        forgotten = [ids for subject, ids in ids_to_erase.items() if self._sharing.is_forgotten(subject)]
+        self.erased_ids = sorted({snapshot_id for ids in forgotten for snapshot_id in ids})
+        if self.erased_ids:
+            collector.forget(self.erased_ids, as_event=False)
+            clear_caches(self._runtime)
 
-    def _take(self, offer: _Offer) -> None:
-        """One that has travelled before and is not here was pruned, and stays away."""
+    def receive_snapshots(self, is_wanted: Callable[[Record], bool]) -> None:
+        """Receive the wanted snapshots and then their origins, and mark the entries that leave nothing to do."""
+        remaining = sorted(self._offers, key=lambda offer: offer.record.created)
+        wanted_ids = {offer.record.id for offer in remaining if is_wanted(offer.record)}
+        while offers := [offer for offer in remaining if offer.record.id in wanted_ids]:
+            remaining = [offer for offer in remaining if offer.record.id not in wanted_ids]
+            for index, offer in enumerate(offers):
+                self._progress.start_snapshot(index, len(offers), sum(blob.size for blob in offer.record.blobs))
+                with self._skip_on_error(offer.address):
+                    self._receive(offer)
+            wanted_ids = set(self._origin_ids(offers)) if remaining else set()
+        self._unfinished_entries.update(offer.address for offer in remaining)
+        if absent_ids := {offer.record.id for offer in remaining if not self._runtime.store.get(offer.record.id)}:
+            message = f"Snapshots of other projects or sessions were left on the remote: {len(absent_ids):,}."
+            self.report.add(Note("left-on-remote", message, "info", len(absent_ids)))
+        with self._state.transaction():
+            for address in self._read_entries:
+                if address not in self._unfinished_entries:
+                    self._logs.mark_done(address)
+
+    def _read_entry(self, address: EntryAddress) -> None:
+        entry = self._logs.read(address)
+        self._read_entries.append(address)
+        for event in entry.events:
+            name = "" if event.kind in KINDS else event.name  # A deletion has no name, whatever its writer says.
+            self._events.append(_ReceivedEvent(address.writer, Event(event.subject, event.kind, name, event.at)))
+        for_our_readers = entry.readers == self._objects.readers
+        for announcement in entry.snapshots:
+            with self._skip_on_error(address):
+                record = decode_record(announcement.record.encode(), f"The remote's object {address.name}")
+                if len(announcement.pieces) != len(record.blobs):
+                    raise UnusableObject(address.name, "lacks a piece for a file")
+                record = structs.replace(record, names=())  # Names come only as events.
+                self._offers.append(_Offer(record, announcement.pieces, address, for_our_readers))
+
+    def _decline_deletion(self, event: Event, session: SessionName | None) -> None:
+        """Tell the user, once, that another machine's deletion does not erase what was captured here."""
+        key = f"declined {event.subject} {event.at}"
+        if not self._state.has_seen(key):
+            arguments = f"--session {session.session_id}" if session else event.subject[:SHORT_ID]
+            message = f"Another machine forgot what was captured here. It stays until you run `dsh forget {arguments}`."
+            self.report.add(Note("deletion-declined", message, "warning"))
+            self._state.mark_seen(key)
+
+    def _receive(self, offer: _Offer) -> None:
+        """Store an offered snapshot. One that was transferred before and is gone was pruned, and stays away."""
         record, session = offer.record, session_key(offer.record)
-        if not self._again and self._ledger.holds(record.id):
+        if not self._again and self._state.was_transferred(record.id):
             return
-        if not (self._runtime.store.get(record.id) or any(map(self._sharing.is_forgotten, (record.id, session)))):
-            ends = {slot.blob.sha256: (slot, piece) for slot, piece in zip(slots(record), offer.pieces, strict=True)}
-
-            def open_blob(blob: Blob) -> BinaryIO:
-                file = tempfile.TemporaryFile()  # noqa: SIM115 (the caller closes it; pieces fill it from the end)
-                self._pieces.fetch(*ends[blob.sha256], file, reusable=offer.for_our_readers)
-                file.seek(0)
-                return cast(BinaryIO, file)
-
+        is_stored = self._runtime.store.get(record.id) is not None
+        if not is_stored and not any(map(self._sharing.is_forgotten, (record.id, session))):
             with suppress(Forgotten):
-                receive(self._runtime, SnapshotPackage(record, open_blob))
-                self.new.append(record.id)
-        # What our recipients may be unable to open is left for the next push to send anew; but never as plain text.
-        if offer.for_our_readers or not self._line.objects.encrypts:
-            self._ledger.hold(record.id, session)
+                receive_package(self._runtime, self._package_of(offer))
+                self.pulled_ids.append(record.id)
+        # What our recipients may be unable to decrypt is left for the next push to send again, but never unencrypted.
+        if offer.for_our_readers or not self._objects.encrypts:
+            self._state.mark_transferred(record.id, session)
 
-    def _origins(self, offers: Sequence[_Offer]) -> Iterator[str]:
+    def _package_of(self, offer: _Offer) -> SnapshotPackage:
+        """Return an offered snapshot as a package, which fetches each blob when it is opened."""
+        pairs = zip(slots_of(offer.record), offer.last_pieces, strict=True)
+        sources = {slot.blob.sha256: (slot, last_piece) for slot, last_piece in pairs}
+
+        def open_blob(blob: Blob) -> BinaryIO:
+            slot, last_piece = sources[blob.sha256]
+            file = tempfile.TemporaryFile()  # noqa: SIM115 (the caller closes it; pieces fill it from the end)
+            self._pieces.fetch(slot, last_piece, file, reusable=offer.for_our_readers)
+            file.seek(0)
+            return cast(BinaryIO, file)
+
+        return SnapshotPackage(offer.record, open_blob)
+
+    def _origin_ids(self, offers: Sequence[_Offer]) -> Iterator[str]:
+        """Yield the ids of the snapshots that these sessions were restored from, reading the last of each session."""
         for record in {session_key(offer.record): offer.record for offer in offers}.values():
-            with suppress(DshError):  # what cannot be read leads back nowhere
+            with suppress(DshError):  # A snapshot that cannot be read shows no origin.
                 snapshot = self._runtime.store.get(record.id)
                 if snapshot and (origin := SnapshotReader(self._runtime, snapshot).head.origin):
                     yield origin.snapshot
 
     @contextmanager
-    def _or_later(self, address: Address) -> Iterator[None]:
-        """One bad object must not keep the rest of a team's work away."""
+    def _skip_on_error(self, address: EntryAddress) -> Iterator[None]:
+        """Turn a bad object into a note, and leave its entry for the next pull, so that it blocks nothing else."""
         try:
             yield
-        except (Unusable, Refused, Locked) as error:
-            self._unfinished.add(address)
+        except (UnusableObject, Refused, DecryptionFailed) as error:
+            self._unfinished_entries.add(address)
             self._failures.append(error)
-            self.report.add(Note(SKIPPED, with_hint(error), "warning"))
-
-
-def apply_events(
-    runtime: Runtime, ledger: SyncState, events: Sequence[tuple[str, RemoteEvent]], report: Report
-) -> tuple[int, list[str]]:
-    """Each comes with its writer. Returns how many were new, and the ids that were erased. Repeating it is harmless."""
-    store, sharing, upkeep = runtime.store, runtime.store.sharing(), collector_of(runtime)
-    sessions = {session_subject(*name).hex(): name for name in (upkeep.sessions() if events else ())}
-    new, doomed = 0, dict[str, list[str]]()
-    for writer, told in sorted(events, key=lambda each: each[1].at):
-        event = Event(told.subject, told.kind, "" if told.kind in KINDS else told.name, told.at)
-        if event.kind in (SNAPSHOT, SESSION):
-            session = sessions.get(event.subject)
-            ids = upkeep.ids(session) if session else upkeep.ids_starting(event.subject)
-            if not all(map(store.is_received, ids)):
-                if not ledger.has_seen(key := f"declined {event.subject} {event.at}"):
-                    what = f"--session {session.session_id}" if session else event.subject[:SHORT_ID]
-                    message = f"Another machine forgot what was captured here. It stays until `dsh forget {what}`."
-                    report.add(Note("deletion-declined", message, "warning"))
-                    ledger.see(key)
-                continue
-            doomed[event.subject] = ids
-        elif event.kind != RECALL and not is_name(event.name):
-            report.add(Note("name-left-out", f"A name of {event.subject[:SHORT_ID]} is not valid.", "warning"))
-            continue
-        if sharing.merge(event, writer):
-            new += 1
-            if event.kind == RECALL:
-                ledger.release(event.subject)
-    erased = sorted({key for subject, ids in doomed.items() if sharing.is_forgotten(subject) for key in ids})
-    if erased:
-        upkeep.forget(erased, as_event=False)
-        clear_caches(runtime)
-    return new, erased
+            self.report.add(Note(NOT_PULLED, with_hint(error), "warning"))

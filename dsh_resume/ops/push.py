@@ -2,7 +2,9 @@
 
 import hashlib
 from collections.abc import Iterable, Iterator, Sequence
-from typing import IO
+from contextlib import suppress
+from itertools import zip_longest
+from typing import IO, NamedTuple
 
 import msgspec
 from msgspec import Struct, structs
@@ -10,28 +12,32 @@ from msgspec import Struct, structs
 from dsh_resume.errors import DshError, NotFound
 from dsh_resume.ir import Note, Report
 from dsh_resume.ops.autosave_log import remember
-from dsh_resume.ops.packages import package_of, scan_inputs
-from dsh_resume.ops.remote import Connection, Meter, choose, open_remote
-from dsh_resume.ops.runtime import Runtime
-from dsh_resume.ops.secret_scan import SecretPolicy, SecretsFound, scan_bytes, scan_snapshots
+from dsh_resume.ops.packages import ScanInput, package_of, scan_inputs
+from dsh_resume.ops.remote import Connection, TransferProgress, choose_remote, open_remote, session_key
+from dsh_resume.ops.runtime import Runtime, using
+from dsh_resume.ops.secret_scan import (
+    NOTHING_WRITTEN,
+    SecretPolicy,
+    SecretsFound,
+    scan_bytes,
+    scan_snapshots,
+    validate_policy,
+)
 from dsh_resume.store import Snapshot, SnapshotDamaged
-from dsh_resume.store.events import KINDS, RECALL, session_subject
+from dsh_resume.store.events import KINDS, RECALL
 from dsh_resume.store.receive import Event
 from dsh_resume.system.spool import Spool
 from dsh_resume.term.wording import SHORT_ID
-from dsh_resume.transfer.record import Blob, Record, encode_record
-from dsh_resume.transfer.remote_format import Announced, Entry, Pieces, RemoteEvent, blocks, slots
+from dsh_resume.transfer.record import Blob, Record, SnapshotPackage, encode_record
+from dsh_resume.transfer.remote_format import Announcement, Entry, Pieces, RemoteEvent, Slot, read_blocks, slots_of
 from dsh_resume.transfer.sync_state import Tip
 
-_ENTRY_SIZE = 256 << 10  # bytes of records, after which they are announced
-
-_LOOK_BACK = 1 << 15
-
-_NOTHING_WRITTEN = "Nothing was written, because of "
+_BATCH_BYTES = 256 << 10  # Once the records of sent snapshots reach this size, they are announced in a log entry.
+_LOOK_BACK_BYTES = 1 << 15  # This is how far a scan of new bytes looks back for the start of their line.
 
 
 class Pushed(Struct, frozen=True):
-    """The ids that were sent, how many names and deletions, and the bytes that the remote gained."""
+    """The result of `push`: the snapshots' ids, the number of names and deletions, and the bytes that were sent."""
 
     remote: str
     snapshots: list[str]
@@ -40,199 +46,269 @@ class Pushed(Struct, frozen=True):
     notes: tuple[Note, ...]
 
 
+class _SentSnapshot(NamedTuple):
+    """A snapshot whose pieces are on the remote. Others see it only once a log entry announces it."""
+
+    record: Record
+    announcement: Announcement
+
+
 def push(
-    runtime: Runtime, name: str | None = None, choice: SecretPolicy | None = None, *, again: bool = False
+    name: str | None = None,
+    *,
+    redact: bool = False,
+    allow_secrets: bool = False,
+    secret_patterns: str | Sequence[str] = (),
+    mask_home: bool = False,
+    mask_emails: bool = False,
+    again: bool = False,
+    runtime: Runtime | None = None,
 ) -> Pushed:
-    """A session with a likely secret is held back. The others go, and then `SecretsFound` is raised."""
-    name, remote = choose(runtime, name)
-    choice = choice or SecretPolicy()
-    scan_bytes(runtime, (), choice)  # refuses a choice that makes no sense
-    with open_remote(runtime, remote, again=again) as line:
-        run = _Push(runtime, line, choice)
-        run.run()
-    causes = "\n".join(each.message.replace(_NOTHING_WRITTEN, "Held back, because of ") for each in run.refusals)
-    remember(runtime, name, causes or None)
-    if causes:
-        raise SecretsFound(
-            f"The push to `{name}` is not complete. Snapshots sent: {len(run.sent)}.\n{causes}",
-            hint="Push with --redact to replace them or --allow-secrets to send them, or give the remote recipients.",
-        )
-    return Pushed(name, run.sent, run.told, line.objects.sent, run.report.notes)
+    """Send a remote the snapshots, names and deletions that it lacks, of every project in the store.
+
+    `name` may be left out if there is only one remote. With `again`, everything is sent as if the remote had nothing.
+
+    Unless the remote has recipients, or `redact` or `allow_secrets` is given, a session with a likely secret is held
+    back: the others are sent, and then `SecretsFound` is raised. A damaged snapshot is skipped with a note.
+    """
+    patterns = [secret_patterns] if isinstance(secret_patterns, str) else secret_patterns
+    policy = SecretPolicy(redact, allow_secrets, patterns, mask_home, mask_emails)
+    with using(runtime) as runtime:
+        name, remote = choose_remote(runtime, name)
+        validate_policy(runtime, policy)
+        with open_remote(runtime, remote) as connection:
+            if again:
+                connection.state.reset()
+            pusher = _Pusher(runtime, connection, policy)
+            pusher.run()
+        causes = "\n".join(error.message.replace(NOTHING_WRITTEN, "Held back", 1) for error in pusher.held_back)
+        remember(runtime, name, causes or None)
+        if causes:
+            raise SecretsFound(
+                f"The push to `{name}` is not complete. Snapshots sent: {len(pusher.pushed_ids)}.\n{causes}",
+                hint="Push with --redact to replace them or --allow-secrets to send them, "
+                "or give the remote recipients.",
+            )
+        return Pushed(name, pusher.pushed_ids, pusher.event_count, connection.objects.bytes_sent, pusher.report.notes)
 
 
-def event_key(event: Event) -> str:
-    return hashlib.sha256(ascii(tuple(event)).encode()).hexdigest()[:32]
+class _Pusher:
+    """Carries out one push: it scans and sends the pieces of snapshots, and then announces them in the log."""
 
-
-def session_key(snapshot: Snapshot | Record) -> str:
-    return session_subject(snapshot.adapter, snapshot.session_id).hex()
-
-
-class _Push:
-    def __init__(self, runtime: Runtime, line: Connection, choice: SecretPolicy) -> None:
-        self._runtime, self._line, self._ledger, self._choice = runtime, line, line.ledger, choice
-        self._sharing, self._meter = runtime.store.sharing(), Meter(runtime, "Pushing")
-        self._pieces = Pieces(line.objects, line.ledger, self._sharing.content, self._meter.moved)
-        self._scans = choice.redact or not line.objects.encrypts
-        self._batch: list[tuple[Record, Announced]] = []
-        self._batch_size = self._done = self._total = 0
-        self.sent: list[str] = []
-        self.told = 0
-        self.refusals: list[SecretsFound] = []
+    def __init__(self, runtime: Runtime, connection: Connection, policy: SecretPolicy) -> None:
+        self.pushed_ids: list[str] = []
+        self.event_count = 0
+        self.held_back: list[SecretsFound] = []
         self.report = Report()
+        self._runtime = runtime
+        self._objects, self._logs, self._state = connection
+        self._policy = policy
+        self._must_scan = policy.redact or not self._objects.encrypts
+        self._sharing = runtime.store.sharing()
+        self._progress = TransferProgress(runtime, "Pushing")
+        self._pieces = Pieces(self._objects, self._state, self._sharing.content, self._progress.advance)
+        self._batch: list[_SentSnapshot] = []
+        self._batch_bytes = 0
+        self._finished = self._total = 0
 
     def run(self) -> None:
-        self._line.logs.resume()
-        if self._ledger.last_entry() is None and (self._untold() or self._unsent()) and self._line.logs.would_expose():
+        self._logs.find_own_end()
+        is_first_push = self._state.last_entry() is None
+        if is_first_push and (self._unsent_events() or self._unsent_snapshots()) and self._logs.would_expose():
             raise DshError(
                 "Nothing was pushed: the remote holds encrypted snapshots, and has no recipients on this machine.",
                 hint="Remove the remote and add it with --recipient, or push to another folder or prefix.",
             )
         # Deletions go first: a session that was captured again must be recalled before its snapshots arrive.
-        self._announce([event for event in self._untold() if event.kind in KINDS])
+        self._announce([event for event in self._unsent_events() if event.kind in KINDS])
         sessions: dict[str, list[Snapshot]] = {}
-        for snapshot in self._unsent():
+        for snapshot in self._unsent_snapshots():
             sessions.setdefault(session_key(snapshot), []).append(snapshot)
         self._total = sum(map(len, sessions.values()))
         for snapshots in sessions.values():
-            self._session(snapshots)
-        self._announce([event for event in self._untold() if event.name and self._may_tell(event)])
+            self._push_session(snapshots)
+        self._announce([event for event in self._unsent_events() if event.name and self._name_passes_scan(event)])
 
-    def _unsent(self) -> list[Snapshot]:
-        """Oldest first."""
-        held, snapshots = self._ledger.held(), reversed(self._runtime.store.snapshots())
-        return [each for each in snapshots if each.id not in held and not self._ledger.has_seen(f"redacted {each.id}")]
+    def _unsent_snapshots(self) -> list[Snapshot]:
+        """Return the snapshots of which the remote has neither the original nor a redacted copy, oldest first."""
+        transferred = self._state.transferred()
+        return [
+            snapshot
+            for snapshot in reversed(self._runtime.store.snapshots())
+            if snapshot.id not in transferred and not self._state.has_seen(_redacted_key(snapshot))
+        ]
 
-    def _untold(self) -> list[Event]:
-        """Only those about what the remote has."""
-        held = self._ledger.held() | {record.id: session_key(record) for record, _ in self._batch}
-        there = {*held, *held.values()}
+    def _unsent_events(self) -> list[Event]:
+        """Return this machine's unsent events, but only those about a snapshot or a session that the remote has."""
+        sessions = self._state.transferred() | {record.id: session_key(record) for record, _ in self._batch}
+        subjects = {*sessions.keys(), *sessions.values()}
         events = self._sharing.own_events()
-        return [event for event in events if event.subject in there and not self._ledger.has_seen(event_key(event))]
+        return [event for event in events if event.subject in subjects and not self._state.has_seen(_event_key(event))]
 
-    def _may_tell(self, event: Event) -> bool:
+    def _name_passes_scan(self, event: Event) -> bool:
+        """Return whether the name in an event may be sent.
+
+        A name with a secret is held back. With `redact`, or if the snapshot no longer has it, it is skipped for good.
+        """
+        short_id = event.subject[:SHORT_ID]
         try:
-            self._scan([(f"a name of snapshot {event.subject[:SHORT_ID]}", [event.name.encode(errors="replace")])])
-        except SecretsFound as found:
-            if self._choice.redact or event.name not in self._names(event.subject):
-                self._ledger.see(event_key(event))
-                self.report.add(Note("name-left-out", f"A name of {event.subject[:SHORT_ID]} stays here: a secret."))
+            self._scan([ScanInput(f"a name of snapshot {short_id}", [event.name.encode(errors="replace")])])
+        except SecretsFound as error:
+            if self._policy.redact or event.name not in self._current_names(event.subject):
+                self._state.mark_seen(_event_key(event))
+                self.report.add(Note("name-left-out", f"A name of {short_id} is a likely secret, and was not sent."))
             else:
-                self.refusals.append(found)
+                self.held_back.append(error)
             return False
         return True
 
-    def _names(self, snapshot_id: str) -> tuple[str, ...]:
-        return snapshot.names if (snapshot := self._runtime.store.get(snapshot_id)) else ()
+    def _current_names(self, snapshot_id: str) -> tuple[str, ...]:
+        snapshot = self._runtime.store.get(snapshot_id)
+        return snapshot.names if snapshot else ()
 
-    def _session(self, snapshots: list[Snapshot]) -> None:
-        choice, masks = self._choice, self._runtime.settings.redaction
-        if not (choice.redact and (choice.mask_home or choice.mask_emails or masks.mask_home or masks.mask_emails)):
-            try:
-                self._scan_conversations(snapshots)
-                while snapshots:
-                    self._snapshot(snapshots[0], scan=True)
-                    del snapshots[0]
-            except SecretsFound as found:
-                if not choice.redact:
-                    self.refusals.append(found)
-                    return
-        if snapshots:
-            screened = scan_snapshots(self._runtime, snapshots, choice)
-            for note in screened.notes:
-                self.report.add(note)
-            for snapshot in {each.id: each for each in screened.snapshots}.values():
-                self._snapshot(snapshot, scan=False)
-            self._announce()
+    def _push_session(self, snapshots: Sequence[Snapshot]) -> None:
+        """Push one session's snapshots up to the first with a secret. Hold back the rest, or push redacted copies."""
+        if self._redacts_everything():
+            self._push_redacted(snapshots)
+            return
+        clean_count = 0
+        try:
+            self._scan_conversations(snapshots)
             for snapshot in snapshots:
-                self._ledger.see(f"redacted {snapshot.id}")
+                self._push_snapshot(snapshot, scan=True)
+                clean_count += 1
+        except SecretsFound as error:
+            if self._policy.redact:
+                self._push_redacted(snapshots[clean_count:])
+            else:
+                self.held_back.append(error)
+
+    def _redacts_everything(self) -> bool:
+        """Return whether a mask is on, which applies to snapshots without a secret too."""
+        policy, settings = self._policy, self._runtime.settings.redaction
+        return policy.redact and any((policy.mask_home, policy.mask_emails, settings.mask_home, settings.mask_emails))
+
+    def _push_redacted(self, snapshots: Sequence[Snapshot]) -> None:
+        """Push redacted copies of the snapshots, and record that the originals need no push."""
+        copies, notes = scan_snapshots(self._runtime, snapshots, self._policy)
+        self.report.add(*notes)
+        for copy in {copy.id: copy for copy in copies}.values():
+            self._push_snapshot(copy, scan=False)
+        self._announce()
+        for snapshot in snapshots:
+            self._state.mark_seen(_redacted_key(snapshot))
 
     def _scan_conversations(self, snapshots: Sequence[Snapshot]) -> None:
-        """Native files may encode their text. An IR holds the history, so that of a later, longer state covers it."""
-        if not self._scans:
+        """Scan the new part of a session's IR, since native files may encode their text.
+
+        An IR holds the whole history, so a snapshot is skipped if the next one is at least as long.
+        """
+        if not self._must_scan:
             return
-        newest, key = snapshots[-1], session_key(snapshots[-1])
+        newest = snapshots[-1]
+        session = session_key(newest)
         shapes = self._runtime.store.shapes(newest.adapter, newest.session_id)
-        read = [each for each in snapshots if each.id in shapes]
-        for snapshot, later in zip(read, [*read[1:], None], strict=False):
+        with_files = [snapshot for snapshot in snapshots if snapshot.id in shapes]
+        for snapshot, later in zip_longest(with_files, with_files[1:]):
             if later and shapes[later.id].length >= shapes[snapshot.id].length:
                 continue
-            try:
-                for source in scan_inputs(self._runtime, snapshot, ()):
-                    with Spool(source.chunks).open() as file:
-                        digest, length = self._ledger.scanned(key)
-                        start = length if Blob.of(blocks(file, 0, length)).sha256 == digest else 0
-                        self._scan([_from(snapshot, source.where, file, start)])
-                        whole = Blob.of(blocks(file))
-                    self._ledger.set_scanned(key, whole.sha256, whole.size)
-            except (SnapshotDamaged, NotFound):  # `_snapshot` meets it again
-                continue
+            with suppress(SnapshotDamaged, NotFound):  # `_push_snapshot` meets the same error, and deals with it.
+                for conversation in scan_inputs(self._runtime, snapshot, parts=()):
+                    with Spool(conversation.chunks).open() as file:
+                        digest, length = self._state.scanned(session)
+                        only_grew = Blob.of(read_blocks(file, 0, length)).sha256 == digest
+                        self._scan([_new_part(snapshot, conversation.location, file, length if only_grew else 0)])
+                        scanned = Blob.of(read_blocks(file))
+                    self._state.set_scanned(session, scanned.sha256, scanned.size)
 
-    def _snapshot(self, snapshot: Snapshot, *, scan: bool) -> None:
+    def _push_snapshot(self, snapshot: Snapshot, *, scan: bool) -> None:
+        """Send a snapshot unless the remote has it, and announce the batch once that is full."""
+        is_in_batch = any(record.id == snapshot.id for record, _ in self._batch)
         try:
-            if not (self._ledger.holds(snapshot.id) or any(record.id == snapshot.id for record, _ in self._batch)):
-                self._send(snapshot, scan)
+            if not is_in_batch and not self._state.was_transferred(snapshot.id):
+                self._send(snapshot, scan=scan)
         except SnapshotDamaged as error:
             self.report.add(Note(error.kind, f"{error.message} It was not pushed. {error.hint}", "warning"))
-        except NotFound:  # pruned or forgotten meanwhile
+        except NotFound:  # It has been pruned or forgotten since the push began.
             pass
-        self._done += 1
-        if self._batch_size >= _ENTRY_SIZE:
+        self._finished += 1
+        if self._batch_bytes >= _BATCH_BYTES:
             self._announce()
 
-    def _send(self, snapshot: Snapshot, scan: bool) -> None:
-        parcel = package_of(self._runtime, snapshot, with_ir=False)
-        record = structs.replace(parcel.record, names=())  # they travel as events
-        missing = [slot for slot in slots(record) if not self._ledger.piece(slot.blob.sha256)]
-        self._meter.start(self._done, self._total, sum(slot.blob.size for slot in missing))
-
-        def new_text() -> Iterator[tuple[str, Iterable[bytes]]]:
-            texts = [record.title, record.session_id, record.cwd or "", *(file.name for file in record.files)]
-            about = ["\n".join([*texts, ""]).encode(errors="replace"), msgspec.json.encode(record.observed)]
-            yield f"snapshot {snapshot.id[:SHORT_ID]}, title, paths and environment", about
-            for slot in missing:
-                with parcel.open(slot.blob) as file:
-                    base = self._pieces.base(slot, file)
-                    yield _from(snapshot, slot.label, file, base.shared if base else 0)
-
+    def _send(self, snapshot: Snapshot, *, scan: bool) -> None:
+        """Send the pieces that the remote lacks of a snapshot, and add the snapshot to the batch."""
+        package = package_of(self._runtime, snapshot, with_ir=False)
+        record = structs.replace(package.record, names=())  # Names are sent as events.
+        slots = slots_of(record)
+        missing = [slot for slot in slots if not self._state.piece(slot.blob.sha256)]
+        self._progress.start_snapshot(self._finished, self._total, sum(slot.blob.size for slot in missing))
         if scan:
-            self._scan(new_text())
-        ends = []
-        for slot in slots(record):
-            if (piece := self._ledger.piece(slot.blob.sha256)) is None:
-                with parcel.open(slot.blob) as file:
-                    piece = self._pieces.send(slot, file, self._pieces.base(slot, file))
+            self._scan(self._unsent_bytes(snapshot, package, missing))
+        last_pieces = []
+        for slot in slots:
+            piece = self._state.piece(slot.blob.sha256)
+            if piece is None:
+                with package.open(slot.blob) as file:
+                    piece = self._pieces.send(slot, file, self._pieces.find_base(slot, file))
             else:
-                self._ledger.set_tip(slot.key, Tip(slot.blob.sha256, slot.blob.size, piece))
-            ends.append(piece)
-        announced = Announced(encode_record(record).decode(), tuple(ends))
-        self._batch.append((record, announced))
-        self._batch_size += len(announced.record)
+                self._state.set_tip(slot.key, Tip(slot.blob.sha256, slot.blob.size, piece))
+            last_pieces.append(piece)
+        announcement = Announcement(encode_record(record).decode(), tuple(last_pieces))
+        self._batch.append(_SentSnapshot(record, announcement))
+        self._batch_bytes += len(announcement.record)
 
-    def _scan(self, texts: Iterable[tuple[str, Iterable[bytes]]]) -> None:
-        if self._scans:
-            scan_bytes(self._runtime, texts, self._choice)
+    def _unsent_bytes(
+        self, snapshot: Snapshot, package: SnapshotPackage, missing: Sequence[Slot]
+    ) -> Iterator[ScanInput]:
+        """Yield what a snapshot would add to the remote: the text of its record, and the new part of each file."""
+        record = package.record
+        texts = [record.title, record.session_id, record.cwd or "", *(file.name for file in record.files)]
+        chunks = ["\n".join([*texts, ""]).encode(errors="replace"), msgspec.json.encode(record.observed)]
+        yield ScanInput(f"snapshot {snapshot.id[:SHORT_ID]}, title, paths and environment", chunks)
+        for slot in missing:
+            with package.open(slot.blob) as file:
+                base = self._pieces.find_base(slot, file)
+                yield _new_part(snapshot, slot.label, file, base.shared if base else 0)
+
+    def _scan(self, inputs: Iterable[ScanInput]) -> None:
+        if self._must_scan:
+            scan_bytes(self._runtime, inputs, self._policy)
 
     def _announce(self, events: Sequence[Event] = ()) -> None:
-        if not (self._batch or events):
+        """Append the batch of sent snapshots and these events to the log, as one entry."""
+        if not self._batch and not events:
             return
-        told = tuple(msgspec.convert(event._asdict(), RemoteEvent) for event in events)
-        snapshots = tuple(each for _, each in self._batch)
-        self._line.logs.append(Entry(readers=self._line.objects.readers, snapshots=snapshots, events=told))
-        with self._ledger.at_once():
+        entry = Entry(
+            readers=self._objects.readers,
+            snapshots=tuple(sent.announcement for sent in self._batch),
+            events=tuple(msgspec.convert(event._asdict(), RemoteEvent) for event in events),
+        )
+        self._logs.append(entry)
+        with self._state.transaction():
             for event in events:
-                self._ledger.see(event_key(event))
+                self._state.mark_seen(_event_key(event))
                 if event.kind == RECALL:
-                    self._ledger.release(event.subject)
+                    self._state.unmark_transferred(event.subject)
             for record, _ in self._batch:
-                self._ledger.hold(record.id, session_key(record))
-        self.sent += (record.id for record, _ in self._batch)
-        self.told += len(events)
-        self._batch, self._batch_size = [], 0
+                self._state.mark_transferred(record.id, session_key(record))
+        self.pushed_ids += (record.id for record, _ in self._batch)
+        self.event_count += len(events)
+        self._batch, self._batch_bytes = [], 0
 
 
-def _from(snapshot: Snapshot, label: str, file: IO[bytes], start: int) -> tuple[str, Iterator[bytes]]:
-    """The bytes after `start`, from the start of their line: a secret may have been half written."""
-    back = max(0, start - _LOOK_BACK)
-    start = back + b"".join(blocks(file, back, start)).rfind(b"\n") + 1
-    return f"snapshot {snapshot.id[:SHORT_ID]}, {'new part of ' if start else ''}{label}", blocks(file, start)
+def _new_part(snapshot: Snapshot, label: str, file: IO[bytes], start: int) -> ScanInput:
+    """Return a file's bytes from the start of the line that holds `start`: a secret may have been half written."""
+    earliest = max(0, start - _LOOK_BACK_BYTES)
+    line_start = earliest + b"".join(read_blocks(file, earliest, start)).rfind(b"\n") + 1
+    part = f"new part of {label}" if line_start else label
+    return ScanInput(f"snapshot {snapshot.id[:SHORT_ID]}, {part}", read_blocks(file, line_start))
+
+
+def _event_key(event: Event) -> str:
+    """Return the key under which the sync state records that an event has been dealt with."""
+    return hashlib.sha256(ascii(tuple(event)).encode()).hexdigest()[:32]
+
+
+def _redacted_key(snapshot: Snapshot) -> str:
+    """Return the key under which the sync state records that a redacted copy was pushed in a snapshot's place."""
+    return f"redacted {snapshot.id}"

@@ -5,11 +5,10 @@ import re
 import secrets
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
-from typing import BinaryIO
 
 from msgspec import json, structs
 
@@ -18,237 +17,86 @@ from dsh_resume.ir import Environment, Image, Node, Note, Part, Reasoning, Repor
 from dsh_resume.ir.codec import encode_head, encode_node
 from dsh_resume.ir.workspace import Blob, Change, Repository, Skipped, Workspace
 from dsh_resume.ops import handoff_storage as handoffs
-from dsh_resume.ops.packages import EVERYTHING, scan_inputs
+from dsh_resume.ops.packages import ALL_PARTS, scan_inputs
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.ops.snapshot_reader import IR_HEAD, IR_NODES, SnapshotReader, saved_workspace
 from dsh_resume.redact.replace import Redactor
-from dsh_resume.redact.scan import Scanner, as_bytes, as_text, unpacked
+from dsh_resume.redact.scan import Scanner, as_bytes, as_text, with_decompressed
 from dsh_resume.store import LayerFile, Snapshot, Store
 from dsh_resume.system.files import write_new
 from dsh_resume.workspace import layer, objects
 from dsh_resume.workspace.capture import Contents
 from dsh_resume.workspace.notes import tally
 
-_BINARY = tally("unredactable", "Files that are not plain text and hold a likely secret are left out")
+_SESSION_PREFIX = "redacted-"
+_KEY_BYTES = 32
 
-_COMMITS = Note(
+# A title that was cut short can end in most of a secret or of a home folder, which no rule recognises any more.
+_CUT_WORD = re.compile(r"(?<![!-~])[!-~]++(?=…$)")
+
+_IS_REDACTED = Note(
+    "redacted",
+    "This is a redacted copy. It lacks the agent's own records, with their signed reasoning and side files.",
+)
+_SECRETS_REPLACED = Tally(
+    "secrets-replaced", "info", "1 value is replaced by a placeholder.", "{n} values are replaced by placeholders."
+)
+_IMAGES_UNCHECKED = Tally(
+    "images-unchecked",
+    "warning",
+    "1 image is included unchanged; what it shows was not checked.",
+    "{n} images are included unchanged; what they show was not checked.",
+)
+_FILES_DROPPED = tally("unredactable", "Files that are not plain text and hold a likely secret are left out")
+_COMMITS_DROPPED = Note(
     "workspace-commits-dropped",
-    "The unpushed commits hold something to redact, and are left out. The changed files lie on the commit before them.",
+    "The unpushed commits hold something to redact, and are left out. "
+    "The changed files are applied to the commit before them.",
     "warning",
 )
 
 
 class _Unredactable(Exception):
-    """A placeholder would garble the file."""
+    """A file holds something to redact, and a placeholder would garble it."""
 
 
-class Layers:
-    def __init__(self, runtime: Runtime, snapshot: Snapshot, redactor: Redactor, scanner: Scanner) -> None:
-        self._runtime, self._snapshot, self._redactor, self._scanner = runtime, snapshot, redactor, scanner
-        self._contents = {name: Contents(sys.maxsize, sys.maxsize) for name in (layer.LAYER, handoffs.LAYER)}
-        self._report = Report()
-
-    def close(self) -> None:
-        for contents in self._contents.values():
-            contents.close()
-
-    @property
-    def notes(self) -> tuple[Note, ...]:
-        return self._report.notes
-
-    def redacted(self) -> dict[str, list[LayerFile]]:
-        if kept := saved_workspace(self._runtime, self._snapshot):
-            contents = self._contents[layer.LAYER]
-            contents.put(layer.STATE, b"")  # It must be the first.
-            contents.put(layer.STATE, json.encode(self._workspace(kept.state), order="deterministic"))
-        for name, _, _ in self._runtime.store.files(self._snapshot.id, handoffs.LAYER):
-            self._contents[handoffs.LAYER].put(self._redactor.text(name), self._note(self._read(name, handoffs.LAYER)))
-        return {name: [LayerFile(*file) for file in each.openers.items()] for name, each in self._contents.items()}
-
-    def _note(self, data: bytes) -> bytes:
-        """JSON stays JSON."""
-        try:
-            return json.encode(self._redactor.value(json.decode(data)))
-        except (ValueError, RecursionError):
-            return as_bytes(self._redactor.text(as_text(data)))
-
-    def _workspace(self, state: Workspace) -> Workspace:
-        git = state.git and self._repository(state.git)
-        changes, skipped = [], list(state.skipped)
-        for change in state.changes:
-            try:
-                changes.append(self._change(change))
-            except _Unredactable:
-                skipped.append(Skipped(change.path, "secret"))
-                self._report.count(_BINARY, self._redactor.text(change.path))
-        # The checksum of a file as it was would let a short password be guessed.
-        same = {change.path for change in set(changes) & set(state.changes)}
-        changed = {change.path for change in state.changes}
-
-        def holds(path: str) -> bool:
-            return path in same or (path not in changed and git == state.git)
-
-        rest = structs.replace(
-            state,
-            git=git,
-            changes=(),
-            skipped=tuple(skipped),
-            locks={path: each for path, each in state.locks.items() if holds(path)},
-            touched={path: each for path, each in state.touched.items() if holds(path)},
-        )
-        return structs.replace(self._redactor.value(rest), changes=tuple(changes))
-
-    def _repository(self, git: Repository) -> Repository:
-        if not git.commits:
-            return git
-        stream = self._read(layer.COMMITS)
-        kept = list(objects.parse(stream))
-        if not any(self._is_tainted(each.data) for each in kept):
-            self._contents[layer.LAYER].put(layer.COMMITS, stream)
-            return git
-        self._report.add(_COMMITS)
-        return structs.replace(git, commit=next(iter(objects.parents_outside(kept)), None), commits=0, partial=False)
-
-    def _change(self, change: Change) -> Change:
-        path = self._redactor.text(change.path)
-        file, staged = (
-            self._cleaned(self._read(name)) if blob and not blob.reference else None
-            for blob, name in ((change.file, layer.file_name(change.path)), (change.staged, layer.staged_name(change)))
-        )
-        staged_name = layer.index_name(path) if staged != file else layer.file_name(path)
-        return structs.replace(
-            change,
-            path=path,
-            file=self._put(layer.file_name(path), change.file, file),
-            staged=self._put(staged_name, change.staged, staged),
-        )
-
-    def _put(self, name: str, blob: Blob | None, data: bytes | None) -> Blob | None:
-        if blob is None or data is None:
-            return blob
-        return self._contents[layer.LAYER].add(name, [data], blob.mode, link=blob.link)
-
-    def _cleaned(self, data: bytes) -> bytes:
-        if b"\0" not in data:
-            return as_bytes(self._redactor.text(as_text(data)))
-        if self._is_tainted(data):
-            raise _Unredactable
-        return data
-
-    def _is_tainted(self, data: bytes) -> bool:
-        return any(self._scanner.scan(unpacked([data]))) or any(map(self._redactor.touches, _views(data)))
-
-    def _read(self, name: str, of: str = layer.LAYER) -> bytes:
-        return b"".join(self._runtime.store.chunks(self._snapshot.id, name, of))
-
-
-def _views(data: bytes) -> Iterator[str]:
-    """Without its zero bytes, UTF-16 is plain text."""
-    return (as_text(chunk.replace(b"\0", b"")) for chunk in unpacked([data]))
-
-
-_PREFIX = "redacted-"
-
-_KEY_BYTES = 32
-
-# A title that was cut short can end in most of a secret or a home folder, which no rule knows any more.
-_CUT_WORD = re.compile(r"(?<![!-~])[!-~]++(?=…$)")
-
-_MARK = Note(
-    "redacted",
-    "This is a redacted copy. It lacks the agent's own records, with their signed reasoning and side files.",
-)
-
-_IMAGES = Tally(
-    "images-unchecked",
-    "warning",
-    "1 image is kept whole; what it shows was not checked.",
-    "{n} images are kept whole; what they show was not checked.",
-)
-
-_PLACED = Tally(
-    "secrets-replaced", "info", "1 value is replaced by a placeholder.", "{n} values are replaced by placeholders."
-)
-
-
-def redact(
+def redact_snapshots(
     runtime: Runtime, snapshots: Sequence[Snapshot], scanner: Scanner, *, home: bool, emails: bool
 ) -> tuple[list[Snapshot], tuple[Note, ...]]:
-    """A new snapshot for each. What is a secret in one of them is one in all."""
-    settings, report = runtime.settings.redaction, Report([_MARK] if snapshots else [])
-    masked = str(runtime.home) if home or settings.mask_home else None
-    redactor = Redactor(_key(runtime), scanner.own, home=masked, emails=emails or settings.mask_emails)
-    for done, snapshot in enumerate(snapshots):
-        runtime.progress("Looking for secrets", done, len(snapshots))
-        for source in scan_inputs(runtime, snapshot, EVERYTHING):
-            redactor.learn(scanner.scan(source.chunks))
-    made, images = {}, set[int]()
-    # Not incremental, so that no stored byte of the copy is shared with, or compressed against, the original.
-    with Store(runtime.store_path, compression=runtime.settings.storage.compression, incremental=False) as store:
-        for done, snapshot in enumerate(sorted(snapshots, key=lambda each: each.created)):
-            runtime.progress("Redacting", done, len(snapshots))
-            with os_errors("use a temporary file"), closing(Layers(runtime, snapshot, redactor, scanner)) as layers:
-                made[snapshot.id] = _copy(runtime, store, snapshot, redactor, layers, images)
-                report.add(*layers.notes)
-    report.count(_PLACED, n=len(redactor.placed))
-    report.count(_IMAGES, n=len(images))
-    return [made[snapshot.id] for snapshot in snapshots], report.notes
+    """Save a redacted copy of each snapshot, and return the copies in the same order, with notes on what changed.
 
-
-def _copy(
-    runtime: Runtime, store: Store, snapshot: Snapshot, redactor: Redactor, layers: Layers, images: set[int]
-) -> Snapshot:
-    """Of a session of its own, so that the original is neither its parent nor part of its history."""
-    session_id = snapshot.session_id
-    if not session_id.startswith(_PREFIX):
-        session_id = _PREFIX + redactor.digest(f"{snapshot.adapter} {session_id}")[:16]
-    files = layers.redacted()
-    head, log = SnapshotReader(runtime, snapshot).session()
-    head = redactor.value(structs.replace(head, origin=None, title=_CUT_WORD.sub("", head.title)))
-    head = structs.replace(
-        head, adapter=snapshot.adapter, session_id=session_id, notes=Report([*head.notes, _MARK, *layers.notes]).notes
+    A secret that is found in one of the snapshots is replaced in all. `home` and `emails` turn on the masks.
+    """
+    settings = runtime.settings.redaction
+    masked_home = str(runtime.home) if home or settings.mask_home else None
+    redactor = Redactor(
+        _load_key(runtime), scanner.user_patterns, home=masked_home, emails=emails or settings.mask_emails
     )
-    with tempfile.TemporaryDirectory() as folder:
-        nodes = Path(folder, "nodes")
-        with nodes.open("wb") as file:
-            file.writelines(_line(node, redactor, images) for node in log)
-        copy, _ = store.keep(
-            snapshot.adapter,
-            session_id,
-            [(IR_NODES, partial(_open, nodes)), (IR_HEAD, partial(io.BytesIO, encode_head(head)))],
-            title=head.title,
-            cwd=head.environment.cwd,
-            updated=snapshot.updated,
-            observed=json.encode(Environment()),
-            layers=files,
-            as_latest=False,
-        )
-    return copy
+    for index, snapshot in enumerate(snapshots):
+        runtime.progress("Scanning for secrets", index, len(snapshots))
+        for scan_input in scan_inputs(runtime, snapshot, ALL_PARTS):
+            redactor.learn(scanner.scan(scan_input.chunks))
+
+    report = Report([_IS_REDACTED] if snapshots else [])
+    copies: dict[str, Snapshot] = {}  # by the original's id
+    image_hashes: set[int] = set()
+    # The store is not incremental here, so that no byte of a copy is shared with, or compressed against, the original.
+    with Store(runtime.store_path, compression=runtime.settings.storage.compression, incremental=False) as store:
+        for index, snapshot in enumerate(sorted(snapshots, key=lambda snapshot: snapshot.created)):
+            runtime.progress("Redacting", index, len(snapshots))
+            with (
+                os_errors("use a temporary file"),
+                closing(_LayerRedactor(runtime, snapshot, redactor, scanner)) as layers,
+            ):
+                copies[snapshot.id] = _save_copy(runtime, store, snapshot, redactor, layers, image_hashes)
+                report.add(*layers.notes)
+    report.count(_SECRETS_REPLACED, n=len(redactor.placeholders))
+    report.count(_IMAGES_UNCHECKED, n=len(image_hashes))
+    return [copies[snapshot.id] for snapshot in snapshots], report.notes
 
 
-def _open(path: Path) -> BinaryIO:
-    return path.open("rb")
-
-
-def _line(node: Node, redactor: Redactor, images: set[int]) -> bytes:
-    node = node.with_parts(map(_detached, node.parts))
-    shown = (*node.parts, *(part for result in node.results for part in result.content))
-    images.update(hash(part.data) for part in shown if isinstance(part, Image))
-    encoded = encode_node(node)
-    if redactor.own or redactor.touches(encoded.decode()):  # Only our own rules are made to see through JSON.
-        encoded = encode_node(redactor.value(node))
-    return encoded + b"\n"
-
-
-def _detached(part: Part) -> Part:
-    """Signatures and spilled output stay behind with the native files."""
-    if isinstance(part, Reasoning):
-        return Reasoning(part.text)
-    return structs.replace(part, spill=None) if isinstance(part, ToolResult) else part
-
-
-def _key(runtime: Runtime) -> bytes:
-    """Made once, so that a secret has the same placeholder in every export from this machine."""
+def _load_key(runtime: Runtime) -> bytes:
+    """Return the key for placeholders. It is made once, so that all exports from this machine agree on them."""
     path = runtime.folders.data / "redaction.key"
     with os_errors(f"use {path}"):
         if not path.exists():
@@ -256,5 +104,181 @@ def _key(runtime: Runtime) -> bytes:
                 write_new(path, [secrets.token_bytes(_KEY_BYTES)])
         key = path.read_bytes()
     if len(key) < _KEY_BYTES:
-        raise DshError(f"{path} is damaged.", hint="Remove it. Secrets then get other placeholders than before.")
+        raise DshError(f"{path} is damaged.", hint="Remove it. Secrets then get different placeholders than before.")
     return key
+
+
+def _save_copy(
+    runtime: Runtime,
+    store: Store,
+    snapshot: Snapshot,
+    redactor: Redactor,
+    layers: "_LayerRedactor",
+    image_hashes: set[int],
+) -> Snapshot:
+    """Save the copy in a session of its own, so that the original is neither its parent nor part of its history."""
+    session_id = snapshot.session_id
+    if not session_id.startswith(_SESSION_PREFIX):
+        session_id = _SESSION_PREFIX + redactor.digest(f"{snapshot.adapter} {session_id}")[:16]
+    layer_files = layers.redact()
+    head, log = SnapshotReader(runtime, snapshot).session()
+    head = redactor.redact_value(structs.replace(head, origin=None, title=_CUT_WORD.sub("", head.title)))
+    notes = Report([*head.notes, _IS_REDACTED, *layers.notes]).notes
+    head = structs.replace(head, adapter=snapshot.adapter, session_id=session_id, notes=notes)
+    with tempfile.TemporaryDirectory() as folder:
+        nodes_path = Path(folder, "nodes")
+        with nodes_path.open("wb") as file:
+            file.writelines(_redacted_line(node, redactor, image_hashes) for node in log)
+        copy, _ = store.keep(
+            snapshot.adapter,
+            session_id,
+            [(IR_NODES, lambda: nodes_path.open("rb")), (IR_HEAD, partial(io.BytesIO, encode_head(head)))],
+            title=head.title,
+            cwd=head.environment.cwd,
+            updated=snapshot.updated,
+            observed=json.encode(Environment()),
+            layers=layer_files,
+            as_latest=False,
+        )
+    return copy
+
+
+def _redacted_line(node: Node, redactor: Redactor, image_hashes: set[int]) -> bytes:
+    """Return a node as a redacted line of JSON, and add its images to `image_hashes`."""
+    node = node.with_parts(map(_without_native_data, node.parts))
+    all_parts = (*node.parts, *(part for result in node.results for part in result.content))
+    image_hashes.update(hash(part.data) for part in all_parts if isinstance(part, Image))
+    encoded = encode_node(node)
+    # Most nodes are clean, and their JSON shows it. A user's pattern, unlike our rules, may not see through JSON.
+    if redactor.user_patterns or redactor.would_change(encoded.decode()):
+        encoded = encode_node(redactor.redact_value(node))
+    return encoded + b"\n"
+
+
+def _without_native_data(part: Part) -> Part:
+    """Return a part without its signature or spilled output, which stay behind with the native files."""
+    if isinstance(part, Reasoning):
+        return Reasoning(part.text)
+    return structs.replace(part, spill=None) if isinstance(part, ToolResult) else part
+
+
+class _LayerRedactor:
+    """Redacts the workspace and handoff layers of one snapshot. The resulting files can be read until it is closed."""
+
+    def __init__(self, runtime: Runtime, snapshot: Snapshot, redactor: Redactor, scanner: Scanner) -> None:
+        self._runtime = runtime
+        self._snapshot = snapshot
+        self._redactor = redactor
+        self._scanner = scanner
+        self._contents = {name: Contents(sys.maxsize, sys.maxsize) for name in (layer.LAYER, handoffs.LAYER)}
+        self._report = Report()
+
+    @property
+    def notes(self) -> tuple[Note, ...]:
+        """The notes on what `redact` had to leave out."""
+        return self._report.notes
+
+    def redact(self) -> dict[str, list[LayerFile]]:
+        """Return the redacted files of each layer."""
+        if workspace := saved_workspace(self._runtime, self._snapshot):
+            contents = self._contents[layer.LAYER]
+            contents.put(layer.STATE, b"")  # The state must be the layer's first file, but is known only at the end.
+            contents.put(layer.STATE, json.encode(self._redact_workspace(workspace.state), order="deterministic"))
+        for name, _, _ in self._runtime.store.files(self._snapshot.id, handoffs.LAYER):
+            redacted_name = self._redactor.redact_text(name)
+            self._contents[handoffs.LAYER].put(redacted_name, self._redact_handoff(self._read(name, handoffs.LAYER)))
+        return {
+            name: [LayerFile(*file) for file in contents.openers.items()] for name, contents in self._contents.items()
+        }
+
+    def close(self) -> None:
+        for contents in self._contents.values():
+            contents.close()
+
+    def _redact_handoff(self, data: bytes) -> bytes:
+        """Redact a handoff note. One that is JSON stays valid JSON."""
+        try:
+            return json.encode(self._redactor.redact_value(json.decode(data)))
+        except (ValueError, RecursionError):
+            return as_bytes(self._redactor.redact_text(as_text(data)))
+
+    def _redact_workspace(self, state: Workspace) -> Workspace:
+        git = self._redact_repository(state.git) if state.git else None
+        changes = []
+        skipped = list(state.skipped)
+        for change in state.changes:
+            try:
+                changes.append(self._redact_change(change))
+            except _Unredactable:
+                skipped.append(Skipped(change.path, "secret"))
+                self._report.count(_FILES_DROPPED, self._redactor.redact_text(change.path))
+        changed_paths = {change.path for change in state.changes}
+        unredacted_paths = {change.path for change in set(changes) & set(state.changes)}
+
+        # The checksum of a file before its redaction would let a short password be guessed, so it must go.
+        def is_intact(path: str) -> bool:
+            return path in unredacted_paths if path in changed_paths else git == state.git
+
+        without_changes = structs.replace(
+            state,
+            git=git,
+            changes=(),
+            skipped=tuple(skipped),
+            locks={path: checksum for path, checksum in state.locks.items() if is_intact(path)},
+            touched={path: checksum for path, checksum in state.touched.items() if is_intact(path)},
+        )
+        return structs.replace(self._redactor.redact_value(without_changes), changes=tuple(changes))
+
+    def _redact_repository(self, git: Repository) -> Repository:
+        """Copy the unpushed commits, or leave them all out if any of their objects holds something to redact."""
+        if not git.commits:
+            return git
+        stream = self._read(layer.COMMITS)
+        git_objects = list(objects.parse(stream))
+        if not any(self._needs_redaction(git_object.data) for git_object in git_objects):
+            self._contents[layer.LAYER].put(layer.COMMITS, stream)
+            return git
+        self._report.add(_COMMITS_DROPPED)
+        base_commit = next(iter(objects.parents_outside(git_objects)), None)
+        return structs.replace(git, commit=base_commit, commits=0, partial=False)
+
+    def _redact_change(self, change: Change) -> Change:
+        """Redact a changed file's path, its content and its staged content."""
+        path = self._redactor.redact_text(change.path)
+        file_data = self._redact_file(change.file, layer.file_name(change.path))
+        staged_data = self._redact_file(change.staged, layer.staged_name(change))
+        staged_name = layer.index_name(path) if staged_data != file_data else layer.file_name(path)
+        return structs.replace(
+            change,
+            path=path,
+            file=self._add_file(layer.file_name(path), change.file, file_data),
+            staged=self._add_file(staged_name, change.staged, staged_data),
+        )
+
+    def _redact_file(self, blob: Blob | None, name: str) -> bytes | None:
+        """Return the redacted content of a workspace file, or None if the snapshot does not hold its content."""
+        if blob is None or blob.reference:
+            return None
+        data = self._read(name)
+        is_text = b"\0" not in data
+        if is_text:
+            return as_bytes(self._redactor.redact_text(as_text(data)))
+        if self._needs_redaction(data):
+            raise _Unredactable
+        return data
+
+    def _add_file(self, name: str, blob: Blob | None, data: bytes | None) -> Blob | None:
+        """Add redacted content to the workspace layer, and return the blob that takes the place of `blob`."""
+        if blob is None or data is None:
+            return blob
+        return self._contents[layer.LAYER].add(name, [data], blob.mode, link=blob.link)
+
+    def _needs_redaction(self, data: bytes) -> bool:
+        if any(self._scanner.scan(with_decompressed([data]))):
+            return True
+        # Without its zero bytes, UTF-16 is plain text.
+        texts = (as_text(chunk.replace(b"\0", b"")) for chunk in with_decompressed([data]))
+        return any(map(self._redactor.would_change, texts))
+
+    def _read(self, name: str, layer_name: str = layer.LAYER) -> bytes:
+        return b"".join(self._runtime.store.chunks(self._snapshot.id, name, layer_name))

@@ -1,29 +1,34 @@
-"""`remote add`, `list` and `remove`, and the line to a remote that push and pull use."""
+"""`remote add`, `list` and `remove`, and the connection to a remote that `push` and `pull` share."""
 
 import hashlib
+import os
 import re
 import secrets
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from msgspec import Struct
 
-from dsh_resume.config.editing import set_remote
-from dsh_resume.config.remotes import RemoteSettings, checked
+from dsh_resume.config.remotes import RemoteSettings, validate_remote
 from dsh_resume.errors import Ambiguous, DshError, NotFound, os_errors, suggestion, with_hint
 from dsh_resume.ir import Note
-from dsh_resume.ops.runtime import Runtime
+from dsh_resume.ops.runtime import Runtime, StrPath, using
+from dsh_resume.store import Snapshot
+from dsh_resume.store.events import session_subject
 from dsh_resume.system.locks import file_lock
 from dsh_resume.transfer.age import Identities, Recipients
-from dsh_resume.transfer.backend import S3, Remote
+from dsh_resume.transfer.backend import S3_SCHEME, FolderRemote, Remote
+from dsh_resume.transfer.record import Record
 from dsh_resume.transfer.remote_format import Logs, Objects
 from dsh_resume.transfer.sync_state import SyncState
 
 
 class RemoteInfo(Struct, frozen=True):
+    """A remote in the config. It is `encrypted` if it has recipients."""
+
     name: str
     url: str
     encrypted: bool
@@ -31,105 +36,162 @@ class RemoteInfo(Struct, frozen=True):
 
 
 class Connection(NamedTuple):
+    """An open remote, with what this store knows about it."""
+
     objects: Objects
     logs: Logs
-    ledger: SyncState
+    state: SyncState
 
 
-def list_remotes(runtime: Runtime) -> list[RemoteInfo]:
-    return [_info(name, remote) for name, remote in runtime.settings.remotes.items()]
+def remotes(*, runtime: Runtime | None = None) -> list[RemoteInfo]:
+    """Return the remotes in the config."""
+    with using(runtime) as runtime:
+        return [_describe(name, remote) for name, remote in runtime.settings.remotes.items()]
 
 
-def _info(name: str, remote: RemoteSettings) -> RemoteInfo:
-    return RemoteInfo(name, remote.url, bool(remote.recipients), remote.auto_push)
+def add_remote(
+    name: str,
+    url: StrPath,
+    *,
+    endpoint: str | None = None,
+    region: str | None = None,
+    recipients: str | Sequence[str] = (),
+    identity: StrPath | None = None,
+    auto_push: bool = False,
+    runtime: Runtime | None = None,
+) -> RemoteInfo:
+    """Add a folder, or the string `s3://BUCKET/PREFIX`, to the config as a remote.
+
+    A missing folder is created, but a bucket must exist. A remote that cannot be written to is added with a warning,
+    as it may still serve pulls. A recipient is an age or SSH public key to encrypt to, or a file of them, and
+    `identity` is the file of the private key that decrypts what is pulled. With `auto_push`, the daemon pushes.
+    """
+    remote = RemoteSettings(
+        url=os.fspath(url),
+        endpoint=endpoint,
+        region=region,
+        recipients=(recipients,) if isinstance(recipients, str) else tuple(recipients),
+        identity=None if identity is None else Path(identity),
+        auto_push=auto_push,
+    )
+    with using(runtime) as runtime:
+        remote = _validate_new_remote(runtime, name, remote)
+        if not remote.url.startswith(S3_SCHEME):
+            with os_errors(f"create {remote.url}"):
+                Path(remote.url).mkdir(mode=0o700, parents=True, exist_ok=True)
+        backend = open_backend(remote.url, remote.endpoint, remote.region)
+        _update_config(runtime, name, remote)
+        _warn_if_unwritable(runtime, backend)
+        return _describe(name, remote)
 
 
-def add_remote(runtime: Runtime, name: str, given: RemoteSettings) -> RemoteInfo:
-    """Creates a folder, but no bucket. A remote that takes no write is added with a warning: it may serve pulls."""
+def remove_remote(name: str, *, runtime: Runtime | None = None) -> RemoteInfo:
+    """Remove a remote from the config, and return it. What was pushed to it stays there."""
+    with using(runtime) as runtime:
+        name, remote = choose_remote(runtime, name)
+        _update_config(runtime, name, None)
+        return _describe(name, remote)
+
+
+def choose_remote(runtime: Runtime, name: str | None) -> tuple[str, RemoteSettings]:
+    """Return the name and the settings of the remote that is named, or else of the only one."""
+    configured = runtime.settings.remotes
+    if not configured:
+        raise NotFound("There is no remote.", hint="`dsh remote add NAME URL` adds a folder or a bucket.")
+    if name is None:
+        if len(configured) > 1:
+            candidates = [(candidate, remote.url) for candidate, remote in configured.items()]
+            raise Ambiguous(f"There are {len(configured)} remotes.", candidates, hint="Name one.")
+        (name,) = configured
+    if name not in configured:
+        raise NotFound(f"There is no remote `{name}`.", hint=suggestion(name, configured))
+    return name, configured[name]
+
+
+@contextmanager
+def open_remote(runtime: Runtime, remote: RemoteSettings, key_files: Sequence[Path] = ()) -> Iterator[Connection]:
+    """Connect to a remote for the length of the block, decrypting with the private keys in `key_files`.
+
+    The transfers of one store take turns. The remote itself has no lock.
+    """
+    recipients = Recipients(remote.recipients, runtime.path) if remote.recipients else None
+    backend = open_backend(remote.url, remote.endpoint, remote.region)
+    identities = Identities(map(runtime.path, key_files)) if key_files else None
+    objects = Objects(backend, recipients, identities)
+    public_keys = sorted(recipients.keys) if recipients else []
+    audience = hashlib.sha256(ascii((remote.endpoint, public_keys)).encode()).hexdigest()
+    with (
+        os_errors("exchange snapshots"),
+        SyncState.open(runtime.store_path, remote.url, audience) as state,
+        file_lock(runtime.store_path / "remotes.lock"),
+    ):
+        yield Connection(objects, Logs(objects, state), state)
+
+
+def open_backend(url: str, endpoint: str | None = None, region: str | None = None) -> Remote:
+    """Return the folder or the bucket at `url`. The S3 client is imported only for a bucket."""
+    if url.startswith(S3_SCHEME):
+        from dsh_resume.transfer.s3 import S3Remote
+
+        return S3Remote(url, endpoint, region)
+    return FolderRemote(Path(url))
+
+
+def session_key(snapshot: Snapshot | Record) -> str:
+    """Return the hash that stands for a snapshot's session in events and in the sync state."""
+    return session_subject(snapshot.adapter, snapshot.session_id).hex()
+
+
+class TransferProgress:
+    """Reports progress in hundredths of a snapshot, so that the bar also moves within a large one."""
+
+    def __init__(self, runtime: Runtime, activity: str) -> None:
+        self._runtime = runtime
+        self._activity = activity
+        self._finished = self._total = self._size = self._transferred = 0
+
+    def start_snapshot(self, finished: int, total: int, size: int) -> None:
+        """Begin a snapshot with `size` bytes to transfer, after `finished` of `total` snapshots."""
+        self._finished, self._total, self._size = finished, total, size
+        self._transferred = 0
+        self.advance(0)
+
+    def advance(self, size: int) -> None:
+        """Count `size` more bytes of the current snapshot as transferred."""
+        self._transferred += size
+        percent = min(100, 100 * self._transferred // max(1, self._size))
+        self._runtime.progress(self._activity, 100 * self._finished + percent, 100 * self._total)
+
+
+def _describe(name: str, remote: RemoteSettings) -> RemoteInfo:
+    return RemoteInfo(name, remote.url, encrypted=bool(remote.recipients), auto_push=remote.auto_push)
+
+
+def _validate_new_remote(runtime: Runtime, name: str, remote: RemoteSettings) -> RemoteSettings:
+    """Check a new remote's name and settings. Return them with absolute paths, and keys in place of files of keys."""
     if not re.fullmatch(r"\w[\w.-]*", name):
         raise DshError(f"{name!r} cannot name a remote.", hint="Use letters, digits, dots and hyphens.")
     if name in runtime.settings.remotes:
-        raise DshError(f"There is a remote `{name}` already.", hint=f"`dsh remote remove {name}` frees the name.")
-    remote = checked(given, name, lambda path: runtime.path(path).resolve())
-    remote = replace(remote, recipients=tuple(Recipients(given.recipients, runtime.path).keys))
-    Identities(filter(None, [remote.identity]))
-    if not remote.url.startswith(S3):
-        with os_errors(f"create {remote.url}"):
-            Path(remote.url).mkdir(mode=0o700, parents=True, exist_ok=True)
-    backend, probe = connect(remote.url, remote.endpoint, remote.region), f"probe-{secrets.token_hex(8)}"
-    entry = asdict(remote) | {"identity": remote.identity and str(remote.identity), "recipients": [*remote.recipients]}
-    set_remote(runtime.folders.config_file, name, {key: value for key, value in entry.items() if value}, runtime.user)
+        raise DshError(f"There is already a remote `{name}`.", hint=f"`dsh remote remove {name}` frees the name.")
+    remote = validate_remote(remote, name, lambda path: runtime.path(path).resolve())
+    public_keys = Recipients(remote.recipients, runtime.path).keys
+    if remote.identity:
+        Identities([remote.identity])  # This raises an error unless the file holds a usable key.
+    return replace(remote, recipients=tuple(public_keys))
+
+
+def _update_config(runtime: Runtime, name: str, remote: RemoteSettings | None) -> None:
+    """Add or remove a remote in the config file, and in the runtime, whose caller may go on to push or pull."""
+    from dsh_resume.config.editing import set_remote  # It imports YAML and pydantic, which are slow to load.
+
+    settings = set_remote(runtime.folders.config_file, name, remote, runtime.user)
+    runtime.settings = replace(runtime.settings, remotes=settings.remotes)
+
+
+def _warn_if_unwritable(runtime: Runtime, backend: Remote) -> None:
+    probe = f"probe-{secrets.token_hex(8)}"
     try:
         backend.put(probe, b"")
         backend.delete(probe)
     except DshError as error:
         runtime.warnings.add(Note("remote-unwritable", with_hint(error), "warning"))
-    return _info(name, remote)
-
-
-def remove_remote(runtime: Runtime, name: str) -> RemoteInfo:
-    """What lies on the remote stays."""
-    removed = _info(*choose(runtime, name))
-    set_remote(runtime.folders.config_file, name, None, runtime.user)
-    return removed
-
-
-def choose(runtime: Runtime, name: str | None) -> tuple[str, RemoteSettings]:
-    """Without a name, the only one."""
-    remotes = runtime.settings.remotes
-    if not remotes:
-        raise NotFound("There is no remote.", hint="`dsh remote add NAME URL` adds a folder or a bucket.")
-    if name is None and len(remotes) > 1:
-        candidates = [(key, remote.url) for key, remote in remotes.items()]
-        raise Ambiguous(f"There are {len(remotes)} remotes.", candidates, hint="Name one.")
-    name = next(iter(remotes)) if name is None else name
-    if name not in remotes:
-        raise NotFound(f"There is no remote `{name}`.", hint=suggestion(name, remotes))
-    return name, remotes[name]
-
-
-@contextmanager
-def open_remote(
-    runtime: Runtime, remote: RemoteSettings, keys: Sequence[Path] = (), *, again: bool
-) -> Iterator[Connection]:
-    """`keys` are files of private keys. The transfers of one store take turns; the remote itself has no lock."""
-    recipients = Recipients(remote.recipients, runtime.path) if remote.recipients else None
-    backend = connect(remote.url, remote.endpoint, remote.region)
-    objects = Objects(backend, recipients, Identities(map(runtime.path, keys)) if keys else None)
-    audience = ascii((remote.endpoint, sorted(recipients.keys if recipients else ())))
-    folder = runtime.store_path
-    with (
-        os_errors("exchange snapshots"),
-        SyncState.open(folder, remote.url, hashlib.sha256(audience.encode()).hexdigest()) as ledger,
-        file_lock(folder / "remotes.lock"),
-    ):
-        if again:
-            ledger.reset()
-        yield Connection(objects, Logs(objects, ledger), ledger)
-
-
-class Meter:
-    """Progress in snapshots, which moves within a large one too."""
-
-    def __init__(self, runtime: Runtime, doing: str) -> None:
-        self._runtime, self._doing = runtime, doing
-        self._done = self._total = self._size = self._moved = 0
-
-    def start(self, done: int, total: int, size: int) -> None:
-        self._done, self._total, self._size, self._moved = done, total, size, 0
-        self.moved(0)
-
-    def moved(self, size: int) -> None:
-        self._moved += size
-        share = min(100, 100 * self._moved // max(1, self._size))
-        self._runtime.progress(self._doing, 100 * self._done + share, 100 * self._total)
-
-
-def connect(url: str, endpoint: str | None = None, region: str | None = None) -> Remote:
-    if url.startswith(S3):
-        from dsh_resume.transfer.s3 import Bucket
-
-        return Bucket(url, endpoint, region)
-    from dsh_resume.transfer.backend import Folder
-
-    return Folder(Path(url))

@@ -1,1 +1,1 @@
-"""Snapshots on their way between stores: records, bundles, encryption and remotes."""
+"""Transfers snapshots between stores: their records, bundles, encryption and remotes."""

@@ -1,4 +1,7 @@
-"""Snapshots in one file. Whoever made it is a stranger: nothing of it is handed on before all of it is checked."""
+"""Writes and reads bundles, which hold snapshots in one file. `docs/formats.md` describes the format.
+
+A bundle comes from an untrusted source, so no part of it is handed on before all of it is verified.
+"""
 
 import hashlib
 import io
@@ -6,7 +9,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from functools import partial
-from typing import TYPE_CHECKING, BinaryIO, NamedTuple, TypeVar, cast
+from typing import BinaryIO, NamedTuple, TypeVar, cast
 
 import zstandard
 from msgspec import MsgspecError, Struct, json
@@ -24,221 +27,259 @@ from dsh_resume.transfer.record import (
     encode_record,
 )
 
-if TYPE_CHECKING:
-    pass
-
 VERSION = 1
 MAGIC = b"DSH-Resume bundle "
 
-_OPENING = re.compile(re.escape(MAGIC) + rb"([1-9]\d{0,8})\n")
-_ENDING = re.compile(rb"\nend ([0-9a-f]{64})\n")
-_ENDING_SIZE = 70
-_CHUNK = 1 << 20
-_WINDOW_LOG = 26  # wide, so that an IR is compressed against its native bytes
-_LONGEST_LINE = 16 << 20
-_ALL_RECORDS = 128 << 20
-_LARGEST_BLOB = 8 << 30
-_ALL_BLOBS = 256 << 30  # shared beginnings count each time, as each time they are hashed
-_ANY_RATIO, _RATIO = 256 << 20, 1000
-_AGAIN = "Nothing was stored. Get it again from its sender."
-T = TypeVar("T")
+_FIRST_LINE = re.compile(re.escape(MAGIC) + rb"([1-9]\d{0,8})\n")
+_LAST_LINE = re.compile(rb"\nend ([0-9a-f]{64})\n")
+_LAST_LINE_BYTES = 70
+_CHUNK_BYTES = 1 << 20
+_WINDOW_LOG = 26  # The window is wide, so that an IR is compressed against its native bytes.
+
+_MAX_RECORD_BYTES = 16 << 20
+_MAX_TOTAL_RECORD_BYTES = 128 << 20
+_MAX_BLOB_BYTES = 8 << 30
+_MAX_TOTAL_BLOB_BYTES = 256 << 30  # A shared prefix counts for every blob that has it, as it is hashed for each.
+_MAX_RATIO = 1000
+_BYTES_AT_ANY_RATIO = 256 << 20
+
+_T = TypeVar("_T")
 
 
-class _Contents(Struct):
+class _BodyHeader(Struct):
+    """The first line of the compressed body, which says how many records follow."""
+
     snapshots: Size
 
 
-class _Piece(Struct, omit_defaults=True):
-    """The blob `sha256` is the first `shared` bytes of the earlier blob `base`, and then the bytes after this line."""
+class _BlobHeader(Struct, omit_defaults=True):
+    """The line before a blob's bytes. The blob is the first `shared` bytes of the earlier blob `base`, then those."""
 
     sha256: Sha256
     base: Sha256 | None = None
     shared: Size = 0
 
 
-class _Flaw(Exception):
-    """Completes the sentence "It is refused: …"."""
+class _DeltaBase(NamedTuple):
+    """An earlier version of a file, and the package that can open it."""
+
+    package: SnapshotPackage
+    blob: Blob
 
 
-def pack(parcels: Sequence[SnapshotPackage]) -> Iterator[bytes]:
-    """The bundle's bytes. Earlier snapshots should come first. It raises rather than end one that `opened` refuses."""
+class _Extent(NamedTuple):
+    """A blob of `size` bytes in all, whose own bytes begin at `offset` in the spool."""
+
+    header: _BlobHeader
+    size: int
+    offset: int
+
+
+class _InvalidBundle(Exception):
+    """The bundle breaks the format or a limit. The message completes the sentence "It is refused: …"."""
+
+
+def pack(packages: Sequence[SnapshotPackage]) -> Iterator[bytes]:
+    """Yield the bytes of a bundle. Earlier snapshots should come first.
+
+    It raises an error rather than finish a bundle that `open_bundle` would refuse.
+    """
     parameters = zstandard.ZstdCompressionParameters.from_level(6, window_log=_WINDOW_LOG, enable_ldm=True)
     compressor = zstandard.ZstdCompressor(compression_params=parameters).compressobj()
-    opening = MAGIC + b"%d\n" % VERSION
-    sha, packed, unpacked = hashlib.sha256(opening), 0, 0
-    yield opening
+    first_line = MAGIC + b"%d\n" % VERSION
+    hasher = hashlib.sha256(first_line)
+    packed_size = unpacked_size = 0
+    yield first_line
     try:
-        for chunk in _body(parcels):
-            sha.update(data := compressor.compress(chunk))
-            packed, unpacked = packed + len(data), unpacked + len(chunk)
-            yield data
-        sha.update(data := compressor.flush())
-        _check_ratio(unpacked, packed + len(data))
-    except _Flaw as flaw:
-        raise DshError(f"No import would take this bundle: {flaw}.", hint="Export fewer snapshots at once.") from flaw
-    yield data + b"\nend %s\n" % sha.hexdigest().encode()
+        for chunk in _encode_body(packages):
+            compressed = compressor.compress(chunk)
+            hasher.update(compressed)
+            packed_size += len(compressed)
+            unpacked_size += len(chunk)
+            yield compressed
+        compressed = compressor.flush()
+        hasher.update(compressed)
+        _check_ratio(unpacked_size, packed_size + len(compressed))
+    except _InvalidBundle as error:
+        message = f"This bundle could not be imported: {error}."
+        raise DshError(message, hint="Export fewer snapshots at once.") from error
+    yield compressed + b"\nend %s\n" % hasher.hexdigest().encode()
 
 
-def _body(parcels: Sequence[SnapshotPackage]) -> Iterator[bytes]:
-    yield json.encode(_Contents(len(parcels))) + b"\n"
-    total = 0
-    for parcel in parcels:
-        line = encode_record(parcel.record) + b"\n"
-        total = _count_record(total, line)
+@contextmanager
+def open_bundle(source: BinaryIO, name: str) -> Iterator[list[SnapshotPackage]]:
+    """Verify every checksum in the seekable `source`, and provide its snapshots until the block ends."""
+    with closing(Spool(memory=0)) as spool:
+        blobs = _SpooledBlobs(spool)
+        try:
+            compressed = _verified_body(source, name)
+            decompressor = zstandard.ZstdDecompressor(max_window_size=1 << _WINDOW_LOG)
+            with decompressor.stream_reader(cast(BinaryIO, compressed), read_across_frames=True) as reader:
+                body = io.BufferedReader(cast(io.RawIOBase, reader), _CHUNK_BYTES)
+                records = _read_records(body, name)
+                blobs.load(body, _blob_sizes(records), compressed.size)
+                if body.read(1):
+                    raise _InvalidBundle("it holds more than its snapshots refer to")
+        except (_InvalidBundle, zstandard.ZstdError) as error:
+            hint = "Nothing was stored. Get it again from its sender."
+            raise Refused(f"{name} is refused: {error}.", hint=hint) from error
+        yield [SnapshotPackage(record, blobs.open) for record in records]
+
+
+def _encode_body(packages: Sequence[SnapshotPackage]) -> Iterator[bytes]:
+    """Yield the uncompressed body: the records, and then each distinct blob once."""
+    yield json.encode(_BodyHeader(len(packages))) + b"\n"
+    record_bytes = 0
+    for package in packages:
+        line = encode_record(package.record) + b"\n"
+        record_bytes += len(line)
+        _check_record_size(line, record_bytes)
         yield line
-    unsent = _sizes(parcel.record for parcel in parcels)
-    before: dict[tuple[str, ...], tuple[SnapshotPackage, Blob]] = {}
-    for parcel in parcels:
-        for slot, blob in _slots(parcel.record):
-            if unsent.pop(blob.sha256, None) is not None:
-                yield from _piece(parcel, blob, before.get(slot))
-            before[slot] = parcel, blob
+    unwritten = _blob_sizes(package.record for package in packages)
+    bases: dict[tuple[str, ...], _DeltaBase] = {}
+    for package in packages:
+        for slot, blob in _slots(package.record):
+            if blob.sha256 in unwritten:
+                del unwritten[blob.sha256]
+                yield from _encode_blob(package, blob, bases.get(slot))
+            bases[slot] = _DeltaBase(package, blob)
 
 
 def _slots(record: Record) -> Iterator[tuple[tuple[str, ...], Blob]]:
-    """Blobs of one slot are versions of one file, so that a history costs little more than its last snapshot."""
+    """Yield each blob after its slot, a key that all versions of one file have in common.
+
+    A version is written as a delta of the one before, so a history costs little more than its last snapshot.
+    """
     names = [*((file.layer, file.name) for file in record.files), ("ir", "head"), ("ir", "nodes")]
-    return (((record.adapter, record.session_id, *name), blob) for name, blob in zip(names, record.blobs, strict=False))
+    for (layer, name), blob in zip(names, record.blobs, strict=False):
+        yield (record.adapter, record.session_id, layer, name), blob
 
 
-def _piece(parcel: SnapshotPackage, blob: Blob, earlier: tuple[SnapshotPackage, Blob] | None) -> Iterator[bytes]:
-    with parcel.open(blob) as file:
-        piece = _Piece(blob.sha256)
-        if earlier:
-            with earlier[0].open(earlier[1]) as base:
-                if shared := _shared(file, base):
-                    piece = _Piece(blob.sha256, earlier[1].sha256, shared)
-        yield json.encode(piece) + b"\n"
-        file.seek(piece.shared)
-        yield from iter(partial(file.read, _CHUNK), b"")
+def _encode_blob(package: SnapshotPackage, blob: Blob, base: _DeltaBase | None) -> Iterator[bytes]:
+    with package.open(blob) as file:
+        header = _BlobHeader(blob.sha256)
+        if base:
+            with base.package.open(base.blob) as base_file:
+                if shared := _shared_prefix_length(file, base_file):
+                    header = _BlobHeader(blob.sha256, base.blob.sha256, shared)
+        yield json.encode(header) + b"\n"
+        file.seek(header.shared)
+        yield from iter(partial(file.read, _CHUNK_BYTES), b"")
 
 
-def _shared(file: BinaryIO, base: BinaryIO) -> int:
-    """To the nearest block, where they differ: the compressor finds the rest."""
+def _shared_prefix_length(file: BinaryIO, base: BinaryIO) -> int:
+    """Return the length of the blocks that both files start with. The compressor finds what else they share."""
     length = 0
     while (block := base.read(1 << 16)) and file.read(len(block)) == block:
         length += len(block)
     return length
 
 
-@contextmanager
-def opened(source: BinaryIO, name: str) -> Iterator[list[SnapshotPackage]]:
-    """The snapshots in the seekable `source`, with every checksum verified. They can be read until the block ends."""
-    with closing(Spool(memory=0)) as scratch:
-        blobs = _Blobs(scratch)
-        try:
-            frame = _frame(source, name)
-            with zstandard.ZstdDecompressor(max_window_size=1 << _WINDOW_LOG).stream_reader(
-                cast(BinaryIO, frame), read_across_frames=True
-            ) as reader:
-                body = io.BufferedReader(cast(io.RawIOBase, reader), _CHUNK)
-                records = _records(body, name)
-                blobs.take(body, _sizes(records), frame.size)
-                if body.read(1):
-                    raise _Flaw("it holds more than its snapshots name")
-        except (_Flaw, zstandard.ZstdError) as flaw:
-            raise Refused(f"{name} is refused: {flaw}.", hint=_AGAIN) from flaw
-        yield [SnapshotPackage(record, blobs.open) for record in records]
-
-
-def _frame(source: BinaryIO, name: str) -> FileRange:
-    """What lies between the first line and the last, once the checksum holds."""
-    opening = _OPENING.match(source.read(64))
-    if opening is None:
-        raise _Flaw("its first line is not a bundle's")
-    if int(opening[1]) > VERSION:
-        message = f"{name} is a bundle of format {int(opening[1])}; this release reads up to {VERSION}."
+def _verified_body(source: BinaryIO, name: str) -> FileRange:
+    """Verify the bundle's checksum, and return the compressed bytes between its first line and its last."""
+    first_line = _FIRST_LINE.match(source.read(64))
+    if first_line is None:
+        raise _InvalidBundle("its first line is not that of a bundle")
+    version = int(first_line[1])
+    if version > VERSION:
+        message = f"{name} is a bundle of format {version}; this release reads up to {VERSION}."
         raise Refused(message, hint="Upgrade DSH-Resume.")
-    end = max(source.seek(0, io.SEEK_END) - _ENDING_SIZE, opening.end())
+    start = first_line.end()
+    end = max(source.seek(0, io.SEEK_END) - _LAST_LINE_BYTES, start)
     source.seek(end)
-    ending = _ENDING.fullmatch(source.read())
-    if ending is None:
-        raise _Flaw("its last line is missing, so it was cut short or added to")
-    if Blob.of(iter(partial(FileRange(source, 0, end).read, _CHUNK), b"")).sha256 != ending[1].decode():
-        raise _Flaw("it fails its checksum, so it was altered")
-    return FileRange(source, opening.end(), end - opening.end())
+    last_line = _LAST_LINE.fullmatch(source.read())
+    if last_line is None:
+        raise _InvalidBundle("its last line is missing, so it was cut short or added to")
+    covered = FileRange(source, 0, end)
+    if Blob.of(iter(partial(covered.read, _CHUNK_BYTES), b"")).sha256 != last_line[1].decode():
+        raise _InvalidBundle("it fails its checksum, so it was altered")
+    return FileRange(source, start, end - start)
 
 
-def _decoded(body: BinaryIO, kind: type[T]) -> T:
+def _read_header(body: BinaryIO, header_type: type[_T]) -> _T:
     try:
-        return json.decode(body.readline(1024), type=kind)
+        return json.decode(body.readline(1024), type=header_type)
     except (MsgspecError, UnicodeError, RecursionError) as error:
-        raise _Flaw(f"a line of its structure is missing or garbled ({error})") from error
+        raise _InvalidBundle(f"a line of its structure is missing or garbled ({error})") from error
 
 
-def _records(body: BinaryIO, name: str) -> list[Record]:
-    records, total = [], 0
-    for _ in range(_decoded(body, _Contents).snapshots):
-        line = body.readline(_LONGEST_LINE + 1)
-        total = _count_record(total, line)
+def _read_records(body: BinaryIO, name: str) -> list[Record]:
+    records = []
+    record_bytes = 0
+    for _ in range(_read_header(body, _BodyHeader).snapshots):
+        line = body.readline(_MAX_RECORD_BYTES + 1)
+        record_bytes += len(line)
+        _check_record_size(line, record_bytes)
         records.append(decode_record(line, name))
     if not records or len({record.id for record in records}) < len(records):
-        raise _Flaw("it lists no snapshot, or one twice")
+        raise _InvalidBundle("it lists no snapshot, or one twice")
     return records
 
 
-def _count_record(total: int, line: bytes) -> int:
-    if len(line) > _LONGEST_LINE or total + len(line) > _ALL_RECORDS:
-        raise _Flaw("its lists of files are over the limit")
-    return total + len(line)
+class _SpooledBlobs:
+    """Holds a bundle's blobs in one spool, so that no name from a bundle becomes a path."""
 
-
-def _sizes(records: Iterable[Record]) -> dict[str, int]:
-    sizes: dict[str, int] = {}
-    total = 0
-    for blob in (blob for record in records for blob in record.blobs):
-        total += blob.size
-        if sizes.setdefault(blob.sha256, blob.size) != blob.size:
-            raise _Flaw("it gives one file two sizes")
-        if blob.size > _LARGEST_BLOB or total > _ALL_BLOBS:
-            raise _Flaw(f"it is over the limit of {_LARGEST_BLOB >> 30} GB a file, or {_ALL_BLOBS >> 30} GB in all")
-    return sizes
-
-
-def _check_ratio(unpacked: int, packed: int) -> None:
-    if unpacked > _ANY_RATIO + _RATIO * packed:
-        raise _Flaw(f"it would unpack to over {_RATIO:,} times its size, which is the limit")
-
-
-class _Extent(NamedTuple):
-    """A piece whose own bytes begin at `offset` of the scratch file."""
-
-    piece: _Piece
-    size: int
-    offset: int
-
-
-class _Blobs:
-    """All in one file without a name, so that no name from a bundle becomes a path."""
-
-    def __init__(self, scratch: Spool) -> None:
-        self._scratch = scratch
+    def __init__(self, spool: Spool) -> None:
+        self._spool = spool
         self._extents: dict[str, _Extent] = {}
 
-    def take(self, body: BinaryIO, sizes: dict[str, int], packed: int) -> None:
+    def load(self, body: BinaryIO, sizes: dict[str, int], packed_size: int) -> None:
+        """Read and verify the blobs in `sizes`, which maps each hash to its size and ends up empty."""
         while sizes:
-            piece = _decoded(body, _Piece)
-            size, base = sizes.pop(piece.sha256, None), self._extents.get(piece.base or "")
-            if size is None or piece.shared > min(size, base.size if base else 0):
-                raise _Flaw("it holds bytes that belong to none of its snapshots")
-            offset, left = self._scratch.size, size - piece.shared
-            _check_ratio(offset + left, packed)
-            while left and (chunk := body.read(min(left, _CHUNK))):
-                self._scratch.append(chunk)
-                left -= len(chunk)
-            self._extents[piece.sha256] = _Extent(piece, size, offset)
-            if left or Blob.of(self._chunks(piece.sha256)).sha256 != piece.sha256:
-                raise _Flaw("one of its files fails its checksum")
+            header = _read_header(body, _BlobHeader)
+            size = sizes.pop(header.sha256, None)
+            base = self._extents.get(header.base or "")
+            base_size = base.size if base else 0
+            if size is None or header.shared > min(size, base_size):
+                raise _InvalidBundle("it holds bytes that belong to none of its snapshots")
+            offset = self._spool.size
+            remaining = size - header.shared
+            _check_ratio(offset + remaining, packed_size)
+            while remaining and (chunk := body.read(min(remaining, _CHUNK_BYTES))):
+                self._spool.append(chunk)
+                remaining -= len(chunk)
+            self._extents[header.sha256] = _Extent(header, size, offset)
+            if remaining or Blob.of(self._chunks(header.sha256)).sha256 != header.sha256:
+                raise _InvalidBundle("one of its files fails its checksum")
 
     def open(self, blob: Blob) -> BinaryIO:
         return Spool(self._chunks(blob.sha256)).open()
 
     def _chunks(self, sha256: str) -> Iterator[bytes]:
-        spans, key, wanted = [], sha256, self._extents[sha256].size
-        while wanted:
-            piece, _, offset = self._extents[key]
-            spans.append((offset, offset + wanted - piece.shared))
-            key, wanted = piece.base or "", min(wanted, piece.shared)
+        """Yield a blob's bytes, which lie in its own extent and in those of its chain of delta bases."""
+        spans = []
+        needed = self._extents[sha256].size
+        while needed:
+            header, _, offset = self._extents[sha256]
+            spans.append((offset, offset + needed - header.shared))
+            sha256 = header.base or ""
+            needed = min(needed, header.shared)
         for start, end in reversed(spans):
-            for at in range(start, end, _CHUNK):
-                yield self._scratch.read(at, min(_CHUNK, end - at))
+            for position in range(start, end, _CHUNK_BYTES):
+                yield self._spool.read(position, min(_CHUNK_BYTES, end - position))
+
+
+def _blob_sizes(records: Iterable[Record]) -> dict[str, int]:
+    """Return the size of each distinct blob by its hash, and enforce the limits on blobs."""
+    sizes: dict[str, int] = {}
+    total = 0
+    for record in records:
+        for blob in record.blobs:
+            total += blob.size
+            if sizes.setdefault(blob.sha256, blob.size) != blob.size:
+                raise _InvalidBundle("it gives one file two sizes")
+            if blob.size > _MAX_BLOB_BYTES or total > _MAX_TOTAL_BLOB_BYTES:
+                limits = f"{_MAX_BLOB_BYTES >> 30} GB a file, or {_MAX_TOTAL_BLOB_BYTES >> 30} GB in all"
+                raise _InvalidBundle(f"it is over the limit of {limits}")
+    return sizes
+
+
+def _check_record_size(line: bytes, total: int) -> None:
+    """Enforce the limits on one record's line, and on the `total` bytes of the records up to and including it."""
+    if len(line) > _MAX_RECORD_BYTES or total > _MAX_TOTAL_RECORD_BYTES:
+        raise _InvalidBundle("its lists of files are over the limit")
+
+
+def _check_ratio(unpacked_size: int, packed_size: int) -> None:
+    if unpacked_size > _BYTES_AT_ANY_RATIO + _MAX_RATIO * packed_size:
+        raise _InvalidBundle(f"it would unpack to over {_MAX_RATIO:,} times its size, which is the limit")

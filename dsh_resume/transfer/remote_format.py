@@ -1,4 +1,8 @@
-"""The objects on a remote: chains of pieces for files, and a log for each writer. See `docs/formats.md`."""
+"""Reads and writes the objects on a remote. `docs/formats.md` describes the format.
+
+`Objects` compresses, encrypts and verifies single objects. On top of it, `Pieces` stores each file as a chain of
+pieces, and `Logs` announces snapshots and events, in one log for each writer.
+"""
 
 import hashlib
 import io
@@ -6,82 +10,41 @@ import re
 import secrets
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from typing import IO, Annotated, Literal, NamedTuple
+from typing import IO, Literal, NamedTuple
 
 import msgspec
 import zstandard
-from msgspec import Meta, Struct
+from msgspec import Struct
 
 from dsh_resume.errors import DshError
 from dsh_resume.store.pack import common_length
 from dsh_resume.transfer import age
-from dsh_resume.transfer.age import is_encrypted
-from dsh_resume.transfer.backend import LARGEST, Remote, Unusable
-from dsh_resume.transfer.record import Blob, Id, Record, Refused, Sha256, Size
+from dsh_resume.transfer.backend import MAX_OBJECT_BYTES, Remote, UnusableObject
+from dsh_resume.transfer.record import Blob, Id, Milliseconds, Record, Refused, Sha256, Size
 from dsh_resume.transfer.sync_state import SyncState, Tip
 
-_LEVEL = 6
+VERSION = 1
+
+PIECE_BYTES = 8 << 20
+"""The most that one piece adds to a file, and so the most that an interruption costs."""
+
+_MAX_FILE_BYTES = 16 << 30
+_MIN_SHARED_BYTES = 512  # A shorter common prefix is not worth a delta.
+_BLOCK_BYTES = 1 << 20
+_COMPRESSION_LEVEL = 6
+_SAMPLED_LOGS = 4  # This many logs are looked at to tell whether a remote is encrypted.
+
+_WRITERS_FOLDER = "writers"
+# A synced drive adds files of its own, so other names are ignored.
+_WRITER_NAME = re.compile(r"[0-9a-f]{16}")
+_ENTRY_NAME = re.compile(r"[0-9]{10}-[0-9a-f]{64}")
+
+ContentLookup = Callable[[str], Iterator[bytes] | None]
+"""Takes a SHA-256, and returns the unverified bytes that this machine stores under it, if any."""
 
 
-class Objects:
-    """`sent` and `received` count stored bytes. `readers` stands for the set of recipients, and is empty without."""
-
-    def __init__(self, remote: Remote, recipients: age.Recipients | None, identities: age.Identities | None) -> None:
-        self.remote, self._recipients, self._identities = remote, recipients, identities
-        self.encrypts = recipients is not None
-        keys = sorted({" ".join(key.split()[:2]) for key in recipients.keys}) if recipients else []
-        self.readers = hashlib.sha256("\n".join(keys).encode()).hexdigest()[:32] if keys else ""
-        self.sent = self.received = 0
-
-    def put(self, prefix: str, plain: bytes) -> str:
-        """Returns the hash, which follows `prefix` in the name."""
-        data = zstandard.ZstdCompressor(_LEVEL).compress(plain)
-        if self._recipients:
-            self._recipients.encrypt(io.BytesIO(data), sealed := io.BytesIO())
-            data = sealed.getvalue()
-        digest = hashlib.sha256(data).hexdigest()
-        self.remote.put(prefix + digest, data)
-        self.sent += len(data)
-        return digest
-
-    def get(self, name: str) -> bytes:
-        data = self.remote.get(name)
-        self.received += len(data)
-        if not name.endswith(hashlib.sha256(data).hexdigest()):
-            raise Unusable(name, "is cut short or altered")
-        if age.is_encrypted(source := io.BytesIO(data)):
-            if self._identities is None:
-                hint = "Give your private key's file with --identity, or as the remote's `identity` in the config."
-                raise age.Locked("The remote is encrypted.", hint=hint)
-            self._identities.decrypt(source, opened := io.BytesIO(), f"The remote's object {name}")
-            data = opened.getvalue()
-        plain = bytearray()
-        try:
-            with zstandard.ZstdDecompressor(max_window_size=LARGEST).stream_reader(data) as reader:
-                while len(plain) <= LARGEST and (chunk := reader.read(1 << 20)):
-                    plain += chunk
-        except zstandard.ZstdError as error:
-            raise Unusable(name, "cannot be unpacked") from error
-        if len(plain) > LARGEST:
-            raise Unusable(name, "unpacks to more than any may")
-        return bytes(plain)
-
-
-PIECE = 8 << 20
-"""The most that one piece adds, and so the most that an interruption costs."""
-
-_LARGEST_FILE = 16 << 30
-
-_WORTH_SHARING = 512
-
-_BLOCK = 1 << 20
-
-Content = Callable[[str], Iterator[bytes] | None]
-"""Given a SHA-256, the bytes that this machine believes to have it."""
-
-
-class Base(Struct, frozen=True):
-    """The first `shared` bytes of the state that ends with `piece`."""
+class DeltaBase(Struct, frozen=True):
+    """The start of a file: the first `shared` bytes of the version that has this `sha256` and ends with `piece`."""
 
     piece: Sha256
     sha256: Sha256
@@ -89,135 +52,27 @@ class Base(Struct, frozen=True):
 
 
 class Slot(NamedTuple):
-    """A blob of a snapshot. Its `key` is the same in every snapshot of the session."""
+    """A blob of a snapshot. `label` names it for the user, and `key` is the same in every snapshot of the session."""
 
     blob: Blob
     label: str
     key: str
 
 
-def slots(record: Record) -> list[Slot]:
-    labels = [f"{file.layer} {file.name}" for file in record.files] + ["description", "conversation"]
-    return [
-        Slot(blob, label, hashlib.sha256(ascii((record.adapter, record.session_id, label)).encode()).hexdigest()[:32])
-        for blob, label in zip(record.blobs, labels, strict=False)
-    ]
-
-
-def blocks(file: IO[bytes], start: int = 0, end: int = 1 << 62) -> Iterator[bytes]:
-    file.seek(start)
-    while block := file.read(min(_BLOCK, end - start)):
-        start += len(block)
-        yield block
-
-
-class Pieces:
-    def __init__(self, objects: Objects, ledger: SyncState, content: Content, moved: Callable[[int], None]) -> None:
-        """`moved` is told how many bytes of a file each piece brought."""
-        self._objects, self._ledger, self._content, self._moved = objects, ledger, content, moved
-
-    def base(self, slot: Slot, file: IO[bytes]) -> Base | None:
-        """What the remote has of the file's start."""
-        if (tip := self._ledger.tip(slot.key)) is None:
-            return None
-        grown = Blob.of(blocks(file, 0, tip.length)).sha256 == tip.digest
-        shared = tip.length if grown else _common(file, self._content(tip.digest) or (), tip.digest)
-        return Base(tip.piece, tip.digest, shared) if shared >= _WORTH_SHARING else None
-
-    def send(self, slot: Slot, file: IO[bytes], base: Base | None) -> str:
-        """Returns the last piece. Each is noted once it is there, so that the next try goes on from it."""
-        sha, position = hashlib.sha256(), base.shared if base else 0
-        for block in blocks(file, 0, position):
-            sha.update(block)
-        while True:
-            sha.update(data := file.read(PIECE))
-            position += len(data)
-            piece = self._objects.put("data/", msgspec.json.encode(base) + b"\n" + data)
-            self._ledger.set_tip(slot.key, Tip(sha.hexdigest(), position, piece))
-            self._moved(len(data))
-            if len(data) < PIECE or position == slot.blob.size:
-                return piece
-            base = Base(piece, sha.hexdigest(), position)
-
-    def fetch(self, slot: Slot, piece: str, target: IO[bytes], *, reusable: bool) -> None:
-        """Fills the empty `target` with the proven bytes, and gets only the pieces whose bytes are not here.
-
-        A push may build on `reusable` pieces: they are for our readers.
-        """
-        if slot.blob.size > _LARGEST_FILE:
-            raise Unusable(f"data/{piece}", f"ends a file of more than {_LARGEST_FILE >> 30} GB")
-        whole = Base(piece, slot.blob.sha256, slot.blob.size)
-        for content in (self._content, lambda _digest: None):  # our own copy may be the damaged one
-            was_read = self._assemble(whole, content, target)
-            if Blob.of(blocks(target)) == Blob(slot.blob.size, slot.blob.sha256):
-                if reusable and was_read:
-                    self._ledger.set_tip(slot.key, Tip(slot.blob.sha256, slot.blob.size, piece))
-                return
-            target.truncate(0)
-        raise Unusable(f"data/{piece}", "does not give the file that was announced")
-
-    def _assemble(self, whole: Base, content: Content, target: IO[bytes]) -> bool:
-        """From the end backwards. Returns whether any piece was read."""
-        base: Base | None = whole
-        needed = whole.shared
-        while base and needed:
-            if (known := content(base.sha256)) is not None:
-                target.seek(0)
-                for chunk in known:
-                    needed -= target.write(chunk[:needed])
-                break
-            name = f"data/{base.piece}"
-            header, _, data = self._objects.get(name).partition(b"\n")
-            try:
-                base = msgspec.json.decode(header, type=Base | None)
-            except (msgspec.MsgspecError, ValueError, RecursionError) as error:
-                raise Unusable(name, "is no piece of a file") from error
-            if (shared := base.shared if base else 0) + len(data) < needed:
-                raise Unusable(name, "is shorter than was announced")
-            if shared < needed:
-                target.seek(shared)
-                self._moved(target.write(data[: needed - shared]))
-                needed = shared
-        return base is not whole
-
-
-def _common(file: IO[bytes], earlier: Iterable[bytes], digest: str) -> int:
-    """How many first bytes the file shares with `earlier`; none unless that has this digest."""
-    file.seek(0)
-    sha, shared, same = hashlib.sha256(), 0, True
-    for chunk in earlier:
-        sha.update(chunk)
-        if same:
-            common = common_length(chunk, file.read(len(chunk)))
-            shared, same = shared + common, common == len(chunk)
-    return shared if sha.hexdigest() == digest else 0
-
-
-VERSION = 1
-
-_WRITERS = "writers"
-
-_SAMPLE = 4  # logs that tell whether a remote is encrypted
-
-_WRITER = re.compile(r"[0-9a-f]{16}")
-
-_ENTRY = re.compile(r"[0-9]{10}-[0-9a-f]{64}")  # a synced drive adds files of its own
-
-
-class Announced(Struct, frozen=True):
-    """A snapshot's record, as JSON text, and the last piece of each of its blobs."""
+class Announcement(Struct, frozen=True):
+    """A snapshot in a log entry: its record as JSON text, and the last piece of each of its blobs."""
 
     record: str
     pieces: tuple[Sha256, ...]
 
 
 class RemoteEvent(Struct, frozen=True):
-    """An event of the store."""
+    """A store's event in a log entry: a change of a name, or a deletion."""
 
     subject: Id
     kind: Literal["name", "unname", "forget", "forget-session", "recall"]
     name: str
-    at: Annotated[int, Meta(ge=0, lt=1 << 47)]
+    at: Milliseconds
 
 
 class _Versioned(Struct, frozen=True):
@@ -225,20 +80,22 @@ class _Versioned(Struct, frozen=True):
 
 
 class Entry(_Versioned, frozen=True):
-    """`readers` says whom it and its pieces are encrypted to, which age's files do not show."""
+    """An entry of a log. `readers` says whom it and its pieces are encrypted to, which age's files do not show."""
 
     readers: str = ""
-    snapshots: tuple[Announced, ...] = ()
+    snapshots: tuple[Announcement, ...] = ()
     events: tuple[RemoteEvent, ...] = ()
 
 
-class Address(NamedTuple):
+class EntryAddress(NamedTuple):
+    """The parts of a log entry's name."""
+
     writer: str
     number: int
     digest: str
 
     @classmethod
-    def parse(cls, name: str) -> "Address":
+    def parse(cls, name: str) -> "EntryAddress":
         _, writer, number, digest = re.split("[/-]", name)
         return cls(writer, int(number), digest)
 
@@ -247,92 +104,301 @@ class Address(NamedTuple):
         return f"logs/{self.writer}/{self.number:010}-{self.digest}"
 
 
-class Logs:
-    def __init__(self, objects: Objects, ledger: SyncState) -> None:
-        self._objects, self._remote, self._ledger = objects, objects.remote, ledger
-        self._last: Address | None = None
+class Objects:
+    """Puts and gets compressed objects, which are encrypted if there are recipients, and named by their hash.
 
-    def resume(self) -> None:
-        """Before `append`: finds the end of our log, in one request.
+    `bytes_sent` and `bytes_received` count bytes as they are stored. `readers` is a digest of the recipients.
+    """
 
-        If that is gone, the remote was emptied, and nothing is known about it. If another has written on, as a copy of
-        this store would, we leave the log to it.
-        """
-        if (name := self._ledger.last_entry()) is None:
-            if self._was_emptied():
-                self._ledger.reset()
-            return
-        last = Address.parse(name)
-        found = self._from(last.writer, last.number)
-        if last not in found:
-            self._ledger.reset()
-        self._last = last if found == [last] else None
+    def __init__(self, remote: Remote, recipients: age.Recipients | None, identities: age.Identities | None) -> None:
+        self.remote = remote
+        self.encrypts = recipients is not None
+        self.readers = _readers_digest(recipients)
+        self.bytes_sent = self.bytes_received = 0
+        self._recipients = recipients
+        self._identities = identities
 
-    def _was_emptied(self) -> bool:
-        """For a store without a log, which may yet know pieces: from a pull, or from an interrupted push."""
-        there = set(self.writers())
-        if known := self._ledger.writers():
-            return not known <= there
+    def put(self, prefix: str, content: bytes) -> str:
+        """Store an object, and return its digest, which follows `prefix` in its name."""
+        data = zstandard.ZstdCompressor(_COMPRESSION_LEVEL).compress(content)
+        if self._recipients:
+            encrypted = io.BytesIO()
+            self._recipients.encrypt(io.BytesIO(data), encrypted)
+            data = encrypted.getvalue()
+        digest = hashlib.sha256(data).hexdigest()
+        self.remote.put(prefix + digest, data)
+        self.bytes_sent += len(data)
+        return digest
+
+    def get(self, name: str) -> bytes:
+        """Verify an object against its name, and return its content."""
+        data = self.remote.get(name)
+        self.bytes_received += len(data)
+        if not name.endswith(hashlib.sha256(data).hexdigest()):
+            raise UnusableObject(name, "is cut short or altered")
+        if age.is_encrypted(io.BytesIO(data)):
+            data = self._decrypt(name, data)
+        content = bytearray()
         try:
-            if piece := self._ledger.any_piece():
-                self._remote.get(f"data/{piece}")
-        except Unusable:
-            return True
-        return False
+            with zstandard.ZstdDecompressor(max_window_size=MAX_OBJECT_BYTES).stream_reader(data) as reader:
+                while len(content) <= MAX_OBJECT_BYTES and (chunk := reader.read(1 << 20)):
+                    content += chunk
+        except zstandard.ZstdError as error:
+            raise UnusableObject(name, "cannot be unpacked") from error
+        if len(content) > MAX_OBJECT_BYTES:
+            raise UnusableObject(name, "unpacks to more than the limit")
+        return bytes(content)
+
+    def _decrypt(self, name: str, data: bytes) -> bytes:
+        if self._identities is None:
+            hint = "Give your private key's file with --identity, or as the remote's `identity` in the config."
+            raise age.DecryptionFailed("The remote is encrypted.", hint=hint)
+        decrypted = io.BytesIO()
+        self._identities.decrypt(io.BytesIO(data), decrypted, f"The remote's object {name}")
+        return decrypted.getvalue()
+
+
+class Pieces:
+    """Sends and fetches files as chains of pieces, leaving out the bytes that the other side has.
+
+    `on_progress` is called with the number of a file's bytes that each piece carried.
+    """
+
+    def __init__(
+        self, objects: Objects, state: SyncState, local_content: ContentLookup, on_progress: Callable[[int], None]
+    ) -> None:
+        self._objects = objects
+        self._state = state
+        self._local_content = local_content
+        self._on_progress = on_progress
+
+    def find_base(self, slot: Slot, file: IO[bytes]) -> DeltaBase | None:
+        """Return the part of the file's start that the remote already has, if it is worth building on."""
+        tip = self._state.tip(slot.key)
+        if tip is None:
+            return None
+        only_grew = Blob.of(read_blocks(file, 0, tip.length)).sha256 == tip.digest
+        if only_grew:
+            shared = tip.length
+        else:
+            shared = _shared_prefix_length(file, self._local_content(tip.digest) or (), tip.digest)
+        return DeltaBase(tip.piece, tip.digest, shared) if shared >= _MIN_SHARED_BYTES else None
+
+    def send(self, slot: Slot, file: IO[bytes], base: DeltaBase | None) -> str:
+        """Send the part of the file after `base`, and return its last piece.
+
+        Each piece is recorded once it is on the remote, so that an interrupted push continues from there.
+        """
+        position = base.shared if base else 0
+        hasher = hashlib.sha256()
+        for block in read_blocks(file, 0, position):
+            hasher.update(block)
+        while True:
+            data = file.read(PIECE_BYTES)
+            hasher.update(data)
+            position += len(data)
+            piece = self._objects.put("data/", msgspec.json.encode(base) + b"\n" + data)
+            self._state.set_tip(slot.key, Tip(hasher.hexdigest(), position, piece))
+            self._on_progress(len(data))
+            if len(data) < PIECE_BYTES or position == slot.blob.size:
+                return piece
+            base = DeltaBase(piece, hasher.hexdigest(), position)
+
+    def fetch(self, slot: Slot, last_piece: str, target: IO[bytes], *, reusable: bool) -> None:
+        """Fill the empty `target` with a file's verified bytes, getting only the pieces that this machine lacks.
+
+        `reusable` means that the pieces are encrypted to our own recipients, so that a later push may build on them.
+        """
+        if slot.blob.size > _MAX_FILE_BYTES:
+            raise UnusableObject(f"data/{last_piece}", f"ends a file of more than {_MAX_FILE_BYTES >> 30} GB")
+        whole_file = DeltaBase(last_piece, slot.blob.sha256, slot.blob.size)
+        # The second attempt uses nothing of the local copy, which may be the damaged one.
+        for local_content in (self._local_content, lambda _digest: None):
+            used_remote = self._assemble(whole_file, local_content, target)
+            if Blob.of(read_blocks(target)) == Blob(slot.blob.size, slot.blob.sha256):
+                if reusable and used_remote:
+                    self._state.set_tip(slot.key, Tip(slot.blob.sha256, slot.blob.size, last_piece))
+                return
+            target.truncate(0)
+        raise UnusableObject(f"data/{last_piece}", "does not match the file that was announced")
+
+    def _assemble(self, whole_file: DeltaBase, local_content: ContentLookup, target: IO[bytes]) -> bool:
+        """Write a file from its end backwards, and return whether any piece was read from the remote."""
+        base: DeltaBase | None = whole_file
+        needed = whole_file.shared
+        used_remote = False
+        while base and needed:
+            local_chunks = local_content(base.sha256)
+            if local_chunks is not None:
+                target.seek(0)
+                for chunk in local_chunks:
+                    needed -= target.write(chunk[:needed])
+                break
+            name = f"data/{base.piece}"
+            base, data = self._read_piece(name)
+            used_remote = True
+            shared = base.shared if base else 0
+            if shared + len(data) < needed:
+                raise UnusableObject(name, "is shorter than was announced")
+            if shared < needed:
+                target.seek(shared)
+                self._on_progress(target.write(data[: needed - shared]))
+                needed = shared
+        return used_remote
+
+    def _read_piece(self, name: str) -> tuple[DeltaBase | None, bytes]:
+        """Return a piece's delta base and its own bytes."""
+        header, _, data = self._objects.get(name).partition(b"\n")
+        try:
+            return msgspec.json.decode(header, type=DeltaBase | None), data
+        except (msgspec.MsgspecError, ValueError, RecursionError) as error:
+            raise UnusableObject(name, "is not a piece of a file") from error
+
+
+class Logs:
+    """Appends to this store's log on a remote, and reads the logs of all writers."""
+
+    def __init__(self, objects: Objects, state: SyncState) -> None:
+        self._objects = objects
+        self._remote = objects.remote
+        self._state = state
+        self._last_entry: EntryAddress | None = None
+
+    def find_own_end(self) -> None:
+        """Find the end of this store's log, in one request. Call it before `append`.
+
+        If our last entry is gone, the remote was emptied, and the sync state is reset. If another writer has continued
+        the log, as a copy of this store would, we leave the log to it and start a new one.
+        """
+        name = self._state.last_entry()
+        if name is None:
+            if self._was_emptied():
+                self._state.reset()
+            return
+        last_entry = EntryAddress.parse(name)
+        tail = self._list_entries(last_entry.writer, last_entry.number)
+        if last_entry not in tail:
+            self._state.reset()
+        self._last_entry = last_entry if tail == [last_entry] else None
 
     def would_expose(self) -> bool:
-        """Whether `append` would start a plain log beside encrypted ones."""
-        if self._last or self._objects.encrypts:
+        """Return whether `append` would start an unencrypted log beside encrypted ones."""
+        if self._last_entry or self._objects.encrypts:
             return False
-        for writer in self.writers()[:_SAMPLE]:
-            for address in self._from(writer, 1)[:1]:
-                with suppress(Unusable):
-                    if is_encrypted(io.BytesIO(self._remote.get(address.name))):
+        for writer in self.writers()[:_SAMPLED_LOGS]:
+            for address in self._list_entries(writer, 1)[:1]:
+                with suppress(UnusableObject):
+                    if age.is_encrypted(io.BytesIO(self._remote.get(address.name))):
                         return True
         return False
 
     def append(self, entry: Entry) -> None:
+        """Add an entry to this store's log. Without a log to continue, start one under a random name."""
         data = msgspec.json.encode(entry)
-        if len(data) > LARGEST // 2:
-            raise DshError("A snapshot has too many files for a remote.", hint="`dsh export` can carry it.")
-        writer, number = (self._last.writer, self._last.number + 1) if self._last else (secrets.token_hex(8), 1)
-        if number == 1:
-            self._remote.put(f"{_WRITERS}/{writer}", b"")
-        self._last = Address(writer, number, self._objects.put(Address(writer, number, "").name, data))
-        with self._ledger.at_once():
-            self._ledger.wrote(self._last.name)
-            self.done(self._last)
+        if len(data) > MAX_OBJECT_BYTES // 2:
+            raise DshError("A snapshot has too many files for a remote.", hint="Transfer it with `dsh export`.")
+        if self._last_entry:
+            writer, number = self._last_entry.writer, self._last_entry.number + 1
+        else:
+            writer, number = secrets.token_hex(8), 1
+            self._remote.put(f"{_WRITERS_FOLDER}/{writer}", b"")
+        digest = self._objects.put(EntryAddress(writer, number, digest="").name, data)
+        self._last_entry = EntryAddress(writer, number, digest)
+        with self._state.transaction():
+            self._state.set_last_entry(self._last_entry.name)
+            self.mark_done(self._last_entry)
 
     def writers(self) -> list[str]:
-        return sorted(filter(_WRITER.fullmatch, self._remote.names(_WRITERS)))
+        """Return the names of the logs on the remote."""
+        return sorted(filter(_WRITER_NAME.fullmatch, self._remote.names(_WRITERS_FOLDER)))
 
-    def unread(self, writer: str) -> Iterator[Address]:
-        for address in self._from(writer, self._ledger.cursor(writer)):
-            if self._ledger.has_seen(address.name):
-                self._advance(address)
+    def unread(self, writer: str) -> Iterator[EntryAddress]:
+        """Yield the entries of a writer's log that are not marked as done, in order."""
+        for address in self._list_entries(writer, self._state.cursor(writer)):
+            if self._state.has_seen(address.name):
+                self._advance_cursor(address)
             else:
                 yield address
 
-    def read(self, address: Address) -> Entry:
+    def read(self, address: EntryAddress) -> Entry:
+        """Fetch and decode an entry. It counts as unread until `mark_done` is called."""
         data = self._objects.get(address.name)
-        self._ledger.meet(address.writer)
+        self._state.add_writer(address.writer)
         try:
-            if (version := msgspec.json.decode(data, type=_Versioned).version) > VERSION:
+            version = msgspec.json.decode(data, type=_Versioned).version
+            if version > VERSION:
                 message = f"The remote's object {address.name} has format {version}; this release reads {VERSION}."
                 raise Refused(message, hint="Upgrade DSH-Resume.")
             return msgspec.json.decode(data, type=Entry)
         except (msgspec.MsgspecError, ValueError, RecursionError) as error:
-            raise Unusable(address.name, f"is no entry of a log: {str(error)[:200]}") from error
+            raise UnusableObject(address.name, f"is not a log entry: {str(error)[:200]}") from error
 
-    def done(self, address: Address) -> None:
-        self._ledger.see(address.name)
-        self._advance(address)
+    def mark_done(self, address: EntryAddress) -> None:
+        """Record that an entry need not be read again."""
+        self._state.mark_seen(address.name)
+        self._advance_cursor(address)
 
-    def _advance(self, address: Address) -> None:
-        """Never over a gap: a synced drive delivers files in any order."""
-        if address.number == self._ledger.cursor(address.writer) + 1:
-            self._ledger.set_cursor(address.writer, address.number)
+    def _was_emptied(self) -> bool:
+        """Return whether the remote has lost what we know of it.
 
-    def _from(self, writer: str, number: int) -> list[Address]:
-        names = filter(_ENTRY.fullmatch, self._remote.names(f"logs/{writer}", f"{number:010}"))
-        return sorted(Address.parse(f"logs/{writer}/{name}") for name in names)
+        This is for a store without a log, which may still know pieces from a pull or from an interrupted push.
+        """
+        present_writers = set(self.writers())
+        if known_writers := self._state.writers():
+            return not known_writers <= present_writers
+        try:
+            if piece := self._state.any_piece():
+                self._remote.get(f"data/{piece}")
+        except UnusableObject:
+            return True
+        return False
+
+    def _advance_cursor(self, address: EntryAddress) -> None:
+        """Move a writer's cursor to this entry, but never over a gap: a synced drive delivers files in any order."""
+        if address.number == self._state.cursor(address.writer) + 1:
+            self._state.set_cursor(address.writer, address.number)
+
+    def _list_entries(self, writer: str, first_number: int) -> list[EntryAddress]:
+        names = filter(_ENTRY_NAME.fullmatch, self._remote.names(f"logs/{writer}", f"{first_number:010}"))
+        return sorted(EntryAddress.parse(f"logs/{writer}/{name}") for name in names)
+
+
+def slots_of(record: Record) -> list[Slot]:
+    """Return a slot for each of the record's blobs, in their order."""
+    # The labels are hashed into keys that the sync state stores, so they must not change.
+    labels = [f"{file.layer} {file.name}" for file in record.files] + ["description", "conversation"]
+    return [
+        Slot(blob, label, hashlib.sha256(ascii((record.adapter, record.session_id, label)).encode()).hexdigest()[:32])
+        for blob, label in zip(record.blobs, labels, strict=False)
+    ]
+
+
+def read_blocks(file: IO[bytes], start: int = 0, end: int = 1 << 62) -> Iterator[bytes]:
+    """Yield the bytes of a seekable file from `start` up to `end`, a block at a time."""
+    file.seek(start)
+    while block := file.read(min(_BLOCK_BYTES, end - start)):
+        start += len(block)
+        yield block
+
+
+def _readers_digest(recipients: age.Recipients | None) -> str:
+    """Return a digest of the set of keys, whatever their order and comments. It is empty if there are none."""
+    if recipients is None or not recipients.keys:
+        return ""
+    keys = sorted({" ".join(key.split()[:2]) for key in recipients.keys})
+    return hashlib.sha256("\n".join(keys).encode()).hexdigest()[:32]
+
+
+def _shared_prefix_length(file: IO[bytes], earlier: Iterable[bytes], digest: str) -> int:
+    """Return how many leading bytes the file shares with `earlier`, or 0 if `earlier` does not have this digest."""
+    file.seek(0)
+    hasher = hashlib.sha256()
+    shared = 0
+    still_equal = True
+    for chunk in earlier:
+        hasher.update(chunk)
+        if still_equal:
+            common = common_length(chunk, file.read(len(chunk)))
+            shared += common
+            still_equal = common == len(chunk)
+    return shared if hasher.hexdigest() == digest else 0

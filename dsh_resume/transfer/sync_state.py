@@ -1,6 +1,7 @@
-"""What each remote is known to have. Hashes alone, in a file beside the store's, which only a remote's user pays for.
+"""Records what each remote is known to have, as hashes alone.
 
-Losing it loses no snapshot: the next push and pull do their work again.
+The sync state has its own file beside the store's, so that only the users of a remote pay for it. Losing it loses no
+snapshot: the next push and pull do their work again.
 """
 
 import sqlite3
@@ -11,9 +12,9 @@ from typing import NamedTuple
 
 from dsh_resume.errors import DshError
 
-_FILE = "remotes.db"
+_FILE_NAME = "remotes.db"
 
-_TABLES = """
+_SCHEMA = """
 PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;
 CREATE TABLE IF NOT EXISTS remote (id INTEGER PRIMARY KEY, url BLOB, audience TEXT, last TEXT, UNIQUE (url, audience));
 CREATE TABLE IF NOT EXISTS held (remote INT, snapshot TEXT, session TEXT, PRIMARY KEY (remote, snapshot)) WITHOUT ROWID;
@@ -28,122 +29,106 @@ CREATE TABLE IF NOT EXISTS scanned (remote INT, session TEXT, digest TEXT, lengt
 
 
 class Tip(NamedTuple):
-    """The state in which a session's file last travelled, and the piece that ends it."""
+    """The version of a session's file that was last transferred, and the piece that ends it."""
 
     digest: str
     length: int
     piece: str
 
 
-@contextmanager
-def _connected(folder: Path) -> Iterator[sqlite3.Connection]:
-    file = folder / _FILE
-    try:
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        file.touch(mode=0o600)
-        with closing(sqlite3.connect(file, timeout=60, isolation_level=None)) as connection:
-            connection.executescript(_TABLES)
-            yield connection
-    except sqlite3.Error as error:
-        hint = "Check that the disk has room. If the file is damaged, remove it: that loses no snapshot."
-        raise DshError(f"Cannot use {file}: {error}.", hint=hint) from error
-
-
-def holders(folder: Path, subjects: Iterable[str]) -> set[str]:
-    """The URLs that have any of these snapshots or sessions."""
-    if not (folder / _FILE).exists():
-        return set()
-    query = "SELECT DISTINCT url FROM held JOIN remote ON id = remote WHERE ? IN (snapshot, session)"
-    with _connected(folder) as db:
-        return {url.decode(errors="surrogateescape") for each in subjects for (url,) in db.execute(query, (each,))}
-
-
 class SyncState:
-    """About one remote, as one `audience` can read it: other recipients need everything anew."""
+    """Records what one remote has for one `audience`, or set of recipients. Other recipients need everything again."""
 
     def __init__(self, db: sqlite3.Connection, url: str, audience: str) -> None:
-        self._db, key = db, (url.encode(errors="surrogateescape"), audience)
+        self._db = db
+        key = (url.encode(errors="surrogateescape"), audience)
         db.execute("INSERT OR IGNORE INTO remote VALUES (NULL, ?, ?, NULL)", key)
-        (self._id,) = db.execute("SELECT id FROM remote WHERE url = ? AND audience = ?", key).fetchone()
+        (self._remote_id,) = db.execute("SELECT id FROM remote WHERE url = ? AND audience = ?", key).fetchone()
 
     @classmethod
     @contextmanager
     def open(cls, folder: Path, url: str, audience: str) -> Iterator["SyncState"]:
-        with _connected(folder) as db:
+        """Open the sync state of the store in `folder`, for the length of the block."""
+        with _connect(folder) as db:
             yield cls(db, url, audience)
 
     @contextmanager
-    def at_once(self) -> Iterator[None]:
+    def transaction(self) -> Iterator[None]:
         with self._db:
             self._db.execute("BEGIN IMMEDIATE")
             yield
 
     def reset(self) -> None:
-        with self.at_once():
+        """Forget all that is known about the remote."""
+        with self.transaction():
             for table in ("held", "piece", "tip", "seen", "cursor", "scanned"):
                 self._run(f"DELETE FROM {table} WHERE remote = ?")
             self._run("UPDATE remote SET last = NULL WHERE id = ?")
 
-    def reread(self) -> None:
-        """Makes every entry of every log unread."""
-        with self.at_once():
+    def mark_logs_unread(self) -> None:
+        """Make every entry of every log count as unread."""
+        with self.transaction():
             self._run("UPDATE cursor SET n = 0 WHERE remote = ?")
             self._run("DELETE FROM seen WHERE remote = ? AND key LIKE 'logs/%'")
 
     def last_entry(self) -> str | None:
-        """The name of the entry that this store last wrote."""
+        """Return the name of the log entry that this store last wrote."""
         (name,) = self._run("SELECT last FROM remote WHERE id = ?").fetchone()
         return str(name) if name else None
 
-    def wrote(self, name: str) -> None:
+    def set_last_entry(self, name: str) -> None:
         self._run("UPDATE remote SET last = ?2 WHERE id = ?1", name)
 
-    def held(self) -> dict[str, str]:
-        """The session of each snapshot that has travelled, whether or not it is still here."""
+    def transferred(self) -> dict[str, str]:
+        """Return the session of each snapshot that was pushed or pulled, whether or not the store still has it."""
         return dict(self._run("SELECT snapshot, session FROM held WHERE remote = ?"))
 
-    def holds(self, snapshot: str) -> bool:
-        return bool(self._run("SELECT 1 FROM held WHERE remote = ? AND snapshot = ?", snapshot).fetchone())
+    def was_transferred(self, snapshot_id: str) -> bool:
+        return bool(self._run("SELECT 1 FROM held WHERE remote = ? AND snapshot = ?", snapshot_id).fetchone())
 
-    def hold(self, snapshot: str, session: str) -> None:
-        self._run("REPLACE INTO held VALUES (?, ?, ?)", snapshot, session)
+    def mark_transferred(self, snapshot_id: str, session: str) -> None:
+        self._run("REPLACE INTO held VALUES (?, ?, ?)", snapshot_id, session)
 
-    def release(self, subject: str) -> None:
-        """Lets a snapshot, or all of a session, travel again."""
+    def unmark_transferred(self, subject: str) -> None:
+        """Let a snapshot, or all snapshots of a session, be transferred again."""
         self._run("DELETE FROM held WHERE remote = ? AND ? IN (snapshot, session)", subject)
 
     def piece(self, digest: str) -> str | None:
+        """Return the last piece of the content with this digest, if the remote has that content."""
         row = self._run("SELECT name FROM piece WHERE remote = ? AND digest = ?", digest).fetchone()
         return row[0] if row else None
 
     def any_piece(self) -> str | None:
+        """Return one of the pieces that the remote should have."""
         row = self._run("SELECT name FROM piece WHERE remote = ? LIMIT 1").fetchone()
         return row[0] if row else None
 
-    def tip(self, file: str) -> Tip | None:
+    def tip(self, slot_key: str) -> Tip | None:
+        """Return the version of a file that was last transferred."""
         query = "SELECT digest, length, name FROM tip JOIN piece USING (remote, digest) WHERE remote = ? AND file = ?"
-        return Tip(*row) if (row := self._run(query, file).fetchone()) else None
+        row = self._run(query, slot_key).fetchone()
+        return Tip(*row) if row else None
 
-    def set_tip(self, file: str, tip: Tip) -> None:
+    def set_tip(self, slot_key: str, tip: Tip) -> None:
         self._run("INSERT OR IGNORE INTO piece VALUES (?, ?, ?)", tip.digest, tip.piece)
-        self._run("REPLACE INTO tip VALUES (?, ?, ?, ?)", file, tip.digest, tip.length)
+        self._run("REPLACE INTO tip VALUES (?, ?, ?, ?)", slot_key, tip.digest, tip.length)
 
     def has_seen(self, key: str) -> bool:
-        """Of an entry or an event."""
+        """Return whether the log entry, event or redacted snapshot with this key has been dealt with."""
         return bool(self._run("SELECT 1 FROM seen WHERE remote = ? AND key = ?", key).fetchone())
 
-    def see(self, key: str) -> None:
+    def mark_seen(self, key: str) -> None:
         self._run("REPLACE INTO seen VALUES (?, ?)", key)
 
     def writers(self) -> set[str]:
-        """Those of whom an entry was read."""
+        """Return the writers from whose logs an entry was read."""
         return {writer for (writer,) in self._run("SELECT writer FROM cursor WHERE remote = ?")}
 
-    def meet(self, writer: str) -> None:
+    def add_writer(self, writer: str) -> None:
         self._run("INSERT OR IGNORE INTO cursor VALUES (?, ?, 0)", writer)
 
     def cursor(self, writer: str) -> int:
-        """The number up to which all of a writer's entries are done."""
+        """Return the number up to which all of a writer's entries have been dealt with."""
         row = self._run("SELECT n FROM cursor WHERE remote = ? AND writer = ?", writer).fetchone()
         return int(row[0]) if row else 0
 
@@ -151,7 +136,7 @@ class SyncState:
         self._run("REPLACE INTO cursor VALUES (?, ?, ?)", writer, number)
 
     def scanned(self, session: str) -> tuple[str, int]:
-        """The digest and length of the conversation that was last let through."""
+        """Return the digest and the length of the session's conversation when it last passed the scan for secrets."""
         row = self._run("SELECT digest, length FROM scanned WHERE remote = ? AND session = ?", session).fetchone()
         return row or ("", 0)
 
@@ -159,4 +144,29 @@ class SyncState:
         self._run("REPLACE INTO scanned VALUES (?, ?, ?, ?)", session, digest, length)
 
     def _run(self, sql: str, *parameters: object) -> sqlite3.Cursor:
-        return self._db.execute(sql, (self._id, *parameters))
+        """Run a statement whose first parameter is this remote's id."""
+        return self._db.execute(sql, (self._remote_id, *parameters))
+
+
+def holders(folder: Path, subjects: Iterable[str]) -> set[str]:
+    """Return the URLs of the remotes that have any of these snapshots or sessions."""
+    if not (folder / _FILE_NAME).exists():
+        return set()
+    query = "SELECT DISTINCT url FROM held JOIN remote ON id = remote WHERE ? IN (snapshot, session)"
+    with _connect(folder) as db:
+        urls = [url for subject in subjects for (url,) in db.execute(query, (subject,))]
+    return {url.decode(errors="surrogateescape") for url in urls}
+
+
+@contextmanager
+def _connect(folder: Path) -> Iterator[sqlite3.Connection]:
+    file = folder / _FILE_NAME
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        file.touch(mode=0o600)
+        with closing(sqlite3.connect(file, timeout=60, isolation_level=None)) as connection:
+            connection.executescript(_SCHEMA)
+            yield connection
+    except sqlite3.Error as error:
+        hint = "Check that the disk has free space. If the file is damaged, remove it: that loses no snapshot."
+        raise DshError(f"Cannot use {file}: {error}.", hint=hint) from error

@@ -1,4 +1,4 @@
-"""The config file and the variables."""
+"""Tests the config file and the environment variables."""
 
 import os
 import random
@@ -28,7 +28,7 @@ MISTAKES = {
 
 
 @pytest.mark.parametrize(("text", "advice"), MISTAKES.items())
-def test_a_mistake_names_the_file_and_the_cure(dsh, text, advice):
+def test_a_mistake_names_the_file_and_the_fix(dsh, text, advice):
     dsh.session("cc")
     dsh.configure(text)
     message = dsh("capture").refusal()
@@ -38,7 +38,7 @@ def test_a_mistake_names_the_file_and_the_cure(dsh, text, advice):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 @pytest.mark.parametrize(("path", "base"), [("kept", "data"), ("~/kept", "home"), ("$HOME/kept", "home")])
-def test_where_the_store_goes(dsh, path, base, encoding):
+def test_the_store_goes_where_the_config_says(dsh, path, base, encoding):
     dsh.session("cc")
     dsh.configure(f"storage:\r\n  path: {path}\r\n".encode(encoding))
     dsh.json("capture")
@@ -66,7 +66,7 @@ def test_a_storage_setting_is_honoured(dsh, setting):
         ("pi", "PI_CODING_AGENT_DIR", ".pi/agent"),
     ],
 )
-def test_an_agents_own_variable(dsh, monkeypatch, agent, variable, folder):
+def test_an_agents_own_variable_is_honoured(dsh, monkeypatch, agent, variable, folder):
     session = dsh.session(agent)
     monkeypatch.setenv(variable, str((dsh.home / folder).rename(dsh.home / "moved")))
     assert dsh.json("capture")["session_id"] == session.id

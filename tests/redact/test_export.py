@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 import zstandard
 
+from dsh_resume.ops.packages import ScanInput
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.ops.secret_scan import SecretPolicy, SecretsFound, scan_bytes, scan_snapshots
 from dsh_resume.redact.scan import PLACEHOLDER
@@ -66,9 +67,9 @@ def session(dsh):
     git("init", "-b", "main")
     git("commit", "--allow-empty", "-m", "Start")
     git("update-ref", "refs/remotes/origin/main", "HEAD")
-    made = CcSession(dsh)
-    made.turn("Fix the parser")
-    return made
+    session = CcSession(dsh)
+    session.turn("Fix the parser")
+    return session
 
 
 def captured(dsh):
@@ -76,9 +77,9 @@ def captured(dsh):
 
 
 def written(path):
-    """All bytes of a file or folder, decompressed."""
-    files = [path] if path.is_file() else [each for each in path.rglob("*") if each.is_file()]
-    data = b"".join(each.read_bytes() for each in files)
+    """Return all the bytes of a file or folder, decompressed, as text."""
+    files = [path] if path.is_file() else [file for file in path.rglob("*") if file.is_file()]
+    data = b"".join(file.read_bytes() for file in files)
     if data.startswith(b"<!doctype html>"):  # As a reader sees it: markup and escapes must not hide a secret here.
         return html.unescape(re.sub("<[^>]*>", "", data.decode())) + data.decode()
     if data.startswith(b"# "):
@@ -102,8 +103,8 @@ def test_no_kind_of_secret_in_any_place_is_left(dsh, session, kind):
     cores = {}
     for seed, (place, put) in enumerate(PLACES.items()):
         secrets = made_up(seed)
-        put(session, "\n".join(each.text for each in secrets.values()))
-        cores |= {(place, name): each.core for name, each in secrets.items()}
+        put(session, "\n".join(secret.text for secret in secrets.values()))
+        cores |= {(place, name): secret.core for name, secret in secrets.items()}
     export = ("export", captured(dsh), "--format", kind, "-o")
     assert dsh.json(*export, dsh.home / "no", code=1)["error"]["kind"] == "secrets"
 
@@ -134,7 +135,7 @@ def test_a_page_is_masked_in_its_heading_too(dsh, session, kind):
     assert "github-token" in dsh(*export).refusal()
     dsh.json(*export, "--redact", "--mask-home")
     assert "/home/user/my project" in written(out)
-    assert [each for each in (TOKEN.core[:8], str(dsh.home)) if each in written(out)] == []
+    assert [text for text in (TOKEN.core[:8], str(dsh.home)) if text in written(out)] == []
 
 
 def test_a_redacted_bundle_restores_elsewhere_with_its_files(dsh, session, monkeypatch):
@@ -156,7 +157,7 @@ def test_a_redacted_bundle_restores_elsewhere_with_its_files(dsh, session, monke
     (placeholder,) = PLACEHOLDER.findall((built / "notes.txt").read_text())
     assert (built / "notes.txt").read_text() == f"before\nDB_PASSWORD={placeholder}\nafter\n"
     assert f"Log in with {placeholder}" in Path(restored["path"]).read_text()
-    assert {each.name for each in built.iterdir()} == {".git", "notes.txt"}
+    assert {file.name for file in built.iterdir()} == {".git", "notes.txt"}
     assert dsh("verify").code == 0
 
 
@@ -179,7 +180,7 @@ def test_a_redacted_native_file_is_a_session_of_its_agent(dsh, agent):
 
 
 def test_masked_copies_leave_latest_to_the_original(dsh):
-    """Each masked folder is a new place in the store, which ranks below all others."""
+    """Each masked folder is a new project folder in the store, which ranks below all others."""
     dsh.session("cc")
     original = captured(dsh)
     for number, flags in enumerate([("--mask-home",), ("--secret-pattern", "project"), ("--secret-pattern", "my")]):
@@ -187,14 +188,14 @@ def test_masked_copies_leave_latest_to_the_original(dsh):
     assert dsh.json("inspect", "latest")["id"] == original
 
 
-def test_a_title_that_ends_within_a_secret(dsh):
+def test_a_title_that_ends_within_a_secret_loses_its_last_word(dsh):
     dsh.session("cc", f"{'Please do. ' * 4}Use {TOKEN.text} now", "I will.")
     assert dsh.json("capture")["title"].endswith(f"{TOKEN.core[:27]}…")
     dsh.json("export", "latest", "--redact", "-o", out := dsh.home / "out")
     assert TOKEN.core[:8] not in written(out)
 
 
-def test_a_zip_file_is_looked_into(dsh, session):
+def test_a_zip_file_is_scanned(dsh, session):
     with zipfile.ZipFile("keys.zip", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("keys.txt", f"{TOKEN.text}\n" * 9)
     Path("broken.zip").write_bytes(Path("keys.zip").read_bytes()[:40])
@@ -204,7 +205,7 @@ def test_a_zip_file_is_looked_into(dsh, session):
     assert "workspace-unredactable" not in kinds(dsh.json(*export, dsh.home / "ir", "--redact", "--format", "ir"))
 
 
-def test_the_credentials_of_the_git_remote_are_never_kept(dsh, session):
+def test_the_credentials_of_the_git_remote_are_never_saved(dsh, session):
     git("remote", "add", "origin", (url := made_up()["git URL"]).text)
     dsh.json("export", captured(dsh), "-o", out := dsh.home / "out")
     assert "git.example.com/team/shop" in written(out)
@@ -220,7 +221,7 @@ def test_a_redacted_snapshot_has_no_origin(dsh):
 
 
 @pytest.mark.parametrize("configured", [False, True])
-def test_own_patterns_and_masks(dsh, configured):
+def test_a_users_patterns_and_masks_apply(dsh, configured):
     dsh.session("cc", f"Tell ann@example.org about\nFALCON-7 in {dsh.project}", "I will.")
     export = ("export", captured(dsh), "--format", "ir", "-o", out := dsh.home / "out")
     pattern, masks = ("--secret-pattern", r"\bFALCON-\d"), ("--mask-home", "--mask-emails")
@@ -230,8 +231,8 @@ def test_own_patterns_and_masks(dsh, configured):
     assert "own-pattern" in dsh(*export, *pattern).refusal()
     dsh.json(*export, "--redact", *pattern, *masks)
     assert str(dsh.home) not in out.read_text()
-    said = json.loads(out.read_text())["messages"][0]["parts"][0]["text"]
-    assert PLACEHOLDER.sub("#", said) == "Tell # about\n# in /home/user/my project"
+    prompt = json.loads(out.read_text())["messages"][0]["parts"][0]["text"]
+    assert PLACEHOLDER.sub("#", prompt) == "Tell # about\n# in /home/user/my project"
 
 
 @pytest.mark.parametrize(
@@ -242,15 +243,15 @@ def test_own_patterns_and_masks(dsh, configured):
         (("--secret-pattern", "a("), "not a regular expression"),
     ],
 )
-def test_flags_that_make_no_sense(dsh, flags, cause):
+def test_contradictory_flags_are_refused(dsh, flags, cause):
     dsh.session("cc")
     assert cause in dsh("export", captured(dsh), "-o", dsh.home / "out", *flags).refusal()
 
 
-def test_a_handoff_note_and_a_files_name(dsh):
+def test_a_handoff_note_and_a_files_name_are_scanned_and_redacted(dsh):
     session = dsh.session("cc")
-    note = [(f"{TOKEN.text}.json", lambda: io.BytesIO(json.dumps({"next": f"Use\n{TOKEN.text}"}).encode()))]
-    details = {"title": "", "cwd": None, "updated": None, "observed": b"", "layers": {"handoff": note}}
+    handoff = [(f"{TOKEN.text}.json", lambda: io.BytesIO(json.dumps({"next": f"Use\n{TOKEN.text}"}).encode()))]
+    details = {"title": "", "cwd": None, "updated": None, "observed": b"", "layers": {"handoff": handoff}}
     with Runtime() as runtime:
         store = runtime.store
         snapshot, _ = store.keep("cc", session.id, [("main", lambda: session.path.open("rb"))], **details)
@@ -258,14 +259,18 @@ def test_a_handoff_note_and_a_files_name(dsh):
             scan_snapshots(runtime, [snapshot], SecretPolicy())
         (copy,), _ = scan_snapshots(runtime, [snapshot], SecretPolicy(redact=True))
         assert scan_snapshots(runtime, [copy], SecretPolicy()).snapshots == [copy]
-        files = {n: b"".join(store.chunks(copy.id, n, each)) for each in LAYERS for n, *_ in store.files(copy.id, each)}
+        files = {
+            name: b"".join(store.chunks(copy.id, name, layer))
+            for layer in LAYERS
+            for name, *_ in store.files(copy.id, layer)
+        }
     assert TOKEN.core not in str(files)
     assert PLACEHOLDER.search(json.loads(list(files.values())[-1])["next"])
 
 
-def test_given_bytes_alone(dsh):
-    pieces = [("the new turn", [b"one\n", made_up()["git URL"].text.encode()])]
+def test_bytes_outside_a_snapshot_are_scanned(dsh):
+    inputs = [ScanInput("the new turn", [b"one\n", made_up()["git URL"].text.encode()])]
     with Runtime() as runtime:
-        scan_bytes(runtime, pieces, SecretPolicy(allow_secrets=True))
+        scan_bytes(runtime, inputs, SecretPolicy(allow_secrets=True))
         with pytest.raises(SecretsFound, match="url-token: the new turn, line 2"):
-            scan_bytes(runtime, pieces, SecretPolicy())
+            scan_bytes(runtime, inputs, SecretPolicy())

@@ -1,4 +1,4 @@
-"""Encrypted bundles, and the `age` program at the other end."""
+"""Tests encrypted bundles, with the `age` program at the other end."""
 
 import os
 import pty
@@ -10,7 +10,7 @@ import pyrage
 import pytest
 
 from tests.conformance import install
-from tests.transfer.travel import use_store
+from tests.transfer.helpers import use_store
 
 
 @pytest.fixture(scope="session")
@@ -43,15 +43,15 @@ def ssh_key(name):
     return Path(f"{name}.pub").read_text().strip()
 
 
-def typing(words, *command):
-    """`age` takes a passphrase only from a terminal."""
+def type_passphrase(passphrase, *command):
+    """Run a command and type a passphrase into it, as `age` takes one only from a terminal."""
     child, terminal = pty.fork()
     if not child:
         os.execv(command[0], command)
     try:
         while select.select([terminal], [], [], 30)[0] and (shown := os.read(terminal, 1024)):
             if b"passphrase" in shown:
-                os.write(terminal, words.encode() + b"\n")
+                os.write(terminal, passphrase.encode() + b"\n")
     except OSError:
         pass  # Linux reports the end of a terminal as an error.
     os.close(terminal)
@@ -59,42 +59,43 @@ def typing(words, *command):
 
 
 @pytest.mark.parametrize("make_key", [age_key, ssh_key])
-def test_the_age_program_opens_ours_and_we_open_its(age, dsh, snapshot, make_key):
+def test_the_age_program_and_dsh_decrypt_each_others_files(age, dsh, snapshot, make_key):
     public = make_key("key")
     Path("team").write_text(f"# the team\n{age_key('other')}\n{public}\n", encoding="utf-16")
     assert dsh.json("export", snapshot, "-o", "ours", "--recipient", "team")["encrypted"]
     assert subprocess.check_output([age, "-d", "-i", "key", "ours"]) == Path("plain.dsh").read_bytes()
     subprocess.run([age, "-r", public, "-o", "theirs", "plain.dsh"], check=True)
     use_store(dsh, "there")
-    assert [each["id"] for each in dsh.json("import", "theirs", "--identity", "key")] == [snapshot]
+    assert [row["id"] for row in dsh.json("import", "theirs", "--identity", "key")] == [snapshot]
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
-def test_a_passphrase_in_both_directions(age, dsh, snapshot, monkeypatch):
+def test_a_passphrase_works_in_both_directions(age, dsh, snapshot, monkeypatch):
     assert "DSH_RESUME_PASSPHRASE" in dsh("export", snapshot, "-o", "ours", "--passphrase").refusal()
     monkeypatch.setenv("DSH_RESUME_PASSPHRASE", "grüne Tür")
     dsh.json("export", snapshot, "-o", "ours", "--passphrase")
-    typing("grüne Tür", age, "-d", "-o", "opened", "ours")
+    type_passphrase("grüne Tür", age, "-d", "-o", "opened", "ours")
     assert Path("opened").read_bytes() == Path("plain.dsh").read_bytes()
-    typing("grüne Tür", age, "-p", "-o", "theirs", "plain.dsh")
-    assert [each["id"] for each in dsh.json("import", "theirs")] == [snapshot]
+    type_passphrase("grüne Tür", age, "-p", "-o", "theirs", "plain.dsh")
+    assert [row["id"] for row in dsh.json("import", "theirs")] == [snapshot]
     for work, cause in ((b" 8\n", "does not open"), (b" 30\n", "too much memory")):
         Path("altered").write_bytes(Path("theirs").read_bytes().replace(b" 18\n", work, 1))
         assert cause in dsh("import", "altered").refusal()
 
 
 def test_wrong_keys_are_explained_and_never_shown(dsh, snapshot):
-    dsh.json("export", snapshot, "-o", "sealed", "--recipient", age_key("key"))
+    dsh.json("export", snapshot, "-o", "encrypted", "--recipient", age_key("key"))
     public = age_key("other")
     Path("public").write_text(public)
-    Path("cut").write_bytes(Path("sealed").read_bytes()[:-20])
-    assert "--identity" in dsh("import", "sealed").refusal()
-    assert "none of the given keys" in dsh("import", "sealed", "--identity", "other").refusal()
-    assert "no usable private key" in dsh("import", "sealed", "--identity", "public").refusal()
+    Path("cut").write_bytes(Path("encrypted").read_bytes()[:-20])
+    assert "--identity" in dsh("import", "encrypted").refusal()
+    assert "none of the given keys" in dsh("import", "encrypted", "--identity", "other").refusal()
+    assert "no usable private key" in dsh("import", "encrypted", "--identity", "public").refusal()
     assert "cut short" in dsh("import", "cut", "--identity", "key").refusal()
-    for given, cause in (("key", "private key"), (public[:-1], "no usable"), ("", "no usable"), ("absent", "absent")):
-        said = dsh("export", snapshot, "-o", "out", "--recipient", given).refusal()
-        assert cause in said
-        assert "SECRET" not in said
+    causes = {"key": "private key", public[:-1]: "not a usable", "": "not a usable", "absent": "absent"}
+    for recipient, cause in causes.items():
+        message = dsh("export", snapshot, "-o", "out", "--recipient", recipient).refusal()
+        assert cause in message
+        assert "SECRET" not in message
     assert "Only a bundle" in dsh("export", snapshot, "-o", "out", "--format", "ir", "--recipient", public).refusal()
     assert not Path("out").exists()

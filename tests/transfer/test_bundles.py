@@ -1,4 +1,4 @@
-"""Export and import as a user meets them."""
+"""Tests export and import as a user meets them."""
 
 import json
 import random
@@ -8,12 +8,12 @@ import pytest
 
 import dsh_resume
 from tests.support.work import CcSession, branch, words
-from tests.transfer.travel import travel, use_store
+from tests.transfer.helpers import transfer, use_store
 
 FIXTURE = Path(__file__).parent / "fixtures" / "format-1.dsh"
 
 
-def grown(dsh, turns, output="ok"):
+def capture_turns(dsh, turns, output="ok"):
     session, ids = CcSession(dsh), []
     for turn in range(turns):
         session.turn(f"prompt {turn}", output if turn == 0 else "ok")
@@ -26,7 +26,7 @@ def test_a_snapshot_arrives_as_it_was_and_only_once(dsh, agent):
     session = dsh.session(agent, "héllo 世界", "hi")
     dsh.json("capture", "--name", "mine")
     listed = dsh.json("list")
-    assert [(each["id"], each["new"]) for each in travel(dsh)] == [(listed[0]["id"], True)]
+    assert [(row["id"], row["new"]) for row in transfer(dsh)] == [(listed[0]["id"], True)]
     assert "0 new, 1 known" in dsh("import", dsh.home / "there.dsh").out
     assert dsh.json("list") == listed
     [file] = dsh.json("export", "mine", "--format", "native", "-o", "out")["files"]
@@ -35,24 +35,24 @@ def test_a_snapshot_arrives_as_it_was_and_only_once(dsh, agent):
 
 
 def test_a_history_costs_little_more_than_its_last_snapshot(dsh):
-    _, ids = grown(dsh, 5, " ".join(map(str, random.Random(1).choices(range(999), k=50_000))))
+    _, ids = capture_turns(dsh, 5, " ".join(map(str, random.Random(1).choices(range(999), k=50_000))))
     listed = dsh.json("list")
     dsh.json("export", "latest", "-o", "last.dsh")
-    assert [each["id"] for each in travel(dsh, "--history")] == ids
+    assert [row["id"] for row in transfer(dsh, "--history")] == ids
     assert dsh.json("list") == listed
     assert (dsh.home / "there.dsh").stat().st_size < 1.1 * Path("last.dsh").stat().st_size
 
 
 @pytest.mark.parametrize("order", [(3, 0, 2, 1), (1, 3, 2, 0)])
-def test_an_older_arrival_takes_its_place_in_the_past(dsh, order):
-    session, ids = grown(dsh, 4)
+def test_an_older_received_snapshot_takes_its_place_in_the_past(dsh, order):
+    session, ids = capture_turns(dsh, 4)
     for key in ids:
         dsh.json("export", key, "-o", key)
     use_store(dsh, "there")
     for count, number in enumerate(order, 1):
         dsh.json("import", ids[number])
         assert dsh.json("inspect", "latest")["id"] == ids[max(order[:count])]
-    assert [each["id"] for each in dsh.json("list", "--session", session.id)] == ids[::-1]
+    assert [row["id"] for row in dsh.json("list", "--session", session.id)] == ids[::-1]
     session.turn("one more")
     assert dsh.json("inspect", dsh.json("capture")["id"])["parent"] == ids[-1]
     dsh.json("gc")
@@ -60,7 +60,7 @@ def test_an_older_arrival_takes_its_place_in_the_past(dsh, order):
     assert [dsh.json("inspect", key)["turns"] for key in ids] == [1, 2, 3, 4]
 
 
-def test_an_arrival_takes_neither_latest_nor_a_name_from_newer_work(dsh):
+def test_a_received_snapshot_takes_neither_latest_nor_a_name_from_newer_work(dsh):
     dsh.session("pi")
     dsh.json("capture", "--name", "good")
     dsh.json("export", "good", "-o", "old.dsh")
@@ -72,27 +72,27 @@ def test_an_arrival_takes_neither_latest_nor_a_name_from_newer_work(dsh):
 
 
 def test_an_import_brings_back_what_was_forgotten(dsh):
-    _, [key] = grown(dsh, 1)
-    dsh.json("export", key, "-o", "kept.dsh")
+    _, [key] = capture_turns(dsh, 1)
+    dsh.json("export", key, "-o", "backup.dsh")
     dsh.json("forget", key, "--yes")
-    assert [each["new"] for each in dsh.json("import", "kept.dsh")] == [True]
+    assert [row["new"] for row in dsh.json("import", "backup.dsh")] == [True]
 
 
-def test_the_origin_goes_along_for_the_way_back(dsh):
-    _, [first] = grown(dsh, 1)
+def test_the_origin_is_included_for_a_round_trip(dsh):
+    _, [first] = capture_turns(dsh, 1)
     moved = dsh.json("restore", first, "--adapter", "pi")
     second = dsh.json("capture", "--session", moved["path"])["id"]
-    assert [each["id"] for each in travel(dsh, ref=second)] == [first, second]
+    assert [row["id"] for row in transfer(dsh, ref=second)] == [first, second]
     assert "original-records" in [note["kind"] for note in dsh.json("restore", second, "--adapter", "cc")["notes"]]
 
 
 def test_an_ir_document_is_imported_and_restored(dsh):
-    _, [_, key] = grown(dsh, 2)
+    _, [_, key] = capture_turns(dsh, 2)
     dsh.json("export", key, "--format", "ir", "-o", "ir.json")
     [first], [again] = dsh_resume.import_file("ir.json"), dsh_resume.import_file("ir.json")
     assert (first.new, again.new, again.id) == (True, False, first.id)
     assert dsh.json("inspect", "latest")["id"] == key
-    assert [each["id"] for each in travel(dsh, ref=first.id)] == [first.id]
+    assert [row["id"] for row in transfer(dsh, ref=first.id)] == [first.id]
     assert "prompt 1" in words(branch(dsh, dsh.json("restore", first.id, "--adapter", "codex")).session.log)
 
 

@@ -1,4 +1,4 @@
-"""Bundles that are damaged, or that a stranger has made."""
+"""Tests bundles that are damaged, or that come from an untrusted source."""
 
 import json
 import random
@@ -12,7 +12,7 @@ from msgspec import structs
 from tests.adapters.synapse.threads import Thread, message
 from tests.ops.test_drift import git
 from tests.support.work import CcSession
-from tests.transfer.travel import body_of, forged, sealed, travel
+from tests.transfer.helpers import body_of, bundle_of, forged, transfer
 
 FIXTURE = Path(__file__).parent / "fixtures" / "format-1.dsh"
 CAPPED = """
@@ -22,36 +22,36 @@ import dsh_resume as dsh
 for path in sorted(pathlib.Path(sys.argv[1]).iterdir()):
     os.environ["DSH_RESUME_HOME"] = f"{path}.home"
     try:
-        print(json.dumps([path.name, [each.id for each in dsh.import_file(path)], None]))
+        print(json.dumps([path.name, [snapshot.id for snapshot in dsh.import_file(path)], None]))
     except dsh.DshError as error:
         assert error.kind == "refused" and error.hint and not os.path.exists(f"{path}.home"), (path, error)
         print(json.dumps([path.name, None, error.message]))
 """
 
 
-def mutated(data, chance):
-    at, size = chance.randrange(len(data)), chance.choice([1, 2, 30])
-    flipped = bytes([data[at] ^ 1 << chance.randrange(8)])
+def mutated(data, rng):
+    at, size = rng.randrange(len(data)), rng.choice([1, 2, 30])
+    flipped = bytes([data[at] ^ 1 << rng.randrange(8)])
     rests = [b"", flipped + data[at + 1 :], data[at + size :], b"9" * size + data[at:]]
-    return data[:at] + chance.choice(rests)
+    return data[:at] + rng.choice(rests)
 
 
 def test_mutations_and_bombs_are_refused_under_a_memory_cap(dsh):
     """With the last line made right again, a change to what no id covers, such as a title, is a valid bundle."""
-    data, chance, folder = FIXTURE.read_bytes(), random.Random(9), dsh.home / "mutants"
-    body, ids = body_of(data), [each["id"] for each in dsh.json("import", FIXTURE)]
-    cases = {f"raw-{n}": mutated(data, chance) for n in range(200)}
-    cases |= {f"resealed-{n}": sealed(mutated(body, chance)) for n in range(200)}
+    data, rng, folder = FIXTURE.read_bytes(), random.Random(9), dsh.home / "mutants"
+    body, ids = body_of(data), [snapshot["id"] for snapshot in dsh.json("import", FIXTURE)]
+    cases = {f"raw-{n}": mutated(data, rng) for n in range(200)}
+    cases |= {f"rehashed-{n}": bundle_of(mutated(body, rng)) for n in range(200)}
     size = b'"size":%d,' % json.loads(body.split(b"\n")[1])["files"][0]["size"]
     causes = {
         "cut short": data[:-1],
         "altered": data[:40] + bytes(8) + data[48:],
         "bundle of format 2": data.replace(b"bundle 1", b"bundle 2", 1),
-        "snapshot of format 2": sealed(body.replace(b'{"version":1,"id"', b'{"version":2,"id"', 1)),
-        "1,000 times": sealed(body.replace(size, b'"size":4000000000,', 1)),
-        "GB a file": sealed(body.replace(size, b'"size":400000000000,', 1)),
-        "lists of files": sealed(b'{"snapshots":1}\n' + bytes(300 << 20)),
-        "more than": sealed(body + bytes(300 << 20)),
+        "snapshot of format 2": bundle_of(body.replace(b'{"version":1,"id"', b'{"version":2,"id"', 1)),
+        "1,000 times": bundle_of(body.replace(size, b'"size":4000000000,', 1)),
+        "GB a file": bundle_of(body.replace(size, b'"size":400000000000,', 1)),
+        "lists of files": bundle_of(b'{"snapshots":1}\n' + bytes(300 << 20)),
+        "more than": bundle_of(body + bytes(300 << 20)),
     }
     folder.mkdir()
     for name, content in (cases | causes).items():
@@ -62,7 +62,7 @@ def test_mutations_and_bombs_are_refused_under_a_memory_cap(dsh):
         if name in causes:
             assert name in refusal.replace(str(folder / name), "")
         else:
-            assert refusal or (name.startswith("resealed") and imported == ids), name
+            assert refusal or (name.startswith("rehashed") and imported == ids), name
 
 
 @pytest.mark.parametrize("name", ["../x", "/etc/x", "a/../../x", "a\0"])
@@ -75,8 +75,8 @@ def test_a_name_that_leads_outside_stops_the_whole_bundle(dsh, name):
     assert dsh.json("list") == []
 
 
-@pytest.mark.parametrize(("adapter", "said"), [("cc", "prompt 1"), ("unknown", "forged")])
-def test_a_carried_ir_counts_only_without_the_adapter(dsh, adapter, said):
+@pytest.mark.parametrize(("adapter", "expected"), [("cc", "prompt 1"), ("unknown", "forged")])
+def test_a_carried_ir_counts_only_without_the_adapter(dsh, adapter, expected):
     def swap(record, add):
         nodes = add(b'{"role":"user","parts":[{"type":"text","text":"forged"}]}\n')
         ir = structs.replace(record.ir, reader=999, head=add(b'{"version":1}'), nodes=nodes)
@@ -85,7 +85,7 @@ def test_a_carried_ir_counts_only_without_the_adapter(dsh, adapter, said):
     Path("b").write_bytes(FIXTURE.read_bytes())
     key = dsh.json("import", forged(Path("b"), swap))[-1]["id"]
     written = Path(dsh.json("restore", key, "--adapter", "pi", "--cwd", ".")["path"]).read_text()
-    assert [text for text in ("prompt 1", "forged") if text in written] == [said]
+    assert [text for text in ("prompt 1", "forged") if text in written] == [expected]
 
 
 def test_claude_codes_authority_stays_behind_also_in_subagents(dsh):
@@ -101,7 +101,7 @@ def test_claude_codes_authority_stays_behind_also_in_subagents(dsh):
     (folder / "agent-a1.meta.json").write_text('{"agentType": "Explore", "worktreePath": "AUTHORITY"}')
     dsh.json("capture", "--session", session.path)
     assert "prompt_snapshot" in Path(dsh.json("restore", "latest")["path"]).read_text()
-    travel(dsh)
+    transfer(dsh)
     path = Path(dsh.json("restore", "latest")["path"])
     files = {file.name: file.read_text() for file in (path, *path.with_suffix("").rglob("*.json*"))}
     assert len(files) == 3
@@ -137,7 +137,7 @@ def test_other_agents_authority_stays_behind(dsh, agent, records):
     links = {"id": "ffff", "parentId": last.get("id"), "timestamp": last["timestamp"]}
     path.write_text(path.read_text() + "".join(json.dumps(links | record) + "\n" for record in records))
     dsh.json("capture")
-    travel(dsh)
+    transfer(dsh)
     written = Path(dsh.json("restore", "latest")["path"]).read_text()
     assert "done" in written
     assert "AUTHORITY" not in written
@@ -147,7 +147,7 @@ def test_a_threads_system_message_stays_behind(dsh):
     thread = Thread.of(dsh.home / "old")
     thread.add(message("system", "AUTHORITY"), message("human", "go"), message("ai", "the answer"))
     key = dsh.json("capture", "--session", f"{thread.path}#{thread.name}")["id"]
-    travel(dsh, ref=key)
+    transfer(dsh, ref=key)
     dsh.json("restore", key, "--cwd", ".")
     written = b"".join(file.read_bytes() for file in dsh.project.rglob("*") if file.is_file())
     assert b"the answer" in written
@@ -156,7 +156,7 @@ def test_a_threads_system_message_stays_behind(dsh):
 
 @pytest.fixture
 def received(dsh):
-    """A snapshot whose commit is only on its remote and in the sender's folder, with agent settings in and on it."""
+    """Import a snapshot with agent settings, whose commit is only on its git remote and in the sender's folder."""
     git("init", "-q", "--bare", "-b", "main", dsh.home / "remote.git")
     git("init", "-q", "-b", "main")
     Path(".claude").mkdir()
@@ -173,7 +173,7 @@ def received(dsh):
     dsh.configure("workspace: {enabled: false}")
     session.turn("second")
     dsh.json("capture")
-    earlier, last = travel(dsh)
+    earlier, last = transfer(dsh)
     assert (earlier["workspace"], last["workspace"]) == (True, False)
     assert "AGENTS.md" in earlier["notes"][0]["message"]
     return last["id"]
@@ -188,7 +188,7 @@ def test_a_named_repository_is_used_only_when_the_user_says_so(dsh, received, mo
     assert ": .claude/settings.json, AGENTS.md. " in settings
 
 
-def test_the_current_folders_remote_needs_no_leave(dsh, received, monkeypatch):
+def test_the_current_folders_remote_needs_no_permission(dsh, received, monkeypatch):
     git("init", "-q", dsh.home / "mine")
     monkeypatch.chdir(dsh.home / "mine")
     git("remote", "add", "upstream", dsh.home / "remote.git")

@@ -1,4 +1,4 @@
-"""SeaweedFS as the S3 server, in a network with nothing but loopback, and its clients' whole environment."""
+"""Runs SeaweedFS as the S3 server, and its clients, in a network with nothing but loopback."""
 
 import json
 import pickle
@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from dsh_resume.errors import DshError
-from dsh_resume.ops.remote import connect
+from dsh_resume.ops.remote import open_backend
 from tests.conformance.install import _from_conda_forge, cached
 from tests.conformance.network import Network
 from tests.conformance.processes import wait_until
@@ -30,7 +30,7 @@ class Seaweed:
         self._folder, self._network, self._process = folder, Network(), None
         with ExitStack() as stack:
             sockets = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in _PORTS]
-            self._ports = {name: each.getsockname()[1] for name, each in zip(_PORTS, sockets, strict=True)}
+            self._ports = {name: listener.getsockname()[1] for name, listener in zip(_PORTS, sockets, strict=True)}
         self.prefix, self.endpoint = self._network.prefix, f"http://127.0.0.1:{self._ports['s3.port']}"
         # With keys and an endpoint given, obstore asks no other host for either.
         self.environment = {
@@ -49,20 +49,20 @@ class Seaweed:
             )
 
     def wait(self):
-        """The first write creates the bucket."""
+        """Wait until the server accepts a write, the first of which creates the bucket."""
 
         def writes():
-            assert self._process.poll() is None, complaint()
+            assert self._process.poll() is None, log_tail()
             try:
                 return client.put("ready", b"1") is None and client.get("ready")
             except DshError:
                 return False
 
-        def complaint():
+        def log_tail():
             return (self._folder / "log").read_text()[-3000:]
 
         with Client(self, "s3://snapshots/start") as client:
-            wait_until(writes, complaint)
+            wait_until(writes, log_tail)
 
     def kill(self):
         if self._process:
@@ -75,7 +75,7 @@ class Seaweed:
 
 
 class Client:
-    """The product's `Remote`, in a process within the server's network."""
+    """Calls the product's `Remote` in a process within the server's network."""
 
     def __init__(self, server, url, **variables):
         root = str(Path(__file__).parents[3])
@@ -116,4 +116,4 @@ def _serve(remote):
 
 
 if __name__ == "__main__":
-    _serve(connect(sys.argv[1]))
+    _serve(open_backend(sys.argv[1]))

@@ -1,19 +1,19 @@
-"""What every kind of remote owes, on a folder and on a real S3 server."""
+"""Tests what every kind of remote must do, on a folder and on a real S3 server."""
 
 from uuid import uuid4
 
 import pytest
 
 from dsh_resume.errors import DshError
-from dsh_resume.ops.remote import connect
-from dsh_resume.transfer.backend import LARGEST, Unusable
+from dsh_resume.ops.remote import open_backend
+from dsh_resume.transfer.backend import MAX_OBJECT_BYTES, UnusableObject
 from tests.transfer.remotes.seaweed import SECRET, Client
 
 
 @pytest.fixture(params=["folder", "s3"])
 def remote(request, tmp_path):
     if request.param == "folder":
-        yield connect(str(tmp_path))
+        yield open_backend(str(tmp_path))
     else:
         with Client(request.getfixturevalue("seaweed"), f"s3://snapshots/{uuid4()}/dsh") as client:
             yield client
@@ -28,7 +28,7 @@ def test_bytes_come_back_exactly_and_a_put_or_delete_can_be_repeated(remote):
     remote.delete("data/small")
     remote.delete("data/small")
     assert list(remote.names("data")) == ["empty"]
-    with pytest.raises(Unusable, match="data/small is missing"):
+    with pytest.raises(UnusableObject, match="data/small is missing"):
         remote.get("data/small")
 
 
@@ -45,8 +45,8 @@ def test_a_listing_follows_pages_starts_after_a_name_and_keeps_to_its_folder(rem
 
 
 def test_an_oversized_object_is_refused(remote):
-    remote.put("data/huge", bytes(LARGEST + 1))
-    with pytest.raises(Unusable, match="too large"):
+    remote.put("data/huge", bytes(MAX_OBJECT_BYTES + 1))
+    with pytest.raises(UnusableObject, match="too large"):
         remote.get("data/huge")
     remote.delete("data/huge")
 
@@ -63,6 +63,6 @@ def test_a_link_in_a_folder_is_not_followed(tmp_path):
     for name in ("remote", "private"):
         (tmp_path / name).mkdir()
     (tmp_path / "remote/data").symlink_to(tmp_path / "private")
-    with pytest.raises(Unusable, match="link"):
-        connect(str(tmp_path / "remote")).put("data/a", b"1")
+    with pytest.raises(UnusableObject, match="link"):
+        open_backend(str(tmp_path / "remote")).put("data/a", b"1")
     assert list((tmp_path / "private").iterdir()) == []

@@ -20,7 +20,7 @@ ROUNDS = 3
 class Machine:
     def __init__(self, home, url, server, outage_over):
         self._outage_over = outage_over
-        self.home, self.made, self.kills, self._text = home, {}, 0, b""
+        self.home, self.saved, self.kills, self._text = home, {}, 0, b""
         self._random, self._prefix = random.Random(home.name), server.prefix if server else []
         self._environment = {"HOME": str(home), "DSH_RESUME_HOME": str(home), "PATH": os.defpath}
         self._environment |= server.environment if server else {}
@@ -32,7 +32,7 @@ class Machine:
         return subprocess.Popen(command, env=self._environment, cwd=self.home, stdout=subprocess.PIPE)
 
     def finish(self, *args):
-        """A restart of the server may outlast a client's retries. Then the user runs the command again."""
+        """Run a command to its end, and again if a restart of the server outlasts its retries."""
         may_fail, process = not self._outage_over.is_set(), self.start(*args)
         out, _ = process.communicate(timeout=100)
         if process.returncode == 1 and may_fail and self._outage_over.wait(100):
@@ -41,7 +41,7 @@ class Machine:
             assert process.returncode == 0, out
 
     def work(self, round_):
-        """All machines continue one session, each in its own way."""
+        """Continue the session that all machines share, in this machine's own way."""
         with Store(self.home / "store") as store:
             for step in range(4):
                 self._text += b"%d\n" % self._random.getrandbits(8000)
@@ -49,10 +49,10 @@ class Machine:
                 name = f"{self.home.name}-{round_}-{step}"
                 about = {"title": "t", "cwd": None, "updated": None, "observed": b"", "name": name}
                 snapshot, _ = store.keep("none", "one", [("log", lambda: file.open("rb"))], **about)
-                self.made[snapshot.id] = (name,), self._text
+                self.saved[snapshot.id] = (name,), self._text
 
     def interrupt(self, verb):
-        """Soon after it has first written to its ledger or its store: start-up would take most of a random time."""
+        """Kill a command soon after its first write, as start-up would take up most of a random delay."""
         before, process, deadline = self._written(), self.start(verb), time.monotonic() + 5
         while process.poll() is None and self._written() == before and time.monotonic() < deadline:
             time.sleep(0.002)
@@ -79,9 +79,12 @@ class Machine:
             self.interrupt("pull")
         self.finish("push")
 
-    def held(self):
+    def stored(self):
         with Store(self.home / "store") as store:
-            return {each.id: (each.names, b"".join(store.chunks(each.id, "log"))) for each in store.snapshots()}
+            return {
+                snapshot.id: (snapshot.names, b"".join(store.chunks(snapshot.id, "log")))
+                for snapshot in store.snapshots()
+            }
 
 
 @pytest.mark.parametrize("kind", [pytest.param("folder", marks=pytest.mark.thorough), "s3"])
@@ -94,20 +97,20 @@ def test_four_stores_converge(kind, request, tmp_path):
     with ThreadPoolExecutor(4) as pool:
         running = [pool.submit(machine.run) for machine in machines]
         if server:
-            while not any(len(machine.made) > 4 for machine in machines) and not any(r.done() for r in running):
+            while not any(len(machine.saved) > 4 for machine in machines) and not any(r.done() for r in running):
                 time.sleep(0.05)
             time.sleep(random.Random(0).uniform(0, 1))
-            assert not all(each.done() for each in running)
+            assert not all(future.done() for future in running)
             server.kill()
             server.start()
             server.wait()
         outage_over.set()
-        for each in running:
-            each.result()
+        for future in running:
+            future.result()
         list(pool.map(lambda machine: (machine.finish("pull"), machine.finish("verify")), machines))
 
-    made = {key: value for machine in machines for key, value in machine.made.items()}
-    assert len(made) == 4 * 4 * ROUNDS
-    assert [machine.held() == made for machine in machines] == [True] * 4
+    saved = {key: value for machine in machines for key, value in machine.saved.items()}
+    assert len(saved) == 4 * 4 * ROUNDS
+    assert [machine.stored() == saved for machine in machines] == [True] * 4
     kills = sum(machine.kills for machine in machines)
     assert kills >= 4

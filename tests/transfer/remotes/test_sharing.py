@@ -1,4 +1,4 @@
-"""Push and pull between homes, over a folder."""
+"""Tests push and pull between homes, over a folder."""
 
 import hashlib
 import json
@@ -14,7 +14,7 @@ import zstandard
 from dsh_resume.errors import DshError
 from dsh_resume.store import Store
 from dsh_resume.transfer import remote_format
-from dsh_resume.transfer.backend import Folder
+from dsh_resume.transfer.backend import FolderRemote
 from dsh_resume.transfer.remote_format import Logs
 from tests.conformance.processes import wait_until
 from tests.support.made_up import made_up
@@ -23,7 +23,7 @@ SECRET = made_up()["Anthropic"]
 
 
 class Machine:
-    """Another store and config. The agents' sessions are common to all."""
+    """Runs `dsh` with a store and a config of its own. The agents' sessions are common to all machines."""
 
     def __init__(self, dsh, patch, name):
         self._dsh, self._patch, self.data = dsh, patch, dsh.data / name
@@ -42,15 +42,15 @@ class Machine:
 
     def names(self):
         with Store(self.data / "store") as store:
-            return {each.id: each.names for each in store.snapshots()}
+            return {snapshot.id: snapshot.names for snapshot in store.snapshots()}
 
-    def keep(self, data, trigger="manual"):
+    def save(self, data, trigger="manual"):
         (file := self.data / "file").write_bytes(data)
         with Store(self.data / "store") as store:
             about = {"title": "", "cwd": None, "updated": None, "observed": b"", "trigger": trigger}
             return store.keep("none", "s", [("f", partial(file.open, "rb"))], **about)[0].id
 
-    def kept(self, key):
+    def content(self, key):
         with Store(self.data / "store") as store:
             return b"".join(store.chunks(key, "f"))
 
@@ -63,9 +63,9 @@ def share(dsh):
 @pytest.fixture
 def machine(dsh, monkeypatch, share):
     def make(name, *options):
-        made = Machine(dsh, monkeypatch, name)
-        made.json("remote", "add", "team", share, *options)
-        return made
+        added = Machine(dsh, monkeypatch, name)
+        added.json("remote", "add", "team", share, *options)
+        return added
 
     return make
 
@@ -82,52 +82,52 @@ def noise(size, seed=0):
     return random.Random(seed).randbytes(size)
 
 
-def test_two_machines_that_continue_a_session_both_keep_their_line(dsh, machine):
+def test_two_machines_that_continue_a_session_both_get_both_forks(dsh, machine):
     a, b = machine("a"), machine("b")
     session = dsh.session("cc", "One", "Two")
     ids = {a.capture(session)}
     a.json("push")
     assert b.json("pull")["snapshots"] == [*ids]
-    for each, word in ((a, "Office"), (b, "Home")):
-        ids.add(each.capture(dsh.session("cc", "One", "Two", word, "Done", session_id=session.id)))
-        assert len(each.json("push")["snapshots"]) == 1
-    for each in (a, b):
-        assert len(each.json("pull")["snapshots"]) == 1
-        assert set(each.names()) == ids
-        assert "fork" in each("log").out
-        assert (each.json("push")["bytes"], each.json("pull")["bytes"], each("verify").code) == (0, 0, 0)
+    for peer, word in ((a, "Office"), (b, "Home")):
+        ids.add(peer.capture(dsh.session("cc", "One", "Two", word, "Done", session_id=session.id)))
+        assert len(peer.json("push")["snapshots"]) == 1
+    for peer in (a, b):
+        assert len(peer.json("pull")["snapshots"]) == 1
+        assert set(peer.names()) == ids
+        assert "fork" in peer("log").out
+        assert (peer.json("push")["bytes"], peer.json("pull")["bytes"], peer("verify").code) == (0, 0, 0)
 
 
-def test_only_what_is_missing_travels_either_way(machine, monkeypatch):
+def test_only_what_is_missing_is_transferred_either_way(machine, monkeypatch):
     a, b, data = machine("a"), machine("b"), noise(300_000)
     for state in (data, data + b"more", data[:200_000] + b"rewritten", b""):
-        key = a.keep(state)
+        key = a.save(state)
         sent, received = a.json("push")["bytes"], b.json("pull")["bytes"]
-        assert b.kept(key) == state
+        assert b.content(key) == state
         assert state == data or max(sent, received) < 2000
     c = machine("c")
     assert len(c.json("pull")["snapshots"]) == 4
-    key = c.keep(noise(900, 1))
+    key = c.save(noise(900, 1))
     c.json("push")
     a.json("pull")
-    assert a.kept(key) == noise(900, 1)
+    assert a.content(key) == noise(900, 1)
 
-    monkeypatch.setattr(Folder, "put", None)
-    monkeypatch.setattr(Folder, "get", None)
+    monkeypatch.setattr(FolderRemote, "put", None)
+    monkeypatch.setattr(FolderRemote, "get", None)
     assert (a("push").out, a("pull").out) == ("Nothing new for team.\n", "Nothing new from team.\n")
 
 
 def test_a_push_builds_on_what_was_pulled(machine):
     a, b, data = machine("a"), machine("b"), noise(300_000)
-    a.keep(data)
+    a.save(data)
     a.json("push")
     b.json("pull")
-    b.keep(data + b"more")
+    b.save(data + b"more")
     assert b.json("push")["bytes"] < 2000
 
 
-def test_an_interrupted_push_shows_nothing_and_goes_on_where_it_stopped(machine, monkeypatch):
-    a, b, put, puts = machine("a"), machine("b"), Folder.put, []
+def test_an_interrupted_push_shows_nothing_and_continues_where_it_stopped(machine, monkeypatch):
+    a, b, put, puts = machine("a"), machine("b"), FolderRemote.put, []
 
     def failing(self, name, data):
         puts.append(name)
@@ -135,14 +135,14 @@ def test_an_interrupted_push_shows_nothing_and_goes_on_where_it_stopped(machine,
             raise DshError("The line is down.", hint="Try again.")
         put(self, name, data)
 
-    monkeypatch.setattr(remote_format, "PIECE", 100_000)
-    monkeypatch.setattr(Folder, "put", failing)
-    key = a.keep(noise(400_000))
+    monkeypatch.setattr(remote_format, "PIECE_BYTES", 100_000)
+    monkeypatch.setattr(FolderRemote, "put", failing)
+    key = a.save(noise(400_000))
     a("push").refusal()
     assert b.json("pull")["snapshots"] == []
     assert a.json("push")["bytes"] < 110_000
     b.json("pull")
-    assert b.kept(key) == noise(400_000)
+    assert b.content(key) == noise(400_000)
 
 
 def test_with_recipients_the_remote_learns_nothing(dsh, machine, share):
@@ -172,34 +172,34 @@ def test_a_secret_holds_its_session_back(dsh, machine, share, flag):
     clean, session = a.capture(dsh.session("pi")), dsh.session("cc", "One", "Two")
     first = a.capture(session)
     a.json("push")
-    said = ["One", "Two", f"Use {SECRET.text}", "Done"]
-    leaky = a.capture(dsh.session("cc", *said, session_id=session.id))
+    messages = ["One", "Two", f"Use {SECRET.text}", "Done"]
+    leaky = a.capture(dsh.session("cc", *messages, session_id=session.id))
     for _ in range(2):
         refusal = a("push").refusal()
         assert (leaky[:12] in refusal, SECRET.core in refusal) == (True, False)
     assert SECRET.core.encode() not in unpacked(share)
-    assert [each["remote"] for each in a.json("daemon", "status")["held_back"]] == ["team"]
+    assert [row["remote"] for row in a.json("daemon", "status")["held_back"]] == ["team"]
 
     (sent,) = a.json("push", flag)["snapshots"]
     assert (sent == leaky) == (SECRET.core.encode() in unpacked(share)) == (flag == "--allow-secrets")
     assert a.json("daemon", "status")["held_back"] == a.json("push")["snapshots"] == []
     assert set(b.json("pull")["snapshots"]) == {clean, first, sent}
-    a.capture(dsh.session("cc", *said, "More", "Done", session_id=session.id))
+    a.capture(dsh.session("cc", *messages, "More", "Done", session_id=session.id))
     assert a("push").code == (flag == "--redact")
 
 
 def test_a_secret_that_two_pushes_would_split_or_that_is_a_name_is_found(machine, share):
     a, start = machine("a"), b"line\n" * 200 + SECRET.text.encode()[:8]
-    key = a.keep(start)
+    key = a.save(start)
     a.json("push")
     a.json("tag", key, SECRET.text)
     assert "a name of" in a("push").refusal()
-    a.keep(start + SECRET.text.encode()[8:] + b"\n")
+    a.save(start + SECRET.text.encode()[8:] + b"\n")
     assert "new part of native f" in a("push").refusal()
     assert SECRET.core.encode() not in unpacked(share)
 
 
-def test_names_and_deletions_travel(dsh, machine):
+def test_names_and_deletions_are_transferred(dsh, machine):
     a, b, session = machine("a"), machine("b"), dsh.session()
     key, other = a.capture(session, "--name", "first"), a.capture(dsh.session("pi"))
     a.json("push")
@@ -212,9 +212,9 @@ def test_names_and_deletions_travel(dsh, machine):
     assert "The remote `team` keeps its copy" in a("forget", "--session", session.id).out
     a.json("push")
     assert b.json("pull")["erased"] == [key]
-    for each in (a, b, machine("c")):
-        each.json("pull", "--again")
-        assert set(each.names()) == {other}
+    for peer in (a, b, machine("c")):
+        peer.json("pull", "--again")
+        assert set(peer.names()) == {other}
 
     assert a.capture(session) == key
     a.json("push")
@@ -235,7 +235,7 @@ def test_a_deletion_elsewhere_never_erases_what_was_captured_here(dsh, machine):
 def test_what_is_pruned_here_is_not_pulled_again_unless_asked(machine):
     a, b = machine("a"), machine("b")
     for number in range(1, 5):
-        a.keep(b"line\n" * number, "turn-end")
+        a.save(b"line\n" * number, "turn-end")
     a.json("push")
     b.json("pull")
     with (b.data / "config.yaml").open("a") as config:
@@ -259,9 +259,9 @@ def test_a_limited_pull_brings_origins_and_leaves_the_rest_for_later(dsh, machin
 
 
 @pytest.mark.parametrize("harm", ["flip", "remove", "swap"])
-def test_a_bad_object_costs_only_its_snapshot_until_it_is_mended(dsh, machine, share, harm):
+def test_a_bad_object_costs_only_its_snapshot_until_it_is_pushed_again(dsh, machine, share, harm):
     a, b = machine("a"), machine("b")
-    key = a.keep(noise(5000))
+    key = a.save(noise(5000))
     a.json("push")
     (piece,), (entry,) = (share / "data").iterdir(), share.glob("logs/*/*")
     other = a.capture(dsh.session())
@@ -269,8 +269,8 @@ def test_a_bad_object_costs_only_its_snapshot_until_it_is_mended(dsh, machine, s
     if harm == "swap":  # well-formed and rightly named, but not the announced bytes
         forged = zstandard.compress(b"null\n" + noise(5000, 1))
         piece.with_name(name := hashlib.sha256(forged).hexdigest()).write_bytes(forged)
-        told = zstandard.compress(zstandard.decompress(entry.read_bytes()).replace(piece.name.encode(), name.encode()))
-        entry.rename(entry.with_name(entry.name[:11] + hashlib.sha256(told).hexdigest())).write_bytes(told)
+        log = zstandard.compress(zstandard.decompress(entry.read_bytes()).replace(piece.name.encode(), name.encode()))
+        entry.rename(entry.with_name(entry.name[:11] + hashlib.sha256(log).hexdigest())).write_bytes(log)
     elif harm == "flip":
         piece.write_bytes(piece.read_bytes()[:-1] + b"?")
     else:
@@ -280,21 +280,21 @@ def test_a_bad_object_costs_only_its_snapshot_until_it_is_mended(dsh, machine, s
     assert (pulled["snapshots"], [note["kind"] for note in pulled["notes"]]) == ([other], ["not-pulled"])
     a.json("push", "--again")
     b("pull")
-    assert (b.kept(key), b("pull").code, b("verify").code) == (noise(5000), 0, 0)
+    assert (b.content(key), b("pull").code, b("verify").code) == (noise(5000), 0, 0)
 
 
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
         (lambda: b'{"version": 2}', "Upgrade"),
-        (lambda: b"[" * 5000, "no entry"),
+        (lambda: b"[" * 5000, "not a log entry"),
         (lambda: bytes(65 << 20), "unpacks to more"),
         (lambda: b'{"snapshots": [{"record": "{}", "pieces": []}]}', "not valid"),
-        (lambda: b'{"snapshots": [{"record": "", "pieces": ["../../x"]}]}', "no entry"),
+        (lambda: b'{"snapshots": [{"record": "", "pieces": ["../../x"]}]}', "not a log entry"),
     ],
 )
 def test_a_bad_entry_is_refused_with_its_cause(machine, share, content, cause):
-    a, data, remote = machine("a"), zstandard.compress(content()), Folder(share)
+    a, data, remote = machine("a"), zstandard.compress(content()), FolderRemote(share)
     remote.put(f"writers/{'0' * 16}", b"")
     remote.put(f"logs/{'0' * 16}/{1:010}-{hashlib.sha256(data).hexdigest()}", data)
     assert cause in a.json("pull", code=3)["notes"][0]["message"]
@@ -303,7 +303,7 @@ def test_a_bad_entry_is_refused_with_its_cause(machine, share, content, cause):
 def test_late_entries_an_emptied_remote_and_a_copied_store(dsh, machine, share, monkeypatch):
     a, b = machine("a"), machine("b")
     for data in (b"1", b"2", b"3"):
-        a.keep(data)
+        a.save(data)
         a.json("push")
     late = sorted(share.glob("logs/*/*"))[1]
     late.rename(dsh.home / "late")
@@ -313,9 +313,9 @@ def test_late_entries_an_emptied_remote_and_a_copied_store(dsh, machine, share, 
 
     twin = Machine(dsh, monkeypatch, "twin")
     shutil.copytree(a.data, twin.data)
-    for each, data in ((a, b"4"), (a, b"5"), (twin, b"6")):
-        key = each.keep(data)
-        each.json("push")
+    for peer, data in ((a, b"4"), (a, b"5"), (twin, b"6")):
+        key = peer.save(data)
+        peer.json("push")
         assert b.json("pull")["snapshots"] == [key]
 
     shutil.rmtree(share)
@@ -329,7 +329,7 @@ def test_adding_and_removing_remotes_leaves_the_rest_of_the_config(dsh, newline)
     text = "# mine\nremotes:\n  old: ~/old\n\n# kept\nstorage:\n  max_snapshots: 7  # few\n".replace("\n", newline)
     dsh.configure(text)
     dsh.json("remote", "add", "new", "a: folder", "--auto-push")
-    assert [(each["name"], each["url"]) for each in dsh.json("remote", "list")] == [
+    assert [(row["name"], row["url"]) for row in dsh.json("remote", "list")] == [
         ("old", str(dsh.home / "old")),
         ("new", str(dsh.project / "a: folder")),
     ]
@@ -342,7 +342,7 @@ def test_adding_and_removing_remotes_leaves_the_rest_of_the_config(dsh, newline)
 
 
 @pytest.mark.parametrize(
-    "given",
+    "arguments",
     [
         ["s3://id:hunter2@bucket/x"],
         ["https://id:hunter2@example.invalid/x"],
@@ -354,8 +354,8 @@ def test_adding_and_removing_remotes_leaves_the_rest_of_the_config(dsh, newline)
         ["folder", "--identity", "missing"],
     ],
 )
-def test_a_bad_remote_is_refused_without_repeating_a_password(dsh, given):
-    assert "hunter2" not in dsh("remote", "add", "x", *given).refusal()
+def test_a_bad_remote_is_refused_without_repeating_a_password(dsh, arguments):
+    assert "hunter2" not in dsh("remote", "add", "x", *arguments).refusal()
     assert not dsh.config_file.exists()
 
 
@@ -376,20 +376,20 @@ def test_the_daemon_pushes_and_says_what_it_holds_back(dsh, share):
 def test_a_store_without_a_log_builds_on_nothing_that_an_emptied_remote_lost(machine, share, monkeypatch, before):
     a, b, c = map(machine, "abc")
     if before == "a pull":
-        a.keep(noise(5000))
+        a.save(noise(5000))
         a.json("push")
         b.json("pull")
     else:
-        b.keep(noise(5000))
+        b.save(noise(5000))
         with monkeypatch.context() as patch:
             patch.setattr(Logs, "append", Mock(side_effect=DshError("Cut off.", hint="Try again.")))
             b("push").refusal()
     shutil.rmtree(share)
     share.mkdir()
-    key = b.keep(noise(5000) + b"more")
+    key = b.save(noise(5000) + b"more")
     b.json("push")
     assert len(c.json("pull")["snapshots"]) == 2
-    assert c.kept(key) == noise(5000) + b"more"
+    assert c.content(key) == noise(5000) + b"more"
 
 
 def test_a_new_recipient_gets_everything_also_if_a_pull_comes_first(dsh, machine, share):
@@ -398,31 +398,31 @@ def test_a_new_recipient_gets_everything_also_if_a_pull_comes_first(dsh, machine
     (dsh.home / "new").write_text(str(new))
     both = "--recipient", old.to_public(), "--recipient", new.to_public()
     a = machine("a", *both[:2])
-    a.keep(noise(5000))
+    a.save(noise(5000))
     a.json("push")
     b = machine("b", *both, "--identity", dsh.home / "old")
     b.json("pull")
-    key = b.keep(noise(5000) + b"more")
+    key = b.save(noise(5000) + b"more")
     assert len(b.json("push")["snapshots"]) == 2
 
     c = machine("c", *both[2:], *both[:2], "--identity", dsh.home / "new")
     assert len(c.json("pull", code=3)["snapshots"]) == 2  # a's entry stays closed
-    assert c.kept(key) == noise(5000) + b"more"
+    assert c.content(key) == noise(5000) + b"more"
     assert c.json("push")["snapshots"] == c.json("pull", code=3)["snapshots"] == []
 
 
 def test_forgotten_recipients_put_no_plain_text_on_an_encrypted_remote(machine, share):
     a, b = machine("a", "--recipient", pyrage.x25519.Identity.generate().to_public()), machine("b")
-    a.keep(b"1")
+    a.save(b"1")
     a.json("push")
     before = objects(share)
-    b.keep(b"2")
+    b.save(b"2")
     assert "--recipient" in b("push").refusal()
     assert objects(share) == before
 
 
-def test_a_limit_that_fits_nothing_is_pointed_out(machine):
+def test_a_filter_that_matches_nothing_is_pointed_out(machine):
     a, b = machine("a"), machine("b")
-    a.keep(b"1")
+    a.save(b"1")
     a.json("push")
     assert [note["kind"] for note in b.json("pull", "--session", "typo")["notes"]] == ["left-on-remote"]

@@ -1,0 +1,56 @@
+"""`dsh pull`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from dsh_resume.cli.common import PROBLEMS, asking, command
+from dsh_resume.cli.remote import transfer_note_lines, transferred_amount
+from dsh_resume.term.wording import counted
+
+if TYPE_CHECKING:
+    from dsh_resume.cli.console import Console
+    from dsh_resume.ops.pull import Pulled
+    from dsh_resume.ops.runtime import Runtime
+
+
+@command("dsh pull", "dsh pull team --project .")
+@click.argument("name", required=False)
+@click.option("--project", metavar="DIR", help="Pull only this project's sessions.")
+@click.option("--session", metavar="ID", help="Pull only the sessions whose id starts with this.")
+@click.option(
+    "--identity",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    multiple=True,
+    help="Decrypt with the age or SSH private key in this file. May be repeated.",
+)
+@click.option("--again", is_flag=True, help="Also bring back what was pruned here.")
+def pull(runtime: Runtime, console: Console, name: str | None, **options: Any) -> int:
+    """Receive what other machines have pushed.
+
+    It changes only the store. `dsh restore` then continues a session here.
+    """
+    from dsh_resume.ops import pull as ops
+
+    pulled = asking(console, partial(ops.pull, **options, runtime=runtime), name)
+    console.result(pulled, _pulled_lines(pulled))
+    return PROBLEMS if any(note.kind == ops.NOT_PULLED for note in pulled.notes) else 0
+
+
+def _pulled_lines(pulled: Pulled) -> Iterator[str]:
+    yield from transfer_note_lines(pulled.notes)
+    if pulled.erased:
+        yield f"Erased {counted(len(pulled.erased), 'snapshot')} that another machine forgot."
+    if pulled.snapshots or pulled.events:
+        amount = transferred_amount(len(pulled.snapshots), pulled.events)
+        yield f"Pulled {amount} from {pulled.remote}, in {pulled.bytes / 1000:,.1f} kB."
+    else:
+        yield f"Nothing new from {pulled.remote}."
+    if pulled.snapshots:
+        yield "`dsh list` shows the snapshots, and `dsh restore` continues one."
