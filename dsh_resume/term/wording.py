@@ -1,33 +1,39 @@
-"""Puts counts, times and ids into words."""
+"""Puts counts, times, ids and paths into words."""
 
 from datetime import datetime, timedelta
 from pathlib import Path
 
 SHORT_ID = 12
-"""How much of a snapshot id people are shown."""
+"""How many characters of a snapshot id people are shown."""
 
 SHORT_SESSION_ID = 13
-"""And of a session's: the first two groups of a UUID."""
+"""How many characters of a session id people are shown: the first two groups of a UUID."""
 
-_UNITS = (("day", 86400), ("hour", 3600), ("minute", 60))
+_SECONDS_PER_UNIT = {"day": 86400, "hour": 3600, "minute": 60}
 
 
 def shortened(text: str, width: int) -> str:
-    """On one line of at most `width` characters."""
+    """Return the text as one line of at most `width` characters."""
     line = " ".join(text[: width * 8].split())
     return line if len(line) <= width else line[: width - 1] + "…"
 
 
 def counted(n: int, noun: str) -> str:
+    """Return a number with its noun, such as `1 turn` or `1,200 turns`."""
     return f"{n:,} {noun}{'' if n == 1 else 's'}"
 
 
 def ago(elapsed: timedelta) -> str:
+    """Say how long ago something was, in the largest unit that fits, such as `3 hours ago`."""
     seconds = elapsed.total_seconds()
-    return next((f"{counted(int(seconds // size), unit)} ago" for unit, size in _UNITS if seconds >= size), "just now")
+    for unit, unit_seconds in _SECONDS_PER_UNIT.items():
+        if seconds >= unit_seconds:
+            return f"{counted(int(seconds // unit_seconds), unit)} ago"
+    return "just now"
 
 
 def local_time(time: datetime | None) -> str:
+    """Format a time in this machine's zone, to the minute. The result is empty if the time is unknown or invalid."""
     try:
         return f"{time.astimezone():%Y-%m-%d %H:%M}" if time else ""
     except (OverflowError, ValueError, OSError):
@@ -35,5 +41,8 @@ def local_time(time: datetime | None) -> str:
 
 
 def from_home(path: str) -> str:
+    """Return the path with `~` for the home folder, if it is inside that."""
     home = str(Path.home())
-    return "~" + path.removeprefix(home) if path.startswith(home.rstrip("/") + "/") and home != "/" else path
+    if home != "/" and path.startswith(home.rstrip("/") + "/"):
+        return "~" + path.removeprefix(home)
+    return path

@@ -1,1 +1,1 @@
-"""The session browser. Its screens only draw: all reading happens in `jobs`, and it writes no session itself."""
+"""Implements the session browser. Its screens only draw: jobs do all reading, and the command does the restore."""

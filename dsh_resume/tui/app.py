@@ -1,4 +1,4 @@
-"""The browser as a whole."""
+"""Defines the browser's application, which holds the screens."""
 
 import sys
 from collections.abc import Iterator
@@ -10,13 +10,13 @@ from textual.binding import Binding, BindingType
 
 from dsh_resume.term.text import one_line
 from dsh_resume.tui.choice import Choice
-from dsh_resume.tui.jobs import Warned
+from dsh_resume.tui.jobs import JobWarning
 from dsh_resume.tui.list_screen import ListScreen
 from dsh_resume.tui.widgets import THEME
 
 
 class Browser(App[Choice]):
-    """It ends with what to restore, or with `None`."""
+    """Runs the browser, and returns what the user chose to restore, or `None`."""
 
     TITLE = "dsh browse"
     CSS_PATH = "app.tcss"
@@ -26,28 +26,31 @@ class Browser(App[Choice]):
     def __init__(self) -> None:
         super().__init__()
         self.theme = THEME
-        self._warned: set[str] = set()
+        self._shown_warnings: set[str] = set()
 
     def get_default_screen(self) -> ListScreen:
         return ListScreen()
 
     @property
     def busy(self) -> bool:
-        """Whether the screen in front waits for a job."""
+        """Whether the current screen is waiting for a job."""
         return getattr(self.screen, "busy", False)
 
-    def on_warned(self, warned: Warned) -> None:
-        if warned.text not in self._warned:
-            self._warned.add(warned.text)
-            self.notify(one_line(warned.text), severity="warning", timeout=10, markup=False)
+    def on_job_warning(self, warning: JobWarning) -> None:
+        if warning.text not in self._shown_warnings:
+            self._shown_warnings.add(warning.text)
+            self.notify(one_line(warning.text), severity="warning", timeout=10, markup=False)
 
 
 @contextmanager
 def responsive() -> Iterator[None]:
-    """After each system call, the event loop waits this long for a busy job to hand the interpreter back."""
-    before = sys.getswitchinterval()
+    """Keep the event loop responsive while a job is busy, by shortening the interpreter's switch interval.
+
+    After each system call, the event loop waits that long for the job to hand the interpreter back.
+    """
+    previous = sys.getswitchinterval()
     sys.setswitchinterval(0.0005)
     try:
         yield
     finally:
-        sys.setswitchinterval(before)
+        sys.setswitchinterval(previous)

@@ -1,7 +1,7 @@
-"""Work that happens away from the event loop.
+"""Runs the browser's work away from the event loop.
 
-Textual's own thread workers are waited for at exit, so a long indexing would hold up quitting. These threads are not.
-Whatever they write is a transaction, which may be cut off at any moment.
+Textual waits for its own thread workers at exit, so a long indexing would delay quitting. Nothing waits for these OS
+threads. Whatever they write is a transaction, which may be cut off at any moment.
 """
 
 import os
@@ -16,11 +16,11 @@ from textual.widget import Widget
 from dsh_resume.errors import DshError, os_errors
 from dsh_resume.ops.runtime import Runtime
 
-T = TypeVar("T")
+_T = TypeVar("_T")
 
 
-class Warned(Message):
-    """Something about the set-up, which did not stop the job."""
+class JobWarning(Message):
+    """A warning about the set-up, which did not stop the job."""
 
     def __init__(self, text: str) -> None:
         super().__init__()
@@ -28,60 +28,59 @@ class Warned(Message):
 
 
 class _Superseded(BaseException):
-    """No `Exception`, or it would be taken for an adapter's failure."""
+    """Stops a job that another has replaced. An `Exception` would be taken for an adapter's failure."""
 
 
-class Lane:
-    """Runs one job at a time. A new job replaces the last, which stops at its next step and is not heard of again."""
+class JobRunner:
+    """Runs one job at a time. A new job replaces the last, which stops at its next step and delivers no result."""
 
-    def __init__(self, owner: Widget, failed: Callable[[DshError], None]) -> None:
-        self._owner, self._failed = owner, failed
-        self._turn = threading.Lock()
-        self._wanted: object | None = None
+    def __init__(self, owner: Widget, on_error: Callable[[DshError], None]) -> None:
+        self._owner, self._on_error = owner, on_error
+        self._lock = threading.Lock()
+        self._last_number = 0
+        self._current: int | None = None  # The number of the job whose result is awaited.
 
     @property
     def busy(self) -> bool:
-        return self._wanted is not None
+        return self._current is not None
 
-    def start(self, job: Callable[[Runtime], T], done: Callable[[T], None]) -> None:
-        """`done` is called on the event loop, as `failed` is."""
-        self._wanted = ticket = object()
-        threading.Thread(target=self._work, args=(ticket, job, done), daemon=True).start()
+    def start(self, job: Callable[[Runtime], _T], on_result: Callable[[_T], None]) -> None:
+        """Run `job` in an OS thread. `on_result`, or else `on_error`, is then called on the event loop."""
+        self._last_number += 1
+        self._current = self._last_number
+        threading.Thread(target=self._run, args=(self._last_number, job, on_result), daemon=True).start()
 
     def cancel(self) -> None:
-        self._wanted = None
+        self._current = None
 
-    def _work(self, ticket: object, job: Callable[[Runtime], T], done: Callable[[T], None]) -> None:
-        def check(*_progress: object) -> None:
-            if self._wanted is not ticket:
+    def _run(self, number: int, job: Callable[[Runtime], _T], on_result: Callable[[_T], None]) -> None:
+        def stop_if_superseded(*_progress: object) -> None:
+            if self._current != number:
                 raise _Superseded
 
         try:
-            with (
-                self._turn,
-                os_errors("finish this"),
-                Runtime(progress=check) as runtime,
-            ):  # A store belongs to one thread.
-                check()
-                outcome = partial(done, job(runtime))
+            # Each job has a runtime of its own, since a store belongs to one OS thread.
+            with self._lock, os_errors("finish this"), Runtime(progress=stop_if_superseded) as runtime:
+                stop_if_superseded()
+                callback = partial(on_result, job(runtime))
             for note in runtime.warnings.notes:
-                self._owner.post_message(Warned(note.message))
+                self._owner.post_message(JobWarning(note.message))
         except _Superseded:
             return
         except DshError as error:
-            outcome = partial(self._failed, error)
+            callback = partial(self._on_error, error)
         except Exception as error:  # noqa: BLE001 (a bug in one job must not end the browser)
-            outcome = partial(self._crashed, error)
-        if self._wanted is ticket:
-            self._owner.call_later(self._deliver, ticket, outcome)
+            callback = partial(self._on_crash, error)
+        if self._current == number:
+            self._owner.call_later(self._deliver, number, callback)
 
-    def _deliver(self, ticket: object, outcome: Callable[[], None]) -> None:
-        if self._wanted is ticket:
-            self._wanted = None
-            outcome()
+    def _deliver(self, number: int, callback: Callable[[], None]) -> None:
+        if self._current == number:
+            self._current = None
+            callback()
 
-    def _crashed(self, error: Exception) -> None:
+    def _on_crash(self, error: Exception) -> None:
         if os.environ.get("DSH_RESUME_DEBUG"):
             raise error
         hint = "Run it again with DSH_RESUME_DEBUG=1, and report the traceback."
-        self._failed(DshError(f"This failed unexpectedly: {type(error).__name__}: {error}.", hint=hint))
+        self._on_error(DshError(f"This failed unexpectedly: {type(error).__name__}: {error}.", hint=hint))

@@ -1,9 +1,9 @@
-"""The first screen, which lists every session and snapshot and narrows them as the user types."""
+"""Shows the first screen, which lists every session and snapshot, and filters them as the user types."""
 
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import PureWindowsPath
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 from rich.text import Text
 from textual.app import ComposeResult
@@ -13,32 +13,41 @@ from textual.screen import Screen
 from textual.widgets import Footer, Input, Static
 
 from dsh_resume.errors import DshError
+from dsh_resume.ops.refs import SnapshotInfo
 from dsh_resume.ops.search import Hit, Query, find_hits
 from dsh_resume.system.shell import command_line
 from dsh_resume.term.text import one_line
 from dsh_resume.term.wording import SHORT_ID, counted, from_home, local_time
-from dsh_resume.tui.choice import Choice, Entry, Key, Row, list_entries, rows_of
-from dsh_resume.tui.jobs import Lane
+from dsh_resume.tui.choice import Choice, Entry, Row, SessionKey, list_entries, rows_of
+from dsh_resume.tui.jobs import JobRunner
 from dsh_resume.tui.read_screen import ReadScreen
 from dsh_resume.tui.restore_screen import RestoreScreen
-from dsh_resume.tui.widgets import BLUE, BRIGHT, DIM, GREEN, PURPLE, YELLOW, CommandLine, Field, Rows, cell, failure
+from dsh_resume.tui.widgets import BLUE, BRIGHT, DIM, GREEN, PURPLE, YELLOW, CommandLine, Field, Rows, cell, error_text
 
 _MOST_HITS = 1000
 
 _SHORTEST_QUERY = 2  # One letter is in nearly every text.
 
-_BEFORE_MATCH = 24
+_CHARACTERS_BEFORE_MATCH = 24
 
 _WIDE = 100
+"""From this many cells on, the list shows whole dates."""
 
-_NOTHING = "No sessions and no snapshots yet.\n`dsh adapters` shows where sessions are looked for."
+_NO_SESSIONS = "No sessions and no snapshots yet.\n`dsh adapters` shows where sessions are looked for."
+
+
+class _Cell(NamedTuple):
+    text: str = ""
+    style: str = ""
 
 
 class ListScreen(Screen[None], inherit_bindings=False):
+    """Lists the sessions that match the search field, and opens one to read or to restore."""
+
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("enter", "read", "Read", key_display="enter"),
         Binding("ctrl+r", "restore", "Restore"),
-        Binding("tab", "unfold", "Snapshots"),
+        Binding("tab", "expand", "Snapshots"),
         Binding("f5", "reload", "Reload"),
         Binding("escape", "leave", "Clear, quit"),
         Binding("up", "step(-1)", show=False),
@@ -53,10 +62,11 @@ class ListScreen(Screen[None], inherit_bindings=False):
         self._rows: list[Row] = []
         self._words: list[str] = []
         self._hits: list[Hit] = []
-        self._unfolded: set[Key] = set()
+        self._expanded: set[SessionKey] = set()
         self._list = Rows(self._draw, name="sessions", focusable=False)
-        self._listing = Lane(self, lambda error: self._say(failure(error)))
-        self._indexing, self._searching = Lane(self, self._not_searched), Lane(self, self._not_searched)
+        self._listing = JobRunner(self, lambda error: self._show_message(error_text(error)))
+        self._indexing = JobRunner(self, self._search_failed)
+        self._searching = JobRunner(self, self._search_failed)
         self._search_error: DshError | None = None
 
     @property
@@ -77,7 +87,7 @@ class ListScreen(Screen[None], inherit_bindings=False):
 
     def on_mount(self) -> None:
         self.action_reload()
-        self._describe()
+        self._show_details()
 
     def action_reload(self) -> None:
         self._listing.start(list_entries, self._listed)
@@ -89,7 +99,7 @@ class ListScreen(Screen[None], inherit_bindings=False):
         self._fill()
 
     def on_input_changed(self, event: Input.Changed) -> None:
-        if (words := _words(event.value)) != self._words:
+        if (words := _split_words(event.value)) != self._words:
             self._words, self._hits = words, []
             self._list.reset(0)
             self._search()
@@ -105,7 +115,7 @@ class ListScreen(Screen[None], inherit_bindings=False):
         self._hits, self._search_error = hits, None
         self._fill()
 
-    def _not_searched(self, error: DshError) -> None:
+    def _search_failed(self, error: DshError) -> None:
         self._search_error = error
         self._fill()
 
@@ -114,69 +124,80 @@ class ListScreen(Screen[None], inherit_bindings=False):
         return self._rows[self._list.cursor] if self._list.count else None
 
     def _fill(self) -> None:
-        """The cursor stays on its row, or else on that row's session."""
+        """Rebuild the list from the sessions, the words and the hits."""
         if self._entries is None:
             return
-        old = self._row
-        self._rows = rows = list(rows_of(self._entries, self._words, self._hits, self._unfolded))
-        same = [at for at, row in enumerate(rows) if row.entry.key == old.entry.key] if old else []
-        exact = [at for at in same if old and rows[at].snapshot == old.snapshot]
-        self._list.reset(len(rows), (exact or same or [0])[0])
-        empty = "Searching…" if self.busy else "Nothing holds all these words."
-        self._say(None if rows else Text(empty if self._entries else _NOTHING))
-        count = counted(len(self._entries), "session")
-        count = f"{sum(row.snapshot is None for row in rows):,} of {count}" if self._words else count
-        doing = "indexing… " if self._indexing.busy else "searching… " if self._searching.busy else ""
-        self.query_one("#count", Static).update(Text.assemble((doing, YELLOW), count))
-        self._describe()
+        previous = self._row
+        self._rows = list(rows_of(self._entries, self._words, self._hits, self._expanded))
+        self._list.reset(len(self._rows), _cursor_for(previous, self._rows))
+        if self._rows:
+            self._show_message(None)
+        elif not self._entries:
+            self._show_message(Text(_NO_SESSIONS))
+        else:
+            self._show_message(Text("Searching…" if self.busy else "Nothing holds all these words."))
+        self._show_count(len(self._entries))
+        self._show_details()
 
-    def _say(self, message: Text | None) -> None:
-        """In the place of the list."""
-        shown = self.query_one("#message", Static)
-        shown.update(message or "")
-        shown.display, self._list.display = message is not None, message is None
+    def _show_count(self, total: int) -> None:
+        count = counted(total, "session")
+        if self._words:
+            sessions = [row for row in self._rows if row.snapshot is None]
+            count = f"{len(sessions):,} of {count}"
+        activity = ""
+        if self._indexing.busy:
+            activity = "indexing… "
+        elif self._searching.busy:
+            activity = "searching… "
+        self.query_one("#count", Static).update(Text.assemble((activity, YELLOW), count))
 
-    def _describe(self) -> None:
-        row, command = self._row, ["sessions", "--all"]
+    def _show_message(self, message: Text | None) -> None:
+        """Show a message instead of the list, or for `None` the list."""
+        widget = self.query_one("#message", Static)
+        widget.update(message or "")
+        widget.display = message is not None
+        self._list.display = message is None
+
+    def _show_details(self) -> None:
+        """Show the details of the row under the cursor, and the command that gives the same."""
+        row = self._row
         if row and row.snapshot:
             command = ["inspect", row.snapshot.id[:SHORT_ID]]
+        elif any(word.startswith("-") for word in self._words):
+            command = ["search", "--", *self._words]
         elif self._words:
-            command = ["search", *(["--"] if any(word[0] == "-" for word in self._words) else []), *self._words]
+            command = ["search", *self._words]
+        else:
+            command = ["sessions", "--all"]
         self.query_one(CommandLine).show(command_line(["dsh", *command]))
-        lines = [*(_details(row, self._words) if row else [Text(), Text()]), self._caveat()]
-        self.query_one("#details", Static).update(Text("\n").join(lines))
+        details = _details(row, self._words) if row else [Text(), Text()]
+        self.query_one("#details", Static).update(Text("\n").join([*details, self._caveat()]))
 
     def _caveat(self) -> Text:
-        """What the search did not see."""
+        """Return a line that says what the search did not see, if anything."""
         if not self._words:
             return Text()
         if self._search_error:
-            return failure(self._search_error)
+            return error_text(self._search_error)
         if len(self._hits) >= _MOST_HITS:
             return Text(f"Only the newest {_MOST_HITS:,} matches count: add a word.", YELLOW)
-        if unkept := sum(not entry.snapshots for entry in self._entries or ()):
-            return Text(f"The text of {counted(unkept, 'session')} is not searched until `dsh capture --all`.", YELLOW)
+        if unsaved := [entry for entry in self._entries or () if not entry.snapshots]:
+            sessions = counted(len(unsaved), "session")
+            return Text(f"The text of {sessions} is not searched until `dsh capture --all`.", YELLOW)
         return Text()
 
     def _draw(self, index: int, width: int) -> Text:
         entry, snapshot, _ = self._rows[index]
         if snapshot:
-            label = "  ".join(filter(None, [snapshot.id[:SHORT_ID], snapshot.name]))
-            branch = "└" if snapshot is entry.snapshots[-1] else "├"
-            cells = [("", ""), (f"{branch} {label}", PURPLE), (snapshot.trigger, DIM)]
-            return _columns([*cells, (_when(snapshot.created, width), DIM), ("", "")], width)
-        project = PureWindowsPath(entry.cwd or "").name  # It splits at either kind of slash.
-        kept = f"{'▾' if entry.key in self._unfolded else '▸'} {len(entry.snapshots)}" if entry.snapshots else ""
-        title = "● " * entry.live + (entry.title or "Untitled")
-        cells = [(entry.adapter, BLUE), (title, GREEN if entry.live else BRIGHT), (project, "")]
-        return _columns([*cells, (_when(entry.time, width), DIM), (kept, PURPLE)], width)
+            return _columns(_snapshot_cells(entry, snapshot, width), width)
+        return _columns(_session_cells(entry, width, expanded=entry.key in self._expanded), width)
 
     def on_rows_resized(self) -> None:
-        names = ("AGENT", "TITLE", "PROJECT", "LAST ACTIVE", "KEPT")
-        self.query_one("#columns", Static).update(_columns([(name, DIM) for name in names], self._list.room))
+        header = [_Cell(name, DIM) for name in ("AGENT", "TITLE", "PROJECT", "LAST ACTIVE", "SAVED")]
+        self.query_one("#columns", Static).update(_columns(header, self._list.line_width))
 
     def on_rows_moved(self) -> None:
-        self._describe()
+        self._show_details()
 
     def on_rows_clicked(self) -> None:
         self.action_read()
@@ -187,9 +208,9 @@ class ListScreen(Screen[None], inherit_bindings=False):
     def action_page(self, pages: int) -> None:
         self._list.action_page(pages)
 
-    def action_unfold(self) -> None:
+    def action_expand(self) -> None:
         if row := self._row:
-            self._unfolded ^= {row.entry.key}
+            self._expanded ^= {row.entry.key}
             self._fill()
 
     def action_read(self) -> None:
@@ -201,46 +222,102 @@ class ListScreen(Screen[None], inherit_bindings=False):
             self.app.push_screen(RestoreScreen(Choice.of(row)), self._returned)
 
     def _returned(self, _result: None) -> None:
-        """A dry run may have captured the session."""
+        """Reload the list, since a dry run may have captured the session."""
         self.action_reload()
 
     def action_leave(self) -> None:
-        if (typed := self.query_one(Input)).value:
-            typed.clear()
+        field = self.query_one(Input)
+        if field.value:
+            field.clear()
         else:
             self.app.exit()
 
 
-def _words(typed: str) -> list[str]:
-    """Double quotes hold a phrase together, even before the closing one is typed."""
-    pieces = typed.split('"')
-    words = (word for at, piece in enumerate(pieces) for word in ([piece.strip()] if at % 2 else piece.split()))
+def _split_words(query: str) -> list[str]:
+    """Split a query into words. Double quotes hold a phrase together, even before the closing one is typed."""
+    words: list[str] = []
+    for index, piece in enumerate(query.split('"')):
+        is_quoted = index % 2 == 1
+        words += [piece.strip()] if is_quoted else piece.split()
     return list(filter(None, words))
 
 
-def _when(time: datetime | None, width: int) -> str:
-    """A narrow list leaves out the year, if it is this one, or else the hour."""
-    whole, year = local_time(time), local_time(datetime.now(UTC))[:5]
-    return whole if width >= _WIDE else whole[5:] if whole.startswith(year) else whole[:10]
+def _cursor_for(previous: Row | None, rows: list[Row]) -> int:
+    """Return the index of the row that the cursor was on, else of that row's session, else 0."""
+    if previous is None:
+        return 0
+    same_session = [index for index, row in enumerate(rows) if row.entry.key == previous.entry.key]
+    for index in same_session:
+        if rows[index].snapshot == previous.snapshot:
+            return index
+    return same_session[0] if same_session else 0
 
 
-def _columns(cells: list[tuple[str, str]], width: int) -> Text:
-    agent, project, time, kept = 7 if width < _WIDE else 9, min(max(width // 7, 8), 24), 11 if width < _WIDE else 16, 5
-    widths = (agent, max(width - agent - project - time - kept - 8, 16), project, time, kept)
-    return Text("  ").join(cell(text, room, style) for (text, style), room in zip(cells, widths, strict=True))
+def _session_cells(entry: Entry, width: int, *, expanded: bool) -> list[_Cell]:
+    title = entry.title or "Untitled"
+    arrow = "▾" if expanded else "▸"
+    return [
+        _Cell(entry.adapter, BLUE),
+        _Cell(f"● {title}", GREEN) if entry.live else _Cell(title, BRIGHT),
+        _Cell(PureWindowsPath(entry.cwd or "").name),  # A Windows path splits at either kind of slash.
+        _Cell(_format_time(entry.time, width), DIM),
+        _Cell(f"{arrow} {len(entry.snapshots)}" if entry.snapshots else "", PURPLE),
+    ]
+
+
+def _snapshot_cells(entry: Entry, snapshot: SnapshotInfo, width: int) -> list[_Cell]:
+    label = "  ".join(filter(None, [snapshot.id[:SHORT_ID], snapshot.name]))
+    connector = "└" if snapshot.id == entry.snapshots[-1].id else "├"
+    return [
+        _Cell(),
+        _Cell(f"{connector} {label}", PURPLE),
+        _Cell(snapshot.trigger, DIM),
+        _Cell(_format_time(snapshot.created, width), DIM),
+        _Cell(),
+    ]
+
+
+def _format_time(time: datetime | None, width: int) -> str:
+    """Format a time for the list. A narrow list leaves out the year if it is this one, and else the time of day."""
+    text = local_time(time)
+    if width >= _WIDE:
+        return text
+    this_year = local_time(datetime.now(UTC))[:5]
+    return text.removeprefix(this_year) if text.startswith(this_year) else text.partition(" ")[0]
+
+
+def _columns(cells: list[_Cell], width: int) -> Text:
+    """Lay out the five cells of a row. The title gets the width that the others leave."""
+    agent, time = (9, 16) if width >= _WIDE else (7, 11)
+    project = min(max(width // 7, 8), 24)
+    snapshots, gaps = 5, 8
+    title = max(width - agent - project - time - snapshots - gaps, 16)
+    widths = (agent, title, project, time, snapshots)
+    return Text("  ").join(cell(text, column, style) for (text, style), column in zip(cells, widths, strict=True))
 
 
 def _details(row: Row, words: list[str]) -> list[Text]:
+    """Return the two lines below the list: the row's title or its match, and facts about it."""
     entry, snapshot, hit = row
-    state = "running" if entry.live else "" if entry.in_agent else "only in the store"
-    kept = counted(len(entry.snapshots), "snapshot") if entry.snapshots else "not captured"
-    facts = [f"snapshot {snapshot.id[:SHORT_ID]}"] if snapshot else [state, kept]
-    about = Text(one_line(" · ".join(filter(None, [*facts, from_home(entry.cwd or ""), entry.session_id]))), DIM)
+    facts = [f"snapshot {snapshot.id[:SHORT_ID]}"] if snapshot else _session_facts(entry)
+    facts_line = Text(one_line(" · ".join(filter(None, [*facts, from_home(entry.cwd or ""), entry.session_id]))), DIM)
     if hit is None:
-        return [Text(one_line((snapshot or entry).title[:400]), f"bold {BRIGHT}"), about]
-    where = [f"dead branch {hit.branch}" if hit.branch else "", f"turn {hit.turn}" if hit.turn else "", hit.kind]
-    said = one_line(hit.excerpt)
-    start = said.lower().find(words[0].lower()) - _BEFORE_MATCH
-    excerpt = Text(f"…{said[start:]}" if start > 1 else said)
+        return [Text(one_line((snapshot or entry).title[:400]), f"bold {BRIGHT}"), facts_line]
+    return [_match_line(hit, words), facts_line]
+
+
+def _session_facts(entry: Entry) -> list[str]:
+    snapshots = counted(len(entry.snapshots), "snapshot") if entry.snapshots else "not captured"
+    if entry.live:
+        return ["running", snapshots]
+    return [snapshots] if entry.in_agent else ["only in the store", snapshots]
+
+
+def _match_line(hit: Hit, words: list[str]) -> Text:
+    """Return where a hit is, and its excerpt from shortly before the first word on."""
+    location = [f"dead branch {hit.branch}" if hit.branch else "", f"turn {hit.turn}" if hit.turn else "", hit.kind]
+    text = one_line(hit.excerpt)
+    start = text.lower().find(words[0].lower()) - _CHARACTERS_BEFORE_MATCH
+    excerpt = Text(f"…{text[start:]}" if start > 1 else text)
     excerpt.highlight_words(words, f"bold {YELLOW}", case_sensitive=False)
-    return [Text.assemble((", ".join(filter(None, where)) + "  ", BLUE), excerpt), about]
+    return Text.assemble((", ".join(filter(None, location)) + "  ", BLUE), excerpt)

@@ -1,4 +1,4 @@
-"""The restore form: an agent, a turn and a folder, and what a dry run says would be lost."""
+"""Shows the restore form: an agent, a turn and a folder, and what a dry run says would be lost."""
 
 from functools import partial
 from typing import ClassVar
@@ -15,18 +15,20 @@ from dsh_resume.errors import DshError
 from dsh_resume.ops.registry import AdapterInfo
 from dsh_resume.ops.restore import Restored, has_losses
 from dsh_resume.ops.runtime import Runtime
-from dsh_resume.term.notes import LABELS, gravest_first
+from dsh_resume.term.notes import LABELS, by_severity
 from dsh_resume.term.text import one_line
 from dsh_resume.term.wording import from_home
 from dsh_resume.tui.choice import Choice
-from dsh_resume.tui.jobs import Lane
-from dsh_resume.tui.widgets import BRIGHT, DIM, GREEN, RED, YELLOW, CommandLine, Field, Picker, failure
+from dsh_resume.tui.jobs import JobRunner
+from dsh_resume.tui.widgets import BRIGHT, DIM, GREEN, RED, YELLOW, CommandLine, Field, Picker, error_text
 
 _COLOURS = {"loss": RED, "warning": YELLOW, "info": DIM}
 
+_LAUNCH, _ONLY_WRITE = 0, 1  # The positions of the two labels in the last field.
+
 
 class RestoreScreen(ModalScreen[None]):
-    """Enter ends the browser with the choice, but only once its losses are on the screen."""
+    """Asks how to restore. Enter ends the browser with the choice, but only once its losses are on the screen."""
 
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("enter", "confirm", "Run this command", key_display="enter"),
@@ -39,25 +41,25 @@ class RestoreScreen(ModalScreen[None]):
 
     def __init__(self, choice: Choice) -> None:
         super().__init__()
-        self._start = choice
-        self._tried: Choice | None = None  # The one whose losses are shown.
+        self._initial = choice
+        self._previewed: Choice | None = None  # The choice whose losses are shown.
         self._agents: list[AdapterInfo] = []
-        self._launch = Picker(["Start the agent", "Only write the session"], 0, name="launch")
+        self._launch = Picker(["Start the agent", "Only write the session"], _LAUNCH, name="launch")
         self._launch_was_picked = False
-        self._lane = Lane(self, self._failed)
+        self._jobs = JobRunner(self, self._show_error)
 
     @property
     def busy(self) -> bool:
-        return self._lane.busy
+        return self._jobs.busy
 
     def compose(self) -> ComposeResult:
-        entry, turn = self._start.entry, self._start.turn
+        entry, turn = self._initial.entry, self._initial.turn
         folder = one_line(from_home(entry.cwd or ""))
         with Vertical(id="form"):
             yield Static(Text.assemble("Continue  ", (one_line(entry.title[:400]), f"bold {BRIGHT}")), id="heading")
             yield Horizontal(Static("In"), classes="field", id="agents")
-            turns = Field(str(turn or ""), "the last", restrict=r"-?[0-9]{0,9}", compact=True, id="turn")
-            yield Horizontal(Static("After turn"), turns, classes="field")
+            turn_field = Field(str(turn or ""), "the last", restrict=r"-?[0-9]{0,9}", compact=True, id="turn")
+            yield Horizontal(Static("After turn"), turn_field, classes="field")
             yield Horizontal(Static("Folder"), Field("", folder, compact=True, id="folder"), classes="field")
             yield Horizontal(Static("Then"), self._launch, classes="field")
             yield VerticalScroll(Static(id="losses"), can_focus=False)
@@ -65,18 +67,19 @@ class RestoreScreen(ModalScreen[None]):
         yield Footer()
 
     def on_mount(self) -> None:
-        self._lane.start(_writers, self._offer)
+        self._jobs.start(_writers, self._show_agents)
 
     def on_unmount(self) -> None:
-        self._lane.cancel()
+        self._jobs.cancel()
 
-    def _offer(self, agents: list[AdapterInfo]) -> None:
-        self._agents, names = agents, [each.name for each in agents]
-        own = names.index(self._start.agent) if self._start.agent in names else 0
-        picker = Picker([each.title for each in agents], own, name="agent")
+    def _show_agents(self, agents: list[AdapterInfo]) -> None:
+        self._agents = agents
+        names = [agent.name for agent in agents]
+        selected = names.index(self._initial.agent) if self._initial.agent in names else 0
+        picker = Picker([agent.title for agent in agents], selected, name="agent")
         self.query_one("#agents").mount(picker)
         picker.focus()
-        self._try()
+        self._start_dry_run()
 
     @property
     def _agent(self) -> AdapterInfo:
@@ -86,55 +89,61 @@ class RestoreScreen(ModalScreen[None]):
     def _choice(self) -> Choice:
         turn, cwd = (self.query_one(name, Input).value.strip() for name in ("#turn", "#folder"))
         number = int(turn) if turn.lstrip("-") else None
-        return self._start._replace(agent=self._agent.name, turn=number, cwd=cwd, launch=self._launch.index == 0)
+        return self._initial._replace(
+            agent=self._agent.name, turn=number, cwd=cwd, launch=self._launch.index == _LAUNCH
+        )
 
     def on_picker_changed(self, event: Picker.Changed) -> None:
         if event.picker is not self._launch:
-            self._try()
+            self._start_dry_run()
         elif self._agents:
             self._launch_was_picked = True
             self.query_one(CommandLine).show(self._choice.command())
 
     def on_input_changed(self) -> None:
         if self._agents:
-            self._try()
+            self._start_dry_run()
 
-    def _try(self) -> None:
+    def _start_dry_run(self) -> None:
+        """Start a dry run of the choice that the form now holds."""
         if not self._launch_was_picked:
-            self._launch.index = 0 if self._agent.program else 1
+            self._launch.index = _LAUNCH if self._agent.program else _ONLY_WRITE
             self._launch.refresh()
-        self._tried, choice = None, self._choice._replace(launch=False)
+        self._previewed = None
+        choice = self._choice._replace(launch=False)
         self.query_one(CommandLine).show(self._choice.command())
         self.query_one("#losses", Static).update(Text("Finding out what would be lost…", DIM))
-        self._lane.start(partial(choice.restore, dry_run=True), partial(self._report, choice))
+        self._jobs.start(partial(choice.restore, dry_run=True), partial(self._show_losses, choice))
 
-    def _report(self, choice: Choice, restored: Restored) -> None:
-        self._tried = choice
+    def _show_losses(self, choice: Choice, restored: Restored) -> None:
+        self._previewed = choice
         notes = Table.grid(padding=(0, 2, 0, 0))
         notes.add_column(min_width=5)
         notes.add_column(overflow="fold")
         if not has_losses(restored.notes):
             notes.add_row(Text("kept", GREEN), Text("Nothing of the conversation is lost.", BRIGHT))
-        for note in gravest_first(restored.notes):
-            label = Text(LABELS[note.level][0], _COLOURS[note.level])
+        for note in by_severity(restored.notes):
+            label = Text(LABELS[note.level].text, _COLOURS[note.level])
             notes.add_row(label, Text(one_line(note.message), BRIGHT if note.level == "loss" else ""))
         self.query_one("#losses", Static).update(notes)
 
-    def _failed(self, error: DshError) -> None:
-        self.query_one("#losses", Static).update(failure(error))
+    def _show_error(self, error: DshError) -> None:
+        self.query_one("#losses", Static).update(error_text(error))
 
     def action_page(self, pages: int) -> None:
         notes = self.query_one(VerticalScroll)
         notes.scroll_relative(y=pages * notes.size.height, animate=False)
 
     def action_confirm(self) -> None:
-        if self._tried and self._tried == self._choice._replace(launch=False):
+        if self._previewed and self._previewed == self._choice._replace(launch=False):
             self.app.exit(self._choice)
         else:
             self.app.bell()
 
 
 def _writers(runtime: Runtime) -> list[AdapterInfo]:
-    if writers := [each for each in runtime.adapters.describe() if each.enabled and "write" in each.capabilities]:
-        return writers
-    raise DshError("No enabled adapter can write a session.", hint=f"Enable one in {runtime.folders.config_file}.")
+    """Return the enabled adapters that can write a session."""
+    writers = [info for info in runtime.adapters.describe() if info.enabled and "write" in info.capabilities]
+    if not writers:
+        raise DshError("No enabled adapter can write a session.", hint=f"Enable one in {runtime.folders.config_file}.")
+    return writers

@@ -1,4 +1,4 @@
-"""The parts that the screens share. Text reaches them as `Text`, so none of it is ever read as markup."""
+"""Defines the widgets that the screens share. Text reaches them as `Text`, so none of it is read as markup."""
 
 from collections.abc import Callable
 from typing import ClassVar
@@ -22,54 +22,55 @@ BRIGHT, DIM, BLUE, CYAN = "#dde3fb", "#7f88b0", "#7aa2f7", "#7dcfff"
 
 GREEN, YELLOW, RED, PURPLE = "#9ece6a", "#e0af68", "#f7768e", "#bb9af7"
 
-_CURSOR, _RESTING_CURSOR = Style(bgcolor="#2f3a5f"), Style(bgcolor="#262b40")
+_CURSOR, _UNFOCUSED_CURSOR = Style(bgcolor="#2f3a5f"), Style(bgcolor="#262b40")
 
 
 def cell(text: str, width: int, style: str = "") -> Text:
-    """One line of exactly `width` cells."""
-    made = Text(one_line(text[: 4 * width + 200]), style)
-    made.truncate(max(width, 1), overflow="ellipsis", pad=True)
-    return made
+    """Return the text as one line of exactly `width` cells."""
+    line = Text(one_line(text[: 4 * width + 200]), style)
+    line.truncate(max(width, 1), overflow="ellipsis", pad=True)
+    return line
 
 
-def failure(error: DshError) -> Text:
+def error_text(error: DshError) -> Text:
+    """Return an error's message in red, followed by its hint."""
     return Text.assemble((safe(error.message), RED), " ", safe(error.hint))
 
 
 class CommandLine(Static):
-    """The command that does the same from a shell."""
+    """Shows the shell command that does what the screen does."""
 
     def show(self, command: str) -> None:
         self.update(Text.assemble(("$ ", DIM), (safe(command), CYAN)))
 
 
 class Field(Input):
-    """It leaves Enter and the keys that scroll to its screen, which gets them after all that was typed before."""
+    """A text input that leaves Enter and the scroll keys to its screen, which gets them after the earlier typing."""
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         return action not in ("submit", "scroll_up", "scroll_down", "page_up", "page_down")
 
 
 class Rows(ScrollView, can_focus=True):
-    """Any number of lines, with a cursor. Only those in view are drawn, by `draw(index, width)`."""
+    """Shows any number of lines, with a cursor. Only those in view are drawn, by `draw(index, width)`."""
 
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("up,k", "step(-1)", show=False),
         Binding("down,j", "step(1)", show=False),
         Binding("pageup", "page(-1)", show=False),
         Binding("pagedown", "page(1)", show=False),
-        Binding("home,g", "edge(0)", show=False),
-        Binding("end,G", "edge(1)", show=False),
+        Binding("home,g", "first", show=False),
+        Binding("end,G", "last", show=False),
     ]
 
     class Moved(Message):
         """The user has put the cursor on another line."""
 
     class Clicked(Message):
-        """The line under the cursor was clicked twice."""
+        """The line under the cursor was double-clicked."""
 
     class Resized(Message):
-        """The lines have another width."""
+        """The width of the lines has changed."""
 
     def __init__(self, draw: Callable[[int, int], Text], *, name: str, focusable: bool = True) -> None:
         super().__init__(id=name)
@@ -77,19 +78,20 @@ class Rows(ScrollView, can_focus=True):
         self.count = self.cursor = 0
 
     @property
-    def room(self) -> int:
-        """The width of a line, without the cursor's mark."""
+    def line_width(self) -> int:
+        """The width of a line, without the cursor's column."""
         return max(self.scrollable_content_region.width - 2, 8)
 
     def reset(self, count: int, cursor: int = 0, below: int = 0) -> None:
-        """As many as fit of the lines `below` the cursor are brought into view too."""
+        """Show `count` lines, and scroll to the cursor and to as many of the `below` lines after it as fit."""
         self.count, self.virtual_size = count, Size(0, count)
         self.cursor = max(min(cursor, count - 1), 0)
         self.refresh()
         self.call_after_refresh(self._reveal, below)
 
     def move_to(self, index: int) -> None:
-        if (index := max(min(index, self.count - 1), 0)) != self.cursor:
+        index = max(min(index, self.count - 1), 0)
+        if index != self.cursor:
             self.cursor = index
             self.refresh()
             self.post_message(self.Moved())
@@ -107,11 +109,18 @@ class Rows(ScrollView, can_focus=True):
         self.scroll_to(y=self.scroll_y + lines, animate=False)
         self.action_step(lines)
 
-    def action_edge(self, end: int) -> None:
-        self.move_to(end * self.count)
+    def action_first(self) -> None:
+        self.move_to(0)
+
+    def action_last(self) -> None:
+        self.move_to(self.count - 1)
 
     def on_click(self, event: events.Click) -> None:
-        if (offset := event.get_content_offset(self)) and (index := offset.y + self.scroll_offset.y) < self.count:
+        offset = event.get_content_offset(self)
+        if not offset:
+            return
+        index = offset.y + self.scroll_offset.y
+        if index < self.count:
             self.move_to(index)
             if event.chain == 2:
                 self.post_message(self.Clicked())
@@ -126,13 +135,15 @@ class Rows(ScrollView, can_focus=True):
             return Strip.blank(width, style)
         active = self.has_focus or not self.can_focus
         if index == self.cursor:
-            style += _CURSOR if active else _RESTING_CURSOR
-        line = Text.assemble(("▌" if index == self.cursor and active else " ", BLUE), self._draw(index, self.room))
+            style += _CURSOR if active else _UNFOCUSED_CURSOR
+        line = Text.assemble(
+            ("▌" if index == self.cursor and active else " ", BLUE), self._draw(index, self.line_width)
+        )
         return Strip(line.render(self.app.console)).apply_style(style).adjust_cell_length(width, style)
 
 
 class Picker(Static, can_focus=True):
-    """One of a few labels, side by side."""
+    """Lets the user pick one of a few labels, which stand side by side."""
 
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("left", "step(-1)", "Choose", key_display="←→"),
@@ -140,7 +151,7 @@ class Picker(Static, can_focus=True):
     ]
 
     class Changed(Message):
-        """The user has picked another."""
+        """The user has picked another label."""
 
         def __init__(self, picker: "Picker") -> None:
             super().__init__()
@@ -152,18 +163,19 @@ class Picker(Static, can_focus=True):
 
     def render(self) -> Text:
         line = Text()
-        for at, label in enumerate(self._labels):
-            line.append(label.plain, f"bold reverse {BLUE}" if at == self.index else "").append(" ")
+        for index, label in enumerate(self._labels):
+            line.append(label.plain, f"bold reverse {BLUE}" if index == self.index else "").append(" ")
         return line
 
-    def action_step(self, by: int) -> None:
-        self.index = (self.index + by) % len(self._labels)
+    def action_step(self, steps: int) -> None:
+        self.index = (self.index + steps) % len(self._labels)
         self.refresh()
         self.post_message(self.Changed(self))
 
     def on_click(self, event: events.Click) -> None:
-        x = event.x
-        for at, label in enumerate(self._labels):
-            if (x := x - label.cell_len - 1) < 0:
-                self.action_step(at - self.index)
+        right_edge = 0
+        for index, label in enumerate(self._labels):
+            right_edge += label.cell_len + 1
+            if event.x < right_edge:
+                self.action_step(index - self.index)
                 return

@@ -10,7 +10,7 @@ def session(dsh):
 
 @pytest.fixture
 def exported(dsh):
-    """Captures the project's session, and gives the page's file with the export's result."""
+    """Capture the project's session, and give the page's file with the export's result."""
 
     def export(kind):
         out = dsh.home / f"page.{kind}"

@@ -2,7 +2,7 @@
 
 import pytest
 
-from dsh_resume.transcript_view.html import LARGEST, prose
+from dsh_resume.transcript_view.html import MAX_PARSED_LENGTH, render_markdown
 from tests.support.work import kinds
 from tests.transcript_view.texts import MARKUP, image, put_everywhere
 
@@ -38,7 +38,7 @@ def test_it_shows_prose_code_diffs_and_images(browser, page):
     assert browser.requests == browser.problems == []
 
 
-def test_a_call_is_folded_until_it_is_clicked(browser, page):
+def test_a_call_is_collapsed_until_it_is_clicked(browser, page):
     assert browser.open(page).each(".call summary > *")[:3] == ["Edit", "a.py", "+1 −1"]
     assert browser.each(".diff", SHOWN) == [False]
     browser.click(".call summary")
@@ -65,21 +65,21 @@ def test_print_is_light_and_cuts_nothing_off(browser, page):
 
 def test_a_sessions_text_stays_text(browser, session, exported):
     put_everywhere(session, text := "\n\n".join(MARKUP))
-    file, done = exported("html")
+    file, result = exported("html")
     browser.open(file)
     assert browser.each("body :is(script, style, img, [onerror], a[href]:not([href^='#']))") == []
     assert browser.requests == browser.problems == []
     assert browser.each(".prompt") == [text, "The end"]
     assert browser.each(".input")[0] == browser.each(".output")[0] == browser.each(".output")[1] == text
     for kind in ("answer", "thinking", "compaction"):
-        assert [each for each in MARKUP[:-1] if each not in browser.each(f".{kind}")[0]] == []
-    assert "image-invalid" in kinds(done)
+        assert [markup for markup in MARKUP[:-1] if markup not in browser.each(f".{kind}")[0]] == []
+    assert "image-invalid" in kinds(result)
 
 
 @pytest.mark.parametrize(
     "text",
-    ["> " * 30 + "kept", "| a |\n|---|\n| `b|kept` |", "[kept]: /unused", "*a* " * LARGEST + "kept"],
+    ["> " * 30 + "kept", "| a |\n|---|\n| `b|kept` |", "[kept]: /unused", "*a* " * MAX_PARSED_LENGTH + "kept"],
     ids=["deep", "extra cell", "definition", "huge"],
 )
 def test_rendering_drops_no_words(text):
-    assert "kept" in prose(text)
+    assert "kept" in render_markdown(text)

@@ -16,7 +16,7 @@ PIECES = (*MARKUP, *"`\\|<>[]()!*_#-=\t\r \xa0", "\n", "\n\n", "```", "~~~", "  
 
 
 def read(text):
-    """Its top two levels of headings, and all that is active in it."""
+    """Return the top two levels of headings, and all the tokens that are active."""
     tokens = VIEWER.parse(text)
     inner = [child for token in tokens for child in token.children or ()]
     active = [
@@ -32,7 +32,7 @@ def test_a_turn(dsh, session, exported):
     session.user([{"type": "text", "text": "Fix __init__.py\nand my_app"}, image()])
     session.assistant("# Plan\nUse `<b>`, **not** this:\n\nVec<T>\n\n```py\nunclosed")
     session.call("Edit", {"file_path": f"{dsh.project}/a.py", "old_string": "a", "new_string": "b"})
-    file, done = exported("markdown")
+    file, result = exported("markdown")
     assert file.read_text().partition("## Turn 1 · 2026-01-05 10:00 UTC\n\n")[2].split("\n\n") == [
         "**User**",
         "> Fix \\_\\_init\\_\\_.py  \n> and my_app",
@@ -46,14 +46,14 @@ def test_a_turn(dsh, session, exported):
         "```diff\n-a\n+b\n```",
         "```text\nok\n```\n",
     ]
-    assert kinds(done)["image-omitted"]["level"] == "loss"
+    assert kinds(result)["image-omitted"]["level"] == "loss"
 
 
 def test_a_sessions_text_stays_text(session, exported):
     put_everywhere(session, text := "\n\n".join(["## Turn 7", *MARKUP]))
     written = exported("markdown")[0].read_text()
     headings, active = read(written)
-    assert ([each[:6] for each in headings[1:]], active) == (["Turn 1", "Turn 2"], [])
+    assert ([heading[:6] for heading in headings[1:]], active) == (["Turn 1", "Turn 2"], [])
     assert f"{text}\n" in [token.content for token in VIEWER.parse(written) if token.type == "fence"]
 
 
@@ -72,12 +72,12 @@ def test_a_wide_space_is_not_trimmed_into_a_heading():
 
 @pytest.mark.parametrize(("kind", "suffix"), [("markdown", ".md"), ("html", ".html")])
 def test_several_snapshots_make_a_folder(dsh, kind, suffix):
-    said = {
+    prompts = {
         dsh_resume.capture(session=dsh.session(agent, f"Hello {agent}", "Hi").id).id: f"Hello {agent}"
         for agent in ("codex", "pi")
     }
-    dsh_resume.export(list(said), folder := dsh.home / "pages", format=kind)
-    for key, words in said.items():
+    dsh_resume.export(list(prompts), folder := dsh.home / "pages", format=kind)
+    for key, words in prompts.items():
         assert words in (folder / f"{key[:12]}{suffix}").read_text()
 
 

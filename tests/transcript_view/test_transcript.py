@@ -19,43 +19,47 @@ from dsh_resume.ir import (
     ToolResult,
     Write,
 )
-from dsh_resume.transcript_view.model import Diff, Said, TranscriptView
+from dsh_resume.transcript_view.model import Diff, TextBlock, TranscriptView
 
 
 def transcript(*nodes, leaf=None):
-    """With every body out of memory, as in a huge session."""
-    for at, node in enumerate(nodes):
-        node.id, node.parent = str(at), str(at - 1) if at else None
+    """Return a view of the nodes, with every body out of memory, as in a huge session."""
+    for index, node in enumerate(nodes):
+        node.id, node.parent = str(index), str(index - 1) if index else None
     return TranscriptView(Session(Head(environment=Environment(cwd="/p")), Log(nodes, budget=0)), leaf)
 
 
-def said(role, text, **more):
+def message(role, text, **more):
     return Node(role, (Text(text),), **more)
 
 
 def calls(actions, *results):
-    made = tuple(ToolCall(key, "tool", {}, action) for key, action in actions.items())
-    return list(transcript(said("user", "Go"), Node("assistant", made), Node("tool", results)).blocks(1))[1:]
+    tool_calls = tuple(ToolCall(key, "tool", {}, action) for key, action in actions.items())
+    return list(transcript(message("user", "Go"), Node("assistant", tool_calls), Node("tool", results)).blocks(1))[1:]
 
 
 def test_a_compaction_stands_where_it_happened_and_injected_text_nowhere():
     shown = transcript(
         Node("context", (Text("Rules", injected=True),)),
-        said("user", "One"),
-        said("assistant", "Yes"),
-        said("compaction", "So far", keeps=("1", "2")),
-        said("user", "Two"),
+        message("user", "One"),
+        message("assistant", "Yes"),
+        message("compaction", "So far", keeps=("1", "2")),
+        message("user", "Two"),
         Node("event", error="Overloaded"),
     )
-    assert [(number, opening) for number, _, opening in shown.headings] == [(1, "One"), (2, "Two")]
-    assert list(shown.blocks(1)) == [Said("prompt", "One"), Said("answer", "Yes"), Said("compaction", "So far")]
-    assert list(shown.blocks(2)) == [Said("prompt", "Two"), Said("error", "Overloaded")]
+    assert [(number, preview) for number, _, preview in shown.headings] == [(1, "One"), (2, "Two")]
+    assert list(shown.blocks(1)) == [
+        TextBlock("prompt", "One"),
+        TextBlock("answer", "Yes"),
+        TextBlock("compaction", "So far"),
+    ]
+    assert list(shown.blocks(2)) == [TextBlock("prompt", "Two"), TextBlock("error", "Overloaded")]
 
 
 def test_what_precedes_the_first_prompt_is_turn_0_and_a_leaf_ends_the_branch():
-    shown = transcript(said("context", "Earlier"), said("user", "One"), said("user", "Two"), leaf="1")
+    shown = transcript(message("context", "Earlier"), message("user", "One"), message("user", "Two"), leaf="1")
     assert [heading.number for heading in shown.headings] == [0, 1]
-    assert list(shown.blocks(0)) == [Said("context", "Earlier")]
+    assert list(shown.blocks(0)) == [TextBlock("context", "Earlier")]
 
 
 def test_each_call_has_its_own_outcome():
@@ -64,12 +68,12 @@ def test_each_call_has_its_own_outcome():
         ToolResult("b", (Text("\x1b[31mred\x1b[0m"),), is_error=True, exit_code=2),
         ToolResult("a", (Text("built"),), nested=(Nested(ToolCall("", "inner", "raw"), is_error=True),)),
     )
-    assert [(call.summary, call.output) for call in shown] == [
+    assert [(call.headline, call.output) for call in shown] == [
         ("tool: raw", "built"),
         ("tool: make test (exit 2)", "red"),
         ("tool: sleep (no result)", ""),
     ]
-    assert [call.summary for call in shown[0].nested] == ["inner: raw (failed)"]
+    assert [call.headline for call in shown[0].nested] == ["inner: raw (failed)"]
 
 
 def test_diffs_have_numbers_only_where_they_were_recorded():
@@ -79,7 +83,7 @@ def test_diffs_have_numbers_only_where_they_were_recorded():
         ToolResult("a", hunks=(Hunk((" w", "-x", "+y"), 7),)),
         ToolResult("b"),
     )
-    assert recorded.summary == "tool: a (+1 -1)"
+    assert recorded.headline == "tool: a (+1 -1)"
     assert recorded.diffs[0].lines == ("@@ -7,2 +7,2 @@", " w", "-x", "+y")
     assert patch.diffs == (
         Diff("a", "edit", ("-x", "+y")),

@@ -6,7 +6,7 @@ from dsh_resume.tui.app import Browser
 
 
 async def settle(pilot):
-    """Until no job runs, and none has followed from the last."""
+    """Wait until no job runs, and none has followed from the last."""
     async with asyncio.timeout(60):
         while True:
             await pilot.pause()
@@ -28,7 +28,7 @@ def screen(pilot):
 
 
 def browse(*steps, size=(80, 24)):
-    """The screen at the start and after each step: keys with spaces between, `>text` to type, or a function to call."""
+    """Return the screen at the start and after each step: keys with spaces between, `>text` to type, or a function."""
 
     async def drive():
         async with Browser().run_test(size=size, notifications=True) as pilot:

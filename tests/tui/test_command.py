@@ -13,7 +13,7 @@ from tests.tui.shop import cart_session
 
 
 def converse(*exchanges):
-    """Waits for each text, and then types its keys. Returns the exit code and what follows the full screen."""
+    """Wait for each text, and then type its keys. Return the exit code and what follows the full screen."""
     ours, theirs = pty.openpty()
     environment = {**os.environ, "COLUMNS": "120", "LINES": "30"}
     with subprocess.Popen([*COMMAND, "browse"], stdin=theirs, stdout=theirs, stderr=theirs, env=environment) as process:
@@ -58,9 +58,9 @@ def test_a_turn_continues_in_another_agent_as_the_shown_command_would_have_it(ds
     *command, launch = shlex.split(after.partition("$ dsh ")[2].partition("\x1b")[0])
     assert launch == "--launch"
     for restored in (written, dsh.json(*command)):
-        said = words(branch(dsh, restored).history())
-        assert "keep the receipts" in said
-        assert "three items" not in said
+        history = words(branch(dsh, restored).history())
+        assert "keep the receipts" in history
+        assert "three items" not in history
 
 
 def test_quitting_writes_nothing(dsh):

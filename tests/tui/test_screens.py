@@ -19,7 +19,7 @@ def test_an_empty_home_says_so_and_no_key_breaks_it(dsh):
 
 def test_the_list_has_every_agent_and_project_and_what_only_the_store_has(dsh):
     gone = dsh.session("pi", "Deleted long ago", "Yes.", started=1)
-    kept = dsh.json("capture", "--name", "milestone")["id"][:12]
+    short_id = dsh.json("capture", "--name", "milestone")["id"][:12]
     gone.path.unlink()
     dsh.session("codex", "Never captured", "Yes.", started=9, cwd=dsh.home / "elsewhere")
 
@@ -27,11 +27,11 @@ def test_the_list_has_every_agent_and_project_and_what_only_the_store_has(dsh):
     assert start.index("Never captured") < start.index("Deleted long ago")
     assert "not captured · ~/elsewhere" in start
     assert "only in the store · 1 snapshot" in second
-    assert f"└ {kept} milestone" in snapshot
-    assert f"$ dsh restore {kept} --adapter pi" in form
+    assert f"└ {short_id} milestone" in snapshot
+    assert f"$ dsh restore {short_id} --adapter pi" in form
 
 
-def test_typing_finds_titles_and_text_and_opens_the_place(dsh):
+def test_typing_finds_titles_and_text_and_opens_the_match(dsh):
     cart_session(dsh)
     dsh.session("pi", "Something else", "Yes.")
     dsh("capture", "--all")
@@ -54,14 +54,14 @@ def test_a_match_on_a_dead_branch_opens_and_restores_that_branch(dsh):
     session.turn("Try the walrus way")
     session._last = fork
     session.turn("Try another way")
-    kept = dsh.json("capture")["id"][:12]
+    short_id = dsh.json("capture")["id"][:12]
 
     *_, opened = browse(">walrus", "enter")
     assert "┃ Try the walrus way" in opened
-    assert f"$ dsh restore {kept} --adapter cc --branch 1" in opened
+    assert f"$ dsh restore {short_id} --adapter cc --branch 1" in opened
 
 
-def test_calls_and_diffs_unfold_and_reading_captures_nothing(dsh):
+def test_calls_and_diffs_expand_and_reading_captures_nothing(dsh):
     cart_session(dsh)
     _, last, folded, edit, everything = browse("enter", "left left", "down " * 8 + "enter", "a", size=(120, 50))
     assert "┃ Write the changelog entry" in last
