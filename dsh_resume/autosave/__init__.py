@@ -1,1 +1,1 @@
-"""Keeps sessions without being asked: the daemon and the hooks. A hook imports this package, so it holds nothing."""
+"""Saves sessions automatically, through the daemon and the hooks. A hook imports this file, so it holds nothing."""

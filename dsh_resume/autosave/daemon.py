@@ -1,4 +1,4 @@
-"""The daemon: it catches up, saves each session when it has changed, and starts maintenance and pushes."""
+"""Runs the daemon: it catches up, saves each session when that changes, and starts maintenance and pushes."""
 
 import gc
 import hashlib
@@ -9,7 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import IO, NamedTuple
@@ -20,384 +20,436 @@ from dsh_resume.autosave.save import autosave
 from dsh_resume.autosave.watcher import Watcher
 from dsh_resume.config import Settings
 from dsh_resume.errors import DshError, with_hint
-from dsh_resume.ops import daemon
-from dsh_resume.ops.autosave_log import AutosaveLog
+from dsh_resume.ops.autosave_log import AutosaveLog, daemon_log
+from dsh_resume.ops.daemon import daemon_lock
 from dsh_resume.ops.discovery import DiscoveredSession
 from dsh_resume.ops.gc import collector_of
 from dsh_resume.ops.guard import adapter_errors
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.sdk import Adapter, Source
 from dsh_resume.store import Snapshot
+from dsh_resume.store.gc import SessionName
 from dsh_resume.store.model import MID_TURN, TURN_END
 from dsh_resume.system.files import write_cache
 
-_FIRST_RETRY = 2.0
+_FIRST_RETRY_SECONDS = 2.0
+
+_IDLE_SECONDS = 30
+"""How long after a snapshot the maintenance of its session, and a push, are due."""
 
 
-def run(runtime: Runtime, tell: Callable[[str], None]) -> None:
-    """Until SIGTERM or SIGINT, which let the current write finish. `tell` gets what is logged."""
-    gc.set_threshold(700)  # the command line's setting suits short runs, and would let garbage pile up here
+def run_daemon(runtime: Runtime, echo: Callable[[str], None]) -> None:
+    """Run until SIGTERM or SIGINT, which let the current write finish. `echo` gets each message that is logged."""
+    gc.set_threshold(700)  # The command line's setting suits short runs, and would let garbage pile up here.
     signals: list[int] = []
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda received, _frame: signals.append(received))
-    journal = _Journal(AutosaveLog(runtime.folders.data, daemon.SOURCE), tell)
-    following: Runtime | None = runtime
-    while following:
-        with following, daemon.holding(following.store_path) as pid_file:
-            journal.info(f"Keeping sessions in {following.store_path}, as process {os.getpid()}.")
+    log = daemon_log(runtime)
+    logger = _Logger(log, echo)
+    current: Runtime | None = runtime
+    while current:
+        with current, daemon_lock(current.store_path) as pid_file:
+            logger.info(f"Saving sessions to {current.store_path}, as process {os.getpid()}.")
             try:
-                following = _Daemon(following, journal, pid_file, lambda: bool(signals)).run()
+                current = _Daemon(current, logger, pid_file, lambda: bool(signals)).run()
             except Exception as error:
-                journal.log.error(error)
+                log.error(error)
                 raise
-    journal.info("Stopped.")
+    logger.info("Stopped.")
 
 
-class _Journal:
-    """A complaint is made once between two sweeps, however often the attempt is repeated."""
+class _Logger:
+    """Writes to the log and to the terminal. An error is written only once between two calls of `allow_repeats`."""
 
-    def __init__(self, log: AutosaveLog, tell: Callable[[str], None]) -> None:
-        self.log, self._tell = log, tell
-        self.made: set[str] = set()
+    def __init__(self, log: AutosaveLog, echo: Callable[[str], None]) -> None:
+        self._log, self._echo = log, echo
+        self._errors: set[str] = set()
 
     def info(self, message: str) -> None:
-        self.log.info(message)
-        with suppress(OSError):  # the terminal may be gone
-            self._tell(message)
+        self._log.info(message)
+        self._print(message)
 
-    def complain(self, message: str) -> None:
-        if message not in self.made:
-            self.made.add(message)
-            self.log.error(message)
-            with suppress(OSError):
-                self._tell(message)
+    def error(self, message: str) -> None:
+        if message not in self._errors:
+            self._errors.add(message)
+            self._log.error(message)
+            self._print(message)
+
+    def allow_repeats(self) -> None:
+        self._errors.clear()
+
+    def _print(self, message: str) -> None:
+        with suppress(OSError):  # The terminal may be gone.
+            self._echo(message)
 
 
 class _Daemon:
-    """The daemon under one config, on one store."""
+    """Runs the daemon's loop for one config and one store."""
 
-    def __init__(self, runtime: Runtime, journal: _Journal, pid_file: Path, stopping: Callable[[], bool]) -> None:
-        self._runtime, self._journal, self._pid_file, self._stopping = runtime, journal, pid_file, stopping
+    def __init__(self, runtime: Runtime, logger: _Logger, pid_file: Path, should_stop: Callable[[], bool]) -> None:
+        self._runtime, self._logger, self._pid_file, self._should_stop = runtime, logger, pid_file, should_stop
         self._interval = runtime.settings.storage.auto_snapshot_interval
-        self._config: int | None = -1  # it may have changed since it was read
+        self._config_mtime: int | None = -1  # No file has this time: the config may have changed since it was read.
         self._adapters = runtime.adapters.chosen(None)
-        self._markers = Markers(runtime)
-        self._scanner = Scanner(runtime, self._markers, journal.complain)
-        self._watcher = Watcher([runtime.store_path, runtime.folders.data, runtime.folders.cache], journal.complain)
-        self._idle = IdleWork(self._interval, journal.complain)
-        self._pushes = AutoPush(runtime.settings, journal.complain)
-        self._next_sweep = self._next_retry = 0.0
-        self._pause = _FIRST_RETRY
+        self._markers = _MarkerCache(runtime)
+        self._scanner = _Scanner(runtime, self._markers, logger.error)
+        self._watcher = Watcher([runtime.store_path, runtime.folders.data, runtime.folders.cache], logger.error)
+        self._maintenance = _Maintenance(self._interval, logger.error)
+        self._pushes = _AutoPush(runtime.settings, logger.error)
+        self._caught_up = False
+        self._next_full_scan = self._next_retry = 0.0
+        self._retry_delay = _FIRST_RETRY_SECONDS
 
     def run(self) -> Runtime | None:
-        """Returns the runtime to go on with, if the config has changed or the store's folder was removed."""
+        """Run until told to stop. If the config changes or the store is removed, return the runtime to restart with."""
         for adapter in self._adapters:
-            self._scanner.look_for_folders(adapter)
-        with suppress(DshError):  # the first capture says what is wrong with the store
-            self._idle.add(collector_of(self._runtime).sessions())
-        with closing(self._watcher), closing(self._idle), closing(self._pushes):
-            while not self._stopping():
+            self._scanner.update_folders(adapter)
+        with suppress(DshError):  # The first capture reports what is wrong with the store.
+            self._maintenance.schedule(collector_of(self._runtime).sessions())
+        with closing(self._watcher), closing(self._maintenance.job), closing(self._pushes.job):
+            while not self._should_stop():
                 due = self._watcher.wait(self._scanner.folders)
-                if following := self._following():
+                if reloaded := self._reload_if_changed():
                     self._markers.save()
-                    return following
+                    return reloaded
                 self._step(due)
         self._markers.save()
         return None
 
     def _step(self, due: set[str]) -> None:
-        if time.monotonic() >= self._next_sweep:
-            self._sweep()
+        """Scan the adapters that are due, or all if the interval has passed, and attend to the child jobs."""
+        if time.monotonic() >= self._next_full_scan:
+            self._full_scan()
         else:
             if self._scanner.failing and time.monotonic() >= self._next_retry:
                 due |= self._scanner.failing
-                self._pause = min(2 * self._pause, self._interval)
-                self._next_retry = time.monotonic() + self._pause
+                self._retry_delay = min(2 * self._retry_delay, self._interval)
+                self._next_retry = time.monotonic() + self._retry_delay
             self._scan(adapter for adapter in self._adapters if adapter.name in due)
         if not self._scanner.failing:
-            self._pause, self._next_retry = _FIRST_RETRY, time.monotonic() + _FIRST_RETRY
-        self._idle.step()
+            self._retry_delay = _FIRST_RETRY_SECONDS
+            self._next_retry = time.monotonic() + _FIRST_RETRY_SECONDS
+        self._maintenance.step()
         self._pushes.step()
 
-    def _sweep(self) -> None:
-        self._journal.made.clear()
+    def _full_scan(self) -> None:
+        """Scan every adapter, for the changes that file events missed."""
+        self._logger.allow_repeats()
         self._scan(self._adapters)
         self._markers.save()
         for note in self._runtime.warnings.notes:
-            self._journal.complain(note.message)
-        if not self._next_sweep and not self._stopping():
-            self._journal.info("Caught up.")
-        self._next_sweep = time.monotonic() + self._interval
+            self._logger.error(note.message)
+        if not self._caught_up and not self._should_stop():
+            self._logger.info("Caught up.")
+        self._caught_up = True
+        self._next_full_scan = time.monotonic() + self._interval
 
     def _scan(self, adapters: Iterable[Adapter]) -> None:
+        """Save the changed sessions, oldest first, so that the one that was last active becomes `latest`."""
         changed: list[DiscoveredSession] = []
         for adapter in adapters:
-            for found in self._scanner.changed(adapter, self._watcher.is_busy):
-                if self._stopping():
+            for source in self._scanner.changed_sources(adapter):
+                if self._should_stop():
                     return
-                changed += [found] if found else []
-        for found in sorted(changed, key=lambda each: each.updated):  # the last active becomes the `latest`
-            if self._stopping():
+                if session := self._scanner.describe(adapter, source, self._watcher.is_busy):
+                    changed.append(session)
+        for session in sorted(changed, key=lambda session: session.updated):
+            if self._should_stop():
                 return
-            if snapshot := self._scanner.keep(found):
-                self._idle.add([(snapshot.adapter, snapshot.session_id)])
-                self._pushes.soon()
+            if snapshot := self._scanner.save(session):
+                self._maintenance.schedule([SessionName(snapshot.adapter, snapshot.session_id)])
+                self._pushes.schedule()
 
-    def _following(self) -> Runtime | None:
-        """A config with a mistake leaves the one before in force."""
-        config, gone = _modified(self._runtime.folders.config_file), _modified(self._pid_file) is None
-        if config == self._config and not gone:
+    def _reload_if_changed(self) -> Runtime | None:
+        """Return a new runtime if the settings have changed, or the store's folder was removed.
+
+        A config with a mistake leaves the previous one in force.
+        """
+        config_mtime = _mtime(self._runtime.folders.config_file)
+        store_is_gone = _mtime(self._pid_file) is None
+        if config_mtime == self._config_mtime and not store_is_gone:
             return None
-        self._config = config
+        self._config_mtime = config_mtime
         try:
-            following = Runtime()
-            following.adapters.chosen(None)
+            reloaded = Runtime()
+            reloaded.adapters.chosen(None)
         except DshError as error:
-            if gone:
+            if store_is_gone:
                 raise
-            self._journal.complain(f"{with_hint(error)} Until then, the settings stay as they were.")
+            self._logger.error(f"{with_hint(error)} Until then, the settings stay as they were.")
             return None
-        return following if gone or following.settings != self._runtime.settings else None
+        return reloaded if store_is_gone or reloaded.settings != self._runtime.settings else None
 
 
-def _modified(file: Path) -> int | None:
+def _mtime(file: Path) -> int | None:
     with suppress(OSError):
         return file.stat().st_mtime_ns
     return None
 
 
-_Seen = dict[str, dict[bytes, tuple[bytes, str | None]]]
-"""By adapter and place: the marker, and the snapshot if there is one."""
+class _Scanned(NamedTuple):
+    """A source's marker when it was last scanned, and the snapshot that was then saved, if any."""
+
+    marker: bytes
+    snapshot_id: str | None
 
 
-class Markers:
-    """A cache. It vouches for nothing that the store does not hold."""
+_ScannedSources = dict[str, dict[bytes, _Scanned]]
+"""The sources by adapter, and then by path and thread."""
+
+
+class _MarkerCache:
+    """Remembers the marker of each scanned source. An entry on disk is trusted only if the store has its snapshot."""
 
     def __init__(self, runtime: Runtime) -> None:
-        name = hashlib.sha256(os.fsencode(runtime.store_path)).hexdigest()[:16]
-        self._file = runtime.folders.cache / f"daemon-{name}.msgpack"
-        self._seen: _Seen = {}
-        self._changed = False
+        digest = hashlib.sha256(os.fsencode(runtime.store_path)).hexdigest()[:16]
+        self._file = runtime.folders.cache / f"daemon-{digest}.msgpack"
+        self._sources: _ScannedSources = {}
+        self._dirty = False
         with suppress(OSError, ValueError, msgspec.DecodeError, DshError):
-            for adapter, seen in msgspec.msgpack.decode(self._file.read_bytes(), type=_Seen).items():
-                self._seen[adapter] = {
-                    place: (marker, kept) for place, (marker, kept) in seen.items() if kept and runtime.store.get(kept)
+            for adapter, entries in msgspec.msgpack.decode(self._file.read_bytes(), type=_ScannedSources).items():
+                self._sources[adapter] = {
+                    key: entry
+                    for key, entry in entries.items()
+                    if entry.snapshot_id and runtime.store.get(entry.snapshot_id)
                 }
 
     def changed(self, adapter: str, sources: Iterable[Source]) -> list[Source]:
-        """Those of all an adapter's sources that are new or different. Vanished ones are dropped."""
-        before, now, changed = self._seen.get(adapter, {}), {}, []
+        """Given all of an adapter's sources, return those that are new or changed. Drop those that have vanished."""
+        previous = self._sources.get(adapter, {})
+        unchanged, changed = {}, []
         for source in sources:
-            place = _place(source)
-            if (seen := before.get(place)) and seen[0] == _bytes(source.marker):
-                now[place] = seen
+            key = _source_key(source)
+            entry = previous.get(key)
+            if entry and entry.marker == _encode(source.marker):
+                unchanged[key] = entry
             else:
                 changed.append(source)
-        self._seen[adapter] = now
+        self._sources[adapter] = unchanged
         return changed
 
     def record(self, adapter: str, source: Source, snapshot_id: str | None) -> None:
-        """The marker dates from before the bytes were read, so whatever came meanwhile is a change."""
-        self._seen[adapter][_place(source)] = _bytes(source.marker), snapshot_id
-        self._changed = True
+        """Record a source as scanned. Its marker is from before it was read, so any later write counts as a change."""
+        self._sources[adapter][_source_key(source)] = _Scanned(_encode(source.marker), snapshot_id)
+        self._dirty = True
 
     def save(self) -> None:
-        if self._changed and write_cache(self._file, msgspec.msgpack.encode(self._seen)):
-            self._changed = False
+        if self._dirty and write_cache(self._file, msgspec.msgpack.encode(self._sources)):
+            self._dirty = False
 
 
-def _place(source: Source) -> bytes:
-    return _bytes(f"{source.path}#{source.thread or ''}")
+def _source_key(source: Source) -> bytes:
+    return _encode(f"{source.path}#{source.thread or ''}")
 
 
-def _bytes(text: str) -> bytes:
+def _encode(text: str) -> bytes:
     return text.encode(errors="surrogatepass")
 
 
-class Scanner:
-    """A failure costs only its own session, which stays changed. `failing` names the adapters that had one."""
+class _Scanner:
+    """Finds the sessions that have changed, and saves them.
 
-    def __init__(self, runtime: Runtime, markers: Markers, complain: Callable[[str], None]) -> None:
-        self._runtime, self._markers, self._complain = runtime, markers, complain
+    A failure costs only its own session, which still counts as changed. `failing` names the adapters that had one, and
+    `folders` has each adapter's folders to watch.
+    """
+
+    def __init__(self, runtime: Runtime, markers: _MarkerCache, log_error: Callable[[str], None]) -> None:
+        self._runtime, self._markers, self._log_error = runtime, markers, log_error
         self.failing: set[str] = set()
         self.folders: dict[str, list[Path]] = {}
 
-    def look_for_folders(self, adapter: Adapter) -> None:
+    def update_folders(self, adapter: Adapter) -> None:
         self.folders.setdefault(adapter.name, [])
-        with self._tolerated(adapter, f"find the folders of {adapter.title}"):
+        with self._logging_errors(adapter, f"find the folders of {adapter.title}"):
             self.folders[adapter.name] = [Path(folder) for folder in adapter.watched_folders()]
 
-    def changed(self, adapter: Adapter, is_busy: Callable[[Path], bool]) -> Iterator[DiscoveredSession | None]:
-        """`None` for a source with nothing to keep, so that the caller can stop after any."""
+    def changed_sources(self, adapter: Adapter) -> list[Source]:
+        """Begin a scan of the adapter, and return its sources that are new or changed."""
         self.failing.discard(adapter.name)
-        self.look_for_folders(adapter)
-        sources = []
-        with self._tolerated(adapter, f"list the sessions of {adapter.title}"):
+        self.update_folders(adapter)
+        with self._logging_errors(adapter, f"list the sessions of {adapter.title}"):
             self._runtime.adapters.check_session_dir(adapter)
-            sources = self._markers.changed(adapter.name, adapter.locate(None))
-        for source in sources:
-            found = None
-            with self._tolerated(adapter, f"read {source.path}"):
-                if is_busy(source.path):
-                    continue
-                if summary := adapter.describe(source):
-                    found = DiscoveredSession(adapter, source, summary)
-                else:
-                    self._markers.record(adapter.name, source, None)
-            yield found
+            return self._markers.changed(adapter.name, adapter.locate(None))
+        return []
 
-    def keep(self, found: DiscoveredSession) -> Snapshot | None:
-        with self._tolerated(found.adapter, f"capture {found.selector}"):
-            snapshot = autosave(self._runtime, found, _trigger(found))
-            self._markers.record(found.adapter.name, found.source, snapshot.id if snapshot else None)
+    def describe(self, adapter: Adapter, source: Source, is_busy: Callable[[Path], bool]) -> DiscoveredSession | None:
+        """Return the source's session, or `None` if it is still being written, is empty, or cannot be read."""
+        with self._logging_errors(adapter, f"read {source.path}"):
+            if is_busy(source.path):
+                return None
+            if summary := adapter.describe(source):
+                return DiscoveredSession(adapter, source, summary)
+            self._markers.record(adapter.name, source, None)
+        return None
+
+    def save(self, session: DiscoveredSession) -> Snapshot | None:
+        """Save the session and return its snapshot, or `None` if it is excluded, was forgotten, or failed."""
+        with self._logging_errors(session.adapter, f"capture {session.selector}"):
+            snapshot = autosave(self._runtime, session, _trigger(session))
+            self._markers.record(session.adapter.name, session.source, snapshot.id if snapshot else None)
             return snapshot
         return None
 
     @contextmanager
-    def _tolerated(self, adapter: Adapter, doing: str) -> Iterator[None]:
+    def _logging_errors(self, adapter: Adapter, doing: str) -> Iterator[None]:
         try:
             with adapter_errors(adapter.name, doing):
                 yield
         except DshError as error:
             self.failing.add(adapter.name)
-            if not isinstance(error.__cause__, FileNotFoundError):  # agents move and delete their files
-                self._complain(with_hint(error))
+            if not isinstance(error.__cause__, FileNotFoundError):  # Agents move and delete their files.
+                self._log_error(with_hint(error))
 
 
-def _trigger(found: DiscoveredSession) -> str:
-    """Content that the adapter cannot judge must not cost the bytes."""
+def _trigger(session: DiscoveredSession) -> str:
+    """Return the trigger for a snapshot. If the adapter cannot tell whether the turn ended, it is saved as mid-turn."""
     with suppress(DshError):
-        if found.adapter.turn_finished(found.source):
+        if session.adapter.turn_finished(session.source):
             return TURN_END
     return MID_TURN
 
 
-_Session = tuple[str, str]
-
-_AT_REST = 30
-
-
-class _WorkerJob(NamedTuple):
-    process: subprocess.Popen[bytes]
-    sessions: list[_Session]
-    finished: IO[bytes]
+class _JobResult(NamedTuple):
+    exit_code: int
+    output: bytes
 
 
-class IdleWork:
-    """`interval` is the longest that a session waits, and the pause before another try."""
+class _ChildJob:
+    """Runs a module of ours in a child process, one at a time, and never waits for it.
 
-    def __init__(self, interval: float, complain: Callable[[str], None]) -> None:
-        self._interval, self._complain = interval, complain
-        self._waiting: dict[_Session, tuple[float, float]] = {}  # when it is due, and when at the latest
-        self._job: _WorkerJob | None = None
-        self._not_before = 0.0
+    The child reads and writes temporary files, since a full pipe would block it or the daemon.
+    """
 
-    def add(self, sessions: Iterable[_Session], delay: float = _AT_REST) -> None:
+    def __init__(self) -> None:
+        self._process: subprocess.Popen[bytes] | None = None
+        self._output: IO[bytes]
+
+    @property
+    def running(self) -> bool:
+        """Whether a child was started whose result has not yet been collected."""
+        return self._process is not None
+
+    def start(self, module: str, arguments: Sequence[str] = (), *, stdin: bytes = b"", quiet: bool = False) -> None:
+        """Start the child, or raise `OSError`. With `quiet`, its standard error is discarded."""
+        command = [sys.executable, "-P", "-m", module, *arguments]
+        with tempfile.TemporaryFile() as input_file:
+            input_file.write(stdin)
+            input_file.seek(0)
+            self._output = tempfile.TemporaryFile()  # noqa: SIM115 (`close` closes it)
+            stderr = subprocess.DEVNULL if quiet else None
+            self._process = subprocess.Popen(command, stdin=input_file, stdout=self._output, stderr=stderr)
+
+    def collect(self) -> _JobResult | None:
+        """Return the child's result, once, if it has exited."""
+        if self._process is None or self._process.poll() is None:
+            return None
+        self._output.seek(0)
+        result = _JobResult(self._process.returncode, self._output.read())
+        self.close()
+        return result
+
+    def close(self) -> None:
+        """Kill the child if it still runs. Maintenance and pushes are safe to kill at any moment."""
+        if self._process is not None:
+            self._process.kill()
+            self._process.wait()
+            self._output.close()
+            self._process = None
+
+
+class _Schedule(NamedTuple):
+    """When a session's maintenance is due, and the deadline beyond which new snapshots cannot postpone it."""
+
+    due: float
+    deadline: float
+
+
+class _Maintenance:
+    """Runs the worker for the sessions that are idle.
+
+    `interval` is the longest that a session waits, and also the delay before one that failed is tried again.
+    """
+
+    def __init__(self, interval: float, log_error: Callable[[str], None]) -> None:
+        self.job = _ChildJob()
+        self._interval, self._log_error = interval, log_error
+        self._waiting: dict[SessionName, _Schedule] = {}
+        self._batch: list[SessionName] = []
+        self._next_check = 0.0
+
+    def schedule(self, sessions: Iterable[SessionName], delay: float = _IDLE_SECONDS) -> None:
         now = time.monotonic()
         for session in sessions:
-            _, latest = self._waiting.get(session, (now, now + self._interval))
-            self._waiting[session] = min(now + delay, latest), latest
+            deadline = self._waiting[session].deadline if session in self._waiting else now + self._interval
+            self._waiting[session] = _Schedule(min(now + delay, deadline), deadline)
 
     def step(self) -> None:
-        """Never waits."""
+        """Collect a worker that has exited, and start one if any session is due."""
         now = time.monotonic()
-        if self._job and self._job.process.poll() is not None:
-            self._collect(self._job)
-        if self._job or now < self._not_before:
+        if result := self.job.collect():
+            self._reschedule_unfinished(result)
+        if self.job.running or now < self._next_check:
             return
-        self._not_before = now + min(self._interval, _AT_REST / 3)
-        if due := [session for session, (when, _) in self._waiting.items() if when <= now]:
-            try:
-                self._job = _start_worker(due)
-            except OSError as error:
-                self._complain(f"Cannot start the upkeep of the store: {error}.")
-                return
-            for session in due:
-                del self._waiting[session]
+        self._next_check = now + min(self._interval, _IDLE_SECONDS / 3)
+        self._batch = [session for session, schedule in self._waiting.items() if schedule.due <= now]
+        if not self._batch:
+            return
+        try:
+            self.job.start("dsh_resume.autosave.worker", stdin=json.dumps(self._batch).encode())
+        except OSError as error:
+            self._log_error(f"Cannot start the maintenance of the store: {error}.")
+            return
+        for session in self._batch:
+            del self._waiting[session]
 
-    def close(self) -> None:
-        """Upkeep may be ended at any moment."""
-        if self._job:
-            self._job.process.kill()
-            self._job.process.wait()
-            self._job.finished.close()
-
-    def _collect(self, job: _WorkerJob) -> None:
-        with job.finished as file:
-            file.seek(0)
-            finished = set(file.read().split())
-        left = [session for number, session in enumerate(job.sessions) if b"%d" % number not in finished]
-        if job.process.returncode:
-            self._complain(f"The upkeep of the store ended with code {job.process.returncode}, and is tried again.")
-        self.add(left[1:] + left[:1], self._interval)  # the one that may have ended it goes last
-        self._job = None
+    def _reschedule_unfinished(self, result: _JobResult) -> None:
+        finished = set(result.output.split())
+        unfinished = [session for index, session in enumerate(self._batch) if b"%d" % index not in finished]
+        if result.exit_code:
+            self._log_error(f"The maintenance of the store ended with code {result.exit_code}, and will be retried.")
+        # The first may be the session that crashed the worker, so it goes last.
+        self.schedule(unfinished[1:] + unfinished[:1], self._interval)
 
 
-def _start_worker(sessions: list[_Session]) -> _WorkerJob:
-    with tempfile.TemporaryFile() as listed:
-        listed.write(json.dumps(sessions).encode())
-        listed.seek(0)
-        finished = tempfile.TemporaryFile()  # noqa: SIM115 (it is the job's)
-        command = [sys.executable, "-P", "-m", "dsh_resume.autosave.worker"]
-        return _WorkerJob(subprocess.Popen(command, stdin=listed, stdout=finished), sessions, finished)
+class _AutoPush:
+    """Pushes to each remote that has `auto_push`: at the start, soon after a snapshot, and once in each interval.
 
+    The last of these sends what hooks and commands have saved.
+    """
 
-class _PushJob(NamedTuple):
-    remote: str
-    process: subprocess.Popen[bytes]
-    result: IO[bytes]
-
-
-class AutoPush:
-    """At the start, soon after a snapshot, and once in each interval, for what hooks and commands have kept."""
-
-    def __init__(self, settings: Settings, complain: Callable[[str], None]) -> None:
-        self._interval, self._complain = settings.storage.auto_snapshot_interval, complain
+    def __init__(self, settings: Settings, log_error: Callable[[str], None]) -> None:
+        self.job = _ChildJob()
+        self._interval, self._log_error = settings.storage.auto_snapshot_interval, log_error
         self._due = {name: 0.0 for name, remote in settings.remotes.items() if remote.auto_push}
-        self._job: _PushJob | None = None
+        self._remote = ""
 
-    def soon(self) -> None:
-        self._due = {name: min(due, time.monotonic() + _AT_REST) for name, due in self._due.items()}
+    def schedule(self) -> None:
+        """Bring each remote's next push forward, since there is a new snapshot."""
+        self._due = {name: min(due, time.monotonic() + _IDLE_SECONDS) for name, due in self._due.items()}
 
     def step(self) -> None:
-        """Never waits."""
-        if self._job and self._job.process.poll() is not None:
-            self._collect(self._job)
-        if self._job or not self._due:
+        """Collect a push that has exited, and start the next if one is due."""
+        if result := self.job.collect():
+            self._log_problems(result)
+        if self.job.running or not self._due:
             return
-        remote = min(self._due, key=self._due.__getitem__)
-        if self._due[remote] <= time.monotonic():
-            self._due[remote] = time.monotonic() + self._interval
-            try:
-                self._job = _start_push(remote)
-            except OSError as error:
-                self._complain(f"Cannot start the push to `{remote}`: {error}.")
+        self._remote = min(self._due, key=lambda name: self._due[name])
+        if self._due[self._remote] > time.monotonic():
+            return
+        self._due[self._remote] = time.monotonic() + self._interval
+        try:
+            self.job.start("dsh_resume", ["push", "--json", "--", self._remote], quiet=True)
+        except OSError as error:
+            self._log_error(f"Cannot start the push to `{self._remote}`: {error}.")
 
-    def close(self) -> None:
-        """A push may be ended at any moment."""
-        if self._job:
-            self._job.process.kill()
-            self._job.process.wait()
-            self._job.result.close()
-
-    def _collect(self, job: _PushJob) -> None:
-        self._job = None
-        with job.result as file:
-            file.seek(0)
-            try:
-                result = json.load(file)
-            except ValueError:
-                self._complain(f"The push to `{job.remote}` ended with code {job.process.returncode}.")
-                return
-        if (error := result.get("error")) and error["kind"] != "secrets":  # those have a place of their own in `status`
-            self._complain(f"The push to `{job.remote}` failed. {error['message']} {error['hint']}")
-        for note in result.get("notes", ()):
-            self._complain(note["message"])
-
-
-def _start_push(remote: str) -> _PushJob:
-    result = tempfile.TemporaryFile()  # noqa: SIM115 (it is the job's)
-    command = [sys.executable, "-P", "-m", "dsh_resume", "push", "--json", "--", remote]
-    return _PushJob(
-        remote, subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=result, stderr=subprocess.DEVNULL), result
-    )
+    def _log_problems(self, result: _JobResult) -> None:
+        try:
+            pushed = json.loads(result.output)
+        except ValueError:
+            self._log_error(f"The push to `{self._remote}` ended with code {result.exit_code}.")
+            return
+        error = pushed.get("error")
+        if error and error["kind"] != "secrets":  # `daemon status` lists those separately, as held back.
+            self._log_error(f"The push to `{self._remote}` failed. {error['message']} {error['hint']}")
+        for note in pushed.get("notes", ()):
+            self._log_error(note["message"])

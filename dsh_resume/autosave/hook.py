@@ -1,4 +1,7 @@
-"""How the hooks of one session share their work. A process that dies loses its roles."""
+"""Does a hook's work in its detached process: saves the session, and maintains it once it is idle.
+
+Several of these processes may run for one session at once. They share the work through locks.
+"""
 
 import hashlib
 import time
@@ -20,52 +23,55 @@ from dsh_resume.store.model import MID_TURN
 from dsh_resume.system.detach import lower_priority
 from dsh_resume.system.locks import NumberedLocks
 
+_AWAIT_LINE_SECONDS = 2
+_BATCH_SECONDS = 0.5
+_IDLE_SECONDS = 10
+_IDLE_SECONDS_MID_TURN = 60
+_TAIL_BYTES = 4 << 20
+
 
 class Role(IntEnum):
-    GATHERING = 0
-    """Will take a snapshot, and has not yet begun to read."""
-    KEEPING = 1
-    IDLING = 2
-    """Will do the upkeep, and has not yet begun."""
+    """A part of the work for a session, which one process at a time does. A process that dies loses its roles."""
+
+    BATCHING = 0
+    """The process will save a snapshot, and has not yet begun to read the session."""
+    SAVING = 1
+    """The process is saving a snapshot."""
+    AWAITING_IDLE = 2
+    """The process will do the maintenance, and has not yet begun."""
 
 
 class SessionLocks:
-    """Each role is a lock on one byte of a single empty file, so that sessions leave no lock files behind."""
+    """Locks the roles of one session. Each is one byte of a single empty file, so that no lock files pile up."""
 
-    def __init__(self, data: Path, session: Path) -> None:
-        data.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self._locks = NumberedLocks(data / "hooks.lock")
-        self._start = int.from_bytes(hashlib.sha256(bytes(session)).digest()[:7]) * len(Role)
+    def __init__(self, data_folder: Path, session_file: Path) -> None:
+        data_folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._locks = NumberedLocks(data_folder / "hooks.lock")
+        self._offset = int.from_bytes(hashlib.sha256(bytes(session_file)).digest()[:7]) * len(Role)
 
-    def take(self, role: Role) -> None:
-        self._locks.acquire(self._start + role)
+    def acquire(self, role: Role) -> None:
+        self._locks.acquire(self._offset + role)
 
-    def take_if_free(self, role: Role) -> bool:
-        return self._locks.acquire(self._start + role, wait=False)
+    def try_acquire(self, role: Role) -> bool:
+        return self._locks.acquire(self._offset + role, wait=False)
 
     def release(self, role: Role) -> None:
-        self._locks.release(self._start + role)
+        self._locks.release(self._offset + role)
 
 
-_AWAIT_SECONDS, _GATHER_SECONDS = 2, 0.5
-
-_IDLE_SECONDS, _IDLE_SECONDS_MID_TURN = 10, 60
-
-_TAIL = 4 << 20
-
-
-def handle(name: str, payload: bytes) -> None:
+def handle_event(name: str, payload: bytes) -> None:
+    """Act on what the hook of the adapter `name` read from its agent. Any failure is logged, and not raised."""
     try:
-        with os_errors("keep the session"), Runtime() as runtime:
+        with os_errors("save the session"), Runtime() as runtime:
             name = runtime.adapters.canonical(name)
             adapter = runtime.adapters.installed(name) or runtime.adapters.get(name)
-            if runtime.adapters.is_enabled(name) and (event := _event(adapter, payload)):
-                _respond(runtime, adapter, event)
+            if runtime.adapters.is_enabled(name) and (event := _parse_event(adapter, payload)):
+                _save_and_maintain(runtime, adapter, event)
     except Exception as error:  # noqa: BLE001 (nobody would see a traceback)
         hook_log(name).error(error)
 
 
-def _event(adapter: Adapter, payload: bytes) -> HookEvent | None:
+def _parse_event(adapter: Adapter, payload: bytes) -> HookEvent | None:
     try:
         return adapter.hooks().event(payload)
     except ValueError as error:
@@ -73,86 +79,97 @@ def _event(adapter: Adapter, payload: bytes) -> HookEvent | None:
         raise DshError(message, hint="Upgrade DSH-Resume, and run `dsh hooks install`.") from error
 
 
-def _respond(runtime: Runtime, adapter: Adapter, event: HookEvent) -> None:
-    """Only events in the middle of a turn are gathered. Any other takes its own snapshot, at once."""
+def _save_and_maintain(runtime: Runtime, adapter: Adapter, event: HookEvent) -> None:
+    """Save the session, then maintain it. Only mid-turn events share a snapshot; any other gets its own at once."""
     _await_line(event.path, event.awaited)
-    locks, gathers = SessionLocks(runtime.folders.data, event.path), event.trigger == MID_TURN
-    if gathers:
-        if not locks.take_if_free(Role.GATHERING):
+    locks = SessionLocks(runtime.folders.data, event.path)
+    if event.trigger == MID_TURN:
+        if not locks.try_acquire(Role.BATCHING):
             return
-        time.sleep(_GATHER_SECONDS)
-    locks.take(Role.KEEPING)  # Or a shorter state could be committed after a longer one.
-    locks.release(Role.GATHERING)
-    found = _found(adapter, event)
-    snapshot = autosave(runtime, found, event.trigger, runtime.env) if found else None
-    locks.release(Role.KEEPING)
+        time.sleep(_BATCH_SECONDS)
+    locks.acquire(Role.SAVING)  # Otherwise a shorter state could be committed after a longer one.
+    locks.release(Role.BATCHING)
+    discovered = _discover_session(adapter, event)
+    snapshot = autosave(runtime, discovered, event.trigger, runtime.env) if discovered else None
+    locks.release(Role.SAVING)
     if snapshot is None:
         return
     session = SessionName(snapshot.adapter, snapshot.session_id)
     if event.trigger != "exit":
-        if not locks.take_if_free(Role.IDLING):
+        if not locks.try_acquire(Role.AWAITING_IDLE):
             return
         _await_idle(runtime, session)
-        locks.release(Role.IDLING)
-    _look_after(runtime, session)
+        locks.release(Role.AWAITING_IDLE)
+    _maintain(runtime, session)
 
 
 def _await_line(path: Path, pieces: tuple[bytes, ...]) -> None:
-    """If it never comes, what is there is still worth keeping."""
-    deadline, seen = time.monotonic() + _AWAIT_SECONDS, 0
+    """Wait briefly for a whole line that holds all the pieces. If none comes, the file is still worth saving."""
+    deadline = time.monotonic() + _AWAIT_LINE_SECONDS
+    searched_size = 0
     while pieces and time.monotonic() < deadline:
-        if path.is_file() and (size := path.stat().st_size) != seen:
+        if path.is_file() and (size := path.stat().st_size) != searched_size:
             with path.open("rb") as file:
-                file.seek(max(0, size - _TAIL))
+                file.seek(max(0, size - _TAIL_BYTES))
                 *lines, _unfinished = file.read().split(b"\n")
             if any(all(piece in line for piece in pieces) for line in lines):
                 return
-            seen = size
+            searched_size = size
         time.sleep(0.02)
 
 
-def _found(adapter: Adapter, event: HookEvent) -> DiscoveredSession | None:
-    """An agent that exits before the first prompt leaves no file, or one without a conversation."""
+def _discover_session(adapter: Adapter, event: HookEvent) -> DiscoveredSession | None:
+    """Return the event's session, or `None`: an exit before the first prompt leaves no file, or no conversation."""
     path = event.path
-    source = adapter.recognise(path, None) if path.exists() else None
-    if source is None and event.trigger != "exit" and path.exists():
-        raise DshError(f"{path} is not a session of {adapter.title}.", hint="Upgrade DSH-Resume.")
-    summary = adapter.describe(source) if source else None
-    return DiscoveredSession(adapter, source, summary) if source and summary else None
+    if not path.exists():
+        return None
+    source = adapter.recognise(path, None)
+    if source is None:
+        if event.trigger != "exit" and path.exists():
+            raise DshError(f"{path} is not a session of {adapter.title}.", hint="Upgrade DSH-Resume.")
+        return None
+    summary = adapter.describe(source)
+    return DiscoveredSession(adapter, source, summary) if summary else None
 
 
 def _await_idle(runtime: Runtime, session: SessionName) -> None:
-    """A session that never rests is looked after every `auto_snapshot_interval`."""
+    """Wait until the session is idle, but no longer than `auto_snapshot_interval`."""
     deadline = time.monotonic() + runtime.settings.storage.auto_snapshot_interval
     while time.monotonic() < deadline and runtime.store_path.exists():
-        newest = _newest(runtime, session)
+        newest = _newest_snapshot(runtime, session)
         if newest is None or newest.reader is not None:
             return
-        rest = _IDLE_SECONDS_MID_TURN if _is_mid_turn(runtime, newest) else _IDLE_SECONDS
-        if time.time() - newest.created / 1000 > rest:
+        idle_seconds = _IDLE_SECONDS_MID_TURN if _is_mid_turn(runtime, newest) else _IDLE_SECONDS
+        if time.time() - newest.created / 1000 > idle_seconds:
             return
         time.sleep(0.5)
 
 
 def _is_mid_turn(runtime: Runtime, snapshot: Snapshot) -> bool:
-    """A gathered event can be kept after its turn's end, and then differs from that snapshot in a side file alone."""
+    """Return whether the snapshot was saved while its turn was still running.
+
+    A batched event can be saved after its turn has ended. It then differs from that snapshot only in a side file.
+    """
+    if snapshot.trigger != MID_TURN:
+        return False
     parent = runtime.store.get(snapshot.parent) if snapshot.parent else None
-    late = parent and parent.trigger != MID_TURN and parent.updated == snapshot.updated
-    return snapshot.trigger == MID_TURN and not late
+    is_late = parent is not None and parent.trigger != MID_TURN and parent.updated == snapshot.updated
+    return not is_late
 
 
-def _look_after(runtime: Runtime, session: SessionName) -> None:
-    """The IR comes first, as it tells retention what the session was restored from."""
+def _maintain(runtime: Runtime, session: SessionName) -> None:
+    """Make the newest snapshot's IR, then prune and repack. Pruning needs the IR to know the session's origin."""
     lower_priority()
-    if not runtime.store_path.exists() or (newest := _newest(runtime, session)) is None:
+    newest = _newest_snapshot(runtime, session) if runtime.store_path.exists() else None
+    if newest is None:
         return
     try:
-        _ = SnapshotReader(runtime, newest).head
+        _ = SnapshotReader(runtime, newest).head  # Reading the head makes the IR.
     finally:
         for _step in idle_steps(runtime, collector_of(runtime), session):
             pass
 
 
-def _newest(runtime: Runtime, session: SessionName) -> Snapshot | None:
-    found = runtime.store.snapshots(adapter=session.adapter, session_id=session.session_id, limit=1)
-    return found[0] if found else None
+def _newest_snapshot(runtime: Runtime, session: SessionName) -> Snapshot | None:
+    snapshots = runtime.store.snapshots(adapter=session.adapter, session_id=session.session_id, limit=1)
+    return snapshots[0] if snapshots else None

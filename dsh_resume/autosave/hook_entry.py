@@ -1,4 +1,4 @@
-"""`dsh hook AGENT`: takes the event and returns. The agent waits for this, so it imports next to nothing."""
+"""Runs `dsh hook` and `dsh start-hook`. The agent waits for them, so this module imports next to nothing."""
 
 import os
 
@@ -8,36 +8,38 @@ _INPUT_SECONDS = 1
 
 
 def is_hook_call(arguments: list[str]) -> bool:
-    """Otherwise a person typed it, and the command line explains."""
+    """Return whether an agent ran the command. If a person typed it, the command line explains it instead."""
     return bool(arguments) and not arguments[0].startswith("-") and not os.isatty(0)
 
 
 def run(adapter: str, variables: list[str]) -> None:
-    _set(variables)
+    """Read the agent's event and return at once, leaving the work to a detached process."""
+    _set_variables(variables)
     try:
         payload = read_stdin(_INPUT_SECONDS)
-        detached = detach()
+        is_detached = detach()
     except OSError as error:
         from dsh_resume.ops.autosave_log import hook_log
 
         hook_log(adapter).error(error)
         return
-    if detached:
-        from dsh_resume.autosave.hook import handle
+    if is_detached:
+        from dsh_resume.autosave.hook import handle_event
 
-        handle(adapter, payload)
+        handle_event(adapter, payload)
 
 
 def run_at_start(adapter: str, variables: list[str]) -> None:
-    """The one hook that does not detach: the agent gives its model what this prints."""
-    _set(variables)
-    from dsh_resume.autosave.start_hook import brief
+    """Run the start hook. It does not detach, since the agent gives its model what it prints."""
+    _set_variables(variables)
+    from dsh_resume.autosave.start_hook import print_briefing
 
-    brief(adapter, read_stdin(_INPUT_SECONDS))
+    print_briefing(adapter, read_stdin(_INPUT_SECONDS))
 
 
-def _set(variables: list[str]) -> None:
-    """`variables` are NAME=VALUE: they choose the folders of the install, whatever the agent's environment says."""
-    for name, _, value in (variable.partition("=") for variable in variables):
+def _set_variables(variables: list[str]) -> None:
+    """Set each NAME=VALUE. They choose the folders of the install, whatever the agent's environment says."""
+    for variable in variables:
+        name, _, value = variable.partition("=")
         if name:
             os.environ[name] = value

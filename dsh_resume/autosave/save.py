@@ -1,4 +1,4 @@
-"""The one way in which the daemon and the hooks keep a session."""
+"""Saves a session for the daemon and the hooks, which both go through `autosave`."""
 
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
@@ -10,32 +10,31 @@ from dsh_resume.ops.discovery import DiscoveredSession
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.store import Snapshot
 from dsh_resume.store.events import Forgotten
-from dsh_resume.store.model import MID_TURN, TURN_END
+from dsh_resume.store.model import TURN_END
 
-__all__ = ["MID_TURN", "TURN_END", "autosave"]
-
-_JUST_ENDED = timedelta(minutes=1)  # The daemon also meets turns that ended long ago.
+_JUST_ENDED = timedelta(minutes=1)  # The daemon also finds turns that ended long ago.
 
 
 def autosave(
-    runtime: Runtime, found: DiscoveredSession, trigger: str, environ: Mapping[str, str] | None = None
+    runtime: Runtime, session: DiscoveredSession, trigger: str, env: Mapping[str, str] | None = None
 ) -> Snapshot | None:
-    """Keeps the bytes, and leaves the IR for later. `None` if the session is excluded, or was forgotten.
+    """Save the session's bytes, and leave its IR for later. Return `None` if it is excluded, or was forgotten.
 
-    `trigger` says why; retention prunes `MID_TURN` snapshots before all others. Raises `DshError`.
-    `environ` is the agent's environment, which a hook has and the daemon has not.
+    `trigger` says why it is saved; `MID_TURN` snapshots are pruned before all others. `env` is the agent's
+    environment, which a hook has and the daemon has not. Raises `DshError`.
     """
-    if _is_excluded(found.summary.cwd, runtime.settings.exclude):
+    if _is_excluded(session.summary.cwd, runtime.settings.exclude):
         return None
-    with_workspace = trigger == TURN_END and is_current(runtime, found, _JUST_ENDED)
+    with_workspace = trigger == TURN_END and is_current(runtime, session, _JUST_ENDED)
     try:
-        return save_snapshot(runtime, found, trigger=trigger, with_workspace=with_workspace, environ=environ or {})[0]
+        snapshot, _ = save_snapshot(runtime, session, trigger=trigger, with_workspace=with_workspace, environ=env or {})
     except Forgotten:
         return None
+    return snapshot
 
 
 def _is_excluded(cwd: str | None, patterns: Sequence[str]) -> bool:
-    """A pattern fits the project's folder or one above it, by its whole path or by its name."""
+    """Return whether a pattern matches the project's folder or one above it, by its whole path or by its name."""
     if not cwd:
         return False
     folders = [PurePath(cwd), *PurePath(cwd).parents]

@@ -1,4 +1,4 @@
-"""File events: which agents have written something that has since settled."""
+"""Watches the agents' folders, and tells which agents have written a file that has since settled."""
 
 import os
 import time
@@ -8,75 +8,82 @@ from typing import NamedTuple
 
 import watchfiles
 
-_QUIET = 2.0
-
-_AT_THE_LATEST = 3.5  # a session that never rests is kept all the same
-
+_QUIET_SECONDS = 2.0
+_MAX_BURST_SECONDS = 3.5  # A session that is never quiet is saved all the same.
 _STEP_MS = 200
+_REFRESH_SECONDS = 1.0
+_RETRY_SECONDS = 10.0
+_MTIME_SLACK_SECONDS = 2.0  # File systems round times.
 
-_LOOK_AGAIN = 1.0
+_DELETED = -1
+"""Stands for the inode of a watched folder that was deleted, since a new folder can get the same inode."""
 
-_AFTER_FAILURE = 10.0
 
-_CLOCK_SLACK = 2.0  # file systems round times
+class _AgentPath(NamedTuple):
+    adapter: str
+    path: str
 
 
 class _Burst(NamedTuple):
+    """The times of the first and the last event in a run of writes to one file."""
+
     first: float
     last: float
 
 
 class Watcher:
-    """Watches folders, never single files. Events under `own` are ours, and count for nothing."""
+    """Collects file events from folders, never from single files. Events under `ignored` are our own writes."""
 
-    def __init__(self, own: Sequence[Path], complain: Callable[[str], None]) -> None:
-        self._own = tuple(f"{os.path.realpath(folder)}{os.sep}" for folder in own)
-        self._complain = complain
-        self._watched: dict[tuple[str, str], int] = {}
+    def __init__(self, ignored: Sequence[Path], log_error: Callable[[str], None]) -> None:
+        self._ignored = tuple(f"{os.path.realpath(folder)}{os.sep}" for folder in ignored)
+        self._log_error = log_error
+        self._inodes: dict[_AgentPath, int] = {}
         self._events: Generator[set[tuple[watchfiles.Change, str]], None, None] | None = None
-        self._bursts: dict[tuple[str, str], _Burst] = {}
+        self._bursts: dict[_AgentPath, _Burst] = {}
         self._settled_at: dict[str, float] = {}
-        self._next_look = 0.0
+        self._next_refresh = 0.0
+
+    def wait(self, folders: Mapping[str, Sequence[Path]]) -> set[str]:
+        """Wait a moment, and return the adapters to scan. `folders` has each adapter's, which need not exist yet."""
+        restarted = self._refresh(folders)
+        self._receive_events()
+        now = time.monotonic()
+        due: set[str] = set()
+        for file, burst in list(self._bursts.items()):
+            if now - burst.last >= _QUIET_SECONDS or now - burst.first >= _MAX_BURST_SECONDS:
+                del self._bursts[file]
+                due.add(file.adapter)
+        self._settled_at.update(dict.fromkeys(due, time.time()))
+        return set(folders) if restarted else due  # What was written before the watch began made no event.
+
+    def is_busy(self, path: Path) -> bool:
+        """Return whether a session's file, or one named after it, is being written. Its adapter will be due again."""
+        stem = str(path.with_suffix(""))
+        return any(file.path.startswith(stem) for file in self._bursts)
 
     def close(self) -> None:
         if self._events:
             self._events.close()
         self._events = None
 
-    def wait(self, folders: Mapping[str, Sequence[Path]]) -> set[str]:
-        """Waits a moment, and returns the adapters to scan. `folders` are each one's, and need not exist yet."""
-        renewed = self._renew(folders)
-        self._receive()
-        now, due = time.monotonic(), set[str]()
-        for key, burst in list(self._bursts.items()):
-            if now - burst.last >= _QUIET or now - burst.first >= _AT_THE_LATEST:
-                del self._bursts[key]
-                due.add(key[0])
-        self._settled_at.update(dict.fromkeys(due, time.time()))
-        return set(folders) if renewed else due  # what came before the watch began made no event
-
-    def is_busy(self, path: Path) -> bool:
-        """Whether a session's file, or one named after it, is being written. Its adapter will be due again."""
-        stem = str(path.with_suffix(""))
-        return any(file.startswith(stem) for _, file in self._bursts)
-
-    def _renew(self, folders: Mapping[str, Sequence[Path]]) -> bool:
-        if time.monotonic() < self._next_look:
+    def _refresh(self, folders: Mapping[str, Sequence[Path]]) -> bool:
+        """Restart the watch if a folder has appeared, vanished or been replaced, and return whether one has."""
+        if time.monotonic() < self._next_refresh:
             return False
-        self._next_look = time.monotonic() + _LOOK_AGAIN
-        present = {
-            (name, os.path.realpath(folder)): inode
-            for name, own in folders.items()
-            for folder in own
+        self._next_refresh = time.monotonic() + _REFRESH_SECONDS
+        inodes = {
+            _AgentPath(adapter, os.path.realpath(folder)): inode
+            for adapter in folders
+            for folder in folders[adapter]
             if (inode := _inode(folder)) is not None
         }
-        if present == self._watched:
+        if inodes == self._inodes:
             return False
         self.close()
-        self._watched = present
-        if present:
+        self._inodes = inodes
+        if inodes:
             self._events = watchfiles.watch(
-                *{folder for _, folder in present},
+                *{folder.path for folder in inodes},
                 watch_filter=None,
                 debounce=_STEP_MS,
                 step=_STEP_MS,
@@ -86,32 +93,38 @@ class Watcher:
             )
         return True
 
-    def _receive(self) -> None:
+    def _receive_events(self) -> None:
         if self._events is None:
             time.sleep(_STEP_MS / 1000)
             return
         try:
             changes = next(self._events)
-        except (OSError, RuntimeError, ValueError) as error:  # such as the system's limit on watches
-            self._complain(f"Cannot watch for changes, and looks every {_AFTER_FAILURE:g} seconds instead: {error}")
-            self._events, self._watched, self._next_look = None, {}, time.monotonic() + _AFTER_FAILURE
+        except (OSError, RuntimeError, ValueError) as error:  # One cause is the system's limit on watches.
+            self._log_error(f"Cannot watch for changes, so the daemon scans every {_RETRY_SECONDS:g} seconds: {error}")
+            self._events, self._inodes = None, {}
+            self._next_refresh = time.monotonic() + _RETRY_SECONDS
             return
         now = time.monotonic()
-        for change, file in changes:
-            for name, folder in list(self._watched):
-                if file == folder and change == watchfiles.Change.deleted:
-                    self._watched[name, folder] = -1  # a new folder can get the same inode
-                elif file.startswith(folder + os.sep) and self._is_news(name, change, file):
-                    self._bursts[name, file] = _Burst(self._bursts.get((name, file), _Burst(now, now)).first, now)
+        for change, path in changes:
+            for folder in list(self._inodes):
+                if path == folder.path and change == watchfiles.Change.deleted:
+                    self._inodes[folder] = _DELETED
+                elif path.startswith(folder.path + os.sep) and self._is_agents_write(folder.adapter, change, path):
+                    file = _AgentPath(folder.adapter, path)
+                    first = self._bursts[file].first if file in self._bursts else now
+                    self._bursts[file] = _Burst(first, now)
 
-    def _is_news(self, adapter: str, change: watchfiles.Change, file: str) -> bool:
-        """Reading a SQLite database touches the files beside it, and a scan must not cause the next."""
-        if file.startswith(self._own) or file.endswith("-shm"):
+    def _is_agents_write(self, adapter: str, change: watchfiles.Change, path: str) -> bool:
+        """Return whether the event is the agent's doing rather than ours.
+
+        Reading a SQLite database touches the files beside it, and one scan must not cause the next.
+        """
+        if path.startswith(self._ignored) or path.endswith("-shm"):
             return False
-        if change != watchfiles.Change.modified or not file.endswith("-wal"):
+        if change != watchfiles.Change.modified or not path.endswith("-wal"):
             return True
         try:
-            return Path(file).stat().st_mtime >= self._settled_at.get(adapter, 0) - _CLOCK_SLACK
+            return Path(path).stat().st_mtime >= self._settled_at.get(adapter, 0) - _MTIME_SLACK_SECONDS
         except OSError:
             return True
 

@@ -1,4 +1,7 @@
-"""Makes pending IRs, prunes and repacks. Reads a list of sessions, and prints the number of each it finishes."""
+"""Does the daemon's maintenance in a child process: makes pending IRs, prunes and repacks.
+
+It reads a JSON list of `[adapter, session id]`, and prints the index of each session that it finishes.
+"""
 
 import json
 import os
@@ -7,8 +10,7 @@ import sys
 from collections.abc import Iterator
 
 from dsh_resume.errors import DshError, NotFound, os_errors
-from dsh_resume.ops.autosave_log import AutosaveLog
-from dsh_resume.ops.daemon import SOURCE
+from dsh_resume.ops.autosave_log import AutosaveLog, daemon_log
 from dsh_resume.ops.gc import collector_of, idle_steps
 from dsh_resume.ops.guard import AdapterFailed
 from dsh_resume.ops.runtime import Runtime
@@ -18,35 +20,37 @@ from dsh_resume.system.detach import lower_priority
 
 
 def main() -> None:
-    daemon = os.getppid()
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the daemon ends it
+    """Maintain the sessions on standard input, and stop early if the daemon has died."""
+    daemon_pid = os.getppid()
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # At Ctrl-C the daemon kills this process.
     lower_priority()
     with Runtime() as runtime:
-        log, upkeep = AutosaveLog(runtime.folders.data, SOURCE), collector_of(runtime)
-        for number, session in enumerate(json.load(sys.stdin)):
+        log, collector = daemon_log(runtime), collector_of(runtime)
+        for index, session in enumerate(json.load(sys.stdin)):
             try:
-                with os_errors("look after the store"):
-                    for _ in _steps(runtime, upkeep, SessionName(*session), log):
-                        if os.getppid() != daemon:
+                with os_errors("maintain the store"):
+                    for _ in _steps(runtime, collector, SessionName(*session), log):
+                        if os.getppid() != daemon_pid:
                             return
             except DshError as error:
                 log.error(error)
             else:
-                os.write(sys.stdout.fileno(), b"\n%d\n" % number)
+                os.write(sys.stdout.fileno(), b"\n%d\n" % index)
 
 
-def _steps(runtime: Runtime, upkeep: Collector, session: SessionName, log: AutosaveLog) -> Iterator[None]:
+def _steps(runtime: Runtime, collector: Collector, session: SessionName, log: AutosaveLog) -> Iterator[None]:
+    """Maintain one session, and yield wherever it is safe to stop."""
     for newest in runtime.store.snapshots(adapter=session.adapter, session_id=session.session_id, limit=1):
-        kept = SnapshotReader(runtime, newest)
+        reader = SnapshotReader(runtime, newest)
         try:
-            if newest.reader is None and kept.adapter:
-                _ = kept.head
-        except AdapterFailed as error:  # the same bytes would fail again
+            if newest.reader is None and reader.adapter:
+                _ = reader.head  # Reading the head makes the IR.
+        except AdapterFailed as error:  # It is not retried, since the same bytes would fail again.
             log.error(error)
-        except NotFound:  # forgotten meanwhile
+        except NotFound:  # The snapshot was forgotten meanwhile.
             return
     yield
-    yield from idle_steps(runtime, upkeep, session)
+    yield from idle_steps(runtime, collector, session)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""`dsh daemon` and its subcommands."""
+"""Defines `dsh daemon` and its subcommands."""
 
 from __future__ import annotations
 
@@ -14,88 +14,88 @@ from dsh_resume.term.wording import local_time
 
 if TYPE_CHECKING:
     from dsh_resume.cli.console import Console
-    from dsh_resume.ops.daemon import Status
+    from dsh_resume.ops.daemon import DaemonStatus
     from dsh_resume.ops.runtime import Runtime
 
 
 @command("dsh daemon run")
 def run(runtime: Runtime, console: Console) -> None:
-    """Run it in this terminal, until Ctrl-C."""
-    from dsh_resume.autosave.daemon import run
+    """Run the daemon in this terminal, until Ctrl-C."""
+    from dsh_resume.autosave.daemon import run_daemon
 
     if console.as_json:
-        raise click.UsageError("`daemon run` has no result. `dsh daemon status --json` has.")
+        raise click.UsageError("`daemon run` has no result. Use `dsh daemon status --json` instead.")
     runtime.progress = lambda _doing, _done, _total: None
-    run(runtime, console.aside)
+    run_daemon(runtime, console.aside)
 
 
 @command("dsh daemon start")
 def start(runtime: Runtime, console: Console) -> None:
-    """Run it in the background, until the machine restarts."""
-    from dsh_resume.ops.daemon import start
+    """Run the daemon in the background, until the machine restarts."""
+    from dsh_resume.ops.daemon import start_daemon
 
-    done = start(runtime)
-    console.result(done, [f"The daemon {'runs' if done.changed else 'already runs'}, as process {done.pid}."])
+    result = start_daemon(runtime=runtime)
+    state = "running" if result.changed else "already running"
+    console.result(result, [f"The daemon is {state}, as process {result.pid}."])
 
 
 @command("dsh daemon stop")
 @click.option("--timeout", type=click.IntRange(1, 86400), default=20, metavar="SECONDS", help="How long to wait (20).")
 def stop(runtime: Runtime, console: Console, timeout: int) -> None:
-    """End it, and wait until it has exited."""
-    from dsh_resume.ops.daemon import stop
+    """Stop the daemon, and wait until it has exited."""
+    from dsh_resume.ops.daemon import stop_daemon
 
-    done = stop(runtime, timeout)
-    console.result(done, ["The daemon has stopped." if done.changed else "The daemon was not running."])
+    result = stop_daemon(timeout=timeout, runtime=runtime)
+    console.result(result, ["The daemon has stopped." if result.changed else "The daemon was not running."])
 
 
 @command("dsh daemon status")
 def status(runtime: Runtime, console: Console) -> None:
-    """Say whether it runs, and show its recent errors."""
-    from dsh_resume.ops import daemon_service
-    from dsh_resume.ops.daemon import status
+    """Show whether the daemon is running, and its recent errors."""
+    from dsh_resume.ops.daemon import daemon_status
 
-    found = status(runtime, daemon_service.installed_file(runtime))
-    console.result(found, daemon_lines(found))
+    result = daemon_status(runtime=runtime)
+    console.result(result, _status_lines(result))
 
 
 @command("dsh daemon install")
 def install(runtime: Runtime, console: Console) -> None:
-    """Run it now and at every login, with systemd or launchd."""
-    from dsh_resume.ops import daemon_service
+    """Run the daemon now and at every login, with systemd or launchd."""
+    from dsh_resume.ops.daemon import install_daemon
 
-    done = daemon_service.install(runtime)
-    console.result(
-        done, [f"Installed {done.path}.", "The daemon starts now and at every login: see `dsh daemon status`."]
-    )
+    result = install_daemon(runtime=runtime)
+    lines = [f"Installed {result.path}.", "The daemon starts now and at every login: see `dsh daemon status`."]
+    console.result(result, lines)
 
 
 @command("dsh daemon uninstall")
 def uninstall(runtime: Runtime, console: Console) -> None:
     """Undo `install`. The snapshots stay."""
-    from dsh_resume.ops import daemon_service
+    from dsh_resume.ops.daemon import uninstall_daemon
 
-    done = daemon_service.uninstall(runtime)
-    console.result(done, [f"Removed {done.path}." if done.changed else "The daemon was not installed."])
+    result = uninstall_daemon(runtime=runtime)
+    console.result(result, [f"Removed {result.path}." if result.changed else "The daemon was not installed."])
 
 
 daemon = click.Group(
     "daemon",
     [run, start, stop, status, install, uninstall],
-    help="Keep every session automatically, in the background.",
+    help="Save every session automatically, in the background.",
     epilog="\b\nExamples:\n  dsh daemon install\n  dsh daemon status",
 )
 
 
-def daemon_lines(found: Status) -> Iterator[str]:
-    state = f"running, as process {found.pid}" if found.running else "not running; `dsh daemon start` starts it"
+def _status_lines(status: DaemonStatus) -> Iterator[str]:
+    state = f"running, as process {status.pid}" if status.running else "not running; `dsh daemon start` starts it"
     pairs = [
         ("daemon", state),
-        ("at login", found.service or "no; `dsh daemon install` sets that up"),
-        ("store", found.store),
-        ("log", found.log),
-        *(("error", f"{local_time(datetime.fromisoformat(each.time))}  {each.message}") for each in found.errors),
+        ("at login", status.service or "no; `dsh daemon install` sets that up"),
+        ("store", status.store),
+        ("log", status.log),
     ]
-    for each in found.held_back:
-        pairs += (("push", f"{each.remote}: {line.strip()}") for line in each.message.splitlines())
-        pairs.append(("push", f"`dsh push {each.remote}` with --redact or --allow-secrets sends the rest."))
+    for error in status.errors:
+        pairs.append(("error", f"{local_time(datetime.fromisoformat(error.time))}  {error.message}"))
+    for push in status.held_back:
+        pairs += [("push", f"{push.remote}: {line.strip()}") for line in push.message.splitlines()]
+        pairs.append(("push", f"`dsh push {push.remote}` with --redact or --allow-secrets sends the rest."))
     return fields(pairs)

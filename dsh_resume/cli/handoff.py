@@ -1,35 +1,33 @@
-"""`dsh handoff` and its subcommands."""
+"""Defines `dsh handoff` and its subcommands."""
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, TypeVar
+from datetime import datetime
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
 from dsh_resume.cli.common import FAILED, adapter_option, asking, command, complete_ref, session_option
-from dsh_resume.handoff.format import sections
-from dsh_resume.handoff.wording import freshness, goal_verdict
 from dsh_resume.term.notes import note_lines
 from dsh_resume.term.text import one_line, styled
 from dsh_resume.term.wording import SHORT_ID
 
 if TYPE_CHECKING:
     from dsh_resume.cli.console import Console
-    from dsh_resume.ops.handoff import Shown
-    from dsh_resume.ops.handoff_install import Placed
+    from dsh_resume.ops.handoff import HandoffInfo
+    from dsh_resume.ops.handoff_install import HandoffComponent
     from dsh_resume.ops.runtime import Runtime
 
-F = TypeVar("F", bound=Callable[..., object])
+_F = TypeVar("_F", bound=Callable[..., object])
 
-_PREFIX = "SAVE_SESSION_"
+_VARIABLE_PREFIX = "SAVE_SESSION_"
 
-_FIELDS = {
+_FIELD_HELP = {
     "goal_objective": "The goal, which is stored exactly as given.",
     "goal_resume_policy": "ensure-active, or reference-only (the default).",
-    "resume_window_hours": "How long the note is fresh: 1 to 168 (24).",
-    "handoff_focus": "What the next session should keep to.",
+    "resume_window_hours": "How long the handoff note is fresh: 1 to 168 (24).",
+    "handoff_focus": "What the next session should focus on.",
     "working_on": "The task at hand.",
     "next_action": "The one thing to do first.",
     "blockers": "What is in the way.",
@@ -45,20 +43,24 @@ _FIELDS = {
     "first_command": "The command to begin with; by default the next action.",
     "stop_condition": "When to stop.",
     "allowed_before_first_command": "What may come before that command.",
-    "avoid_before_first_command": "What must not.",
+    "avoid_before_first_command": "What must not come before that command.",
 }
 
 _METAVARS = {"goal_resume_policy": "POLICY", "resume_window_hours": "HOURS"}
 
 _root_option = click.option(
-    "--root", metavar="DIR", envvar=f"{_PREFIX}ROOT", help="The project's folder; by default the git root, or this one."
+    "--root",
+    metavar="DIR",
+    envvar=f"{_VARIABLE_PREFIX}ROOT",
+    help="The project's folder; by default the git root, or this one.",
 )
 
 
-def _field_options(function: F) -> F:
-    for name, purpose in reversed(_FIELDS.items()):
-        flag, variable = f"--{name.replace('_', '-')}", f"{_PREFIX}{name.upper()}"
-        function = click.option(flag, envvar=variable, metavar=_METAVARS.get(name), help=purpose)(function)
+def _field_options(function: _F) -> _F:
+    """Add an option, which is also a variable, for each field of the handoff note."""
+    for name, help_text in reversed(_FIELD_HELP.items()):
+        flag, variable = f"--{name.replace('_', '-')}", f"{_VARIABLE_PREFIX}{name.upper()}"
+        function = click.option(flag, envvar=variable, metavar=_METAVARS.get(name), help=help_text)(function)
     return function
 
 
@@ -67,7 +69,7 @@ def _field_options(function: F) -> F:
     "SAVE_SESSION_FIRST_COMMAND='pytest -x' dsh handoff save",
 )
 @_field_options
-@click.option("--include-git-status", is_flag=True, help="Add the raw status; as a variable, only with the value 1.")
+@click.option("--include-git-status", is_flag=True, help="Add the output of git status. Its variable must be 1.")
 @_root_option
 @adapter_option("Link only a session of this agent.")
 @session_option
@@ -78,22 +80,18 @@ def save(
     root: str | None,
     adapter: str | None,
     session: str | None,
-    **fields: str | None,
+    **fields: Any,
 ) -> None:
-    """Write .session/CURRENT.md, and snapshot the session with it.
+    """Write .session/CURRENT.md, and save a snapshot with it.
 
-    It prints the note's path. Each option down to --root is also a variable: --next-action is
+    It prints the path of the handoff note. Each option down to --root is also a variable: --next-action is
     SAVE_SESSION_NEXT_ACTION. The session is the one whose agent runs this, or else the project's latest.
     """
     from dsh_resume.ops.handoff import save_handoff
-    from dsh_resume.term.wording import SHORT_ID
 
-    status = include_git_status or os.environ.get(f"{_PREFIX}INCLUDE_GIT_STATUS") == "1"
-    saved = asking(
-        console,
-        lambda which: save_handoff(runtime, fields, root=root, git_status=status, adapter=adapter, session=which),
-        session,
-    )
+    include_git_status = include_git_status or runtime.env.get(f"{_VARIABLE_PREFIX}INCLUDE_GIT_STATUS") == "1"
+    options = {**fields, "include_git_status": include_git_status, "root": root, "adapter": adapter}
+    saved = asking(console, lambda selector: save_handoff(**options, session=selector, runtime=runtime), session)
     if not console.as_json:
         runtime.warnings.add(*saved.notes)
         if saved.snapshot:
@@ -105,49 +103,37 @@ def save(
 @click.argument("ref", required=False, shell_complete=complete_ref)
 @_root_option
 def show(runtime: Runtime, console: Console, ref: str | None, root: str | None) -> None:
-    """Print the note, the drift since, and whether its goal holds.
+    """Show the handoff note, and whether it still holds.
 
-    That is the project's note, or the one that the snapshot REF carries. Nothing in it is run.
+    That is the project's handoff note, or the one in the snapshot REF. It is followed by what has changed in the
+    project since, and by whether its goal is still to be pursued. Nothing in it is run.
     """
-    from msgspec import structs
+    from dsh_resume.ops.handoff import show_handoff
 
-    from dsh_resume.ops.handoff import show_carried, show_handoff
-    from dsh_resume.ops.handoff_storage import note_root
-
-    if ref is None:
-        shown = show_handoff(runtime, note_root(runtime, root))
-    else:
-        shown = asking(console, lambda which: show_carried(runtime, which, root), ref)
-    verdicts = {"fresh": shown.note.is_fresh(shown.now), "goal_active": shown.note.is_goal_active(shown.now)}
-    found = {"received": shown.received, "drift": shown.drift, "notes": shown.notes}
-    value = {"path": shown.path, **structs.asdict(shown.note), **verdicts, **found}
-    console.result(value, shown_lines(shown, console.width))
+    info = asking(console, lambda selector: show_handoff(selector, root=root, runtime=runtime), ref)
+    console.result(info, _handoff_lines(info, runtime.now(), console.width))
 
 
 @command("dsh handoff install", "dsh handoff install --start-hook --adapter cc")
 @adapter_option("Only this agent.")
-@click.option("--start-hook", is_flag=True, help="Also show a fresh note to each new session.")
+@click.option("--start-hook", is_flag=True, help="Also show a fresh handoff note to each new session.")
 def install(runtime: Runtime, console: Console, adapter: str | None, start_hook: bool) -> int:
-    """Add the two shell commands, and skills to the agents.
+    """Add two shell commands, and skills for the agents.
 
     `save-session` and `resume-session` go to ~/.local/bin. A command or skill of your own is never replaced.
     """
-    return _set_up(runtime, console, adapter, install=True, start_hook=start_hook)
+    from dsh_resume.ops.handoff_install import install_handoff
+
+    return _show_components(console, install_handoff(adapter=adapter, start_hook=start_hook, runtime=runtime))
 
 
 @command("dsh handoff uninstall")
 @adapter_option("Only this agent; the shell commands stay.")
 def uninstall(runtime: Runtime, console: Console, adapter: str | None) -> int:
     """Remove what `install` added, unless you have edited it."""
-    return _set_up(runtime, console, adapter, install=False, start_hook=True)
+    from dsh_resume.ops.handoff_install import uninstall_handoff
 
-
-def _set_up(runtime: Runtime, console: Console, adapter: str | None, *, install: bool, start_hook: bool) -> int:
-    from dsh_resume.ops.handoff_install import set_up_handoff
-
-    placed = set_up_handoff(runtime, adapter, install=install, start_hook=start_hook)
-    console.result(placed, placed_lines(placed))
-    return FAILED if any(each.state == "failed" for each in placed) else 0
+    return _show_components(console, uninstall_handoff(adapter=adapter, runtime=runtime))
 
 
 @click.group(
@@ -158,34 +144,43 @@ def handoff() -> None:
     """Leave a note that tells the next agent what to do first."""
 
 
-def shown_lines(shown: Shown, width: int) -> Iterator[str]:
-    """The note's own text is behind a margin, so that none of it can pass for our verdict."""
-    note = shown.note
-    yield styled(f"Handoff note, {freshness(note, shown.now)}", "bold")
+def _handoff_lines(info: HandoffInfo, now: datetime, width: int) -> Iterator[str]:
+    """Yield the lines that show a handoff note. Its own text is quoted, so that none can pass for our verdict."""
+    from dsh_resume.handoff.format import render_sections
+    from dsh_resume.handoff.wording import freshness, goal_verdict
+
+    yield styled(f"Handoff note, {freshness(info, now)}", "bold")
     facts = {
-        "file": shown.path,
-        "session": note.session_id and f"{note.adapter or ''} {note.session_id}",
-        "snapshot": note.snapshot and note.snapshot[:SHORT_ID],
+        "file": info.path,
+        "session": f"{info.adapter or ''} {info.session_id}" if info.session_id else None,
+        "snapshot": info.snapshot[:SHORT_ID] if info.snapshot else None,
     }
     yield from (f"  {label:8}  {one_line(value)}" for label, value in facts.items() if value)
-    yield from note_lines(shown.notes, width)
-    goal = [f"## codex_goal ({note.goal_resume_policy})\n\n{note.goal_objective}"] if note.goal_objective else []
-    if body := "\n\n".join([*goal, *sections(note)]):
+    yield from note_lines(info.notes, width)
+    goal = [f"## codex_goal ({info.goal_resume_policy})\n\n{info.goal_objective}"] if info.goal_objective else []
+    if body := "\n\n".join([*goal, *render_sections(info)]):
         yield ""
         yield from (f"> {line}" if line else ">" for line in body.split("\n"))
     yield ""
-    yield styled("Since the note:" if shown.drift else "No drift was found since the note.", "bold")
-    yield from note_lines(shown.drift, width)
-    yield styled(goal_verdict(note, shown.now), "bold")
+    yield styled("Since the note:" if info.drift else "No drift was found since the note.", "bold")
+    yield from note_lines(info.drift, width)
+    yield styled(goal_verdict(info, now), "bold")
 
 
-def placed_lines(placed: Sequence[Placed]) -> Iterator[str]:
-    room = max((len(each.adapter or "command") for each in placed), default=0)
-    names = max((len(each.name) for each in placed), default=0)
-    for each in placed:
-        yield f"{each.adapter or 'command':{room}}  {each.name:{names}}  {each.state:9}  {each.path}"
-        yield from (f"{'':{room}}  {note.message}" for note in each.notes)
-    if any(each.state == "taken" for each in placed):
+def _show_components(console: Console, components: Sequence[HandoffComponent]) -> int:
+    """Print what became of each component, and return the exit code."""
+    console.result(components, _component_lines(components))
+    return FAILED if any(component.state == "failed" for component in components) else 0
+
+
+def _component_lines(components: Sequence[HandoffComponent]) -> Iterator[str]:
+    owners = [component.adapter or "command" for component in components]
+    owner_width = max(map(len, owners), default=0)
+    name_width = max((len(component.name) for component in components), default=0)
+    for owner, component in zip(owners, components, strict=True):
+        yield f"{owner:{owner_width}}  {component.name:{name_width}}  {component.state:9}  {component.path}"
+        yield from (f"{'':{owner_width}}  {note.message}" for note in component.notes)
+    if any(component.state == "taken" for component in components):
         yield "\nWhat is `taken` is your own, and was left as it is."
-    if any(each.adapter and each.state == "installed" for each in placed):
+    if any(component.adapter and component.state == "installed" for component in components):
         yield '\nRestart any agent that is open. Then tell it "save this session", "resume" or "continue this in pi".'

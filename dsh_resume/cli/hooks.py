@@ -1,4 +1,4 @@
-"""`dsh hooks` and `dsh hook`."""
+"""Defines `dsh hooks` and `dsh hook`."""
 
 from __future__ import annotations
 
@@ -11,44 +11,45 @@ from dsh_resume.cli.common import FAILED, adapter_option, command
 
 if TYPE_CHECKING:
     from dsh_resume.cli.console import Console
-    from dsh_resume.ops.hooks import Action, HookStatus
+    from dsh_resume.ops.hooks import HookStatus
     from dsh_resume.ops.runtime import Runtime
 
 
 @command("dsh hooks install", "dsh hooks status", "dsh hooks uninstall --adapter codex")
 @click.argument("action", type=click.Choice(["install", "uninstall", "status"]))
 @adapter_option("Only this agent.")
-def hooks(runtime: Runtime, console: Console, action: Action, adapter: str | None) -> int:
-    """Have the agents keep their sessions as they work.
+def hooks(runtime: Runtime, console: Console, action: str, adapter: str | None) -> int:
+    """Have the agents save their sessions as they work.
 
-    A snapshot is taken after tool calls, at the end of a turn, before compaction and at exit. All else in an agent's
+    A snapshot is saved after tool calls, at the end of a turn, before compaction and at exit. The rest of an agent's
     settings stays as it is. `status` also shows the errors of the last day.
     """
-    from dsh_resume.ops.hooks import set_up_hooks
+    from dsh_resume.ops.hooks import hooks_status, install_hooks, uninstall_hooks
 
-    results = set_up_hooks(runtime, action, adapter)
-    console.result(results, hook_lines(results, action))
-    return FAILED if any(each.state == "failed" for each in results) else 0
+    function = {"install": install_hooks, "uninstall": uninstall_hooks, "status": hooks_status}[action]
+    statuses = function(adapter=adapter, runtime=runtime)
+    console.result(statuses, _status_lines(statuses, action))
+    return FAILED if any(status.state == "failed" for status in statuses) else 0
 
 
 @click.command(epilog="\b\nExamples:\n  dsh hook cc < event.json")
 @click.argument("agent")
 @click.argument("variables", nargs=-1, metavar="[NAME=VALUE]...")
 def hook(agent: str, variables: tuple[str, ...]) -> None:
-    """Take an event from AGENT, which is what its hooks run.
+    """Handle an event from AGENT; this is what its hooks run.
 
-    It returns at once and prints nothing: a detached process keeps the session, with these variables set.
+    It returns at once and prints nothing: a detached process saves the session, with these variables set.
     """
-    # An agent's call is dispatched before the command line is loaded.
-    raise click.UsageError("It reads an agent's event from a pipe. To set that up, run `dsh hooks install`.")
+    # An agent's call never gets here: `__main__` dispatches it before the command line is loaded.
+    raise click.UsageError("`dsh hook` reads an agent's event from a pipe. To set that up, run `dsh hooks install`.")
 
 
-def hook_lines(results: Sequence[HookStatus], action: Action) -> Iterator[str]:
-    room = max((len(each.adapter) for each in results), default=0)
-    for each in results:
-        state = "removed" if each.changed and action == "uninstall" else each.state
-        yield f"{each.adapter:{room}}  {state:9}  {each.file}"
-        yield from (f"{'':{room}}  {note.message}" for note in each.notes)
-    if action == "install" and any(each.changed for each in results):
+def _status_lines(statuses: Sequence[HookStatus], action: str) -> Iterator[str]:
+    width = max((len(status.adapter) for status in statuses), default=0)
+    for status in statuses:
+        state = "removed" if status.changed and action == "uninstall" else status.state
+        yield f"{status.adapter:{width}}  {state:9}  {status.file}"
+        yield from (f"{'':{width}}  {note.message}" for note in status.notes)
+    if action == "install" and any(status.changed for status in statuses):
         yield ""
-        yield "Restart any agent that is open. `dsh capture --all` keeps the sessions from before."
+        yield "Restart any agent that is open. `dsh capture --all` saves the earlier sessions."

@@ -13,8 +13,8 @@ from dsh_resume import __version__
 _SECTIONS = {
     "Save": {
         "capture": ("capture.capture", "Save a snapshot of a session."),
-        "daemon": ("daemon.daemon", "Keep every session automatically, in the background."),
-        "hooks": ("hooks.hooks", "Have the agents keep their sessions as they work."),
+        "daemon": ("daemon.daemon", "Save every session automatically, in the background."),
+        "hooks": ("hooks.hooks", "Have the agents save their sessions as they work."),
         "tag": ("tag.tag", "Name a snapshot, which protects it from being pruned."),
     },
     "Continue": {
@@ -53,7 +53,7 @@ _SECTIONS = {
         "init": ("init.init", "Write a config file, and look for sessions."),
         "adapters": ("init.adapters", "List the agents that can be read and written."),
         "completion": ("init.completion", "Print the script that completes commands in a shell."),
-        "hook": ("hooks.hook", "Take an event from AGENT, which is what its hooks run."),
+        "hook": ("hooks.hook", "Handle an event from AGENT; this is what its hooks run."),
     },
 }
 

@@ -1,1 +1,1 @@
-"""The handoff note: its fields, its file format and its wording. Touches no disk and no clock."""
+"""Defines the handoff note: its fields, its file format and its wording. Nothing here touches the disk or the clock."""

@@ -1,6 +1,6 @@
-"""The handoff note: its fields, and how it is read from and written as Markdown. See docs/handoff.md.
+"""Defines the fields of a handoff note, and reads and writes it as Markdown. See docs/handoff.md.
 
-A note that a person has edited, or that another tool has written, is read too.
+The parser also reads a file that a person has edited, or that another tool has written.
 """
 
 import codecs
@@ -9,37 +9,38 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct
 
 from dsh_resume.errors import DshError
 from dsh_resume.ir import Note, Report
 
-Policy = Literal["ensure-active", "reference-only"]
+ResumePolicy = Literal["ensure-active", "reference-only"]
 
-POLICIES: tuple[Policy, ...] = ("ensure-active", "reference-only")
+POLICIES: tuple[ResumePolicy, ...] = ("ensure-active", "reference-only")
 
-DEFAULT_HOURS, MAX_HOURS = 24, 168
+MAX_HOURS = 168
 
+_DEFAULT_HOURS = 24
 _CLOCK_SKEW = timedelta(minutes=5)
 
 
 class Handoff(Struct, frozen=True, kw_only=True):
-    """The fields from `next_action` to `git_status` are the file's sections, in its order.
+    """The content of a handoff note. The fields from `next_action` to `git_status` are the file's sections, in order.
 
-    An edit can leave `saved` or the window unreadable; they are then `None`. `other` has the sections that it added.
+    `saved` and the window are `None` if an edit made them unreadable. `other` has the sections that an edit added.
     """
 
     saved: datetime | None = None
-    resume_window_hours: int | None = DEFAULT_HOURS
+    resume_window_hours: int | None = _DEFAULT_HOURS
     branch: str | None = None
     commit: str | None = None
     adapter: str | None = None
     session_id: str | None = None
     snapshot: str | None = None
     goal_objective: str | None = None
-    goal_resume_policy: Policy = "reference-only"
+    goal_resume_policy: ResumePolicy = "reference-only"
     next_action: str | None = None
     first_command: str | None = None
     allowed_before_first_command: str | None = None
@@ -63,78 +64,130 @@ class Handoff(Struct, frozen=True, kw_only=True):
     other: dict[str, str] = {}
 
     def is_fresh(self, now: datetime) -> bool:
-        """A time in the future would never expire, so it does not count."""
+        """Return whether `now` is inside the resume window. A future time would never expire, so it is stale."""
         if self.saved is None or self.resume_window_hours is None:
             return False
         return -_CLOCK_SKEW <= now - self.saved <= timedelta(hours=self.resume_window_hours)
 
     def is_goal_active(self, now: datetime) -> bool:
+        """Return whether there is a goal that is still to be pursued at the time `now`."""
         return bool(self.goal_objective) and self.goal_resume_policy == "ensure-active" and self.is_fresh(now)
 
 
+class _Line(NamedTuple):
+    text: str
+    fenced: bool
+
+
+_VERSION = 1
+
 _FIELDS = Handoff.__struct_fields__
+_SECTIONS = _FIELDS[_FIELDS.index("next_action") : _FIELDS.index("other")]
+_LIST_SECTIONS = ("relevant_files", "files_edited_in_session", "open_plan_items_in_session")
+_CODE_SECTIONS = ("first_command", "useful_commands", "git_status")
+_GOAL_SECTION = "codex_goal"
 
-SECTIONS = _FIELDS[_FIELDS.index("next_action") : _FIELDS.index("other")]
+_TEXT_KEYS = ("branch", "commit", "adapter", "session_id", "snapshot")
+_HEADER_KEYS = ("handoff_format", "time", "resume_window_hours", *_TEXT_KEYS)
 
-LISTS = ("relevant_files", "files_edited_in_session", "open_plan_items_in_session")
+_JSON_STRING = "json-string"
+"""The language of a fenced block whose content is one JSON string."""
+
+_FENCE = re.compile(r" {0,3}(?P<ticks>`{3,})(?P<language>[^`]*)")
+_HEADING = re.compile(r" {0,3}(?P<hashes>#{1,6})\s+(?P<title>\S.*)")
+_PAIR = re.compile(r"[\s*+-]*(?P<key>[A-Za-z][\w -]{0,40})\**:\**(?P<value>.*)")
+_BULLET = re.compile(r"^([-*+]|\d+[.)])\s+")
+_PLACEHOLDER = re.compile(r"\*\(none[^)]*\)\*")
+_MARKUP = re.compile(r"^\s*(#|```|\*\(none)", re.MULTILINE)
+
+_FRAGILE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
+"""The characters that an editor would change, a terminal would obey, or UTF-8 cannot hold."""
+
+_FIX_HINT = "Fix it, or write a new one with `dsh handoff save`."
 
 
-def hours_from(text: str) -> int | None:
-    """`None` unless it is a window that a note may have."""
+def parse(data: bytes, where: str, report: Report) -> Handoff:
+    """Read a handoff note from the bytes of its file. `where` names the file in errors.
+
+    A value that cannot be read is reported, and never makes the handoff note fresh or its goal active.
+    """
+    bodies = _split_sections(_decode_lines(data, where))
+    header, remarks = _split_pairs(bodies.pop(""), _HEADER_KEYS)
+    version = header.get("handoff_format", "1")
+    if version != str(_VERSION):
+        hint = "Upgrade DSH-Resume." if version.isdigit() else _FIX_HINT
+        raise DshError(f"{where} has the format {version[:20]!r}, and this release reads {_VERSION}.", hint=hint)
+    if bodies.keys().isdisjoint((_GOAL_SECTION, *_SECTIONS)):
+        raise DshError(f"{where} is not a handoff note: it has no section such as `## next_action`.", hint=_FIX_HINT)
+
+    fields: dict[str, Any] = {key: header.get(key) or None for key in _TEXT_KEYS}
+    fields |= _parse_goal(bodies.pop(_GOAL_SECTION, []), bodies, report)
+    for name in bodies.keys() & _SECTIONS:
+        text = _section_text(bodies.pop(name))
+        if name in _LIST_SECTIONS:
+            fields[name] = _list_items(text)
+        elif text:
+            fields[name] = text
+
+    saved = _parse_time(header.get("time", ""))
+    if saved is None:
+        report.add(_unreadable("`time` is not like 2026-01-05T10:00:00Z, so the handoff note counts as stale."))
+    hours = parse_hours(header.get("resume_window_hours", str(_DEFAULT_HOURS)))
+    if hours is None:
+        report.add(_unreadable(f"`resume_window_hours` is not 1 to {MAX_HOURS}, so the handoff note counts as stale."))
+
+    bodies["remarks"] = [*(line for line in remarks if not line.startswith("# ")), *bodies.get("remarks", ())]
+    other = {name: text for name, lines in bodies.items() if (text := _section_text(lines))}
+    return Handoff(saved=saved, resume_window_hours=hours, other=other, **fields)
+
+
+def parse_hours(text: str) -> int | None:
+    """Return the resume window that the text gives, or `None` if it is not a valid one."""
     digits = text.strip()
     valid = digits.isascii() and digits.isdigit() and len(digits) < 10 and 1 <= int(digits) <= MAX_HOURS
     return int(digits) if valid else None
 
 
-def policy_from(text: str) -> Policy | None:
+def parse_policy(text: str) -> ResumePolicy | None:
+    """Return the resume policy that the text names, or `None` if it names none."""
     return next((policy for policy in POLICIES if policy == text.strip()), None)
 
 
-_GOAL = "codex_goal"
-
-_FACTS = ("branch", "commit", "adapter", "session_id", "snapshot")
-
-_HEADER = ("handoff_format", "time", "resume_window_hours", *_FACTS)
-
-_FENCE = re.compile(r" {0,3}(`{3,})([^`]*)")
-
-_HEADING = re.compile(r" {0,3}(#{1,6})\s+(\S.*)")
-
-_PAIR = re.compile(r"[\s*+-]*([A-Za-z][\w -]{0,40})\**:\**(.*)")
-
-_BULLET = re.compile(r"^([-*+]|\d+[.)])\s+")
-
-_NOTHING = re.compile(r"\*\(none[^)]*\)\*")
-
-_ANEW = "Mend it, or write a new one with `dsh handoff save`."
-
-
-def parse(data: bytes, where: str, report: Report) -> Handoff:
-    """A value that cannot be read is reported, and never makes a note fresh or a goal active."""
-    parts = _split(_decoded(data, where))
-    header, remarks = _pairs(parts.pop(""), _HEADER)
-    version = header.get("handoff_format", "1")
-    if version != str(VERSION):
-        hint = "Upgrade DSH-Resume." if version.isdigit() else _ANEW
-        raise DshError(f"{where} has the format {version[:20]!r}, and this release reads {VERSION}.", hint=hint)
-    if not (parts.keys() & {_GOAL, *SECTIONS}):
-        raise DshError(f"{where} is not a handoff note: it has no section such as `## next_action`.", hint=_ANEW)
-    fields: dict[str, Any] = {name: header.get(name) or None for name in _FACTS}
-    fields |= _goal(parts.pop(_GOAL, []), parts, report)
-    for name in parts.keys() & SECTIONS:
-        text = _text(parts.pop(name))
-        fields[name] = _items(text) if name in LISTS else text or None
-    parts["remarks"] = [*(line for line in remarks if not line.startswith("# ")), *parts.get("remarks", ())]
-    saved, hours = _time(header.get("time", "")), hours_from(header.get("resume_window_hours", str(DEFAULT_HOURS)))
-    if saved is None:
-        report.add(_unreadable("`time` is not like 2026-01-05T10:00:00Z, so the note counts as stale"))
-    if hours is None:
-        report.add(_unreadable(f"`resume_window_hours` is not 1 to {MAX_HOURS}, so the note counts as stale"))
-    other = {name: text for name, lines in parts.items() if (text := _text(lines))}
-    return Handoff(saved=saved, resume_window_hours=hours, other=other, **fields)
+def render(handoff: Handoff) -> str:
+    """Return the text of the handoff note's file."""
+    time = handoff.saved.isoformat(timespec="milliseconds").replace("+00:00", "Z") if handoff.saved else None
+    values = {
+        "handoff_format": _VERSION,
+        "time": time,
+        "resume_window_hours": handoff.resume_window_hours or "unknown",
+        "branch": handoff.branch,
+        "commit": handoff.commit,
+        "adapter": handoff.adapter,
+        "session_id": handoff.session_id,
+        "snapshot": handoff.snapshot,
+    }
+    header = "\n".join(f"- **{key}:** {_single_line(str(value))}" for key, value in values.items() if value)
+    objective = f"\n{_fenced_block(handoff.goal_objective)}" if handoff.goal_objective else " *(none supplied)*"
+    goal = f"## {_GOAL_SECTION}\n\nresume_policy: {handoff.goal_resume_policy}\n\nobjective:{objective}"
+    return "\n\n".join(["# Session handoff", header, goal, *render_sections(handoff)]) + "\n"
 
 
-def _decoded(data: bytes, where: str) -> list[str]:
+def render_sections(handoff: Handoff) -> Iterator[str]:
+    """Yield the Markdown of each section that is not empty, except the goal's."""
+    standard = [(name, getattr(handoff, name)) for name in _SECTIONS]
+    for name, value in (*standard, *handoff.other.items()):
+        if not value:
+            continue
+        if name in _LIST_SECTIONS:
+            body = "\n".join(f"- {_single_line(item)}" for item in value)
+        elif name in _CODE_SECTIONS or value != value.strip() or _MARKUP.search(value) or _FRAGILE.search(value):
+            body = _fenced_block(value)
+        else:
+            body = value
+        yield f"## {_single_line(name)}\n\n{body}"
+
+
+def _decode_lines(data: bytes, where: str) -> list[str]:
     try:
         text = data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
     except UnicodeDecodeError as error:
@@ -142,145 +195,111 @@ def _decoded(data: bytes, where: str) -> list[str]:
     return re.split(r"\r*\n|\r", text)
 
 
-def _split(lines: list[str]) -> dict[str, list[str]]:
-    """The lines below each heading; those before the first are under the empty name."""
-    parts: dict[str, list[str]] = {"": []}
-    current = parts[""]
-    for line, fenced in _marked(lines):
+def _split_sections(lines: list[str]) -> dict[str, list[str]]:
+    """Return the lines below each heading, by its name. Those before the first heading have the empty name."""
+    bodies: dict[str, list[str]] = {"": []}
+    body = bodies[""]
+    for line, fenced in _flag_fenced(lines):
         heading = None if fenced else _HEADING.fullmatch(line)
-        name = _key(heading[2]) if heading else ""
-        if heading and name and (len(heading[1]) == 2 or name in (_GOAL, *SECTIONS)):
-            current = parts.setdefault(name, [])
+        name = _normalize_key(heading["title"]) if heading else ""
+        if heading and name and (heading["hashes"] == "##" or name in (_GOAL_SECTION, *_SECTIONS)):
+            body = bodies.setdefault(name, [])
         else:
-            current.append(line)
-    return parts
+            body.append(line)
+    return bodies
 
 
-def _marked(lines: list[str]) -> Iterator[tuple[str, bool]]:
-    """Each line, and whether it is in a block. A fence opens none unless the next of its length is a bare one."""
-    ends: dict[int, int] = {}
-    following: dict[str, int | None] = {}
-    for at in reversed(range(len(lines))):
-        if fence := _FENCE.fullmatch(lines[at]):
-            if end := following.get(fence[1]):
-                ends[at] = end
-            following[fence[1]] = None if fence[2].strip() else at
-    until = -1
-    for at, line in enumerate(lines):
-        until = until if at <= until else ends.get(at, -1)
-        yield line, at <= until
+def _flag_fenced(lines: list[str]) -> Iterator[_Line]:
+    """Yield each line, and whether it belongs to a fenced block.
+
+    A fence opens a block only if the next fence of its length names no language, so that one which was never closed
+    cannot swallow the sections after it.
+    """
+    block_ends: dict[int, int] = {}
+    next_closing: dict[str, int | None] = {}
+    for index in reversed(range(len(lines))):
+        if fence := _FENCE.fullmatch(lines[index]):
+            if closing := next_closing.get(fence["ticks"]):
+                block_ends[index] = closing
+            next_closing[fence["ticks"]] = None if fence["language"].strip() else index
+    block_end = -1
+    for index, line in enumerate(lines):
+        if index > block_end:
+            block_end = block_ends.get(index, -1)
+        yield _Line(line, fenced=index <= block_end)
 
 
-def _pairs(lines: list[str], keys: tuple[str, ...]) -> tuple[dict[str, str], list[str]]:
-    """The first value of each of these keys, and the other lines."""
-    found: dict[str, str] = {}
-    rest = []
-    for line, fenced in _marked(lines):
+def _split_pairs(lines: list[str], keys: tuple[str, ...]) -> tuple[dict[str, str], list[str]]:
+    """Return the value of the first `key: value` line for each of `keys`, and all the other lines."""
+    values: dict[str, str] = {}
+    other_lines = []
+    for line, fenced in _flag_fenced(lines):
         pair = None if fenced else _PAIR.fullmatch(line)
-        if pair and (key := _key(pair[1])) in keys and key not in found:
-            found[key] = pair[2].strip()
+        key = _normalize_key(pair["key"]) if pair else ""
+        if pair and key in keys and key not in values:
+            values[key] = pair["value"].strip()
         else:
-            rest.append(line)
-    return found, rest
+            other_lines.append(line)
+    return values, other_lines
 
 
-def _goal(lines: list[str], parts: dict[str, list[str]], report: Report) -> dict[str, Any]:
-    """A remark beside the objective's block is not part of the objective: it goes to `parts`."""
-    pairs, rest = _pairs(lines, ("resume_policy", "objective"))
-    given = pairs.get("resume_policy", "reference-only")
-    if (policy := policy_from(given.strip("`").lower())) is None:
-        report.add(_unreadable("`resume_policy` is not ensure-active or reference-only, so the goal is not pursued"))
-    inline = _NOTHING.sub("", pairs.get("objective", ""))
-    marked = list(_marked([inline, *rest]))
-    if not inline and (block := [line for line, fenced in marked if fenced]):
-        parts.setdefault("remarks", []).extend(line for line, fenced in marked if not fenced)
-    else:
-        block = [inline, *rest]
-    return {"goal_objective": _text(block) or None, "goal_resume_policy": policy or "reference-only"}
+def _parse_goal(lines: list[str], bodies: dict[str, list[str]], report: Report) -> dict[str, Any]:
+    """Return the goal's two fields. Text beside the objective's fenced block goes to the remarks in `bodies`."""
+    values, other_lines = _split_pairs(lines, ("resume_policy", "objective"))
+    policy = parse_policy(values.get("resume_policy", "reference-only").strip("`").lower())
+    if policy is None:
+        report.add(_unreadable("`resume_policy` is not ensure-active or reference-only, so the goal is not pursued."))
+    inline = _PLACEHOLDER.sub("", values.get("objective", ""))
+    objective = [inline, *other_lines]
+    flagged = list(_flag_fenced(objective))
+    if not inline and any(line.fenced for line in flagged):
+        objective = [line.text for line in flagged if line.fenced]
+        bodies.setdefault("remarks", []).extend(line.text for line in flagged if not line.fenced)
+    return {"goal_objective": _section_text(objective) or None, "goal_resume_policy": policy or "reference-only"}
 
 
-def _text(lines: list[str]) -> str:
-    """What one whole block holds, exactly; or else the lines without the space around them."""
+def _section_text(lines: list[str]) -> str:
+    """Return the exact content if the lines are one fenced block, and else the lines without the space around them."""
     text = "\n".join(lines).strip()
     first, *rest = text.split("\n")
-    opening = _FENCE.fullmatch(first)
-    if not opening or [at for at, line in enumerate(rest) if line.strip() == opening[1]] != [len(rest) - 1]:
-        return "" if _NOTHING.fullmatch(text) else text
-    body = "\n".join(rest[:-1])
-    if opening[2].strip() == ESCAPED and body.lstrip().startswith('"'):
+    fence = _FENCE.fullmatch(first)
+    closings = [index for index, line in enumerate(rest) if fence and line.strip() == fence["ticks"]]
+    if fence is None or closings != [len(rest) - 1]:
+        return "" if _PLACEHOLDER.fullmatch(text) else text
+    content = "\n".join(rest[:-1])
+    if fence["language"].strip() == _JSON_STRING and content.lstrip().startswith('"'):
         with suppress(ValueError):
-            return str(json.loads(body))
-    return body
+            return str(json.loads(content))
+    return content
 
 
-def _items(text: str) -> tuple[str, ...]:
+def _list_items(text: str) -> tuple[str, ...]:
     return tuple(_BULLET.sub("", line.strip()) for line in text.split("\n") if line.strip())
 
 
-def _key(title: str) -> str:
+def _normalize_key(title: str) -> str:
     return re.sub(r"[\s-]+", "_", title.strip(" \t\xa0#*:`").lower())
 
 
-def _time(text: str) -> datetime | None:
-    """Without a zone it is local, as a person would mean it."""
+def _parse_time(text: str) -> datetime | None:
+    """Return the time, or `None` if it cannot be read. One without a zone is local, as a person would mean it."""
     try:
         return datetime.fromisoformat(re.sub(r"\s*UTC$", "Z", text)).astimezone(UTC)
     except (ValueError, OverflowError, OSError):
         return None
 
 
-def _unreadable(problem: str) -> Note:
-    return Note("handoff-unreadable", f"{problem}.", "warning")
+def _unreadable(message: str) -> Note:
+    return Note("handoff-unreadable", message, "warning")
 
 
-VERSION = 1
-
-ESCAPED = "json-string"
-"""Marks a block whose text is one JSON string."""
-
-_CODE = ("first_command", "useful_commands", "git_status")
-
-# What an editor would change, a terminal would obey, or UTF-8 cannot hold.
-_FRAGILE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
-
-_MARKUP = re.compile(r"^\s*(#|```|\*\(none)", re.MULTILINE)
+def _fenced_block(text: str) -> str:
+    """Return the text between fences that none of its lines can close."""
+    language, content = (_JSON_STRING, json.dumps(text)) if _FRAGILE.search(text) else ("text", text)
+    longest_run = max(map(len, re.findall("`+", content)), default=0)
+    fence = "`" * max(3, longest_run + 1)
+    return f"{fence}{language}\n{content}\n{fence}"
 
 
-def render(note: Handoff) -> str:
-    header = {
-        "handoff_format": VERSION,
-        "time": note.saved and note.saved.isoformat(timespec="milliseconds").replace("+00:00", "Z"),
-        "resume_window_hours": note.resume_window_hours or "unknown",
-        "branch": note.branch,
-        "commit": note.commit,
-        "adapter": note.adapter,
-        "session_id": note.session_id,
-        "snapshot": note.snapshot,
-    }
-    facts = "\n".join(f"- **{key}:** {_line(str(value))}" for key, value in header.items() if value)
-    objective = f"\n{_block(note.goal_objective)}" if note.goal_objective else " *(none supplied)*"
-    goal = f"## codex_goal\n\nresume_policy: {note.goal_resume_policy}\n\nobjective:{objective}"
-    return "\n\n".join(["# Session handoff", facts, goal, *sections(note)]) + "\n"
-
-
-def sections(note: Handoff) -> Iterator[str]:
-    """Each that has something to say, but the goal's."""
-    for name, value in (*((name, getattr(note, name)) for name in SECTIONS), *note.other.items()):
-        if value and name in LISTS:
-            yield f"## {name}\n\n" + "\n".join(f"- {_line(item)}" for item in value)
-        elif value:
-            plain = (
-                name not in _CODE and value == value.strip() and not (_MARKUP.search(value) or _FRAGILE.search(value))
-            )
-            yield f"## {_line(name)}\n\n{value if plain else _block(value)}"
-
-
-def _block(text: str) -> str:
-    """No line of the text can end it."""
-    kind, body = (ESCAPED, json.dumps(text)) if _FRAGILE.search(text) else ("text", text)
-    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", body)), default=0))
-    return f"{fence}{kind}\n{body}\n{fence}"
-
-
-def _line(text: str) -> str:
+def _single_line(text: str) -> str:
     return _FRAGILE.sub("\ufffd", text.replace("\n", " "))

@@ -1,4 +1,4 @@
-"""The skills that let a user save, resume and move a session from inside an agent."""
+"""Holds the text of the skills that let a user save, resume and move a session from inside an agent."""
 
 _SAVE = """\
 ---
@@ -80,7 +80,10 @@ SKILLS = {"save-session": _SAVE, "resume-session": _RESUME, "continue-in-another
 
 
 def skill_text(name: str, dsh: str, adapter: str, session_variable: str | None, targets: list[str]) -> str:
-    """`dsh` is how a shell runs us."""
+    """Return the SKILL.md of the skill `name` for one agent.
+
+    `dsh` is the shell command that runs this installation, and `targets` are the agents that a session can move to.
+    """
     session = f' --session "${session_variable}"' if session_variable else ""
-    listed = ", ".join(f"`{target}`" for target in targets)
-    return SKILLS[name].format(dsh=dsh, adapter=adapter, session=session, targets=listed)
+    target_list = ", ".join(f"`{target}`" for target in targets)
+    return SKILLS[name].format(dsh=dsh, adapter=adapter, session=session, targets=target_list)

@@ -1,4 +1,4 @@
-"""What autosave leaves for `daemon status`: its log, which many processes write at once, and the pushes held back."""
+"""Records what the status commands tell of autosave: its log, and the pushes that were held back."""
 
 import hashlib
 import json
@@ -16,18 +16,16 @@ from dsh_resume.ops.runtime import Runtime
 from dsh_resume.system.files import write_cache
 from dsh_resume.system.user import User
 
-LIMIT = 256 << 10
-"""Bytes in the log before it replaces the one earlier file."""
+MAX_LOG_BYTES = 256 << 10
+"""The size at which the log is rotated. One earlier file stays."""
 
-_LONGEST = 2000
-
-_RECENT = 24 * 3600
-
+_MAX_MESSAGE_LENGTH = 2000
+_RECENT_SECONDS = 24 * 3600
 _ERROR = "error"
 
 
 class LogEntry(NamedTuple):
-    """One line. `time` is ISO 8601 in UTC, and `source` says who wrote it."""
+    """One line of the log. `time` is ISO 8601 in UTC, and `source` says who wrote it."""
 
     time: str
     source: str
@@ -35,12 +33,22 @@ class LogEntry(NamedTuple):
     message: str
 
 
-class AutosaveLog:
-    """In the data folder. Writing never fails: a full disk is among the things that get logged."""
+class HeldBackPush(Struct, frozen=True):
+    """A remote whose last push left out sessions with likely secrets. `message` says where those are."""
 
-    def __init__(self, data: Path, source: str) -> None:
-        self.file = data / "auto.log"
-        self._earlier = data / "auto.log.1"
+    remote: str
+    message: str
+
+
+class AutosaveLog:
+    """Writes and reads one source's lines in the log, which many processes append to at once.
+
+    Writing never fails, since a full disk is among the things that get logged.
+    """
+
+    def __init__(self, data_folder: Path, source: str) -> None:
+        self.file = data_folder / "auto.log"
+        self._rotated_file = data_folder / "auto.log.1"
         self._source = source
 
     def info(self, message: str) -> None:
@@ -54,59 +62,49 @@ class AutosaveLog:
         self._write(_ERROR, problem)
 
     def recent_errors(self, limit: int = 5) -> list[LogEntry]:
-        """This source's, of the last day, oldest first. Of a repeated message, only the last."""
-        since, found = _stamp(time.time() - _RECENT), dict[str, LogEntry]()
-        for file in (self._earlier, self.file):
+        """Return this source's latest errors of the last day, oldest first. A repeated message counts once."""
+        since = _timestamp(time.time() - _RECENT_SECONDS)
+        by_message: dict[str, LogEntry] = {}
+        for file in (self._rotated_file, self.file):
             with suppress(OSError):
-                for entry in filter(None, map(_entry, file.read_bytes().splitlines())):
-                    if (entry.source, entry.level) == (self._source, _ERROR) and entry.time >= since:
-                        found.pop(entry.message, None)
-                        found[entry.message] = entry
-        return list(found.values())[-limit:]
+                for entry in filter(None, map(_parse_entry, file.read_bytes().splitlines())):
+                    if entry.source == self._source and entry.level == _ERROR and entry.time >= since:
+                        by_message.pop(entry.message, None)  # A repeated message moves to the end.
+                        by_message[entry.message] = entry
+        return list(by_message.values())[-limit:]
 
     def _write(self, level: str, message: str) -> None:
-        line = json.dumps(LogEntry(_stamp(time.time()), self._source, level, message[:_LONGEST])._asdict())
+        entry = LogEntry(_timestamp(time.time()), self._source, level, message[:_MAX_MESSAGE_LENGTH])
         with suppress(OSError):
             self.file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            # One appending write for each line, so that processes do not interleave.
+            # Each line is one appending write, so that the lines of two processes do not interleave.
             with open(self.file, "ab", buffering=0, opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
-                file.write(line.encode() + b"\n")
-                mine = os.fstat(file.fileno())
-            if mine.st_size > LIMIT and os.path.samestat(mine, self.file.stat()):  # else another has moved it
-                self.file.replace(self._earlier)
+                file.write(json.dumps(entry._asdict()).encode() + b"\n")
+                status = os.fstat(file.fileno())
+            # If the name leads to another file by now, another process has already rotated the log.
+            if status.st_size > MAX_LOG_BYTES and os.path.samestat(status, self.file.stat()):
+                self.file.replace(self._rotated_file)
 
 
-def hook_log(adapter: str) -> AutosaveLog:
-    """It needs no `Runtime`, since a config with a mistake is among the things that get logged."""
-    return AutosaveLog(Folders.find(User.of()).data, f"hook {adapter}")
+def daemon_log(runtime: Runtime) -> AutosaveLog:
+    """Return the log of the daemon and its worker."""
+    return AutosaveLog(runtime.folders.data, "daemon")
 
 
-def _stamp(seconds: float) -> str:
-    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))
+def hook_log(adapter: str, user: User | None = None) -> AutosaveLog:
+    """Return the log of an adapter's hooks, by default for this process's user.
 
-
-def _entry(line: bytes) -> LogEntry | None:
-    """A full disk can leave half a line."""
-    with suppress(ValueError, TypeError):
-        return LogEntry._make(map(str, LogEntry(**json.loads(line))))
-    return None
-
-
-class HeldBack(Struct, frozen=True):
-    """`message` says where the likely secrets are."""
-
-    remote: str
-    message: str
-
-
-def _file(runtime: Runtime, remote: str) -> Path:
-    """In the cache: the next push finds the same again, and `forget` erases it with the file names that it quotes."""
-    return runtime.folders.cache / f"held-back-{hashlib.sha256(ascii(remote).encode()).hexdigest()[:16]}"
+    It needs no `Runtime`, since a config with a mistake is among the things that get logged.
+    """
+    return AutosaveLog(Folders.find(user or User.of()).data, f"hook {adapter}")
 
 
 def remember(runtime: Runtime, remote: str, message: str | None) -> None:
-    """A failure is let pass: the push itself has said it."""
-    file = _file(runtime, remote)
+    """Record why the push to a remote held sessions back, or with `None` that it held back none.
+
+    A failure to record it is ignored, since the push itself has told the user.
+    """
+    file = _held_back_file(runtime, remote)
     if message is None:
         with suppress(OSError):
             file.unlink()
@@ -114,9 +112,26 @@ def remember(runtime: Runtime, remote: str, message: str | None) -> None:
         write_cache(file, message.encode(errors="replace"))
 
 
-def held_back(runtime: Runtime) -> tuple[HeldBack, ...]:
-    found = []
+def held_back_pushes(runtime: Runtime) -> tuple[HeldBackPush, ...]:
+    """Return the remotes whose last push held sessions back."""
+    pushes = []
     for remote in runtime.settings.remotes:
         with suppress(OSError):
-            found.append(HeldBack(remote, _file(runtime, remote).read_bytes().decode(errors="replace")))
-    return tuple(found)
+            pushes.append(HeldBackPush(remote, _held_back_file(runtime, remote).read_bytes().decode(errors="replace")))
+    return tuple(pushes)
+
+
+def _held_back_file(runtime: Runtime, remote: str) -> Path:
+    """Return a file in the cache: the next push writes it again, and `forget` erases it with the names it quotes."""
+    return runtime.folders.cache / f"held-back-{hashlib.sha256(ascii(remote).encode()).hexdigest()[:16]}"
+
+
+def _timestamp(seconds: float) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))
+
+
+def _parse_entry(line: bytes) -> LogEntry | None:
+    """Return the entry, or `None` for a damaged line: a full disk can leave half of one."""
+    with suppress(ValueError, TypeError):
+        return LogEntry._make(map(str, LogEntry(**json.loads(line))))
+    return None

@@ -1,8 +1,10 @@
-"""`daemon start`, `stop` and `status`. Each store has one daemon: whoever holds the lock in its folder."""
+"""Implements `daemon start`, `stop`, `status`, `install` and `uninstall`.
+
+A store has at most one daemon: the process that holds the lock in its folder.
+"""
 
 import os
 import subprocess
-import sys
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -12,138 +14,81 @@ import psutil
 from msgspec import Struct
 
 from dsh_resume.errors import DshError, os_errors
-from dsh_resume.ops.autosave_log import AutosaveLog, HeldBack, held_back
-from dsh_resume.ops.runtime import Runtime
+from dsh_resume.ops.autosave_log import HeldBackPush, daemon_log, held_back_pushes
+from dsh_resume.ops.daemon_service import DAEMON_COMMAND, service_manager
+from dsh_resume.ops.runtime import Runtime, using
 from dsh_resume.system.locks import file_lock, is_locked
 
-SOURCE = "daemon"
-"""Its name in the log."""
+_LOCK_FILE = "daemon.lock"
+_PID_FILE = "daemon.pid"
 
-_LOCK, _PID = "daemon.lock", "daemon.pid"
+_PROBE_SECONDS = 0.1  # `_is_running` itself holds the lock for a moment.
+_START_SECONDS = 20
+_POLL_SECONDS = 0.02
 
-_PROBE_SECONDS = 0.1  # `is_running` holds the lock for a moment itself
-
-
-@contextmanager
-def holding(store: Path) -> Iterator[Path]:
-    """Gives a file that is there for as long as the store's folder is."""
-    pid = store / _PID
-    with ExitStack() as stack:
-        with os_errors(f"lock the store {store}"):
-            store.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            store.mkdir(mode=0o700, exist_ok=True)
-            try:
-                stack.enter_context(file_lock(store / _LOCK, timeout=5 * _PROBE_SECONDS))
-            except TimeoutError:
-                raise DshError(f"A daemon already runs for {store}.", hint="`dsh daemon stop` ends it.") from None
-        try:
-            with os_errors(f"write {pid}"):
-                pid.touch(0o600)
-                pid.write_text(str(os.getpid()))
-            yield pid
-        finally:
-            with suppress(OSError):
-                if recorded_pid(store) == os.getpid():
-                    pid.unlink()
+_FOLDER_VARIABLES = ("XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_CACHE_HOME")
 
 
-def is_running(store: Path) -> bool:
-    with os_errors(f"look at {store / _LOCK}"):
-        return is_locked(store / _LOCK, patience=_PROBE_SECONDS)
-
-
-def recorded_pid(store: Path) -> int | None:
-    """A killed daemon leaves its own behind."""
-    with suppress(OSError, ValueError):
-        return int((store / _PID).read_text())
-    return None
-
-
-COMMAND = (sys.executable, "-P", "-m", "dsh_resume", "daemon", "run")
-"""With -P, no module is taken from the current folder."""
-
-_PATIENCE = 20
-
-
-class Outcome(Struct, frozen=True):
-    """`changed` is false if the daemon was already running, or already stopped."""
+class DaemonChange(Struct, frozen=True):
+    """The result of starting or stopping the daemon. `changed` is false if it was already running, or stopped."""
 
     changed: bool
     pid: int | None
 
 
-class LoggedError(Struct, frozen=True):
+class ServiceChange(Struct, frozen=True):
+    """The result of installing or uninstalling the daemon. `changed` says whether the service's file changed."""
+
+    path: str
+    changed: bool
+
+
+class DaemonLogEntry(Struct, frozen=True):
+    """An error that the daemon logged. `time` is ISO 8601 in UTC."""
+
     time: str
     message: str
 
 
-class Status(Struct, frozen=True):
-    """`service` is the file that starts it at login, if that is installed. `errors` are of the last day."""
+class DaemonStatus(Struct, frozen=True):
+    """The state of a store's daemon.
+
+    `service` is the file that starts it at login, if that is installed. `errors` are the latest of the last day.
+    """
 
     running: bool
     pid: int | None
     store: str
     service: str | None
     log: str
-    errors: tuple[LoggedError, ...]
-    held_back: tuple[HeldBack, ...]
+    errors: tuple[DaemonLogEntry, ...]
+    held_back: tuple[HeldBackPush, ...]
 
 
-def status(runtime: Runtime, service: Path | None) -> Status:
-    store, log = runtime.store_path, AutosaveLog(runtime.folders.data, SOURCE)
-    running = is_running(store)
-    return Status(
-        running=running,
-        pid=recorded_pid(store) if running else None,
-        store=str(store),
-        service=str(service) if service else None,
-        log=str(log.file),
-        errors=tuple(LoggedError(entry.time, entry.message) for entry in log.recent_errors()),
-        held_back=held_back(runtime),
-    )
+def start_daemon(*, runtime: Runtime | None = None) -> DaemonChange:
+    """Start the daemon, which saves every session automatically, and return once it is running.
+
+    It outlives this process, and runs until it is stopped or the machine restarts.
+    """
+    with using(runtime) as runtime:
+        runtime.adapters.chosen(None)  # A mistake in the config is raised here, where somebody sees it.
+        if _is_running(runtime.store_path):
+            return DaemonChange(changed=False, pid=_recorded_pid(runtime.store_path))
+        return _spawn(runtime)
 
 
-def start(runtime: Runtime) -> Outcome:
-    """Returns once the daemon holds its lock."""
-    store = runtime.store_path
-    runtime.adapters.chosen(None)  # a mistake in the config is shown here, where somebody looks
-    if is_running(store):
-        return Outcome(False, recorded_pid(store))
-    reading, writing = os.pipe()  # unlike a file, it cannot grow for as long as the daemon runs
-    with os_errors("start the daemon"), os.fdopen(reading, "rb") as said, os.fdopen(writing, "wb") as stderr:
-        process = subprocess.Popen(
-            COMMAND,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.DEVNULL,
-            stderr=stderr,
-            cwd=os.sep,
-            env={**runtime.env, **own_variables(runtime)},
-            start_new_session=True,
-        )
-        deadline = time.monotonic() + _PATIENCE
-        while process.poll() is None and time.monotonic() < deadline:
-            if recorded_pid(store) == process.pid:
-                return Outcome(True, process.pid)
-            time.sleep(0.02)
-        if is_running(store):  # two were started at once
-            return Outcome(False, recorded_pid(store))
-        process.kill()
-        stderr.close()
-        reason = " ".join(said.read().decode(errors="replace").removeprefix("Error: ").splitlines()[-2:])
-    raise DshError(f"The daemon did not start. {reason}".strip(), hint="`dsh daemon run` runs it in this terminal.")
+def stop_daemon(*, timeout: float = 20, runtime: Runtime | None = None) -> DaemonChange:
+    """Stop the daemon, and return once it has finished its current write and exited.
 
-
-def own_variables(runtime: Runtime) -> dict[str, str]:
-    """For a process that starts in another folder."""
-    return {"DSH_RESUME_HOME": str(runtime.folders.data)} if runtime.env.get("DSH_RESUME_HOME") else {}
-
-
-def stop(runtime: Runtime, timeout: float = _PATIENCE) -> Outcome:
-    """Returns once the process has exited."""
-    store = runtime.store_path
-    if not is_running(store):
-        return Outcome(False, None)
-    process = _daemon(store)
+    Raises `DshError` if that takes more than `timeout` seconds.
+    """
+    if not timeout > 0:
+        raise DshError(f"{timeout!r} is not a timeout.", hint="Give a positive number of seconds.")
+    with using(runtime) as runtime:
+        store = runtime.store_path
+    if not _is_running(store):
+        return DaemonChange(changed=False, pid=None)
+    process = _daemon_process(store)
     deadline = time.monotonic() + timeout
     with suppress(psutil.NoSuchProcess):
         process.terminate()
@@ -153,13 +98,151 @@ def stop(runtime: Runtime, timeout: float = _PATIENCE) -> Outcome:
                     f"The daemon, process {process.pid}, has not exited after {timeout:g} seconds.",
                     hint=f"It may be in a large write. Wait, or `kill -9 {process.pid}`: that harms no snapshot.",
                 )
-            time.sleep(0.02)
-    return Outcome(True, process.pid)
+            time.sleep(_POLL_SECONDS)
+    return DaemonChange(changed=True, pid=process.pid)
 
 
-def _daemon(store: Path) -> psutil.Process:
-    """The id may be that of a process on another machine, or in a container."""
+def daemon_status(*, runtime: Runtime | None = None) -> DaemonStatus:
+    """Return whether the daemon is running and starts at login, with its recent errors and held-back pushes."""
+    with using(runtime) as runtime:
+        file = service_manager(runtime.user).file
+        return status(runtime, file if os.path.lexists(file) else None)
+
+
+def install_daemon(*, runtime: Runtime | None = None) -> ServiceChange:
+    """Run the daemon now and at every login, as a systemd user unit or a launchd agent.
+
+    Calling it again rewrites the service's file, and restarts the daemon.
+    """
+    with using(runtime) as runtime:
+        manager = service_manager(runtime.user)
+        content = manager.render(_service_variables(runtime))
+        previous = manager.read_file()
+        if not runtime.user.which(manager.program):
+            hint = "Have `dsh daemon start` run when you log in."
+            raise DshError(f"There is no `{manager.program}` here.", hint=hint)
+        if previous is not None:
+            with suppress(DshError):  # The service may not be loaded.
+                manager.disable()
+        manager.write_file(content)
+        was_running = False
+        try:
+            was_running = stop_daemon(runtime=runtime).changed  # A daemon that was started by hand holds the lock.
+            manager.enable()
+        except DshError:
+            if previous is None:
+                manager.file.unlink(missing_ok=True)
+            if was_running:
+                start_daemon(runtime=runtime)
+            raise
+        return ServiceChange(str(manager.file), changed=content != previous)
+
+
+def uninstall_daemon(*, runtime: Runtime | None = None) -> ServiceChange:
+    """Stop and remove the service that `install_daemon` added. The snapshots stay."""
+    with using(runtime) as runtime:
+        manager = service_manager(runtime.user)
+        if manager.read_file() is None:
+            return ServiceChange(str(manager.file), changed=False)
+        with runtime.warn_on_error():
+            manager.disable()
+        with os_errors(f"remove {manager.file}"):
+            manager.file.unlink()
+        return ServiceChange(str(manager.file), changed=True)
+
+
+def status(runtime: Runtime, service: Path | None) -> DaemonStatus:
+    """Return the state of the daemon, given the file of its service."""
+    store, log = runtime.store_path, daemon_log(runtime)
+    running = _is_running(store)
+    return DaemonStatus(
+        running=running,
+        pid=_recorded_pid(store) if running else None,
+        store=str(store),
+        service=str(service) if service else None,
+        log=str(log.file),
+        errors=tuple(DaemonLogEntry(entry.time, entry.message) for entry in log.recent_errors()),
+        held_back=held_back_pushes(runtime),
+    )
+
+
+@contextmanager
+def daemon_lock(store: Path) -> Iterator[Path]:
+    """Make this process the store's daemon. Give its pid file, which vanishes if the store's folder is removed."""
+    pid_file = store / _PID_FILE
+    with ExitStack() as stack:
+        with os_errors(f"lock the store {store}"):
+            store.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            store.mkdir(mode=0o700, exist_ok=True)
+            try:
+                stack.enter_context(file_lock(store / _LOCK_FILE, timeout=5 * _PROBE_SECONDS))
+            except TimeoutError:
+                hint = "`dsh daemon stop` stops it."
+                raise DshError(f"A daemon is already running for {store}.", hint=hint) from None
+        try:
+            with os_errors(f"write {pid_file}"):
+                pid_file.touch(0o600)
+                pid_file.write_text(str(os.getpid()))
+            yield pid_file
+        finally:
+            with suppress(OSError):
+                if _recorded_pid(store) == os.getpid():
+                    pid_file.unlink()
+
+
+def _is_running(store: Path) -> bool:
+    with os_errors(f"look at {store / _LOCK_FILE}"):
+        return is_locked(store / _LOCK_FILE, patience=_PROBE_SECONDS)
+
+
+def _recorded_pid(store: Path) -> int | None:
+    """Return the id in the pid file. It may be stale, since a killed daemon leaves the file behind."""
+    with suppress(OSError, ValueError):
+        return int((store / _PID_FILE).read_text())
+    return None
+
+
+def _spawn(runtime: Runtime) -> DaemonChange:
+    """Start a daemon, and wait until it holds its lock. If it fails, raise the end of its error output."""
+    store = runtime.store_path
+    read_end, write_end = os.pipe()  # Unlike a file, a pipe cannot grow for as long as the daemon runs.
+    with os_errors("start the daemon"), os.fdopen(read_end, "rb") as errors, os.fdopen(write_end, "wb") as stderr:
+        process = subprocess.Popen(
+            DAEMON_COMMAND,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=stderr,
+            cwd=os.sep,
+            env={**runtime.env, **_absolute_home_variable(runtime)},
+            start_new_session=True,
+        )
+        deadline = time.monotonic() + _START_SECONDS
+        while process.poll() is None and time.monotonic() < deadline:
+            if _recorded_pid(store) == process.pid:
+                return DaemonChange(changed=True, pid=process.pid)
+            time.sleep(_POLL_SECONDS)
+        if _is_running(store):  # Two were started at once, and the other got the lock.
+            return DaemonChange(changed=False, pid=_recorded_pid(store))
+        process.kill()
+        stderr.close()
+        reason = " ".join(errors.read().decode(errors="replace").removeprefix("Error: ").splitlines()[-2:])
+    raise DshError(f"The daemon did not start. {reason}".strip(), hint="`dsh daemon run` runs it in this terminal.")
+
+
+def _daemon_process(store: Path) -> psutil.Process:
+    """Return the daemon's process, after a check: the recorded id may be one of another machine or a container."""
     with suppress(psutil.Error, ValueError):
-        if (pid := recorded_pid(store)) and {"daemon", "run"} <= set(psutil.Process(pid).cmdline()):
+        if (pid := _recorded_pid(store)) and {"daemon", "run"} <= set(psutil.Process(pid).cmdline()):
             return psutil.Process(pid)
-    raise DshError(f"The daemon of {store} is no process that can be seen from here.", hint="Stop it where it runs.")
+    raise DshError(f"The process of the daemon for {store} cannot be seen from here.", hint="Stop it where it runs.")
+
+
+def _service_variables(runtime: Runtime) -> dict[str, str]:
+    """Return the variables for a service, which gets none from the shell: only those that say where files are."""
+    names = [*_FOLDER_VARIABLES, *(name for adapter in runtime.adapters.chosen(None) for name in adapter.variables)]
+    return {name: runtime.env[name] for name in names if runtime.env.get(name)} | _absolute_home_variable(runtime)
+
+
+def _absolute_home_variable(runtime: Runtime) -> dict[str, str]:
+    """Return `DSH_RESUME_HOME`, if it is set, as an absolute path for a process that starts in another folder."""
+    return {"DSH_RESUME_HOME": str(runtime.folders.data)} if runtime.env.get("DSH_RESUME_HOME") else {}

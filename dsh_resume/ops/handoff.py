@@ -1,156 +1,34 @@
-"""`handoff save` and `show`: writes a note and links it to a snapshot, and tells whether a note still holds."""
+"""Implements `handoff save` and `show`: writes a handoff note, links it to a snapshot, and tells if it still holds."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from datetime import datetime
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from msgspec import Struct, structs
 
 from dsh_resume.errors import DshError, NotFound, suggestion, with_hint
-from dsh_resume.handoff.format import MAX_HOURS, POLICIES, Handoff, hours_from, policy_from
+from dsh_resume.handoff.format import MAX_HOURS, POLICIES, Handoff, ResumePolicy, parse_hours, parse_policy
 from dsh_resume.ir import Git, Note, Report
 from dsh_resume.ops.capture import capture_session
 from dsh_resume.ops.discovery import DiscoveredSession, choose_session
 from dsh_resume.ops.drift import drift_of_head, listed
 from dsh_resume.ops.guard import read_streams
-from dsh_resume.ops.handoff_storage import FILE, carried_note, note_root, read_note, write_note
+from dsh_resume.ops.handoff_storage import FILE, handoff_root, read_handoff, stored_handoff, write_handoff
 from dsh_resume.ops.inspect import outline_of
 from dsh_resume.ops.projects import Projects
 from dsh_resume.ops.refs import resolve
-from dsh_resume.ops.runtime import Runtime
+from dsh_resume.ops.runtime import Runtime, StrPath, using
 from dsh_resume.ops.snapshot_reader import saved_workspace
 from dsh_resume.store import Snapshot
 from dsh_resume.term.wording import SHORT_ID, shortened
 from dsh_resume.workspace import git, paths
 from dsh_resume.workspace.capture import read_status
 from dsh_resume.workspace.git import GitRunner
-from dsh_resume.workspace.paths import name_in
 
-_FEW = 10
-
-_STATUS_LINES = 200
-
-
-class Saved(Struct, frozen=True):
-    """Without a current session, all but `path` are `None`."""
-
-    path: str
-    adapter: str | None
-    session_id: str | None
-    snapshot: str | None
-    notes: tuple[Note, ...]
-
-
-def save_handoff(
-    runtime: Runtime,
-    given: Mapping[str, str | None],
-    *,
-    root: str | None = None,
-    git_status: bool = False,
-    adapter: str | None = None,
-    session: str | None = None,
-) -> Saved:
-    """`given` has the curated fields as they were typed. A session that cannot be kept costs only the link."""
-    note, folder, report = _curated(given), note_root(runtime, root), Report()
-    _refuse_foreign_link(folder)
-    if not runtime.cwd.is_relative_to(folder):
-        runtime.cwd = folder  # The session that is meant is that project's.
-    if found := _current(runtime, adapter, session, report):
-        note = structs.replace(note, adapter=found.adapter.name, session_id=found.summary.session_id)
-        with _reported(report, "The note has no facts from the session."):
-            note = _with_facts(note, found, folder)
-    if state := git.state_of(folder):
-        note = structs.replace(note, branch=state.branch, commit=state.commit)
-    if git_status and (top := git.root_of(folder)):
-        with _reported(report, "The note has no git status."):
-            note = structs.replace(note, git_status=_status(top))
-    note = structs.replace(note, saved=runtime.now())
-    write_note(folder, note)  # First, so that the snapshot's workspace does not hold the old one.
-    if found:
-        with _reported(report, "The note is written, but the session has no snapshot with it yet."):
-            captured = capture_session(runtime, found, handoff=note)
-            report.add(*(each for each in captured.notes if each.level != "info"))
-            note = structs.replace(note, snapshot=captured.id)
-        if note.snapshot:
-            write_note(folder, note)
-    return Saved(str(folder / FILE), note.adapter, note.session_id, note.snapshot, report.notes)
-
-
-def _curated(given: Mapping[str, str | None]) -> Handoff:
-    fields: dict[str, Any] = {name: text for name, text in given.items() if text and text.strip()}
-    fields["goal_objective"] = given.get("goal_objective") or None
-    if text := fields.get("goal_resume_policy"):
-        fields["goal_resume_policy"] = policy_from(text)
-        if fields["goal_resume_policy"] is None:
-            message = f"{text!r} is not a resume policy (--goal-resume-policy, SAVE_SESSION_GOAL_RESUME_POLICY)."
-            raise DshError(message, hint=suggestion(text, POLICIES))
-    if text := fields.get("resume_window_hours"):
-        fields["resume_window_hours"] = hours_from(text)
-        if fields["resume_window_hours"] is None:
-            message = f"{text!r} is not a window (--resume-window-hours, SAVE_SESSION_RESUME_WINDOW_HOURS)."
-            raise DshError(message, hint=f"Give a whole number of hours, from 1 to {MAX_HOURS}.")
-    fields["relevant_files"] = tuple(filter(None, map(str.strip, fields.get("relevant_files", "").split("\n"))))
-    if command := fields.get("first_command"):
-        fields.setdefault("next_action", f"Run the first command: {command.strip()}")
-    return Handoff(**fields)
-
-
-def _refuse_foreign_link(root: Path) -> None:
-    """A link that came with a clone must not choose which of the user's files is replaced."""
-    link = (root / FILE).parent
-    if not Path(os.path.realpath(link)).is_relative_to(os.path.realpath(root)) and is_tracked(root):
-        hint = "Remove it; or, if it is your own, take it out of git with `git rm --cached`."
-        raise DshError(f"{link} is a link that git tracks, and it leads out of the project.", hint=hint)
-
-
-def _current(runtime: Runtime, adapter: str | None, session: str | None, report: Report) -> DiscoveredSession | None:
-    """The session that is named, else the one whose agent runs us, else the project's latest."""
-    if session is not None:
-        return choose_session(runtime, adapter, session)
-    agents = runtime.adapters.chosen(adapter)
-    callers = {each.name: key for each in agents if (key := runtime.env.get(each.session_variable or ""))}
-    found = []
-    for name, key in callers.items():
-        with _reported(report, "The calling session is not linked."):
-            found.append(choose_session(runtime, name, key))
-    if not callers:
-        with _reported(report, "No session is linked."), suppress(NotFound):
-            found.append(choose_session(runtime, adapter, None))
-    # An agent that another has started inherits its variable. The inner one has just recorded this very call.
-    return max(found, key=lambda each: each.updated, default=None)
-
-
-def _with_facts(note: Handoff, found: DiscoveredSession, root: Path) -> Handoff:
-    if note.relevant_files and note.next_action:
-        return note
-    outline = outline_of(read_streams(found.adapter, found.adapter.collect(found.source), found.source.path))
-    newest_first = dict.fromkeys(file for turn in reversed(outline.turns) for file in reversed(turn.files))
-    paths = [Path(os.path.normpath(Path(found.summary.cwd or root, file))) for file in list(newest_first)[:_FEW]]
-    files = tuple(name_in(path, root) for path in paths)
-    items = tuple(shortened(item.text, 200) for item in outline.plan if item.status != "completed")
-    return structs.replace(
-        note,
-        files_edited_in_session=() if note.relevant_files else files,
-        open_plan_items_in_session=() if note.next_action else items[:_FEW],
-    )
-
-
-def _status(top: Path) -> str:
-    lines = GitRunner(top).run("status", "--porcelain", "--branch").decode(errors="replace").splitlines()
-    more = [f"… and {len(lines) - _STATUS_LINES:,} more"] if len(lines) > _STATUS_LINES else []
-    return "\n".join(lines[:_STATUS_LINES] + more)
-
-
-@contextmanager
-def _reported(report: Report, outcome: str) -> Iterator[None]:
-    try:
-        yield
-    except DshError as error:
-        report.add(Note(error.kind, f"{outcome} {with_hint(error)}", "warning"))
-
+_MAX_ITEMS_FROM_SESSION = 10
+_MAX_STATUS_LINES = 200
 
 _RECEIVED = Note(
     "handoff-received",
@@ -159,81 +37,354 @@ _RECEIVED = Note(
 )
 
 
-class Shown(NamedTuple):
-    """`path` is `None` for the note of a snapshot. It is judged at the time `now`."""
+class SavedHandoff(Struct, frozen=True):
+    """A handoff note that was written to `path`, with the session and the snapshot that it is linked to, if any."""
 
-    note: Handoff
+    path: str
+    adapter: str | None
+    session_id: str | None
+    snapshot: str | None
+    notes: tuple[Note, ...]
+
+
+class HandoffInfo(Handoff, frozen=True, kw_only=True):
+    """The fields of a handoff note, and whether it still holds.
+
+    `path` is `None` if it was read from a snapshot. One that is `received` came with the repository or from another
+    store, so it is not this user's instruction. `drift` tells what has changed in the project since it was saved.
+    """
+
     path: str | None
-    now: datetime
+    fresh: bool
+    goal_active: bool
     received: bool
     drift: tuple[Note, ...]
     notes: tuple[Note, ...]
 
 
-def show_handoff(runtime: Runtime, root: Path) -> Shown:
-    report, snapshot = Report(), None
-    note = read_note(root, report)
-    received = is_tracked(root)
-    with runtime.warn_on_error():  # The file is enough.
-        if note.adapter and note.session_id and runtime.store_path.exists():
-            snapshot = runtime.store.get(note.snapshot) if note.snapshot else None
-            newest = runtime.store.snapshots(adapter=note.adapter, session_id=note.session_id, limit=1)
-            if known := snapshot or next(iter(newest), None):
-                received = runtime.store.is_received(known.id) or (received and snapshot is None)
-    report.add(*[_RECEIVED] * received)
-    drift = tuple(_drift(runtime, note, snapshot, root))
-    return Shown(note, str(root / FILE), runtime.now(), received, drift, report.notes)
+def save_handoff(
+    *,
+    goal_objective: str | None = None,
+    goal_resume_policy: ResumePolicy | None = None,
+    resume_window_hours: int | str | None = None,
+    handoff_focus: str | None = None,
+    working_on: str | None = None,
+    next_action: str | None = None,
+    blockers: str | None = None,
+    learnings: str | None = None,
+    verification_state: str | None = None,
+    introspection: str | None = None,
+    relevant_files: StrPath | Sequence[StrPath] | None = None,
+    relevant_commits: str | None = None,
+    avoid: str | None = None,
+    useful_commands: str | None = None,
+    route_id: str | None = None,
+    route_owner: str | None = None,
+    first_command: str | None = None,
+    stop_condition: str | None = None,
+    allowed_before_first_command: str | None = None,
+    avoid_before_first_command: str | None = None,
+    include_git_status: bool = False,
+    root: StrPath | None = None,
+    adapter: str | None = None,
+    session: StrPath | None = None,
+    runtime: Runtime | None = None,
+) -> SavedHandoff:
+    """Write the project's handoff note, `.session/CURRENT.md`, and save a snapshot of the session with it.
+
+    The project's folder is `root`, else the git root, else the current folder. `relevant_files` are paths from there.
+    By default the goal is for reference only, and the handoff note is fresh for 24 hours. Only the command reads the
+    `SAVE_SESSION_` variables.
+
+    The session is the one that is named, else the one whose agent runs this process, else the project's latest. If
+    there is none, or it cannot be saved, the file is still written.
+    """
+    handoff = _build_handoff(
+        {
+            "goal_objective": goal_objective,
+            "goal_resume_policy": goal_resume_policy,
+            "resume_window_hours": None if resume_window_hours is None else str(resume_window_hours),
+            "handoff_focus": handoff_focus,
+            "working_on": working_on,
+            "next_action": next_action,
+            "blockers": blockers,
+            "learnings": learnings,
+            "verification_state": verification_state,
+            "introspection": introspection,
+            "relevant_files": _one_per_line(relevant_files or ()),
+            "relevant_commits": relevant_commits,
+            "avoid": avoid,
+            "useful_commands": useful_commands,
+            "route_id": route_id,
+            "route_owner": route_owner,
+            "first_command": first_command,
+            "stop_condition": stop_condition,
+            "allowed_before_first_command": allowed_before_first_command,
+            "avoid_before_first_command": avoid_before_first_command,
+        }
+    )
+    with using(runtime) as runtime:
+        folder = handoff_root(runtime, root)
+        _refuse_tracked_link(folder)
+        selector = None if session is None else _absolute_selector(runtime, session)
+        with _runtime_inside(runtime, folder) as project:
+            return _save(project, handoff, folder, adapter, selector, include_git_status=include_git_status)
 
 
-def show_carried(runtime: Runtime, ref: str, root: str | None) -> Shown:
-    report, snapshot, drift = Report(), resolve(runtime, ref), tuple[Note, ...]()
-    if (carried := carried_note(runtime, snapshot, report)) is None:
+def show_handoff(ref: str | None = None, *, root: StrPath | None = None, runtime: Runtime | None = None) -> HandoffInfo:
+    """Return the project's handoff note, or the one in the snapshot `ref`, and whether it still holds.
+
+    `root` is the project's folder, by default the git root or the current folder; with `ref`, it is by default the
+    snapshot's project. Nothing in the handoff note is run. Raises `NotFound` if there is none.
+    """
+    with using(runtime) as runtime:
+        if ref is None:
+            return project_handoff(runtime, handoff_root(runtime, root))
+        return _snapshot_handoff(runtime, ref, root)
+
+
+def project_handoff(runtime: Runtime, root: Path) -> HandoffInfo:
+    """Return the handoff note in the folder `root`, and whether it still holds."""
+    report = Report()
+    handoff = read_handoff(root, report)
+    received = _is_tracked(root)
+    snapshot = None
+    with runtime.warn_on_error():  # The file can be shown without the store.
+        if handoff.adapter and handoff.session_id and runtime.store_path.exists():
+            store = runtime.store
+            snapshot = store.get(handoff.snapshot) if handoff.snapshot else None
+            if snapshot:
+                received = store.is_received(snapshot.id)
+            elif newest := store.snapshots(adapter=handoff.adapter, session_id=handoff.session_id, limit=1):
+                received = received or store.is_received(newest[0].id)
+    drift = tuple(_drift(runtime, handoff, snapshot, root))
+    return _describe(runtime, handoff, report, path=str(root / FILE), received=received, drift=drift)
+
+
+def _one_per_line(files: StrPath | Sequence[StrPath]) -> str:
+    if isinstance(files, str | os.PathLike):
+        return os.fspath(files)
+    return "\n".join(os.fspath(file) for file in files)
+
+
+def _build_handoff(texts: Mapping[str, str | None]) -> Handoff:
+    """Make a handoff note from its fields as they were typed. A blank field is left out, but a goal stays exact."""
+    fields: dict[str, Any] = {name: text for name, text in texts.items() if text and text.strip()}
+    fields["goal_objective"] = texts["goal_objective"] or None
+    if text := fields.get("goal_resume_policy"):
+        fields["goal_resume_policy"] = parse_policy(text)
+        if fields["goal_resume_policy"] is None:
+            message = f"{text!r} is not a resume policy (--goal-resume-policy, SAVE_SESSION_GOAL_RESUME_POLICY)."
+            raise DshError(message, hint=suggestion(text, POLICIES))
+    if text := fields.get("resume_window_hours"):
+        fields["resume_window_hours"] = parse_hours(text)
+        if fields["resume_window_hours"] is None:
+            message = f"{text!r} is not a window (--resume-window-hours, SAVE_SESSION_RESUME_WINDOW_HOURS)."
+            raise DshError(message, hint=f"Give a whole number of hours, from 1 to {MAX_HOURS}.")
+    lines = fields.get("relevant_files", "").split("\n")
+    fields["relevant_files"] = tuple(line.strip() for line in lines if line.strip())
+    if command := fields.get("first_command"):
+        fields.setdefault("next_action", f"Run the first command: {command.strip()}")
+    return Handoff(**fields)
+
+
+def _refuse_tracked_link(root: Path) -> None:
+    """Refuse a tracked link that leads out of the project: a clone must not choose which file is replaced."""
+    link = (root / FILE).parent
+    if not Path(os.path.realpath(link)).is_relative_to(os.path.realpath(root)) and _is_tracked(root):
+        hint = "Remove it; or, if it is your own, take it out of git with `git rm --cached`."
+        raise DshError(f"{link} is a link that git tracks, and it leads out of the project.", hint=hint)
+
+
+def _absolute_selector(runtime: Runtime, session: StrPath) -> str:
+    """Return a selector that means the same session in any folder: its id, or the absolute path of its file."""
+    selector = os.fspath(session)
+    without_thread = selector.rpartition("#")[0]
+    is_file = any(os.path.isfile(runtime.path(text)) for text in (selector, without_thread))  # noqa: PTH113 (never raises)
+    return str(runtime.path(selector)) if is_file else selector
+
+
+@contextmanager
+def _runtime_inside(runtime: Runtime, root: Path) -> Iterator[Runtime]:
+    """Give a runtime whose current folder is inside `root`, so that it finds that project's sessions."""
+    if runtime.cwd.is_relative_to(root):
+        yield runtime
+        return
+    with Runtime(cwd=root, env=runtime.env, progress=runtime.progress) as project:
+        project.warnings = runtime.warnings
+        yield project
+
+
+def _save(
+    runtime: Runtime,
+    handoff: Handoff,
+    root: Path,
+    adapter: str | None,
+    selector: str | None,
+    *,
+    include_git_status: bool,
+) -> SavedHandoff:
+    report = Report()
+    session = _session_to_link(runtime, adapter, selector, report)
+    if session:
+        handoff = structs.replace(handoff, adapter=session.adapter.name, session_id=session.summary.session_id)
+        with _reporting_errors(report, "The handoff note has no facts from the session."):
+            handoff = _add_session_facts(handoff, session, root)
+    if state := git.state_of(root):
+        handoff = structs.replace(handoff, branch=state.branch, commit=state.commit)
+    if include_git_status and (git_root := git.root_of(root)):
+        with _reporting_errors(report, "The handoff note has no git status."):
+            handoff = structs.replace(handoff, git_status=_git_status(git_root))
+    handoff = structs.replace(handoff, saved=runtime.now())
+    write_handoff(root, handoff)  # This comes first, so that the snapshot's workspace does not hold the old file.
+    if session:
+        with _reporting_errors(report, "The handoff note is written, but the session has no snapshot with it yet."):
+            captured = capture_session(runtime, session, handoff=handoff)
+            report.add(*(note for note in captured.notes if note.level != "info"))
+            handoff = structs.replace(handoff, snapshot=captured.id)
+        if handoff.snapshot:
+            write_handoff(root, handoff)
+    return SavedHandoff(str(root / FILE), handoff.adapter, handoff.session_id, handoff.snapshot, report.notes)
+
+
+def _session_to_link(
+    runtime: Runtime, adapter: str | None, selector: str | None, report: Report
+) -> DiscoveredSession | None:
+    """Return the session that is named, else the one whose agent runs this process, else the project's latest."""
+    if selector is not None:
+        return choose_session(runtime, adapter, selector)
+    agents = runtime.adapters.chosen(adapter)
+    callers = [agent for agent in agents if runtime.env.get(agent.session_variable or "")]
+    candidates = []
+    for agent in callers:
+        with _reporting_errors(report, "The calling session is not linked."):
+            candidates.append(choose_session(runtime, agent.name, runtime.env[agent.session_variable or ""]))
+    if not callers:
+        with _reporting_errors(report, "No session is linked."), suppress(NotFound):
+            candidates.append(choose_session(runtime, adapter, None))
+    # An agent that another has started inherits its variable. The inner one has just recorded this very call.
+    return max(candidates, key=lambda session: session.updated, default=None)
+
+
+def _add_session_facts(handoff: Handoff, session: DiscoveredSession, root: Path) -> Handoff:
+    """Add the session's edited files if no files were given, and its open plan items if no next action was."""
+    if handoff.relevant_files and handoff.next_action:
+        return handoff
+    outline = outline_of(read_streams(session.adapter, session.adapter.collect(session.source), session.source.path))
+    if not handoff.relevant_files:
+        newest_first = dict.fromkeys(file for turn in reversed(outline.turns) for file in reversed(turn.files))
+        recent = list(newest_first)[:_MAX_ITEMS_FROM_SESSION]
+        files = [Path(os.path.normpath(Path(session.summary.cwd or root, file))) for file in recent]
+        handoff = structs.replace(handoff, files_edited_in_session=tuple(paths.name_in(file, root) for file in files))
+    if not handoff.next_action:
+        items = tuple(shortened(item.text, 200) for item in outline.plan if item.status != "completed")
+        handoff = structs.replace(handoff, open_plan_items_in_session=items[:_MAX_ITEMS_FROM_SESSION])
+    return handoff
+
+
+def _git_status(git_root: Path) -> str:
+    lines = GitRunner(git_root).run("status", "--porcelain", "--branch").decode(errors="replace").splitlines()
+    if len(lines) > _MAX_STATUS_LINES:
+        lines = [*lines[:_MAX_STATUS_LINES], f"… and {len(lines) - _MAX_STATUS_LINES:,} more"]
+    return "\n".join(lines)
+
+
+@contextmanager
+def _reporting_errors(report: Report, consequence: str) -> Iterator[None]:
+    """Turn a failure in the block into a warning that starts with `consequence`."""
+    try:
+        yield
+    except DshError as error:
+        report.add(Note(error.kind, f"{consequence} {with_hint(error)}", "warning"))
+
+
+def _snapshot_handoff(runtime: Runtime, ref: str, root: StrPath | None) -> HandoffInfo:
+    report = Report()
+    snapshot = resolve(runtime, ref)
+    stored = stored_handoff(runtime, snapshot, report)
+    if stored is None:
         hint = "`dsh handoff save` writes one, and snapshots the session with it."
         raise NotFound(f"Snapshot {snapshot.id[:SHORT_ID]} has no handoff note.", hint=hint)
-    report.add(*[_RECEIVED] * carried.received)
-    folder = note_root(runtime, root) if root else None
-    with suppress(DshError):
-        folder = folder or note_root(runtime, cwd=Path(Projects(runtime).find(snapshot).folder))
+    folder = None
+    if root:
+        folder = handoff_root(runtime, root)
+    else:
+        with suppress(DshError):
+            folder = handoff_root(runtime, cwd=Path(Projects(runtime).find(snapshot).folder))
     if folder:
-        drift = tuple(_drift(runtime, carried.note, carried.snapshot, folder))
+        drift = tuple(_drift(runtime, stored.handoff, stored.snapshot, folder))
     else:
         drift = (Note("drift-unknown", "The project is not here to compare with: name it with --root.", "warning"),)
-    return Shown(carried.note, None, runtime.now(), carried.received, drift, report.notes)
+    return _describe(runtime, stored.handoff, report, path=None, received=stored.received, drift=drift)
 
 
-def is_tracked(root: Path) -> bool:
-    """The folder counts, as it may be a tracked link or a submodule."""
-    top, folder = git.root_of(root), (root / FILE).parent
-    listed_files = top and GitRunner(top).attempt("ls-files", "-z", "--", f":(literal){folder.relative_to(top)}")
-    return any(name.endswith((FILE, folder.name)) for name in os.fsdecode(listed_files or b"").split("\0"))
+def _describe(
+    runtime: Runtime, handoff: Handoff, report: Report, *, path: str | None, received: bool, drift: tuple[Note, ...]
+) -> HandoffInfo:
+    if received:
+        report.add(_RECEIVED)
+    now = runtime.now()
+    return HandoffInfo(
+        **structs.asdict(handoff),
+        path=path,
+        fresh=handoff.is_fresh(now),
+        goal_active=handoff.is_goal_active(now),
+        received=received,
+        drift=drift,
+        notes=report.notes,
+    )
 
 
-def _drift(runtime: Runtime, note: Handoff, snapshot: Snapshot | None, root: Path) -> Iterator[Note]:
-    """By checksum where the snapshot has one. For the other named or uncommitted files, by their time."""
-    yield from drift_of_head(Git(branch=note.branch, commit=note.commit), root)
-    top = git.root_of(root)
-    changed: dict[Path, bool] = {}
-    with runtime.warn_on_error():
-        if snapshot and (kept := saved_workspace(runtime, snapshot)):
-            state = kept.state
-            base = top or root if state.git else Path(state.root)
-            sums = {each.path: each.file and each.file.sha256 for each in state.changes} | state.touched | state.locks
-            changed = {base / name: paths.checksum(base, name) != digest for name, digest in sums.items()}
-    named = [root / name for name in (*note.relevant_files, *note.files_edited_in_session)]
-    missing = [file for file in named if file not in changed and not os.path.lexists(file)]
-    for file in (*named, *_uncommitted(top)):
-        with suppress(OSError, ValueError):
-            changed.setdefault(file, note.saved is not None and file.lstat().st_mtime > note.saved.timestamp())
-    files = [file for file, differs in changed.items() if differs and file != root / FILE]
-    yield from listed("files", "Files have changed since the note", _names(files, root))
-    yield from listed("missing", "Files that the note names are not there", _names(missing, root))
+def _is_tracked(root: Path) -> bool:
+    """Return whether git tracks the handoff note, or its folder, which may be a link or a submodule."""
+    git_root = git.root_of(root)
+    if git_root is None:
+        return False
+    folder = (root / FILE).parent
+    output = GitRunner(git_root).attempt("ls-files", "-z", "--", f":(literal){folder.relative_to(git_root)}")
+    return any(name.endswith((FILE, folder.name)) for name in os.fsdecode(output or b"").split("\0"))
 
 
-def _uncommitted(top: Path | None) -> list[Path]:
-    with suppress(DshError):
-        return [top / name for name in read_status(GitRunner(top)).entries] if top else []
+def _drift(runtime: Runtime, handoff: Handoff, snapshot: Snapshot | None, root: Path) -> Iterator[Note]:
+    """Yield what has changed in the project since the handoff note was saved.
+
+    A file is compared by checksum if the snapshot has one. Other named or uncommitted files are judged by their time.
+    """
+    yield from drift_of_head(Git(branch=handoff.branch, commit=handoff.commit), root)
+    git_root = git.root_of(root)
+    has_changed: dict[Path, bool] = {}
+    if snapshot:
+        with runtime.warn_on_error():
+            has_changed = _compare_checksums(runtime, snapshot, git_root or root)
+    named = [root / name for name in (*handoff.relevant_files, *handoff.files_edited_in_session)]
+    missing = [file for file in named if file not in has_changed and not os.path.lexists(file)]
+    if handoff.saved is not None:
+        for file in (*named, *_uncommitted_files(git_root)):
+            with suppress(OSError, ValueError):
+                has_changed.setdefault(file, file.lstat().st_mtime > handoff.saved.timestamp())
+    changed = [file for file in has_changed if has_changed[file] and file != root / FILE]
+    yield from listed("files", "Files have changed since the note", _relative_names(changed, root))
+    yield from listed("missing", "Files that the note names are not there", _relative_names(missing, root))
+
+
+def _compare_checksums(runtime: Runtime, snapshot: Snapshot, checkout: Path) -> dict[Path, bool]:
+    """Return, for each file that the snapshot's workspace has a checksum of, whether it differs now."""
+    workspace = saved_workspace(runtime, snapshot)
+    if workspace is None:
+        return {}
+    state = workspace.state
+    base = checkout if state.git else Path(state.root)
+    digests = {change.path: change.file.sha256 if change.file else None for change in state.changes}
+    digests |= state.touched | state.locks
+    return {base / name: paths.checksum(base, name) != digest for name, digest in digests.items()}
+
+
+def _uncommitted_files(git_root: Path | None) -> list[Path]:
+    if git_root:
+        with suppress(DshError):
+            return [git_root / name for name in read_status(GitRunner(git_root)).entries]
     return []
 
 
-def _names(files: list[Path], root: Path) -> list[str]:
+def _relative_names(files: list[Path], root: Path) -> list[str]:
     return [paths.name_in(file, root) for file in dict.fromkeys(files)]

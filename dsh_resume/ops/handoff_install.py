@@ -1,4 +1,4 @@
-"""`dsh handoff install` and `uninstall`: the two commands, each agent's skills, and the start hook."""
+"""Implements `handoff install` and `uninstall`: the two shell commands, each agent's skills, and the start hook."""
 
 import hashlib
 import os
@@ -8,126 +8,193 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
 from dsh_resume.errors import DshError, os_errors, with_hint
 from dsh_resume.handoff.skills import SKILLS, skill_text
 from dsh_resume.ir import Note
-from dsh_resume.ops.hooks import UserFile, hook_command
-from dsh_resume.ops.runtime import Runtime
+from dsh_resume.ops.hooks import UserFile, hook_command, is_agent_present
+from dsh_resume.ops.runtime import Runtime, using
 from dsh_resume.sdk import Adapter
 from dsh_resume.sdk.skills import START_ARGUMENTS, StartHook
 from dsh_resume.system.user import IS_POSIX
 
-State = Literal["installed", "unchanged", "taken", "removed", "absent", "failed"]
-
-_COMMANDS = {"save-session": "save", "resume-session": "show"}
-
-_SCRIPT_SEAL, _SKILL_SEAL = "# {}\n", "\n<!-- {} -->\n"
-
-_SEAL = "Written by `dsh handoff install`, which leaves it alone once you edit it. {}"
+ComponentState = Literal["installed", "unchanged", "taken", "removed", "absent", "failed"]
 
 
-class Placed(Struct, frozen=True):
-    """A command, a skill or a start hook. If it is `taken`, `path` is the user's own, and was left alone."""
+class HandoffComponent(Struct, frozen=True):
+    """A shell command, a skill or a start hook, and what became of it. A shell command has no `adapter`.
+
+    If it is `taken`, `path` is the user's own file, which was left alone.
+    """
 
     adapter: str | None
     name: str
-    state: State
+    state: ComponentState
     path: str
     notes: tuple[Note, ...] = ()
 
 
-def set_up_handoff(runtime: Runtime, adapter: str | None, *, install: bool, start_hook: bool) -> list[Placed]:
-    """One that fails does not stop the others. Removing for one agent keeps the commands."""
-    if install and not IS_POSIX:
+class _FileKind(NamedTuple):
+    """The syntax of a comment at the end of such a file, and the file's mode."""
+
+    comment: str
+    mode: int
+
+
+_SCRIPT = _FileKind("# {}\n", 0o755)
+_SKILL = _FileKind("\n<!-- {} -->\n", 0o644)
+
+_CHECKSUM_COMMENT = "Written by `dsh handoff install`, which leaves it alone once you edit it. {}"
+"""Installed files are recognised by these exact words."""
+
+_SUBCOMMANDS = {"save-session": "save", "resume-session": "show"}
+
+_DSH = shlex.join([sys.executable, *START_ARGUMENTS[:-1]])
+"""The shell command that runs this installation."""
+
+
+def install_handoff(
+    *, adapter: str | None = None, start_hook: bool = False, runtime: Runtime | None = None
+) -> list[HandoffComponent]:
+    """Add the shell commands `save-session` and `resume-session`, and the skills of each agent that is present.
+
+    With `start_hook`, each new session is also shown a fresh handoff note. A command or skill of the user's own is
+    never replaced. A file that cannot be written has the state `failed`, and does not stop the others.
+    """
+    if not IS_POSIX:
         raise DshError("The commands and skills need Linux or macOS.", hint="Use `dsh handoff save` itself.")
-    agents = runtime.adapters
-    if install:
-        chosen = [each for each in agents.chosen(adapter) if adapter or each.program() or each.session_dir.exists()]
-    else:
-        chosen = agents.even_disabled(adapter)
-    dsh = shlex.join([sys.executable, *START_ARGUMENTS[:-1]]) if install else None
-    chosen = [each for each in chosen if adapter or "skills" in each.capabilities]
-    placed = [each for agent in chosen for each in _for_agent(runtime, agent, dsh, start_hook)]
-    return [*(_commands(runtime, dsh) if install or not adapter else ()), *placed]
+    with using(runtime) as runtime:
+        agents = runtime.adapters.chosen(adapter)
+        if not adapter:
+            agents = [agent for agent in agents if is_agent_present(agent) and "skills" in agent.capabilities]
+        components: list[HandoffComponent] = []
+        for agent in agents:
+            components += _install_skills(runtime, agent)
+            if start_hook and (hook := agent.skills().start_hook):
+                edit = partial(_edit_start_hook, hook, hook_command(runtime, agent.name, START_ARGUMENTS))
+                components.append(_attempt(agent.name, "start-hook", hook.file, edit, hook.advice))
+        return [*_install_commands(runtime), *components]
 
 
-def _commands(runtime: Runtime, dsh: str | None) -> Iterator[Placed]:
-    folder = runtime.home / ".local/bin"
-    for name, action in _COMMANDS.items():
-        path, found = folder / name, runtime.user.which(name)
-        text = dsh and f'#!/bin/sh\nexec {dsh} handoff {action} "$@"\n'
-        if dsh and found and not os.path.lexists(path):
-            yield Placed(None, name, "taken", found)
+def uninstall_handoff(*, adapter: str | None = None, runtime: Runtime | None = None) -> list[HandoffComponent]:
+    """Remove what `install_handoff` added, except the files that the user has edited.
+
+    With `adapter`, only that agent's skills and start hook are removed, and the shell commands stay.
+    """
+    with using(runtime) as runtime:
+        agents = runtime.adapters.even_disabled(adapter)
+        components: list[HandoffComponent] = []
+        for agent in agents:
+            if adapter or "skills" in agent.capabilities:
+                components += _uninstall_from_agent(agent)
+        if adapter:
+            return components
+        return [*_uninstall_commands(runtime), *components]
+
+
+def _command_path(runtime: Runtime, name: str) -> Path:
+    return runtime.home / ".local/bin" / name
+
+
+def _skill_path(agent: Adapter, name: str) -> Path:
+    return agent.skills().folder / name / "SKILL.md"
+
+
+def _install_commands(runtime: Runtime) -> Iterator[HandoffComponent]:
+    for name, subcommand in _SUBCOMMANDS.items():
+        path, on_path = _command_path(runtime, name), runtime.user.which(name)
+        if on_path and not os.path.lexists(path):
+            yield HandoffComponent(None, name, "taken", on_path)
             continue
-        yield _attempt(None, name, path, partial(_put, path, text, _SCRIPT_SEAL, 0o755))
-        if dsh and not runtime.user.which(name):
-            runtime.warnings.add(Note("not-on-path", f"Add {folder} to PATH to use the two commands.", "warning"))
+        script = f'#!/bin/sh\nexec {_DSH} handoff {subcommand} "$@"\n'
+        yield _attempt(None, name, path, partial(_write_file, path, script, _SCRIPT))
+        if not runtime.user.which(name):
+            runtime.warnings.add(Note("not-on-path", f"Add {path.parent} to PATH to use the two commands.", "warning"))
 
 
-def _for_agent(runtime: Runtime, agent: Adapter, dsh: str | None, start_hook: bool) -> Iterator[Placed]:
-    skills = agent.skills()
-    targets = [
-        each.name for each in runtime.adapters.chosen(None) if "write" in each.capabilities and each is not agent
-    ]
+def _uninstall_commands(runtime: Runtime) -> Iterator[HandoffComponent]:
+    for name in _SUBCOMMANDS:
+        path = _command_path(runtime, name)
+        yield _attempt(None, name, path, partial(_remove_file, path, _SCRIPT))
+
+
+def _install_skills(runtime: Runtime, agent: Adapter) -> Iterator[HandoffComponent]:
+    enabled = runtime.adapters.chosen(None)
+    targets = [other.name for other in enabled if "write" in other.capabilities and other is not agent]
     for name in SKILLS:
-        path = skills.folder / name / "SKILL.md"
-        rivals = (folder / each for folder in skills.others for each in (name, f"{name}.md"))
-        if dsh and not os.path.lexists(path) and (rival := next(filter(os.path.lexists, rivals), None)):
-            yield Placed(agent.name, name, "taken", str(rival))
+        path = _skill_path(agent, name)
+        elsewhere = (folder / file for folder in agent.skills().others for file in (name, f"{name}.md"))
+        users_own = next(filter(os.path.lexists, elsewhere), None)
+        if users_own and not os.path.lexists(path):
+            yield HandoffComponent(agent.name, name, "taken", str(users_own))
             continue
-        text = dsh and skill_text(name, dsh, agent.name, agent.session_variable, targets)
-        placed = _attempt(agent.name, name, path, partial(_put, path, text, _SKILL_SEAL, 0o644))
-        if placed.state == "removed":
-            with suppress(OSError):  # It may hold the user's files.
+        text = skill_text(name, _DSH, agent.name, agent.session_variable, targets)
+        yield _attempt(agent.name, name, path, partial(_write_file, path, text, _SKILL))
+
+
+def _uninstall_from_agent(agent: Adapter) -> Iterator[HandoffComponent]:
+    for name in SKILLS:
+        path = _skill_path(agent, name)
+        component = _attempt(agent.name, name, path, partial(_remove_file, path, _SKILL))
+        if component.state == "removed":
+            with suppress(OSError):  # The folder may hold the user's files.
                 path.parent.rmdir()
-        yield placed
-    if start_hook and (hook := skills.start_hook):
-        command = hook_command(runtime, agent.name, START_ARGUMENTS) if dsh else None
-        advice = hook.advice if dsh else ""
-        yield _attempt(agent.name, "start-hook", hook.file, partial(_hook, hook, command), advice)
+        yield component
+    if hook := agent.skills().start_hook:
+        yield _attempt(agent.name, "start-hook", hook.file, partial(_edit_start_hook, hook, None))
 
 
-def _attempt(adapter: str | None, name: str, path: Path, change: Callable[[], State], advice: str = "") -> Placed:
+def _attempt(
+    adapter: str | None, name: str, path: Path, change: Callable[[], ComponentState], advice: str = ""
+) -> HandoffComponent:
+    """Make a change to one file, and return its result. An error becomes the state `failed`."""
     try:
         with os_errors(f"change {path}"):
-            return Placed(adapter, name, change(), str(path), (Note("hook-advice", advice),) if advice else ())
+            state = change()
     except DshError as error:
-        note = Note(error.kind, with_hint(error), "warning")
-        return Placed(adapter, name, "failed", str(path), (note,))
+        return HandoffComponent(adapter, name, "failed", str(path), (Note(error.kind, with_hint(error), "warning"),))
+    return HandoffComponent(adapter, name, state, str(path), (Note("hook-advice", advice),) if advice else ())
 
 
-def _hook(hook: StartHook, command: list[str] | None) -> State:
+def _edit_start_hook(hook: StartHook, command: list[str] | None) -> ComponentState:
+    """Make the start hook run `command`, or for `None` remove it."""
     file = UserFile(hook.file)
-    return _replace(file, hook.edit(file.text, command), wanted=command is not None)
+    changed = file.replace(hook.edit(file.text, command))
+    if command is None:
+        return "removed" if changed else "absent"
+    return "installed" if changed else "unchanged"
 
 
-def _put(path: Path, text: str | None, seal: str, mode: int) -> State:
-    """Writes `text`, or for `None` removes the file; but only if it is new, or still as we wrote it."""
-    if os.path.lexists(path) and not _is_ours(path, seal):
+def _write_file(path: Path, text: str, kind: _FileKind) -> ComponentState:
+    if _is_taken(path, kind):
         return "taken"
-    state = _replace(UserFile(path), _sealed(text, seal) if text else "", wanted=bool(text))
-    if state == "installed":
-        path.chmod(mode)
-    return state
+    if not UserFile(path).replace(_with_checksum(text, kind)):
+        return "unchanged"
+    path.chmod(kind.mode)
+    return "installed"
 
 
-def _replace(file: UserFile, text: str, *, wanted: bool) -> State:
-    if text == file.text:
-        return "unchanged" if wanted else "absent"
-    file.replace(text)
-    return "installed" if wanted else "removed"
+def _remove_file(path: Path, kind: _FileKind) -> ComponentState:
+    if _is_taken(path, kind):
+        return "taken"
+    return "removed" if UserFile(path).replace("") else "absent"
 
 
-def _sealed(text: str, seal: str) -> str:
-    return text + seal.format(_SEAL.format(hashlib.sha256(text.encode(errors="replace")).hexdigest()[:12]))
-
-
-def _is_ours(path: Path, seal: str) -> bool:
-    if path.is_symlink() or not path.is_file():
+def _is_taken(path: Path, kind: _FileKind) -> bool:
+    """Return whether `path` holds anything but a file that we wrote and that nobody has edited since."""
+    if not os.path.lexists(path):
         return False
+    if path.is_symlink() or not path.is_file():
+        return True
     text = path.read_bytes().decode(errors="replace")
-    return text == _sealed(text[: -len(_sealed("", seal))], seal)
+    comment_length = len(_with_checksum("", kind))
+    return text != _with_checksum(text[:-comment_length], kind)
+
+
+def _with_checksum(text: str, kind: _FileKind) -> str:
+    """Append the checksum comment, which shows later whether the file was edited."""
+    digest = hashlib.sha256(text.encode(errors="replace")).hexdigest()[:12]
+    return text + kind.comment.format(_CHECKSUM_COMMENT.format(digest))

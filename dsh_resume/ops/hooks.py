@@ -1,11 +1,10 @@
-"""`dsh hooks`: puts our hooks into the agents' settings, takes them out, and says how they are."""
+"""Implements `hooks`: adds our hooks to the agents' settings, removes them, and reports their state."""
 
 import codecs
 import errno
 import os
 import stat
 import sys
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal
@@ -15,127 +14,166 @@ from msgspec import Struct
 from dsh_resume.errors import DshError, NotFound, os_errors, with_hint
 from dsh_resume.ir import Note
 from dsh_resume.ops.autosave_log import hook_log
-from dsh_resume.ops.runtime import Runtime
+from dsh_resume.ops.runtime import Runtime, using
 from dsh_resume.sdk import Adapter
 from dsh_resume.sdk.hooks import HOOK_ARGUMENTS, Hooks
 from dsh_resume.system.files import replace_file, write_new
 from dsh_resume.system.user import IS_POSIX
 
-Action = Literal["install", "uninstall", "status"]
+HookState = Literal["installed", "outdated", "absent", "failed"]
 
-State = Literal["installed", "outdated", "absent", "failed"]
+_Action = Literal["install", "uninstall", "status"]
 
 
 class HookStatus(Struct, frozen=True):
-    """`outdated` hooks are ours, but incomplete, or for another installation or folder of ours."""
+    """The state of our hooks in one agent's settings `file`, and whether this call `changed` that file.
+
+    `outdated` hooks are ours, but they are incomplete, or call another installation or store.
+    """
 
     adapter: str
-    state: State
+    state: HookState
     file: str
     changed: bool
     notes: tuple[Note, ...]
 
 
-def set_up_hooks(runtime: Runtime, action: Action, adapter: str | None) -> list[HookStatus]:
-    """Unless an adapter is named, one that fails does not stop the others, and only agents that are here get hooks."""
-    if action == "install" and not IS_POSIX:
+def install_hooks(*, adapter: str | None = None, runtime: Runtime | None = None) -> list[HookStatus]:
+    """Add hooks to each agent that is present, so that its sessions are saved as it works.
+
+    The rest of an agent's settings stays as it is. If `adapter` names one agent, its failure is raised. Otherwise an
+    agent that fails has the state `failed`, and does not stop the others.
+    """
+    if not IS_POSIX:
         raise DshError("Hooks need Linux or macOS.", hint="Use `dsh daemon run` instead.")
-    results = []
-    for agent in _chosen(runtime, action, adapter):
+    with using(runtime) as runtime:
+        statuses = set_up_hooks(runtime, "install", adapter)
+    if not statuses:
+        raise NotFound("No agent that has hooks was found here.", hint="Name one with --adapter.")
+    return statuses
+
+
+def uninstall_hooks(*, adapter: str | None = None, runtime: Runtime | None = None) -> list[HookStatus]:
+    """Remove our hooks from every agent, or from one. Failures are handled as in `install_hooks`."""
+    with using(runtime) as runtime:
+        return set_up_hooks(runtime, "uninstall", adapter)
+
+
+def hooks_status(*, adapter: str | None = None, runtime: Runtime | None = None) -> list[HookStatus]:
+    """Return the state of our hooks in every agent, or in one. The notes include the errors of the last day."""
+    with using(runtime) as runtime:
+        return set_up_hooks(runtime, "status", adapter)
+
+
+def set_up_hooks(runtime: Runtime, action: _Action, adapter: str | None) -> list[HookStatus]:
+    """Apply the action to the named agent, or else to each that has hooks. Only agents that are present get any."""
+    agents = runtime.adapters.chosen(adapter) if action == "install" else runtime.adapters.even_disabled(adapter)
+    if adapter:
+        return [_apply(runtime, action, agent.name, agent.hooks()) for agent in agents]
+    statuses = []
+    for agent in agents:
+        if "hooks" not in agent.capabilities:
+            continue
         file = ""
         try:
             hooks = agent.hooks()
             file = str(hooks.file)
-            if action != "install" or adapter or agent.program() or agent.session_dir.exists():
-                results.append(_apply(runtime, action, agent.name, hooks))
+            if action != "install" or is_agent_present(agent):
+                statuses.append(_apply(runtime, action, agent.name, hooks))
         except DshError as error:
-            if adapter:
-                raise
             note = Note(error.kind, with_hint(error), "warning")
-            results.append(HookStatus(agent.name, "failed", file, False, (note,)))
-    if action == "install" and not results:
-        raise NotFound("No agent that has hooks was found here.", hint="Name one with --adapter.")
-    return results
+            statuses.append(HookStatus(agent.name, "failed", file, changed=False, notes=(note,)))
+    return statuses
 
 
-def _chosen(runtime: Runtime, action: Action, name: str | None) -> list[Adapter]:
-    found = runtime.adapters.chosen(name) if action == "install" else runtime.adapters.even_disabled(name)
-    return [agent for agent in found if name or "hooks" in agent.capabilities]
+def is_agent_present(agent: Adapter) -> bool:
+    """Return whether the agent's program or its session folder is on this machine."""
+    return bool(agent.program()) or agent.session_dir.exists()
 
 
-def _apply(runtime: Runtime, action: Action, name: str, hooks: Hooks) -> HookStatus:
-    file, command = UserFile(hooks.file), hook_command(runtime, name)
-    text = file.text if action == "status" else hooks.edit(file.text, command if action == "install" else None)
-    file.replace(text)
-    state: State = "absent"
-    notes: list[Note] = []
-    if hooks.edit(text, None) != text:
-        state = "installed" if hooks.edit(text, command) == text else "outdated"
-        if advice := hooks.advice(text):
-            notes.append(Note("hook-advice", advice, "info"))
-    if state == "outdated":
-        message = "They are incomplete, or call another installation or store. `dsh hooks install` renews them."
-        notes.append(Note("hook-outdated", message, "warning"))
-    if action == "status":
-        notes += _errors(name)
-    return HookStatus(name, state, str(hooks.file), text != file.text, tuple(notes))
+def hook_command(runtime: Runtime, adapter: str, arguments: tuple[str, ...] = HOOK_ARGUMENTS) -> list[str]:
+    """Return the command that an agent's hook runs.
 
-
-def hook_command(runtime: Runtime, name: str, arguments: tuple[str, ...] = HOOK_ARGUMENTS) -> list[str]:
-    """It names all that chose our folders, unset variables too: the agent may be started with other values."""
+    It names each variable that chose our folders, even an unset one, since the agent may be started with other values.
+    """
     if runtime.env.get("DSH_RESUME_HOME"):
         variables = {"DSH_RESUME_HOME": str(runtime.folders.data)}
     else:
         variables = {key: runtime.env.get(key, "") for key in ("DSH_RESUME_HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME")}
-    return [sys.executable, *arguments, name, *(f"{key}={value}" for key, value in variables.items())]
+    return [sys.executable, *arguments, adapter, *(f"{key}={value}" for key, value in variables.items())]
 
 
-def _errors(name: str) -> Iterator[Note]:
-    for entry in hook_log(name).recent_errors():
-        yield Note("hook-error", f"{entry.time}: {entry.message}", "warning")
+def _apply(runtime: Runtime, action: _Action, adapter: str, hooks: Hooks) -> HookStatus:
+    file, command = UserFile(hooks.file), hook_command(runtime, adapter)
+    text = file.text
+    if action != "status":
+        text = hooks.edit(text, command if action == "install" else None)
+    changed = file.replace(text)
+    state = _state_of(hooks, text, command)
+    notes = []
+    if state != "absent" and (advice := hooks.advice(text)):
+        notes.append(Note("hook-advice", advice, "info"))
+    if state == "outdated":
+        message = "They are incomplete, or call another installation or store. `dsh hooks install` updates them."
+        notes.append(Note("hook-outdated", message, "warning"))
+    if action == "status":
+        errors = hook_log(adapter, runtime.user).recent_errors()
+        notes += [Note("hook-error", f"{entry.time}: {entry.message}", "warning") for entry in errors]
+    return HookStatus(adapter, state, str(hooks.file), changed, tuple(notes))
+
+
+def _state_of(hooks: Hooks, text: str, command: list[str]) -> HookState:
+    """Tell the state of the settings `text` by whether uninstalling, or installing, would change it."""
+    if hooks.edit(text, None) == text:
+        return "absent"
+    return "installed" if hooks.edit(text, command) == text else "outdated"
 
 
 class UserFile:
-    """`text` is empty if there is no file. Replacing it keeps a symbolic link, the mode, the owner and a BOM."""
+    """Edits a text file that belongs to the user, and preserves a symbolic link, the mode, the owner and a BOM.
+
+    `text` is the content as it was read, and is empty if there is no file.
+    """
 
     def __init__(self, path: Path) -> None:
-        self._path, self._real = path, Path(os.path.realpath(path))
-        self._data = self._read()
-        data = self._data or b""
-        self._mark = codecs.BOM_UTF8 if data.startswith(codecs.BOM_UTF8) else b""
+        self._path, self._real_path = path, Path(os.path.realpath(path))
+        self._original = self._read()
+        data = self._original or b""
+        self._bom = codecs.BOM_UTF8 if data.startswith(codecs.BOM_UTF8) else b""
         try:
-            self.text = data.removeprefix(self._mark).decode()
+            self.text = data.removeprefix(self._bom).decode()
         except UnicodeDecodeError as error:
             raise DshError(f"Cannot use {path}: it is not UTF-8.", hint="Save it as UTF-8, and try again.") from error
 
-    def replace(self, text: str) -> None:
-        """All or nothing. Empty text removes the file."""
+    def replace(self, text: str) -> bool:
+        """Replace the content atomically, and return whether it changed. Empty text removes the file."""
         if text == self.text:
-            return
+            return False
         try:
-            data = self._mark + text.encode()
+            data = self._bom + text.encode()
         except UnicodeEncodeError as error:
             message = f"Cannot change {self._path}: it would have to hold a path that is not UTF-8."
             raise DshError(message, hint="Rename that folder, and try again.") from error
         with os_errors(f"change {self._path}"):
-            if self._data is None:
-                write_new(self._real, [data])
+            if self._original is None:
+                write_new(self._real_path, [data])
             elif text:
                 self._overwrite(data)
             else:
                 self._path.unlink()
+        return True
 
     def _read(self) -> bytes | None:
         with os_errors(f"read {self._path}"), suppress(FileNotFoundError):
-            return self._real.read_bytes()
+            return self._real_path.read_bytes()
         return None
 
     def _overwrite(self, data: bytes) -> None:
-        status = self._real.stat()
-        if not status.st_mode & stat.S_IWUSR:  # A rename would not mind.
+        status = self._real_path.stat()
+        if not status.st_mode & stat.S_IWUSR:  # A rename would replace even a read-only file.
             raise PermissionError(errno.EACCES, "it is read-only")
-        replace_file(self._real, data, like=status, check=self._refuse_if_changed)
+        replace_file(self._real_path, data, like=status, check=self._refuse_if_changed)
 
     def _refuse_if_changed(self) -> None:
-        if self._read() != self._data:
+        if self._read() != self._original:
             raise DshError(f"Another program changed {self._path} just now.", hint="Try again.")

@@ -14,7 +14,7 @@ from tests.conformance.processes import wait_until
 
 @pytest.fixture
 def start(dsh):
-    """Starts a daemon, which ends with the test."""
+    """Start a daemon, which ends with the test."""
 
     def started():
         assert dsh.process("daemon", "start").code == 0
@@ -32,12 +32,12 @@ def snapshots(dsh, session):
 
 
 def wait_for_bytes(dsh, session):
-    def is_kept():
+    def is_saved():
         with Store(dsh.store) as store:
             newest = store.snapshots(session_id=session.id, limit=1)
             return newest and b"".join(store.chunks(newest[0].id, session.path.name)) == session.path.read_bytes()
 
-    wait_until(is_kept, lambda: dsh("daemon", "status").out, 30)
+    wait_until(is_saved, lambda: dsh("daemon", "status").out, 30)
 
 
 def test_events_bring_a_torn_line_and_a_new_agent_and_one_bad_session_stops_nothing(dsh, start):
@@ -54,11 +54,11 @@ def test_events_bring_a_torn_line_and_a_new_agent_and_one_bad_session_stops_noth
     wait_for_bytes(dsh, session)
     wait_for_bytes(dsh, late)
 
-    assert [each.trigger for each in snapshots(dsh, session)] == ["mid-turn", "mid-turn"]
-    assert [(each.trigger, each.reader) for each in snapshots(dsh, late)] == [("turn-end", None)]
-    assert ["not a SQLite database" in each["message"] for each in dsh.json("daemon", "status")["errors"]] == [True]
+    assert [snapshot.trigger for snapshot in snapshots(dsh, session)] == ["mid-turn", "mid-turn"]
+    assert [(snapshot.trigger, snapshot.reader) for snapshot in snapshots(dsh, late)] == [("turn-end", None)]
+    assert ["not a SQLite database" in error["message"] for error in dsh.json("daemon", "status")["errors"]] == [True]
     assert dsh.json("daemon", "start") == {"changed": False, "pid": pid}
-    assert "already runs" in dsh.process("daemon", "run").refusal()
+    assert "already running" in dsh.process("daemon", "run").refusal()
     os.kill(pid, signal.SIGSTOP)
     assert "has not exited" in dsh("daemon", "stop", "--timeout", 1).refusal()
     os.kill(pid, signal.SIGCONT)
@@ -66,7 +66,7 @@ def test_events_bring_a_torn_line_and_a_new_agent_and_one_bad_session_stops_noth
     assert dsh.json("daemon", "stop") == {"changed": False, "pid": None}
 
 
-def test_it_follows_the_config_looks_after_the_store_and_refills_one_that_was_removed(dsh, start):
+def test_it_follows_the_config_maintains_the_store_and_refills_one_that_was_removed(dsh, start):
     session, private = dsh.session("pi"), dsh.session("pi", cwd=dsh.home / "private")
     dsh.configure("exclude: [private]")
     start()
@@ -77,7 +77,9 @@ def test_it_follows_the_config_looks_after_the_store_and_refills_one_that_was_re
     dsh.configure("storage: {max_snapshots: 1, auto_snapshot_interval: 1}")
     wait_for_bytes(dsh, private)
     wait_for_bytes(dsh, session)
-    wait_until(lambda: [bool(each.reader) for each in snapshots(dsh, session)] == [True], lambda: "No upkeep.", 30)
+    wait_until(
+        lambda: [bool(snapshot.reader) for snapshot in snapshots(dsh, session)] == [True], lambda: "No maintenance.", 30
+    )
 
     shutil.rmtree(dsh.store.rename(dsh.data / "removed"), ignore_errors=True)
     wait_for_bytes(dsh, session)
@@ -98,3 +100,19 @@ def test_a_full_disk_is_logged_and_outlasted(dsh, start):
     wait_until(lambda: "Cannot use the store" in dsh("daemon", "status").out, lambda: "Nothing was logged.", 30)
     daemon.rlimit(psutil.RLIMIT_FSIZE, before)
     wait_for_bytes(dsh, session)
+
+
+def test_a_failed_push_is_logged_and_tried_again(dsh, start):
+    (share := dsh.home / "share").mkdir()
+    dsh.configure("storage: {auto_snapshot_interval: 1}")
+    dsh.json("remote", "add", "team", share, "--auto-push")
+    dsh.session()
+    dsh.json("capture")
+    share.rename(unmounted := dsh.home / "unmounted")
+    share.write_text("a file")
+    before = {path.relative_to(unmounted) for path in unmounted.rglob("*")}
+    start()
+    wait_until(lambda: "The push to `team` failed" in dsh("daemon", "status").out, lambda: "Nothing was logged.", 30)
+    share.unlink()
+    unmounted.rename(share)
+    wait_until(lambda: {path.relative_to(share) for path in share.rglob("*")} > before, lambda: "No push.", 30)

@@ -23,20 +23,25 @@ def fire(dsh):
         if session:
             event = json.dumps({"hook_event_name": event, "transcript_path": str(session.path), **fields})
         env = {**os.environ, "DSH_RESUME_HOME": str(dsh.home / "elsewhere")}
-        done = subprocess.run(["sh", "-c", command], input=event, text=True, capture_output=True, env=env, timeout=60)
-        assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
+        process = subprocess.run(
+            ["sh", "-c", command], input=event, text=True, capture_output=True, env=env, timeout=60
+        )
+        assert (process.returncode, process.stdout, process.stderr) == (0, "", "")
 
     yield fire
     end_hooks(dsh.data)
 
 
-def kept(dsh):
+def snapshots(dsh):
     with Store(dsh.store) as store:
         return store.snapshots()
 
 
 def wait_for(dsh, *triggers):
-    wait_until(lambda: tuple(each.trigger for each in kept(dsh)) == triggers, lambda: f"Kept: {kept(dsh)}")
+    wait_until(
+        lambda: tuple(snapshot.trigger for snapshot in snapshots(dsh)) == triggers,
+        lambda: f"Snapshots: {snapshots(dsh)}",
+    )
 
 
 def test_the_agent_waits_for_no_library(dsh):
@@ -53,31 +58,31 @@ def test_a_burst_is_one_snapshot_with_the_last_state(dsh, fire):
     (dsh.project / "msgspec.py").write_text("raise SystemExit")
     session = dsh.session()
     locks = SessionLocks(dsh.data, session.path)
-    locks.take(Role.KEEPING)
+    locks.acquire(Role.SAVING)
     for _ in range(3):
         session.append(b"{}\n")
         fire("PostToolBatch", session)
     wait_until(lambda: len(hook_processes(dsh.data)) == 1, lambda: "The events were not merged.")
-    locks.release(Role.KEEPING)
+    locks.release(Role.SAVING)
 
     wait_for(dsh, "mid-turn")
     with Store(dsh.store) as store:
-        assert store.files(kept(dsh)[0].id)[0][1] == session.path.stat().st_size
+        assert store.files(snapshots(dsh)[0].id)[0][1] == session.path.stat().st_size
     fire("Stop", session)
     wait_for(dsh, "turn-end")
 
 
 def test_the_end_of_a_turn_waits_for_its_record_and_for_nothing_else(dsh, fire):
     session = dsh.session("codex")
-    assert SessionLocks(dsh.data, session.path).take_if_free(Role.GATHERING)
+    assert SessionLocks(dsh.data, session.path).try_acquire(Role.BATCHING)
     fire("Stop", session, "codex", turn_id="t2")
     with pytest.raises(AssertionError):
-        wait_until(lambda: kept(dsh), str, seconds=0.8)
+        wait_until(lambda: snapshots(dsh), str, seconds=0.8)
     session.append(b'{"type":"event_msg","payload":{"type":"task_complete","turn_id":"t2"}}\n')
 
     wait_for(dsh, "turn-end")
     with Store(dsh.store) as store:
-        assert store.files(kept(dsh)[0].id)[0][1] == session.path.stat().st_size
+        assert store.files(snapshots(dsh)[0].id)[0][1] == session.path.stat().st_size
 
 
 def test_without_a_daemon_or_an_exit_the_newest_is_read_and_the_rest_pruned(dsh, fire):
@@ -88,17 +93,17 @@ def test_without_a_daemon_or_an_exit_the_newest_is_read_and_the_rest_pruned(dsh,
     session.append(b"{}\n")
     fire("Stop", session)
     wait_for_hooks(dsh.data)
-    assert [(each.trigger, each.reader is not None) for each in kept(dsh)] == [("turn-end", True)]
+    assert [(snapshot.trigger, snapshot.reader is not None) for snapshot in snapshots(dsh)] == [("turn-end", True)]
 
 
 @pytest.mark.parametrize("config", ["exclude: [my project]", "adapters: {cc: {enabled: false}}"])
-def test_the_config_keeps_sessions_out(dsh, config):
+def test_the_config_excludes_sessions(dsh, config):
     dsh.configure(config)
     event = json.dumps({"hook_event_name": "SessionEnd", "transcript_path": str(dsh.session().path)})
     command = [sys.executable, "-m", "dsh_resume", "hook", "cc", f"DSH_RESUME_HOME={dsh.data}"]
     subprocess.run(command, input=event, text=True, check=True)
     wait_for_hooks(dsh.data)
-    assert (kept(dsh), (dsh.data / "auto.log").exists()) == ([], False)
+    assert (snapshots(dsh), (dsh.data / "auto.log").exists()) == ([], False)
 
 
 def test_errors_show_in_status_and_an_exit_without_a_session_is_none(dsh, fire):

@@ -1,15 +1,15 @@
-"""What is kept automatically, how it is shown, and the log."""
+"""What is saved automatically, how it is shown, and the log."""
 
 import pytest
 
 from dsh_resume.autosave.save import autosave
-from dsh_resume.ops.autosave_log import LIMIT, AutosaveLog
+from dsh_resume.ops.autosave_log import MAX_LOG_BYTES, AutosaveLog
 from dsh_resume.ops.discovery import choose_session
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.store.model import MID_TURN
 
 
-def keep(session):
+def save(session):
     with Runtime() as runtime:
         return autosave(runtime, choose_session(runtime, None, str(session.path)), MID_TURN)
 
@@ -17,14 +17,14 @@ def keep(session):
 @pytest.mark.parametrize(
     ("pattern", "excluded"),
     [
-        *((each, True) for each in ("~/clients", "~/clients/", "~/clients/*", "acme*", "*/clients/*", "~/link")),
-        *((each, False) for each in ("~/client", "cme", "~/clients/other")),
+        *((pattern, True) for pattern in ("~/clients", "~/clients/", "~/clients/*", "acme*", "*/clients/*", "~/link")),
+        *((pattern, False) for pattern in ("~/client", "cme", "~/clients/other")),
     ],
 )
 def test_exclude(dsh, pattern, excluded):
     (dsh.home / "link").symlink_to(dsh.home / "clients")
     dsh.configure(f"exclude: ['{pattern}']")
-    assert (keep(dsh.session(cwd=dsh.home / "clients/acme/web")) is None) == excluded
+    assert (save(dsh.session(cwd=dsh.home / "clients/acme/web")) is None) == excluded
 
 
 @pytest.mark.parametrize("value", ["~/clients", "['']", "[[a]]"])
@@ -35,17 +35,17 @@ def test_a_bad_exclude_is_refused(dsh, value):
 
 def test_a_forgotten_session_stays_forgotten(dsh):
     session = dsh.session()
-    assert keep(session)
+    assert save(session)
     dsh.json("forget", "--session", session.id, "--yes")
-    assert (keep(session), dsh.json("list")) == (None, [])
+    assert (save(session), dsh.json("list")) == (None, [])
 
 
-def test_the_table_folds_automatic_snapshots(dsh):
+def test_the_table_shows_only_the_newest_automatic_snapshot(dsh):
     session = dsh.session()
     manual = dsh.json("capture")["id"]
     for _ in range(40):
         session.append(b"\n")
-        newest = keep(session).id
+        newest = save(session).id
 
     shown = dsh("list")
 
@@ -74,5 +74,5 @@ def test_the_log_is_bounded_and_gives_each_source_its_own_errors(tmp_path):
     AutosaveLog(tmp_path, "hook").error("Another's.")
     log.info("No error.")
 
-    assert sum(file.stat().st_size for file in tmp_path.iterdir()) < 2 * LIMIT + 4000
+    assert sum(file.stat().st_size for file in tmp_path.iterdir()) < 2 * MAX_LOG_BYTES + 4000
     assert [entry.message[:4] for entry in log.recent_errors(2)] == ["998\n", "999\n"]

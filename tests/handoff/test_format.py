@@ -1,4 +1,4 @@
-"""The note's file: exact, open to edits, and readable for ever."""
+"""The handoff note's file: exact, open to edits, and readable for ever."""
 
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -70,7 +70,7 @@ def test_an_edit_that_changes_no_meaning(old, new, encoding):
     assert read(TEXT.replace(old, new), encoding) == (NOTE, ())
 
 
-def test_what_a_person_adds_is_kept():
+def test_what_a_person_adds_is_preserved():
     edited = TEXT.replace("\n````\n", "\n````\nAsk Finance.\n").replace("total().", "total().\n```sh\nmake")
     note, _ = read(edited.replace("\n```text\npytest -x tests/test_cart.py\n```", "\nmake") + "\n## Lunch\nAt one.")
     assert (note.goal_objective, note.first_command) == (NOTE.goal_objective, "make")

@@ -14,7 +14,7 @@ def agents(dsh):
 
 
 def states(dsh, *args, code=0):
-    return {(each["adapter"], each["name"]): each["state"] for each in dsh.json("handoff", *args, code=code)}
+    return {(row["adapter"], row["name"]): row["state"] for row in dsh.json("handoff", *args, code=code)}
 
 
 def write(path, text):
@@ -26,9 +26,9 @@ def test_it_is_idempotent_independent_of_the_other_hooks_and_undone(dsh):
     write(dsh.home / ".claude/settings.json", '{\n  "theme": "dark"\n}\n')
     dsh.json("hooks", "install")
     before = dsh.files()
-    placed = states(dsh, "install", "--start-hook")
-    assert (len(placed), set(placed.values())) == (14, {"installed"})
-    assert not any(each["changed"] for each in dsh.json("hooks", "install"))
+    components = states(dsh, "install", "--start-hook")
+    assert (len(components), set(components.values())) == (14, {"installed"})
+    assert not any(status["changed"] for status in dsh.json("hooks", "install"))
     assert set(states(dsh, "install", "--start-hook").values()) == {"unchanged"}
     assert set(states(dsh, "uninstall").values()) == {"removed"}
     assert dsh.files() == before
@@ -60,8 +60,8 @@ def test_what_is_the_users_is_left_alone(dsh):
 
 def test_broken_settings_cost_only_the_hook(dsh):
     write(dsh.home / ".claude/settings.json", "{")
-    placed = states(dsh, "install", "--start-hook", code=1)
-    assert [key for key, state in placed.items() if state != "installed"] == [("cc", "start-hook")]
+    components = states(dsh, "install", "--start-hook", code=1)
+    assert [key for key, state in components.items() if state != "installed"] == [("cc", "start-hook")]
     assert "takes no skills" in dsh("handoff", "install", "--adapter", "synapse").refusal()
 
 

@@ -18,7 +18,7 @@ def unit(dsh, monkeypatch):
     return dsh.home / ".config/systemd/user/dsh-resume.service"
 
 
-def test_install_passes_on_only_the_places_and_uninstall_undoes_it(dsh, unit, monkeypatch):
+def test_install_passes_on_only_the_folders_and_uninstall_undoes_it(dsh, unit, monkeypatch):
     monkeypatch.setenv("CODEX_HOME", '/a "b" 100%')
     monkeypatch.setenv("OPENAI_API_KEY", "made-up")
 
@@ -37,8 +37,8 @@ def test_systemd_accepts_the_unit(dsh, unit, monkeypatch):
     monkeypatch.setenv("CODEX_HOME", '/é "b" \\ $x\n100%')
     dsh.json("daemon", "install")
     env = {"HOME": str(dsh.home), "XDG_RUNTIME_DIR": str(dsh.data)}
-    done = subprocess.run([ANALYZE, "--user", "--man=no", "verify", unit], env=env, capture_output=True, text=True)
-    assert (done.returncode, unit.name in done.stderr) == (0, False), done.stderr
+    process = subprocess.run([ANALYZE, "--user", "--man=no", "verify", unit], env=env, capture_output=True, text=True)
+    assert (process.returncode, unit.name in process.stderr) == (0, False), process.stderr
 
 
 def test_a_failed_install_leaves_nothing_and_another_unit_is_left_alone(dsh, unit):

@@ -73,7 +73,7 @@ def test_a_read_only_file_is_refused(dsh, settings):
     assert "read-only" in dsh("hooks", "install", "--adapter", "cc").refusal()
 
 
-def test_another_folder_renews_the_hooks_in_place_and_a_neighbour_survives(dsh, settings, monkeypatch):
+def test_another_folder_updates_the_hooks_in_place_and_a_neighbour_survives(dsh, settings, monkeypatch):
     hooks(dsh, "install")
     edited = json.loads(settings.read_text())
     edited["hooks"]["Stop"][0]["hooks"].append(THEIRS)

@@ -1,4 +1,4 @@
-"""`dsh handoff save` and `show`, and how a note travels."""
+"""`dsh handoff save` and `show`, and how a handoff note reaches snapshots, restored sessions and other stores."""
 
 import os
 import re
@@ -100,7 +100,7 @@ def test_the_root_and_the_status(dsh, note, monkeypatch):
     assert save(dsh)["path"] == show(dsh)["path"] == str(below / ".session/CURRENT.md")
 
 
-def test_a_link_in_the_notes_place_is_not_written_through(dsh, note):
+def test_a_link_at_the_notes_path_is_not_written_through(dsh, note):
     (own := dsh.home / "own.txt").write_text("Mine")
     note.parent.mkdir()
     note.symlink_to(own)
@@ -151,7 +151,7 @@ def test_the_calling_session_is_linked_and_never_another(dsh, monkeypatch):
     assert (saved["snapshot"], list(kinds(saved))) == (None, ["not-found"])
 
 
-def test_without_a_store_the_note_is_written_and_kept_later(dsh):
+def test_without_a_store_the_note_is_written_and_stored_later(dsh):
     dsh.session()
     dsh.store.write_text("In the way")
     assert "no snapshot with it yet" in dsh("handoff", "save", "--next-action", STEP).err
@@ -175,7 +175,7 @@ def test_drift(dsh, with_session):
     (dsh.project / "a.py").write_text("2")
     (dsh.project / "b.py").unlink()
     git("commit", "-qam", "Two")
-    drift = {each["kind"]: each["message"] for each in show(dsh)["drift"]}
+    drift = {change["kind"]: change["message"] for change in show(dsh)["drift"]}
     assert {"drift-branch", "drift-commit"} < drift.keys()
     assert re.findall(r"\w\.py", drift["drift-files"] + drift.get("drift-missing", "")) in (
         ["a.py", "b.py"],
@@ -245,8 +245,8 @@ def test_an_old_note_is_not_told_as_fresh_and_a_rewind_leaves_a_later_one_out(ds
     save(dsh)
     assert STEP not in notice(dsh, dsh.json("restore", "latest", "--turn", 1))
     edit(note, r"time:\*\* \d{4}", "time:** 2020")
-    told = notice(dsh, dsh.json("switch", "pi", "--session", show(dsh)["session_id"]))
-    assert all(each in told for each in (STEP, "so stale", "went on after that note"))
+    text = notice(dsh, dsh.json("switch", "pi", "--session", show(dsh)["session_id"]))
+    assert all(phrase in text for phrase in (STEP, "so stale", "went on after that note"))
 
 
 def test_a_bundle_carries_it_as_someone_elses(dsh, monkeypatch):
