@@ -1,6 +1,6 @@
-"""Snapshots of named byte streams in one SQLite file. Knows no agent; `docs/store.md` gives the format.
+"""Stores snapshots of named byte streams in one SQLite file. It knows no agent; `docs/store.md` gives the format.
 
-This package is on a hook's path, so it imports nothing slow.
+Every hook imports this package, so it must import nothing slow.
 """
 
 from dsh_resume.store.model import LayerFile, Snapshot, SnapshotDamaged, Written

@@ -1,148 +1,131 @@
-"""Adds, finds, lists and removes snapshots' rows."""
+"""Finds, lists, adds and removes the rows of snapshots. The caller holds the transaction."""
 
 from bisect import bisect_left
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from functools import cache, partial
 from itertools import pairwise
+from typing import NamedTuple
 
 from dsh_resume.store import events, manifest, rows
 from dsh_resume.store.db import Database
-from dsh_resume.store.manifest import Key
+from dsh_resume.store.manifest import SessionKey, SnapshotKey
 from dsh_resume.store.model import LAYERS, MANUAL, MID_TURN, NATIVE, TURN_END, Capture, Damage, Shape, Snapshot, now
 
 _ID_DIGITS = 32
-
 _HEX = frozenset("0123456789abcdef")
+_TRIGGER_RANKS = {MID_TURN: -1, TURN_END: 1, MANUAL: 2}  # Any other trigger ranks 0.
 
 
-def with_prefix(db: Database, prefix: str) -> list[Key]:
+class _LatestRow(NamedTuple):
+    """The snapshot that an adapter last captured in a folder. A higher `tick` is more recent."""
+
+    tick: int
+    seq: int
+    cwd: int
+    adapter: int
+
+
+def find(db: Database, snapshot_id: str) -> SnapshotKey | None:
+    """Return the snapshot with this full id, if there is one."""
+    if len(snapshot_id) != _ID_DIGITS:
+        return None
+    return next(iter(with_prefix(db, snapshot_id)), None)
+
+
+def with_prefix(db: Database, prefix: str) -> list[SnapshotKey]:
+    """Return the snapshots whose id starts with `prefix`."""
     if not 0 < len(prefix) <= _ID_DIGITS or not _HEX.issuperset(prefix):
         return []
-    low, high = (bytes.fromhex(prefix.ljust(_ID_DIGITS, digit)) for digit in "0f")
+    low, high = bytes.fromhex(prefix.ljust(_ID_DIGITS, "0")), bytes.fromhex(prefix.ljust(_ID_DIGITS, "f"))
     query = "SELECT session, adapter, seq FROM snapshot WHERE substr(id, 1, 3) BETWEEN ? AND ? AND id BETWEEN ? AND ?"
-    return [Key(*row) for row in db.run(query, low[:3], high[:3], low, high)]
-
-
-def find(db: Database, snapshot_id: str) -> Key | None:
-    return next(iter(with_prefix(db, snapshot_id)), None) if len(snapshot_id) == _ID_DIGITS else None
+    return [SnapshotKey(*row) for row in db.run(query, low[:3], high[:3], low, high)]
 
 
 def named(db: Database, name: str) -> list[int]:
+    """Return the seqs of the snapshots that have this name."""
     return [seq for seq, _ in events.named_snapshots(db, name)]
 
 
-def newest(db: Database, adapter: str, session_id: str) -> Key | None:
+def newest(db: Database, adapter: str, session_id: str) -> SnapshotKey | None:
+    """Return a session's newest snapshot, if it has any."""
     row = db.one(
         "SELECT session, adapter, seq FROM snapshot WHERE session = ? AND adapter = ? ORDER BY seq DESC LIMIT 1",
         rows.find_value(db, session_id),
         rows.find_value(db, adapter),
     )
-    return Key(*row) if row else None
+    return SnapshotKey(*row) if row else None
 
 
-def add(db: Database, snapshot_id: str, capture: Capture, files: int) -> Key:
-    events.admit(db, snapshot_id, capture)
-    parent = newest(db, capture.adapter, capture.session_id)
-    adapter, session = rows.intern_value(db, capture.adapter), rows.intern_value(db, capture.session_id)
-    row = rows.Row(
-        seq=rows.next_seq(db),
-        id=bytes.fromhex(snapshot_id),
-        adapter=adapter,
-        session=session,
-        parent=parent.seq if parent else None,
-        created=now(),
-        # A session's own clock can say anything, and must not cost its bytes.
-        updated=capture.updated if capture.updated is not None and abs(capture.updated) < 1 << 63 else None,
-        cause=rows.intern_value(db, capture.trigger),
-        title=rows.intern_value(db, capture.title),
-        cwd=rows.NONE if capture.cwd is None else rows.intern_value(db, capture.cwd),
-        observed=rows.intern_value(db, capture.observed),
-        files=files,
-    )
-    rows.add(db, row)
-    return Key(session, adapter, row.seq)
+def seqs_of(db: Database, session: SessionKey) -> list[int]:
+    """Return the seqs of a session's snapshots, oldest first."""
+    query = "SELECT seq FROM snapshot WHERE session = ? AND adapter = ? ORDER BY seq"
+    return [seq for (seq,) in db.run(query, *session)]
 
 
-def mark_captured(db: Database, key: Key, capture: Capture) -> Snapshot:
-    """What every capture does, also of an unchanged session."""
-    row = rows.load(db, key.seq)
-    # Several triggers can race to one state. It gets the one that says most about it, whichever came first.
-    ranks = {MID_TURN: -1, TURN_END: 1, MANUAL: 2}
-    if ranks.get(capture.trigger, 0) > ranks.get(rows.text_value(db, row.cause), 0):
-        rows.change(db, key.seq, cause=rows.intern_value(db, capture.trigger))
-    if capture.name is not None:
-        events.give_name(db, row.id, capture.name)
-    # A counter and not the time: clocks tie, and step back.
-    query = "REPLACE INTO latest SELECT ?, ?, ?, coalesce(max(tick), 0) + 1 FROM latest"
-    if not capture.as_latest:
-        query = "INSERT OR IGNORE INTO latest SELECT ?, ?, ?, coalesce(min(tick), 0) - 1 FROM latest"
-    db.run(query, row.cwd, key.adapter, key.seq)
-    return describe(db, [key.seq])[0]
-
-
-def _places(db: Database, adapter: str | None, cwds: Collection[str] | None) -> list[tuple[int, int, int, int]]:
-    """(tick, snapshot, cwd, adapter) of each folder and adapter that fit and have snapshots."""
-    query = "SELECT tick, snapshot, cwd, adapter FROM latest"
-    if cwds is None:
-        places = db.run(query).fetchall()
-    else:
-        places = [place for cwd in set(cwds) for place in db.run(f"{query} WHERE cwd = ?", rows.find_value(db, cwd))]
-    if adapter is not None:
-        wanted = rows.find_value(db, adapter)
-        places = [place for place in places if place[3] == wanted]
-    for tick, *place in places:  # What is not kept as the latest counts downwards, past zero.
-        rows.integers(abs(tick) if isinstance(tick, int) else tick, *place)
-    return places
+def keys_of(db: Database, session: SessionKey) -> list[SnapshotKey]:
+    """Return a session's snapshots, oldest first."""
+    return [SnapshotKey(*session, seq) for seq in seqs_of(db, session)]
 
 
 def latest(db: Database, adapter: str | None, cwds: Collection[str] | None) -> list[int]:
-    return [max(places)[1]] if (places := _places(db, adapter, cwds)) else []
+    """Return the seq of the most recently captured snapshot that passes the filters, in a list of one or none."""
+    candidates = _latest_rows(db, adapter, cwds)
+    return [max(candidates).seq] if candidates else []
 
 
-def page(
+def select(
     db: Database, adapter: str | None, session_id: str | None, cwds: Collection[str] | None, limit: int | None
 ) -> list[int]:
-    """Newest first. Each query walks one index backwards and stops at `limit`; their results are merged."""
+    """Return the seqs of the snapshots that pass every given filter, newest first.
+
+    The filters are split into scopes that each fit an index. The query of a scope walks its index backwards and stops
+    at `limit`, and the results are merged.
+    """
     scopes: list[dict[str, int | None]]
     if cwds is not None:
-        scopes = [{"cwd": cwd, "adapter": agent} for _, _, cwd, agent in _places(db, adapter, cwds)]
+        scopes = [{"cwd": row.cwd, "adapter": row.adapter} for row in _latest_rows(db, adapter, cwds)]
     elif adapter is not None:
         scopes = [{"adapter": rows.find_value(db, adapter)}]
     elif session_id is not None:
-        scopes = [{"adapter": agent} for (agent,) in db.run("SELECT DISTINCT adapter FROM latest")]
+        scopes = [{"adapter": adapter_id} for (adapter_id,) in db.run("SELECT DISTINCT adapter FROM latest")]
     else:
         scopes = [{}]
-    table, session = "snapshot", {}
+    table, session_term = "snapshot", {}
     if session_id is not None:
-        table, session = "snapshot INDEXED BY snapshot_session", {"session": rows.find_value(db, session_id)}
-    found: list[int] = []
+        table, session_term = "snapshot INDEXED BY snapshot_session", {"session": rows.find_value(db, session_id)}
+    sql_limit = -1 if limit is None else min(limit, 1 << 62)
+    seqs: list[int] = []
     for scope in scopes:
-        terms = scope | session
+        terms = scope | session_term
         where = " AND ".join(f"{column} = ?" for column in terms) or "1"
         query = f"SELECT seq FROM {table} WHERE {where} ORDER BY seq DESC LIMIT ?"
-        found += (seq for (seq,) in db.run(query, *terms.values(), -1 if limit is None else min(limit, 1 << 62)))
-    rows.integers(*found)
-    return sorted(found, reverse=True)[:limit]
+        seqs += (seq for (seq,) in db.run(query, *terms.values(), sql_limit))
+    rows.require_integers(*seqs)
+    return sorted(seqs, reverse=True)[:limit]
 
 
 def session_heads(db: Database, prefix: str = "") -> list[int]:
+    """Return the seq of the newest snapshot of each session whose id starts with `prefix`, newest first."""
     if not prefix:
         return [seq for (seq,) in db.run("SELECT max(seq) FROM snapshot GROUP BY session, adapter ORDER BY 1 DESC")]
-    start = rows.to_bytes(prefix)
+    encoded = rows.to_bytes(prefix)
     query = (
         "SELECT max(seq) FROM snapshot WHERE session IN (SELECT id FROM value WHERE substr(bytes, 1, ?) = ?)"
         " GROUP BY session, adapter ORDER BY 1 DESC"
     )
-    return [seq for (seq,) in db.run(query, len(start), start)]
+    return [seq for (seq,) in db.run(query, len(encoded), encoded)]
 
 
 def folders(db: Database) -> list[str]:
-    return [rows.text_value(db, cwd) for cwd in {place[2] for place in _places(db, None, None)} - {rows.NONE}]
+    """Return the distinct `cwd`s of the snapshots."""
+    cwds = {row.cwd for row in _latest_rows(db, adapter=None, cwds=None)} - {rows.NONE}
+    return [rows.load_text(db, cwd) for cwd in cwds]
 
 
 def describe(db: Database, seqs: Iterable[int]) -> list[Snapshot]:
-    text = cache(partial(rows.text_value, db))
+    """Load and verify the rows with these seqs, and return them as snapshots."""
+    text = cache(partial(rows.load_text, db))
     snapshots = []
     for seq in seqs:
         row = rows.load(db, seq)
@@ -166,70 +149,100 @@ def describe(db: Database, seqs: Iterable[int]) -> list[Snapshot]:
 
 
 def shapes(db: Database, adapter: str, session_id: str) -> dict[str, Shape]:
-    """By id. One pass over the session's entries, where a manifest for each snapshot would take one each."""
+    """Return the shape of each of a session's snapshots that has files, by snapshot id.
+
+    This takes one pass over the session's entries. Loading the manifests would take one for each snapshot.
+    """
     session = rows.find_value(db, session_id), rows.find_value(db, adapter)
     query = "SELECT seq, lower(hex(id)) FROM snapshot WHERE session = ? AND adapter = ? AND files ORDER BY seq"
     ids = dict(db.run(query, *session).fetchall())
-    seqs, found = list(ids), dict.fromkeys(ids.values(), Shape())
-    query = (
+    seqs = list(ids)
+    shape_by_id = dict.fromkeys(ids.values(), Shape())
+    first_files = (
         "SELECT since, until, length, digest FROM entry JOIN content ON id = content"
         " WHERE session = ? AND adapter = ? AND layer = ? AND follows = ?"
     )
     for number, layer in enumerate(LAYERS):
-        for since, until, length, digest in db.run(query, *session, number, rows.NONE).fetchall():
-            rows.integers(since, until, length)
+        for since, until, length, digest in db.run(first_files, *session, number, rows.NONE).fetchall():
+            rows.require_integers(since, until, length)
             for seq in seqs[bisect_left(seqs, since) : bisect_left(seqs, until)]:
-                shape = Shape(length, digest) if layer == NATIVE else found[ids[seq]]
-                found[ids[seq]] = shape._replace(layers=(*shape.layers, layer))
-    return found
+                shape = Shape(length, digest) if layer == NATIVE else shape_by_id[ids[seq]]
+                shape_by_id[ids[seq]] = shape._replace(layers=(*shape.layers, layer))
+    return shape_by_id
 
 
-Session = tuple[int, int]  # the values `session` and `adapter`
+def add(db: Database, snapshot_id: str, capture: Capture, file_count: int) -> SnapshotKey:
+    """Add a snapshot's row as the newest of its session. Raise `Forgotten` if it may not be brought back."""
+    events.recall_or_refuse(db, snapshot_id, capture)
+    parent = newest(db, capture.adapter, capture.session_id)
+    adapter, session = rows.intern_value(db, capture.adapter), rows.intern_value(db, capture.session_id)
+    row = rows.SnapshotRow(
+        seq=rows.next_seq(db),
+        id=bytes.fromhex(snapshot_id),
+        adapter=adapter,
+        session=session,
+        parent=parent.seq if parent else None,
+        created=now(),
+        # A session can record any time. One that SQLite cannot hold must not stop the session from being saved.
+        updated=capture.updated if capture.updated is not None and abs(capture.updated) < 1 << 63 else None,
+        cause=rows.intern_value(db, capture.trigger),
+        title=rows.intern_value(db, capture.title),
+        cwd=rows.NONE if capture.cwd is None else rows.intern_value(db, capture.cwd),
+        observed=rows.intern_value(db, capture.observed),
+        files=file_count,
+    )
+    rows.add(db, row)
+    return SnapshotKey.of(row)
 
 
-def seqs_of(db: Database, session: Session) -> list[int]:
-    """Oldest first."""
-    return [
-        seq for (seq,) in db.run("SELECT seq FROM snapshot WHERE session = ? AND adapter = ? ORDER BY seq", *session)
-    ]
+def record_capture(db: Database, key: SnapshotKey, capture: Capture) -> Snapshot:
+    """Apply a capture's trigger and name to its snapshot, update `latest`, and return the snapshot.
 
-
-def mark_fuller(db: Database, session: Session) -> None:
-    """Marks each snapshot after which the main file, or all files together, shrank.
-
-    It takes a mark, because the shrunken snapshot may be removed and the next one be longer again.
+    Every capture does this, also that of an unchanged session.
     """
-    _mark_shrinking(db, [Key(*session, seq) for seq in seqs_of(db, session)])
+    row = rows.load(db, key.seq)
+    # Several triggers can race to save one state. It gets the one that says most about it, whichever came first.
+    if _TRIGGER_RANKS.get(capture.trigger, 0) > _TRIGGER_RANKS.get(rows.load_text(db, row.cause), 0):
+        rows.update(db, key.seq, cause=rows.intern_value(db, capture.trigger))
+    if capture.name is not None:
+        events.give_name(db, row.id, capture.name)
+    # The tick is a counter rather than the time, since clocks can tie and step back.
+    if capture.as_latest:
+        query = "REPLACE INTO latest SELECT ?, ?, ?, coalesce(max(tick), 0) + 1 FROM latest"
+    else:
+        query = "INSERT OR IGNORE INTO latest SELECT ?, ?, ?, coalesce(min(tick), 0) - 1 FROM latest"
+    db.run(query, row.cwd, key.adapter, key.seq)
+    return describe(db, [key.seq])[0]
 
 
-def mark_return(db: Database, newest: Key | None, found: Key) -> None:
-    """A session that is back at an earlier snapshot has shrunk too, although no new snapshot shows it."""
-    if newest and newest != found:
-        _mark_shrinking(db, [newest, found])
+def flag_truncations(db: Database, session: SessionKey) -> None:
+    """Flag each of a session's snapshots after which the main file, or all files together, shrank.
+
+    Pruning spares these. A flag is needed because the shorter snapshot may be removed, and the next be longer again.
+    """
+    _flag_pre_truncation(db, keys_of(db, session))
 
 
-def _mark_shrinking(db: Database, keys: list[Key]) -> None:
-    sizes = []
-    for key in keys:
-        with suppress(Damage):
-            if lengths := [file.length for file in manifest.native(db, key)]:
-                sizes.append((key.seq, lengths[0], sum(lengths)))
-    for (seq, main, total), (_, next_main, next_total) in pairwise(sizes):
-        if next_main < main or next_total < total:
-            rows.set_flag(db, rows.FULLER, seq, 1)
+def flag_rollback(db: Database, newest: SnapshotKey | None, current: SnapshotKey) -> None:
+    """Flag the `newest` snapshot if its session has shrunk back to an earlier one, which no new snapshot shows."""
+    if newest and newest != current:
+        _flag_pre_truncation(db, [newest, current])
 
 
-def remove(db: Database, session: Session, doomed: Collection[int]) -> None:
-    """Under the write lock. The others close ranks: each gets the one before it as its parent."""
+def remove(db: Database, session: SessionKey, seqs: Collection[int]) -> None:
+    """Delete snapshots of a session, and the entries that only they used. The caller holds the write lock.
+
+    A snapshot that loses its parent gets the remaining one before it as its new parent.
+    """
     previous = None
     for seq in seqs_of(db, session):
-        if seq in doomed:
+        if seq in seqs:
             db.run("DELETE FROM snapshot WHERE seq = ?", seq)
-            db.run("DELETE FROM mark WHERE kind IN (?, ?) AND subject = ?", *rows.OF_SNAPSHOTS, seq)
+            db.run("DELETE FROM mark WHERE kind IN (?, ?) AND subject = ?", *rows.SNAPSHOT_FLAGS, seq)
             continue
-        with suppress(Damage):  # a damaged neighbour must not make a snapshot undeletable
-            if rows.load(db, seq).parent in doomed:
-                rows.change(db, seq, parent=previous)
+        with suppress(Damage):  # A damaged neighbour must not make a snapshot impossible to delete.
+            if rows.load(db, seq).parent in seqs:
+                rows.update(db, seq, parent=previous)
         previous = seq
     db.run(
         "DELETE FROM entry WHERE session = ?1 AND adapter = ?2 AND NOT EXISTS (SELECT 1 FROM snapshot"
@@ -239,6 +252,35 @@ def remove(db: Database, session: Session, doomed: Collection[int]) -> None:
     db.run(
         "UPDATE latest SET snapshot = (SELECT max(seq) FROM snapshot WHERE cwd = latest.cwd AND adapter = ?1)"
         " WHERE adapter = ?1 AND snapshot NOT IN (SELECT seq FROM snapshot)",
-        session[1],
+        session.adapter,
     )
     db.run("DELETE FROM latest WHERE snapshot IS NULL")
+
+
+def _latest_rows(db: Database, adapter: str | None, cwds: Collection[str] | None) -> list[_LatestRow]:
+    """Return a row for each pair of a folder and an adapter that has snapshots and passes the filters."""
+    query = "SELECT tick, snapshot, cwd, adapter FROM latest"
+    if cwds is None:
+        records = db.run(query).fetchall()
+    else:
+        records = [record for cwd in set(cwds) for record in db.run(f"{query} WHERE cwd = ?", rows.find_value(db, cwd))]
+    latest_rows = [_LatestRow(*record) for record in records]
+    if adapter is not None:
+        adapter_id = rows.find_value(db, adapter)
+        latest_rows = [row for row in latest_rows if row.adapter == adapter_id]
+    for tick, *references in latest_rows:
+        # A tick may be negative: snapshots that are not saved as the latest count downwards.
+        rows.require_integers(abs(tick) if isinstance(tick, int) else tick, *references)
+    return latest_rows
+
+
+def _flag_pre_truncation(db: Database, keys: list[SnapshotKey]) -> None:
+    """Flag each of these snapshots whose main file, or all files together, is longer than in the next one."""
+    sizes = []
+    for key in keys:
+        with suppress(Damage):
+            if lengths := [file.length for file in manifest.native_files(db, key)]:
+                sizes.append((key.seq, lengths[0], sum(lengths)))
+    for (seq, main, total), (_, next_main, next_total) in pairwise(sizes):
+        if next_main < main or next_total < total:
+            rows.set_flag(db, rows.PRE_TRUNCATION, seq, 1)

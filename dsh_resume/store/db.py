@@ -1,4 +1,4 @@
-"""The SQLite file: its schema and migrations, its transactions, and its failures in a user's words."""
+"""Opens, creates and migrates the SQLite file, runs its transactions, and explains its failures to the user."""
 
 import errno
 import os
@@ -6,16 +6,16 @@ import sqlite3
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from dsh_resume.errors import DshError
 from dsh_resume.store.model import Damage, SnapshotDamaged
 from dsh_resume.system.files import publish, sync_folder, temporary_beside
 
-APPLICATION_ID = int.from_bytes(b"DSHR")
+_APPLICATION_ID = int.from_bytes(b"DSHR")
+_PAGE_SIZE = 1024  # With the default of 4096, the empty tables alone would be larger than many compressed sessions.
 
-PAGE_SIZE = 1024  # with the default of 4096 the empty tables alone would outweigh many a compressed session
-
+# `docs/store.md` explains each table. The code calls a `landmark` a fingerprint, and a `mark` a flag.
 _TABLES = """
 CREATE TABLE value (id INTEGER PRIMARY KEY, crc INT, bytes BLOB);
 CREATE INDEX value_crc ON value (crc);
@@ -50,27 +50,34 @@ CREATE TABLE written (adapter BLOB, session BLOB, path BLOB, origin BLOB, digest
 def _create_tables(connection: sqlite3.Connection) -> None:
     for statement in _TABLES.split(";"):
         connection.execute(" ".join(statement.split()))
-    connection.execute(f"PRAGMA application_id = {APPLICATION_ID}")
+    connection.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
 
 
-# Append only. All pending steps run in one transaction.
+# Only append to this list: its length is the format's number. All pending migrations run in one transaction.
 MIGRATIONS: list[Callable[[sqlite3.Connection], None]] = [_create_tables]
 
-# Settings that must precede the first table.
-_LAYOUT = f"""PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA page_size = {PAGE_SIZE};
+# These settings must be made before the first table is created.
+_LAYOUT = f"""PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA page_size = {_PAGE_SIZE};
     PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL"""
 
+
+class _Explanation(NamedTuple):
+    """Why the store cannot be used, and what the user can do about it."""
+
+    cause: str
+    hint: str
+
+
 _ELSEWHERE = "set storage.path in the config to another folder"
+_CHECK_DISK = f"Check that this is a writable folder on a healthy disk with free space, or {_ELSEWHERE}."
 
-_FULL = ("the disk is full", f"Free some space, or {_ELSEWHERE}.")
-
-_DENIED = ("it is read-only or access is denied", f"Check its permissions and mount options, or {_ELSEWHERE}.")
-
-_LOCKED = ("another process keeps it locked", "Wait for that process to finish, then try again.")
-
-_FOREIGN = ("it is not a DSH-Resume store, or its start is overwritten", f"Move it aside, or {_ELSEWHERE}.")
-
-_OTHER = ("the system refused", f"Check that this is a writable folder on a healthy disk with room, or {_ELSEWHERE}.")
+_FULL = _Explanation("the disk is full", f"Free some space, or {_ELSEWHERE}.")
+_DENIED = _Explanation(
+    "it is read-only or access is denied", f"Check its permissions and mount options, or {_ELSEWHERE}."
+)
+_LOCKED = _Explanation("another process keeps it locked", "Wait for that process to finish, then try again.")
+_FOREIGN = _Explanation("it is not a DSH-Resume store, or its start is overwritten", f"Move it aside, or {_ELSEWHERE}.")
+_OTHER = _Explanation("the operating system reported an error", _CHECK_DISK)
 
 _BY_SQLITE_CODE = {
     sqlite3.SQLITE_FULL: _FULL,
@@ -80,7 +87,7 @@ _BY_SQLITE_CODE = {
     sqlite3.SQLITE_NOTADB: _FOREIGN,
     sqlite3.SQLITE_BUSY: _LOCKED,
     sqlite3.SQLITE_PROTOCOL: _LOCKED,
-    sqlite3.SQLITE_IOERR: ("the disk is full or failing", _OTHER[1]),
+    sqlite3.SQLITE_IOERR: _Explanation("the disk is full or failing", _CHECK_DISK),
 }
 
 _BY_ERRNO = {
@@ -93,12 +100,8 @@ _BY_ERRNO = {
 }
 
 
-def _code(error: Exception) -> int:
-    return int(getattr(error, "sqlite_errorcode", 0)) & 0xFF
-
-
 class Database:
-    """One lazily opened connection. Queries belong inside `reading()` or `writing()`."""
+    """Holds one connection, which is opened on first use. Queries belong inside `reading()` or `writing()`."""
 
     def __init__(self, folder: Path, timeout: float) -> None:
         self.folder = folder
@@ -112,68 +115,82 @@ class Database:
             self._connection = None
 
     def exists(self) -> bool:
-        """Whether there is a store to read. Creates nothing."""
+        """Return whether there is a store to read, and open it if so. This never creates one."""
         if self._connection is None:
-            with self.explained():
+            with self.system_errors():
                 self._open(create=False)
         return self._connection is not None
 
     def run(self, sql: str, *parameters: object) -> sqlite3.Cursor:
+        """Run one statement, and return its cursor."""
         assert self._connection is not None
         return self._connection.execute(sql, parameters)
 
     def script(self, sql: str) -> None:
-        """Outside a transaction, for a pragma that `run` would stop after its first step."""
+        """Run SQL to its end, outside a transaction. `run` would stop some pragmas after their first step."""
         assert self._connection is not None
         self._connection.executescript(sql)
 
     def one(self, sql: str, *parameters: object) -> Any:
-        """The first row, or None."""
+        """Run a query, and return its first row or None."""
         return self.run(sql, *parameters).fetchone()
 
     def insert(self, sql: str, *parameters: object) -> int:
-        row = self.run(sql, *parameters).lastrowid
-        assert row is not None
-        return row
+        """Run an INSERT, and return the new row's id."""
+        row_id = self.run(sql, *parameters).lastrowid
+        assert row_id is not None
+        return row_id
 
     @contextmanager
     def reading(self) -> Iterator[None]:
-        """A consistent view of a store that exists. Never hold it across a `yield` to the caller."""
-        with self.explained(), self._transaction("DEFERRED"):
+        """Hold a read transaction, which gives a consistent view, or join the transaction that is open.
+
+        The store must exist. Never hold this across a `yield` to the caller.
+        """
+        with self.system_errors(), self._transaction("DEFERRED"):
             yield
 
     @contextmanager
     def writing(self) -> Iterator[None]:
-        """The write lock, creating the store if need be. All or nothing, and durable once left."""
-        with self.explained():
+        """Hold the write lock, and create the store if there is none.
+
+        The block is one transaction: it takes effect wholly or not at all, and is durable once it has ended.
+        """
+        with self.system_errors():
             if self._connection is None:
                 self._open(create=True)
             with self._transaction("IMMEDIATE"):
-                self._version()  # a newer release may have migrated the store since we opened it
+                self._version()  # This fails if a newer release has migrated the store since we opened it.
                 yield
 
     @contextmanager
-    def explained(self) -> Iterator[None]:
-        """Blames the store for system errors, so the caller's files must not be read inside."""
+    def system_errors(self) -> Iterator[None]:
+        """Turn errors of the operating system and of SQLite into errors that name the store.
+
+        Do not read the caller's files inside, or the store would be blamed for their errors.
+        """
         try:
             yield
         except OSError as error:
             raise self._failure(_BY_ERRNO.get(error.errno or 0, _OTHER), error.strerror) from error
-        except (sqlite3.DatabaseError, UnicodeDecodeError) as error:  # the latter: SQLite quoting a garbled schema
+        except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
+            # A UnicodeDecodeError means that SQLite's message quotes a garbled schema.
             if isinstance(error, sqlite3.ProgrammingError):
                 raise
-            reason = _BY_SQLITE_CODE.get(_code(error))
-            raise self._failure(reason, error) if reason else self._damaged(error) from error
+            if explanation := _BY_SQLITE_CODE.get(_primary_code(error)):
+                raise self._failure(explanation, error) from error
+            raise self._damaged(error) from error
 
     @contextmanager
-    def checked(self, snapshot_id: str | None = None) -> Iterator[None]:
-        """Turns `Damage` into a `SnapshotDamaged` that says where."""
+    def damage_errors(self, snapshot_id: str | None = None) -> Iterator[None]:
+        """Turn `Damage` into a `SnapshotDamaged` that names the store and, if given, the snapshot."""
         try:
             yield
         except Damage as damage:
             raise self._damaged(damage, snapshot_id) from damage
 
     def make_folder(self) -> None:
+        """Create the store's folder durably, with access for its owner only."""
         missing = [folder for folder in (self.folder, *self.folder.parents) if not folder.exists()]
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         for folder in missing:
@@ -183,12 +200,11 @@ class Database:
         what = f"Snapshot {snapshot_id} in the store" if snapshot_id else "The store"
         return SnapshotDamaged(
             f"{what} {self.file} is damaged: {cause}.",
-            hint="Run `dsh verify`: it names the intact snapshots, and what to do about the others.",
+            hint="Run `dsh verify`: it lists the intact snapshots, and says what to do about the others.",
         )
 
-    def _failure(self, reason: tuple[str, str], detail: object) -> DshError:
-        cause, hint = reason
-        return DshError(f"Cannot use the store {self.file}: {cause} ({detail}).", hint=hint)
+    def _failure(self, explanation: _Explanation, detail: object) -> DshError:
+        return DshError(f"Cannot use the store {self.file}: {explanation.cause} ({detail}).", hint=explanation.hint)
 
     @contextmanager
     def _transaction(self, kind: str) -> Iterator[None]:
@@ -201,13 +217,14 @@ class Database:
             yield
 
     def _open(self, *, create: bool) -> None:
+        """Connect, and migrate an older format. Without `create`, stay unconnected if there is no store yet."""
         try:
             size = self.file.stat().st_size
         except FileNotFoundError:
             if not create:
                 return
             self._create_file()
-        else:  # SQLite would take either for a new file, overwrite it and delete its log
+        else:  # SQLite would take a file of one byte or none for a new one, overwrite it and delete its log.
             if size == 1:
                 raise self._failure(_FOREIGN, "it has one byte")
             if size == 0:
@@ -216,12 +233,12 @@ class Database:
         self._connection = sqlite3.connect(self._uri(), uri=True, timeout=self._timeout, isolation_level=None)
         try:
             self.run("PRAGMA synchronous = FULL")
-            self.run("PRAGMA fullfsync = ON")  # on macOS a plain fsync stops at the drive's cache
+            self.run("PRAGMA fullfsync = ON")  # On macOS, a plain fsync stops at the drive's cache.
             self.run(f"PRAGMA journal_size_limit = {4 << 20}")
             with self._transaction("DEFERRED"):
                 version = self._version()
             if version == 0 and not create:
-                self.close()  # its first writer has not committed yet
+                self.close()  # Its first writer has not committed yet.
             elif version < len(MIGRATIONS):
                 self._migrate()
         except BaseException:
@@ -229,6 +246,7 @@ class Database:
             raise
 
     def _uri(self) -> str:
+        """Return the URI to connect to. A read-only store without a log is opened as immutable."""
         uri = self.file.absolute().as_uri()
         writable = os.access(self.folder, os.W_OK) and os.access(self.file, os.W_OK)
         if writable or self.file.with_name("store.db-wal").exists():
@@ -238,23 +256,25 @@ class Database:
         return f"{uri}?mode=ro&immutable=1"
 
     def _create_file(self) -> None:
-        """It gets its name with its first page in place, so an empty file is always damage.
+        """Create the file under a temporary name, and publish it once it has its first page.
 
-        SQLite would make it world-readable; its side files take this file's mode.
+        An empty file is therefore always damage. Creating the file ourselves also makes it private: SQLite would make
+        it world-readable, and gives its side files the same mode.
         """
         self.make_folder()
-        with temporary_beside(self.file) as draft:
-            with closing(sqlite3.connect(draft, isolation_level=None)) as connection:
+        with temporary_beside(self.file) as temporary:
+            with closing(sqlite3.connect(temporary, isolation_level=None)) as connection:
                 connection.executescript(_LAYOUT)
-            with suppress(FileExistsError):  # another process was first
-                publish(draft, self.file)
+            with suppress(FileExistsError):  # Another process created it first.
+                publish(temporary, self.file)
         sync_folder(self.folder)
 
     def _version(self) -> int:
+        """Return the file's format, or 0 if it has no tables yet. Refuse a newer format or another program's file."""
         version: int = self.one("PRAGMA user_version")[0]
         if version == 0 and not self.one("SELECT 1 FROM sqlite_master"):
             return 0
-        if version < 1 or self.one("PRAGMA application_id")[0] != APPLICATION_ID:
+        if version < 1 or self.one("PRAGMA application_id")[0] != _APPLICATION_ID:
             raise DshError(f"{self.file} is not a DSH-Resume store.", hint=f"Move it aside, or {_ELSEWHERE}.")
         if version > len(MIGRATIONS):
             raise DshError(
@@ -269,3 +289,8 @@ class Database:
             for migration in MIGRATIONS[self._version() :]:
                 migration(self._connection)
             self.run(f"PRAGMA user_version = {len(MIGRATIONS)}")
+
+
+def _primary_code(error: Exception) -> int:
+    """Return SQLite's result code without its extended part, or 0 for any other error."""
+    return int(getattr(error, "sqlite_errorcode", 0)) & 0xFF

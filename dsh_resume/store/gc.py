@@ -1,103 +1,344 @@
-"""Prunes and forgets snapshots, and deletes what none uses, while other processes are using the store."""
+"""Collects garbage while other processes are using the store.
+
+Pruning and forgetting delete the rows of snapshots. A sweep then deletes the bytes that no snapshot uses, repacking
+compresses the rest better, and shrinking returns the free space to the file system.
+"""
 
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
-from itertools import groupby, pairwise
+from itertools import pairwise
 from typing import NamedTuple
 
 from dsh_resume.errors import DshError
 from dsh_resume.store import catalog, events, ir_cache, manifest, repack, rows, verify
-from dsh_resume.store.catalog import Session
 from dsh_resume.store.db import Database
 from dsh_resume.store.extents import Span, Unpacker
-from dsh_resume.store.manifest import Key
+from dsh_resume.store.manifest import SessionKey, SnapshotKey
 from dsh_resume.store.model import MANUAL, MID_TURN, Damage, now
-from dsh_resume.store.rows import integers
+from dsh_resume.store.rows import SnapshotRow, require_integers
 
-OriginOf = Callable[[bytes], str | None]
-"""Given an IR's head, the id of the snapshot that its session was restored from."""
+_MAX_VACUUM_SIZE = 256 << 20  # VACUUM also fills half-empty pages, but holds the write lock while it copies the file.
+_PAGES_AT_ONCE = 16 << 10
+_TRIVIAL = 256  # Unrelated sessions have equal files below this size.
+_DAY = 86_400_000
 
-
-class Provenance:
-    """The snapshots that restored sessions came from. It reads each head once, however often it is asked."""
-
-    def __init__(self, db: Database, origin_of: OriginOf) -> None:
-        self._db, self._origin_of = db, origin_of
-        self._unread: list[int] = []
-        self._newest = 0
-        self.of_stored: dict[Session, set[str]] = {}
-
-    def update(self) -> None:
-        db = self._db
-        seqs = [*self._unread, *(seq for (seq,) in db.run("SELECT seq FROM snapshot WHERE seq > ?", self._newest))]
-        self._unread, self._newest = [], max([self._newest, *seqs])
-        for seq in seqs:
-            with suppress(Damage):  # a head that cannot be read leads no restore anywhere
-                row = rows.load(db, seq)
-                if row.reader is None:
-                    self._unread.append(seq)
-                elif origin := self._origin_of(ir_cache.load_head(db, row)):
-                    self.of_stored.setdefault((row.session, row.adapter), set()).add(origin)
-
-    def origins(self) -> set[str]:
-        self.update()
-        written = {rows.to_text(origin) for (origin,) in self._db.run("SELECT origin FROM written")}
-        return written.union(*self.of_stored.values())
-
-
-def over_limit(db: Database, session: Session, limit: int) -> bool:
-    query = "SELECT count(*) FROM snapshot WHERE session = ? AND adapter = ? AND cause IS NOT ?"
-    return bool(db.one(query, *session, rows.find_value(db, MANUAL))[0] > limit)
-
-
-def surplus(db: Database, session: Session, limit: int, provenance: Provenance, workspace_days: int) -> set[int]:
-    """Under the write lock. Protected snapshots count towards the limit, and stay even beyond it."""
-    catalog.mark_fuller(db, session)
-    snapshots = [rows.load(db, seq) for seq in catalog.seqs_of(db, session)]
-    automatic = [row for row in snapshots if rows.text_value(db, row.cause) != MANUAL]
-    protected = _protected(db, snapshots, provenance, workspace_days)
-    mid_turn = rows.find_value(db, MID_TURN)
-    candidates = sorted((row.cause != mid_turn, row.seq) for row in automatic if row.seq not in protected)
-    return {seq for _, seq in candidates[: max(0, len(automatic) - limit)]}
-
-
-def _workspace_holders(db: Database, snapshots: list[rows.Row], days: int) -> set[int]:
-    """The recent snapshots at which the workspace changed. A rewind looks back, so the first of a run serves all."""
-    since = now() - days * 86_400_000
-    recent = (Key(row.session, row.adapter, row.seq) for row in snapshots if days and row.created > since)
-    states = [(key.seq, state) for key in recent if (state := manifest.workspace_content(db, key))]
-    return {next(run)[0] for _, run in groupby(states, key=lambda each: each[1])}
-
-
-def _protected(db: Database, snapshots: list[rows.Row], provenance: Provenance, workspace_days: int) -> set[int]:
-    """Every reason to keep an automatic snapshot is one line of `rules`."""
-    origins = provenance.origins()
-    damaged = {row.seq for row in snapshots if verify.is_damaged(db, Key(row.session, row.adapter, row.seq))}
-    last_intact = {row.seq for row, later in pairwise(snapshots) if later.seq in damaged} - damaged
-    holders = _workspace_holders(db, snapshots, workspace_days)
-    rules: list[Callable[[rows.Row], object]] = [
-        lambda row: events.names_of(db, row.id),
-        lambda row: row is snapshots[-1],
-        lambda row: db.one("SELECT 1 FROM latest WHERE cwd = ? AND snapshot = ?", row.cwd, row.seq),  # gone back to
-        lambda row: rows.get_flag(db, rows.FULLER, row.seq),
-        lambda row: row.seq in last_intact,
-        lambda row: row.id.hex() in origins,
-        lambda row: row.seq in holders,
-    ]
-    return {row.seq for row in snapshots if any(rule(row) for rule in rules)}
-
-
+# Selects each use of a stream by a file or an IR, with the length that it uses.
 _USES = "SELECT stream, length FROM content UNION ALL SELECT nodes, nodes_length FROM snapshot WHERE reader NOT NULL"
 
+# Defines `held` as the streams of a session's files and IRs, and the streams that those branch from.
+_SESSION_STREAMS = """
+WITH RECURSIVE held (id) AS (
+    SELECT stream FROM entry JOIN content ON id = content WHERE session = ?1 AND adapter = ?2
+    UNION SELECT nodes FROM snapshot WHERE session = ?1 AND adapter = ?2 AND reader NOT NULL
+    UNION SELECT parent FROM stream JOIN held USING (id) WHERE parent NOT NULL)
+"""
+
+# Selects the sessions that share bytes with a session, through a stream, a branch or a delta base.
+_SHARING_SESSIONS = f"""{_SESSION_STREAMS}, kin (id) AS (
+    SELECT id FROM held
+    UNION SELECT stream FROM extent WHERE base IN held
+    UNION SELECT base FROM extent WHERE stream IN held AND base NOT NULL
+    UNION SELECT stream.id FROM stream JOIN kin ON parent = kin.id)
+SELECT DISTINCT session, adapter FROM entry JOIN content ON id = content WHERE stream IN kin AND length >= {_TRIVIAL}
+"""
+
+# The columns that hold the ids of values, by table.
 _VALUE_COLUMNS = {
     "snapshot": ("adapter", "session", "cause", "title", "cwd", "observed", "head"),
     "entry": ("name", "follows"),
     "event": ("value", "machine"),
 }
 
+OriginOf = Callable[[bytes], str | None]
+"""Takes an IR's head, and returns the id of the snapshot that its session was restored from."""
 
-def check_references(db: Database) -> None:
-    """A garbled reference makes what it meant look unused, and sweeping would make that loss final."""
+
+class SessionName(NamedTuple):
+    """A session as callers refer to it."""
+
+    adapter: str
+    session_id: str
+
+
+class Collector:
+    """Prunes, forgets, sweeps and repacks.
+
+    Each method is durable when it returns, may be killed at any moment, and costs little if there is nothing to do.
+    """
+
+    def __init__(self, db: Database, origin_of: OriginOf) -> None:
+        self._db = db
+        self._origins = _Origins(db, origin_of)
+
+    def size(self) -> int:
+        """Return the size in bytes of the store's pages, whether they are in its file or still in its log."""
+        if not self._db.exists():
+            return 0
+        with self._db.reading():
+            return int(self._db.one("PRAGMA page_count")[0] * self._db.one("PRAGMA page_size")[0])
+
+    def sessions(self) -> list[SessionName]:
+        """Return the sessions that have snapshots."""
+        db = self._db
+        if not db.exists():
+            return []
+        with db.damage_errors(), db.reading():
+            return [self._name(SessionKey(*row)) for row in db.run("SELECT DISTINCT session, adapter FROM snapshot")]
+
+    def prune(self, name: SessionName, limit: int, *, thorough: bool = False, workspace_days: int = 0) -> int:
+        """Remove a session's automatic snapshots beyond `limit`, and return how many. `sweep` frees their bytes.
+
+        With `thorough`, the session is verified first, and nothing of a damaged one is pruned. The first snapshot with
+        each state of the workspace stays for `workspace_days`.
+        """
+        db = self._db
+        if not db.exists():
+            return 0
+        with db.damage_errors():
+            with db.reading():
+                session = self._key(name)
+                if not _is_over_limit(db, session, limit):
+                    return 0
+                if thorough:
+                    verify.verify_files(db, catalog.keys_of(db, session))
+                self._origins.update()  # This is the slow part, so do it before others have to wait for the lock.
+            with db.writing():
+                session = self._key(name)
+                surplus = _surplus(db, session, limit, self._origins, workspace_days)
+                catalog.remove(db, session, surplus)
+        return len(surplus)
+
+    def sweep(self) -> None:
+        """Delete the bytes that nothing uses."""
+        with self._db.damage_errors(), self._db.writing():
+            _check_references(self._db)
+            _sweep(self._db, erase=False)
+
+    def pending(self, name: SessionName, *, thorough: bool) -> list[Span]:
+        """Return a session's blocks to `repack`. One that has barely grown since its repacking needs `thorough`."""
+        db = self._db
+        with db.damage_errors(), db.reading():
+            streams = db.run(f"{_SESSION_STREAMS} SELECT id FROM held ORDER BY id", *self._key(name)).fetchall()
+            return [block for (stream,) in streams for block in repack.pending(db, stream, thorough=thorough)]
+
+    def repack(self, block: Span) -> None:
+        """Repack one block of those that `pending` returned, which must be taken in their order."""
+        with self._db.damage_errors():
+            repack.repack(self._db, block)
+
+    def shrink(self) -> None:
+        """Give free pages back to the file system, and finish an erasure that was interrupted."""
+        db = self._db
+        with db.system_errors():
+            for _ in range(0, db.one("PRAGMA freelist_count")[0], _PAGES_AT_ONCE):
+                db.script(f"PRAGMA incremental_vacuum({_PAGES_AT_ONCE})")
+            if rows.get_flag(db, rows.UNSCRUBBED):
+                self._scrub()
+            elif self.size() <= _MAX_VACUUM_SIZE:
+                db.run("VACUUM")
+            db.one("PRAGMA wal_checkpoint(PASSIVE)")
+
+    def is_forgotten(self, name: SessionName) -> bool:
+        """Return whether a session is forgotten, so that an automatic capture of it would be refused."""
+        if not self._db.exists():
+            return False
+        with self._db.reading():
+            return events.is_forgotten(self._db, events.session_subject(*name))
+
+    def ids(self, name: SessionName) -> list[str]:
+        """Return the ids of a session's snapshots, oldest first. No row is verified, so damaged ones are included."""
+        if not self._db.exists():
+            return []
+        with self._db.reading():
+            return [self._id(seq) for seq in catalog.seqs_of(self._db, self._key(name))]
+
+    def ids_starting(self, prefix: str) -> list[str]:
+        """Return the snapshot ids that start with `prefix`. No row is verified, so damaged ones are included."""
+        if not self._db.exists():
+            return []
+        with self._db.reading():
+            return [self._id(key.seq) for key in catalog.with_prefix(self._db, prefix)]
+
+    def relatives(self, name: SessionName) -> list[SessionName]:
+        """Return the other stored sessions that share bytes with this one, or were restored from it."""
+        db, ids = self._db, set(self.ids(name))
+        if not ids:
+            return []
+        with db.damage_errors(), db.reading():
+            session = self._key(name)
+            self._origins.update()
+            restored = {other for other, origins in self._origins.by_session.items() if origins & ids}
+            sharing = {SessionKey(*row) for row in db.run(_SHARING_SESSIONS, *session)}
+            return sorted(map(self._name, (restored | sharing) - {session}))
+
+    def forget(self, snapshot_ids: Collection[str], *, as_event: bool = True) -> None:
+        """Delete snapshots, and erase the bytes that only they used.
+
+        Pass `as_event=False` to carry out a deletion that another machine's event already records.
+        """
+        db = self._db
+        with self._erasing():
+            seqs_by_session: dict[SessionKey, set[int]] = {}
+            for snapshot_id in snapshot_ids:
+                if key := catalog.find(db, snapshot_id):
+                    seqs_by_session.setdefault(key.session_key, set()).add(key.seq)
+                    if as_event:
+                        events.record_deletion(db, bytes.fromhex(snapshot_id), events.SNAPSHOT)
+                    else:
+                        events.erase_names(db, bytes.fromhex(snapshot_id))
+            for session, seqs in seqs_by_session.items():
+                catalog.flag_truncations(db, session)
+                catalog.remove(db, session, seqs)
+
+    def forget_session(self, name: SessionName) -> list[str]:
+        """Erase all of a session's snapshots, and return their ids. Even if it has none, autosave skips it from now."""
+        db = self._db
+        with self._erasing():
+            ids, session = self.ids(name), self._key(name)
+            for snapshot_id in ids:
+                events.erase_names(db, bytes.fromhex(snapshot_id))
+            catalog.remove(db, session, set(catalog.seqs_of(db, session)))
+            db.run("DELETE FROM written WHERE adapter = ? AND session = ?", *map(rows.to_bytes, name))
+            events.record_deletion(db, events.session_subject(*name), events.SESSION)
+        return ids
+
+    @contextmanager
+    def _erasing(self) -> Iterator[None]:
+        """Hold the write lock while the block deletes snapshots, then erase their bytes from the file."""
+        db = self._db
+        with db.damage_errors(), db.writing():
+            yield
+            _sweep(db, erase=True)
+            rows.increment_flag(db, rows.UNSCRUBBED)
+        self._scrub()
+
+    def _scrub(self) -> None:
+        """Rebuild the file and empty its log. Old bytes linger in free pages, in gaps within pages, and in the log."""
+        db = self._db
+        try:
+            with db.system_errors():
+                erasures = rows.get_flag(db, rows.UNSCRUBBED)
+                db.run("VACUUM")
+                busy = db.one("PRAGMA wal_checkpoint(TRUNCATE)")[0]
+                if busy:
+                    raise DshError(f"Another process is still reading {db.file}.", hint="Close that process.")
+                db.run("DELETE FROM mark WHERE kind = ? AND n = ?", rows.UNSCRUBBED, erasures)
+        except DshError as error:
+            raise DshError(
+                f"The snapshots are gone, but their bytes may still be in the store's free space. {error.message}",
+                hint=f"{error.hint} Then run `dsh gc`.",
+            ) from error
+
+    def _key(self, name: SessionName) -> SessionKey:
+        adapter = rows.find_value(self._db, name.adapter) or rows.NONE
+        session = rows.find_value(self._db, name.session_id) or rows.NONE
+        return SessionKey(session, adapter)
+
+    def _name(self, key: SessionKey) -> SessionName:
+        return SessionName(rows.load_text(self._db, key.adapter), rows.load_text(self._db, key.session))
+
+    def _id(self, seq: int) -> str:
+        return str(self._db.one("SELECT lower(hex(id)) FROM snapshot WHERE seq = ?", seq)[0])
+
+
+# Choosing what to prune
+
+
+class _Origins:
+    """Tracks the snapshots that sessions were restored from. It reads each IR head once, however often it is asked."""
+
+    def __init__(self, db: Database, origin_of: OriginOf) -> None:
+        self._db, self._origin_of = db, origin_of
+        self._seqs_without_ir: list[int] = []
+        self._newest_seq = 0
+        self.by_session: dict[SessionKey, set[str]] = {}
+
+    def update(self) -> None:
+        """Read the heads of the snapshots that are new, or had no IR, since the last call."""
+        db = self._db
+        new_seqs = [seq for (seq,) in db.run("SELECT seq FROM snapshot WHERE seq > ?", self._newest_seq)]
+        seqs = self._seqs_without_ir + new_seqs
+        self._seqs_without_ir = []
+        self._newest_seq = max([self._newest_seq, *seqs])
+        for seq in seqs:
+            with suppress(Damage):  # No restore can follow the origin in a head that cannot be read.
+                row = rows.load(db, seq)
+                if row.reader is None:
+                    self._seqs_without_ir.append(seq)
+                elif origin := self._origin_of(ir_cache.load_head(db, row)):
+                    self.by_session.setdefault(SessionKey(row.session, row.adapter), set()).add(origin)
+
+    def ids(self) -> set[str]:
+        """Return the origins of all stored sessions, and of all sessions that a restore wrote."""
+        self.update()
+        written = {rows.to_text(origin) for (origin,) in self._db.run("SELECT origin FROM written")}
+        return written.union(*self.by_session.values())
+
+
+def _is_over_limit(db: Database, session: SessionKey, limit: int) -> bool:
+    query = "SELECT count(*) FROM snapshot WHERE session = ? AND adapter = ? AND cause IS NOT ?"
+    automatic: int = db.one(query, *session, rows.find_value(db, MANUAL))[0]
+    return automatic > limit
+
+
+def _surplus(db: Database, session: SessionKey, limit: int, origins: _Origins, workspace_days: int) -> set[int]:
+    """Return the seqs to prune: mid-turn snapshots first, then the oldest. The caller holds the write lock.
+
+    Protected snapshots count towards the limit, but stay even beyond it.
+    """
+    catalog.flag_truncations(db, session)
+    snapshots = [rows.load(db, seq) for seq in catalog.seqs_of(db, session)]
+    automatic = [row for row in snapshots if rows.load_text(db, row.cause) != MANUAL]
+    protected = _protected(db, snapshots, origins.ids(), workspace_days)
+    mid_turn = rows.find_value(db, MID_TURN)
+    candidates = [row for row in automatic if row.seq not in protected]
+    candidates.sort(key=lambda row: (row.cause != mid_turn, row.seq))
+    excess = max(0, len(automatic) - limit)
+    return {row.seq for row in candidates[:excess]}
+
+
+def _protected(db: Database, snapshots: list[SnapshotRow], origin_ids: set[str], workspace_days: int) -> set[int]:
+    """Return the seqs of a session's snapshots that must not be pruned. Each reason is one line of `is_protected`."""
+    damaged = {row.seq for row in snapshots if verify.is_damaged(db, SnapshotKey.of(row))}
+    last_before_damage = {row.seq for row, later in pairwise(snapshots) if later.seq in damaged} - damaged
+    workspace_changes = _workspace_changes(db, snapshots, workspace_days)
+
+    def is_protected(row: SnapshotRow) -> bool:
+        return bool(
+            events.names_of(db, row.id)
+            or row.seq == snapshots[-1].seq
+            # An earlier snapshot is the `latest` if its session has gone back to that state.
+            or db.one("SELECT 1 FROM latest WHERE cwd = ? AND snapshot = ?", row.cwd, row.seq)
+            or rows.get_flag(db, rows.PRE_TRUNCATION, row.seq)
+            or row.seq in last_before_damage
+            or row.id.hex() in origin_ids
+            or row.seq in workspace_changes
+        )
+
+    return {row.seq for row in snapshots if is_protected(row)}
+
+
+def _workspace_changes(db: Database, snapshots: list[SnapshotRow], days: int) -> set[int]:
+    """Return the seqs of the snapshots of the last `days` at which the workspace changed.
+
+    A rewind looks back for a workspace, so the first snapshot with each state serves those that follow it.
+    """
+    since = now() - days * _DAY
+    recent = [row for row in snapshots if row.created > since] if days else []
+    seqs, previous_digest = set(), None
+    for row in recent:
+        digest = manifest.workspace_digest(db, SnapshotKey.of(row))
+        if digest and digest != previous_digest:
+            seqs.add(row.seq)
+            previous_digest = digest
+    return seqs
+
+
+# Sweeping
+
+
+def _check_references(db: Database) -> None:
+    """Raise `Damage` if a reference is garbled. Its real target would look unused, and a sweep would destroy it."""
     for query in (
         "SELECT 1 FROM entry WHERE content NOT IN (SELECT id FROM content)",
         f"SELECT 1 FROM ({_USES}) AS used LEFT JOIN stream ON id = used.stream"
@@ -107,11 +348,14 @@ def check_references(db: Database) -> None:
             raise Damage("a row refers to bytes that are not there")
 
 
-def sweep(db: Database, *, erase: bool) -> None:
-    """To `erase`, bytes go even if other streams are compressed against them: those are rewritten first."""
+def _sweep(db: Database, *, erase: bool) -> None:
+    """Delete unused contents, streams and values, and cut each stream to its longest use.
+
+    With `erase`, bytes go even if other streams are compressed against them. Those streams are rewritten first.
+    """
     db.run("DELETE FROM content WHERE id NOT IN (SELECT content FROM entry WHERE content NOT NULL)")
-    needed = _needed(db, bases=not erase)
-    changed = erase and _rebase(db, needed)
+    needed = _needed_lengths(db, count_bases=not erase)
+    changed = _rebase(db, needed) if erase else False
     for stream, length in db.run("SELECT id, length FROM stream").fetchall():
         if stream in needed and needed[stream] < length:
             _cut(db, stream, needed[stream], erase=erase)
@@ -125,27 +369,27 @@ def sweep(db: Database, *, erase: bool) -> None:
     if changed:
         db.run("DELETE FROM landmark WHERE stream NOT IN (SELECT id FROM stream)")
         rows.increment_flag(db, rows.SWEEPS)
-    used = " UNION ".join(
+    used_values = " UNION ".join(
         f"SELECT {column} FROM {table} WHERE {column} NOT NULL"
         for table, columns in _VALUE_COLUMNS.items()
         for column in columns
     )
-    db.run(f"DELETE FROM value WHERE id NOT IN ({used})")
+    db.run(f"DELETE FROM value WHERE id NOT IN ({used_values})")
 
 
-def _needed(db: Database, *, bases: bool) -> dict[int, int]:
-    """How much of each stream is used: by snapshots, by branches and, if asked, as a base."""
+def _needed_lengths(db: Database, *, count_bases: bool) -> dict[int, int]:
+    """Return how much of each stream is used by snapshots, by branches and, with `count_bases`, as a delta base."""
     needed: dict[int, int] = {}
-    wanted = db.run(f"SELECT stream, max(length) FROM ({_USES}) GROUP BY stream").fetchall()
-    while wanted:
-        stream, length = wanted.pop()
-        integers(stream, length)
+    uses = db.run(f"SELECT stream, max(length) FROM ({_USES}) GROUP BY stream").fetchall()
+    while uses:
+        stream, length = uses.pop()
+        require_integers(stream, length)
         if length <= needed.get(stream, -1):
             continue
         needed[stream] = length
-        wanted += db.run("SELECT parent, min(shared, ?) FROM stream WHERE id = ? AND parent NOT NULL", length, stream)
-        if bases:
-            wanted += db.run(
+        uses += db.run("SELECT parent, min(shared, ?) FROM stream WHERE id = ? AND parent NOT NULL", length, stream)
+        if count_bases:
+            uses += db.run(
                 "SELECT base, max(base_start + base_length) FROM extent"
                 " WHERE stream = ? AND start < ? AND base NOT NULL GROUP BY base",
                 stream,
@@ -155,243 +399,47 @@ def _needed(db: Database, *, bases: bool) -> dict[int, int]:
 
 
 def _rebase(db: Database, needed: dict[int, int]) -> bool:
-    """Rewrites each extent whose base reaches into bytes that go, against the part of that base which stays."""
+    """Compress each extent whose delta base will be cut against what remains of it. Return whether there were any."""
     unpacker, changed = Unpacker(db), False
     query = "SELECT stream, start, length, base, base_start, base_length FROM extent WHERE base NOT NULL ORDER BY 1, 2"
     for stream, start, length, base, base_start, base_length in db.run(query).fetchall():
-        with suppress(Damage):  # what cannot be decoded now loses nothing with its base
-            integers(start, length, base_start, base_length)
-            left = needed.get(base, 0) - base_start
-            if start < needed.get(stream, 0) and (left < base_length or base not in needed):
-                clipped = Span(base, base_start, left) if left > 0 else None
-                extent, frame = repack.recode(unpacker, Span(stream, start, length), clipped)
+        with suppress(Damage):  # An extent that cannot be decoded now loses nothing with its base.
+            require_integers(start, length, base_start, base_length)
+            remaining = needed.get(base, 0) - base_start
+            extent_stays = start < needed.get(stream, 0)
+            if extent_stays and (remaining < base_length or base not in needed):
+                new_base = Span(base, base_start, remaining) if remaining > 0 else None
+                extent, frame = repack.recode(unpacker, Span(stream, start, length), new_base)
                 db.run(
                     "UPDATE extent SET history = ?, base = ?, base_start = ?, base_length = ?, frame = ?"
                     " WHERE stream = ? AND start = ?",
                     *(extent.history, extent.base, extent.base_start, extent.base_length, frame, stream, start),
                 )
-                _reopen(db, stream, start)
+                _repack_again_from(db, stream, start)
                 changed = True
     return changed
 
 
 def _cut(db: Database, stream: int, length: int, *, erase: bool) -> None:
-    """A damaged extent cannot be split. Erasing drops it whole."""
+    """Shorten a stream to `length`. A damaged extent there cannot be split: `erase` drops it whole, and gc fails."""
+    shortened = None
     try:
-        last = repack.extents(db, stream, length, length)
-        unpacker = Unpacker(db)
-        shortened = [
-            repack.recode(
-                unpacker, Span(stream, old.start, length - old.start), repack.base_of(old), raw=old.crc is not None
-            )
-            for old, _ in last[:1]  # it replaces any that overlap it
-        ]
+        if straddling := repack.overlapping_extents(db, stream, length, length):
+            old = straddling[0].extent  # Its shorter version also replaces any extents that overlap it.
+            span = Span(stream, old.start, length - old.start)
+            shortened = repack.recode(Unpacker(db), span, repack.base_of(old), raw=old.crc is not None)
     except Damage:
         if not erase:
             raise
-        shortened = []
     db.run("DELETE FROM extent WHERE stream = ? AND start + length > ?", stream, length)
-    for recoded in shortened:
-        repack.put(db, stream, recoded)
-    if erase:  # they may be checksums of what goes, and a short secret can be guessed from one
+    if shortened:
+        repack.replace_extents(db, stream, shortened)
+    if erase:  # Its fingerprints may be checksums of the erased text, and a short secret can be guessed from one.
         db.run("DELETE FROM landmark WHERE stream = ?", stream)
     db.run("UPDATE stream SET length = ?1, shared = min(shared, ?1) WHERE id = ?2", length, stream)
-    _reopen(db, stream, shortened[0].extent.start if shortened else length)
+    _repack_again_from(db, stream, shortened.extent.start if shortened else length)
 
 
-def _reopen(db: Database, stream: int, position: int) -> None:
+def _repack_again_from(db: Database, stream: int, position: int) -> None:
+    """Make a stream's bytes from `position` on due for repacking."""
     db.run("UPDATE mark SET n = min(n, ?) WHERE kind = ? AND subject = ?", position, rows.REPACKED, stream)
-
-
-_REBUILT_UP_TO = 256 << 20  # rebuilding also fills half-empty pages, but holds the write lock for a whole copy
-
-_PAGES_AT_ONCE = 16 << 10
-
-_TRIVIAL = 256  # unrelated sessions have equal files below this size
-
-_STREAMS = """
-WITH RECURSIVE held (id) AS (
-    SELECT stream FROM entry JOIN content ON id = content WHERE session = ?1 AND adapter = ?2
-    UNION SELECT nodes FROM snapshot WHERE session = ?1 AND adapter = ?2 AND reader NOT NULL
-    UNION SELECT parent FROM stream JOIN held USING (id) WHERE parent NOT NULL)
-"""
-
-_SHARERS = f"""{_STREAMS}, kin (id) AS (
-    SELECT id FROM held
-    UNION SELECT stream FROM extent WHERE base IN held
-    UNION SELECT base FROM extent WHERE stream IN held AND base NOT NULL
-    UNION SELECT stream.id FROM stream JOIN kin ON parent = kin.id)
-SELECT DISTINCT session, adapter FROM entry JOIN content ON id = content WHERE stream IN kin AND length >= {_TRIVIAL}
-"""
-
-
-class SessionName(NamedTuple):
-    adapter: str
-    session_id: str
-
-
-class Collector:
-    """Each method is durable when it returns, may be killed at any moment, and costs little if there is no work."""
-
-    def __init__(self, db: Database, origin_of: OriginOf) -> None:
-        self._db = db
-        self._provenance = Provenance(db, origin_of)
-
-    def size(self) -> int:
-        """The bytes of the store's pages, in its file or still in its log."""
-        if not self._db.exists():
-            return 0
-        with self._db.reading():
-            return int(self._db.one("PRAGMA page_count")[0] * self._db.one("PRAGMA page_size")[0])
-
-    def sessions(self) -> list[SessionName]:
-        if not self._db.exists():
-            return []
-        with self._db.checked(), self._db.reading():
-            return [self._name(each) for each in self._db.run("SELECT DISTINCT session, adapter FROM snapshot")]
-
-    def prune(self, name: SessionName, limit: int, *, thorough: bool = False, workspace_days: int = 0) -> int:
-        """Applies retention, and returns how many snapshots went. `sweep` frees their bytes.
-
-        If `thorough`, it first reads the session, and prunes nothing of a damaged one. A snapshot that alone holds a
-        workspace state stays for `workspace_days`.
-        """
-        db = self._db
-        if not db.exists():
-            return 0
-        with db.checked():
-            with db.reading():
-                session = self._session(name)
-                if not over_limit(db, session, limit):
-                    return 0
-                if thorough:
-                    verify.prove_files(db, (Key(*session, seq) for seq in catalog.seqs_of(db, session)))
-                self._provenance.update()  # the slow part, before others have to wait
-            with db.writing():
-                session = self._session(name)
-                doomed = surplus(db, session, limit, self._provenance, workspace_days)
-                catalog.remove(db, session, doomed)
-        return len(doomed)
-
-    def sweep(self) -> None:
-        """Deletes the bytes that nothing uses."""
-        with self._db.checked(), self._db.writing():
-            check_references(self._db)
-            sweep(self._db, erase=False)
-
-    def pending(self, name: SessionName, *, thorough: bool) -> list[Span]:
-        """The blocks to `repack`. Unless `thorough`, one that has barely grown since its repacking is left out."""
-        db = self._db
-        with db.checked(), db.reading():
-            streams = db.run(f"{_STREAMS} SELECT id FROM held ORDER BY id", *self._session(name)).fetchall()
-            return [block for (stream,) in streams for block in repack.pending(db, stream, thorough=thorough)]
-
-    def repack(self, block: Span) -> None:
-        with self._db.checked():
-            repack.repack(self._db, block)
-
-    def shrink(self) -> None:
-        """Gives free pages back to the file system, and finishes an erasure that was cut short."""
-        db = self._db
-        with db.explained():
-            for _ in range(0, db.one("PRAGMA freelist_count")[0], _PAGES_AT_ONCE):
-                db.script(f"PRAGMA incremental_vacuum({_PAGES_AT_ONCE})")
-            if rows.get_flag(db, rows.UNSCRUBBED):
-                self._scrub()
-            elif self.size() <= _REBUILT_UP_TO:
-                db.run("VACUUM")
-            db.one("PRAGMA wal_checkpoint(PASSIVE)")
-
-    def is_forgotten(self, name: SessionName) -> bool:
-        """Whether an automatic capture of this session would be refused."""
-        if not self._db.exists():
-            return False
-        with self._db.reading():
-            return events.is_forgotten(self._db, events.session_subject(*name))
-
-    def ids(self, name: SessionName) -> list[str]:
-        """A session's snapshots, oldest first. This and `ids_starting` read no row that may be damaged."""
-        if not self._db.exists():
-            return []
-        with self._db.reading():
-            return [self._id(seq) for seq in catalog.seqs_of(self._db, self._session(name))]
-
-    def ids_starting(self, prefix: str) -> list[str]:
-        if not self._db.exists():
-            return []
-        with self._db.reading():
-            return [self._id(key.seq) for key in catalog.with_prefix(self._db, prefix)]
-
-    def relatives(self, name: SessionName) -> list[SessionName]:
-        """The other stored sessions that share bytes with this one, or were restored from it."""
-        db, ids = self._db, set(self.ids(name))
-        if not ids:
-            return []
-        with db.checked(), db.reading():
-            session = self._session(name)
-            self._provenance.update()
-            found = {each for each, origins in self._provenance.of_stored.items() if origins & ids}
-            return sorted(map(self._name, found.union(db.run(_SHARERS, *session)) - {session}))
-
-    def forget(self, snapshot_ids: Collection[str], *, as_event: bool = True) -> None:
-        """Without `as_event`, it carries out a deletion that another machine's event records."""
-        db = self._db
-        with self._erasing():
-            doomed: dict[Session, set[int]] = {}
-            for snapshot_id in snapshot_ids:
-                if key := catalog.find(db, snapshot_id):
-                    doomed.setdefault((key.session, key.adapter), set()).add(key.seq)
-                    if as_event:
-                        events.record_deletion(db, bytes.fromhex(snapshot_id), events.SNAPSHOT)
-                    else:
-                        events.drop_labels(db, bytes.fromhex(snapshot_id))
-            for session, seqs in doomed.items():
-                catalog.mark_fuller(db, session)
-                catalog.remove(db, session, seqs)
-
-    def forget_session(self, name: SessionName) -> list[str]:
-        """Returns the ids of its snapshots. A session without any is still barred from automatic capture."""
-        db = self._db
-        with self._erasing():
-            ids, session = self.ids(name), self._session(name)
-            for snapshot_id in ids:
-                events.drop_labels(db, bytes.fromhex(snapshot_id))
-            catalog.remove(db, session, set(catalog.seqs_of(db, session)))
-            db.run("DELETE FROM written WHERE adapter = ? AND session = ?", *map(rows.to_bytes, name))
-            events.record_deletion(db, events.session_subject(*name), events.SESSION)
-        return ids
-
-    @contextmanager
-    def _erasing(self) -> Iterator[None]:
-        db = self._db
-        with db.checked(), db.writing():
-            yield
-            sweep(db, erase=True)
-            rows.increment_flag(db, rows.UNSCRUBBED)
-        self._scrub()
-
-    def _scrub(self) -> None:
-        """Rebuilds the file: earlier writes left old bytes in free pages, in the gaps of others, and in the log."""
-        db = self._db
-        try:
-            with db.explained():
-                erasures = rows.get_flag(db, rows.UNSCRUBBED)
-                db.run("VACUUM")
-                if db.one("PRAGMA wal_checkpoint(TRUNCATE)")[0]:
-                    raise DshError(f"Another process keeps reading {db.file}.", hint="Close that process.")
-                db.run("DELETE FROM mark WHERE kind = ? AND n = ?", rows.UNSCRUBBED, erasures)
-        except DshError as error:
-            raise DshError(
-                f"The snapshots are gone, but their bytes may still be in the store's free space. {error.message}",
-                hint=f"{error.hint} Then run `dsh gc`.",
-            ) from error
-
-    def _session(self, name: SessionName) -> Session:
-        adapter, session = (rows.find_value(self._db, text) or rows.NONE for text in name)
-        return session, adapter
-
-    def _name(self, session: Session) -> SessionName:
-        return SessionName(rows.text_value(self._db, session[1]), rows.text_value(self._db, session[0]))
-
-    def _id(self, seq: int) -> str:
-        return str(self._db.one("SELECT lower(hex(id)) FROM snapshot WHERE seq = ?", seq)[0])

@@ -1,4 +1,4 @@
-"""What the store takes, gives and raises."""
+"""Defines the values that the store takes and returns, and the errors that it raises."""
 
 import time
 from collections.abc import Callable
@@ -10,18 +10,14 @@ MANUAL = "manual"
 MID_TURN = "mid-turn"  # the automatic trigger whose snapshots are pruned first
 TURN_END = "turn-end"
 NATIVE = "native"  # the layer of the agent's own files
-LAYERS = (NATIVE, "workspace", "handoff")  # part of the format: `entry.layer` is the index, so append only
+LAYERS = (NATIVE, "workspace", "handoff")  # Only append to this: the format stores the index, as `entry.layer`.
 
 Opener = Callable[[], BinaryIO]
-
-
-def now() -> int:
-    """Milliseconds since the epoch, as all the store's times are."""
-    return time.time_ns() // 1_000_000
+"""Opens a seekable file. The store may call it more than once, and closes what it returns."""
 
 
 class LayerFile(NamedTuple):
-    """A file of a layer. The store keeps and proves its `mode`, and gives it no meaning."""
+    """A file to save in a layer. The store saves and verifies its `mode`, but gives it no meaning."""
 
     name: str
     open: Opener
@@ -29,23 +25,23 @@ class LayerFile(NamedTuple):
 
 
 class Snapshot(NamedTuple):
-    """One kept state of a session. Times are milliseconds since the epoch."""
+    """One saved state of a session. Times are milliseconds since the epoch."""
 
     id: str
     adapter: str
     session_id: str
     parent: str | None  # the session's previous snapshot
-    created: int  # when it was kept
+    created: int  # when it was saved
     updated: int | None  # the session's last activity
-    trigger: str  # "manual", or the name of an automatic one
+    trigger: str  # "manual", or the name of an automatic trigger
     names: tuple[str, ...]  # newest last
     title: str
     cwd: str | None
-    reader: int | None  # version of the reader that made its IR; None while it has no IR
+    reader: int | None  # the version of the reader that made its IR; None while it has no IR
 
 
 class Shape(NamedTuple):
-    """The length and SHA-256 of a snapshot's main file, and the layers that it has. Not proven against its id."""
+    """The length and SHA-256 of a snapshot's main file, and the layers that it has, not verified against its id."""
 
     length: int = 0
     digest: bytes = b""
@@ -63,8 +59,18 @@ class Written(NamedTuple):
     created: int
 
 
+class ReceivedSnapshot(NamedTuple):
+    """What another store recorded about a snapshot. With `recall`, it is accepted even if it was forgotten here."""
+
+    id: str
+    created: int
+    parent: str | None
+    names: tuple[str, ...]
+    recall: bool
+
+
 class Capture(NamedTuple):
-    """What the caller says about a snapshot, apart from its bytes."""
+    """The details of a snapshot to save, apart from its bytes. `received` is set if it comes from another store."""
 
     adapter: str
     session_id: str
@@ -74,45 +80,40 @@ class Capture(NamedTuple):
     observed: bytes
     trigger: str
     name: str | None
-    arrival: "ReceivedSnapshot | None" = None
+    received: ReceivedSnapshot | None = None
     as_latest: bool = True
 
 
-class ReceivedSnapshot(NamedTuple):
-    """What another store says about a snapshot. With `recall`, it comes in even if it was forgotten here."""
-
-    id: str
-    created: int
-    parent: str | None
-    names: tuple[str, ...]
-    recall: bool
-
-
 class Damaged(NamedTuple):
-    """A snapshot that fails a check. `intact` is the newest of its session whose files pass."""
+    """The report on a snapshot that failed verification."""
 
     id: str
-    adapter: str | None
+    adapter: str | None  # None if it cannot be read; so is `session_id`
     session_id: str | None
     cause: str
-    ir_only: bool
-    intact: str | None
+    ir_only: bool  # Its files are intact, so its IR can be made again.
+    intact: str | None  # the newest snapshot of its session whose files are intact
 
 
-class Checked(NamedTuple):
-    """What a check of the whole store found. `structure` is damage to the file that no one snapshot accounts for."""
+class Verification(NamedTuple):
+    """The result of verifying the whole store."""
 
     snapshots: int
     damaged: list[Damaged]
-    structure: list[str]
-    unrecorded: str | None = None  # why the store could not remember the damage
+    structure: list[str]  # damage to the file that no single snapshot accounts for
+    unrecorded: str | None = None  # why the damage could not be flagged in the store
 
 
 class SnapshotDamaged(DshError):
-    """What is stored is not what was kept."""
+    """The stored data differs from what was saved."""
 
     kind = "damaged"
 
 
 class Damage(Exception):
-    """A failed check. It leaves the package as a `SnapshotDamaged` that says where."""
+    """A check failed. Before it leaves this package, it becomes a `SnapshotDamaged` that says where."""
+
+
+def now() -> int:
+    """Return the time in milliseconds since the epoch, which is the unit of all the store's times."""
+    return time.time_ns() // 1_000_000

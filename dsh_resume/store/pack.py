@@ -1,4 +1,4 @@
-"""Turning a file into extents. All reading and compressing happens before the write lock is taken."""
+"""Turns a file into extents. All reading and compressing happens before the write lock is taken."""
 
 import hashlib
 import io
@@ -9,130 +9,142 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from dsh_resume.store.db import Database
-from dsh_resume.store.delta import OPENING, SMALLEST, STRIDE, DeltaBase, FilePrefix
+from dsh_resume.store.delta import MIN_FILE_SIZE, PREFIX_SIZE, STRIDE, DeltaBase, FilePrefix
 from dsh_resume.store.extents import BLOCK, BULK, CHUNK, EXTENT_COLUMNS, HISTORY, Extent, Span, Unpacker, compress
 from dsh_resume.store.model import Damage
-from dsh_resume.store.rows import integers
+from dsh_resume.store.rows import require_integers
 from dsh_resume.system.spool import Spool
 
-_MERGED = 128 << 10  # small appends join the last extent up to this size: a row each would cost a fifth more room
+_MERGED = 128 << 10  # Small appends join the last extent up to this size. A row for each would take a fifth more space.
+_WORTH_SHARING = 256  # A shorter common start saves less than it costs to depend on another stream.
 
-_WORTH_SHARING = 256  # a shorter common start saves less than depending on another stream costs
+
+class SpooledExtent(NamedTuple):
+    """An extent whose frame waits in the packer's spool, at `offset`."""
+
+    extent: Extent
+    offset: int
+    frame_size: int
 
 
-class Shrank(Exception):
+class Packed(NamedTuple):
+    """Bytes that are ready to store. The first `shared` are those of `parent`; the extents hold at least the rest."""
+
+    length: int
+    digest: bytes
+    parent: int | None
+    shared: int
+    extents: list[SpooledExtent]
+    prefix: FilePrefix | None = None  # the source of the stream's fingerprints, if it is to get any
+
+
+class ExtentPlan(NamedTuple):
+    """How many bytes to put in one extent at most, and what to compress them against besides their history."""
+
+    max_length: int
+    base: Span | None = None
+    base_bytes: bytes = b""
+
+
+Planner = Callable[[int], ExtentPlan]
+"""Plans the extent that starts at a position."""
+
+
+class FileShrank(Exception):
     """The file ended before the size that it had when opened."""
 
 
-class Source:
-    """One pass over a file up to its size at opening. What is hashed is what is compared and compressed."""
+class InputFile:
+    """Reads a file in one pass, up to the size that it had when opened.
+
+    The bytes that it hashes are the very bytes that are compared and compressed, even if the file changes meanwhile.
+    """
 
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
         self.size = file.seek(0, io.SEEK_END)
-        self.rewind()
-
-    def rewind(self) -> None:
-        self._file.seek(0)
-        self._sha = hashlib.sha256()
-        self.position = 0
-        self._recent = b""
+        self._rewind()
 
     def digest(self) -> bytes:
+        """Return the SHA-256 of the bytes before the position."""
         return self._sha.digest()
 
     def history(self) -> bytes:
-        """The bytes just before the position, within its block."""
+        """Return the bytes just before the position, as far as they lie in its block."""
         return self._recent[max(0, len(self._recent) - self.position % BLOCK) :]
 
-    def opening(self) -> FilePrefix | None:
-        """None if the file is too short to be worth a base, or its opening is stored already."""
-        if self.size < SMALLEST or self.position >= min(OPENING, self.size):
+    def prefix(self) -> FilePrefix | None:
+        """Return the file's prefix, unless that is stored already or the file is too short to be worth a delta base."""
+        length = min(PREFIX_SIZE, self.size)
+        if self.size < MIN_FILE_SIZE or self.position >= length:
             return None
         self._file.seek(0)
-        data = self._read(min(OPENING, self.size))
+        data = self._read(length)
         self._file.seek(self.position)
         return FilePrefix(data)
 
     def take(self, count: int) -> bytes:
+        """Return the next `count` bytes, and move past them."""
         data = self._read(count)
-        self._accept(data)
+        self._advance(data)
         return data
 
     def skip_known(self, length: int, digest: bytes) -> bool:
-        """Passes the first `length` bytes if they hash to `digest`. Size and mtime would not prove an append."""
+        """Skip the first `length` bytes if they hash to `digest`, and return whether they do.
+
+        The file's size and modification time would not show that it was only appended to.
+        """
         if length > self.size:
             return False
         while self.position < length:
             self.take(min(CHUNK, length - self.position))
         if self.digest() == digest:
             return True
-        self.rewind()
+        self._rewind()
         return False
 
     def skip_common(self, db: Database, stream: int) -> None:
-        """Passes the bytes with which `stream` begins too, as far as they can be read back intact."""
+        """Skip the bytes that `stream` also begins with, as far as they can be read back intact."""
         with db.reading():
             (length,) = db.one("SELECT length FROM stream WHERE id = ?", stream) or (0,)
         with suppress(Damage):
             for stored in Unpacker(db).chunks(stream, length):
                 data = self._read(min(len(stored), self.size - self.position))
                 common = common_length(stored, data)
-                self._accept(data[:common])
+                self._advance(data[:common])
                 if common < len(stored) or self.position == self.size:
                     break
         self._file.seek(self.position)
         if self.position < min(_WORTH_SHARING, self.size):
-            self.rewind()
+            self._rewind()
+
+    def _rewind(self) -> None:
+        self._file.seek(0)
+        self._sha = hashlib.sha256()
+        self.position = 0
+        self._recent = b""
 
     def _read(self, count: int) -> bytes:
         parts = []
         while count:
             part = self._file.read(count)
             if not part:
-                raise Shrank
+                raise FileShrank
             parts.append(part)
             count -= len(part)
         return b"".join(parts)
 
-    def _accept(self, data: bytes) -> None:
+    def _advance(self, data: bytes) -> None:
         self._sha.update(data)
         self.position += len(data)
         self._recent = data[-HISTORY:] if len(data) >= HISTORY else (self._recent + data)[-HISTORY:]
 
 
-def common_length(a: bytes, b: bytes) -> int:
-    """How many first bytes they share."""
-    if a.startswith(b):
-        return len(b)
-    low, high = 0, len(b)
-    while high - low > 1:
-        middle = (low + high) // 2
-        low, high = (middle, high) if a[low:middle] == b[low:middle] else (low, middle)
-    return low
-
-
-class Packed(NamedTuple):
-    """Bytes ready to store: the first `shared` are those of `parent`, and the extents hold at least the rest."""
-
-    length: int
-    digest: bytes
-    parent: int | None
-    shared: int
-    extents: list[tuple[Extent, int, int]]  # each with its frame's offset and size in the spool
-    opening: FilePrefix | None = None
-
-
-# Given a position, how many bytes to put in one extent, and what else to compress them against.
-Guide = Callable[[int], tuple[int, Span | None, bytes]]
-
-
-def _unguided(_position: int) -> tuple[int, None, bytes]:
-    return BLOCK, None, b""
-
-
 class Packer:
-    """Holds the frames of one write until its commit: in memory, then in a nameless file in the store's folder."""
+    """Compresses the files of one write, and holds their frames until its commit.
+
+    The frames wait in a spool: first in memory, then in a nameless file in the store's folder.
+    """
 
     def __init__(self, db: Database, *, compression: bool) -> None:
         self._db = db
@@ -140,11 +152,11 @@ class Packer:
         self._spool = Spool(folder=self._spool_folder)
 
     def close(self) -> None:
-        with suppress(OSError):  # closing flushes, which fails again on a full disk
+        with suppress(OSError):  # Closing flushes, which fails again on a full disk.
             self._spool.close()
 
-    def tail(self, source: Source, parent: int | None) -> Extent | None:
-        """The last extent of `parent`, if it ends where `source` is and has room for the rest of it."""
+    def mergeable_tail(self, source: InputFile, parent: int | None) -> Extent | None:
+        """Return the last extent of `parent`, if it ends at the position of `source` and has room for the rest."""
         if parent is None or not self._compression:
             return None
         with suppress(Damage), self._db.reading():
@@ -153,74 +165,100 @@ class Packer:
             )
             if row:
                 tail = Extent(*row)
-                integers(tail.start, tail.length, tail.base_start or 0, tail.base_length or 0)
-                fits = source.size - tail.start <= _MERGED and (tail.base_length or 0) <= HISTORY
-                if fits and tail.start + tail.length == source.position and tail.length <= source.position % BLOCK:
+                require_integers(tail.start, tail.length, tail.base_start or 0, tail.base_length or 0)
+                is_small = source.size - tail.start <= _MERGED and (tail.base_length or 0) <= HISTORY
+                in_same_block = tail.length <= source.position % BLOCK
+                if is_small and in_same_block and tail.end == source.position:
                     return tail
         return None
 
     def pack(
         self,
-        source: Source,
+        source: InputFile,
         parent: int | None,
         tail: Extent | None,
-        guide: Guide = _unguided,
-        like: DeltaBase | None = None,
+        *,
+        planner: Planner | None = None,
+        delta_base: DeltaBase | None = None,
     ) -> Packed:
-        """Packs the rest of `source`, whose bytes so far are those of the stream `parent`, and `tail`'s anew."""
+        """Compress the rest of `source`, whose bytes so far are those of the stream `parent`.
+
+        The bytes of `tail` are compressed again, as the start of the first extent. `planner` chooses each extent's
+        length and base. `delta_base` replaces that base for as long as it halves the size of each frame.
+        """
         shared = source.position
         bulk = source.size - shared > BULK
         extents = []
-        while (start := source.position) < source.size:
-            count, span, base = guide(start)
-            count = min(count, STRIDE) if like else count
+        while source.position < source.size:
+            start = source.position
+            plan = planner(start) if planner else ExtentPlan(BLOCK)
+            length = min(plan.max_length, BLOCK - start % BLOCK, source.size - start)
+            if delta_base:
+                length = min(length, STRIDE)
             history = source.history()
-            data = source.take(min(count, BLOCK - start % BLOCK, source.size - start))
-            if tail and start == shared:
-                cut = len(history) - tail.length
-                start, history, data = tail.start, history[:cut], history[cut:] + data
+            data = source.take(length)
+            if tail and start == shared:  # The tail's bytes are the end of the history. Move them to the data.
+                split = len(history) - tail.length
+                start, history, data = tail.start, history[:split], history[split:] + data
             if self._compression:
-                frame = compress(data, base + history, bulk=bulk)
-                similar = like.compress(start, data, history) if like else None
-                if similar and len(similar[1]) * 2 <= len(frame):
-                    span, frame = similar
+                base, frame = plan.base, compress(data, plan.base_bytes + history, bulk=bulk)
+                delta = delta_base.compress(start, data, history) if delta_base else None
+                if delta and len(delta.frame) * 2 <= len(frame):
+                    base, frame = delta.base, delta.frame
                 else:
-                    like = None
-                base_stream, base_start, base_length = span or (None, None, None)
-                extent = Extent(start, len(data), len(history), base_stream, base_start, base_length, None)
+                    delta_base = None
+                base_stream, base_start, base_length = base or (None, None, None)
+                extent = Extent(start, len(data), len(history), base_stream, base_start, base_length, crc=None)
             else:
                 frame = data
-                extent = Extent(start, len(data), 0, None, None, None, zlib.crc32(data))
-            extents.append((extent, self._hold(frame), len(frame)))
+                extent = Extent(start, len(data), 0, None, None, None, crc=zlib.crc32(data))
+            extents.append(SpooledExtent(extent, self._spool_frame(frame), len(frame)))
         return Packed(source.size, source.digest(), parent if shared else None, shared, extents)
 
     def store(self, packed: Packed) -> int:
-        """Under the write lock: inserts the extents and returns a stream that begins with the packed bytes.
+        """Insert the extents, and return a stream that begins with the packed bytes. The caller holds the write lock.
 
-        If the parent has other bytes after the shared ones, perhaps from a concurrent writer, this makes a branch.
+        The parent stream grows if it still ends where the shared bytes do. If it has other bytes after them, perhaps
+        from a concurrent writer, the extents go to a new branch of it.
         """
-        db, stream = self._db, packed.parent
-        if stream is not None and not packed.extents:
-            return stream
+        db, parent = self._db, packed.parent
+        if parent is not None and not packed.extents:
+            return parent
+        start = packed.extents[0].extent.start if packed.extents else 0
         grow = "UPDATE stream SET length = ? WHERE id = ? AND length = ?"
-        start = packed.extents[0][0].start if packed.extents else 0
-        if stream is not None and db.run(grow, packed.length, stream, packed.shared).rowcount:
-            db.run("DELETE FROM extent WHERE stream = ? AND start >= ?", stream, start)  # a tail that was packed anew
+        if parent is not None and db.run(grow, packed.length, parent, packed.shared).rowcount:
+            stream = parent
+            db.run("DELETE FROM extent WHERE stream = ? AND start >= ?", stream, start)  # a tail that was merged
         else:
             stream = db.insert(
-                "INSERT INTO stream VALUES (NULL, ?, ?, ?)", packed.length, stream if start else None, start
+                "INSERT INTO stream VALUES (NULL, ?, ?, ?)", packed.length, parent if start else None, start
             )
-        if packed.opening:
-            packed.opening.record(db, stream)
-        for extent, offset, size in packed.extents:
-            frame = self._spool.read(offset, size)
+        if packed.prefix:
+            packed.prefix.record_fingerprints(db, stream)
+        for extent, offset, frame_size in packed.extents:
+            frame = self._spool.read(offset, frame_size)
             db.run("INSERT INTO extent VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", stream, *extent, frame)
         return stream
 
-    def _hold(self, frame: bytes) -> int:
-        with self._db.explained():
+    def _spool_frame(self, frame: bytes) -> int:
+        """Append a frame to the spool, and return its offset."""
+        with self._db.system_errors():
             return self._spool.append(frame)
 
     def _spool_folder(self) -> Path:
         self._db.make_folder()
         return self._db.folder
+
+
+def common_length(a: bytes, b: bytes) -> int:
+    """Return the length of the longest start that `a` and `b` share."""
+    if a.startswith(b):
+        return len(b)
+    low, high = 0, len(b)
+    while high - low > 1:
+        middle = (low + high) // 2
+        if a[low:middle] == b[low:middle]:
+            low = middle
+        else:
+            high = middle
+    return low

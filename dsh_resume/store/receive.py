@@ -1,4 +1,4 @@
-"""What an exchange with another store needs: receiving snapshots, listing events, and finding bytes by their hash."""
+"""Supports the exchange with another store: it files received snapshots, merges events, and finds bytes by hash."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -8,85 +8,12 @@ from dsh_resume.errors import DshError
 from dsh_resume.store import catalog, events, manifest, rows, verify
 from dsh_resume.store.db import Database
 from dsh_resume.store.extents import Unpacker
-from dsh_resume.store.manifest import FileKey, Key
-from dsh_resume.store.model import Capture, Damage, ReceivedSnapshot, Snapshot
-from dsh_resume.store.rows import NONE, intern_value, text_value
-
-
-def prove(capture: Capture, snapshot_id: str) -> None:
-    if capture.arrival and capture.arrival.id != snapshot_id:
-        raise DshError(f"What came as snapshot {capture.arrival.id} does not give that id.", hint="Get it again.")
-
-
-def settle(db: Database, key: Key, capture: Capture, *, new: bool) -> Snapshot:
-    """The last step of every write. An arrival that the store had already changes nothing."""
-    arrival = capture.arrival
-    if arrival is None:
-        return catalog.mark_captured(db, key, capture)
-    if new:
-        parent = catalog.find(db, arrival.parent or "")
-        parent_seq = parent.seq if parent and parent != key and parent[:2] == key[:2] else None
-        rows.change(db, key.seq, created=arrival.created, parent=parent_seq)
-        rows.set_flag(db, rows.RECEIVED, key.seq, 1)
-        _name(db, arrival)
-        _rank(db, rows.load(db, key.seq))
-        for row in _later(db, key, arrival.created, parent_seq):
-            _move_to_end(db, row)
-    return catalog.describe(db, [key.seq])[0]
-
-
-def _name(db: Database, arrival: ReceivedSnapshot) -> None:
-    """Never so that a REF comes to mean another snapshot."""
-    for name in arrival.names:
-        if not events.named_snapshots(db, name) and not catalog.with_prefix(db, name):
-            events.give_name(db, bytes.fromhex(arrival.id), name)
-
-
-def _rank(db: Database, row: rows.Row) -> None:
-    """It is the `latest` only where nothing was kept after it."""
-    query = (
-        "SELECT tick, latest.cwd, latest.adapter FROM latest JOIN snapshot ON seq = latest.snapshot WHERE created > ?"
-    )
-    newer = db.run(query, row.created).fetchall()
-    if not any((cwd, adapter) == (row.cwd, row.adapter) for _, cwd, adapter in newer):
-        tick = min(newer)[0] - 1 if newer else db.one("SELECT coalesce(max(tick), 0) + 1 FROM latest")[0]
-        db.run("REPLACE INTO latest VALUES (?, ?, ?, ?)", row.cwd, row.adapter, row.seq, tick)
-
-
-def _later(db: Database, key: Key, created: int, parent: int | None) -> list[rows.Row]:
-    """Those that belong after `key`, oldest first. A parent never does, whatever two clocks say."""
-    later = []
-    with suppress(Damage):  # Damage to the past must not stop an arrival.
-        for seq in reversed(catalog.seqs_of(db, key[:2])[:-1]):
-            row, place = rows.load(db, seq), key._replace(seq=seq)
-            if row.created <= created or seq == parent or verify.is_damaged(db, place):
-                break
-            manifest.proven(db, place)
-            later.append(row)
-    return later[::-1]
-
-
-def _move_to_end(db: Database, row: rows.Row) -> None:
-    """Everything that asks for a session's order asks `seq`, so the row gets a new one. No content moves."""
-    old = Key(row.session, row.adapter, row.seq)
-    new, layers = old._replace(seq=rows.next_seq(db)), manifest.proven(db, old)
-    rows.add(db, rows.load(db, old.seq)._replace(seq=new.seq))
-    if row.files:
-        contents = {
-            FileKey(layer, name, file.mode): file.id for layer in layers for name, file in layers[layer].items()
-        }
-        manifest.store(db, new, contents)
-    query = "SELECT seq FROM snapshot WHERE session = ? AND adapter = ? AND parent = ?"
-    for (child,) in db.run(query, *old).fetchall():
-        rows.change(db, child, parent=new.seq)
-    db.run("UPDATE latest SET snapshot = ? WHERE snapshot = ?", new.seq, old.seq)
-    db.run("UPDATE mark SET subject = ? WHERE subject = ? AND kind IN (?, ?)", new.seq, old.seq, *rows.OF_SNAPSHOTS)
-    catalog.remove(db, old[:2], {old.seq})
-    rows.increment_flag(db, rows.SWEEPS)  # A write that holds the old seq starts over.
+from dsh_resume.store.manifest import FileKey, SnapshotKey
+from dsh_resume.store.model import Capture, Damage, ReceivedSnapshot
 
 
 class Event(NamedTuple):
-    """`subject` is a snapshot's id or a session's hash. `name` is empty in a deletion."""
+    """An event as machines exchange it. `subject` is a snapshot's id or a session's hash. A deletion has no `name`."""
 
     subject: str
     kind: str
@@ -94,55 +21,159 @@ class Event(NamedTuple):
     at: int
 
 
+class _EventRow(NamedTuple):
+    """A stored event of one subject. `name` and `machine` are ids of values."""
+
+    at: int
+    kind: str
+    name: int
+    machine: int | None
+
+
 class Sharing:
+    """Gives a push or a pull access to the store's events and contents."""
+
     def __init__(self, db: Database) -> None:
         self._db = db
 
     def own_events(self) -> list[Event]:
-        """Those made on this machine, oldest first."""
+        """Return the events that were made on this machine, oldest first."""
         db = self._db
         if not db.exists():
             return []
-        with db.checked(), db.reading():
-            query = "SELECT lower(hex(subject)), kind, value, at FROM event WHERE machine IS NULL ORDER BY at, n"
-            return [Event(key, kind, self._text(value), at) for key, kind, value, at in db.run(query).fetchall()]
+        query = "SELECT lower(hex(subject)), kind, value, at FROM event WHERE machine IS NULL ORDER BY at, n"
+        with db.damage_errors(), db.reading():
+            return [Event(subject, kind, self._text(name), at) for subject, kind, name, at in db.run(query).fetchall()]
 
     def merge(self, event: Event, machine: str) -> bool:
-        """Puts another machine's event among its subject's by time, as every machine does. False if it is known."""
+        """Add another machine's event. Return False if it is known already, or names a forgotten snapshot.
+
+        The subject's events are sorted by time, kind and name, so that every machine arrives at the same order.
+        """
         db, subject = self._db, bytes.fromhex(event.subject)
-        with db.checked(), db.writing():
-            if event.kind in (events.GIVEN, events.REMOVED) and events.is_forgotten(db, subject):
+        with db.damage_errors(), db.writing():
+            if event.kind in (events.NAME, events.UNNAME) and events.is_forgotten(db, subject):
                 return False
             query = "SELECT at, kind, value, machine FROM event WHERE subject = ? ORDER BY n"
-            rows = db.run(query, subject).fetchall()
-            new = event.at, event.kind, intern_value(db, event.name) if event.name else NONE
-            if any(row[:3] == new for row in rows):
+            history = [_EventRow(*row) for row in db.run(query, subject)]
+            name = rows.intern_value(db, event.name) if event.name else rows.NONE
+            if any((row.at, row.kind, row.name) == (event.at, event.kind, name) for row in history):
                 return False
-            rows.append((*new, intern_value(db, machine)))
+            history.append(_EventRow(event.at, event.kind, name, rows.intern_value(db, machine)))
             db.run("DELETE FROM event WHERE subject = ?", subject)
-            for n, (at, kind, value, by) in enumerate(sorted(rows, key=lambda r: (*r[:2], self._text(r[2]))), 1):
-                db.run("INSERT INTO event VALUES (?, ?, ?, ?, ?, ?)", subject, n, kind, value, at, by)
+            history.sort(key=lambda row: (row.at, row.kind, self._text(row.name)))
+            insert = "INSERT INTO event VALUES (?, ?, ?, ?, ?, ?)"
+            for n, row in enumerate(history, 1):
+                db.run(insert, subject, n, row.kind, row.name, row.at, row.machine)
         return True
 
     def is_forgotten(self, subject: str) -> bool:
+        """Return whether the snapshot with this id, or the session with this hash, is forgotten."""
         if not self._db.exists():
             return False
         with self._db.reading():
             return events.is_forgotten(self._db, bytes.fromhex(subject))
 
     def content(self, digest: str) -> Iterator[bytes] | None:
-        """The bytes of any stored file with this SHA-256. Unproven, and cut short by damage: the caller checks."""
+        """Return the bytes of any stored file with this SHA-256, or None if there is no such file.
+
+        The caller must verify them: they are not checked here, and damage cuts them short.
+        """
         if not self._db.exists():
             return None
         with self._db.reading():
-            found = manifest.find_content(self._db, bytes.fromhex(digest))
-        return self._chunks(found.stream, found.length) if found else None
+            content = manifest.find_content(self._db, bytes.fromhex(digest))
+        return self._chunks(content.stream, content.length) if content else None
 
     def _chunks(self, stream: int, length: int) -> Iterator[bytes]:
-        try:
+        with suppress(Damage):
             yield from Unpacker(self._db).chunks(stream, length)
-        except Damage:
-            return
 
-    def _text(self, value: int) -> str:
-        return "" if value == NONE else text_value(self._db, value)
+    def _text(self, value_id: int) -> str:
+        return "" if value_id == rows.NONE else rows.load_text(self._db, value_id)
+
+
+def verify_id(capture: Capture, snapshot_id: str) -> None:
+    """Refuse a received snapshot whose content hashes to another id than the one that it came with."""
+    if capture.received and capture.received.id != snapshot_id:
+        raise DshError(
+            f"The content that was received as snapshot {capture.received.id} does not match that id.",
+            hint="Get it again from its sender.",
+        )
+
+
+def record_received(db: Database, key: SnapshotKey, received: ReceivedSnapshot) -> None:
+    """Give a snapshot that was just added the time, parent and names that it had in the other store.
+
+    It was added as the newest of its session, so the snapshots that were created after it are moved behind it.
+    """
+    parent = catalog.find(db, received.parent or "")
+    parent_seq = parent.seq if parent and parent != key and parent.session_key == key.session_key else None
+    rows.update(db, key.seq, created=received.created, parent=parent_seq)
+    rows.set_flag(db, rows.RECEIVED, key.seq, 1)
+    _give_unused_names(db, received)
+    _update_latest(db, rows.load(db, key.seq))
+    for row in _created_later(db, key, received.created, parent_seq):
+        _move_to_end(db, row)
+
+
+def _give_unused_names(db: Database, received: ReceivedSnapshot) -> None:
+    """Give a received snapshot its names, except any that already refers to a snapshot, as a name or an id prefix."""
+    for name in received.names:
+        if not events.named_snapshots(db, name) and not catalog.with_prefix(db, name):
+            events.give_name(db, bytes.fromhex(received.id), name)
+
+
+def _update_latest(db: Database, row: rows.SnapshotRow) -> None:
+    """Make a received snapshot the `latest` of its folder and adapter, unless their latest one is newer.
+
+    It ranks below the newer snapshots of other folders and adapters.
+    """
+    query = (
+        "SELECT tick, latest.cwd, latest.adapter FROM latest JOIN snapshot ON seq = latest.snapshot WHERE created > ?"
+    )
+    newer = db.run(query, row.created).fetchall()
+    if any((cwd, adapter) == (row.cwd, row.adapter) for _, cwd, adapter in newer):
+        return
+    if newer:
+        tick = min(newer_tick for newer_tick, _, _ in newer) - 1
+    else:
+        (tick,) = db.one("SELECT coalesce(max(tick), 0) + 1 FROM latest")
+    db.run("REPLACE INTO latest VALUES (?, ?, ?, ?)", row.cwd, row.adapter, row.seq, tick)
+
+
+def _created_later(db: Database, key: SnapshotKey, created: int, parent_seq: int | None) -> list[rows.SnapshotRow]:
+    """Return the session's snapshots that belong after `key`, oldest first.
+
+    Its parent never does, whatever the two clocks say. The search also ends at a damaged snapshot, which cannot be
+    moved and must not stop this one from being received.
+    """
+    later = []
+    with suppress(Damage):
+        for other in reversed(catalog.keys_of(db, key.session_key)[:-1]):
+            row = rows.load(db, other.seq)
+            if row.created <= created or other.seq == parent_seq or verify.is_damaged(db, other):
+                break
+            manifest.load_verified(db, other)
+            later.append(row)
+    return later[::-1]
+
+
+def _move_to_end(db: Database, row: rows.SnapshotRow) -> None:
+    """Make a snapshot the newest of its session by giving it a new `seq`, which defines the order. No content moves."""
+    old = SnapshotKey.of(row)
+    new = old._replace(seq=rows.next_seq(db))
+    layers = manifest.load_verified(db, old)
+    rows.add(db, rows.load(db, old.seq)._replace(seq=new.seq))  # Moving its parent may have changed it since `row`.
+    if row.files:
+        content_ids = {
+            FileKey(layer, name, file.mode): file.id for layer, files in layers.items() for name, file in files.items()
+        }
+        manifest.store(db, new, content_ids)
+    query = "SELECT seq FROM snapshot WHERE session = ? AND adapter = ? AND parent = ?"
+    for (child,) in db.run(query, *old).fetchall():
+        rows.update(db, child, parent=new.seq)
+    db.run("UPDATE latest SET snapshot = ? WHERE snapshot = ?", new.seq, old.seq)
+    db.run("UPDATE mark SET subject = ? WHERE subject = ? AND kind IN (?, ?)", new.seq, old.seq, *rows.SNAPSHOT_FLAGS)
+    catalog.remove(db, old.session_key, {old.seq})
+    rows.increment_flag(db, rows.SWEEPS)  # This makes a write that holds the old seq start over.

@@ -1,4 +1,4 @@
-"""The store's public face."""
+"""Defines `Store`, through which the rest of the program uses this package."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from pathlib import Path
@@ -11,37 +11,40 @@ from dsh_resume.store.model import (
     MANUAL,
     NATIVE,
     Capture,
-    Checked,
     Damage,
     LayerFile,
     Opener,
     Shape,
     Snapshot,
     SnapshotDamaged,
+    Verification,
     Written,
 )
-from dsh_resume.store.read import Reading
-from dsh_resume.store.write import Writer, places_of
+from dsh_resume.store.read import VerifyingReader
+from dsh_resume.store.receive import Sharing
+from dsh_resume.store.write import Writer, ordered_files
 
 if TYPE_CHECKING:
     from dsh_resume.store.gc import Collector, OriginOf
-    from dsh_resume.store.receive import Sharing
+
+_Query = Callable[[Database], list[int]]
+"""Selects snapshots, and returns their seqs."""
 
 
 class Store:
-    """The snapshots in the folder `path`, which the first write creates.
+    """Saves and reads the snapshots in the folder `path`, which the first write creates.
 
-    Any number of processes may use one store, with one `Store` per thread. A write is durable when it returns, and
-    leaves nothing when it raises. `timeout` is how many seconds a write waits for another one.
+    Any number of processes may use one store, with one `Store` for each OS thread. A write is durable when it returns,
+    and leaves nothing behind when it raises. `timeout` is how many seconds a write waits for another one.
     """
 
     def __init__(self, path: Path, *, compression: bool = True, incremental: bool = True, timeout: float = 60) -> None:
         self.path = path
         self._db = Database(path, timeout)
-        self._reading = Reading(self._db)
-        self._writer = Writer(self._db, self._reading, compression=compression, incremental=incremental)
+        self._reader = VerifyingReader(self._db)
+        self._writer = Writer(self._db, self._reader, compression=compression, incremental=incremental)
         self.on_unlisted: Callable[[DshError], None] | None = None
-        """Told of a damaged snapshot that a list leaves out. Without it, the list fails."""
+        """Is called for each damaged snapshot that a list leaves out. While it is None, such a list fails instead."""
 
     def __enter__(self) -> Self:
         return self
@@ -51,6 +54,8 @@ class Store:
 
     def close(self) -> None:
         self._db.close()
+
+    # Saving
 
     def keep(
         self,
@@ -68,86 +73,96 @@ class Store:
         or_newest: bool = False,
         as_latest: bool = True,
     ) -> tuple[Snapshot, bool]:
-        """Keeps the files, the main one first. Returns the snapshot, and whether it existed already.
+        """Save a session's files, the main one first. Return the snapshot, and whether it existed already.
 
-        An opener may be called more than once. Its seekable file is read up to its size at opening, and closed;
-        its errors pass through. An unchanged capture still applies `name` and a higher trigger, and is the `latest`.
-        `layers` has the files of `workspace` and `handoff`. They count towards the id, in the order given.
-        With `or_newest`, the session's newest snapshot counts as this one if it has these `files` and a workspace.
-        Without `as_latest`, it takes no other snapshot's place as the `latest`.
+        An opener may be called more than once, and its errors pass through. Its file must be seekable. The file is
+        read up to the size that it had when opened, and then closed. `layers` has the files of the layers `workspace`
+        and `handoff`, which count towards the id in the order given.
+
+        If the snapshot exists, it still gets `name` and a higher-ranking trigger, and becomes the `latest`. With
+        `or_newest`, the session's newest snapshot counts as this one if it has these `files` and a workspace. Without
+        `as_latest`, the snapshot does not replace another as the `latest`.
         """
         capture = Capture(adapter, session_id, title, cwd, updated, observed, trigger, name, as_latest=as_latest)
-        return self._writer.keep(capture, places_of(files, layers or {}), or_newest)
+        return self._writer.save(capture, ordered_files(files, layers or {}), or_newest)
 
     def receive(self, capture: Capture, layers: Mapping[str, Iterable[LayerFile]]) -> tuple[Snapshot, bool]:
-        """As `keep`, for a capture with an `arrival`, whose id the files must give."""
-        further = {layer: files for layer, files in layers.items() if layer != NATIVE}
-        native = [(file.name, file.open) for file in layers[NATIVE]]
-        return self._writer.keep(capture, places_of(native, further), or_newest=False)
-
-    def is_received(self, snapshot_id: str) -> bool:
-        """Whether it came from elsewhere, rather than from an agent on this machine."""
-        with self._reading.found(snapshot_id) as key:
-            return bool(rows.get_flag(self._db, rows.RECEIVED, key.seq))
+        """Save a snapshot from another store, as `save` does. The files must hash to the id in `capture.received`."""
+        other_layers = {layer: files for layer, files in layers.items() if layer != NATIVE}
+        native_files = [(file.name, file.open) for file in layers[NATIVE]]
+        return self._writer.save(capture, ordered_files(native_files, other_layers), or_newest=False)
 
     def receive_ir(self, capture: Capture, reader: int, nodes: BinaryIO, head: bytes) -> tuple[Snapshot, bool]:
-        """As `receive`, for a snapshot that holds an IR and no files. It shares no bytes with any other."""
+        """Save a snapshot that holds an IR and no files, as `receive` does. It shares no bytes with any other."""
         return self._writer.receive_ir(capture, reader, nodes, head)
 
     def put_ir(self, snapshot_id: str, *, reader: int, nodes: BinaryIO, head: bytes) -> None:
-        """Gives a snapshot its IR, replacing any earlier one atomically. `nodes` is read from its start."""
+        """Store a snapshot's IR, atomically replacing any earlier one. `nodes` is read from its start."""
         self._writer.put_ir(snapshot_id, reader, nodes, head)
 
+    # Reading one snapshot
+
     def files(self, snapshot_id: str, layer: str = NATIVE) -> list[tuple[str, int, str]]:
-        """(name, length, SHA-256 in hex) of each file of a layer, in order."""
-        return [
-            (name, file.length, file.digest.hex()) for name, file in self._reading.manifest(snapshot_id)[layer].items()
-        ]
+        """Return the name, length and hex SHA-256 of each file of a layer, in order."""
+        files = self._reader.manifest(snapshot_id)[layer]
+        return [(name, file.length, file.digest.hex()) for name, file in files.items()]
 
     def modes(self, snapshot_id: str, layer: str) -> dict[str, int | None]:
-        """The mode of each file of a layer, by name."""
-        return {name: file.mode for name, file in self._reading.manifest(snapshot_id)[layer].items()}
+        """Return the mode of each file of a layer, by name."""
+        return {name: file.mode for name, file in self._reader.manifest(snapshot_id)[layer].items()}
 
     def chunks(self, snapshot_id: str, name: str, layer: str = NATIVE) -> Iterator[bytes]:
-        """A file's exact bytes. `SnapshotDamaged` can come after some chunks: publish nothing before the end."""
-        file = self._reading.manifest(snapshot_id)[layer].get(name)
+        """Yield a file's exact bytes. `SnapshotDamaged` can follow some chunks, so publish nothing before the end."""
+        file = self._reader.manifest(snapshot_id)[layer].get(name)
         if file is None:
             raise NotFound(f"Snapshot {snapshot_id} has no file {name!r}.", hint="`dsh inspect` shows what it holds.")
-        return self._reading.verified(snapshot_id, file.stream, file.length, file.digest)
+        return self._reader.chunks(snapshot_id, file.stream, file.length, file.digest)
 
     def observed(self, snapshot_id: str) -> bytes:
-        """The `observed` of the capture that first kept this snapshot."""
-        with self._reading.found(snapshot_id) as key:
+        """Return the `observed` environment of the capture that first saved this snapshot."""
+        with self._reader.snapshot(snapshot_id) as key:
             return rows.load_value(self._db, rows.load(self._db, key.seq).observed)
 
+    def is_received(self, snapshot_id: str) -> bool:
+        """Return whether a snapshot came from another store, rather than from an agent on this machine."""
+        with self._reader.snapshot(snapshot_id) as key:
+            return bool(rows.get_flag(self._db, rows.RECEIVED, key.seq))
+
     def ir_head(self, snapshot_id: str) -> bytes:
-        with self._reading.found(snapshot_id) as key:
-            return ir_cache.load_head(self._db, self._reading.ir_row(key))
+        """Return the head of a snapshot's IR, or raise `NotFound` if it has no IR yet."""
+        with self._reader.snapshot(snapshot_id) as key:
+            return ir_cache.load_head(self._db, self._reader.ir_row(key))
 
     def ir_nodes(self, snapshot_id: str) -> Iterator[bytes]:
-        """The nodes as they were put, in chunks that ignore line ends. Checked as `chunks` are."""
-        with self._reading.found(snapshot_id) as key:
-            row = self._reading.ir_row(key)
-        return self._reading.verified(snapshot_id, row.nodes, row.nodes_length, row.nodes_check)
+        """Yield the nodes of a snapshot's IR, in chunks that ignore line ends. They are verified as in `chunks`."""
+        with self._reader.snapshot(snapshot_id) as key:
+            row = self._reader.ir_row(key)
+        return self._reader.chunks(snapshot_id, row.nodes, row.nodes_length, row.nodes_check)
+
+    # Finding and listing snapshots
 
     def get(self, snapshot_id: str) -> Snapshot | None:
-        found = self._list(lambda db: [key.seq] if (key := catalog.find(db, snapshot_id)) else [])
-        return found[0] if found else None
+        """Return the snapshot with this full id, if there is one."""
+
+        def query(db: Database) -> list[int]:
+            key = catalog.find(db, snapshot_id)
+            return [key.seq] if key else []
+
+        return next(iter(self._list(query)), None)
 
     def matching(self, ref: str) -> list[Snapshot]:
-        """The snapshot with this id; else those with this name; else those whose id starts with it. Newest first.
+        """Return the snapshot with this id, or else those with this name, or else those whose id starts with it.
 
-        A name such as `abc` must not stop working when the store grows.
+        The newest comes first. Names go before prefixes, so that a name such as `abc` still works as the store grows.
         """
 
-        def select(db: Database) -> list[int]:
+        def query(db: Database) -> list[int]:
             if key := catalog.find(db, ref):
                 return [key.seq]
-            return sorted(
-                set(catalog.named(db, ref) or (key.seq for key in catalog.with_prefix(db, ref))), reverse=True
-            )
+            seqs = catalog.named(db, ref) or [key.seq for key in catalog.with_prefix(db, ref)]
+            return sorted(set(seqs), reverse=True)
 
-        return self._list(select)
+        return self._list(query)
 
     def snapshots(
         self,
@@ -157,105 +172,117 @@ class Store:
         cwds: Collection[str] | None = None,
         limit: int | None = None,
     ) -> list[Snapshot]:
-        """Those that pass every given filter, newest first."""
-        return self._survey(lambda db: catalog.page(db, adapter, session_id, cwds, limit))
+        """Return the snapshots that pass every given filter, newest first."""
+        return self._list_intact(lambda db: catalog.select(db, adapter, session_id, cwds, limit))
 
     def latest(self, *, cwds: Collection[str] | None = None, adapter: str | None = None) -> Snapshot | None:
-        """The one captured most recently, even if that capture found it unchanged."""
-        found = self._list(lambda db: catalog.latest(db, adapter, cwds))
-        return found[0] if found else None
+        """Return the snapshot that was captured most recently, even if that capture found it unchanged."""
+        return next(iter(self._list(lambda db: catalog.latest(db, adapter, cwds))), None)
 
     def sessions(self, prefix: str = "") -> list[Snapshot]:
-        """The newest snapshot of each session whose id starts with `prefix`, newest first."""
-        return self._survey(lambda db: catalog.session_heads(db, prefix))
+        """Return the newest snapshot of each session whose id starts with `prefix`, newest first."""
+        return self._list_intact(lambda db: catalog.session_heads(db, prefix))
 
     def shapes(self, adapter: str, session_id: str) -> dict[str, Shape]:
-        """Of each snapshot of a session that has files, by id."""
+        """Return the shape of each of a session's snapshots that has files, by snapshot id."""
         if not self._db.exists():
             return {}
-        with self._db.checked(), self._db.reading():
+        with self._db.damage_errors(), self._db.reading():
             return catalog.shapes(self._db, adapter, session_id)
 
-    def name(self, snapshot_id: str, name: str, *, move: bool = False) -> list[str]:
-        """Returns the ids of the others that had the name. With `move` they lose it; without, nothing changes."""
-        db, subject = self._db, bytes.fromhex(snapshot_id)
-        with db.checked(snapshot_id), db.writing():
-            if catalog.find(db, snapshot_id) is None:
-                raise NotFound(f"Snapshot {snapshot_id} has just been removed.", hint="`dsh list` shows the others.")
-            others = [key for _, key in events.named_snapshots(db, name) if key != subject]
-            if move or not others:
-                for key in others:
-                    events.record_name(db, key, events.REMOVED, name)
-                events.give_name(db, subject, name)
-        return [key.hex() for key in others]
-
-    def unname(self, snapshot_id: str, name: str) -> None:
-        with self._db.checked(snapshot_id), self._db.writing():
-            if name in events.names_of(self._db, subject := bytes.fromhex(snapshot_id)):
-                events.record_name(self._db, subject, events.REMOVED, name)
-
     def folders(self) -> list[str]:
-        """The `cwd`s that snapshots have."""
+        """Return the distinct `cwd`s of the snapshots."""
         if not self._db.exists():
             return []
-        with self._db.checked(), self._db.reading():
+        with self._db.damage_errors(), self._db.reading():
             return catalog.folders(self._db)
 
-    def verify(self, progress: Callable[[int, int], None] = lambda _done, _total: None) -> Checked:
-        """Reads and checks everything. Damaged files are stored anew by the next `keep`; a damaged IR is dropped."""
-        return verify.verify(self._db, progress)
+    # Names
 
-    def drop_written(self, written: Written) -> None:
-        with self._db.writing():
-            texts = map(rows.to_bytes, written[:3])
-            self._db.run("DELETE FROM written WHERE (adapter, session, path) = (?, ?, ?)", *texts)
+    def name(self, snapshot_id: str, name: str, *, move: bool = False) -> list[str]:
+        """Give a snapshot a name, and return the ids of the other snapshots that had it.
 
-    def record_written(self, written: Written) -> None:
-        """Replaces any record of the same adapter, session id and path."""
-        with self._db.writing():
-            texts = map(rows.to_bytes, written[:-1])
-            self._db.run("REPLACE INTO written VALUES (?, ?, ?, ?, ?, ?)", *texts, written.created)
+        With `move`, those lose the name. Without it, nothing changes if there are any.
+        """
+        db, subject = self._db, bytes.fromhex(snapshot_id)
+        with db.damage_errors(snapshot_id), db.writing():
+            if catalog.find(db, snapshot_id) is None:
+                raise NotFound(f"Snapshot {snapshot_id} has just been removed.", hint="`dsh list` shows the others.")
+            others = [holder for _, holder in events.named_snapshots(db, name) if holder != subject]
+            if move or not others:
+                for other in others:
+                    events.remove_name(db, other, name)
+                events.give_name(db, subject, name)
+        return [other.hex() for other in others]
+
+    def unname(self, snapshot_id: str, name: str) -> None:
+        """Remove a name from a snapshot, if it has that name."""
+        with self._db.damage_errors(snapshot_id), self._db.writing():
+            subject = bytes.fromhex(snapshot_id)
+            if name in events.names_of(self._db, subject):
+                events.remove_name(self._db, subject, name)
+
+    # Sessions that a restore wrote
 
     def written(self) -> list[Written]:
-        """Oldest first."""
+        """Return the sessions that restores wrote, oldest first."""
         if not self._db.exists():
             return []
-        with self._db.checked(), self._db.reading():
-            found = self._db.run("SELECT * FROM written ORDER BY created").fetchall()
-            rows.integers(*(row[-1] for row in found))
-            return [Written._make([*map(rows.to_text, texts), created]) for *texts, created in found]
+        with self._db.damage_errors(), self._db.reading():
+            records = self._db.run("SELECT * FROM written ORDER BY created").fetchall()
+            rows.require_integers(*(created for *_, created in records))
+            return [Written._make([*map(rows.to_text, texts), created]) for *texts, created in records]
+
+    def record_written(self, written: Written) -> None:
+        """Record a session that a restore wrote, replacing any record of the same adapter, session id and path."""
+        texts = (written.adapter, written.session_id, written.path, written.origin, written.digest)
+        with self._db.writing():
+            self._db.run("REPLACE INTO written VALUES (?, ?, ?, ?, ?, ?)", *map(rows.to_bytes, texts), written.created)
+
+    def drop_written(self, written: Written) -> None:
+        """Delete the record of a session that a restore wrote."""
+        texts = (written.adapter, written.session_id, written.path)
+        with self._db.writing():
+            self._db.run("DELETE FROM written WHERE (adapter, session, path) = (?, ?, ?)", *map(rows.to_bytes, texts))
+
+    # The whole store
+
+    def verify(self, progress: Callable[[int, int], None] = lambda _done, _total: None) -> Verification:
+        """Read and verify everything. A damaged IR is dropped, and the next `save` stores damaged files anew."""
+        return verify.verify(self._db, progress)
 
     def upkeep(self, origin_of: "OriginOf") -> "Collector":
-        from dsh_resume.store.gc import Collector  # a hook never needs it
+        """Return the garbage collector, which prunes, forgets and repacks."""
+        from dsh_resume.store.gc import Collector  # Saving a snapshot never needs it.
 
         return Collector(self._db, origin_of)
 
-    def sharing(self) -> "Sharing":
-        from dsh_resume.store.receive import Sharing
-
+    def sharing(self) -> Sharing:
+        """Return the access to events and contents that a push or a pull needs."""
         return Sharing(self._db)
 
-    def _list(self, select: Callable[[Database], list[int]]) -> list[Snapshot]:
+    def _list(self, query: _Query) -> list[Snapshot]:
+        """Return the snapshots that `query` selects, and fail if one of them is damaged."""
         if not self._db.exists():
             return []
-        with self._db.checked(), self._db.reading():
-            return catalog.describe(self._db, select(self._db))
+        with self._db.damage_errors(), self._db.reading():
+            return catalog.describe(self._db, query(self._db))
 
-    def _survey(self, select: Callable[[Database], list[int]]) -> list[Snapshot]:
-        """As `_list`, where no one snapshot is asked for, so that a damaged one can be left out."""
-        if not self._db.exists():  # a file that cannot be opened fails here: there is nothing to leave out
+    def _list_intact(self, query: _Query) -> list[Snapshot]:
+        """Return the snapshots that `query` selects. Damaged ones go to `on_unlisted` instead, if that is set."""
+        if not self._db.exists():  # A file that cannot be opened fails here, since there is nothing to leave out.
             return []
         try:
-            return self._list(select)
+            return self._list(query)
         except SnapshotDamaged:
             if self.on_unlisted is None:
                 raise
-        found = []
-        with self._db.checked(), self._db.reading():
-            for seq in select(self._db):
+        snapshots = []
+        with self._db.damage_errors(), self._db.reading():
+            for seq in query(self._db):
                 try:
-                    found += catalog.describe(self._db, [seq])
+                    snapshots += catalog.describe(self._db, [seq])
                 except Damage:
                     message = f"A damaged snapshot of the store {self._db.file} is left out."
-                    self.on_unlisted(SnapshotDamaged(message, hint="`dsh verify` names it."))
-        return found
+                    self.on_unlisted(SnapshotDamaged(message, hint="Run `dsh verify` to see which one."))
+        return snapshots

@@ -1,4 +1,4 @@
-"""Verifies the whole store, records the damage, and repairs it from the bytes of a later capture."""
+"""Verifies the whole store, flags the damage, and repairs it from the bytes of a later capture."""
 
 import hashlib
 from collections import defaultdict
@@ -10,237 +10,267 @@ from dsh_resume.errors import DshError
 from dsh_resume.store import catalog, ir_cache, manifest, rows
 from dsh_resume.store.db import Database
 from dsh_resume.store.extents import Unpacker
-from dsh_resume.store.manifest import Key
-from dsh_resume.store.model import Checked, Damage, Damaged, SnapshotDamaged
+from dsh_resume.store.manifest import SnapshotKey
+from dsh_resume.store.model import Damage, Damaged, SnapshotDamaged, Verification
 from dsh_resume.store.rows import DAMAGED_CONTENT, DAMAGED_SNAPSHOT
 
-_STRUCTURE_FINDINGS = 3
+_MAX_INTEGRITY_ERRORS = 3
 
 
-class Claim(NamedTuple):
-    """That the SHA-256 of a stream's first `length` bytes starts with `digest`."""
+class _Claim(NamedTuple):
+    """A row's claim that the SHA-256 of a stream's first `length` bytes starts with `digest`."""
 
     stream: int
     length: int
     digest: bytes
 
 
-class Faults(NamedTuple):
-    """The rows to distrust: snapshots that need their session's bytes again, contents, and IRs that can be remade."""
+class _Faults(NamedTuple):
+    """The rows that failed verification."""
 
-    snapshots: list[int]
+    snapshots: list[int]  # the seqs of snapshots that need their session's bytes again
     contents: set[int]
-    irs: list[int]
+    irs: list[int]  # the seqs of snapshots whose IR can be made again
 
 
-class _Subject:
-    def __init__(self, key: Key, id_: str) -> None:
-        self.key, self.id = key, id_
-        self.files: list[tuple[int, Claim]] = []  # with the ids of their content rows
-        self.ir: Claim | None = None
+class _SnapshotCheck:
+    """Collects what one snapshot's rows claim about streams, and the problems that were found."""
+
+    def __init__(self, key: SnapshotKey, snapshot_id: str) -> None:
+        self.key, self.id = key, snapshot_id
+        self.files: list[tuple[int, _Claim]] = []  # each with the id of its content row
+        self.ir: _Claim | None = None
         self.ir_alone = False
         self.problems: list[str] = []
         self.ir_problems: list[str] = []
 
 
-def check(db: Database, progress: Callable[[int, int], None]) -> tuple[Checked, Faults]:
-    """In one view of the store, so that a concurrent `gc` does not look like damage."""
-    structure: list[str] = []
-    subjects: list[_Subject] = []
-    claims: dict[Claim, Claim] = {}
-    failed: dict[Claim, str] = {}
-    faults, damaged = Faults([], set(), []), []
-    with _noting(structure), db.reading():
-        with _noting(structure), db.explained():
-            found = db.run(f"PRAGMA integrity_check({_STRUCTURE_FINDINGS})")
-            structure += (" ".join(str(line).split()) for (line,) in found if line != "ok")
-        with _noting(structure), db.explained():
-            for session, adapter, seq, id_ in db.run("SELECT session, adapter, seq, lower(hex(id)) FROM snapshot"):
-                subjects.append(_examined(db, _Subject(Key(session, adapter, seq), id_), claims))
-        by_stream = defaultdict(list)
-        for claim in claims:
-            by_stream[claim.stream].append(claim)
-        for done, group in enumerate(by_stream.values()):
-            progress(done, len(by_stream))
-            failed.update(disproved(db, group))
-        for subject in subjects:
-            _judge(subject, failed, faults)
-        intact = {subject.key[:2]: subject.id for subject in subjects if not subject.problems}
-        damaged = [
-            _damaged(db, each, intact.get(each.key[:2])) for each in subjects if each.problems or each.ir_problems
-        ]
-    return Checked(len(subjects), damaged, list(dict.fromkeys(structure))), faults
+def verify(db: Database, progress: Callable[[int, int], None]) -> Verification:
+    """Verify the store, and flag what is damaged. A store that cannot be written still gets its report."""
+    try:
+        if not db.exists():
+            return Verification(0, damaged=[], structure=[])
+    except SnapshotDamaged as error:
+        return Verification(0, damaged=[], structure=[str(error.__cause__)])
+    verification, faults = _check_store(db, progress)
+    has_faults = bool(faults.snapshots or faults.contents or faults.irs)
+    try:
+        with db.reading():
+            needs_write = has_faults or _has_damage_flags(db)
+        if needs_write:
+            with db.writing():
+                _record_faults(db, faults)
+    except DshError as error:
+        return verification._replace(unrecorded=error.message if has_faults else None)
+    return verification
 
 
-def disproved(db: Database, claims: Iterable[Claim]) -> dict[Claim, str]:
-    """Those of one stream's claims that do not hold, and why. If all do, the stream is decoded once."""
-    pending = sorted(claims, key=lambda claim: claim.length, reverse=True)
-    failed: dict[Claim, str] = {}
-    sha, position = hashlib.sha256(), 0
-    problems: list[str] = []
-    unpacker = Unpacker(db)
-    with _noting(problems):
-        while pending:
-            claim = pending[-1]
-            for chunk in unpacker.chunks(claim.stream, claim.length, position):
-                sha.update(chunk)
-            position = claim.length
-            if not sha.digest().startswith(claim.digest):
-                failed[claim] = "its bytes fail their checksum"
-            pending.pop()
-    return failed | dict.fromkeys(pending, problems[0] if problems else "")
-
-
-def prove_files(db: Database, keys: Iterable[Key]) -> None:
-    """Reads the files of these snapshots, each stream once."""
-    by_stream = defaultdict(set)
+def verify_files(db: Database, keys: Iterable[SnapshotKey]) -> None:
+    """Raise `Damage` unless the rows and files of these snapshots are intact. Each stream is read once."""
+    claims_by_stream = defaultdict(set)
     for key in keys:
-        for _, claim in files_of(db, key) if prove_rows(db, key).files else ():
-            by_stream[claim.stream].add(claim)
-    for claims in by_stream.values():
-        if failed := disproved(db, claims):
-            raise Damage(next(iter(failed.values())))
+        row = _verify_rows(db, key)
+        if row.files:
+            for _, claim in _file_claims(db, key):
+                claims_by_stream[claim.stream].add(claim)
+    for claims in claims_by_stream.values():
+        if failures := _failed_claims(db, claims):
+            raise Damage(next(iter(failures.values())))
 
 
-def prove_rows(db: Database, key: Key) -> rows.Row:
-    """All of a snapshot but its streams and its IR."""
+def is_damaged(db: Database, key: SnapshotKey) -> bool:
+    """Return whether the last verification flagged a snapshot as damaged. This reads none of its bytes."""
+    return rows.has_flag(db, DAMAGED_SNAPSHOT, key.seq)
+
+
+def repair_contents(db: Database, intact_ids: Iterable[int]) -> None:
+    """Point each damaged content at the stream of one of these intact contents, if that begins with its bytes.
+
+    In this way, saving a session's newest state also repairs its earlier snapshots.
+    """
+    if not _has_damage_flags(db):
+        return
+    query = "SELECT id, length, digest FROM mark CROSS JOIN content ON id = subject WHERE kind = ? AND length <= ?"
+    for intact_id in set(intact_ids):
+        stream, size = db.one("SELECT stream, length FROM content WHERE id = ?", intact_id)
+        claims = {
+            content_id: _Claim(stream, length, digest)
+            for content_id, length, digest in db.run(query, DAMAGED_CONTENT, size)
+            if isinstance(length, int) and length >= 0 and isinstance(digest, bytes) and digest
+        }
+        failures = _failed_claims(db, claims.values())
+        for content_id, claim in claims.items():
+            if claim not in failures:
+                db.run("UPDATE content SET stream = ? WHERE id = ?", stream, content_id)
+                rows.drop_flag(db, DAMAGED_CONTENT, content_id)
+
+
+def reinstate_or_delete(db: Database, key: SnapshotKey) -> bool:
+    """Clear a damaged snapshot's flag, and return whether `repair_contents` has made it intact.
+
+    If it is still damaged, its row is deleted, and the caller must add it anew.
+    """
+    rows.drop_flag(db, DAMAGED_SNAPSHOT, key.seq)
+    with suppress(Damage):
+        _verify_rows(db, key)
+        if not any(rows.has_flag(db, DAMAGED_CONTENT, content_id) for content_id, _ in _file_claims(db, key)):
+            return True
+    db.run("DELETE FROM latest WHERE snapshot = ?", key.seq)
+    db.run("DELETE FROM snapshot WHERE seq = ?", key.seq)
+    return False
+
+
+def _check_store(db: Database, progress: Callable[[int, int], None]) -> tuple[Verification, _Faults]:
+    """Check the file's structure, then every snapshot's rows, then every stream that those rows refer to.
+
+    All of it happens in one read transaction, so that a concurrent gc does not look like damage.
+    """
+    structure: list[str] = []
+    checks: list[_SnapshotCheck] = []
+    claims: dict[_Claim, _Claim] = {}
+    failures: dict[_Claim, str] = {}
+    faults, damaged = _Faults(snapshots=[], contents=set(), irs=[]), []
+    with _collect_damage(structure), db.reading():
+        with _collect_damage(structure), db.system_errors():
+            lines = db.run(f"PRAGMA integrity_check({_MAX_INTEGRITY_ERRORS})")
+            structure += (" ".join(str(line).split()) for (line,) in lines if line != "ok")
+
+        with _collect_damage(structure), db.system_errors():
+            for *key, snapshot_id in db.run("SELECT session, adapter, seq, lower(hex(id)) FROM snapshot"):
+                checks.append(_check_rows(db, SnapshotKey(*key), snapshot_id, claims))
+
+        claims_by_stream = defaultdict(list)
+        for claim in claims:
+            claims_by_stream[claim.stream].append(claim)
+        for index, stream_claims in enumerate(claims_by_stream.values()):
+            progress(index, len(claims_by_stream))
+            failures.update(_failed_claims(db, stream_claims))
+
+        for check in checks:
+            _add_faults(check, failures, faults)
+        newest_intact = {check.key.session_key: check.id for check in checks if not check.problems}
+        damaged = [
+            _report(db, check, newest_intact.get(check.key.session_key))
+            for check in checks
+            if check.problems or check.ir_problems
+        ]
+    return Verification(len(checks), damaged, list(dict.fromkeys(structure))), faults
+
+
+def _check_rows(db: Database, key: SnapshotKey, snapshot_id: str, claims: dict[_Claim, _Claim]) -> _SnapshotCheck:
+    """Check a snapshot's rows, and add their claims to `claims`, through which equal claims share one object."""
+    check = _SnapshotCheck(key, snapshot_id)
+    with _collect_damage(check.problems), db.system_errors():
+        row = _verify_rows(db, key)
+        check.ir_alone = not row.files
+        if row.files:
+            for content_id, claim in _file_claims(db, key):
+                check.files.append((content_id, claims.setdefault(claim, claim)))
+        if row.reader is not None:
+            with _collect_damage(check.ir_problems), db.system_errors():
+                ir_cache.load_head(db, row)
+                claim = _Claim(row.nodes, row.nodes_length, row.nodes_check)
+                check.ir = claims.setdefault(claim, claim)
+    return check
+
+
+def _verify_rows(db: Database, key: SnapshotKey) -> rows.SnapshotRow:
+    """Verify all of a snapshot except its streams and its IR, and return its row. Each load checks what it reads."""
     row = rows.load(db, key.seq)
     catalog.describe(db, [key.seq])
     rows.load_value(db, row.observed)
-    manifest.proven(db, key)
+    manifest.load_verified(db, key)
     if catalog.find(db, row.id.hex()) != key:
         raise Damage("it is missing from an index")
     return row
 
 
-def files_of(db: Database, key: Key) -> Iterator[tuple[int, Claim]]:
-    """Those of every layer, each with the id of its content row."""
+def _file_claims(db: Database, key: SnapshotKey) -> Iterator[tuple[int, _Claim]]:
+    """Yield the content id and the claim of each of a snapshot's files, in every layer."""
     query = (
         "SELECT content, stream, length, digest FROM entry LEFT JOIN content ON id = content"
         " WHERE session = ?1 AND adapter = ?2 AND until > ?3 AND since <= ?3"
     )
-    for content, stream, length, digest in db.run(query, *key).fetchall():
-        rows.integers(stream, length)
+    for content_id, stream, length, digest in db.run(query, *key).fetchall():
+        rows.require_integers(stream, length)
         if not isinstance(digest, bytes) or not digest:
             raise Damage("a row is garbled")
-        yield content, Claim(stream, length, digest)
+        yield content_id, _Claim(stream, length, digest)
 
 
-def _examined(db: Database, subject: _Subject, claims: dict[Claim, Claim]) -> _Subject:
-    with _noting(subject.problems), db.explained():
-        row = prove_rows(db, subject.key)
-        subject.ir_alone = not row.files
-        for content, claim in () if subject.ir_alone else files_of(db, subject.key):
-            subject.files.append((content, claims.setdefault(claim, claim)))
-        if row.reader is not None:
-            with _noting(subject.ir_problems), db.explained():
-                ir_cache.load_head(db, row)
-                claim = Claim(row.nodes, row.nodes_length, row.nodes_check)
-                subject.ir = claims.setdefault(claim, claim)
-    return subject
+def _failed_claims(db: Database, claims: Iterable[_Claim]) -> dict[_Claim, str]:
+    """Return the claims about one stream that do not hold, each with the cause.
+
+    The stream is decoded once, and its running hash is compared at the length of each claim.
+    """
+    pending = sorted(claims, key=lambda claim: claim.length, reverse=True)
+    failures: dict[_Claim, str] = {}
+    sha, position = hashlib.sha256(), 0
+    problems: list[str] = []
+    unpacker = Unpacker(db)
+    with _collect_damage(problems):
+        while pending:
+            claim = pending[-1]
+            for chunk in unpacker.chunks(claim.stream, claim.length, skip=position):
+                sha.update(chunk)
+            position = claim.length
+            if not sha.digest().startswith(claim.digest):
+                failures[claim] = "its bytes fail their checksum"
+            pending.pop()
+    if problems:  # Decoding stopped, so every claim that reaches further fails too.
+        failures |= dict.fromkeys(pending, problems[0])
+    return failures
 
 
-def _judge(subject: _Subject, failed: dict[Claim, str], faults: Faults) -> None:
-    for content, claim in subject.files:
-        if claim in failed:
-            subject.problems.append(failed[claim])
-            faults.contents.add(content)
-    if subject.ir is not None and subject.ir in failed:
-        subject.ir_problems.append(failed[subject.ir])
-    if subject.ir_alone:
-        subject.problems += subject.ir_problems
-    elif subject.ir_problems:
-        faults.irs.append(subject.key.seq)
-    if subject.problems:
-        faults.snapshots.append(subject.key.seq)
+def _add_faults(check: _SnapshotCheck, failures: dict[_Claim, str], faults: _Faults) -> None:
+    """Add a snapshot's failed claims to its problems, and its damaged rows to `faults`."""
+    for content_id, claim in check.files:
+        if claim in failures:
+            check.problems.append(failures[claim])
+            faults.contents.add(content_id)
+    if check.ir is not None and check.ir in failures:
+        check.ir_problems.append(failures[check.ir])
+    if check.ir_alone:  # There are no files from which to make its IR again.
+        check.problems += check.ir_problems
+    elif check.ir_problems:
+        faults.irs.append(check.key.seq)
+    if check.problems:
+        faults.snapshots.append(check.key.seq)
 
 
-def _damaged(db: Database, subject: _Subject, intact: str | None) -> Damaged:
-    def text(value: int) -> str | None:
-        with suppress(Damage, SnapshotDamaged), db.explained():
-            return rows.text_value(db, value)
+def _report(db: Database, check: _SnapshotCheck, newest_intact: str | None) -> Damaged:
+    def text_if_intact(value_id: int) -> str | None:
+        with suppress(Damage, SnapshotDamaged), db.system_errors():
+            return rows.load_text(db, value_id)
         return None
 
-    cause = (subject.problems or subject.ir_problems)[0]
-    return Damaged(
-        subject.id, text(subject.key.adapter), text(subject.key.session), cause, not subject.problems, intact
-    )
+    adapter, session_id = text_if_intact(check.key.adapter), text_if_intact(check.key.session)
+    cause = (check.problems or check.ir_problems)[0]
+    only_ir_damaged = not check.problems
+    return Damaged(check.id, adapter, session_id, cause, only_ir_damaged, newest_intact)
+
+
+def _record_faults(db: Database, faults: _Faults) -> None:
+    """Replace the flags of the last verification. A damaged IR is dropped, and made again when it is needed."""
+    db.run("DELETE FROM mark WHERE kind IN (?, ?)", DAMAGED_SNAPSHOT, DAMAGED_CONTENT)
+    for kind, subjects in ((DAMAGED_SNAPSHOT, faults.snapshots), (DAMAGED_CONTENT, faults.contents)):
+        for subject in subjects:
+            db.run("INSERT INTO mark VALUES (?, ?, NULL)", kind, subject)
+    for seq in faults.irs:
+        with suppress(Damage):  # The snapshot may have been deleted since it was checked.
+            rows.update(db, seq, reader=None, nodes=0, nodes_length=0, nodes_check=b"", head=0, head_delta=None)
+
+
+def _has_damage_flags(db: Database) -> bool:
+    return bool(db.one("SELECT 1 FROM mark WHERE kind IN (?, ?)", DAMAGED_SNAPSHOT, DAMAGED_CONTENT))
 
 
 @contextmanager
-def _noting(problems: list[str]) -> Iterator[None]:
+def _collect_damage(problems: list[str]) -> Iterator[None]:
+    """Append the cause of any damage in the block to `problems`, instead of raising it."""
     try:
         yield
     except Damage as damage:
         problems.append(str(damage))
     except SnapshotDamaged as error:
         problems.append(str(error.__cause__))
-
-
-def verify(db: Database, progress: Callable[[int, int], None]) -> Checked:
-    """Checks the store and records the findings. A store that cannot be written still gets its report."""
-    try:
-        if not db.exists():
-            return Checked(0, [], [])
-    except SnapshotDamaged as error:
-        return Checked(0, [], [str(error.__cause__)])
-    checked, faults = check(db, progress)
-    try:
-        with db.reading():
-            needed = any(faults) or _has_marks(db)
-        if needed:
-            with db.writing():
-                _remember(db, faults)
-    except DshError as error:
-        return checked._replace(unrecorded=error.message if any(faults) else None)
-    return checked
-
-
-def _remember(db: Database, faults: Faults) -> None:
-    """Replaces the last check's marks. A damaged IR is dropped, to be made again when it is needed."""
-    db.run("DELETE FROM mark WHERE kind IN (?, ?)", DAMAGED_SNAPSHOT, DAMAGED_CONTENT)
-    for kind, subjects in ((DAMAGED_SNAPSHOT, faults.snapshots), (DAMAGED_CONTENT, faults.contents)):
-        for subject in subjects:
-            db.run("INSERT INTO mark VALUES (?, ?, NULL)", kind, subject)
-    for seq in faults.irs:
-        with suppress(Damage):  # deleted since
-            rows.change(db, seq, reader=None, nodes=0, nodes_length=0, nodes_check=b"", head=0, head_delta=None)
-
-
-def _has_marks(db: Database) -> bool:
-    return bool(db.one("SELECT 1 FROM mark WHERE kind IN (?, ?)", DAMAGED_SNAPSHOT, DAMAGED_CONTENT))
-
-
-def is_damaged(db: Database, key: Key) -> bool:
-    return rows.has_flag(db, DAMAGED_SNAPSHOT, key.seq)
-
-
-def mend(db: Database, contents: Iterable[int]) -> None:
-    """Points each damaged content at one of these sound files that begins with its bytes.
-
-    So a session's earlier snapshots are healed with its newest.
-    """
-    query = "SELECT id, length, digest FROM mark CROSS JOIN content ON id = subject WHERE kind = ? AND length <= ?"
-    for sound in set(contents) if _has_marks(db) else ():
-        stream, size = db.one("SELECT stream, length FROM content WHERE id = ?", sound)
-        damaged = {
-            content: Claim(stream, length, digest)
-            for content, length, digest in db.run(query, DAMAGED_CONTENT, size)
-            if isinstance(length, int) and length >= 0 and isinstance(digest, bytes) and digest
-        }
-        failed = disproved(db, damaged.values())
-        for content in (content for content, claim in damaged.items() if claim not in failed):
-            db.run("UPDATE content SET stream = ? WHERE id = ?", stream, content)
-            rows.drop_flag(db, DAMAGED_CONTENT, content)
-
-
-def release(db: Database, key: Key) -> bool:
-    """Whether a damaged snapshot is whole after `mend`. If not, its row is deleted, for the caller to add anew."""
-    rows.drop_flag(db, DAMAGED_SNAPSHOT, key.seq)
-    with suppress(Damage):
-        prove_rows(db, key)
-        if not any(rows.has_flag(db, DAMAGED_CONTENT, content) for content, _ in files_of(db, key)):
-            return True
-    db.run("DELETE FROM latest WHERE snapshot = ?", key.seq)
-    db.run("DELETE FROM snapshot WHERE seq = ?", key.seq)
-    return False

@@ -1,177 +1,229 @@
-"""The steps of a write: pack without a lock, then commit under it. `docs/store.md` gives the order."""
+"""Writes snapshots and their IRs, in the order that `docs/store.md` specifies.
+
+Every write has two phases. First it packs: it reads, hashes and compresses the new bytes without a lock, since that is
+the slow part. Then it commits: it takes the write lock and adds all its rows in one transaction. Other processes may
+change the store between the two. `Packer.store` copes with another writer, and `_restart_after_sweep` with a gc.
+"""
 
 import hashlib
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import closing, suppress
-from functools import wraps
-from typing import BinaryIO, Concatenate, ParamSpec, TypeVar
+from typing import BinaryIO, TypeVar
 
 from dsh_resume.errors import DshError
 from dsh_resume.store import catalog, delta, ir_cache, manifest, receive, rows, verify
 from dsh_resume.store.db import Database
-from dsh_resume.store.manifest import Content, FileKey, Key, Manifest
+from dsh_resume.store.manifest import Content, FileKey, Manifest, SnapshotKey
 from dsh_resume.store.model import LAYERS, NATIVE, Capture, Damage, LayerFile, Opener, Snapshot, SnapshotDamaged
-from dsh_resume.store.pack import Packed, Packer, Shrank, Source
-from dsh_resume.store.read import Reading
+from dsh_resume.store.pack import FileShrank, InputFile, Packed, Packer
+from dsh_resume.store.read import VerifyingReader
 
-_ATTEMPTS = 3
-
-_P = ParamSpec("_P")
+_READ_ATTEMPTS = 3
 
 _T = TypeVar("_T")
 
 
-def _again_if_swept(write: Callable[Concatenate["Writer", _P], _T]) -> Callable[Concatenate["Writer", _P], _T]:
-    """A write packs against streams without a lock. If upkeep cuts or removes one meanwhile, it starts over."""
-
-    @wraps(write)
-    def attempts(writer: "Writer", /, *args: _P.args, **options: _P.kwargs) -> _T:
-        while True:
-            writer._sweeps = rows.sweeps(writer._db)
-            writer._reading.reset()
-            try:
-                return write(writer, *args, **options)
-            except SnapshotDamaged:
-                if rows.sweeps(writer._db) == writer._sweeps:
-                    raise
-
-    return attempts
-
-
-def places_of(
-    files: Iterable[tuple[str, Opener]], layers: Mapping[str, Iterable[LayerFile | tuple[str, Opener]]]
-) -> dict[FileKey, Opener]:
-    """In the order that the id has them."""
-    if unknown := set(layers) - set(LAYERS[1:]):
-        raise ValueError(f"the further layers are {LAYERS[1:]}, not {sorted(unknown)}")
-    places = {}
-    for layer in LAYERS:
-        seen = set()
-        for name, opener, mode in (LayerFile(*file) for file in (files if layer == NATIVE else layers.get(layer, ()))):
-            if name in seen:
-                raise ValueError(f"two files are named {name!r}")
-            if mode is not None and not 0 <= mode < 1 << 32:
-                raise ValueError(f"{name!r} has the mode {mode}")
-            seen.add(name)
-            places[FileKey(layer, name, mode)] = opener
-        if not places:
-            raise ValueError("a snapshot needs a file; receive_ir keeps an IR alone")
-    return places
-
-
 class Writer:
-    """`Store` gives each write's contract."""
+    """Carries out the writes of a `Store`, whose methods state what each one promises."""
 
-    def __init__(self, db: Database, reading: Reading, *, compression: bool, incremental: bool) -> None:
-        self._db, self._reading = db, reading
+    def __init__(self, db: Database, reader: VerifyingReader, *, compression: bool, incremental: bool) -> None:
+        self._db, self._reader = db, reader
         self._compression, self._incremental = compression, incremental
-        self._sweeps = 0
+        self._sweeps_at_start = 0
 
-    @_again_if_swept
-    def keep(self, capture: Capture, files: dict[FileKey, Opener], or_newest: bool) -> tuple[Snapshot, bool]:
-        adapter, session_id = capture.adapter, capture.session_id
-        db, before = self._db, self._previous_files(adapter, session_id)
-        with closing(Packer(db, compression=self._compression)) as packer:
-            packs = {
-                place: self._pack(packer, place.name, opener, before.get(place.layer, {}).get(place.name))
-                for place, opener in files.items()
-            }
-            id_ = manifest.snapshot_id(adapter, session_id, ((place, p.digest) for place, p in packs.items()))
-            receive.prove(capture, id_)
-            with db.checked(id_), db.writing():
-                if or_newest and (key := self._newest_with_workspace(capture, packs)):
-                    return catalog.mark_captured(db, key, capture), True
-                key = catalog.find(db, id_)
-                if key and not capture.arrival:
-                    catalog.mark_return(db, catalog.newest(db, adapter, session_id), key)
-                if key and not verify.is_damaged(db, key):
-                    return receive.settle(db, key, capture, new=False), True
-                self._require_unswept()
-                contents = {
-                    file: manifest.store_content(db, packer, packed, deduplicate=self._incremental)
-                    for file, packed in packs.items()
-                }
-                verify.mend(db, contents.values())
-                self._reading.reset()
-                if not (key and verify.release(db, key)):
-                    key = catalog.add(db, id_, capture, len(packs))
-                    manifest.store(db, key, contents)
-                    return receive.settle(db, key, capture, new=True), False
-                return receive.settle(db, key, capture, new=False), False
+    def save(self, capture: Capture, files: dict[FileKey, Opener], or_newest: bool) -> tuple[Snapshot, bool]:
+        """Save the files as a snapshot. Return it, and whether the store already had it intact."""
+        return self._restart_after_sweep(lambda: self._save(capture, files, or_newest))
+
+    def put_ir(self, snapshot_id: str, reader: int, nodes: BinaryIO, head: bytes) -> None:
+        """Store the IR of an existing snapshot, in a transaction of its own."""
+        self._restart_after_sweep(lambda: self._put_ir(snapshot_id, reader, nodes, head))
 
     def receive_ir(self, capture: Capture, reader: int, nodes: BinaryIO, head: bytes) -> tuple[Snapshot, bool]:
+        """Save a snapshot that holds only an IR. It builds on no stored bytes, so a sweep cannot disturb it."""
         db = self._db
         with closing(Packer(db, compression=self._compression)) as packer:
-            packed = packer.pack(Source(nodes), None, None)
-            id_ = manifest.ir_alone_id(
-                capture.adapter, capture.session_id, hashlib.sha256(head).digest(), packed.digest
-            )
-            receive.prove(capture, id_)
-            with db.checked(id_), db.writing():
-                if key := catalog.find(db, id_):
-                    return receive.settle(db, key, capture, new=False), True
-                key = catalog.add(db, id_, capture, 0)
-                ir_cache.store(db, key, reader, packer.store(packed), packed, ir_cache.store_head(db, head, None))
-                return receive.settle(db, key, capture, new=True), False
+            packed = packer.pack(InputFile(nodes), parent=None, tail=None)
+            head_digest = hashlib.sha256(head).digest()
+            snapshot_id = manifest.ir_alone_id(capture.adapter, capture.session_id, head_digest, packed.digest)
+            receive.verify_id(capture, snapshot_id)
+            with db.damage_errors(snapshot_id), db.writing():
+                if existing := catalog.find(db, snapshot_id):
+                    return self._finish(existing, capture, new=False), True
+                key = catalog.add(db, snapshot_id, capture, file_count=0)
+                stream = packer.store(packed)
+                ir_cache.attach(db, key, reader, stream, packed, ir_cache.store_head(db, head, previous=None))
+                return self._finish(key, capture, new=True), False
 
-    @_again_if_swept
-    def put_ir(self, snapshot_id: str, reader: int, nodes: BinaryIO, head: bytes) -> None:
+    def _save(self, capture: Capture, files: dict[FileKey, Opener], or_newest: bool) -> tuple[Snapshot, bool]:
+        """Make one attempt at `save`: pack the files, compute the id from their digests, and commit."""
         db = self._db
-        with self._reading.found(snapshot_id) as key:
+        previous_files = self._previous_files(capture.adapter, capture.session_id)
+        with closing(Packer(db, compression=self._compression)) as packer:
+            packed_files = {}
+            for file, opener in files.items():
+                previous = previous_files.get(file.layer, {}).get(file.name)
+                packed_files[file] = self._pack_file(packer, file.name, opener, previous)
+
+            digests = ((file, packed.digest) for file, packed in packed_files.items())
+            snapshot_id = manifest.snapshot_id(capture.adapter, capture.session_id, digests)
+            receive.verify_id(capture, snapshot_id)
+
+            with db.damage_errors(snapshot_id), db.writing():
+                if or_newest and (newest := self._newest_with_workspace(capture, packed_files)):
+                    return catalog.record_capture(db, newest, capture), True
+                return self._commit(snapshot_id, capture, packer, packed_files)
+
+    def _commit(
+        self, snapshot_id: str, capture: Capture, packer: Packer, packed_files: dict[FileKey, Packed]
+    ) -> tuple[Snapshot, bool]:
+        """Add what the store lacks of a snapshot, which may be nothing. The caller holds the write lock."""
+        db = self._db
+
+        # If the store has this snapshot intact, the session is unchanged or back at an earlier state.
+        existing = catalog.find(db, snapshot_id)
+        if existing:
+            if not capture.received:
+                catalog.flag_rollback(db, catalog.newest(db, capture.adapter, capture.session_id), existing)
+            if not verify.is_damaged(db, existing):
+                return self._finish(existing, capture, new=False), True
+
+        # Store the bytes. They also repair any damaged file that they begin with, in this snapshot or another.
+        self._require_no_sweep()
+        content_ids = {
+            file: manifest.store_content(db, packer, packed, deduplicate=self._incremental)
+            for file, packed in packed_files.items()
+        }
+        verify.repair_contents(db, content_ids.values())
+        self._reader.clear_cache()
+
+        # A damaged snapshot may be intact again now. If it is not, its row is deleted, and added anew below.
+        if existing and verify.reinstate_or_delete(db, existing):
+            return self._finish(existing, capture, new=False), False
+
+        key = catalog.add(db, snapshot_id, capture, file_count=len(packed_files))
+        manifest.store(db, key, content_ids)
+        return self._finish(key, capture, new=True), False
+
+    def _finish(self, key: SnapshotKey, capture: Capture, *, new: bool) -> Snapshot:
+        """Record a snapshot's names and its position among the others, as the last step of a commit, and return it.
+
+        Receiving a snapshot that the store already had changes nothing.
+        """
+        if capture.received is None:
+            return catalog.record_capture(self._db, key, capture)
+        if new:
+            receive.record_received(self._db, key, capture.received)
+        return catalog.describe(self._db, [key.seq])[0]
+
+    def _put_ir(self, snapshot_id: str, reader: int, nodes: BinaryIO, head: bytes) -> None:
+        """Make one attempt at `put_ir`: pack the nodes against the main file and the previous IR, and commit."""
+        db = self._db
+        with self._reader.snapshot(snapshot_id) as key:
             main = ir_cache.main_file(db, key)
             if main is None:
-                raise ValueError("this snapshot is an IR alone, which its id vouches for")
-            before = ir_cache.earlier(db, key, reader) if self._incremental else None
+                raise ValueError("this snapshot is an IR alone, which its id covers, so the IR cannot be replaced")
+            previous = ir_cache.previous_ir(db, key, reader) if self._incremental else None
         with (
-            db.checked(snapshot_id),
-            self._reading.unless_gone(snapshot_id),
+            db.damage_errors(snapshot_id),
+            self._reader.not_found_if_removed(snapshot_id),
             closing(Packer(db, compression=self._compression)) as packer,
         ):
-            packed = ir_cache.pack(db, packer, nodes, main if self._compression else None, before, reader)
+            packed = ir_cache.pack(db, packer, nodes, main if self._compression else None, previous, reader)
             with db.writing():
-                self._require_unswept()
-                stored_head = ir_cache.store_head(db, head, before if self._compression else None)
-                ir_cache.store(db, key, reader, packer.store(packed), packed, stored_head)
+                self._require_no_sweep()
+                stored_head = ir_cache.store_head(db, head, previous if self._compression else None)
+                ir_cache.attach(db, key, reader, packer.store(packed), packed, stored_head)
 
-    def _require_unswept(self) -> None:
-        if rows.get_flag(self._db, rows.SWEEPS) != self._sweeps:
+    def _restart_after_sweep(self, write: Callable[[], _T]) -> _T:
+        """Run `write`, and start it over if it fails because a sweep cut or removed a stream meanwhile.
+
+        Packing builds on stored streams without a lock. When one of them is swept, that looks like damage. It is real
+        damage only if no sweep has happened since the attempt began.
+        """
+        while True:
+            self._sweeps_at_start = rows.sweep_count(self._db)
+            self._reader.clear_cache()
+            try:
+                return write()
+            except SnapshotDamaged:
+                if rows.sweep_count(self._db) == self._sweeps_at_start:
+                    raise
+
+    def _require_no_sweep(self) -> None:
+        """Fail, so that the write starts over, if there was a sweep since it began. The caller holds the write lock."""
+        if rows.get_flag(self._db, rows.SWEEPS) != self._sweeps_at_start:
             raise Damage("the bytes that it builds on were removed")
 
-    def _newest_with_workspace(self, capture: Capture, packs: dict[FileKey, Packed]) -> Key | None:
-        """The session's newest snapshot, if it is intact and has a workspace beside these native files."""
-        native = [(place.name, packed.digest) for place, packed in packs.items() if place.layer == NATIVE]
+    def _newest_with_workspace(self, capture: Capture, packed_files: dict[FileKey, Packed]) -> SnapshotKey | None:
+        """Return the session's newest snapshot if it is intact, has a workspace, and has the same native files."""
+        db = self._db
+        native = [(file.name, packed.digest) for file, packed in packed_files.items() if file.layer == NATIVE]
         with suppress(Damage):
-            key = catalog.newest(self._db, capture.adapter, capture.session_id)
-            if key and manifest.workspace_content(self._db, key) and not verify.is_damaged(self._db, key):
-                kept = manifest.proven(self._db, key)[NATIVE]
-                return key if native == [(name, file.digest) for name, file in kept.items()] else None
+            key = catalog.newest(db, capture.adapter, capture.session_id)
+            if key and manifest.workspace_digest(db, key) and not verify.is_damaged(db, key):
+                stored = manifest.load_verified(db, key)[NATIVE]
+                if native == [(name, content.digest) for name, content in stored.items()]:
+                    return key
         return None
 
     def _previous_files(self, adapter: str, session_id: str) -> Manifest:
+        """Return the files of the session's newest snapshot, if the new snapshot may build on them."""
         if not self._db.exists() or not self._incremental:
             return {}
-        with suppress(Damage), self._db.reading():  # damage to the past must not stop a capture
-            if (key := catalog.newest(self._db, adapter, session_id)) and not verify.is_damaged(self._db, key):
+        with suppress(Damage), self._db.reading():  # Damage to an earlier snapshot must not stop a capture.
+            key = catalog.newest(self._db, adapter, session_id)
+            if key and not verify.is_damaged(self._db, key):
                 return manifest.load(self._db, key)
         return {}
 
-    def _pack(self, packer: Packer, name: str, opener: Opener, before: Content | None) -> Packed:
-        for _ in range(_ATTEMPTS):
-            with suppress(Shrank), opener() as file:
-                source = Source(file)
-                if before and not source.skip_known(before.length, before.digest):
-                    source.skip_common(self._db, before.stream)
-                parent = before.stream if before else None
-                return self._pack_rest(packer, source, parent)
+    def _pack_file(self, packer: Packer, name: str, opener: Opener, previous: Content | None) -> Packed:
+        """Pack what follows the bytes that a file shares with its previous version. If it shrinks, read it again."""
+        for _ in range(_READ_ATTEMPTS):
+            with suppress(FileShrank), opener() as file:
+                source = InputFile(file)
+                if previous is None:
+                    return self._pack_rest(packer, source, parent=None)
+                only_appended = source.skip_known(previous.length, previous.digest)
+                if not only_appended:
+                    source.skip_common(self._db, previous.stream)
+                return self._pack_rest(packer, source, previous.stream)
         raise DshError(f"{name} shrank each time it was read.", hint="Try again when its agent is idle.")
 
-    def _pack_rest(self, packer: Packer, source: Source, parent: int | None) -> Packed:
-        opening, like, tail = None, None, packer.tail(source, parent)
-        if self._compression and self._incremental and source.size - source.position:
-            opening = source.opening()
-            like = delta.for_file(self._db, opening, parent, source.position)
-        if tail and tail.base is not None:  # packed anew, it would lose its base
+    def _pack_rest(self, packer: Packer, source: InputFile, parent: int | None) -> Packed:
+        """Pack the rest of `source`, against a delta base if a stored stream resembles it."""
+        tail = packer.mergeable_tail(source, parent)
+        if tail and tail.base is not None:  # Compressed again with the new bytes, it would lose its base.
             tail = None
-        packed = packer.pack(source, parent, tail, like=like)
-        based = any(extent.base is not None for extent, _, _ in packed.extents)
-        return packed if based else packed._replace(opening=opening)
+        prefix, delta_base = None, None
+        if self._compression and self._incremental and source.position < source.size:
+            prefix = source.prefix()
+            delta_base = delta.base_for_file(self._db, prefix, parent, source.position)
+        packed = packer.pack(source, parent, tail, delta_base=delta_base)
+        if any(spooled.extent.base is not None for spooled in packed.extents):
+            return packed
+        # Only a stream without a base may become a base, so only such a stream gets fingerprints.
+        return packed._replace(prefix=prefix)
+
+
+def ordered_files(
+    native_files: Iterable[tuple[str, Opener]], layers: Mapping[str, Iterable[LayerFile | tuple[str, Opener]]]
+) -> dict[FileKey, Opener]:
+    """Validate the files of all layers, and return them in the order in which the snapshot's id hashes them."""
+    if unknown := set(layers) - set(LAYERS[1:]):
+        raise ValueError(f"the further layers are {LAYERS[1:]}, not {sorted(unknown)}")
+    openers = {}
+    for layer in LAYERS:
+        files = native_files if layer == NATIVE else layers.get(layer, ())
+        names = set()
+        for file in files:
+            name, opener, mode = LayerFile(*file)
+            if name in names:
+                raise ValueError(f"two files are named {name!r}")
+            if mode is not None and not 0 <= mode < 1 << 32:
+                raise ValueError(f"{name!r} has the mode {mode}")
+            names.add(name)
+            openers[FileKey(layer, name, mode)] = opener
+        if not openers:
+            raise ValueError("a snapshot needs a native file; use receive_ir to save an IR alone")
+    return openers
