@@ -23,8 +23,8 @@ from dsh_resume.store.model import MANUAL
 from dsh_resume.term.wording import SHORT_ID
 from dsh_resume.workspace.environment import is_folder_here, observe
 from dsh_resume.workspace.git import would_track
-from dsh_resume.workspace.layer import LAYER
 from dsh_resume.workspace.notes import shortcomings
+from dsh_resume.workspace.paths import LAYER
 
 _JUST_FINISHED = timedelta(minutes=5)
 

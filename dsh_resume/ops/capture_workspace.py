@@ -16,7 +16,7 @@ from dsh_resume.ops.runtime import Runtime
 from dsh_resume.ops.snapshot_reader import saved_workspace
 from dsh_resume.sdk.reading import read_nodes
 from dsh_resume.store import LayerFile
-from dsh_resume.workspace import layer
+from dsh_resume.workspace import paths as layer
 from dsh_resume.workspace.capture import Contents, Reader, Rules
 from dsh_resume.workspace.environment import is_folder_here
 

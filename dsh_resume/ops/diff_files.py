@@ -14,7 +14,8 @@ from dsh_resume.ir.actions import FileChange
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.ops.snapshot_reader import SavedWorkspace
 from dsh_resume.sdk.edits import apply_replacements, format_unified, hunks_between, replacements_of, shown_hunks
-from dsh_resume.workspace import layer, objects
+from dsh_resume.workspace import objects
+from dsh_resume.workspace import paths as layer
 from dsh_resume.workspace.objects import Entry, Trees
 
 _MAX_COMPARED_BYTES = 2 << 20

@@ -23,7 +23,7 @@ from dsh_resume.store.model import LAYERS, NATIVE, Capture, ReceivedSnapshot
 from dsh_resume.system.spool import Spool
 from dsh_resume.term.wording import SHORT_ID
 from dsh_resume.transfer.record import Blob, FileBlob, IRBlobs, Record, Refused, SnapshotPackage, find_problem
-from dsh_resume.workspace.layer import LAYER
+from dsh_resume.workspace.paths import LAYER
 
 SnapshotPart = Literal["ir", "native", "workspace", "handoff"]
 """A part of a snapshot that can be written out: its IR, or one of its layers."""

@@ -24,7 +24,8 @@ from dsh_resume.redact.replace import Redactor
 from dsh_resume.redact.scan import Scanner, as_bytes, as_text, with_decompressed
 from dsh_resume.store import LayerFile, Snapshot, Store
 from dsh_resume.system.files import write_new
-from dsh_resume.workspace import layer, objects
+from dsh_resume.workspace import objects
+from dsh_resume.workspace import paths as layer
 from dsh_resume.workspace.capture import Contents
 from dsh_resume.workspace.notes import tally
 

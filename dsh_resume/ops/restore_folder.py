@@ -26,9 +26,8 @@ from dsh_resume.store import Snapshot
 from dsh_resume.term.wording import SHORT_ID, counted, local_time
 from dsh_resume.workspace.environment import is_folder_here
 from dsh_resume.workspace.git import root_of
-from dsh_resume.workspace.layer import LAYER
 from dsh_resume.workspace.notes import files_in, settings_among, shortcomings
-from dsh_resume.workspace.paths import checksum
+from dsh_resume.workspace.paths import LAYER, checksum
 
 _UNDECODED = re.compile("[\udc80-\udcff]")
 

@@ -20,7 +20,7 @@ from dsh_resume.store import Snapshot
 from dsh_resume.system.shell import command_line
 from dsh_resume.term.wording import SHORT_ID
 from dsh_resume.workspace.environment import is_among, project_folders
-from dsh_resume.workspace.layer import LAYER
+from dsh_resume.workspace.paths import LAYER
 
 FileSource = Literal["workspace", "write", "write-before-edits"]
 

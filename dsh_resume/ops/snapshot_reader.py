@@ -33,7 +33,7 @@ from dsh_resume.sdk import Adapter, Stream
 from dsh_resume.sdk.reading import read_nodes
 from dsh_resume.store import Snapshot, SnapshotDamaged, Store
 from dsh_resume.system.spool import IN_MEMORY, Spool
-from dsh_resume.workspace import layer
+from dsh_resume.workspace import paths as layer
 from dsh_resume.workspace.environment import completed
 
 T = TypeVar("T")

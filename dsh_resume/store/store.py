@@ -284,5 +284,5 @@ class Store:
                     snapshots += catalog.describe(self._db, [seq])
                 except Damage:
                     message = f"A damaged snapshot of the store {self._db.file} is left out."
-                    self.on_unlisted(SnapshotDamaged(message, hint="Run `dsh verify` to see which one."))
+                    self.on_unlisted(SnapshotDamaged(message, hint="`dsh verify` names it."))
         return snapshots

@@ -1,1 +1,1 @@
-"""The machine's side of the environment layer: the project folder and its repository."""
+"""Captures and rebuilds a session's workspace: its project folder, and the git repository that holds it."""

@@ -1,4 +1,4 @@
-"""What a capture sees of the machine, and how that completes what the agent recorded."""
+"""Observes the environment of a session on this machine, and tells which folders belong to a project."""
 
 import os
 import sys
@@ -11,25 +11,26 @@ from dsh_resume.workspace import git
 
 
 def observe(cwd: str | None) -> Environment:
-    """Empty if the folder is not on this machine: the session then ran somewhere else."""
-    if not is_folder_here(cwd):
+    """Return the environment of a folder. It is empty if the folder is not here, since the session ran elsewhere."""
+    if cwd is None or not is_folder_here(cwd):
         return Environment()
-    return Environment(cwd, git.state_of(Path(cwd or "")), sys.platform)
-
-
-def is_folder_here(path: str | None) -> bool:
-    return bool(path) and Path(path or "").is_absolute() and os.path.isdir(path or "")  # noqa: PTH112 (never raises)
+    return Environment(cwd, git.state_of(Path(cwd)), sys.platform)
 
 
 def completed(recorded: Environment, observed: Environment) -> Environment:
-    """What the agent recorded wins. A commit is not taken from another branch than the recorded one."""
-    own, seen = recorded.git or Git(), observed.git or Git()
-    remote = own.remote or seen.remote
+    """Return the environment that the agent recorded, with its gaps filled from what the capture observed.
+
+    The observed commit is not used if it is on another branch than the recorded one.
+    """
+    recorded_git, observed_git = recorded.git or Git(), observed.git or Git()
+    remote = recorded_git.remote or observed_git.remote
+    same_branch = recorded_git.branch in (None, "HEAD", observed_git.branch)
+    observed_commit = observed_git.commit if same_branch else None
     merged = Git(
-        remote and git.without_credentials(remote),
-        own.branch or seen.branch,
-        own.commit or (seen.commit if own.branch in (None, "HEAD", seen.branch) else None),
-        own.subfolder or seen.subfolder,
+        remote=git.without_credentials(remote) if remote is not None else None,
+        branch=recorded_git.branch or observed_git.branch,
+        commit=recorded_git.commit or observed_commit,
+        subfolder=recorded_git.subfolder or observed_git.subfolder,
     )
     return structs.replace(
         recorded,
@@ -39,15 +40,24 @@ def completed(recorded: Environment, observed: Environment) -> Environment:
     )
 
 
+def is_folder_here(path: str | None) -> bool:
+    """Return whether `path` is the absolute path of a folder on this machine."""
+    if not path:
+        return False
+    return Path(path).is_absolute() and os.path.isdir(path)  # noqa: PTH112 (never raises)
+
+
 def is_among(cwd: str | None, folders: set[str]) -> bool:
-    """Whether a recorded folder is one of these, perhaps by way of a link."""
-    if cwd is None or cwd in folders:
-        return cwd is not None
+    """Return whether a recorded folder is one of `folders`, directly or through a link."""
+    if cwd is None:
+        return False
+    if cwd in folders:
+        return True
     return cwd.startswith(os.sep) and "\0" not in cwd and os.path.realpath(cwd) in folders
 
 
 def project_folders(cwd: Path, home: Path) -> list[Path]:
-    """The folders whose sessions count as this project's: `cwd`, and those above it up to its repository's top."""
+    """Return the folders whose sessions belong to this project: `cwd`, and its parents up to its repository's root."""
     root = git.root_of(cwd)
     if root is None or root == home:  # A repository of dotfiles does not make the home one project.
         return [cwd]

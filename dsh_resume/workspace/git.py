@@ -1,4 +1,7 @@
-"""Runs git, and asks it about a folder. No command takes an optional lock or runs what a repository configures."""
+"""Runs git safely, asks it about a folder, and compares the addresses of remotes.
+
+No command takes an optional lock, or runs a program that a repository configures.
+"""
 
 import os
 import posixpath
@@ -12,11 +15,15 @@ from typing import IO, cast
 from dsh_resume.errors import DshError
 from dsh_resume.ir import Git
 
+LINK_MODE = "120000"  # the mode of a symbolic link in a tree or in the index
+
 _TIMEOUT = 60
+_QUERY_TIMEOUT = 10
 
-_ASKED = r"^(filter\.|remote\..*\.url$|core\.(autocrlf|eol)$)"
+_CONFIG_KEYS = r"^(filter\.|remote\..*\.url$|core\.(autocrlf|eol)$)"
 
-_USERS_OWN = ("GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM", "GIT_EXEC_PATH", "GIT_SS", "GIT_ASKPASS")
+# Of the user's `GIT_*` variables, only those that start with one of these are passed on.
+_INHERITED = ("GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM", "GIT_EXEC_PATH", "GIT_SS", "GIT_ASKPASS")
 
 _VARIABLES = {
     "GIT_OPTIONAL_LOCKS": "0",
@@ -36,36 +43,45 @@ _SETTINGS = {
     "submodule.recurse": "false",
 }
 
+_CREDENTIALS = re.compile(r"^(https?://)[^/]*@|^(\w[\w+.-]*://[^/:@]*):[^/]*(?=@)")
+_URL = re.compile(r"[\w+.-]+://(?:[^/]*@)?(?P<host>\[[^]]+\]|[^/:]+)(?::\d*)?(?P<path>/.*)", re.DOTALL)
+_SCP = re.compile(r"(?:[^/:]*@)?(?P<host>\[[^]]+\]|[^/:\\]{2,}):(?P<path>.+)", re.DOTALL)
+_GATEWAY = re.compile(r"^(?:ssh|altssh|www)\.")  # These subdomains lead to the same repositories as their host.
+_AZURE = re.compile(r"^v3/|(?<=/)_git/")  # Azure's ssh and https addresses differ in these parts of the path.
+
 
 class GitFailed(DshError):
-    """Git is missing, refused, or took too long."""
+    """Git is missing, failed, or took too long."""
 
 
 class GitRunner:
-    """Git in the working tree `root`. `config` has its filters, remotes and line-end settings."""
+    """Runs git in the working tree `root`. `config` has the repository's filters, remotes and line-end settings."""
 
     def __init__(self, root: Path, *, filters: bool = True) -> None:
-        """Without `filters`, the config is not read: that suits only commands that read no file of the tree."""
+        """Read the config, and switch off each filter that it defines.
+
+        `filters=False` skips that, which is safe only for commands that read no file of the working tree.
+        """
         self.root = root
         self._settings = dict(_SETTINGS)
-        listed = (self.attempt("config", "-z", "--get-regexp", _ASKED) if filters else None) or b""
-        self.config = dict(os.fsdecode(entry).partition("\n")[::2] for entry in listed.split(b"\0") if entry)
+        self.config = self._read_config() if filters else {}
         for driver in {key.rpartition(".")[0] for key in self.config if key.startswith("filter.")}:
             self._settings |= {f"{driver}.{key}": "" for key in ("clean", "smudge", "process", "required")}
 
     def run(self, *arguments: str, stdin: bytes = b"", timeout: float | None = _TIMEOUT, protocols: str = "") -> bytes:
-        with self._started(arguments, subprocess.PIPE, subprocess.PIPE, protocols) as process:
+        """Run a git command and return its output. It may use only the transports in `protocols`, by default none."""
+        with self._process(arguments, subprocess.PIPE, subprocess.PIPE, protocols) as process:
             try:
                 output, errors = process.communicate(stdin, timeout)
             except subprocess.TimeoutExpired:
                 raise GitFailed(f"`git {arguments[0]}` took more than {timeout} seconds.") from None
         if process.returncode:
             cause = errors.decode(errors="replace").strip().partition("\n")[0].rstrip(".")
-            raise GitFailed(f"`git {arguments[0]}` failed: {cause}.", hint="Mend what git names, and try again.")
+            raise GitFailed(f"`git {arguments[0]}` failed: {cause}.", hint="Fix what git reports, and try again.")
         return output
 
     def attempt(self, *arguments: str, timeout: float = _TIMEOUT) -> bytes | None:
-        """`None` if it fails."""
+        """Run a git command and return its output, or None if it fails."""
         try:
             return self.run(*arguments, timeout=timeout)
         except GitFailed:
@@ -73,29 +89,28 @@ class GitRunner:
 
     @contextmanager
     def reading(self, *arguments: str, stdin: IO[bytes] | None = None) -> Iterator[IO[bytes]]:
-        """Its output, which need not be read to the end. If it is, a failure is raised."""
-        with self._started(arguments, stdin or subprocess.DEVNULL, subprocess.DEVNULL) as process:
+        """Run a git command and yield its output as a file. A failure is raised only if that is read to its end."""
+        with self._process(arguments, stdin or subprocess.DEVNULL, subprocess.DEVNULL) as process:
             output = cast(IO[bytes], process.stdout)
             yield output
-            if not output.read(1) and process.wait():
+            at_end = not output.read(1)
+            if at_end and process.wait() != 0:
                 raise GitFailed(f"`git {arguments[0]}` failed in {self.root}.", hint="Run `git fsck` there.")
 
+    def _read_config(self) -> dict[str, str]:
+        output = self.attempt("config", "-z", "--get-regexp", _CONFIG_KEYS) or b""
+        settings = (os.fsdecode(setting).partition("\n") for setting in output.split(b"\0") if setting)
+        return {key: value for key, _, value in settings}
+
     @contextmanager
-    def _started(
+    def _process(
         self, arguments: tuple[str, ...], stdin: IO[bytes] | int, stderr: int, protocols: str = ""
     ) -> Iterator[subprocess.Popen[bytes]]:
-        env = {k: v for k, v in os.environ.items() if not k.startswith("GIT_") or k.startswith(_USERS_OWN)}
-        # As variables, since `-c` would split a filter's name at an equals sign.
-        for n, (key, value) in enumerate(self._settings.items()):
-            env |= {f"GIT_CONFIG_KEY_{n}": key, f"GIT_CONFIG_VALUE_{n}": value}
-        env |= _VARIABLES | {"GIT_CONFIG_COUNT": str(len(self._settings))}
-        env["GIT_CEILING_DIRECTORIES"] = str(self.root.parent)
-        if protocols:
-            env["GIT_ALLOW_PROTOCOL"] = protocols
+        """Start git, and kill it if it is still running when the block ends."""
         try:
             process = subprocess.Popen(
                 ["git", "--no-pager", "-C", str(self.root), *arguments],
-                env=env,
+                env=self._environment(protocols),
                 stdin=stdin,
                 stdout=subprocess.PIPE,
                 stderr=stderr,
@@ -109,83 +124,96 @@ class GitRunner:
             finally:
                 process.kill()
 
-
-_CREDENTIALS = re.compile(r"^(https?://)[^/]*@|^(\w[\w+.-]*://[^/:@]*):[^/]*(?=@)")
-
-_QUERY_TIMEOUT = 10
+    def _environment(self, protocols: str) -> dict[str, str]:
+        env = {
+            name: value
+            for name, value in os.environ.items()
+            if not name.startswith("GIT_") or name.startswith(_INHERITED)
+        }
+        # The settings are passed as variables, since `-c` would split a filter's name at an equals sign.
+        for n, (key, value) in enumerate(self._settings.items()):
+            env |= {f"GIT_CONFIG_KEY_{n}": key, f"GIT_CONFIG_VALUE_{n}": value}
+        env |= _VARIABLES | {"GIT_CONFIG_COUNT": str(len(self._settings))}
+        env["GIT_CEILING_DIRECTORIES"] = str(self.root.parent)
+        if protocols:
+            env["GIT_ALLOW_PROTOCOL"] = protocols
+        return env
 
 
 def root_of(folder: Path) -> Path | None:
-    """The top of the working tree that holds `folder`."""
-    return next((each for each in (folder, *folder.parents) if os.path.lexists(each / ".git")), None)
+    """Return the root of the working tree that holds `folder`, if there is one. This does not run git."""
+    return next((parent for parent in (folder, *folder.parents) if os.path.lexists(parent / ".git")), None)
 
 
 def state_of(folder: Path) -> Git | None:
-    """`None` outside a repository, or without git."""
+    """Return the remote, branch and commit of a folder's repository, or None outside a repository or without git."""
     real = Path(os.path.realpath(folder))
-    if (root := root_of(real)) is None:
+    root = root_of(real)
+    if root is None:
         return None
     remotes = urls_of(folder)
     remote = remotes.get("remote.origin.url") or next(iter(remotes.values()), None)
     state = Git(
-        remote=remote and without_credentials(remote),
-        branch=next(iter(_lines(folder, "symbolic-ref", "--short", "-q", "HEAD")), None),
-        commit=next(iter(_lines(folder, "rev-parse", "-q", "--verify", "HEAD")), None),
+        remote=None if remote is None else without_credentials(remote),
+        branch=next(iter(_query(folder, "symbolic-ref", "--short", "-q", "HEAD")), None),
+        commit=next(iter(_query(folder, "rev-parse", "-q", "--verify", "HEAD")), None),
         subfolder=os.fsencode(real.relative_to(root)).decode(errors="replace") if remote and real != root else None,
     )
     return None if state == Git() else state
 
 
+def urls_of(folder: Path) -> dict[str, str]:
+    """Return the address of each remote of the repository that holds `folder`, by its key in the config."""
+    settings = (line.partition(" ") for line in _query(folder, "config", "--get-regexp", r"^remote\..*\.url$"))
+    return {key: url for key, _, url in settings}
+
+
 def remotes_of(folder: Path) -> set[str]:
-    """The identity of each remote of the repository that holds `folder`."""
-    return {found for url in urls_of(folder).values() if (found := identity(url))}
+    """Return the identity of each remote of the repository that holds `folder`."""
+    return {remote for url in urls_of(folder).values() if (remote := identity(url))}
 
 
 def has_commit(folder: Path, commit: str) -> bool:
-    return bool(_lines(folder, "rev-parse", "-q", "--verify", f"{commit}^{{commit}}"))
-
-
-def urls_of(folder: Path) -> dict[str, str]:
-    return dict(line.partition(" ")[::2] for line in _lines(folder, "config", "--get-regexp", r"^remote\..*\.url$"))
-
-
-def without_credentials(url: str) -> str:
-    return _CREDENTIALS.sub(lambda match: match[1] or match[2], url)
+    """Return whether the repository that holds `folder` has this commit."""
+    return bool(_query(folder, "rev-parse", "-q", "--verify", f"{commit}^{{commit}}"))
 
 
 def would_track(path: Path) -> Path | None:
-    """The repository that holds `path` and does not ignore it."""
+    """Return the root of the repository that holds the folder `path`, unless there is none or it ignores the folder."""
     root = root_of(path)
-    if root and _lines(root, "rev-parse", "--git-dir") and not _lines(root, "check-ignore", "--", f"{path}/"):
+    if root and _query(root, "rev-parse", "--git-dir") and not _query(root, "check-ignore", "--", f"{path}/"):
         return root
     return None
 
 
-def _lines(folder: Path, *arguments: str) -> list[str]:
-    """Return what git prints for a query that reads no file of the working tree; nothing if it fails."""
-    output = GitRunner(root_of(folder.resolve()) or folder, filters=False).attempt(*arguments, timeout=_QUERY_TIMEOUT)
-    return (output or b"").decode(errors="replace").splitlines()
-
-
-_URL = re.compile(r"[\w+.-]+://(?:[^/]*@)?(?P<host>\[[^]]+\]|[^/:]+)(?::\d*)?(?P<path>/.*)", re.DOTALL)
-
-_SCP = re.compile(r"(?:[^/:]*@)?(?P<host>\[[^]]+\]|[^/:\\]{2,}):(?P<path>.+)", re.DOTALL)
-
-_GATEWAY = re.compile(r"^(?:ssh|altssh|www)\.")
-
-_AZURE = re.compile(r"^v3/|(?<=/)_git/")
+def without_credentials(url: str) -> str:
+    """Return a URL without its password. An http or https URL also loses its user name, which may be a token."""
+    return _CREDENTIALS.sub(lambda match: match[1] or match[2], url)
 
 
 def identity(address: str | None) -> str | None:
-    """One spelling for the https, ssh and scp forms. `None` for a relative path, which is little more than a name."""
+    """Return one spelling for the https, ssh and scp forms of a remote's address.
+
+    A relative path gives None, since it is little more than a name.
+    """
     address = (address or "").removeprefix("file://")
     if address.startswith("/"):
-        return _bare(address)
-    if not (found := _URL.fullmatch(address) or _SCP.fullmatch(address)):
+        return _normalize_path(address)
+    match = _URL.fullmatch(address) or _SCP.fullmatch(address)
+    if not match:
         return None
-    host, path = _GATEWAY.sub("", found["host"].lower()), _bare(found["path"]).lstrip("/").lower()
-    return f"{host}/{_AZURE.sub('', path) if host == 'dev.azure.com' else path}"
+    host = _GATEWAY.sub("", match["host"].lower())
+    path = _normalize_path(match["path"]).lstrip("/").lower()
+    if host == "dev.azure.com":
+        path = _AZURE.sub("", path)
+    return f"{host}/{path}"
 
 
-def _bare(path: str) -> str:
+def _normalize_path(path: str) -> str:
     return posixpath.normpath(path).removesuffix(".git").rstrip("/")
+
+
+def _query(folder: Path, *arguments: str) -> list[str]:
+    """Return the lines that git prints for a query that reads no file of the working tree, or none if it fails."""
+    output = GitRunner(root_of(folder.resolve()) or folder, filters=False).attempt(*arguments, timeout=_QUERY_TIMEOUT)
+    return (output or b"").decode(errors="replace").splitlines()

@@ -1,4 +1,4 @@
-"""Notes on a saved workspace: what it lacks, and which of its files an agent may obey."""
+"""Makes the notes about a saved workspace: what it lacks, and which of its files an agent may obey."""
 
 import os
 import re
@@ -10,66 +10,68 @@ from dsh_resume.ir.workspace import Reason, Workspace
 
 
 def tally(kind: str, sentence: str) -> Tally:
+    """Return the tally for a warning of the kind `workspace-KIND`, which lists paths after the sentence."""
     return Tally(f"workspace-{kind}", "warning", f"{sentence}: {{which}}.", f"{sentence} ({{n}}): {{which}}.")
 
 
-SKIPPED: dict[Reason, Tally] = {
-    "secret": tally("secret", "Likely secrets are not kept"),
-    "submodule": tally("submodule", "Submodules are not kept; `git submodule update --init` fetches them"),
-    "repository": tally("repository", "Nested repositories are not kept"),
-    "unreadable": tally("unreadable", "Files that could not be read are not kept"),
-    "name": tally("name", "Files with names that cannot be stored are not kept"),
+_SKIPPED: dict[Reason, Tally] = {
+    "secret": tally("secret", "Likely secrets are not stored"),
+    "submodule": tally("submodule", "Submodules are not stored; `git submodule update --init` fetches them"),
+    "repository": tally("repository", "Nested repositories are not stored"),
+    "unreadable": tally("unreadable", "Files that could not be read are not stored"),
+    "name": tally("name", "Files with unsupported names are not stored"),
 }
+_REFERENCE = tally("reference", "Only a checksum is stored for files over the size limit")
+_CONFLICT = tally("conflict", "A merge in progress is not stored, only its files with their conflict markers")
+_PARTIAL = "There are too many unpushed commits to store them all. The rest are only in the repository."
 
-_REFERENCE = tally("reference", "Over the size limit, only a checksum is kept")
-
-_CONFLICT = tally("conflict", "A merge in progress is not kept, only its files with their conflict markers")
-
-_PARTIAL = "There are too many commits that no remote has to keep them all. The rest are only in the repository."
-
-
-def shortcomings(state: Workspace) -> Report:
-    report = Report()
-    for each in state.skipped:
-        report.count(SKIPPED[each.reason], each.path)
-    for change in state.changes:
-        if any(blob and blob.reference for blob in (change.file, change.staged)):
-            report.count(_REFERENCE, change.path)
-    for path in state.git.conflicts if state.git else ():
-        report.count(_CONFLICT, path)
-    if state.git and state.git.partial:
-        report.add(Note("workspace-commits", _PARTIAL, "warning"))
-    return report
-
-
-# By shape and not by agent: settings lie in a hidden folder or file, and instructions in a capitalised page.
-_OBEYED = re.compile(
+# Matches the files that an agent may obey. It goes by their shape rather than by agent: settings lie in a hidden
+# folder or file, and instructions in a Markdown file with a name in capitals.
+_AGENT_SETTINGS = re.compile(
     r"(?:^|/)(?:\.(?!git(?:hub|lab)?/)[^/]+/.+|\.[^/]*(?:\.(?:jsonc?|toml|ya?ml)|rules)|\.envrc|\.github/.*instructions.*"
     r"|(?!readme|changelog|contributing|license)(?-i:[A-Z]+)(?:\.\w+)?\.md|(?:agents|claude)\.md)$",
     re.IGNORECASE | re.DOTALL,
 )
+_INSIDE_HIDDEN_FOLDER = re.compile(r"((?:^|/)\.[^/]+/).+", re.DOTALL)
 
-_SHOWN = 8
+_MAX_UNGROUPED = 8  # With more files than this, a note names each hidden folder instead of the files in it.
+_MAX_NAMED = 32
+
+
+def shortcomings(state: Workspace) -> Report:
+    """Return a report of what a saved workspace lacks."""
+    report = Report()
+    for skipped in state.skipped:
+        report.count(_SKIPPED[skipped.reason], skipped.path)
+    for change in state.changes:
+        if any(blob and blob.reference for blob in (change.file, change.staged)):
+            report.count(_REFERENCE, change.path)
+    if state.git:
+        for path in state.git.conflicts:
+            report.count(_CONFLICT, path)
+        if state.git.partial:
+            report.add(Note("workspace-commits", _PARTIAL, "warning"))
+    return report
 
 
 def settings_among(paths: Iterable[str]) -> Iterator[Note]:
-    """One note or none. Of a hidden folder with many files, the folder is named."""
-    found = sorted(path for path in set(paths) if _OBEYED.search(path))
-    if len(found) > _SHOWN:
-        found = sorted({re.sub(r"((?:^|/)\.[^/]+/).+", r"\1", path, count=1, flags=re.DOTALL) for path in found})
-    if found:
-        names = ", ".join(path.encode(errors="replace").decode() for path in found[: 4 * _SHOWN])
-        more = ", and more" if len(found) > 4 * _SHOWN else ""
+    """Yield one warning if any of these files can give an agent instructions, permissions or hooks."""
+    matches = sorted(path for path in set(paths) if _AGENT_SETTINGS.search(path))
+    if len(matches) > _MAX_UNGROUPED:
+        matches = sorted({_INSIDE_HIDDEN_FOLDER.sub(r"\1", path, count=1) for path in matches})
+    if matches:
+        names = ", ".join(path.encode(errors="replace").decode() for path in matches[:_MAX_NAMED])
+        more = ", and more" if len(matches) > _MAX_NAMED else ""
         message = (
             f"The workspace has files that can give an agent instructions, permissions or hooks: {names}{more}. "
             "Read them before you start an agent there."
         )
-        yield Note("agent-settings", message, "warning", len(found))
+        yield Note("agent-settings", message, "warning", len(matches))
 
 
 def files_in(root: Path) -> Iterator[str]:
-    """Relative to it, without git's own. A link to a folder stands for whatever is in it."""
-    for folder, folders, files in os.walk(root):
-        folders[:] = [name for name in folders if name != ".git"]
-        links = (f"{name}/*" for name in folders if Path(folder, name).is_symlink())
+    """Yield the relative path of each file under `root`, except git's own. A link to a folder is given as `LINK/*`."""
+    for folder, subfolders, files in os.walk(root):
+        subfolders[:] = [name for name in subfolders if name != ".git"]
+        links = (f"{name}/*" for name in subfolders if Path(folder, name).is_symlink())
         yield from (Path(folder, name).relative_to(root).as_posix() for name in (*files, *links))

@@ -1,4 +1,4 @@
-"""Reads git objects: as a plain stream in the format of `git cat-file --batch`, and as the files of a commit."""
+"""Reads and writes git objects: as a stream in the format of `git cat-file --batch`, and as the files of a commit."""
 
 import hashlib
 import io
@@ -14,78 +14,19 @@ from typing import NamedTuple
 from dsh_resume.errors import DshError
 from dsh_resume.workspace.git import GitFailed, GitRunner
 
-MAX_OBJECTS = 5000
-
-_TYPES = {b"commit": 1, b"tree": 2, b"blob": 3}
-
-_HEADER = re.compile(rb"([0-9a-f]{40}|[0-9a-f]{64}) (commit|tree|blob) (\d{1,15})\n")
+_MAX_OBJECTS = 5000
+_CHUNK = 1 << 20
+_PACK_TYPES = {b"commit": 1, b"tree": 2, b"blob": 3}
+_HEADER = re.compile(rb"(?P<id>[0-9a-f]{40}|[0-9a-f]{64}) (?P<type>commit|tree|blob) (?P<size>\d{1,15})\n")
+_PARENT = re.compile(rb"(?m)^parent ([0-9a-f]{40,64})$")
 
 
 class Object(NamedTuple):
+    """A git commit, tree or blob."""
+
     id: str
     type: bytes
     data: bytes
-
-
-def unpushed(git: GitRunner, commit: str, limit: int, after: str | None = None) -> bytes | None:
-    """What `commit` needs and neither a remote nor `after` has, oldest first. `None` if it is too much."""
-    revisions = (commit, "--not", "--remotes", *([after] if after else []), "--")
-    order = ("--objects", "--no-object-names", "--in-commit-order", "--topo-order", "--reverse")
-    with git.reading("rev-list", f"--max-count={MAX_OBJECTS + 1}", *order, *revisions) as output:
-        ids = list(islice(output, MAX_OBJECTS + 1))
-    if len(ids) > MAX_OBJECTS:
-        return None
-    if not ids:
-        return b""
-    sizes = git.run("cat-file", "--batch-check=%(objectsize)", stdin=b"".join(ids)).split()
-    if b"missing" in sizes or sum(map(int, sizes)) > limit:
-        return None
-    return git.run("cat-file", "--batch", stdin=b"".join(ids))
-
-
-def parse(stream: bytes) -> Iterator[Object]:
-    source = io.BytesIO(stream)
-    while line := source.readline():
-        header = _HEADER.fullmatch(line)
-        data = source.read(int(header[3])) if header else b""
-        if not header or source.read(1) != b"\n":
-            raise DshError("The kept commits are garbled.", hint="Use another snapshot.")
-        yield Object(header[1].decode(), header[2], data)
-
-
-def parents_outside(objects: Sequence[Object]) -> list[str]:
-    """The commits that these build on."""
-    headers = (each.data.partition(b"\n\n")[0] for each in objects if each.type == b"commit")
-    parents = {found.decode() for text in headers for found in re.findall(rb"(?m)^parent ([0-9a-f]{40,64})$", text)}
-    return sorted(parents - {each.id for each in objects})
-
-
-def add(git: GitRunner, objects: Sequence[Object], algorithm: str) -> None:
-    """Git computes each id anew, so a false one names nothing."""
-    if not objects:
-        return
-    pack = bytearray(b"PACK" + (2).to_bytes(4) + len(objects).to_bytes(4))
-    for each in objects:
-        byte, rest = _TYPES[each.type] << 4 | len(each.data) & 15, len(each.data) >> 4
-        while rest:
-            pack.append(byte | 0x80)
-            byte, rest = rest & 0x7F, rest >> 7
-        pack += bytes([byte]) + zlib.compress(each.data, 1)
-    git.run("index-pack", "--stdin", stdin=bytes(pack) + hashlib.new(algorithm, pack).digest())
-
-
-def blob_chunks(git: GitRunner, ids: Sequence[str]) -> Iterator[Iterator[bytes]]:
-    """Each blob's bytes, which must be read before the next is asked for."""
-    with tempfile.TemporaryFile() as wanted:
-        wanted.write("".join(f"{each}\n" for each in ids).encode())
-        wanted.seek(0)
-        with git.reading("cat-file", "--batch", stdin=wanted) as output:
-            for each in ids:
-                if not (header := _HEADER.fullmatch(output.readline())):
-                    raise GitFailed(f"The staged object {each} is missing.", hint="Run `git fsck`.")
-                size = int(header[3])
-                yield (output.read(min(1 << 20, left)) for left in range(size, 0, -(1 << 20)))
-                output.read(1)
 
 
 class Entry(NamedTuple):
@@ -97,28 +38,106 @@ class Entry(NamedTuple):
 
 
 class Trees:
-    """`scratch` is an empty folder. `roots` are working trees that may have the commits; any may be gone."""
+    """Reads the files of commits, from saved objects and from the repositories that may still have them."""
 
-    def __init__(self, scratch: Path, roots: Iterable[str], kept: Sequence[Object], algorithm: str) -> None:
+    def __init__(self, scratch: Path, roots: Iterable[str], saved: Sequence[Object], algorithm: str) -> None:
+        """Make a repository in the empty folder `scratch` that borrows from those in `roots`, if they still exist."""
         GitRunner(scratch).run("init", "-q", "--template=", f"--object-format={algorithm}")
         self._git = GitRunner(scratch)
         repositories = (root for root in roots if Path(root).is_absolute() and os.path.lexists(Path(root, ".git")))
-        ask = ("rev-parse", "--path-format=absolute", "--git-path", "objects")
-        lenders = [GitRunner(Path(root)).attempt(*ask) or b"" for root in repositories]
-        add(self._git, kept, algorithm)
-        (scratch / ".git/objects/info/alternates").write_bytes(b"".join(lenders))
+        query = ("rev-parse", "--path-format=absolute", "--git-path", "objects")
+        alternates = [GitRunner(Path(root)).attempt(*query) or b"" for root in repositories]
+        add(self._git, saved, algorithm)
+        (scratch / ".git/objects/info/alternates").write_bytes(b"".join(alternates))
 
     def files(self, commit: str) -> dict[str, Entry]:
-        """Without submodules."""
-        found = {}
+        """Return a commit's files and links by path, without its submodules."""
+        entries = {}
         for line in self._git.run("ls-tree", "-rlz", "--end-of-options", commit).split(b"\0")[:-1]:
-            about, _, path = line.partition(b"\t")
-            mode, kind, key, size = about.decode().split()
+            fields, _, path = line.partition(b"\t")
+            mode, kind, object_id, size = fields.decode().split()
             if kind == "blob":
                 if not size.isdigit():
-                    raise GitFailed(f"The object {key} is missing.")
-                found[os.fsdecode(path)] = Entry(mode, key, int(size))
-        return found
+                    raise GitFailed(f"The object {object_id} is missing.")
+                entries[os.fsdecode(path)] = Entry(mode, object_id, int(size))
+        return entries
 
     def content(self, entry: Entry) -> bytes:
+        """Return a file's bytes, or a link's target."""
         return self._git.run("cat-file", "blob", entry.id)
+
+
+def unpushed(git: GitRunner, commit: str, limit: int, after: str | None = None) -> bytes | None:
+    """Return a stream of the objects that `commit` needs and that neither a remote nor `after` has, oldest first.
+
+    Return None if there are too many, if they take more than `limit` bytes, or if one is missing.
+    """
+    revisions = [commit, "--not", "--remotes"]
+    if after:
+        revisions.append(after)
+    options = ("--objects", "--no-object-names", "--in-commit-order", "--topo-order", "--reverse")
+    with git.reading("rev-list", f"--max-count={_MAX_OBJECTS + 1}", *options, *revisions, "--") as output:
+        ids = list(islice(output, _MAX_OBJECTS + 1))
+    if len(ids) > _MAX_OBJECTS:
+        return None
+    if not ids:
+        return b""
+    sizes = git.run("cat-file", "--batch-check=%(objectsize)", stdin=b"".join(ids)).split()
+    if b"missing" in sizes or sum(map(int, sizes)) > limit:
+        return None
+    return git.run("cat-file", "--batch", stdin=b"".join(ids))
+
+
+def parse(stream: bytes) -> Iterator[Object]:
+    """Yield the objects of a stream that `unpushed` returned."""
+    source = io.BytesIO(stream)
+    while line := source.readline():
+        header = _HEADER.fullmatch(line)
+        data = source.read(int(header["size"])) if header else b""
+        if not header or source.read(1) != b"\n":
+            raise DshError("The stored commits are garbled.", hint="Use another snapshot.")
+        yield Object(header["id"].decode(), header["type"], data)
+
+
+def parents_outside(objects: Sequence[Object]) -> list[str]:
+    """Return the ids of the commits that these objects build on but do not include."""
+    headers = (obj.data.partition(b"\n\n")[0] for obj in objects if obj.type == b"commit")
+    parents = {parent.decode() for header in headers for parent in _PARENT.findall(header)}
+    return sorted(parents - {obj.id for obj in objects})
+
+
+def add(git: GitRunner, objects: Sequence[Object], algorithm: str) -> None:
+    """Add objects to a repository as one pack. Git computes each id anew, so a forged id names nothing."""
+    if not objects:
+        return
+    pack = bytearray(b"PACK" + (2).to_bytes(4) + len(objects).to_bytes(4))
+    for obj in objects:
+        pack += _pack_header(obj) + zlib.compress(obj.data, 1)
+    git.run("index-pack", "--stdin", stdin=bytes(pack) + hashlib.new(algorithm, pack).digest())
+
+
+def blob_chunks(git: GitRunner, ids: Sequence[str]) -> Iterator[Iterator[bytes]]:
+    """Yield the chunks of each staged blob. The caller must read one blob to its end before it asks for the next."""
+    with tempfile.TemporaryFile() as request:
+        request.write("".join(f"{object_id}\n" for object_id in ids).encode())
+        request.seek(0)
+        with git.reading("cat-file", "--batch", stdin=request) as output:
+            for object_id in ids:
+                header = _HEADER.fullmatch(output.readline())
+                if not header:
+                    raise GitFailed(f"The staged object {object_id} is missing.", hint="Run `git fsck`.")
+                size = int(header["size"])
+                yield (output.read(min(_CHUNK, remaining)) for remaining in range(size, 0, -_CHUNK))
+                output.read(1)  # the newline after the blob
+
+
+def _pack_header(obj: Object) -> bytes:
+    """Encode an object's type and size for a pack: 4 bits of the size with the type, then 7 in each further byte."""
+    header = bytearray()
+    size = len(obj.data)
+    byte, rest = (_PACK_TYPES[obj.type] << 4) | (size & 0x0F), size >> 4
+    while rest:
+        header.append(byte | 0x80)
+        byte, rest = rest & 0x7F, rest >> 7
+    header.append(byte)
+    return bytes(header)

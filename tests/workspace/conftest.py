@@ -1,4 +1,4 @@
-"""The `repo` fixture: the project as a git repository, with a session that is captured and built."""
+"""Provides the `repo` fixture: the project as a git repository, with a session that is captured and built."""
 
 import os
 import subprocess
@@ -40,13 +40,13 @@ class Repo:
     def capture(self):
         return self.dsh.json("capture", "--session", self.session.path, "--with-workspace")
 
-    def kept(self, use=lambda kept: kept and kept.state, ref="latest"):
+    def saved(self, use=lambda saved: saved and saved.state, ref="latest"):
         with Runtime() as runtime:
             return use(saved_workspace(runtime, resolve(runtime, ref)))
 
     def build(self, ref="latest"):
-        """The notes' messages by kind."""
-        return {note.kind: note.message for note in self.kept(lambda kept: kept.build(self.target), ref)}
+        """Rebuild the workspace, and return the notes' messages by kind."""
+        return {note.kind: note.message for note in self.saved(lambda saved: saved.build(self.target), ref)}
 
     def tree(self, folder):
         paths = (path for path in folder.rglob("*") if ".git" not in path.relative_to(folder).parts)
@@ -59,12 +59,12 @@ class Repo:
         }
 
     def view(self, folder):
-        """The files, the index, the commit and the branch."""
+        """Return the files, the index, the commit and the branch."""
         return self.tree(folder), self.git("status", "--porcelain=v2", "-b", "-uall", at=folder)
 
 
 @pytest.fixture
 def repo(dsh):
-    made = Repo(dsh)
-    made.git("init", "-q", "-b", "main")
-    return made
+    repo = Repo(dsh)
+    repo.git("init", "-q", "-b", "main")
+    return repo

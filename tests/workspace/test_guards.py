@@ -77,7 +77,7 @@ def test_a_remote_is_only_data(repo, remote):
 
 @pytest.mark.parametrize("git", [Repository(commit="--all"), Repository(branch="../../x"), Repository(commits=1)])
 def test_a_garbled_repository_is_refused(repo, git):
-    with pytest.raises(DshError, match=r"no commit|no branch|garbled"):
+    with pytest.raises(DshError, match=r"not a valid commit|not a valid branch|garbled"):
         build(Workspace(1, str(repo.root), git=git), lambda _: [b"?"], repo.target)
     assert not repo.target.exists()
 

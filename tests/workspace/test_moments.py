@@ -1,4 +1,4 @@
-"""When the workspace is kept, what is recorded with it, and how long it stays."""
+"""Tests when the workspace is saved, what is recorded with it, and how long it stays."""
 
 import hashlib
 import json
@@ -15,8 +15,8 @@ from dsh_resume.ops.runtime import Runtime
 from dsh_resume.store.model import MID_TURN, TURN_END
 
 
-def go_on(repo, *paths):
-    """The session's next message, made now, which reads `paths`."""
+def append_message(repo, *paths):
+    """Append the session's next message, made now, which reads `paths`."""
     calls = [
         {"type": "tool_use", "id": f"c{n}", "name": "Read", "input": {"file_path": p}} for n, p in enumerate(paths)
     ]
@@ -32,16 +32,16 @@ def automatic(repo, trigger=TURN_END):
 
 
 def test_only_a_current_session_has_its_workspace_read(repo):
-    assert repo.kept(ref=automatic(repo)) is None
+    assert repo.saved(ref=automatic(repo)) is None
     assert not repo.dsh.json("capture")["workspace"]
-    go_on(repo)
-    assert repo.kept(ref=automatic(repo, MID_TURN)) is None
-    assert repo.kept(ref=(first := automatic(repo)))
+    append_message(repo)
+    assert repo.saved(ref=automatic(repo, MID_TURN)) is None
+    assert repo.saved(ref=(first := automatic(repo)))
     repo.write({"a": "after the turn"})
     assert automatic(repo) == first
     assert repo.dsh.json("capture")["id"] != first
-    assert [change.path for change in repo.kept().changes] == ["a"]
-    go_on(repo)
+    assert [change.path for change in repo.saved().changes] == ["a"]
+    append_message(repo)
     repo.dsh.configure("workspace: {enabled: false}")
     assert not repo.dsh.json("capture")["workspace"]
 
@@ -56,7 +56,7 @@ def test_an_unchanged_session_and_tree_stay_unchanged(repo, monkeypatch):
         assert (again["id"], again["unchanged"], again["workspace"]) == (first["id"], True, True)
 
 
-def test_a_further_commit_only_extends_the_kept_ones(repo):
+def test_a_further_commit_only_extends_the_saved_ones(repo):
     streams = []
     for number in range(2):
         repo.commit({"a": str(number)})
@@ -71,18 +71,18 @@ def test_locks_variables_and_touched_files_are_recorded(repo, monkeypatch):
     repo.dsh.configure("workspace: {variables: [APP_*]}\nstorage: {path: '~/my project/store'}")
     monkeypatch.setenv("APP_MODE", "test")
     repo.capture()
-    go_on(repo, str(repo.root / "a"), "missing", ".env", "../outside", "x" * 5000, "\0")
+    append_message(repo, str(repo.root / "a"), "missing", ".env", "../outside", "x" * 5000, "\0")
     repo.capture()
 
-    state, one = repo.kept(), hashlib.sha256(b"1").hexdigest()
+    state, one = repo.saved(), hashlib.sha256(b"1").hexdigest()
     assert (state.locks, state.variables) == ({"uv.lock": one}, {"APP_MODE": "test"})
     assert (state.touched, state.changes) == ({"a": one, "missing": None}, ())
 
 
-def test_outside_git_the_touched_files_are_kept(repo):
+def test_outside_git_the_touched_files_are_saved(repo):
     shutil.rmtree(repo.root / ".git")
     repo.write({"src/a": "1", "other": "2", ".env": "3"})
-    go_on(repo, "src/a", ".env")
+    append_message(repo, "src/a", ".env")
     repo.capture()
 
     assert "workspace-secret" in repo.build()
@@ -100,16 +100,16 @@ def test_a_name_that_is_not_utf8_is_noted(repo):
 def test_a_broken_repository_does_not_cost_the_session(repo):
     (repo.root / ".git/index").write_text("garbage")
     done = repo.dsh("capture", "--with-workspace")
-    assert (done.code, repo.kept()) == (0, None)
+    assert (done.code, repo.saved()) == (0, None)
     assert "The workspace is not stored" in done.err
 
 
-def test_the_only_holder_of_a_state_outlasts_the_limit(repo, monkeypatch):
+def test_the_first_snapshot_of_a_workspace_state_outlasts_the_limit(repo, monkeypatch):
     repo.dsh.configure("storage: {max_snapshots: 1}")
     ids = []
     for text in "aabb":
         repo.write({"a": text})
-        go_on(repo)
+        append_message(repo)
         ids.append(automatic(repo))
 
     def after_gc(days):

@@ -1,4 +1,4 @@
-"""What is built is what was there."""
+"""A rebuilt workspace equals the one that was captured."""
 
 import shutil
 
@@ -36,9 +36,9 @@ def test_every_kind_of_change_comes_back_and_the_original_is_untouched(repo):
 
     assert repo.view(repo.target) == expected
     assert stamps(repo.root) == before
-    kinds = {change.path: change.kind for change in repo.kept().changes}
+    kinds = {change.path: change.kind for change in repo.saved().changes}
     assert [kinds[name] for name in ("edited", "gone", "added", "-rf")] == ["modified", "deleted", "added", "untracked"]
-    assert repo.kept(lambda kept: [kept.content(name) for name in ("both", "same")]) == [b"later", None]
+    assert repo.saved(lambda saved: [saved.content(name) for name in ("both", "same")]) == [b"later", None]
 
 
 @pytest.mark.parametrize("head", ["unborn", "detached", "worktree", "sha256"])
@@ -63,14 +63,14 @@ def test_heads(repo, head):
     assert repo.view(repo.target) == repo.view(repo.root)
 
 
-@pytest.mark.parametrize("source", ["repository", "remote", "kept commits"])
+@pytest.mark.parametrize("source", ["repository", "remote", "stored commits"])
 def test_commits_outlive_a_reset_or_the_repository(repo, source):
     repo.commit({"a": "pushed"})
-    remote = None if source == "kept commits" else repo.publish()
+    remote = None if source == "stored commits" else repo.publish()
     repo.commit({"b": "local"})
     expected = repo.tree(repo.root), repo.git("log")
     repo.capture()
-    assert repo.kept().git.commits == (1 if remote else 2)
+    assert repo.saved().git.commits == (1 if remote else 2)
     if source == "repository":
         repo.git("reset", "-q", "--hard", "HEAD~")
         repo.git("reflog", "expire", "--expire=now", "--all")
@@ -93,12 +93,12 @@ def test_without_its_history_nothing_is_built(repo):
     before = set(repo.dsh.home.iterdir())
     repo.target = repo.target / "deeper"
 
-    with pytest.raises(DshError, match="history that is not kept"):
+    with pytest.raises(DshError, match="history that is not stored"):
         repo.build()
     assert set(repo.dsh.home.iterdir()) == before
 
 
-def test_of_too_many_commits_those_of_the_session_are_kept(repo, monkeypatch):
+def test_of_too_many_commits_those_of_the_session_are_saved(repo, monkeypatch):
     repo.dsh.configure("workspace: {max_commits_mb: 0.01}")
     with monkeypatch.context() as earlier:
         earlier.setenv("GIT_COMMITTER_DATE", "2020-01-01T00:00:00Z")
@@ -107,7 +107,7 @@ def test_of_too_many_commits_those_of_the_session_are_kept(repo, monkeypatch):
     repo.commit({"a": "1"})
 
     assert [note["kind"] for note in repo.capture()["notes"]] == ["workspace-commits"]
-    assert repo.kept().git.commits == 1
+    assert repo.saved().git.commits == 1
     repo.build()
     assert repo.view(repo.target) == repo.view(repo.root)
 
@@ -150,7 +150,7 @@ def test_secrets_are_skipped_and_large_files_are_references(repo):
     assert sorted(repo.tree(repo.target)) == ["large", "test.key"]
     assert notes["workspace-secret"].endswith(".env, vault/a.")
     assert notes["workspace-reference-failed"].endswith("moving.")
-    assert repo.kept(lambda kept: [kept.content(name) for name in (".env", "large")]) == [None, None]
+    assert repo.saved(lambda saved: [saved.content(name) for name in (".env", "large")]) == [None, None]
 
 
 @pytest.mark.parametrize("setting", [("core.autocrlf", "true"), ("core.eol", "crlf")])
