@@ -17,7 +17,7 @@ def fill(home: Home, count: int) -> dict[str, list[str]]:
             session, step = divmod(number, IN_A_SESSION)
             files = [("session.jsonl", partial(io.BytesIO, b"%d\n" % session * (step + 1)))]
             cwd = str(home.path / f"project-{number // IN_A_PROJECT}")
-            store.keep("cc", f"session-{session}", files, title=f"Task {session}", cwd=cwd, updated=0, observed=b"")
+            store.save("cc", f"session-{session}", files, title=f"Task {session}", cwd=cwd, updated=0, observed=b"")
     last = Session(home).grow(100_000)
     home.run(DSH, "capture", "--session", last.path, "--name", "last")
     return {

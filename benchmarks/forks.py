@@ -47,7 +47,7 @@ def share(scratch: Path, original: Path, copy: Path) -> float:
         os.environ["DSH_RESUME_HOME"] = str(home)
         with Runtime() as runtime:
             files = [("seed", lambda: open(os.devnull, "rb"))]  # noqa: PTH123, SIM115 (the store closes it)
-            runtime.store.keep("none", "seed", files, title="", cwd=None, updated=None, observed=b"")
+            runtime.store.save("none", "seed", files, title="", cwd=None, updated=None, observed=b"")
         for session in earlier:
             save(home, session)
         before = used(home)

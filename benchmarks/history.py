@@ -19,7 +19,7 @@ def main() -> None:
         with Store(home.data / "store") as store:
             for _ in range(SNAPSHOTS):
                 files = [(session.path.name, partial(session.grow(1).path.open, "rb"))]
-                ids.append(store.keep("cc", session.id, files, **details)[0].id)
+                ids.append(store.save("cc", session.id, files, **details)[0].id)
         print(f"{SNAPSHOTS:,} snapshots of {session.path.stat().st_size / 1e6:.0f} MB, {OTHER_SESSIONS} other sessions")
         show("the first log", home.run(DSH, "log"))
         commands = {

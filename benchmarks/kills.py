@@ -74,7 +74,7 @@ class Trial:
         data = session(number, 60, self.home) + random.randbytes(200)
         with Runtime() as runtime:
             files = [(f"s{number}.jsonl", lambda: io.BytesIO(data))]
-            runtime.store.keep("cc", f"s{number}", files, title="", cwd=None, updated=0, observed=b"", trigger="idle")
+            runtime.store.save("cc", f"s{number}", files, title="", cwd=None, updated=0, observed=b"", trigger="idle")
         self.log("automatic")
         time.sleep(PAUSE)
 

@@ -77,7 +77,7 @@ def nothing_new(home: Home) -> None:
         for total in (10, 1000):
             for number in range(saved, total):
                 files = [("log", partial(io.BytesIO, b"%d" % number))]
-                a.store.keep("none", str(number), files, title="", cwd=None, updated=None, observed=b"")
+                a.store.save("none", str(number), files, title="", cwd=None, updated=None, observed=b"")
             saved = total
             push(runtime=a)
             pull(runtime=b)

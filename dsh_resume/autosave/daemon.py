@@ -90,7 +90,7 @@ class _Daemon:
         self._runtime, self._logger, self._pid_file, self._should_stop = runtime, logger, pid_file, should_stop
         self._interval = runtime.settings.storage.auto_snapshot_interval
         self._config_mtime: int | None = -1  # No file has this time: the config may have changed since it was read.
-        self._adapters = runtime.adapters.chosen(None)
+        self._adapters = runtime.adapters.select(None)
         self._markers = _MarkerCache(runtime)
         self._scanner = _Scanner(runtime, self._markers, logger.error)
         self._watcher = Watcher([runtime.store_path, runtime.folders.data, runtime.folders.cache], logger.error)
@@ -172,7 +172,7 @@ class _Daemon:
         self._config_mtime = config_mtime
         try:
             reloaded = Runtime()
-            reloaded.adapters.chosen(None)
+            reloaded.adapters.select(None)
         except DshError as error:
             if store_is_gone:
                 raise

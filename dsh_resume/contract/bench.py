@@ -42,7 +42,7 @@ class Bench(NamedTuple):
             structs.replace(node, id=f"n{at}", parent=f"n{at - 1}" if at else None) for at, node in enumerate(nodes)
         )
         data = b"".join(encode_node(node) + b"\n" for node in linked)
-        snapshot, _ = store.keep(
+        snapshot, _ = store.save(
             _FOREIGN, str(uuid4()), in_memory({"nodes": data}), title=TITLE, cwd=cwd, updated=None, observed=b"{}"
         )
         head = Head(title=TITLE, adapter=_FOREIGN, environment=Environment(cwd))

@@ -240,7 +240,7 @@ class OutputLog:
         room = usable - min(_AGENT_PROMPT_TOKENS, _MAX_AGENT_PROMPT_SHARE.of(window))
         count, ample = self._provider_count, 0
         if count is not None:
-            estimates = [step.size.tokens + IMAGE_TOKENS * len(step.size.pictures) for step in self._context]
+            estimates = [step.size.tokens + IMAGE_TOKENS * len(step.size.images) for step in self._context]
             credible = count.tokens * 10 >= sum(estimates[: count.position]) * 7  # At least 70% of our estimate.
             if credible and count.tokens + sum(estimates[count.position :]) <= usable:
                 ample = 2 * sum(estimates)
@@ -356,7 +356,7 @@ def _choose_images(sizes: Sequence[Size], max_images: int) -> list[tuple[bool, .
     newest_first, count, total_bytes, any_large = [], 0, 0, False
     for size in reversed(sizes):
         choices = []
-        for image in reversed(size.pictures):
+        for image in reversed(size.images):
             large = any_large or image.side > _LARGE_IMAGE_PIXELS
             stays = (
                 image.side <= _MAX_IMAGE_PIXELS

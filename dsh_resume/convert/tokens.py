@@ -31,7 +31,7 @@ class Size(NamedTuple):
     fixed: int
     texts: tuple[int, ...]
     outputs: tuple[int, ...]
-    pictures: tuple[Picture, ...]
+    images: tuple[Picture, ...]
     items: int
     is_prompt: bool
 
@@ -74,8 +74,8 @@ def size_of(step: list[Node]) -> Size:
             elif isinstance(part, ToolResult):
                 fixed += _CALL_OVERHEAD
                 outputs += (tokens_in(piece.text) for piece in part.content if isinstance(piece, Text))
-    pictures = tuple(Picture(len(image.data), longest_side(image)) for node in step for image in _images(node))
-    return Size(fixed, tuple(texts), tuple(outputs), pictures, items, step[0].role == "user")
+    images = tuple(Picture(len(image.data), longest_side(image)) for node in step for image in _images(node))
+    return Size(fixed, tuple(texts), tuple(outputs), images, items, step[0].role == "user")
 
 
 def _native_only_tokens(node: Node) -> int:

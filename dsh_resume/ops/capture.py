@@ -165,7 +165,7 @@ def save_snapshot(
             layers[handoff_storage.LAYER] = [LayerFile(handoff_storage.NAME, lambda: io.BytesIO(handoff_bytes))]
         # The store opens and reads the streams, which runs the adapter's code.
         stack.enter_context(adapter_errors(adapter.name, f"capture {source.path}"))
-        return store.keep(
+        return store.save(
             adapter.name,
             summary.session_id,
             adapter.collect(source),

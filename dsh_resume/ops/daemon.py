@@ -71,7 +71,7 @@ def start_daemon(*, runtime: Runtime | None = None) -> DaemonChange:
     It outlives this process, and runs until it is stopped or the machine restarts.
     """
     with using(runtime) as runtime:
-        runtime.adapters.chosen(None)  # A mistake in the config is raised here, where somebody sees it.
+        runtime.adapters.select(None)  # A mistake in the config is raised here, where somebody sees it.
         if _is_running(runtime.store_path):
             return DaemonChange(changed=False, pid=_recorded_pid(runtime.store_path))
         return _spawn(runtime)
@@ -239,7 +239,7 @@ def _daemon_process(store: Path) -> psutil.Process:
 
 def _service_variables(runtime: Runtime) -> dict[str, str]:
     """Return the variables for a service, which gets none from the shell: only those that say where files are."""
-    names = [*_FOLDER_VARIABLES, *(name for adapter in runtime.adapters.chosen(None) for name in adapter.variables)]
+    names = [*_FOLDER_VARIABLES, *(name for adapter in runtime.adapters.select(None) for name in adapter.variables)]
     return {name: runtime.env[name] for name in names if runtime.env.get(name)} | _absolute_home_variable(runtime)
 
 

@@ -73,7 +73,7 @@ def find_sessions(runtime: Runtime, adapter: str | None, *, everywhere: bool, pr
     folders = None if everywhere else project_folders(runtime.cwd, runtime.home)
     sessions: list[DiscoveredSession] = []
     failures: list[DshError] = []
-    for agent in runtime.adapters.chosen(adapter):
+    for agent in runtime.adapters.select(adapter):
         try:
             runtime.adapters.check_session_dir(agent)
             sessions += _sessions_of(runtime, agent, folders, prefix, failures)
@@ -199,7 +199,7 @@ def _session_in_file(runtime: Runtime, adapter: str | None, path: Path, thread: 
         if not file.read(1):
             raise _no_conversation_error(path)
     failures: list[DshError] = []
-    for agent in runtime.adapters.chosen(adapter):
+    for agent in runtime.adapters.select(adapter):
         if sources := _sources_in_file(agent, path, thread, failures):
             warn_of_failures(runtime, failures)
             return _only_session(agent, path, sources)

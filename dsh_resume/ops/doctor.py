@@ -70,7 +70,7 @@ def _check_session(runtime: Runtime, adapter: str | None, selector: str) -> Chec
 
 def _check_sessions(runtime: Runtime, adapter: str | None, *, everywhere: bool) -> Checkup:
     """Diagnose this project's sessions or all, and check the whole set-up."""
-    agents = runtime.adapters.chosen(adapter)
+    agents = runtime.adapters.select(adapter)
     try:
         sessions, failures = find_sessions(runtime, adapter, everywhere=everywhere)
     except DshError as error:  # The one agent that was asked for cannot list its sessions, which is the diagnosis.
@@ -92,7 +92,7 @@ def _check_processes(runtime: Runtime, adapter: str | None, pids: Sequence[int])
     if not all(chains):
         raise NotFound("There is no such process; it may have ended.", hint="`ps -e` lists them.")
     sessions_by_pid = _sessions_by_owner(runtime, adapter)
-    titles = {program: agent.title for agent in runtime.adapters.chosen(adapter) for program in agent.health().programs}
+    titles = {program: agent.title for agent in runtime.adapters.select(adapter) for program in agent.health().programs}
     findings: list[Finding] = []
     sessions: list[DiscoveredSession] = []
     for chain in chains:
@@ -195,7 +195,7 @@ def _stored_activity(runtime: Runtime) -> dict[tuple[str, str], int]:
 
 def _autosave_findings(runtime: Runtime, adapter: str | None) -> Iterator[Finding]:
     """Say whether hooks or the daemon save sessions automatically, and whether that works."""
-    names = {agent.name for agent in runtime.adapters.chosen(adapter)}
+    names = {agent.name for agent in runtime.adapters.select(adapter)}
     has_hooks = False
     for hooks in set_up_hooks(runtime, "status", None):
         if hooks.adapter not in names or hooks.state == "absent":

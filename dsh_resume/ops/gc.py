@@ -68,7 +68,7 @@ def idle_steps(runtime: Runtime, collector: Collector, session: SessionName) -> 
 
 def collector_of(runtime: Runtime) -> Collector:
     """Return the store's collector, with the means to tell which snapshot a session was restored from."""
-    return runtime.store.upkeep(_origin_of)
+    return runtime.store.collector(_origin_of)
 
 
 def _origin_of(head: bytes) -> str | None:

@@ -253,7 +253,7 @@ def _session_to_link(
     """Return the session that is named, else the one whose agent runs this process, else the project's latest."""
     if selector is not None:
         return choose_session(runtime, adapter, selector)
-    agents = runtime.adapters.chosen(adapter)
+    agents = runtime.adapters.select(adapter)
     callers = [agent for agent in agents if runtime.env.get(agent.session_variable or "")]
     candidates = []
     for agent in callers:

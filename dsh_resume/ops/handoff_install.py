@@ -67,7 +67,7 @@ def install_handoff(
     if not IS_POSIX:
         raise DshError("The commands and skills need Linux or macOS.", hint="Use `dsh handoff save` itself.")
     with using(runtime) as runtime:
-        agents = runtime.adapters.chosen(adapter)
+        agents = runtime.adapters.select(adapter)
         if not adapter:
             agents = [agent for agent in agents if is_agent_present(agent) and "skills" in agent.capabilities]
         components: list[HandoffComponent] = []
@@ -85,7 +85,7 @@ def uninstall_handoff(*, adapter: str | None = None, runtime: Runtime | None = N
     With `adapter`, only that agent's skills and start hook are removed, and the shell commands stay.
     """
     with using(runtime) as runtime:
-        agents = runtime.adapters.even_disabled(adapter)
+        agents = runtime.adapters.select_including_disabled(adapter)
         components: list[HandoffComponent] = []
         for agent in agents:
             if adapter or "skills" in agent.capabilities:
@@ -122,7 +122,7 @@ def _uninstall_commands(runtime: Runtime) -> Iterator[HandoffComponent]:
 
 
 def _install_skills(runtime: Runtime, agent: Adapter) -> Iterator[HandoffComponent]:
-    enabled = runtime.adapters.chosen(None)
+    enabled = runtime.adapters.select(None)
     targets = [other.name for other in enabled if "write" in other.capabilities and other is not agent]
     for name in SKILLS:
         path = _skill_path(agent, name)

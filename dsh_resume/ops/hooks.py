@@ -67,7 +67,9 @@ def hooks_status(*, adapter: str | None = None, runtime: Runtime | None = None) 
 
 def set_up_hooks(runtime: Runtime, action: _Action, adapter: str | None) -> list[HookStatus]:
     """Apply the action to the named agent, or else to each that has hooks. Only agents that are present get any."""
-    agents = runtime.adapters.chosen(adapter) if action == "install" else runtime.adapters.even_disabled(adapter)
+    agents = (
+        runtime.adapters.select(adapter) if action == "install" else runtime.adapters.select_including_disabled(adapter)
+    )
     if adapter:
         return [_apply(runtime, action, agent.name, agent.hooks()) for agent in agents]
     statuses = []

@@ -35,7 +35,7 @@ class Initialised(Struct, frozen=True):
 def init(*, runtime: Runtime | None = None) -> Initialised:
     """Write a config file unless there is one, and count the sessions of each enabled agent."""
     with using(runtime) as runtime:
-        file, names = runtime.folders.config_file, [adapter.name for adapter in runtime.adapters.chosen(None)]
+        file, names = runtime.folders.config_file, [adapter.name for adapter in runtime.adapters.select(None)]
         created = not file.exists()
         if created:
             with os_errors(f"write {file}"):

@@ -130,7 +130,7 @@ def _save_copy(
         nodes_path = Path(folder, "nodes")
         with nodes_path.open("wb") as file:
             file.writelines(_redacted_line(node, redactor, image_hashes) for node in log)
-        copy, _ = store.keep(
+        copy, _ = store.save(
             snapshot.adapter,
             session_id,
             [(IR_NODES, lambda: nodes_path.open("rb")), (IR_HEAD, partial(io.BytesIO, encode_head(head)))],

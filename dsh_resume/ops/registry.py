@@ -74,7 +74,7 @@ class AdapterRegistry:
             self._adapters[name] = self._instance(adapter_class, setup)
         return self._adapters.get(name)
 
-    def chosen(self, name: str | None) -> list[Adapter]:
+    def select(self, name: str | None) -> list[Adapter]:
         """Return the named adapter, or else all that are enabled and work."""
         if name is not None:
             return [self.get(name)]
@@ -85,7 +85,7 @@ class AdapterRegistry:
                     adapters.append(adapter)
         return adapters
 
-    def even_disabled(self, name: str | None) -> list[Adapter]:
+    def select_including_disabled(self, name: str | None) -> list[Adapter]:
         """Return what `select` would, and disabled adapters, whose hooks and skills must stay visible and removable."""
         names = [name] if name else [info.name for info in self.describe()]
         return [self.installed(adapter) or self.get(adapter) for adapter in names]

@@ -56,7 +56,7 @@ def search_folder(
         root = runtime.path(folder)
         with os_errors(f"search {root}"):
             os.scandir(root).close()
-        patterns = [pattern for agent in runtime.adapters.chosen(adapter) for pattern in agent.memory_files]
+        patterns = [pattern for agent in runtime.adapters.select(adapter) for pattern in agent.memory_files]
         return list(islice(_hits(runtime, root.resolve(), query, patterns, depth), limit))
 
 

@@ -92,7 +92,7 @@ def _only_in_store(runtime: Runtime, adapter: str | None, listing: Listing, ever
         for error in listing.failures
         if isinstance(error, DiscoveryFailed) and not isinstance(error, UnreadableSession)
     }
-    searched = {agent.name for agent in runtime.adapters.chosen(adapter)} - failed
+    searched = {agent.name for agent in runtime.adapters.select(adapter)} - failed
     present = {(session.adapter.name, session.summary.session_id) for session in listing.found}
     folders = set() if everywhere else {str(folder) for folder in project_folders(runtime.cwd, runtime.home)}
     for snapshot in runtime.store.sessions():

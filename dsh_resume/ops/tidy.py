@@ -74,7 +74,7 @@ def tidy(
 def find_unused(runtime: Runtime) -> list[Removable]:
     """Return the sessions that can be removed, oldest first. One that cannot be checked stays, with a warning."""
     records = runtime.store.written()
-    adapters = {adapter.name: adapter for adapter in runtime.adapters.chosen(None) if "remove" in adapter.capabilities}
+    adapters = {adapter.name: adapter for adapter in runtime.adapters.select(None) if "remove" in adapter.capabilities}
     candidates = []
     for position, written in enumerate(records):
         runtime.progress("Looking at restored sessions", position, len(records))

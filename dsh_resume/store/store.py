@@ -57,7 +57,7 @@ class Store:
 
     # Saving
 
-    def keep(
+    def save(
         self,
         adapter: str,
         session_id: str,
@@ -251,7 +251,7 @@ class Store:
         """Read and verify everything. A damaged IR is dropped, and the next `save` stores damaged files anew."""
         return verify.verify(self._db, progress)
 
-    def upkeep(self, origin_of: "OriginOf") -> "Collector":
+    def collector(self, origin_of: "OriginOf") -> "Collector":
         """Return the garbage collector, which prunes, forgets and repacks."""
         from dsh_resume.store.gc import Collector  # Saving a snapshot never needs it.
 

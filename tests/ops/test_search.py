@@ -70,7 +70,7 @@ def test_a_growing_session_is_read_once_and_has_one_hit(dsh, monkeypatch):
     with Store(dsh.store) as store:
         for turns in range(1, 9):
             path = dsh.session("cc", "walrus", *["more"] * turns, session_id="one").path
-            newest, _ = store.keep("cc", "one", [(path.name, lambda path=path: path.open("rb"))], **details)
+            newest, _ = store.save("cc", "one", [(path.name, lambda path=path: path.open("rb"))], **details)
     read, session = [], SnapshotReader.session
     monkeypatch.setattr(SnapshotReader, "session", lambda reader: read.append(reader.snapshot.id) or session(reader))
     assert hits(dsh, "walrus") == hits(dsh, "walrus") == [(newest.id, 1)]
@@ -88,7 +88,7 @@ def test_rewritten_text_and_dead_branches_are_found_until_they_are_gone(dsh):
     assert (hits(dsh, "walrus"), hits(dsh, "narwhal")) == ([(new, 1)], [(old, 1)])
     assert [(hit["branch"], hit["turn"]) for hit in dsh.json("search", "beluga")] == [(1, 2)]
     with Store(dsh.store) as store:  # As pruning does, this leaves the cache alone.
-        store.upkeep(lambda *_: None).forget([old])
+        store.collector(lambda *_: None).forget([old])
     assert (hits(dsh, "walrus"), hits(dsh, "narwhal")) == ([(new, 1)], [])
     dsh.json("forget", "--session", session.id, "--yes")
     assert not (dsh.data / "cache" / "search.sqlite").exists()

@@ -57,7 +57,7 @@ def test_a_damaged_session_is_restored_or_refused(bench):
         data = reshaped(streams[main], pick, odd)
         contents = in_memory(streams | {main: data if junk is None else garbled(data, pick, junk)})
         about = {"title": "Damaged", "cwd": str(bench.project), "updated": None, "observed": b"{}"}
-        snapshot, _ = runtime.store.keep(bench.adapter.name, "damaged", contents, **about)
+        snapshot, _ = runtime.store.save(bench.adapter.name, "damaged", contents, **about)
         for target in (bench.adapter.name, "pi" if bench.adapter.name == "codex" else "codex"):
             with suppress(DshError):
                 restored.append(restore(snapshot.id, adapter=target, runtime=runtime))

@@ -254,7 +254,7 @@ def test_a_handoff_note_and_a_files_name_are_scanned_and_redacted(dsh):
     details = {"title": "", "cwd": None, "updated": None, "observed": b"", "layers": {"handoff": handoff}}
     with Runtime() as runtime:
         store = runtime.store
-        snapshot, _ = store.keep("cc", session.id, [("main", lambda: session.path.open("rb"))], **details)
+        snapshot, _ = store.save("cc", session.id, [("main", lambda: session.path.open("rb"))], **details)
         with pytest.raises(SecretsFound, match=r"handoff ….json, line 1"):
             scan_snapshots(runtime, [snapshot], SecretPolicy())
         (copy,), _ = scan_snapshots(runtime, [snapshot], SecretPolicy(redact=True))

@@ -1,9 +1,9 @@
-"""Ids, names, filters and `latest`."""
+"""Snapshots are found by id, by name, by filters and as the `latest`."""
 
 import hashlib
 
 from dsh_resume.store import Store, Written
-from tests.store.helpers import keep, kept, payload
+from tests.store.helpers import kept, payload, save
 
 
 def ids(snapshots):
@@ -33,18 +33,18 @@ def test_details_come_back_as_given(store):
 
 
 def test_an_unchanged_capture_stores_nothing_but_names_it_and_makes_it_manual(store):
-    first, unchanged = keep(store, b"x", trigger="hook")
+    first, unchanged = save(store, b"x", trigger="hook")
     before = payload(store)
     assert not unchanged
     promoted = first._replace(trigger="manual", names=("good",))
-    assert keep(store, b"x", name="good") == (promoted, True)
-    assert keep(store, b"x", trigger="hook") == (promoted, True)
+    assert save(store, b"x", name="good") == (promoted, True)
+    assert save(store, b"x", trigger="hook") == (promoted, True)
     assert (store.snapshots(), payload(store)) == ([promoted], before)
 
 
 def test_the_newest_name_comes_last_and_none_twice(store):
     for name in "abaa":
-        snapshot, _ = keep(store, b"x", name=name)
+        snapshot, _ = save(store, b"x", name=name)
     assert snapshot.names == ("b", "a")
 
 

@@ -1,4 +1,4 @@
-"""Writers that race or are killed lose nothing that they reported kept."""
+"""Writers that race or are killed lose nothing that they reported as saved."""
 
 import io
 import random
@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 from dsh_resume.store import Store
-from tests.store.helpers import keep, kept, lines, read, read_ir
+from tests.store.helpers import kept, lines, read, read_ir, save
 
 WRITER = """
 import sys
@@ -50,7 +50,7 @@ def assert_intact(store, snapshots):
         assert (read(store, id_), read_ir(store, id_)) == (data, data.upper())
 
 
-def test_processes_race_to_create_the_store_and_keep_one_session(store):
+def test_processes_race_to_create_the_store_and_save_one_session(store):
     writers = start_together(store, "abcd", 13)
     snapshots = {id_: data for writer in writers for id_, data in reported(writer).items()}
     assert [writer.returncode for writer in writers] == [0] * 4
@@ -81,6 +81,6 @@ def test_another_writer_appends_between_reading_and_committing(store):
             theirs.append(kept(other, lines(5) + b"theirs"))
         return io.BytesIO(lines(5) + b"ours")
 
-    ours, _ = keep(store, {"main": overtaken})
+    ours, _ = save(store, {"main": overtaken})
     assert (read(store, ours.id), read(store, theirs[0])) == (lines(5) + b"ours", lines(5) + b"theirs")
     assert ours.parent == theirs[0]

@@ -78,7 +78,7 @@ def test_a_truncated_store_is_found(store, share):
 def questions(store, id_):
     def details():
         snapshot = store.get(id_)
-        # Names and the parent are labels: the format does not vouch for them.
+        # Names and the parent are labels: the format has no checksum for them.
         return snapshot and snapshot._replace(names=(), parent=None)
 
     readers = [read, partial(read, name="side"), read_ir, Store.ir_head, Store.observed]
@@ -90,7 +90,7 @@ def test_any_flipped_bit_gives_the_right_answer_or_a_clear_error(store):
     right = [question() for id_ in ids for question in questions(store, id_)]
     store.close()
     file = store.path / "store.db"
-    intact, rng, found = file.read_bytes(), random.Random(0), 0
+    intact, rng, errors = file.read_bytes(), random.Random(0), 0
     for position in rng.sample([n for n, byte in enumerate(intact) if byte], 300):
         file.write_bytes(intact[:position] + bytes([intact[position] ^ 1 << rng.randrange(8)]) + intact[position + 1 :])
         with Store(store.path) as damaged:
@@ -98,11 +98,11 @@ def test_any_flipped_bit_gives_the_right_answer_or_a_clear_error(store):
                 try:
                     assert question() in (answer, None)
                 except DshError:
-                    found += 1
-    assert found > 300
+                    errors += 1
+    assert errors > 300
 
 
-def test_a_rewritten_file_is_kept_although_its_past_is_damaged(store):
+def test_a_rewritten_file_is_saved_although_its_past_is_damaged(store):
     fill(store)
     sql(store, "UPDATE extent SET frame = x'00'")
     assert read(store, kept(store, lines(25) + b"new")) == lines(25) + b"new"

@@ -13,7 +13,7 @@ from dsh_resume.errors import DshError
 from dsh_resume.store import Store
 from dsh_resume.store.db import MIGRATIONS
 from dsh_resume.store.extents import BLOCK
-from tests.store.helpers import keep, kept, lines, noise, put_ir, read, read_ir, sql
+from tests.store.helpers import kept, lines, noise, put_ir, read, read_ir, save, sql
 
 resource = pytest.importorskip("resource")
 NOBODY = 65534
@@ -21,7 +21,7 @@ NOBODY = 65534
 
 @pytest.fixture
 def own_folder():
-    """A folder of a user whom permissions bind, as they do not bind root."""
+    """Yield a folder of an ordinary user, since permissions do not bind root."""
     root = os.getuid() == 0
     if root:
         os.setresuid(NOBODY, NOBODY, 0)
@@ -35,7 +35,7 @@ def own_folder():
 
 @contextmanager
 def room_for(size):
-    """No file can grow past `size`."""
+    """Stop any file from growing past `size`."""
     before = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
     try:
@@ -54,7 +54,7 @@ def refusal(action, *args):
 def test_only_the_owner_has_access_whatever_the_umask(store):
     umask = os.umask(0)
     try:
-        keep(store, b"x")
+        save(store, b"x")
     finally:
         os.umask(umask)
     modes = {path.name: stat.S_IMODE(path.stat().st_mode) for path in (store.path, *store.path.iterdir())}
@@ -69,23 +69,23 @@ def test_a_read_only_store_is_read_but_not_written_until_it_is_writable_again(ow
     file.chmod(file_mode)
     own_folder.chmod(folder_mode)
     with Store(own_folder) as store:
-        assert f"{file}: it is read-only" in refusal(keep, store, lines(9))
+        assert f"{file}: it is read-only" in refusal(save, store, lines(9))
         assert read(store, id_) == lines(5)
     own_folder.chmod(0o700)
     file.chmod(0o600)
     with Store(own_folder) as store:
-        assert keep(store, lines(9))[1] is False
+        assert save(store, lines(9))[1] is False
 
 
 def test_a_store_cannot_be_made_in_a_read_only_folder(own_folder):
     own_folder.chmod(0o500)
-    assert "read-only" in refusal(keep, Store(own_folder / "store"), b"x")
+    assert "read-only" in refusal(save, Store(own_folder / "store"), b"x")
     assert list(own_folder.iterdir()) == []
 
 
 def test_an_unreadable_store_does_not_pass_for_an_empty_one(own_folder):
     with Store(own_folder) as store:
-        keep(store, b"x")
+        save(store, b"x")
     own_folder.chmod(0)
     assert "access is denied" in refusal(store.snapshots)
 
@@ -96,7 +96,7 @@ def test_a_full_disk_leaves_the_store_as_it_was(store, size):
     put_ir(store, id_, b"old")
     before = store.snapshots(), sql(store, "SELECT * FROM extent"), sql(store, "SELECT * FROM stream")
     with room_for(200_000):
-        messages = refusal(keep, store, lines(5) + noise(size)), refusal(put_ir, store, id_, noise(size))
+        messages = refusal(save, store, lines(5) + noise(size)), refusal(put_ir, store, id_, noise(size))
     assert all("store.db: the disk is full" in message for message in messages)
     assert (store.snapshots(), sql(store, "SELECT * FROM extent"), sql(store, "SELECT * FROM stream")) == before
     assert read_ir(store, id_) == b"old"
@@ -106,7 +106,7 @@ def test_a_full_disk_leaves_the_store_as_it_was(store, size):
 @pytest.mark.parametrize("room", [0, 600, 5000, 33_000, 100_000])
 def test_a_store_whose_first_write_found_no_room_works_later(store, room):
     with room_for(room):
-        message = refusal(keep, store, noise(200_000))
+        message = refusal(save, store, noise(200_000))
         store.close()
     assert "the disk is full" in message
     assert store.snapshots() == []
@@ -114,7 +114,7 @@ def test_a_store_whose_first_write_found_no_room_works_later(store, room):
 
 
 def make_newer(store):
-    keep(store, b"x")
+    save(store, b"x")
     store.close()
     sql(store, "PRAGMA user_version = 99")
 
@@ -135,14 +135,14 @@ def test_a_newer_or_foreign_file_is_refused_and_untouched(tmp_path, prepare, wor
         prepare(store)
         before = (tmp_path / "store.db").read_bytes()
         assert words in refusal(store.snapshots)
-        assert words in refusal(keep, store, b"y")
+        assert words in refusal(save, store, b"y")
     assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == {"store.db": before}
 
 
 def test_a_store_migrated_while_open_is_not_written(store):
-    keep(store, b"x")
+    save(store, b"x")
     sql(store, "PRAGMA user_version = 99")
-    assert "newer than" in refusal(keep, store, b"y")
+    assert "newer than" in refusal(save, store, b"y")
 
 
 def test_a_later_release_migrates_in_one_transaction(store):
@@ -161,7 +161,7 @@ def test_a_later_release_migrates_in_one_transaction(store):
 
 def test_a_file_in_place_of_the_folder_is_explained(store):
     store.path.write_text("mine")
-    assert "Not a directory" in refusal(keep, store, b"x")
+    assert "Not a directory" in refusal(save, store, b"x")
     assert store.path.read_text() == "mine"
 
 
@@ -170,5 +170,5 @@ def test_a_held_lock_stops_writers_and_no_reader(tmp_path):
         id_ = kept(store, b"x")
         with closing(sqlite3.connect(tmp_path / "store.db")) as holder:
             holder.execute("BEGIN IMMEDIATE")
-            assert "keeps it locked" in refusal(keep, store, b"y")
+            assert "keeps it locked" in refusal(save, store, b"y")
             assert read(store, id_) == b"x"

@@ -8,7 +8,7 @@ import pytest
 from dsh_resume.errors import DshError, NotFound
 from dsh_resume.store import Store
 from dsh_resume.store.extents import BLOCK
-from tests.store.helpers import keep, kept, lines, noise, payload, read, sql
+from tests.store.helpers import kept, lines, noise, payload, read, save, sql
 
 START = noise(20_000)
 EDITS = {
@@ -53,7 +53,7 @@ def test_side_files_come_change_and_go_in_order(store):
 
 
 def test_a_file_grows_and_is_rewritten_across_blocks(store):
-    """Noise, so that the frames also outgrow the memory allowed for them."""
+    """The file is noise, so that the frames also outgrow the memory allowed for them."""
     data = noise(BLOCK + 300_000)
     states = [data[: BLOCK + 100_000], data, data[:BLOCK], data[: BLOCK - 10] + b"x" * 1000]
     ids = [kept(store, state) for state in states]
@@ -73,13 +73,13 @@ def test_without_compression_bytes_are_stored_as_they_are(tmp_path):
 def test_without_incremental_each_snapshot_stands_alone(tmp_path):
     with Store(tmp_path, incremental=False) as store:
         kept(store, {"main": START, "side": START})
-        snapshot, _ = keep(store, {"main": START + b"!", "side": START})
+        snapshot, _ = save(store, {"main": START + b"!", "side": START})
         assert read(store, snapshot.id) == START + b"!"
         assert payload(store) > 4 * len(START)
-        assert keep(store, {"main": START + b"!", "side": START}) == (snapshot, True)
+        assert save(store, {"main": START + b"!", "side": START}) == (snapshot, True)
 
 
-def test_a_file_that_grows_while_read_is_kept_as_it_was_when_opened(store, tmp_path):
+def test_a_file_that_grows_while_read_is_saved_as_it_was_when_opened(store, tmp_path):
     path = tmp_path / "session"
     path.write_bytes(lines(5))
 
@@ -109,13 +109,13 @@ def test_a_file_that_shrinks_while_read_is_read_again(store):
 
 def test_a_file_that_keeps_shrinking_is_refused(store):
     with pytest.raises(DshError, match="main shrank"):
-        keep(store, {"main": lambda: Shrinking(b"long before")})
+        save(store, {"main": lambda: Shrinking(b"long before")})
     assert store.snapshots() == []
 
 
 def test_an_unreadable_source_is_not_blamed_on_the_store(store, tmp_path):
     with pytest.raises(FileNotFoundError):
-        keep(store, {"main": START, "side": lambda: (tmp_path / "gone").open("rb")})
+        save(store, {"main": START, "side": lambda: (tmp_path / "gone").open("rb")})
     assert not store.path.exists()
 
 

@@ -38,12 +38,12 @@ def test_a_fork_is_stored_against_its_origin_among_other_sessions(store, alone):
     assert added(store, with_id(b"fork"), "fork") < alone / 10
 
 
-def test_so_is_a_fork_from_an_early_turn(store, alone):
+def test_a_fork_from_an_early_turn_is_stored_against_its_origin(store, alone):
     assert added(store, with_id(b"fork", lines(150)), "fork") < alone / 100
 
 
 @pytest.mark.parametrize("rewritten", [with_id(b"renamed"), with_id(b"first").replace(b'"n": 7,', b"")])
-def test_so_is_a_rewritten_file(store, alone, rewritten):
+def test_a_rewritten_file_is_stored_against_its_old_version(store, alone, rewritten):
     assert added(store, rewritten, "first") < alone / 10
 
 

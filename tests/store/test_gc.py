@@ -1,4 +1,4 @@
-"""Retention, repacking and erasing, also beside a capture."""
+"""Pruning, repacking and erasing remove only what they should, also during a capture."""
 
 import io
 
@@ -8,23 +8,23 @@ from dsh_resume.errors import NotFound
 from dsh_resume.store import SnapshotDamaged, Store, Written, repack
 from dsh_resume.store.events import Forgotten
 from dsh_resume.store.gc import SessionName
-from tests.store.helpers import collect, decoded, kept, lines, noise, payload, put_ir, read, read_ir, sql, upkeep
+from tests.store.helpers import collect, collector, decoded, kept, lines, noise, payload, put_ir, read, read_ir, sql
 
 S1 = SessionName("cc", "s1")
 
 
 def left(store, session="s1"):
-    return [each.id for each in store.snapshots(session_id=session)][::-1]
+    return [snapshot.id for snapshot in store.snapshots(session_id=session)][::-1]
 
 
 def test_mid_turn_snapshots_go_first_and_then_the_oldest(store):
     triggers = ["idle", "manual", "idle", "mid-turn", "idle", "mid-turn", "mid-turn"]
     ids = [kept(store, lines(n + 1), trigger=trigger) for n, trigger in enumerate(triggers)]
-    assert upkeep(store).prune(S1, 5) == 1
+    assert collector(store).prune(S1, 5) == 1
     assert left(store) == [ids[n] for n in (0, 1, 2, 4, 5, 6)]
-    assert upkeep(store).prune(S1, 3) == 2
+    assert collector(store).prune(S1, 3) == 2
     assert left(store) == [ids[n] for n in (1, 2, 4, 6)]
-    assert [each.parent for each in store.snapshots()] == [ids[4], ids[2], ids[1], None]
+    assert [snapshot.parent for snapshot in store.snapshots()] == [ids[4], ids[2], ids[1], None]
     assert not sql(store, "SELECT * FROM event")
 
 
@@ -36,26 +36,26 @@ def test_named_last_and_origin_snapshots_are_never_pruned(store):
     assert left(store) == [ids[n] for n in (1, 3, 5, 7)]
 
 
-def test_the_fuller_snapshot_stays_after_the_shrunken_one_is_pruned(store):
-    fuller = kept(store, lines(10), trigger="idle")
+def test_the_pre_truncation_snapshot_stays_after_the_shrunken_one_is_pruned(store):
+    longer = kept(store, lines(10), trigger="idle")
     for count in (3, 20, 21):
         last = kept(store, lines(count, seed=1), trigger="idle")
         collect(store, 1)
-    assert left(store) == [fuller, last]
-    assert read(store, fuller) == lines(10)
+    assert left(store) == [longer, last]
+    assert read(store, longer) == lines(10)
 
 
 def test_gc_shrinks_the_file_and_does_not_repeat_itself(store):
     for step in range(1, 9):
         kept(store, {"main": lines(step * 100), "side": noise(20_000, step)}, trigger="idle")
-    work = upkeep(store)
-    before = work.size()
+    gc = collector(store)
+    before = gc.size()
     collect(store, 1)
-    assert work.size() < before - 7 * 20_000
-    assert not work.pending(S1, thorough=True)
+    assert gc.size() < before - 7 * 20_000
+    assert not gc.pending(S1, thorough=True)
     assert len(sql(store, "SELECT * FROM extent")) == 2
     kept(store, {"main": lines(801), "side": noise(20_000, 8)})
-    assert (len(work.pending(S1, thorough=False)), len(work.pending(S1, thorough=True))) == (0, 1)
+    assert (len(gc.pending(S1, thorough=False)), len(gc.pending(S1, thorough=True))) == (0, 1)
 
 
 def test_a_fork_stays_small_when_repacked_and_whole_when_its_base_is_erased(store):
@@ -67,8 +67,8 @@ def test_a_fork_stays_small_when_repacked_and_whole_when_its_base_is_erased(stor
     put_ir(store, key, fork.upper())
     collect(store)
     assert sql(store, "SELECT length(frame) FROM extent WHERE stream = 2")[0][0] < alone / 10
-    assert upkeep(store).relatives(S1) == [SessionName("cc", "s2")]
-    upkeep(store).forget_session(S1)
+    assert collector(store).relatives(S1) == [SessionName("cc", "s2")]
+    collector(store).forget_session(S1)
     assert (read(store, key), read_ir(store, key)) == (fork, fork.upper())
     assert decoded(store) == [fork, fork.upper()]
 
@@ -82,7 +82,7 @@ def test_an_erased_session_leaves_nothing_in_a_stream_that_another_shares(tmp_pa
             key = kept(store, {"main": lines(5) + b"MARKER" * 99 * n, "MARKER": b"x"}, "MARKER-id", name=f"MARKER{n}")
             put_ir(store, key, b"MARKER" * n, b"MARKER")
         store.record_written(Written("cc", "MARKER-id", "/MARKER", twin, "digest", 0))
-        upkeep(store).forget_session(SessionName("cc", "MARKER-id"))
+        collector(store).forget_session(SessionName("cc", "MARKER-id"))
         assert not [file for file in tmp_path.iterdir() if b"MARKER" in file.read_bytes()]
         assert decoded(store) == [read(store, twin)] == [lines(5)]
         assert sql(store, "SELECT kind FROM event") == [("forget-session",)]
@@ -91,8 +91,8 @@ def test_an_erased_session_leaves_nothing_in_a_stream_that_another_shares(tmp_pa
 @pytest.mark.parametrize("whole", [True, False])
 def test_only_a_manual_capture_brings_back_what_was_forgotten(store, whole):
     key = kept(store, lines(3))
-    upkeep(store).forget_session(S1) if whole else upkeep(store).forget([key])
-    assert upkeep(store).is_forgotten(S1) == whole
+    collector(store).forget_session(S1) if whole else collector(store).forget([key])
+    assert collector(store).is_forgotten(S1) == whole
     with pytest.raises(Forgotten):
         kept(store, lines(3), trigger="idle")
     assert not store.snapshots()
@@ -102,13 +102,13 @@ def test_only_a_manual_capture_brings_back_what_was_forgotten(store, whole):
 
 def test_a_capture_starts_over_if_the_bytes_it_builds_on_are_replaced(store):
     kept(store, b"a" * 500)
-    doomed, data = kept(store, b"a" * 500 + b"b" * 500), b"a" * 500 + b"b" * 500 + b"c"
+    forgotten, data = kept(store, b"a" * 500 + b"b" * 500), b"a" * 500 + b"b" * 500 + b"c"
     interruptions = [True]
 
     def side():
         if interruptions and interruptions.pop():
             with Store(store.path) as other:
-                upkeep(other).forget([doomed])
+                collector(other).forget([forgotten])
                 kept(other, b"a" * 500 + b"z" * 500)
         return io.BytesIO(b"side")
 
@@ -127,13 +127,13 @@ def test_repacking_gives_way_to_a_capture(store, monkeypatch):
     monkeypatch.setattr(repack, "recode", interrupted)
     collect(store)
     assert read(store, added[0]) == lines(60)
-    assert upkeep(store).pending(S1, thorough=True)
+    assert collector(store).pending(S1, thorough=True)
 
 
 def test_a_snapshot_forgotten_while_it_is_read_is_not_called_damaged(store):
     key = kept(store, lines(3))
     chunks = store.chunks(key, "main")
-    upkeep(store).forget([key])
+    collector(store).forget([key])
     with pytest.raises(NotFound):
         next(chunks)
 
@@ -142,5 +142,5 @@ def test_bytes_are_not_swept_while_a_reference_is_garbled(store):
     kept(store, lines(3))
     sql(store, "UPDATE content SET stream = 99")
     with pytest.raises(SnapshotDamaged):
-        upkeep(store).sweep()
+        collector(store).sweep()
     assert decoded(store) == [lines(3)]

@@ -12,7 +12,7 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 from dsh_resume.store import Store, delta, extents, ir_cache, pack, repack
 from dsh_resume.store.events import Forgotten
 from dsh_resume.store.gc import SessionName
-from tests.store.helpers import collect, decoded, keep, lines, put_ir, read, read_ir, upkeep
+from tests.store.helpers import collect, collector, decoded, lines, put_ir, read, read_ir, save
 
 SESSIONS = st.sampled_from("abc")
 NUMBERS = st.integers(0, 9000)
@@ -23,7 +23,7 @@ class Machine(RuleBasedStateMachine):
         super().__init__()
         self.store = Store(Path(tempfile.mkdtemp()))
         self.files = {name: {"main": lines(14, name)} for name in "abc"}
-        self.kept = {}  # id: (session, files, IR)
+        self.expected = {}  # id: (session, files, IR)
         self.manual = set()
 
     def teardown(self):
@@ -52,53 +52,53 @@ class Machine(RuleBasedStateMachine):
         files, trigger = dict(self.files[session]), ("manual", "idle", "mid-turn")[n % 3]
         with Store(self.store.path, compression=n % 11 != 10) as store:
             try:
-                key = keep(store, files, session, trigger=trigger)[0].id
+                key = save(store, files, session, trigger=trigger)[0].id
             except Forgotten:
                 assert trigger != "manual"
                 return
             nodes = files["main"].replace(b"text", b"body") + b"end" * (n % 2)
             put_ir(store, key, nodes)
-        self.kept[key] = session, files, nodes
+        self.expected[key] = session, files, nodes
         self.manual |= {key} if trigger == "manual" else set()
 
-    @precondition(lambda self: self.kept)
+    @precondition(lambda self: self.expected)
     @rule(n=NUMBERS)
     def forget(self, n):
-        key = list(self.kept)[-1 - n % len(self.kept)]
-        upkeep(self.store).forget([key])
+        key = list(self.expected)[-1 - n % len(self.expected)]
+        collector(self.store).forget([key])
         self.erased([key])
 
     @rule(session=SESSIONS)
     def forget_session(self, session):
-        gone = upkeep(self.store).forget_session(SessionName("cc", session))
-        assert set(gone) == {key for key, (owner, _, _) in self.kept.items() if owner == session}
+        gone = collector(self.store).forget_session(SessionName("cc", session))
+        assert set(gone) == {key for key, (owner, _, _) in self.expected.items() if owner == session}
         self.erased(gone)
 
     def erased(self, keys):
         for key in keys:
-            del self.kept[key]
+            del self.expected[key]
             self.manual.discard(key)
-        left = [data for _, files, nodes in self.kept.values() for data in (*files.values(), nodes)]
+        left = [data for _, files, nodes in self.expected.values() for data in (*files.values(), nodes)]
         for stream in decoded(self.store):
             assert any(data.startswith(stream) for data in left)
 
-    @precondition(lambda self: self.kept)
+    @precondition(lambda self: self.expected)
     @rule(limit=st.integers(1, 3))
     def gc(self, limit):
-        last = {each.id for each in self.store.sessions()}
+        last = {snapshot.id for snapshot in self.store.sessions()}
         collect(self.store, limit)
-        left = {each.id for each in self.store.snapshots()}
+        left = {snapshot.id for snapshot in self.store.snapshots()}
         assert self.manual | last <= left
-        self.kept = {key: value for key, value in self.kept.items() if key in left}
+        self.expected = {key: value for key, value in self.expected.items() if key in left}
 
     @invariant()
     def all_reads_back(self):
         snapshots = self.store.snapshots()
-        assert {each.id for each in snapshots} == set(self.kept)
-        assert {each.parent for each in snapshots} <= {None, *self.kept}
-        assert (self.store.latest() is None) == (not self.kept)
+        assert {snapshot.id for snapshot in snapshots} == set(self.expected)
+        assert {snapshot.parent for snapshot in snapshots} <= {None, *self.expected}
+        assert (self.store.latest() is None) == (not self.expected)
         with Store(self.store.path) as store:
-            for key, (_, files, nodes) in self.kept.items():
+            for key, (_, files, nodes) in self.expected.items():
                 assert {name: read(store, key, name) for name, _, _ in store.files(key)} == files
                 assert read_ir(store, key) == nodes
 

@@ -7,7 +7,7 @@ import pytest
 from dsh_resume.errors import NotFound
 from dsh_resume.store import Store
 from dsh_resume.store.extents import BLOCK
-from tests.store.helpers import keep_ir, kept, lines, noise, payload, put_ir, read_ir
+from tests.store.helpers import kept, lines, noise, payload, put_ir, read_ir, save_ir
 
 
 def ir_of(native):
@@ -29,8 +29,8 @@ def test_a_new_reader_replaces_one_ir_and_leaves_the_others(store):
     put_ir(store, first, ir_of(lines(5)), b"one")
     put_ir(store, second, ir_of(lines(9)), b"two")
     put_ir(store, first, b"", b"", reader=2)
-    found = [(store.get(id_).reader, store.ir_head(id_), read_ir(store, id_)) for id_ in (first, second)]
-    assert found == [(2, b"", b""), (1, b"two", ir_of(lines(9)))]
+    irs = [(store.get(id_).reader, store.ir_head(id_), read_ir(store, id_)) for id_ in (first, second)]
+    assert irs == [(2, b"", b""), (1, b"two", ir_of(lines(9)))]
 
 
 def test_the_old_ir_stays_when_the_new_one_fails(store):
@@ -46,13 +46,13 @@ def test_the_old_ir_stays_when_the_new_one_fails(store):
 
 
 def test_a_growing_ir_costs_a_fraction_of_its_source(tmp_path):
-    with Store(tmp_path / "with") as store, Store(tmp_path / "without") as plain:
+    with Store(tmp_path / "with") as store, Store(tmp_path / "without") as without_ir:
         for count in range(50, 501, 50):
-            kept(plain, lines(count))
+            kept(without_ir, lines(count))
             id_, head = kept(store, lines(count)), lines(2) + str(count).encode()
             put_ir(store, id_, ir_of(lines(count)), head)
             assert (read_ir(store, id_), store.ir_head(id_)) == (ir_of(lines(count)), head)
-        assert payload(store) < payload(plain) * 1.3
+        assert payload(store) < payload(without_ir) * 1.3
 
 
 def test_an_ir_of_several_blocks_finds_its_source(store):
@@ -66,12 +66,12 @@ def test_an_ir_of_several_blocks_finds_its_source(store):
 
 def test_an_ir_alone_is_a_snapshot(store):
     before = kept(store, lines(3))
-    snapshot, unchanged = keep_ir(store, lines(3), b"head", reader=3)
+    snapshot, unchanged = save_ir(store, lines(3), b"head", reader=3)
     after = kept(store, lines(4))
     assert (snapshot.reader, unchanged, store.files(snapshot.id)) == (3, False, [])
     assert (store.ir_head(snapshot.id), read_ir(store, snapshot.id)) == (b"head", lines(3))
     assert [store.files(id_)[0][1] for id_ in (before, after)] == [len(lines(3)), len(lines(4))]
-    assert keep_ir(store, lines(3), b"head", reader=3) == (snapshot, True)
-    assert keep_ir(store, lines(3), b"other", reader=3)[0].id != snapshot.id
+    assert save_ir(store, lines(3), b"head", reader=3) == (snapshot, True)
+    assert save_ir(store, lines(3), b"other", reader=3)[0].id != snapshot.id
     with pytest.raises(ValueError, match="an IR alone"):
         put_ir(store, snapshot.id, b"other")

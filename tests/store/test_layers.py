@@ -1,4 +1,4 @@
-"""Workspace files and a handoff note are kept, proven, shared, healed and erased as the agent's own files are."""
+"""Workspace files and a handoff note are saved, verified, shared, repaired and erased like the agent's own files."""
 
 import hashlib
 import io
@@ -8,14 +8,14 @@ import pytest
 from dsh_resume.errors import NotFound
 from dsh_resume.store import LayerFile, SnapshotDamaged, Store
 from dsh_resume.store.gc import SessionName
-from tests.store.helpers import collect, decoded, keep, keep_ir, kept, lines, noise, payload, read, sql, upkeep
+from tests.store.helpers import collect, collector, decoded, kept, lines, noise, payload, read, save, save_ir, sql
 
 MAIN, CODE = lines(5), noise(5000)
 
 
-def layers(code=CODE, mode=0o100755, note=b"Go on."):
+def layers(code=CODE, mode=0o100755, handoff=b"Go on."):
     return {
-        "handoff": [("main", lambda: io.BytesIO(note))],
+        "handoff": [("main", lambda: io.BytesIO(handoff))],
         "workspace": [LayerFile("main", lambda: io.BytesIO(code), mode), LayerFile("empty", io.BytesIO, 0)],
     }
 
@@ -41,13 +41,13 @@ def test_the_id_is_the_documented_hash(store):
         fields = [b"cc", b"s1"]
         for label, name, data in files:
             fields += [label, name, hashlib.sha256(data).digest()]
-        return hashlib.sha256(b"".join(len(each).to_bytes(4) + each for each in fields)).hexdigest()[:32]
+        return hashlib.sha256(b"".join(len(field).to_bytes(4) + field for field in fields)).hexdigest()[:32]
 
     native = (b"native", b"main", MAIN)
     assert kept(store, MAIN) == kept(store, MAIN, layers={"workspace": []}) == id_of(native)
     workspace = (b"workspace 100755", b"main", CODE), (b"workspace 0", b"empty", b"")
     assert kept(store, MAIN, layers=layers()) == id_of(native, *workspace, (b"handoff", b"main", b"Go on."))
-    assert keep(store, MAIN, layers=layers())[1]
+    assert save(store, MAIN, layers=layers())[1]
 
 
 def test_a_new_mode_or_another_session_stores_no_bytes(store):
@@ -61,7 +61,7 @@ def test_a_new_mode_or_another_session_stores_no_bytes(store):
 @pytest.mark.parametrize("bad", [{"native": []}, {"other": []}, {"handoff": [("a", io.BytesIO)] * 2}, layers(mode=-1)])
 def test_a_bad_layer_is_refused(store, bad):
     with pytest.raises(ValueError, match=r"layers are|two files|mode"):
-        keep(store, MAIN, layers=bad)
+        save(store, MAIN, layers=bad)
     assert store.snapshots() == []
 
 
@@ -74,12 +74,12 @@ def test_a_bad_layer_is_refused(store, bad):
         "UPDATE extent SET frame = zeroblob(20) WHERE length = 5000",
     ],
 )
-def test_damage_is_found_and_healed(store, damage):
+def test_damage_is_found_and_repaired(store, damage):
     key = kept(store, MAIN, layers=layers())
     sql(store, damage)
     with pytest.raises(SnapshotDamaged):
         code_of(store, key)
-    assert [each.id for each in store.verify().damaged] == [key]
+    assert [report.id for report in store.verify().damaged] == [key]
     assert kept(store, MAIN, layers=layers()) == key
     assert (store.verify().damaged, code_of(store, key)) == ([], CODE)
 
@@ -94,10 +94,10 @@ def test_gc_frees_the_files_of_pruned_snapshots_only(store):
 
 def test_forgetting_erases_a_file_with_its_last_user(store):
     key, other = kept(store, MAIN, layers=layers()), kept(store, b"other", "s2", layers=layers())
-    keep_ir(store, b"nodes")
-    assert upkeep(store).relatives(SessionName("cc", "s1")) == [("cc", "s2")]
-    upkeep(store).forget([key])
+    save_ir(store, b"nodes")
+    assert collector(store).relatives(SessionName("cc", "s1")) == [("cc", "s2")]
+    collector(store).forget([key])
     with Store(store.path) as fresh:
         assert code_of(fresh, other) == CODE
-    upkeep(store).forget_session(SessionName("cc", "s2"))
+    collector(store).forget_session(SessionName("cc", "s2"))
     assert decoded(store) == [b"nodes"]

@@ -1,4 +1,4 @@
-"""Where shrinking, damage and upkeep meet, nothing is lost or left behind in silence."""
+"""Where shrinking, damage and gc meet, nothing is lost or left behind in silence."""
 
 import errno
 import os
@@ -7,7 +7,7 @@ import pytest
 
 from dsh_resume.store import SnapshotDamaged, Store
 from dsh_resume.store.gc import SessionName
-from tests.store.helpers import collect, kept, lines, noise, read, sql, upkeep
+from tests.store.helpers import collect, collector, kept, lines, noise, read, sql
 
 SESSION = SessionName("cc", "s1")
 
@@ -34,16 +34,16 @@ def test_a_store_is_made_without_hard_links(store, monkeypatch):
     assert sql(store, "PRAGMA journal_mode") == [("wal",)]
 
 
-def test_the_fuller_snapshot_stays_when_a_session_falls_back_to_a_kept_state(store):
+def test_the_pre_truncation_snapshot_stays_when_a_session_falls_back_to_a_saved_state(store):
     states = [lines(5), lines(10), lines(5), lines(5) + lines(20, 1)]
-    _, fuller, _, last = (kept(store, data, trigger="idle") for data in states)
+    _, longer, _, last = (kept(store, data, trigger="idle") for data in states)
     collect(store, 1)
-    assert [each.id for each in store.snapshots()] == [last, fuller]
+    assert [snapshot.id for snapshot in store.snapshots()] == [last, longer]
 
 
 @pytest.fixture
 def half_damaged(store):
-    """Two intact snapshots, then two damaged ones."""
+    """Return the ids of two intact snapshots, and then of two damaged ones."""
     data = noise(4000)
     with Store(store.path, compression=False) as raw:
         keys = [kept(raw, data[: 1000 * n], trigger="idle") for n in (1, 2, 3, 4)]
@@ -53,38 +53,38 @@ def half_damaged(store):
 
 def test_gc_prunes_nothing_of_a_damaged_session(store, half_damaged):
     with pytest.raises(SnapshotDamaged):
-        upkeep(store).prune(SESSION, 1, thorough=True)
-    assert upkeep(store).ids(SESSION) == half_damaged
+        collector(store).prune(SESSION, 1, thorough=True)
+    assert collector(store).ids(SESSION) == half_damaged
 
 
-def test_pruning_keeps_the_snapshot_that_verify_called_intact(store, half_damaged):
-    (intact,) = {each.intact for each in store.verify().damaged}
-    upkeep(store).prune(SESSION, 1)
-    assert upkeep(store).ids(SESSION) == [intact, half_damaged[-1]]
+def test_pruning_spares_the_snapshot_that_verify_called_intact(store, half_damaged):
+    (intact,) = {report.intact for report in store.verify().damaged}
+    collector(store).prune(SESSION, 1)
+    assert collector(store).ids(SESSION) == [intact, half_damaged[-1]]
 
 
-def test_no_landmark_of_forgotten_text_stays(store):
+def test_no_fingerprint_of_forgotten_text_stays(store):
     kept(store, lines(30), "s2")
     before = set(sql(store, "SELECT * FROM landmark"))
     kept(store, lines(30))
     kept(store, lines(300))
     assert set(sql(store, "SELECT * FROM landmark")) > before
-    upkeep(store).forget_session(SESSION)
+    collector(store).forget_session(SESSION)
     assert set(sql(store, "SELECT * FROM landmark")) <= before
 
 
-@pytest.mark.parametrize("healed", [False, True])
-def test_a_fork_outlives_its_base(store, healed):
+@pytest.mark.parametrize("repaired", [False, True])
+def test_a_fork_outlives_its_base(store, repaired):
     base, fork = lines(300), lines(200).replace(b'"n": ', b'"n":  ')
     kept(store, base, "s1")
     key = kept(store, fork, "s2")
     assert sql(store, "SELECT 1 FROM extent WHERE base NOT NULL")
-    if healed:
+    if repaired:
         sql(store, "UPDATE extent SET frame = x'00' WHERE base IS NULL")
         assert len(store.verify().damaged) == 2
         kept(store, base, "s1")
         kept(store, fork, "s2")
     collect(store)
-    upkeep(store).forget_session(SESSION)
+    collector(store).forget_session(SESSION)
     collect(store)
     assert (read(store, key), store.verify().damaged) == (fork, [])

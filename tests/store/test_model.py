@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dsh_resume.store import Store, extents, ir_cache, pack
-from tests.store.helpers import keep, lines, noise, put_ir, read, read_ir
+from tests.store.helpers import lines, noise, put_ir, read, read_ir, save
 
 STEP = st.tuples(
     st.sampled_from(["a", "b"]),
@@ -57,7 +57,7 @@ def test_every_snapshot_and_ir_reads_back_exactly(steps):
                 del files[name]
             state = (session, list(files.items()))
             with Store(Path(folder), **options) as store:
-                snapshot, unchanged = keep(store, files, session)
+                snapshot, unchanged = save(store, files, session)
                 assert unchanged == (state in snapshots.values())
                 snapshots[snapshot.id] = state
                 if ir_for is not None:

@@ -48,7 +48,7 @@ class Machine:
                 (file := self.home / "log").write_bytes(self._text)
                 name = f"{self.home.name}-{round_}-{step}"
                 about = {"title": "t", "cwd": None, "updated": None, "observed": b"", "name": name}
-                snapshot, _ = store.keep("none", "one", [("log", lambda: file.open("rb"))], **about)
+                snapshot, _ = store.save("none", "one", [("log", lambda: file.open("rb"))], **about)
                 self.saved[snapshot.id] = (name,), self._text
 
     def interrupt(self, verb):

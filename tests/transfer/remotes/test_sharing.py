@@ -48,7 +48,7 @@ class Machine:
         (file := self.data / "file").write_bytes(data)
         with Store(self.data / "store") as store:
             about = {"title": "", "cwd": None, "updated": None, "observed": b"", "trigger": trigger}
-            return store.keep("none", "s", [("f", partial(file.open, "rb"))], **about)[0].id
+            return store.save("none", "s", [("f", partial(file.open, "rb"))], **about)[0].id
 
     def content(self, key):
         with Store(self.data / "store") as store:
