@@ -7,11 +7,24 @@ which says for which user and in which folder it works; by default those of this
 from dsh_resume.errors import Ambiguous, DshError, NotFound
 from dsh_resume.ir import Note
 from dsh_resume.ops.capture import Captured, CapturedAll, capture, capture_all
+from dsh_resume.ops.daemon import (
+    DaemonChange,
+    DaemonStatus,
+    ServiceChange,
+    daemon_status,
+    install_daemon,
+    start_daemon,
+    stop_daemon,
+    uninstall_daemon,
+)
 from dsh_resume.ops.diff import Comparison, diff
 from dsh_resume.ops.doctor import Checkup, doctor
 from dsh_resume.ops.export import Exported, export
 from dsh_resume.ops.forget import ForgetPlan, Forgotten, forget
 from dsh_resume.ops.gc import Collected, gc
+from dsh_resume.ops.handoff import HandoffInfo, SavedHandoff, save_handoff, show_handoff
+from dsh_resume.ops.handoff_install import HandoffComponent, install_handoff, uninstall_handoff
+from dsh_resume.ops.hooks import HookStatus, hooks_status, install_hooks, uninstall_hooks
 from dsh_resume.ops.host_log import HostLogDiagnosis, HostLogRepair, diagnose_log, repair_log
 from dsh_resume.ops.import_ import Imported, import_file
 from dsh_resume.ops.init import Initialised, adapters, init
@@ -26,7 +39,7 @@ from dsh_resume.ops.remote import RemoteInfo, add_remote, remotes, remove_remote
 from dsh_resume.ops.repair import Repaired, repair
 from dsh_resume.ops.restore import Restored, restore, switch
 from dsh_resume.ops.runtime import Runtime
-from dsh_resume.ops.search import Hit, recover_file, search
+from dsh_resume.ops.search import SearchHit, recover_file, search
 from dsh_resume.ops.search_folder import FolderHit, search_folder
 from dsh_resume.ops.secret_scan import SecretsFound
 from dsh_resume.ops.sessions import SessionInfo, sessions
@@ -44,12 +57,16 @@ __all__ = [
     "Checkup",
     "Collected",
     "Comparison",
+    "DaemonChange",
+    "DaemonStatus",
     "DshError",
     "Exported",
     "FolderHit",
     "ForgetPlan",
     "Forgotten",
-    "Hit",
+    "HandoffComponent",
+    "HandoffInfo",
+    "HookStatus",
     "HostLogDiagnosis",
     "HostLogRepair",
     "Imported",
@@ -64,7 +81,10 @@ __all__ = [
     "Repaired",
     "Restored",
     "Runtime",
+    "SavedHandoff",
+    "SearchHit",
     "SecretsFound",
+    "ServiceChange",
     "SessionInfo",
     "SnapshotInfo",
     "Stats",
@@ -76,15 +96,20 @@ __all__ = [
     "add_remote",
     "capture",
     "capture_all",
+    "daemon_status",
     "diagnose_log",
     "diff",
     "doctor",
     "export",
     "forget",
     "gc",
+    "hooks_status",
     "import_file",
     "init",
     "inspect",
+    "install_daemon",
+    "install_handoff",
+    "install_hooks",
     "log",
     "pull",
     "push",
@@ -94,15 +119,22 @@ __all__ = [
     "repair",
     "repair_log",
     "restore",
+    "save_handoff",
     "search",
     "search_folder",
     "sessions",
+    "show_handoff",
     "snapshots",
+    "start_daemon",
     "stats",
+    "stop_daemon",
     "switch",
     "tag",
     "tidy",
     "transcript",
+    "uninstall_daemon",
+    "uninstall_handoff",
+    "uninstall_hooks",
     "untag",
     "verify",
 ]

@@ -12,7 +12,7 @@ from dsh_resume.autosave.save import autosave
 from dsh_resume.errors import DshError, os_errors
 from dsh_resume.ops.autosave_log import hook_log
 from dsh_resume.ops.discovery import DiscoveredSession
-from dsh_resume.ops.gc import collector_of, idle_steps
+from dsh_resume.ops.gc import collector_of, maintenance_steps
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.ops.snapshot_reader import SnapshotReader
 from dsh_resume.sdk import Adapter
@@ -166,7 +166,7 @@ def _maintain(runtime: Runtime, session: SessionName) -> None:
     try:
         _ = SnapshotReader(runtime, newest).head  # Reading the head makes the IR.
     finally:
-        for _step in idle_steps(runtime, collector_of(runtime), session):
+        for _step in maintenance_steps(runtime, collector_of(runtime), session):
             pass
 
 

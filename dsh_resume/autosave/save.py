@@ -5,7 +5,7 @@ from datetime import timedelta
 from fnmatch import fnmatchcase
 from pathlib import PurePath
 
-from dsh_resume.ops.capture import is_current, save_snapshot
+from dsh_resume.ops.capture import save_snapshot, workspace_is_current
 from dsh_resume.ops.discovery import DiscoveredSession
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.store import Snapshot
@@ -25,9 +25,9 @@ def autosave(
     """
     if _is_excluded(session.summary.cwd, runtime.settings.exclude):
         return None
-    with_workspace = trigger == TURN_END and is_current(runtime, session, _JUST_ENDED)
+    with_workspace = trigger == TURN_END and workspace_is_current(runtime, session, _JUST_ENDED)
     try:
-        snapshot, _ = save_snapshot(runtime, session, trigger=trigger, with_workspace=with_workspace, environ=env or {})
+        snapshot, _ = save_snapshot(runtime, session, trigger=trigger, with_workspace=with_workspace, env=env or {})
     except Forgotten:
         return None
     return snapshot

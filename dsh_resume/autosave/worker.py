@@ -11,7 +11,7 @@ from collections.abc import Iterator
 
 from dsh_resume.errors import DshError, NotFound, os_errors
 from dsh_resume.ops.autosave_log import AutosaveLog, daemon_log
-from dsh_resume.ops.gc import collector_of, idle_steps
+from dsh_resume.ops.gc import collector_of, maintenance_steps
 from dsh_resume.ops.guard import AdapterFailed
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.ops.snapshot_reader import SnapshotReader
@@ -50,7 +50,7 @@ def _steps(runtime: Runtime, collector: Collector, session: SessionName, log: Au
         except NotFound:  # The snapshot was forgotten meanwhile.
             return
     yield
-    yield from idle_steps(runtime, collector, session)
+    yield from maintenance_steps(runtime, collector, session)
 
 
 if __name__ == "__main__":

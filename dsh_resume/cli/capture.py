@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from dsh_resume.cli.common import FAILED, adapter_option, asking, command, session_option
+from dsh_resume.cli.common import FAILED, adapter_option, ask_if_ambiguous, command, session_option
 from dsh_resume.term.notes import note_lines
 from dsh_resume.term.table import cut, fields
 from dsh_resume.term.text import joined, styled
@@ -54,7 +54,7 @@ def capture(
     def attempt(selector: str | None) -> Captured:
         return ops.capture(adapter=adapter, session=selector, name=name, with_workspace=with_workspace, runtime=runtime)
 
-    captured = asking(console, attempt, session)
+    captured = ask_if_ambiguous(console, attempt, session)
     console.result(captured, _captured_lines(captured, console.width))
     return 0
 

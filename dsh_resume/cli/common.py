@@ -57,7 +57,7 @@ def _run(function: Callable[..., int | None], as_json: bool, options: dict[str, 
         return FAILED
 
 
-def asking(console: "Console", attempt: Callable[[Any], T], selector: str | None) -> T:
+def ask_if_ambiguous(console: "Console", attempt: Callable[[Any], T], selector: str | None) -> T:
     """Return `attempt(selector)`. If the selector is ambiguous, ask the user to choose, and try again with that."""
     try:
         return attempt(selector)
@@ -112,7 +112,7 @@ _SECRET_OPTIONS = (
     click.option("--allow-secrets", is_flag=True, help="Write likely secrets as they are."),
     click.option(
         "--secret-pattern",
-        "patterns",
+        "secret_patterns",
         metavar="REGEX",
         multiple=True,
         help="Count what matches as a secret too. May be repeated.",
@@ -122,15 +122,4 @@ _SECRET_OPTIONS = (
 )
 
 
-def secret_options(function: Callable[..., T]) -> Callable[..., T]:
-    """Add the options about secrets to a command, which gets them as one `SecretPolicy` named `choice`."""
-
-    @option_group(*_SECRET_OPTIONS)
-    @wraps(function)
-    def with_policy(*args: Any, **options: Any) -> T:
-        from dsh_resume.ops.secret_scan import SecretPolicy
-
-        policy = SecretPolicy(*(options.pop(name) for name in SecretPolicy._fields))
-        return function(*args, choice=policy, **options)
-
-    return with_policy
+secret_options = option_group(*_SECRET_OPTIONS)

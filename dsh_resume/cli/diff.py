@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from dsh_resume.cli.common import asking, command, complete_ref
+from dsh_resume.cli.common import ask_if_ambiguous, command, complete_ref
 from dsh_resume.term.notes import note_lines
 from dsh_resume.term.table import cut
 from dsh_resume.term.text import one_line, styled
@@ -38,7 +38,7 @@ def diff(runtime: Runtime, console: Console, a: str, b: str) -> None:
     from dsh_resume.ops.refs import resolve
 
     # Each ref is resolved first, as the user may have to be asked about either.
-    old, new = (asking(console, lambda selector: resolve(runtime, selector), ref) for ref in (a, b))
+    old, new = (ask_if_ambiguous(console, lambda selector: resolve(runtime, selector), ref) for ref in (a, b))
     comparison = ops.diff(old.id, new.id, runtime=runtime)
     console.result(comparison, _comparison_lines(comparison, console.width))
 

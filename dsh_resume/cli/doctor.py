@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import click
 
 from dsh_resume.cli import host_log
-from dsh_resume.cli.common import PROBLEMS, adapter_option, asking, command, session_option
+from dsh_resume.cli.common import PROBLEMS, adapter_option, ask_if_ambiguous, command, session_option
 from dsh_resume.term.table import cut
 from dsh_resume.term.text import joined, one_line, styled
 from dsh_resume.term.wording import local_time
@@ -61,7 +61,7 @@ def doctor(
     def check(selector: str | None) -> Checkup:
         return ops.doctor(adapter=adapter, session=selector, everywhere=everywhere, pid=pid, port=port, runtime=runtime)
 
-    checkup = check(None) if session is None else asking(console, check, session)
+    checkup = check(None) if session is None else ask_if_ambiguous(console, check, session)
     console.result(checkup, _checkup_lines(checkup, console.width))
     return PROBLEMS if checkup.has_problems else 0
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from dsh_resume.cli.common import asking, command, complete_ref, secret_options
+from dsh_resume.cli.common import ask_if_ambiguous, command, complete_ref, secret_options
 from dsh_resume.errors import DshError
 from dsh_resume.term.wording import SHORT_ID, counted
 
@@ -17,7 +17,6 @@ if TYPE_CHECKING:
     from dsh_resume.cli.console import Console
     from dsh_resume.ops.export import Exported, ExportFormat
     from dsh_resume.ops.runtime import Runtime
-    from dsh_resume.ops.secret_scan import SecretPolicy
 
 _PASSPHRASE_VARIABLE = "DSH_RESUME_PASSPHRASE"
 _MAX_IDS_SHOWN = 3
@@ -61,7 +60,7 @@ def export(
     history: bool,
     recipients: tuple[str, ...],
     use_passphrase: bool,
-    choice: SecretPolicy,
+    **secret_policy: Any,
 ) -> None:
     """Write snapshots out as files.
 
@@ -75,7 +74,7 @@ def export(
 
     if use_passphrase and recipients:
         raise click.UsageError("Give --recipient or --passphrase, not both.")
-    ids = [asking(console, lambda selector: resolve(runtime, selector), ref).id for ref in refs]
+    ids = [ask_if_ambiguous(console, lambda selector: resolve(runtime, selector), ref).id for ref in refs]
     exported = ops.export(
         ids,
         output,
@@ -83,11 +82,7 @@ def export(
         history=history,
         recipients=recipients,
         passphrase=read_passphrase(runtime, console, confirm=True) if use_passphrase else None,
-        redact=choice.redact,
-        allow_secrets=choice.allow_secrets,
-        secret_patterns=choice.patterns,
-        mask_home=choice.mask_home,
-        mask_emails=choice.mask_emails,
+        **secret_policy,
         runtime=runtime,
     )
     console.result(exported, _exported_lines(exported, console.width))

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from dsh_resume.cli.common import adapter_option, asking, command, complete_ref, session_option
+from dsh_resume.cli.common import adapter_option, ask_if_ambiguous, command, complete_ref, session_option
 from dsh_resume.term.table import cut
 from dsh_resume.term.wording import counted
 
@@ -48,7 +48,7 @@ def forget(
     def attempt(selector: str | None) -> Forgotten:
         return ops.forget(refs, session=selector, adapter=adapter, confirm=confirm, runtime=runtime)
 
-    forgotten = attempt(None) if refs else asking(console, attempt, session)
+    forgotten = attempt(None) if refs else ask_if_ambiguous(console, attempt, session)
     console.result(forgotten, _forgotten_lines(forgotten, plans[-1], console.width))
 
 

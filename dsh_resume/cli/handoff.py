@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from dsh_resume.cli.common import FAILED, adapter_option, asking, command, complete_ref, session_option
+from dsh_resume.cli.common import FAILED, adapter_option, ask_if_ambiguous, command, complete_ref, session_option
 from dsh_resume.term.notes import note_lines
 from dsh_resume.term.text import one_line, styled
 from dsh_resume.term.wording import SHORT_ID
@@ -91,7 +91,9 @@ def save(
 
     include_git_status = include_git_status or runtime.env.get(f"{_VARIABLE_PREFIX}INCLUDE_GIT_STATUS") == "1"
     options = {**fields, "include_git_status": include_git_status, "root": root, "adapter": adapter}
-    saved = asking(console, lambda selector: save_handoff(**options, session=selector, runtime=runtime), session)
+    saved = ask_if_ambiguous(
+        console, lambda selector: save_handoff(**options, session=selector, runtime=runtime), session
+    )
     if not console.as_json:
         runtime.warnings.add(*saved.notes)
         if saved.snapshot:
@@ -110,7 +112,7 @@ def show(runtime: Runtime, console: Console, ref: str | None, root: str | None) 
     """
     from dsh_resume.ops.handoff import show_handoff
 
-    info = asking(console, lambda selector: show_handoff(selector, root=root, runtime=runtime), ref)
+    info = ask_if_ambiguous(console, lambda selector: show_handoff(selector, root=root, runtime=runtime), ref)
     console.result(info, _handoff_lines(info, runtime.now(), console.width))
 
 

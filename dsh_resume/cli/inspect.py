@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 import click
 
-from dsh_resume.cli.common import asking, command, ref_argument
+from dsh_resume.cli.common import ask_if_ambiguous, command, ref_argument
 from dsh_resume.term.notes import note_lines
 from dsh_resume.term.table import cut, fields, table
 from dsh_resume.term.text import joined, one_line, size, styled
@@ -42,7 +42,7 @@ def inspect(runtime: Runtime, console: Console, ref: str, transcript: bool, whol
 
     from dsh_resume.ops import inspect as ops
 
-    inspection = asking(console, lambda selector: ops.inspect(selector, whole=whole, runtime=runtime), ref)
+    inspection = ask_if_ambiguous(console, lambda selector: ops.inspect(selector, whole=whole, runtime=runtime), ref)
     lines = _inspection_lines(inspection, console.width, whole=whole)
     if not transcript:
         console.result(inspection, lines)

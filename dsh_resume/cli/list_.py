@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from dsh_resume.cli.common import adapter_option, asking, command, session_option
+from dsh_resume.cli.common import adapter_option, ask_if_ambiguous, command, session_option
 from dsh_resume.term.table import table
 from dsh_resume.term.wording import SHORT_ID, local_time
 
@@ -32,7 +32,7 @@ def list_snapshots(
     from dsh_resume.ops.list_ import snapshots
 
     def fetch(count: int | None) -> list[SnapshotInfo]:
-        return asking(
+        return ask_if_ambiguous(
             console,
             lambda selector: snapshots(adapter=adapter, session=selector, limit=count, runtime=runtime),
             session,

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from dsh_resume.cli.common import asking, command, complete_ref
+from dsh_resume.cli.common import ask_if_ambiguous, command, complete_ref
 from dsh_resume.term.notes import note_lines
 from dsh_resume.term.table import cut
 from dsh_resume.term.text import joined, one_line, styled
@@ -35,7 +35,7 @@ def log(runtime: Runtime, console: Console, ref: str, show_all: bool) -> None:
     """
     from dsh_resume.ops import log as ops
 
-    lineage = asking(console, lambda selector: ops.log(selector, runtime=runtime), ref)
+    lineage = ask_if_ambiguous(console, lambda selector: ops.log(selector, runtime=runtime), ref)
     console.result(lineage, _graph_lines(lineage, console.width, collapse=not show_all))
 
 

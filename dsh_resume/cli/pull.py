@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from dsh_resume.cli.common import PROBLEMS, asking, command
+from dsh_resume.cli.common import PROBLEMS, ask_if_ambiguous, command
 from dsh_resume.cli.remote import transfer_note_lines, transferred_amount
 from dsh_resume.term.wording import counted
 
@@ -38,7 +38,7 @@ def pull(runtime: Runtime, console: Console, name: str | None, **options: Any) -
     """
     from dsh_resume.ops import pull as ops
 
-    pulled = asking(console, partial(ops.pull, **options, runtime=runtime), name)
+    pulled = ask_if_ambiguous(console, partial(ops.pull, **options, runtime=runtime), name)
     console.result(pulled, _pulled_lines(pulled))
     return PROBLEMS if any(note.kind == ops.NOT_PULLED for note in pulled.notes) else 0
 

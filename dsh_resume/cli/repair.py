@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import click
 
 from dsh_resume.cli import host_log
-from dsh_resume.cli.common import adapter_option, asking, command, session_option
+from dsh_resume.cli.common import adapter_option, ask_if_ambiguous, command, session_option
 from dsh_resume.term.table import cut, fields
 from dsh_resume.term.wording import SHORT_ID
 
@@ -72,7 +72,7 @@ def repair(
             runtime=runtime,
         )
 
-    repaired = asking(console, attempt, session)
+    repaired = ask_if_ambiguous(console, attempt, session)
     console.result(repaired, _repaired_lines(repaired, console.width, undo=undo))
 
 

@@ -11,7 +11,7 @@ import click
 from dsh_resume.cli.common import (
     PROBLEMS,
     adapter_option,
-    asking,
+    ask_if_ambiguous,
     command,
     complete_adapter,
     option_group,
@@ -66,7 +66,7 @@ def restore(runtime: Runtime, console: Console, ref: str, launch: bool, **option
     from dsh_resume.ops import restore as ops
 
     _check_launch(console, launch=launch, dry_run=options["dry_run"])
-    restored = asking(console, lambda selector: ops.restore(selector, **options, runtime=runtime), ref)
+    restored = ask_if_ambiguous(console, lambda selector: ops.restore(selector, **options, runtime=runtime), ref)
     return show_and_launch(runtime, console, restored, strict=options["strict"], launch=launch)
 
 
@@ -83,7 +83,7 @@ def switch(runtime: Runtime, console: Console, agent: str, session: str | None, 
     from dsh_resume.ops import restore as ops
 
     _check_launch(console, launch=launch, dry_run=options["dry_run"])
-    restored = asking(
+    restored = ask_if_ambiguous(
         console, lambda selector: ops.switch(agent, session=selector, **options, runtime=runtime), session
     )
     return show_and_launch(runtime, console, restored, strict=options["strict"], launch=launch)

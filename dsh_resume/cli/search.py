@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from dsh_resume.cli.common import adapter_option, asking, command
+from dsh_resume.cli.common import adapter_option, ask_if_ambiguous, command
 from dsh_resume.term.table import cut
 from dsh_resume.term.text import one_line, styled
 from dsh_resume.term.wording import SHORT_ID, SHORT_SESSION_ID, local_time
@@ -18,7 +18,7 @@ from dsh_resume.term.wording import SHORT_ID, SHORT_SESSION_ID, local_time
 if TYPE_CHECKING:
     from dsh_resume.cli.console import Console
     from dsh_resume.ops.runtime import Runtime
-    from dsh_resume.ops.search import Hit, SearchHitFile
+    from dsh_resume.ops.search import SearchHit, SearchHitFile
     from dsh_resume.ops.search_folder import FolderHit
     from dsh_resume.search_index.passages import PassageKind
 
@@ -116,7 +116,7 @@ def _print_file(runtime: Runtime, console: Console, ref: str, path: str) -> None
 
     from dsh_resume.ops.search import recover_file
 
-    content = asking(console, lambda selector: recover_file(selector, path, runtime=runtime), ref)
+    content = ask_if_ambiguous(console, lambda selector: recover_file(selector, path, runtime=runtime), ref)
     if console.as_json or sys.stdout.isatty():
         console.result({"path": path, "base64": b64encode(content).decode()}, [content.decode(errors="replace")])
     else:
@@ -124,10 +124,10 @@ def _print_file(runtime: Runtime, console: Console, ref: str, path: str) -> None
         sys.stdout.flush()
 
 
-def _hit_lines(hits: Sequence[Hit], width: int) -> Iterator[str]:
+def _hit_lines(hits: Sequence[SearchHit], width: int) -> Iterator[str]:
     if not hits:
         yield _NO_HITS
-    hits_by_session: dict[tuple[str, str], list[Hit]] = {}
+    hits_by_session: dict[tuple[str, str], list[SearchHit]] = {}
     for hit in hits:
         hits_by_session.setdefault((hit.adapter, hit.session_id), []).append(hit)
     for position, session_hits in enumerate(hits_by_session.values()):

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from dsh_resume.cli.common import asking, command, complete_ref
+from dsh_resume.cli.common import ask_if_ambiguous, command, complete_ref
 from dsh_resume.term.wording import SHORT_ID
 
 if TYPE_CHECKING:
@@ -32,9 +32,9 @@ def tag(runtime: Runtime, console: Console, words: tuple[str, ...], move: bool, 
     else:
         raise click.UsageError("Give REF and NAME, or --delete and NAME.")
     if delete:
-        tagged = asking(console, lambda selector: ops.untag(name, ref=selector, runtime=runtime), ref)
+        tagged = ask_if_ambiguous(console, lambda selector: ops.untag(name, ref=selector, runtime=runtime), ref)
     else:
-        tagged = asking(console, lambda selector: ops.tag(selector, name, move=move, runtime=runtime), ref)
+        tagged = ask_if_ambiguous(console, lambda selector: ops.tag(selector, name, move=move, runtime=runtime), ref)
     lines = [f"Snapshot {snapshot_id[:SHORT_ID]} is no longer named `{name}`." for snapshot_id in tagged.removed_from]
     if tagged.id:
         lines.append(f"Snapshot {tagged.id[:SHORT_ID]} is named `{name}`.")

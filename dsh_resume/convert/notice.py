@@ -10,7 +10,7 @@ from dsh_resume.convert.paths import PathMap, file_outcomes
 from dsh_resume.ir import OURS, Node, Plan, ToolCall
 from dsh_resume.term.wording import ago, shortened
 
-MOVED = f"{OURS} This session was moved"
+NOTICE_PREFIX = f"{OURS} This session was moved"
 """The start of every notice. Notices are recognized by it later, so it must not change."""
 
 _MAX_LISTED = 10
@@ -29,7 +29,7 @@ class OpenWork:
         self._last_role = ""
         self._failed = False
 
-    def see(self, step: list[Node], paths: PathMap) -> None:
+    def observe(self, step: list[Node], paths: PathMap) -> None:
         """Take the next step into account. It must have been through `pair_calls`."""
         for node in step:
             self.has_compaction |= node.role == "compaction"
@@ -92,11 +92,11 @@ class MoveInfo(NamedTuple):
 def notice_text(move: MoveInfo, open_work: OpenWork, now: datetime) -> str:
     """Return the notice: where the session came from, what may have changed, and what was left unfinished."""
     if move.repair:
-        sentences = [f"{MOVED} to a repaired copy. The conversation above is all that could be kept of it."]
+        sentences = [f"{NOTICE_PREFIX} to a repaired copy. The conversation above is all that could be kept of it."]
     elif move.source == move.target:
-        sentences = [f"{MOVED} here from a snapshot of an earlier {move.source} session."]
+        sentences = [f"{NOTICE_PREFIX} here from a snapshot of an earlier {move.source} session."]
     else:
-        sentences = [f"{MOVED} from {move.source} to {move.target}. Use only the tools you have now."]
+        sentences = [f"{NOTICE_PREFIX} from {move.source} to {move.target}. Use only the tools you have now."]
         if open_work.has_compaction:  # Most agents send a foreign summary bare, as if the user had typed it.
             sentences.append("Its first message is a summary of earlier turns, not a new request.")
     if last := open_work.last_active:

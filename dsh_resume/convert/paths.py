@@ -42,7 +42,7 @@ def normal_form(path: str) -> str:
     return posixpath.normpath(slashed if path.startswith("\\\\") else path)
 
 
-def below(path: str, folder: str) -> str | None:
+def path_below(path: str, folder: str) -> str | None:
     """Return what follows `folder` in `path`, however each is spelled, or `None` if the path is not in the folder."""
     normal, top = normal_form(path), normal_form(folder).rstrip("/")
     head, rest = normal[: len(top)], normal[len(top) :]
@@ -50,9 +50,9 @@ def below(path: str, folder: str) -> str | None:
     return rest.lstrip("/") if same and rest[:1] in ("", "/") else None
 
 
-def relative(path: str, folder: str | None) -> str:
+def display_path(path: str, folder: str | None) -> str:
     """Return a path for display: relative to `folder` if it is in it, and otherwise as it is."""
-    rest = below(path, folder) if folder else None
+    rest = path_below(path, folder) if folder else None
     if rest is None:
         return path
     return rest or "."
@@ -92,14 +92,14 @@ class PathMap:
             slashed = normal.replace("\\", "/") if self._windows else normal
             return posixpath.normpath(str(self._new / slashed))
         for old, new in self._moves:
-            if (rest := below(path, old)) is not None:
+            if (rest := path_below(path, old)) is not None:
                 return str(new / rest)
         return path
 
-    def action(self, action: A) -> A:
+    def remap_action(self, action: A) -> A:
         """Return the action with its paths moved."""
         if isinstance(action, Patch):
-            return structs.replace(action, changes=tuple(self.action(change) for change in action.changes))
+            return structs.replace(action, changes=tuple(self.remap_action(change) for change in action.changes))
         if isinstance(action, Move):
             return structs.replace(action, path=self(action.path), to=self(action.to))
         if isinstance(action, Run) and action.cwd:
@@ -129,7 +129,7 @@ class PathMap:
         arguments = {key: self(old) if value == old else value for key, value in call.arguments.items()}
         if arguments == call.arguments:
             return call
-        return structs.replace(call, arguments=arguments, action=self.action(call.action))
+        return structs.replace(call, arguments=arguments, action=self.remap_action(call.action))
 
 
 def _is_absolute(normal: str) -> bool:

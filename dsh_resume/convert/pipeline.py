@@ -101,7 +101,7 @@ class _Passes:
             # Every later pass relies on each call having exactly one result. The notice and the summary tell of the
             # whole history, so `OpenWork` also sees the steps that are dropped next.
             step = pair_calls(step, step_report)
-            self._open_work.see(step, paths)
+            self._open_work.observe(step, paths)
             if not in_context and "compaction" not in destination.capabilities:
                 if step and step[0].role in ("user", "assistant"):
                     report.count(_COMPACTED_LEFT_OUT)

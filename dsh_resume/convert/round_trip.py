@@ -95,7 +95,7 @@ def leaf_in_origin(branch: Branch, origin: Session) -> str | None:
     return None
 
 
-def joined(earlier: Sequence[Segment], later: Segment, shared: int) -> list[Segment]:
+def join_segments(earlier: Sequence[Segment], later: Segment, shared: int) -> list[Segment]:
     """Return `earlier` followed by `later` without its first `shared` nodes, for which `earlier` stands."""
     branch = later.branch
     past, context = branch.steps[: branch.start], branch.steps[branch.start :]

@@ -9,7 +9,7 @@ from typing import TypeVar
 from msgspec import structs
 
 from dsh_resume.convert.images import media_type_of
-from dsh_resume.convert.notice import MOVED
+from dsh_resume.convert.notice import NOTICE_PREFIX
 from dsh_resume.ir import Content, Image, Node, Opaque, Part, Reasoning, Report, Tally, Text, ToolResult, text_of
 
 P = TypeVar("P", bound=Part)
@@ -230,7 +230,7 @@ def _strip_tool_node(node: Node, report: Report) -> tuple[Node, list[Node]]:
 
 def _is_notice(part: Part) -> bool:
     """Return whether a part is our notice, which a compaction may quote among the user's messages."""
-    return isinstance(part, Text) and part.text.startswith(MOVED)
+    return isinstance(part, Text) and part.text.startswith(NOTICE_PREFIX)
 
 
 def _portable_text(part: Text | Opaque, report: Report) -> str:

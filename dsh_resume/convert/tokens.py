@@ -14,7 +14,7 @@ _CALL_OVERHEAD = 30  # The further tokens of a call or a result, which have an i
 _LONGEST_WORD = 200  # Text with fewer spaces than this implies is taken for hashes or base64.
 
 
-class Picture(NamedTuple):
+class ImageSize(NamedTuple):
     """The size of an image: the `length` of its base64, and its longest `side` in pixels."""
 
     length: int
@@ -31,7 +31,7 @@ class Size(NamedTuple):
     fixed: int
     texts: tuple[int, ...]
     outputs: tuple[int, ...]
-    images: tuple[Picture, ...]
+    images: tuple[ImageSize, ...]
     items: int
     is_prompt: bool
 
@@ -74,7 +74,7 @@ def size_of(step: list[Node]) -> Size:
             elif isinstance(part, ToolResult):
                 fixed += _CALL_OVERHEAD
                 outputs += (tokens_in(piece.text) for piece in part.content if isinstance(piece, Text))
-    images = tuple(Picture(len(image.data), longest_side(image)) for node in step for image in _images(node))
+    images = tuple(ImageSize(len(image.data), longest_side(image)) for node in step for image in _images(node))
     return Size(fixed, tuple(texts), tuple(outputs), images, items, step[0].role == "user")
 
 

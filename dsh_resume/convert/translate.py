@@ -125,7 +125,7 @@ class Translator:
 
     def _translate_call(self, call: ToolCall, result: ToolResult, report: Report) -> Iterator[tuple[Part, ToolResult]]:
         """Yield the calls, or the text, that stand for one call, each with its result."""
-        action = self._paths.action(call.action) if call.action else None
+        action = self._paths.remap_action(call.action) if call.action else None
         if isinstance(action, Edit) and result.hunks and not action.hunks:
             action = structs.replace(action, hunks=result.hunks)
         pieces = self._express(action) if action else []

@@ -16,7 +16,7 @@ from dsh_resume.ir.session import Session
 Step = list[int]
 """The indexes of a response's assistant nodes and then its tool nodes, or of one node of another role."""
 
-MESSAGES = ("user", "assistant", "tool")
+MESSAGE_ROLES = ("user", "assistant", "tool")
 """The roles that count as messages."""
 
 OFF_BRANCH = Tally(
@@ -75,7 +75,7 @@ class Branch(NamedTuple):
 
     @property
     def messages(self) -> int:
-        return self.count(*MESSAGES)
+        return self.count(*MESSAGE_ROLES)
 
     @property
     def turns(self) -> int:
@@ -127,7 +127,7 @@ def branch_of(
     steps = _group_steps(outline, compacted, off_path)
     start = len(steps)
     steps += _group_steps(outline, context, off_path)
-    report.count(OFF_BRANCH, n=sum(1 for index in off_path.remaining if outline[index].role in MESSAGES))
+    report.count(OFF_BRANCH, n=sum(1 for index in off_path.remaining if outline[index].role in MESSAGE_ROLES))
     return Branch(session, leaf, steps, start, amendments)
 
 
@@ -145,7 +145,7 @@ def _path_to(end: int, outline: Sequence[Node], index_by_id: dict[str, int], rep
         node = outline[index]
         if node.thread is None:
             last_main = index
-            if bridged and node.role in MESSAGES:
+            if bridged and node.role in MESSAGE_ROLES:
                 report.count(_RECOVERED)
             if node.parent is None:
                 break

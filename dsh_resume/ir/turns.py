@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from dsh_resume.ir.branch import MESSAGES, Step, branch_of
+from dsh_resume.ir.branch import MESSAGE_ROLES, Step, branch_of
 from dsh_resume.ir.node import Node, Text
 from dsh_resume.ir.session import Session
 
@@ -63,7 +63,7 @@ def dead_branches(session: Session) -> list[DeadBranch]:
     seen_replies = {outline[index].reply for index in depths} - {None}
     branches = []
     for end in sorted(index_by_id.values(), reverse=True):
-        if end in depths or outline[end].role not in MESSAGES or outline[end].id in amended_ids:
+        if end in depths or outline[end].role not in MESSAGE_ROLES or outline[end].id in amended_ids:
             continue
         path: dict[int, None] = {}  # An ordered set, from `end` back to the fork.
         ancestor: int | None = end
@@ -75,7 +75,7 @@ def dead_branches(session: Session) -> list[DeadBranch]:
             if outline[index].role == "user":
                 turn += 1
             depths[index] = turn, shared
-        own = [index for index in reversed(path) if outline[index].role in MESSAGES]
+        own = [index for index in reversed(path) if outline[index].role in MESSAGE_ROLES]
         # Parallel calls and their results hang beside a branch without being one.
         if any(outline[index].role != "tool" and outline[index].reply not in seen_replies for index in own):
             branches.append(DeadBranch(outline[end].id, turn, shared, own))
@@ -100,7 +100,7 @@ def _leaf_of_turn(outline: Sequence[Node], steps: list[Step], compaction_ids: se
     What follows the last answer only to prepare the next turn is left out: injected text, and a compaction.
     """
     indexes = sorted(index for step in steps for index in step)
-    last_message = max(index for index in indexes if outline[index].role in MESSAGES or outline[index].error)
+    last_message = max(index for index in indexes if outline[index].role in MESSAGE_ROLES or outline[index].error)
     leaf = outline[last_message]
     for node in (outline[index] for index in indexes if index > last_message):
         if node.parent in compaction_ids:

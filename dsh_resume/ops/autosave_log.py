@@ -99,7 +99,7 @@ def hook_log(adapter: str, user: User | None = None) -> AutosaveLog:
     return AutosaveLog(Folders.find(user or User.of()).data, f"hook {adapter}")
 
 
-def remember(runtime: Runtime, remote: str, message: str | None) -> None:
+def record_held_back(runtime: Runtime, remote: str, message: str | None) -> None:
     """Record why the push to a remote held sessions back, or with `None` that it held back none.
 
     A failure to record it is ignored, since the push itself has told the user.

@@ -15,7 +15,7 @@ from dsh_resume.ops import handoff_storage
 from dsh_resume.ops.discovery import DiscoveredSession, choose_session, find_sessions
 from dsh_resume.ops.guard import AdapterFailed, adapter_errors
 from dsh_resume.ops.refs import check_name
-from dsh_resume.ops.registry import newer_agent
+from dsh_resume.ops.registry import newer_agent_notes
 from dsh_resume.ops.runtime import Runtime, StrPath, using
 from dsh_resume.ops.snapshot_reader import SnapshotReader, saved_workspace
 from dsh_resume.store import LayerFile, Snapshot, SnapshotDamaged
@@ -23,7 +23,7 @@ from dsh_resume.store.model import MANUAL
 from dsh_resume.term.wording import SHORT_ID
 from dsh_resume.workspace.environment import is_folder_here, observe
 from dsh_resume.workspace.git import would_track
-from dsh_resume.workspace.notes import shortcomings
+from dsh_resume.workspace.notes import report_omissions
 from dsh_resume.workspace.paths import LAYER
 
 _JUST_FINISHED = timedelta(minutes=5)
@@ -103,7 +103,7 @@ def capture_session(
     handoff: Handoff | None = None,
 ) -> Captured:
     """Save a snapshot of a discovered session, make its IR, and report what both steps found."""
-    with_workspace = with_workspace or is_current(runtime, session, _JUST_FINISHED, or_live=True)
+    with_workspace = with_workspace or workspace_is_current(runtime, session, _JUST_FINISHED, or_live=True)
     snapshot, unchanged = save_snapshot(runtime, session, name=name, with_workspace=with_workspace, handoff=handoff)
     report, messages, turns = Report(), 0, 0
     try:
@@ -111,12 +111,12 @@ def capture_session(
     except AdapterFailed as error:
         report.add(Note(error.kind, f"{error.message} Its bytes are stored all the same.", "warning"))
     else:
-        report.add(*head.notes, *newer_agent(session.adapter, head))
+        report.add(*head.notes, *newer_agent_notes(session.adapter, head))
         if head.overview:
             messages, turns = head.overview.messages, head.overview.turns
             report.add(*head.overview.notes)
     if workspace := saved_workspace(runtime, snapshot):
-        report.add(*shortcomings(workspace.state).notes)
+        report.add(*report_omissions(workspace.state).notes)
     if not unchanged:
         report.add(*_shrinkage_notes(runtime, snapshot))
         if repository := would_track(runtime.store_path):
@@ -143,7 +143,7 @@ def save_snapshot(
     name: str | None = None,
     trigger: str = MANUAL,
     with_workspace: bool = False,
-    environ: Mapping[str, str] | None = None,
+    env: Mapping[str, str] | None = None,
     handoff: Handoff | None = None,
 ) -> tuple[Snapshot, bool]:
     """Save a session's bytes without parsing them, so that no content can make it fail.
@@ -158,9 +158,9 @@ def save_snapshot(
         if with_workspace:
             from dsh_resume.ops.capture_workspace import workspace_layer
 
-            variables = runtime.env if environ is None else environ
+            variables = runtime.env if env is None else env
             layers[LAYER] = stack.enter_context(workspace_layer(runtime, session, variables))
-        handoff_bytes, handoff_unchanged = handoff_storage.note_layer(runtime, session, handoff)
+        handoff_bytes, handoff_unchanged = handoff_storage.handoff_layer(runtime, session, handoff)
         if handoff_bytes:
             layers[handoff_storage.LAYER] = [LayerFile(handoff_storage.NAME, lambda: io.BytesIO(handoff_bytes))]
         # The store opens and reads the streams, which runs the adapter's code.
@@ -181,7 +181,9 @@ def save_snapshot(
         )
 
 
-def is_current(runtime: Runtime, session: DiscoveredSession, within: timedelta, *, or_live: bool = False) -> bool:
+def workspace_is_current(
+    runtime: Runtime, session: DiscoveredSession, within: timedelta, *, or_live: bool = False
+) -> bool:
     """Return whether workspaces are enabled, and the files as they are now belong to the session's last moment.
 
     They do if the session was active `within` that time, or, with `or_live`, if it is live.

@@ -16,9 +16,9 @@ from dsh_resume.ops.runtime import Runtime
 from dsh_resume.ops.snapshot_reader import saved_workspace
 from dsh_resume.sdk.reading import read_nodes
 from dsh_resume.store import LayerFile
-from dsh_resume.workspace import paths as layer
-from dsh_resume.workspace.capture import Contents, Reader, Rules
+from dsh_resume.workspace.capture import CaptureRules, LayerContents, WorkspaceReader
 from dsh_resume.workspace.environment import is_folder_here
+from dsh_resume.workspace.paths import STATE
 
 _MB = 1_000_000
 
@@ -29,12 +29,12 @@ _MAX_REPARSED_BYTES = 16 * _MB
 def workspace_layer(runtime: Runtime, session: DiscoveredSession, env: Mapping[str, str]) -> Iterator[list[LayerFile]]:
     """Yield the layer's files, or none if there is nothing to save. Only allow-listed variables of `env` go in."""
     settings, files = runtime.settings.workspace, []
-    with closing(Contents(int(settings.max_file_mb * _MB), int(settings.max_total_mb * _MB))) as contents:
+    with closing(LayerContents(int(settings.max_file_mb * _MB), int(settings.max_total_mb * _MB))) as contents:
         try:
             with os_errors("read the workspace"):
                 if state := _read_workspace(runtime, session, contents, env):
                     document = json.encode(state, order="deterministic")
-                    files = [LayerFile(layer.STATE, lambda: io.BytesIO(document))]
+                    files = [LayerFile(STATE, lambda: io.BytesIO(document))]
                     files += (LayerFile(name, opener) for name, opener in contents.openers.items())
         except Exception as error:  # noqa: BLE001 (the session must be saved all the same)
             runtime.warnings.add(Note("workspace-not-kept", f"The workspace is not stored. {error}", "warning"))
@@ -42,7 +42,7 @@ def workspace_layer(runtime: Runtime, session: DiscoveredSession, env: Mapping[s
 
 
 def _read_workspace(
-    runtime: Runtime, session: DiscoveredSession, contents: Contents, env: Mapping[str, str]
+    runtime: Runtime, session: DiscoveredSession, contents: LayerContents, env: Mapping[str, str]
 ) -> Workspace | None:
     """Return the state of the session's folder, or `None` if it says nothing. Changed files go into `contents`."""
     settings, cwd, source = runtime.settings.workspace, session.summary.cwd, session.source.path
@@ -51,15 +51,15 @@ def _read_workspace(
     dsh_folders = (runtime.store_path, runtime.folders.data, runtime.folders.cache)
     session_files = (Path(f"{source}{suffix}") for suffix in ("", "-wal", "-shm", "-journal"))
     excluded = (*dsh_folders, *session_files)
-    rules = Rules(settings.all_secrets, settings.not_secrets, int(settings.max_commits_mb * _MB), excluded)
-    reader = Reader(Path(cwd), runtime.user, rules, contents)
-    state = reader.tree(session.summary.created)  # This comes first, as the agent may soon change the files.
+    rules = CaptureRules(settings.all_secrets, settings.not_secrets, int(settings.max_commits_mb * _MB), excluded)
+    reader = WorkspaceReader(Path(cwd), runtime.user, rules, contents)
+    state = reader.read_tree(session.summary.created)  # This comes first, as the agent may soon change the files.
     previous = _previous_workspace(runtime, session)
     if reader.in_git and _is_too_long_to_reparse(session):
         known_paths = [*(previous.touched if previous else ()), *(change.path for change in state.changes)]
-        state = reader.completed(state, (f"{state.root}/{path}" for path in known_paths))
+        state = reader.add_touched(state, (f"{state.root}/{path}" for path in known_paths))
     else:
-        state = reader.completed(state, _paths_in_session(session))
+        state = reader.add_touched(state, _paths_in_session(session))
     if not (state.git or state.touched or state.skipped):
         return None
     if previous and structs.replace(previous, variables={}) == state:

@@ -106,7 +106,7 @@ def daemon_status(*, runtime: Runtime | None = None) -> DaemonStatus:
     """Return whether the daemon is running and starts at login, with its recent errors and held-back pushes."""
     with using(runtime) as runtime:
         file = service_manager(runtime.user).file
-        return status(runtime, file if os.path.lexists(file) else None)
+        return _status(runtime, file if os.path.lexists(file) else None)
 
 
 def install_daemon(*, runtime: Runtime | None = None) -> ServiceChange:
@@ -151,7 +151,7 @@ def uninstall_daemon(*, runtime: Runtime | None = None) -> ServiceChange:
         return ServiceChange(str(manager.file), changed=True)
 
 
-def status(runtime: Runtime, service: Path | None) -> DaemonStatus:
+def _status(runtime: Runtime, service: Path | None) -> DaemonStatus:
     """Return the state of the daemon, given the file of its service."""
     store, log = runtime.store_path, daemon_log(runtime)
     running = _is_running(store)

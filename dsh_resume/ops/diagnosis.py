@@ -10,10 +10,10 @@ from msgspec import Struct
 from dsh_resume.convert.images import media_type_of
 from dsh_resume.convert.tokens import size_of
 from dsh_resume.ir import Branch, Image, Node, Note, Reasoning, Session, ToolCall, branch_of
-from dsh_resume.ir.branch import MESSAGES, Step
+from dsh_resume.ir.branch import MESSAGE_ROLES, Step
 from dsh_resume.ops.discovery import DiscoveredSession
 from dsh_resume.ops.guard import adapter_errors
-from dsh_resume.ops.registry import newer_agent
+from dsh_resume.ops.registry import newer_agent_notes
 from dsh_resume.sdk import SKIPPED, read_session
 from dsh_resume.sdk.health import Ending, Finding, Health, Level
 from dsh_resume.sdk.jsonl import SALVAGED, TOO_LARGE, UNFINISHED
@@ -98,7 +98,7 @@ def diagnose(discovered: DiscoveredSession, session: Session | None = None) -> S
     if live is None and ending in ("open", "approval"):
         message = f"Whether {adapter.title} is still working on this session cannot be known."
         findings.append(Finding("liveness-unknown", "warning", message))
-    findings += (Finding(note.kind, "info", note.message) for note in newer_agent(adapter, session.head))
+    findings += (Finding(note.kind, "info", note.message) for note in newer_agent_notes(adapter, session.head))
     if any(finding.level == "problem" for finding in damage):
         state = "damaged"
     elif loop:
@@ -158,7 +158,7 @@ def _last_turn(branch: Branch) -> _LastTurn:
 
 
 def _can_end_turn(node: Node) -> bool:
-    return node.role in MESSAGES or bool(node.error) or (node.ours and node.role == "context")
+    return node.role in MESSAGE_ROLES or bool(node.error) or (node.ours and node.role == "context")
 
 
 def _state_of(ending: Ending, *, active: bool) -> SessionState:
@@ -251,10 +251,10 @@ def _find_broken_link(branch: Branch, health: Health) -> Iterator[Finding]:
     context = branch.steps[branch.start :]
     reaches_compaction = any(outline[index].role == "compaction" for index in reached)
     unreached = [] if reaches_compaction else [step for step in context if reached.isdisjoint(step)]
-    lost_count = branch._replace(steps=unreached).count(*MESSAGES, "compaction")
+    lost_count = branch._replace(steps=unreached).count(*MESSAGE_ROLES, "compaction")
     cause = "The links between the messages form a cycle" if is_cycle else "A link to the past is broken"
     if lost_count:
-        total = branch._replace(steps=context).count(*MESSAGES, "compaction")
+        total = branch._replace(steps=context).count(*MESSAGE_ROLES, "compaction")
         effect = f"the agent would silently lose {lost_count:,} of {total:,} messages"
     elif is_cycle:
         effect = "the agent may never finish loading them"
@@ -310,7 +310,7 @@ def _find_too_many_images(branch: Branch) -> Iterator[Finding]:
     """
     count = longest = 0
     for node in branch.context():
-        for picture in size_of([node]).pictures:
+        for picture in size_of([node]).images:
             count += 1
             longest = max(longest, picture.side)
         max_side = 2000 if count > 20 else 8000

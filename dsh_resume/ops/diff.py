@@ -96,13 +96,13 @@ class _ComparableStep(NamedTuple):
         for call, answer in pairs_of(pair_calls(self.nodes, Report())):
             result = answer.results[0]
             if call.action is not None and not result.is_error:
-                action = paths.action(call.action)
+                action = paths.remap_action(call.action)
                 if isinstance(action, Edit) and result.hunks:
                     action = structs.replace(action, hunks=result.hunks)
                 yield from _file_changes_of(action)
             for nested in result.nested:
                 if nested.call.action is not None and not nested.is_error:
-                    yield from _file_changes_of(paths.action(nested.call.action))
+                    yield from _file_changes_of(paths.remap_action(nested.call.action))
 
 
 class _ComparableTurn(NamedTuple):

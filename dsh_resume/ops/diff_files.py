@@ -15,8 +15,8 @@ from dsh_resume.ops.runtime import Runtime
 from dsh_resume.ops.snapshot_reader import SavedWorkspace
 from dsh_resume.sdk.edits import apply_replacements, format_unified, hunks_between, replacements_of, shown_hunks
 from dsh_resume.workspace import objects
-from dsh_resume.workspace import paths as layer
-from dsh_resume.workspace.objects import Entry, Trees
+from dsh_resume.workspace.objects import TreeEntry, TreeReader
+from dsh_resume.workspace.paths import COMMITS, LAYER
 
 _MAX_COMPARED_BYTES = 2 << 20
 
@@ -64,11 +64,11 @@ def diffs_from_workspaces(runtime: Runtime, old: SavedWorkspace, new: SavedWorks
     with tempfile.TemporaryDirectory() as scratch:
 
         @cache
-        def trees() -> Trees:
+        def trees() -> TreeReader:
             stored = {item.id: item for workspace in (old, new) for item in _stored_git_objects(runtime, workspace)}
             algorithm = "sha256" if len(before.commit or after.commit or "") == 64 else "sha1"
             roots = dict.fromkeys([old.state.root, new.state.root, *map(str, (runtime.cwd, *runtime.cwd.parents))])
-            return Trees(Path(scratch), roots, list(stored.values()), algorithm)
+            return TreeReader(Path(scratch), roots, list(stored.values()), algorithm)
 
         before, after = _WorkspaceFiles(old, trees), _WorkspaceFiles(new, trees)
         paths = {*before.changes, *after.changes}
@@ -111,13 +111,13 @@ def diffs_from_edits(
 class _WorkspaceFiles:
     """Reads the files of a saved workspace: its changes, and under them the files of its commit."""
 
-    def __init__(self, workspace: SavedWorkspace, trees: Callable[[], Trees]) -> None:
+    def __init__(self, workspace: SavedWorkspace, trees: Callable[[], TreeReader]) -> None:
         self._workspace, self._trees = workspace, trees
         self.changes = {change.path: change.file for change in workspace.state.changes}
         self.commit = workspace.state.git.commit if workspace.state.git else None
 
     @cached_property
-    def committed(self) -> dict[str, Entry]:
+    def committed(self) -> dict[str, TreeEntry]:
         return self._trees().files(self.commit) if self.commit else {}
 
     def knows(self, path: str) -> bool:
@@ -148,7 +148,7 @@ class _WorkspaceFiles:
 def _stored_git_objects(runtime: Runtime, workspace: SavedWorkspace) -> Iterator[objects.Object]:
     """Yield the git objects of the unpushed commits that were saved with the workspace."""
     if workspace.state.git and workspace.state.git.commits:
-        yield from objects.parse(b"".join(runtime.store.chunks(workspace.snapshot.id, layer.COMMITS, layer.LAYER)))
+        yield from objects.parse(b"".join(runtime.store.chunks(workspace.snapshot.id, COMMITS, LAYER)))
 
 
 def _paths_of(change: FileChange) -> tuple[str, ...]:

@@ -44,7 +44,7 @@ class DiscoveredSession(NamedTuple):
 class Listing(NamedTuple):
     """The sessions, last active first, and the errors for those that could not be read."""
 
-    found: list[DiscoveredSession]
+    sessions: list[DiscoveredSession]
     failures: list[DshError]
 
 

@@ -7,10 +7,10 @@ from datetime import timedelta
 from msgspec import Struct
 
 from dsh_resume.errors import DshError, NotFound
-from dsh_resume.ops.daemon import status
+from dsh_resume.ops.daemon import daemon_status
 from dsh_resume.ops.diagnosis import SessionDiagnosis, diagnose
 from dsh_resume.ops.discovery import DiscoveredSession, choose_session, find_sessions
-from dsh_resume.ops.hooks import set_up_hooks
+from dsh_resume.ops.hooks import hooks_status
 from dsh_resume.ops.runtime import Runtime, StrPath, using
 from dsh_resume.sdk import Adapter
 from dsh_resume.sdk.health import Finding
@@ -111,7 +111,7 @@ def _check_processes(runtime: Runtime, adapter: str | None, pids: Sequence[int])
 def _sessions_by_owner(runtime: Runtime, adapter: str | None) -> dict[int, list[DiscoveredSession]]:
     """Return the sessions that are open, by the id of the process that has them."""
     sessions: dict[int, list[DiscoveredSession]] = {}
-    for session in find_sessions(runtime, adapter, everywhere=True).found:
+    for session in find_sessions(runtime, adapter, everywhere=True).sessions:
         with runtime.warn_on_error(session.adapter.name):
             if pid := session.adapter.health().owner(session.source, session.summary.session_id):
                 sessions.setdefault(pid, []).append(session)
@@ -197,7 +197,7 @@ def _autosave_findings(runtime: Runtime, adapter: str | None) -> Iterator[Findin
     """Say whether hooks or the daemon save sessions automatically, and whether that works."""
     names = {agent.name for agent in runtime.adapters.select(adapter)}
     has_hooks = False
-    for hooks in set_up_hooks(runtime, "status", None):
+    for hooks in hooks_status(runtime=runtime):
         if hooks.adapter not in names or hooks.state == "absent":
             continue
         if hooks.state == "installed":
@@ -207,7 +207,7 @@ def _autosave_findings(runtime: Runtime, adapter: str | None) -> Iterator[Findin
             message = f"{hooks.adapter} hooks: {note.message}"
             yield Finding(note.kind, "info" if note.level == "info" else "warning", message)
     try:
-        daemon = status(runtime, None)
+        daemon = daemon_status(runtime=runtime)
     except DshError as error:
         yield _unreadable(error)
         return

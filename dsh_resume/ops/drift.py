@@ -11,7 +11,7 @@ from dsh_resume.ir.workspace import Workspace
 from dsh_resume.ops.snapshot_reader import SavedWorkspace
 from dsh_resume.term.wording import SHORT_ID
 from dsh_resume.workspace import git, paths
-from dsh_resume.workspace.capture import LOCKS
+from dsh_resume.workspace.capture import LOCK_FILES
 from dsh_resume.workspace.git import GitRunner
 
 _MAX_LISTED = 10
@@ -38,9 +38,9 @@ def drift_from_workspace(workspace: SavedWorkspace, cwd: Path, touched: Touched)
             differs = _changed_since(file, workspace.read_at, existed=existed) and not _is_committed(state, root, name)
         if differs:
             changed.append(paths.name_in(file, cwd))
-    yield from listed("files", "Files that the session touched have changed since", changed)
+    yield from drift_notes("files", "Files that the session touched have changed since", changed)
     locks = [name for name, digest in state.locks.items() if paths.checksum(root, name) != digest]
-    yield from listed("locks", "Lock files have changed, so dependencies may differ", locks)
+    yield from drift_notes("locks", "Lock files have changed, so dependencies may differ", locks)
     yield from drift_of_references(state, root)
 
 
@@ -51,17 +51,19 @@ def drift_from_environment(recorded: Git | None, cwd: Path, touched: Touched, en
     changed = [
         paths.name_in(file, cwd) for file, existed in touched.items() if _changed_since(file, ended, existed=existed)
     ]
-    yield from listed("files", "Files that the session touched are gone, or newer than its last message", changed)
-    present_locks = (name for name in LOCKS if os.path.lexists(cwd / name))
+    yield from drift_notes("files", "Files that the session touched are gone, or newer than its last message", changed)
+    present_locks = (name for name in LOCK_FILES if os.path.lexists(cwd / name))
     locks = [name for name in present_locks if _changed_since(str(cwd / name), ended, existed=True)]
-    yield from listed("locks", "Lock files are newer than the last message, so dependencies may differ", locks)
+    yield from drift_notes("locks", "Lock files are newer than the last message, so dependencies may differ", locks)
 
 
 def drift_of_references(state: Workspace, root: Path) -> Iterator[Note]:
     """Yield a warning if files of which the workspace has only a checksum no longer match it."""
     digests = {change.path: change.file.sha256 for change in state.changes if change.file and change.file.reference}
     changed = [name for name, digest in digests.items() if paths.checksum(root, name) != digest]
-    return listed("references", "Large files, of which only a checksum is stored, are gone or have changed", changed)
+    return drift_notes(
+        "references", "Large files, of which only a checksum is stored, are gone or have changed", changed
+    )
 
 
 def drift_of_head(then: Git, cwd: Path) -> Iterator[Note]:
@@ -81,7 +83,7 @@ def drift_of_head(then: Git, cwd: Path) -> Iterator[Note]:
         )
 
 
-def listed(kind: str, sentence: str, names: Sequence[str]) -> Iterator[Note]:
+def drift_notes(kind: str, sentence: str, names: Sequence[str]) -> Iterator[Note]:
     """Yield a warning of the kind `drift-KIND` that lists the first names, if there are any."""
     if names:
         more = f", and {len(names) - _MAX_LISTED:,} more" if len(names) > _MAX_LISTED else ""
@@ -107,7 +109,7 @@ def _changed_since(file: str, time: datetime | None, *, existed: bool) -> bool:
 def _is_committed(state: Workspace, root: Path, name: str) -> bool:
     """Return whether the file is as in the workspace's commit. A checkout renews a file's time without changing it."""
     commit = state.git.commit if state.git else None
-    if not commit or not commit.isalnum() or not paths.is_plain(name) or git.state_of(root) is None:
+    if not commit or not commit.isalnum() or not paths.is_safe(name) or git.state_of(root) is None:
         return False
     blob = GitRunner(root).attempt("cat-file", "blob", f"{commit}:{name}")
     committed_digest = None if blob is None else hashlib.sha256(blob).hexdigest()

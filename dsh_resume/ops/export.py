@@ -8,20 +8,17 @@ from typing import Literal, NamedTuple, get_args
 
 from msgspec import Struct
 
-from dsh_resume.convert.notice import MoveInfo
-from dsh_resume.convert.pipeline import Destination, prepare
+from dsh_resume.convert.pipeline import Destination
 from dsh_resume.convert.tool_outputs import ToolOutputs
 from dsh_resume.errors import DshError, os_errors, suggestion
-from dsh_resume.ir import Note, Origin, Report, Tally
+from dsh_resume.ir import Note, Report, Tally
 from dsh_resume.ir.codec import encode_document
-from dsh_resume.ops.guard import adapter_errors
 from dsh_resume.ops.packages import ALL_PARTS, SnapshotPart, package_of, with_dependencies, with_histories
 from dsh_resume.ops.refs import resolve
-from dsh_resume.ops.restore_history import history_of
+from dsh_resume.ops.restore_history import convert_history
 from dsh_resume.ops.runtime import Runtime, StrPath, using
 from dsh_resume.ops.secret_scan import SecretPolicy, scan_snapshots
 from dsh_resume.ops.snapshot_reader import SnapshotReader
-from dsh_resume.sdk import Transcript
 from dsh_resume.store import Snapshot
 from dsh_resume.system.files import NewFiles
 from dsh_resume.system.spool import Spool
@@ -230,16 +227,12 @@ def _native_file_from_ir(runtime: Runtime, reader: SnapshotReader, folder: Path,
         message = f"Snapshot {snapshot.id} holds no native files, and no adapter here writes `{snapshot.adapter}`."
         raise DshError(message, hint="Export it with --format ir.")
     cwd = reader.head.environment.cwd or "/"
-    with adapter_errors(adapter.name, f"convert snapshot {snapshot.id}"):
-        target = adapter.target(Path(cwd), runtime.now())
-        destination = Destination(adapter, target, adapter.capabilities)
-        segments = history_of(runtime, reader, None, destination, report)
-        move = MoveInfo(adapter.title, adapter.title, (cwd,), cwd)
-        prepared = prepare(segments, destination, move, ToolOutputs(Path(cwd), list), report)
-    origin = Origin(snapshot.adapter, snapshot.session_id, snapshot.id, segments[-1].branch.leaf, prepared.digest)
+    target = adapter.target(Path(cwd), runtime.now())
+    destination = Destination(adapter, target, adapter.capabilities)
+    transcript, _ = convert_history(runtime, reader, destination, ToolOutputs(Path(cwd), list), report)
 
     def records() -> Iterator[bytes]:
-        outputs = adapter.write(Transcript(reader.head.title or "Untitled", origin, prepared.log), target)
+        outputs = adapter.write(transcript._replace(title=transcript.title or "Untitled"), target)
         yield from (output for output in outputs if isinstance(output, bytes))
 
     name = target.path.name if target.session_id in target.path.name else f"{target.session_id}.jsonl"

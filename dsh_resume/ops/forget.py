@@ -143,7 +143,7 @@ def _snapshot_copies(runtime: Runtime, ids: Sequence[str]) -> Iterator[Note]:
 
 def _session_copies(runtime: Runtime, session: SessionName) -> Iterator[Note]:
     try:
-        for candidate in find_sessions(runtime, session.adapter, everywhere=True, prefix=session.session_id).found:
+        for candidate in find_sessions(runtime, session.adapter, everywhere=True, prefix=session.session_id).sessions:
             if candidate.summary.session_id == session.session_id:
                 yield _copy_remains(f"{candidate.adapter.title} still has the session itself: {candidate.selector}")
     except DshError as error:
@@ -173,7 +173,7 @@ def _remote_copies(runtime: Runtime, subjects: Sequence[str]) -> Iterator[Note]:
     """Name the remotes that hold any of the `subjects`, which are snapshots' ids or a session's digest."""
     names = {remote.url: name for name, remote in runtime.settings.remotes.items()}
     try:
-        for url in sorted(sync_state.holders(runtime.store_path, subjects)):
+        for url in sorted(sync_state.remotes_holding(runtime.store_path, subjects)):
             if url in names:
                 advice = f"`dsh push {names[url]}` makes other machines erase what they pulled."
                 yield _copy_remains(f"The remote `{names[url]}` keeps its copy, in {url}. {advice}")

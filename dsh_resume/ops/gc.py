@@ -51,7 +51,7 @@ def gc(*, runtime: Runtime | None = None) -> Collected:
         return Collected(pruned, bytes_before, collector.size(), report.notes)
 
 
-def idle_steps(runtime: Runtime, collector: Collector, session: SessionName) -> Iterator[None]:
+def maintenance_steps(runtime: Runtime, collector: Collector, session: SessionName) -> Iterator[None]:
     """Prune and repack one session, and yield after each step.
 
     The caller may stop iterating at any point: the next call does only what is left.

@@ -13,7 +13,7 @@ from dsh_resume.handoff.format import MAX_HOURS, POLICIES, Handoff, ResumePolicy
 from dsh_resume.ir import Git, Note, Report
 from dsh_resume.ops.capture import capture_session
 from dsh_resume.ops.discovery import DiscoveredSession, choose_session
-from dsh_resume.ops.drift import drift_of_head, listed
+from dsh_resume.ops.drift import drift_notes, drift_of_head
 from dsh_resume.ops.guard import read_streams
 from dsh_resume.ops.handoff_storage import FILE, handoff_root, read_handoff, stored_handoff, write_handoff
 from dsh_resume.ops.inspect import outline_of
@@ -363,8 +363,8 @@ def _drift(runtime: Runtime, handoff: Handoff, snapshot: Snapshot | None, root: 
             with suppress(OSError, ValueError):
                 has_changed.setdefault(file, file.lstat().st_mtime > handoff.saved.timestamp())
     changed = [file for file in has_changed if has_changed[file] and file != root / FILE]
-    yield from listed("files", "Files have changed since the note", _relative_names(changed, root))
-    yield from listed("missing", "Files that the note names are not there", _relative_names(missing, root))
+    yield from drift_notes("files", "Files have changed since the note", _relative_names(changed, root))
+    yield from drift_notes("missing", "Files that the note names are not there", _relative_names(missing, root))
 
 
 def _compare_checksums(runtime: Runtime, snapshot: Snapshot, checkout: Path) -> dict[Path, bool]:

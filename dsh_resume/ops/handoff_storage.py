@@ -87,7 +87,7 @@ def write_handoff(root: Path, handoff: Handoff) -> None:
         replace_file(path, data)
 
 
-def note_layer(runtime: Runtime, session: DiscoveredSession, handoff: Handoff | None) -> HandoffLayer:
+def handoff_layer(runtime: Runtime, session: DiscoveredSession, handoff: Handoff | None) -> HandoffLayer:
     """Return the handoff note that a new snapshot of the session holds.
 
     Unless one is given, that is the project's if this session wrote it, and else the last snapshot's.

@@ -47,7 +47,7 @@ def install_hooks(*, adapter: str | None = None, runtime: Runtime | None = None)
     if not IS_POSIX:
         raise DshError("Hooks need Linux or macOS.", hint="Use `dsh daemon run` instead.")
     with using(runtime) as runtime:
-        statuses = set_up_hooks(runtime, "install", adapter)
+        statuses = _set_up_hooks(runtime, "install", adapter)
     if not statuses:
         raise NotFound("No agent that has hooks was found here.", hint="Name one with --adapter.")
     return statuses
@@ -56,16 +56,16 @@ def install_hooks(*, adapter: str | None = None, runtime: Runtime | None = None)
 def uninstall_hooks(*, adapter: str | None = None, runtime: Runtime | None = None) -> list[HookStatus]:
     """Remove our hooks from every agent, or from one. Failures are handled as in `install_hooks`."""
     with using(runtime) as runtime:
-        return set_up_hooks(runtime, "uninstall", adapter)
+        return _set_up_hooks(runtime, "uninstall", adapter)
 
 
 def hooks_status(*, adapter: str | None = None, runtime: Runtime | None = None) -> list[HookStatus]:
     """Return the state of our hooks in every agent, or in one. The notes include the errors of the last day."""
     with using(runtime) as runtime:
-        return set_up_hooks(runtime, "status", adapter)
+        return _set_up_hooks(runtime, "status", adapter)
 
 
-def set_up_hooks(runtime: Runtime, action: _Action, adapter: str | None) -> list[HookStatus]:
+def _set_up_hooks(runtime: Runtime, action: _Action, adapter: str | None) -> list[HookStatus]:
     """Apply the action to the named agent, or else to each that has hooks. Only agents that are present get any."""
     agents = (
         runtime.adapters.select(adapter) if action == "install" else runtime.adapters.select_including_disabled(adapter)

@@ -18,7 +18,7 @@ from dsh_resume.ops.snapshot_reader import SnapshotReader, overview_of, saved_wo
 from dsh_resume.store.model import MANUAL
 from dsh_resume.transfer import age, bundle
 from dsh_resume.transfer.record import Blob, IRBlobs, Record, Refused, SnapshotPackage, compute_id
-from dsh_resume.workspace.notes import settings_among
+from dsh_resume.workspace.notes import agent_settings_notes
 
 _MAX_DOCUMENT_BYTES = 1 << 30
 _DEFAULT_ADAPTER = "ir"  # This stands for the adapter of an IR document that names none.
@@ -97,7 +97,7 @@ def _import_package(runtime: Runtime, package: SnapshotPackage) -> Imported:
     with runtime.warn_on_error():  # Its bytes stay in the store, whatever they hold.
         workspace = saved_workspace(runtime, snapshot)
         if workspace:
-            report.add(*settings_among(change.path for change in workspace.state.changes if change.file))
+            report.add(*agent_settings_notes(change.path for change in workspace.state.changes if change.file))
         if package.record.origin:  # Pruning spares an origin only once a stored IR head names it, so make that now.
             _ = SnapshotReader(runtime, snapshot).head
     omitted_names = [name for name in package.record.names if name not in snapshot.names]

@@ -24,11 +24,11 @@ from dsh_resume.ir import (
     turns_of,
 )
 from dsh_resume.ops.refs import resolve, snapshot_info
-from dsh_resume.ops.registry import newer_agent
+from dsh_resume.ops.registry import newer_agent_notes
 from dsh_resume.ops.runtime import Runtime, using
 from dsh_resume.ops.snapshot_reader import SnapshotReader, overview_of, saved_workspace
 from dsh_resume.term.wording import shortened
-from dsh_resume.workspace.notes import shortcomings
+from dsh_resume.workspace.notes import report_omissions
 
 _EXCERPT_LENGTH = 200
 
@@ -127,7 +127,7 @@ def inspect(ref: str, *, whole: bool = False, runtime: Runtime | None = None) ->
         workspace, workspace_report = None, Report()
         with runtime.warn_on_error():
             if saved := saved_workspace(runtime, reader.snapshot):
-                state, workspace_report = saved.state, shortcomings(saved.state)
+                state, workspace_report = saved.state, report_omissions(saved.state)
                 commit = state.git.commit if state.git else None
                 workspace = WorkspaceInfo(saved.read_at, state.root, commit, len(state.changes))
         return Inspection(
@@ -146,7 +146,7 @@ def inspect(ref: str, *, whole: bool = False, runtime: Runtime | None = None) ->
             files=files,
             workspace=workspace,
             outline=outline_of(reader.session()) if with_outline else None,
-            notes=(*head.notes, *newer_agent(reader.adapter, head), *overview.notes, *workspace_report.notes),
+            notes=(*head.notes, *newer_agent_notes(reader.adapter, head), *overview.notes, *workspace_report.notes),
         )
 
 
@@ -173,7 +173,7 @@ def outline_of(session: Session) -> Outline:
             step_calls = sum(len(log.outline[index].calls) for index in step if log.outline[index].role == "assistant")
             if step_calls:
                 calls += step_calls
-                work.see(pair_calls([log[index] for index in step], ignored_notes), paths)
+                work.observe(pair_calls([log[index] for index in step], ignored_notes), paths)
         if work.plan:
             plan = work.plan.items
         prompt = log[turn.prompt]

@@ -15,7 +15,7 @@ from typing import Literal, NamedTuple
 
 from msgspec import DecodeError, Struct, json
 
-from dsh_resume.convert.notice import MOVED
+from dsh_resume.convert.notice import NOTICE_PREFIX
 from dsh_resume.errors import DshError
 from dsh_resume.ir import Head, IRError, Node, Note, Origin, Report, Session, Tally
 from dsh_resume.ir.codec import decode_head
@@ -280,7 +280,7 @@ def _add_to_tree(session: Session, root: _Message) -> dict[str, _Message]:
         is_prompt = node.role == "user"
         reply = None if is_prompt else replies.get(node.parent or "")
         starts_response = node.role == "assistant" and (node.reply is None or node.reply != reply)
-        is_notice = node.ours and session.log[index].text.startswith(MOVED)
+        is_notice = node.ours and session.log[index].text.startswith(NOTICE_PREFIX)
         if is_prompt or starts_response or is_notice:
             reply, fingerprint = node.reply, _fingerprint(session.log[index])
             if fingerprint not in message.children:

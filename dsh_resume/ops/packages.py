@@ -13,8 +13,8 @@ from msgspec import json
 from dsh_resume.errors import DshError
 from dsh_resume.ir import Environment, IRError, NewerVersion, Note, Report, Tally
 from dsh_resume.ir.codec import decode_session
-from dsh_resume.ops.refs import is_name
-from dsh_resume.ops.restore_folder import nearest_state
+from dsh_resume.ops.refs import is_valid_name
+from dsh_resume.ops.restore_folder import nearest_workspace
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.ops.snapshot_reader import IR_HEAD, IR_NODES, SnapshotReader
 from dsh_resume.redact.scan import with_decompressed
@@ -74,7 +74,7 @@ def with_dependencies(runtime: Runtime, snapshots: Sequence[Snapshot], report: R
                 included[origin.id] = origin
                 report.count(_ORIGINS_INCLUDED, origin.id[:SHORT_ID])
             lacks_workspace = snapshot.parent not in included and not runtime.store.files(snapshot.id, LAYER)
-            if lacks_workspace and (nearest := nearest_state(runtime, reader, None)):
+            if lacks_workspace and (nearest := nearest_workspace(runtime, reader, None)):
                 included.setdefault(nearest.workspace.snapshot.id, nearest.workspace.snapshot)
     return sorted(included.values(), key=lambda snapshot: snapshot.created)
 
@@ -184,7 +184,7 @@ def receive_package(runtime: Runtime, package: SnapshotPackage, *, recall: bool 
         json.encode(record.observed),
         record.trigger,
         None,
-        ReceivedSnapshot(record.id, record.created, record.parent, tuple(filter(is_name, record.names)), recall),
+        ReceivedSnapshot(record.id, record.created, record.parent, tuple(filter(is_valid_name, record.names)), recall),
     )
     if record.ir and not record.files:
         with package.open(record.ir.head) as head, package.open(record.ir.nodes) as nodes:

@@ -9,15 +9,15 @@ from typing import NamedTuple
 
 from msgspec import MsgspecError, json
 
-from dsh_resume.convert.paths import below, normal_form
+from dsh_resume.convert.paths import normal_form, path_below
 from dsh_resume.errors import DshError
 from dsh_resume.ir import Environment, Git, IRError, Note
 from dsh_resume.ir.codec import decode_head
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.store import Snapshot, SnapshotDamaged
 from dsh_resume.workspace import git, paths
-from dsh_resume.workspace.environment import completed, is_among, is_folder_here, project_folders
-from dsh_resume.workspace.git import identity
+from dsh_resume.workspace.environment import fill_gaps, is_among, is_folder_here, project_folders
+from dsh_resume.workspace.git import remote_identity
 
 
 class ProjectDir(NamedTuple):
@@ -49,7 +49,7 @@ class Projects:
             missing += f" Nor is {candidate.folder}, found by {candidate.found_by}."
         problem = f"ran in {recorded}, which is not a folder here" if recorded else "does not say where it ran"
         remote = self._recorded_git(snapshot).remote
-        clone = f", run this in a clone of {remote}" if identity(remote) and not missing else ""
+        clone = f", run this in a clone of {remote}" if remote_identity(remote) and not missing else ""
         mapping = f", or set `path_map` in {self._runtime.folders.config_file}" if recorded else ""
         raise DshError(
             f"The session {problem}.{missing}", hint=f"Say where the project is now with --cwd DIR{clone}{mapping}."
@@ -93,7 +93,7 @@ class Projects:
         """Return the folder that the longest matching entry of `path_map` gives."""
         entries = sorted(self._runtime.settings.path_map.items(), key=lambda entry: -len(normal_form(entry[0])))
         for old, new in entries:
-            if (relative := below(recorded, old)) is not None:
+            if (relative := path_below(recorded, old)) is not None:
                 return ProjectDir(str(new / relative), f"the `path_map` entry for {old}")
         return None
 
@@ -107,7 +107,7 @@ class Projects:
         if root is None or (existing and Path(existing).is_relative_to(root)) or not self._remotes(root):
             return None
         recorded = recorded_git()
-        remote = identity(recorded.remote)
+        remote = remote_identity(recorded.remote)
         if remote not in self._remotes(root) or not _stays_inside(root, recorded.subfolder):
             return None
         if existing and remote in self._remotes(Path(existing)):
@@ -131,11 +131,11 @@ class Projects:
                 observed = json.decode(store.observed(snapshot.id) or b"{}", type=Environment)
                 if snapshot.reader is not None:
                     recorded = decode_head(store.ir_head(snapshot.id)).environment
-        return completed(recorded, observed).git or Git()
+        return fill_gaps(recorded, observed).git or Git()
 
 
 def _stays_inside(root: Path, subfolder: str | None) -> bool:
     """Return whether the subfolder lies inside `root`. Its snapshot may come from an untrusted source."""
     if not subfolder:
         return True
-    return paths.is_plain(subfolder) and Path(os.path.realpath(root / subfolder)).is_relative_to(root)
+    return paths.is_safe(subfolder) and Path(os.path.realpath(root / subfolder)).is_relative_to(root)

@@ -9,17 +9,17 @@ from typing import BinaryIO, NamedTuple, cast
 
 from msgspec import Struct, structs
 
-from dsh_resume.convert.paths import below
+from dsh_resume.convert.paths import path_below
 from dsh_resume.errors import DshError, with_hint
 from dsh_resume.ir import Note, Report
 from dsh_resume.ops.forget import clear_caches
 from dsh_resume.ops.gc import collector_of
 from dsh_resume.ops.packages import receive_package
-from dsh_resume.ops.refs import is_name
+from dsh_resume.ops.refs import is_valid_name
 from dsh_resume.ops.remote import Connection, TransferProgress, choose_remote, open_remote, session_key
 from dsh_resume.ops.runtime import Runtime, StrPath, using
 from dsh_resume.ops.snapshot_reader import SnapshotReader
-from dsh_resume.store.events import KINDS, RECALL, SESSION, SNAPSHOT, Forgotten, session_subject
+from dsh_resume.store.events import DELETION_KINDS, FORGET_SESSION, FORGET_SNAPSHOT, RECALL, Forgotten, session_subject
 from dsh_resume.store.gc import SessionName
 from dsh_resume.store.receive import Event
 from dsh_resume.term.wording import SHORT_ID
@@ -114,15 +114,15 @@ def _project_filter(runtime: Runtime, folder: str) -> Callable[[Record], bool]:
     git_remotes = git.remotes_of(repository) if repository else ()
 
     def belongs(record: Record) -> bool:
-        if record.observed.git and git.identity(record.observed.git.remote) in git_remotes:
+        if record.observed.git and git.remote_identity(record.observed.git.remote) in git_remotes:
             return True
         if not record.cwd:
             return False
         paths = [record.cwd]
         for old, new in runtime.settings.path_map.items():
-            if (relative := below(record.cwd, old)) is not None:
+            if (relative := path_below(record.cwd, old)) is not None:
                 paths.append(str(new / relative))
-        return any(below(path, root) is not None for path in paths for root in (folder, str(local_folder)))
+        return any(path_below(path, root) is not None for path in paths for root in (folder, str(local_folder)))
 
     return belongs
 
@@ -170,14 +170,14 @@ class _Puller:
         )
         ids_to_erase: dict[str, list[str]] = {}  # by the subject of the deletion
         for writer, event in sorted(self._events, key=lambda received: received.event.at):
-            if event.kind in (SNAPSHOT, SESSION):
+            if event.kind in (FORGET_SNAPSHOT, FORGET_SESSION):
                 session = sessions.get(event.subject)
                 ids = collector.ids(session) if session else collector.ids_starting(event.subject)
                 if not all(map(store.is_received, ids)):
                     self._decline_deletion(event, session)
                     continue
                 ids_to_erase[event.subject] = ids
-            elif event.kind != RECALL and not is_name(event.name):
+            elif event.kind != RECALL and not is_valid_name(event.name):
                 self.report.add(Note("name-left-out", f"A name of {event.subject[:SHORT_ID]} is not valid.", "warning"))
                 continue
             if self._sharing.merge(event, writer):
@@ -215,7 +215,9 @@ class _Puller:
         entry = self._logs.read(address)
         self._read_entries.append(address)
         for event in entry.events:
-            name = "" if event.kind in KINDS else event.name  # A deletion has no name, whatever its writer says.
+            name = (
+                "" if event.kind in DELETION_KINDS else event.name
+            )  # A deletion has no name, whatever its writer says.
             self._events.append(_ReceivedEvent(address.writer, Event(event.subject, event.kind, name, event.at)))
         for_our_readers = entry.readers == self._objects.readers
         for announcement in entry.snapshots:

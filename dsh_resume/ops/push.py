@@ -11,7 +11,7 @@ from msgspec import Struct, structs
 
 from dsh_resume.errors import DshError, NotFound
 from dsh_resume.ir import Note, Report
-from dsh_resume.ops.autosave_log import remember
+from dsh_resume.ops.autosave_log import record_held_back
 from dsh_resume.ops.packages import ScanInput, package_of, scan_inputs
 from dsh_resume.ops.remote import Connection, TransferProgress, choose_remote, open_remote, session_key
 from dsh_resume.ops.runtime import Runtime, using
@@ -24,7 +24,7 @@ from dsh_resume.ops.secret_scan import (
     validate_policy,
 )
 from dsh_resume.store import Snapshot, SnapshotDamaged
-from dsh_resume.store.events import KINDS, RECALL
+from dsh_resume.store.events import DELETION_KINDS, RECALL
 from dsh_resume.store.receive import Event
 from dsh_resume.system.spool import Spool
 from dsh_resume.term.wording import SHORT_ID
@@ -82,7 +82,7 @@ def push(
             pusher = _Pusher(runtime, connection, policy)
             pusher.run()
         causes = "\n".join(error.message.replace(NOTHING_WRITTEN, "Held back", 1) for error in pusher.held_back)
-        remember(runtime, name, causes or None)
+        record_held_back(runtime, name, causes or None)
         if causes:
             raise SecretsFound(
                 f"The push to `{name}` is not complete. Snapshots sent: {len(pusher.pushed_ids)}.\n{causes}",
@@ -120,7 +120,7 @@ class _Pusher:
                 hint="Remove the remote and add it with --recipient, or push to another folder or prefix.",
             )
         # Deletions go first: a session that was captured again must be recalled before its snapshots arrive.
-        self._announce([event for event in self._unsent_events() if event.kind in KINDS])
+        self._announce([event for event in self._unsent_events() if event.kind in DELETION_KINDS])
         sessions: dict[str, list[Snapshot]] = {}
         for snapshot in self._unsent_snapshots():
             sessions.setdefault(session_key(snapshot), []).append(snapshot)

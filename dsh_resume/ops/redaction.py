@@ -4,11 +4,9 @@ import io
 import re
 import secrets
 import sys
-import tempfile
 from collections.abc import Sequence
 from contextlib import closing, suppress
 from functools import partial
-from pathlib import Path
 
 from msgspec import json, structs
 
@@ -24,10 +22,11 @@ from dsh_resume.redact.replace import Redactor
 from dsh_resume.redact.scan import Scanner, as_bytes, as_text, with_decompressed
 from dsh_resume.store import LayerFile, Snapshot, Store
 from dsh_resume.system.files import write_new
+from dsh_resume.system.spool import Spool
 from dsh_resume.workspace import objects
-from dsh_resume.workspace import paths as layer
-from dsh_resume.workspace.capture import Contents
-from dsh_resume.workspace.notes import tally
+from dsh_resume.workspace.capture import LayerContents
+from dsh_resume.workspace.notes import workspace_tally
+from dsh_resume.workspace.paths import COMMITS, LAYER, STATE, file_name, index_name, staged_name
 
 _SESSION_PREFIX = "redacted-"
 _KEY_BYTES = 32
@@ -48,7 +47,7 @@ _IMAGES_UNCHECKED = Tally(
     "1 image is included unchanged; what it shows was not checked.",
     "{n} images are included unchanged; what they show was not checked.",
 )
-_FILES_DROPPED = tally("unredactable", "Files that are not plain text and hold a likely secret are left out")
+_FILES_DROPPED = workspace_tally("unredactable", "Files that are not plain text and hold a likely secret are left out")
 _COMMITS_DROPPED = Note(
     "workspace-commits-dropped",
     "The unpushed commits hold something to redact, and are left out. "
@@ -126,14 +125,11 @@ def _save_copy(
     head = redactor.redact_value(structs.replace(head, origin=None, title=_CUT_WORD.sub("", head.title)))
     notes = Report([*head.notes, _IS_REDACTED, *layers.notes]).notes
     head = structs.replace(head, adapter=snapshot.adapter, session_id=session_id, notes=notes)
-    with tempfile.TemporaryDirectory() as folder:
-        nodes_path = Path(folder, "nodes")
-        with nodes_path.open("wb") as file:
-            file.writelines(_redacted_line(node, redactor, image_hashes) for node in log)
+    with closing(Spool(_redacted_line(node, redactor, image_hashes) for node in log)) as nodes:
         copy, _ = store.save(
             snapshot.adapter,
             session_id,
-            [(IR_NODES, lambda: nodes_path.open("rb")), (IR_HEAD, partial(io.BytesIO, encode_head(head)))],
+            [(IR_NODES, nodes.open), (IR_HEAD, partial(io.BytesIO, encode_head(head)))],
             title=head.title,
             cwd=head.environment.cwd,
             updated=snapshot.updated,
@@ -171,7 +167,7 @@ class _LayerRedactor:
         self._snapshot = snapshot
         self._redactor = redactor
         self._scanner = scanner
-        self._contents = {name: Contents(sys.maxsize, sys.maxsize) for name in (layer.LAYER, handoffs.LAYER)}
+        self._contents = {name: LayerContents(sys.maxsize, sys.maxsize) for name in (LAYER, handoffs.LAYER)}
         self._report = Report()
 
     @property
@@ -182,9 +178,9 @@ class _LayerRedactor:
     def redact(self) -> dict[str, list[LayerFile]]:
         """Return the redacted files of each layer."""
         if workspace := saved_workspace(self._runtime, self._snapshot):
-            contents = self._contents[layer.LAYER]
-            contents.put(layer.STATE, b"")  # The state must be the layer's first file, but is known only at the end.
-            contents.put(layer.STATE, json.encode(self._redact_workspace(workspace.state), order="deterministic"))
+            contents = self._contents[LAYER]
+            contents.put(STATE, b"")  # The state must be the layer's first file, but is known only at the end.
+            contents.put(STATE, json.encode(self._redact_workspace(workspace.state), order="deterministic"))
         for name, _, _ in self._runtime.store.files(self._snapshot.id, handoffs.LAYER):
             redacted_name = self._redactor.redact_text(name)
             self._contents[handoffs.LAYER].put(redacted_name, self._redact_handoff(self._read(name, handoffs.LAYER)))
@@ -234,10 +230,10 @@ class _LayerRedactor:
         """Copy the unpushed commits, or leave them all out if any of their objects holds something to redact."""
         if not git.commits:
             return git
-        stream = self._read(layer.COMMITS)
+        stream = self._read(COMMITS)
         git_objects = list(objects.parse(stream))
         if not any(self._needs_redaction(git_object.data) for git_object in git_objects):
-            self._contents[layer.LAYER].put(layer.COMMITS, stream)
+            self._contents[LAYER].put(COMMITS, stream)
             return git
         self._report.add(_COMMITS_DROPPED)
         base_commit = next(iter(objects.parents_outside(git_objects)), None)
@@ -246,14 +242,14 @@ class _LayerRedactor:
     def _redact_change(self, change: Change) -> Change:
         """Redact a changed file's path, its content and its staged content."""
         path = self._redactor.redact_text(change.path)
-        file_data = self._redact_file(change.file, layer.file_name(change.path))
-        staged_data = self._redact_file(change.staged, layer.staged_name(change))
-        staged_name = layer.index_name(path) if staged_data != file_data else layer.file_name(path)
+        file_data = self._redact_file(change.file, file_name(change.path))
+        staged_data = self._redact_file(change.staged, staged_name(change))
+        staged_as = index_name(path) if staged_data != file_data else file_name(path)
         return structs.replace(
             change,
             path=path,
-            file=self._add_file(layer.file_name(path), change.file, file_data),
-            staged=self._add_file(staged_name, change.staged, staged_data),
+            file=self._add_file(file_name(path), change.file, file_data),
+            staged=self._add_file(staged_as, change.staged, staged_data),
         )
 
     def _redact_file(self, blob: Blob | None, name: str) -> bytes | None:
@@ -272,7 +268,7 @@ class _LayerRedactor:
         """Add redacted content to the workspace layer, and return the blob that takes the place of `blob`."""
         if blob is None or data is None:
             return blob
-        return self._contents[layer.LAYER].add(name, [data], blob.mode, link=blob.link)
+        return self._contents[LAYER].add(name, [data], blob.mode, link=blob.link)
 
     def _needs_redaction(self, data: bytes) -> bool:
         if any(self._scanner.scan(with_decompressed([data]))):
@@ -281,5 +277,5 @@ class _LayerRedactor:
         texts = (as_text(chunk.replace(b"\0", b"")) for chunk in with_decompressed([data]))
         return any(map(self._redactor.would_change, texts))
 
-    def _read(self, name: str, layer_name: str = layer.LAYER) -> bytes:
+    def _read(self, name: str, layer_name: str = LAYER) -> bytes:
         return b"".join(self._runtime.store.chunks(self._snapshot.id, name, layer_name))

@@ -81,14 +81,14 @@ def stored_session(runtime: Runtime, adapter: str | None, session: str) -> tuple
     return discovered.adapter.name, discovered.summary.session_id
 
 
-def is_name(name: str) -> bool:
+def is_valid_name(name: str) -> bool:
     """Return whether the text may be a snapshot's name."""
     return name != LATEST and bool(name.strip()) and name.isprintable()
 
 
 def check_name(name: str) -> None:
     """Raise `DshError` unless the text may be a snapshot's name."""
-    if not is_name(name):
+    if not is_valid_name(name):
         raise DshError(f"{name!r} cannot name a snapshot.", hint=f"Use printable text, other than `{LATEST}`.")
 
 

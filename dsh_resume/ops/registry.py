@@ -153,7 +153,7 @@ class AdapterRegistry:
         self._sections[name] = section
 
 
-def newer_agent(adapter: Adapter | None, head: Head) -> Iterator[Note]:
+def newer_agent_notes(adapter: Adapter | None, head: Head) -> Iterator[Note]:
     """Yield a warning if a newer release of the agent recorded the session than the adapter was tested with."""
     if adapter is None:
         return

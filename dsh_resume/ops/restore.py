@@ -27,7 +27,7 @@ from dsh_resume.ops.restore_history import Point, convert_history, point_in
 from dsh_resume.ops.runtime import Runtime, StrPath, using
 from dsh_resume.ops.snapshot_reader import SnapshotReader
 from dsh_resume.sdk import Adapter, SideFile, Stream, Transcript
-from dsh_resume.store import Snapshot, Written
+from dsh_resume.store import Snapshot, WrittenSession
 from dsh_resume.system.files import NewFiles
 from dsh_resume.system.shell import command_line
 from dsh_resume.term.wording import shortened
@@ -304,7 +304,7 @@ def _write_session(
     created = int(target.now.timestamp() * 1000)
     with runtime.warn_on_error():  # The session is whole and carries its origin, even if the store is read-only.
         runtime.store.record_written(
-            Written(adapter.name, target.session_id, str(target.path), origin.snapshot, origin.digest, created)
+            WrittenSession(adapter.name, target.session_id, str(target.path), origin.snapshot, origin.digest, created)
         )
 
 

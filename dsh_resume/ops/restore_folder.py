@@ -14,7 +14,7 @@ from dsh_resume.convert.notice import OpenWork
 from dsh_resume.convert.round_trip import leaf_in_origin, shared_length
 from dsh_resume.errors import DshError
 from dsh_resume.ir import Note, Report, Session, branch_of, turns_of
-from dsh_resume.ir.branch import MESSAGES
+from dsh_resume.ir.branch import MESSAGE_ROLES
 from dsh_resume.ir.notes import Level
 from dsh_resume.ir.workspace import Workspace
 from dsh_resume.ops.drift import changed_digests, drift_from_environment, drift_from_workspace, drift_of_references
@@ -26,7 +26,7 @@ from dsh_resume.store import Snapshot
 from dsh_resume.term.wording import SHORT_ID, counted, local_time
 from dsh_resume.workspace.environment import is_folder_here
 from dsh_resume.workspace.git import root_of
-from dsh_resume.workspace.notes import files_in, settings_among, shortcomings
+from dsh_resume.workspace.notes import agent_settings_notes, files_in, report_omissions
 from dsh_resume.workspace.paths import LAYER, checksum
 
 _UNDECODED = re.compile("[\udc80-\udcff]")
@@ -105,7 +105,7 @@ class ExistingFolder:
         runtime, reader, touched = self._runtime, self._reader, open_work.files
         with runtime.warn_on_error():  # An unreadable workspace must not stop the restore of the conversation.
             if self._point and self._point.is_past:
-                nearest = nearest_state(runtime, reader, self._point.leaf)
+                nearest = nearest_workspace(runtime, reader, self._point.leaf)
                 workspace = nearest.workspace if nearest and not nearest.behind else None
             else:
                 workspace = saved_workspace(runtime, reader.snapshot)
@@ -140,7 +140,7 @@ class RebuiltFolder:
 
         self.root = _real_path(str(runtime.path(root)))
         check_target(self.root)
-        nearest = nearest_state(runtime, reader, point.leaf if point else None)
+        nearest = nearest_workspace(runtime, reader, point.leaf if point else None)
         if nearest is None:
             until = f"the end of turn {point.turn:,} of " if point else ""
             raise DshError(
@@ -176,12 +176,12 @@ class RebuiltFolder:
         """Yield sentences about the folder for the model, and add them to `report` as notes for the user."""
         state, notes = self._state, self._build_notes
         if notes is None:  # A dry run predicts the notes of the build.
-            notes = (*shortcomings(state).notes, *drift_of_references(state, Path(state.root)))
+            notes = (*report_omissions(state).notes, *drift_of_references(state, Path(state.root)))
         notes = (self._nearest.note(), *notes)
         report.add(*notes)
         if self._nearest.workspace.received:
             changed = (change.path for change in state.changes if change.file)
-            report.add(*settings_among(changed if self._build_notes is None else files_in(self.root)))
+            report.add(*agent_settings_notes(changed if self._build_notes is None else files_in(self.root)))
         yield (
             f"The files of {state.root} were rebuilt in {self.root}, without those that git ignores, "
             "such as installed dependencies. Work only in the new folder."
@@ -189,7 +189,7 @@ class RebuiltFolder:
         yield from (note.message for note in notes if note.level != "info")
 
 
-def nearest_state(runtime: Runtime, reader: SnapshotReader, leaf: str | None) -> NearestWorkspace | None:
+def nearest_workspace(runtime: Runtime, reader: SnapshotReader, leaf: str | None) -> NearestWorkspace | None:
     """Return the workspace that was saved nearest before `leaf`, by default the snapshot's end.
 
     It is looked for in the session's snapshots up to this one, and then in those of its ancestors.
@@ -235,7 +235,7 @@ def _nearest_in_session(
     later_times = {
         node.id: node.time
         for node in outline[max(message_turns, default=-1) + 1 :]
-        if node.role in MESSAGES and not node.thread and node.id not in positions
+        if node.role in MESSAGE_ROLES and not node.thread and node.id not in positions
     }
     candidates = [
         snapshot
@@ -271,7 +271,7 @@ def _nearest_in_session(
 def _message_turns(session: Session, leaf: str | None) -> dict[int, int]:
     """Map the log index of each message up to `leaf` to its turn, in the order of the log."""
     pairs = ((index, turn.number) for turn in turns_of(session, leaf) for step in turn.steps for index in step)
-    return {index: turn for index, turn in sorted(pairs) if session.log.outline[index].role in MESSAGES}
+    return {index: turn for index, turn in sorted(pairs) if session.log.outline[index].role in MESSAGE_ROLES}
 
 
 def _real_path(folder: str) -> Path:

@@ -9,13 +9,13 @@ from typing import NamedTuple
 
 from dsh_resume.convert.notice import MoveInfo, OpenWork
 from dsh_resume.convert.pipeline import Destination, prepare
-from dsh_resume.convert.round_trip import Segment, joined, leaf_in_origin, shared_length
+from dsh_resume.convert.round_trip import Segment, join_segments, leaf_in_origin, shared_length
 from dsh_resume.convert.tool_outputs import ToolOutputs
 from dsh_resume.errors import DshError, NoConversation, NotFound
 from dsh_resume.ir import Node, Note, Origin, Report, Session, Tally, branch_of, dead_branches, turns_of
 from dsh_resume.ir.branch import OFF_BRANCH
 from dsh_resume.ops.guard import adapter_errors
-from dsh_resume.ops.registry import newer_agent
+from dsh_resume.ops.registry import newer_agent_notes
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.ops.snapshot_reader import SnapshotReader
 from dsh_resume.sdk import Stream, Transcript
@@ -107,7 +107,7 @@ def convert_history(
     `remarks` gives further sentences for our message to the model.
     """
     snapshot, adapter = reader.snapshot, destination.adapter
-    segments = history_of(runtime, reader, point.leaf if point else None, destination, report)
+    segments = _history_of(runtime, reader, point.leaf if point else None, destination, report)
     first, last = segments[0], segments[-1]
     old_cwds = tuple(filter(None, (segment.branch.session.head.environment.cwd for segment in segments)))
     move = MoveInfo(reader.agent_title, adapter.title, old_cwds, str(destination.target.cwd), remarks, repair)
@@ -126,7 +126,7 @@ def convert_history(
     return Converted(transcript, last.native)
 
 
-def history_of(
+def _history_of(
     runtime: Runtime, reader: SnapshotReader, leaf: str | None, destination: Destination, report: Report
 ) -> list[Segment]:
     """Return the history up to `leaf`, by default the live one, oldest first. Only the first segment can be native."""
@@ -167,7 +167,7 @@ def _round_trip(start: _Cut, destination: Destination, report: Report) -> list[S
         session = ancestor_session
     segments = [_segment(cut, session, destination, report)]
     for segment, shared in reversed(additions):
-        segments = joined(segments, segment, shared)
+        segments = join_segments(segments, segment, shared)
     agent, short_id = destination.adapter.title, ancestors[-1].reader.snapshot.id[:SHORT_ID]
     report.add(Note("original-records", f"The turns from {agent} are its own records, from snapshot {short_id}."))
     return segments
@@ -204,7 +204,7 @@ def _load_session(reader: SnapshotReader, destination: Destination) -> Session:
 def _segment(cut: _Cut, session: Session, destination: Destination, report: Report) -> Segment:
     """Return the branch up to the cut, with those compactions undone that the destination cannot use."""
     reader, native = cut.reader, _is_native(cut.reader, destination)
-    report.add(*session.head.notes, *newer_agent(reader.adapter, session.head))
+    report.add(*session.head.notes, *newer_agent_notes(reader.adapter, session.head))
     unverifiable = []
 
     def should_undo(compaction: Node) -> bool:

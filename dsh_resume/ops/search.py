@@ -13,7 +13,7 @@ from dsh_resume.errors import DshError, NotFound, suggestion, with_hint
 from dsh_resume.ir import Note
 from dsh_resume.ops.refs import resolve
 from dsh_resume.ops.runtime import Runtime, StrPath, using
-from dsh_resume.ops.snapshot_reader import SavedWorkspace, SnapshotReader, held_by, saved_workspace
+from dsh_resume.ops.snapshot_reader import SavedWorkspace, SnapshotReader, prefix_snapshots, saved_workspace
 from dsh_resume.search_index.database import NOT_INDEXED, FileRow, Index, IndexState, UnusableIndex, Words, open_index
 from dsh_resume.search_index.passages import PassageKind, files_of, passages_of
 from dsh_resume.store import Snapshot
@@ -40,7 +40,7 @@ class SearchHitFile(Struct, frozen=True):
     command: str | None = None
 
 
-class Hit(Struct, frozen=True):
+class SearchHit(Struct, frozen=True):
     """A passage that contains the words. `id` is the newest snapshot that has it; `branch` numbers a dead branch."""
 
     id: str
@@ -78,7 +78,7 @@ def search(
     kinds: PassageKind | Sequence[PassageKind] = (),
     limit: int = 20,
     runtime: Runtime | None = None,
-) -> list[Hit]:
+) -> list[SearchHit]:
     """Find words in all snapshots, deleted sessions included, and return the newest hits first.
 
     A hit contains all `words`, in any case. Each string is plain text, so one with spaces is a phrase.
@@ -115,7 +115,7 @@ def recover_file(ref: str, path: StrPath, *, runtime: Runtime | None = None) -> 
         return file.content.encode(errors="replace")
 
 
-def find_hits(runtime: Runtime, query: Query, *, refresh: bool = True, files: bool = True) -> list[Hit]:
+def find_hits(runtime: Runtime, query: Query, *, refresh: bool = True, files: bool = True) -> list[SearchHit]:
     """Update the index, rebuilding it if it is damaged, and return the query's hits, newest first.
 
     A caller that searches at every keystroke turns off `files`, and after its first call `refresh` too.
@@ -152,7 +152,7 @@ def _time_bound(when: date | None, *, end_of_day: bool = False) -> datetime | No
     return midnight + timedelta(days=1) if end_of_day else midnight
 
 
-def _search_index(runtime: Runtime, query: Query, *, refresh: bool, files: bool) -> list[Hit]:
+def _search_index(runtime: Runtime, query: Query, *, refresh: bool, files: bool) -> list[SearchHit]:
     # The index is opened before the store is read, so a concurrent `forget` deletes the very file that gets the text.
     with open_index(index_file(runtime)) as index:
         heads = _sessions_to_search(runtime, query)
@@ -180,7 +180,7 @@ def _sessions_to_search(runtime: Runtime, query: Query) -> dict[str, Snapshot]:
     return {_index_name(head): head for head in heads}
 
 
-def _hits(runtime: Runtime, index: Index, query: Query, heads: dict[str, Snapshot], *, files: bool) -> list[Hit]:
+def _hits(runtime: Runtime, index: Index, query: Query, heads: dict[str, Snapshot], *, files: bool) -> list[SearchHit]:
     words = Words(query.words)
     if not words.words:
         return []
@@ -190,7 +190,7 @@ def _hits(runtime: Runtime, index: Index, query: Query, heads: dict[str, Snapsho
     names = {match.session for match in matches} if files else ()
     files_by_session = {name: _session_files(runtime, heads[name], index.files(name)) for name in names}
     return [
-        Hit(
+        SearchHit(
             id=match.snapshot,
             adapter=heads[match.session].adapter,
             session_id=heads[match.session].session_id,
@@ -336,7 +336,7 @@ def _find_tips(
         tip = pending.pop(0)
         if tip.id not in previous.tips:  # Two previous tips were compared when the later of them was new.
             try:
-                contained_ids = held_by(runtime.store, tip, {older.id: files[older.id] for older in pending})
+                contained_ids = prefix_snapshots(runtime.store, tip, {older.id: files[older.id] for older in pending})
             except DshError as error:
                 leave_out(tip, error)
                 continue

@@ -53,7 +53,7 @@ def list_sessions(
     """List the agents' sessions, last active first. With `stored`, those that are only in the store follow."""
     listing = find_sessions(runtime, adapter, everywhere=everywhere)
     warn_of_failures(runtime, listing.failures)
-    main_sessions = [session for session in listing.found if not session.summary.subagent]
+    main_sessions = [session for session in listing.sessions if not session.summary.subagent]
     live = _liveness(runtime, main_sessions)
     infos = [
         SessionInfo(
@@ -93,7 +93,7 @@ def _only_in_store(runtime: Runtime, adapter: str | None, listing: Listing, ever
         if isinstance(error, DiscoveryFailed) and not isinstance(error, UnreadableSession)
     }
     searched = {agent.name for agent in runtime.adapters.select(adapter)} - failed
-    present = {(session.adapter.name, session.summary.session_id) for session in listing.found}
+    present = {(session.adapter.name, session.summary.session_id) for session in listing.sessions}
     folders = set() if everywhere else {str(folder) for folder in project_folders(runtime.cwd, runtime.home)}
     for snapshot in runtime.store.sessions():
         is_gone = snapshot.adapter in searched and (snapshot.adapter, snapshot.session_id) not in present

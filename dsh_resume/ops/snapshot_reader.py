@@ -33,8 +33,8 @@ from dsh_resume.sdk import Adapter, Stream
 from dsh_resume.sdk.reading import read_nodes
 from dsh_resume.store import Snapshot, SnapshotDamaged, Store
 from dsh_resume.system.spool import IN_MEMORY, Spool
-from dsh_resume.workspace import paths as layer
-from dsh_resume.workspace.environment import completed
+from dsh_resume.workspace.environment import fill_gaps
+from dsh_resume.workspace.paths import LAYER, STATE, file_name
 
 T = TypeVar("T")
 
@@ -195,7 +195,7 @@ class SnapshotReader:
             head,
             title=self.snapshot.title or head.title,
             session_id=self.snapshot.session_id,
-            environment=completed(recorded, observed),
+            environment=fill_gaps(recorded, observed),
         )
 
     def _unreadable_error(self, error: IRError) -> DshError:
@@ -218,12 +218,12 @@ class SavedWorkspace:
         self.read_at = datetime.fromtimestamp(snapshot.created / 1000, UTC)
         self.received = runtime.store.is_received(snapshot.id)
         self._runtime = runtime
-        self._chunks = partial(runtime.store.chunks, snapshot.id, layer=layer.LAYER)
+        self._chunks = partial(runtime.store.chunks, snapshot.id, layer=LAYER)
         self._stored_paths = {change.path for change in state.changes if change.file and not change.file.reference}
 
     def content(self, path: str) -> bytes | None:
         """Return a changed file's bytes or a link's target; `None` if unchanged, deleted, skipped or a reference."""
-        return b"".join(self._chunks(layer.file_name(path))) if path in self._stored_paths else None
+        return b"".join(self._chunks(file_name(path))) if path in self._stored_paths else None
 
     def build(self, folder: Path, nearby: Sequence[Path] = (), *, fetch: bool = False) -> tuple[Note, ...]:
         """Rebuild the files in a new or empty folder, as a clone, perhaps of a repository `nearby`.
@@ -242,9 +242,9 @@ class _Versioned(Struct):
 
 def saved_workspace(runtime: Runtime, snapshot: Snapshot) -> SavedWorkspace | None:
     """Return the snapshot's workspace, or `None` if it was saved without one."""
-    if not runtime.store.files(snapshot.id, layer.LAYER):
+    if not runtime.store.files(snapshot.id, LAYER):
         return None
-    data = b"".join(runtime.store.chunks(snapshot.id, layer.STATE, layer.LAYER))
+    data = b"".join(runtime.store.chunks(snapshot.id, STATE, LAYER))
     problem = f"The workspace of snapshot {snapshot.id} cannot be read"
     try:
         if json.decode(data, type=_Versioned).version > WORKSPACE_VERSION:
@@ -261,7 +261,7 @@ def overview_of(session: Session) -> Overview:
     return Overview(branch.messages, branch.turns, report.notes)
 
 
-def held_by(store: Store, tip: Snapshot, others: Mapping[str, list[tuple[str, int, str]]]) -> set[str]:
+def prefix_snapshots(store: Store, tip: Snapshot, others: Mapping[str, list[tuple[str, int, str]]]) -> set[str]:
     """Return the ids of those `others` of which every file is a prefix of the same file in `tip`.
 
     `others` has the files of each snapshot, as `Store.files` gives them. The bytes of `tip` are read at most once.

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 from msgspec import structs
 
-from dsh_resume.convert.notice import MOVED
+from dsh_resume.convert.notice import NOTICE_PREFIX
 from dsh_resume.convert.pairing import is_unknown
-from dsh_resume.convert.paths import below, file_outcomes, normal_form
+from dsh_resume.convert.paths import file_outcomes, normal_form, path_below
 from dsh_resume.errors import DshError
 from dsh_resume.ir import (
     Action,
@@ -32,7 +32,7 @@ from dsh_resume.ir import (
 )
 from dsh_resume.ops.guard import read_streams
 from dsh_resume.ops.runtime import Runtime
-from dsh_resume.ops.snapshot_reader import SnapshotReader, held_by
+from dsh_resume.ops.snapshot_reader import SnapshotReader, prefix_snapshots
 from dsh_resume.ops.stats_table import Fact, FactKind, FactTable
 from dsh_resume.store import Snapshot
 from dsh_resume.store.model import LAYERS, NATIVE
@@ -79,7 +79,7 @@ def read_facts(runtime: Runtime, number: int, snapshots: Sequence[Snapshot], tab
                 reader = SnapshotReader(runtime, snapshot)
                 session = None if _is_subagent(reader.head) else number
                 table.add(session, snapshot.adapter, snapshot.cwd, _snapshot_facts(runtime, reader, report))
-                for contained_id in held_by(runtime.store, snapshot, unread):
+                for contained_id in prefix_snapshots(runtime.store, snapshot, unread):
                     del unread[contained_id]
     return size
 
@@ -111,7 +111,7 @@ def _restored_length(session: Session) -> int:
     log = session.log
     for index in reversed(range(len(log))):
         node = log.outline[index]
-        if node.ours and node.thread is None and node.role == "context" and log[index].text.startswith(MOVED):
+        if node.ours and node.thread is None and node.role == "context" and log[index].text.startswith(NOTICE_PREFIX):
             return index + 1
     return 0
 
@@ -215,7 +215,7 @@ class _LogFacts:
                     yield "edit", path, False
 
     def _relative(self, path: str) -> str:
-        relative = below(path, self._cwd) if self._cwd else None
+        relative = path_below(path, self._cwd) if self._cwd else None
         return relative or normal_form(path)
 
 

@@ -14,7 +14,7 @@ from dsh_resume.ir import Note, Report, Session, branch_of
 from dsh_resume.ops.guard import read_streams
 from dsh_resume.ops.runtime import Runtime, using
 from dsh_resume.sdk import Adapter, Source
-from dsh_resume.store import Written
+from dsh_resume.store import WrittenSession
 
 
 class UnusedSession(Struct, frozen=True):
@@ -32,7 +32,7 @@ class UnusedSession(Struct, frozen=True):
 class Removable(NamedTuple):
     """A session whose removal loses nothing: the store's record of its restore, and where its adapter finds it."""
 
-    written: Written
+    written: WrittenSession
     source: Source
     title: str
 
@@ -98,7 +98,7 @@ def remove_unused(runtime: Runtime, candidates: Iterable[Removable]) -> tuple[li
     return sessions, failures
 
 
-def _remove(runtime: Runtime, written: Written) -> None:
+def _remove(runtime: Runtime, written: WrittenSession) -> None:
     adapter = runtime.adapters.get(written.adapter)
     candidate = _removable(runtime, adapter, written)  # Check again: the user may have taken a while to confirm.
     if candidate is None:
@@ -111,7 +111,7 @@ def _remove(runtime: Runtime, written: Written) -> None:
     runtime.store.drop_written(written)
 
 
-def _removable(runtime: Runtime, adapter: Adapter, written: Written) -> Removable | None:
+def _removable(runtime: Runtime, adapter: Adapter, written: WrittenSession) -> Removable | None:
     """Return the session if it is unchanged, not in use, and can be restored again."""
     path, session_id = Path(written.path), written.session_id
     if not path.is_file():
@@ -126,7 +126,7 @@ def _removable(runtime: Runtime, adapter: Adapter, written: Written) -> Removabl
     return Removable(written, source, summary.title) if _is_restorable(runtime, written.origin) else None
 
 
-def _is_unchanged(session: Session, written: Written) -> bool:
+def _is_unchanged(session: Session, written: WrittenSession) -> bool:
     """Return whether the session has the content that we wrote, and only events after our message, on any branch."""
     head = session.head
     if head.origin is None or head.origin.digest != written.digest:

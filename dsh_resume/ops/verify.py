@@ -5,7 +5,7 @@ from functools import partial
 from msgspec import Struct
 
 from dsh_resume.ops.runtime import Runtime, using
-from dsh_resume.store.model import Damaged
+from dsh_resume.store.model import DamageReport
 from dsh_resume.term.wording import SHORT_ID
 
 
@@ -42,7 +42,7 @@ def verify(*, runtime: Runtime | None = None) -> Verified:
     return Verified(checked.snapshots, tuple(findings))
 
 
-def _snapshot_finding(damaged: Damaged) -> StoreFinding:
+def _snapshot_finding(damaged: DamageReport) -> StoreFinding:
     subject = f"Snapshot {damaged.id[:SHORT_ID]}"
     if damaged.adapter and damaged.session_id:
         subject += f" of {damaged.adapter} session {damaged.session_id}"

@@ -3,7 +3,7 @@
 Every hook imports this package, so it must import nothing slow.
 """
 
-from dsh_resume.store.model import LayerFile, Snapshot, SnapshotDamaged, Written
+from dsh_resume.store.model import LayerFile, Snapshot, SnapshotDamaged, WrittenSession
 from dsh_resume.store.store import Store
 
-__all__ = ["LayerFile", "Snapshot", "SnapshotDamaged", "Store", "Written"]
+__all__ = ["LayerFile", "Snapshot", "SnapshotDamaged", "Store", "WrittenSession"]

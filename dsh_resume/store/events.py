@@ -10,12 +10,12 @@ from dsh_resume.store.model import MANUAL, Capture, now
 
 # The kinds of events. The strings are part of the format.
 NAME, UNNAME = "name", "unname"
-SNAPSHOT, SESSION = "forget", "forget-session"
+FORGET_SNAPSHOT, FORGET_SESSION = "forget", "forget-session"
 RECALL = "recall"  # This undoes either deletion.
 
-KINDS = (SNAPSHOT, SESSION, RECALL)  # the kinds that decide whether a subject is forgotten
+DELETION_KINDS = (FORGET_SNAPSHOT, FORGET_SESSION, RECALL)  # the kinds that decide whether a subject is forgotten
 
-_IS_DELETION = f"kind IN {KINDS!r}"
+_IS_DELETION = f"kind IN {DELETION_KINDS!r}"
 
 
 class Forgotten(DshError):

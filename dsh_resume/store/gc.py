@@ -183,7 +183,7 @@ class Collector:
                 if key := catalog.find(db, snapshot_id):
                     seqs_by_session.setdefault(key.session_key, set()).add(key.seq)
                     if as_event:
-                        events.record_deletion(db, bytes.fromhex(snapshot_id), events.SNAPSHOT)
+                        events.record_deletion(db, bytes.fromhex(snapshot_id), events.FORGET_SNAPSHOT)
                     else:
                         events.erase_names(db, bytes.fromhex(snapshot_id))
             for session, seqs in seqs_by_session.items():
@@ -199,7 +199,7 @@ class Collector:
                 events.erase_names(db, bytes.fromhex(snapshot_id))
             catalog.remove(db, session, set(catalog.seqs_of(db, session)))
             db.run("DELETE FROM written WHERE adapter = ? AND session = ?", *map(rows.to_bytes, name))
-            events.record_deletion(db, events.session_subject(*name), events.SESSION)
+            events.record_deletion(db, events.session_subject(*name), events.FORGET_SESSION)
         return ids
 
     @contextmanager

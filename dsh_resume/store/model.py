@@ -48,7 +48,7 @@ class Shape(NamedTuple):
     layers: tuple[str, ...] = ()
 
 
-class Written(NamedTuple):
+class WrittenSession(NamedTuple):
     """A session that a restore wrote from the snapshot `origin`."""
 
     adapter: str
@@ -84,7 +84,7 @@ class Capture(NamedTuple):
     as_latest: bool = True
 
 
-class Damaged(NamedTuple):
+class DamageReport(NamedTuple):
     """The report on a snapshot that failed verification."""
 
     id: str
@@ -99,7 +99,7 @@ class Verification(NamedTuple):
     """The result of verifying the whole store."""
 
     snapshots: int
-    damaged: list[Damaged]
+    damaged: list[DamageReport]
     structure: list[str]  # damage to the file that no single snapshot accounts for
     unrecorded: str | None = None  # why the damage could not be flagged in the store
 

@@ -18,7 +18,7 @@ from dsh_resume.store.model import (
     Snapshot,
     SnapshotDamaged,
     Verification,
-    Written,
+    WrittenSession,
 )
 from dsh_resume.store.read import VerifyingReader
 from dsh_resume.store.receive import Sharing
@@ -224,22 +224,22 @@ class Store:
 
     # Sessions that a restore wrote
 
-    def written(self) -> list[Written]:
+    def written(self) -> list[WrittenSession]:
         """Return the sessions that restores wrote, oldest first."""
         if not self._db.exists():
             return []
         with self._db.damage_errors(), self._db.reading():
             records = self._db.run("SELECT * FROM written ORDER BY created").fetchall()
             rows.require_integers(*(created for *_, created in records))
-            return [Written._make([*map(rows.to_text, texts), created]) for *texts, created in records]
+            return [WrittenSession._make([*map(rows.to_text, texts), created]) for *texts, created in records]
 
-    def record_written(self, written: Written) -> None:
+    def record_written(self, written: WrittenSession) -> None:
         """Record a session that a restore wrote, replacing any record of the same adapter, session id and path."""
         texts = (written.adapter, written.session_id, written.path, written.origin, written.digest)
         with self._db.writing():
             self._db.run("REPLACE INTO written VALUES (?, ?, ?, ?, ?, ?)", *map(rows.to_bytes, texts), written.created)
 
-    def drop_written(self, written: Written) -> None:
+    def drop_written(self, written: WrittenSession) -> None:
         """Delete the record of a session that a restore wrote."""
         texts = (written.adapter, written.session_id, written.path)
         with self._db.writing():

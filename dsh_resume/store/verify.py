@@ -11,7 +11,7 @@ from dsh_resume.store import catalog, ir_cache, manifest, rows
 from dsh_resume.store.db import Database
 from dsh_resume.store.extents import Unpacker
 from dsh_resume.store.manifest import SnapshotKey
-from dsh_resume.store.model import Damage, Damaged, SnapshotDamaged, Verification
+from dsh_resume.store.model import Damage, DamageReport, SnapshotDamaged, Verification
 from dsh_resume.store.rows import DAMAGED_CONTENT, DAMAGED_SNAPSHOT
 
 _MAX_INTEGRITY_ERRORS = 3
@@ -238,7 +238,7 @@ def _add_faults(check: _SnapshotCheck, failures: dict[_Claim, str], faults: _Fau
         faults.snapshots.append(check.key.seq)
 
 
-def _report(db: Database, check: _SnapshotCheck, newest_intact: str | None) -> Damaged:
+def _report(db: Database, check: _SnapshotCheck, newest_intact: str | None) -> DamageReport:
     def text_if_intact(value_id: int) -> str | None:
         with suppress(Damage, SnapshotDamaged), db.system_errors():
             return rows.load_text(db, value_id)
@@ -247,7 +247,7 @@ def _report(db: Database, check: _SnapshotCheck, newest_intact: str | None) -> D
     adapter, session_id = text_if_intact(check.key.adapter), text_if_intact(check.key.session)
     cause = (check.problems or check.ir_problems)[0]
     only_ir_damaged = not check.problems
-    return Damaged(check.id, adapter, session_id, cause, only_ir_damaged, newest_intact)
+    return DamageReport(check.id, adapter, session_id, cause, only_ir_damaged, newest_intact)
 
 
 def _record_faults(db: Database, faults: _Faults) -> None:

@@ -9,7 +9,7 @@ from msgspec import json
 
 from dsh_resume.convert.call_text import arguments_text, call_subject, plan_text
 from dsh_resume.convert.pairing import is_unknown, pair_calls, pairs_of
-from dsh_resume.convert.paths import relative
+from dsh_resume.convert.paths import display_path
 from dsh_resume.ir import (
     Action,
     Delegate,
@@ -272,7 +272,7 @@ def _subject(call: ToolCall, cwd: str | None) -> str:
             return f"{len(completed)} of {len(items)} done"
         case Delegate(description=str(description)):
             return description
-    return call_subject(call, lambda path: relative(path, cwd)) if call.action or call.arguments else ""
+    return call_subject(call, lambda path: display_path(path, cwd)) if call.action or call.arguments else ""
 
 
 def _input_and_language(call: ToolCall) -> tuple[str, str]:
@@ -296,7 +296,7 @@ def _diffs_of(action: Action | None, result: ToolResult, cwd: str | None) -> tup
 
 
 def _diff(change: FileChange, recorded: tuple[Hunk, ...], cwd: str | None) -> Diff:
-    path = relative(change.path, cwd)
+    path = display_path(change.path, cwd)
     match change:
         case Write():
             added = (line for hunk in hunks_between("", change.content) for line in hunk.lines)
@@ -307,7 +307,7 @@ def _diff(change: FileChange, recorded: tuple[Hunk, ...], cwd: str | None) -> Di
         case Delete():
             return Diff(path, "delete")
         case Move():
-            return Diff(f"{path} → {relative(change.to, cwd)}", "move")
+            return Diff(f"{path} → {display_path(change.to, cwd)}", "move")
 
 
 def _diff_lines(hunks: tuple[Hunk, ...], *, numbered: bool) -> tuple[str, ...]:

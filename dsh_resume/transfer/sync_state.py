@@ -148,7 +148,7 @@ class SyncState:
         return self._db.execute(sql, (self._remote_id, *parameters))
 
 
-def holders(folder: Path, subjects: Iterable[str]) -> set[str]:
+def remotes_holding(folder: Path, subjects: Iterable[str]) -> set[str]:
     """Return the URLs of the remotes that have any of these snapshots or sessions."""
     if not (folder / _FILE_NAME).exists():
         return set()

@@ -5,8 +5,7 @@ The command that is shown and the work that is done both come from the same choi
 
 from collections.abc import Iterator, Sequence
 from datetime import datetime
-from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from dsh_resume.errors import NotFound
 from dsh_resume.ir import Session
@@ -14,9 +13,9 @@ from dsh_resume.ops.discovery import choose_session
 from dsh_resume.ops.guard import read_streams
 from dsh_resume.ops.list_ import list_snapshots
 from dsh_resume.ops.refs import SnapshotInfo, resolve
-from dsh_resume.ops.restore import Restored, RestoreOptions, restore_snapshot, switch_session
+from dsh_resume.ops.restore import Restored, restore, switch
 from dsh_resume.ops.runtime import Runtime
-from dsh_resume.ops.search import Hit
+from dsh_resume.ops.search import SearchHit
 from dsh_resume.ops.sessions import list_sessions
 from dsh_resume.ops.snapshot_reader import SnapshotReader
 from dsh_resume.system.shell import command_line
@@ -50,7 +49,7 @@ class Row(NamedTuple):
 
     entry: Entry
     snapshot: SnapshotInfo | None = None
-    hit: Hit | None = None
+    hit: SearchHit | None = None
 
 
 class Choice(NamedTuple):
@@ -86,16 +85,13 @@ class Choice(NamedTuple):
             return whole._replace(turn=hit.turn)
         return whole._replace(snapshot=hit.id, turn=hit.turn, branch=hit.branch)
 
-    def options(self, *, dry_run: bool = False) -> RestoreOptions:
-        return RestoreOptions(Path(self.cwd) if self.cwd else None, dry_run=dry_run, turn=self.turn, branch=self.branch)
-
     def command(self) -> str:
         """Return the shell command that does what `restore` does."""
         if self.snapshot:
             words = ["restore", self.snapshot[:SHORT_ID], "--adapter", self.agent]
         else:
             words = ["switch", self.agent, "--from", self.entry.adapter, "--session", self.entry.session_id]
-        for flag, value in (("--branch", self.branch), ("--turn", self.turn), ("--cwd", self.options().cwd)):
+        for flag, value in (("--branch", self.branch), ("--turn", self.turn), ("--cwd", self.cwd or None)):
             if value is not None:
                 words += [flag, str(value)]
         if self.launch:
@@ -103,10 +99,11 @@ class Choice(NamedTuple):
         return command_line(["dsh", *words])
 
     def restore(self, runtime: Runtime, *, dry_run: bool = False) -> Restored:
-        options = self.options(dry_run=dry_run)
+        options: dict[str, Any] = {"cwd": self.cwd or None, "turn": self.turn, "branch": self.branch}
+        options |= {"dry_run": dry_run, "runtime": runtime}
         if self.snapshot:
-            return restore_snapshot(runtime, self.snapshot, self.agent, options)
-        return switch_session(runtime, self.agent, self.entry.adapter, self.entry.session_id, options)
+            return restore(self.snapshot, adapter=self.agent, **options)
+        return switch(self.agent, source=self.entry.adapter, session=self.entry.session_id, **options)
 
     def read(self, runtime: Runtime) -> Session:
         """Read the snapshot or the session. Reading a session does not capture it."""
@@ -148,7 +145,7 @@ def list_entries(runtime: Runtime) -> list[Entry]:
 
 
 def rows_of(
-    entries: Sequence[Entry], words: Sequence[str], hits: Sequence[Hit], expanded: set[SessionKey]
+    entries: Sequence[Entry], words: Sequence[str], hits: Sequence[SearchHit], expanded: set[SessionKey]
 ) -> Iterator[Row]:
     """Yield the sessions whose description has all the words, and then those that have them in their text.
 

@@ -14,7 +14,7 @@ from textual.widgets import Footer, Input, Static
 
 from dsh_resume.errors import DshError
 from dsh_resume.ops.refs import SnapshotInfo
-from dsh_resume.ops.search import Hit, Query, find_hits
+from dsh_resume.ops.search import Query, SearchHit, find_hits
 from dsh_resume.system.shell import command_line
 from dsh_resume.term.text import one_line
 from dsh_resume.term.wording import SHORT_ID, counted, from_home, local_time
@@ -61,7 +61,7 @@ class ListScreen(Screen[None], inherit_bindings=False):
         self._entries: list[Entry] | None = None
         self._rows: list[Row] = []
         self._words: list[str] = []
-        self._hits: list[Hit] = []
+        self._hits: list[SearchHit] = []
         self._expanded: set[SessionKey] = set()
         self._list = Rows(self._draw, name="sessions", focusable=False)
         self._listing = JobRunner(self, lambda error: self._show_message(error_text(error)))
@@ -111,7 +111,7 @@ class ListScreen(Screen[None], inherit_bindings=False):
             self._searching.start(partial(find_hits, query=query, refresh=False, files=False), self._found)
         self._fill()
 
-    def _found(self, hits: list[Hit]) -> None:
+    def _found(self, hits: list[SearchHit]) -> None:
         self._hits, self._search_error = hits, None
         self._fill()
 
@@ -313,7 +313,7 @@ def _session_facts(entry: Entry) -> list[str]:
     return [snapshots] if entry.in_agent else ["only in the store", snapshots]
 
 
-def _match_line(hit: Hit, words: list[str]) -> Text:
+def _match_line(hit: SearchHit, words: list[str]) -> Text:
     """Return where a hit is, and its excerpt from shortly before the first word on."""
     location = [f"dead branch {hit.branch}" if hit.branch else "", f"turn {hit.turn}" if hit.turn else "", hit.kind]
     text = one_line(hit.excerpt)

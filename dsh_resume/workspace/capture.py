@@ -23,7 +23,7 @@ from dsh_resume.workspace import objects, paths
 from dsh_resume.workspace.git import LINK_MODE, GitRunner, root_of, without_credentials
 
 # The names of package managers' lock files, whose checksums are recorded.
-LOCKS = (
+LOCK_FILES = (
     *("uv.lock", "poetry.lock", "pdm.lock", "Pipfile.lock", "pylock.toml", "requirements.txt", "pixi.lock"),
     *("package-lock.json", "npm-shrinkwrap.json", "yarn.lock", "pnpm-lock.yaml", "bun.lock", "bun.lockb", "deno.lock"),
     *("Cargo.lock", "go.sum", "Gemfile.lock", "composer.lock", "mix.lock", "flake.lock", "pubspec.lock"),
@@ -40,7 +40,7 @@ _STATUS_OPTIONS = (
 )
 
 
-class Rules(NamedTuple):
+class CaptureRules(NamedTuple):
     """The settings that decide what a capture leaves out."""
 
     secrets: Sequence[str]  # glob patterns of the files that are skipped as likely secrets
@@ -87,7 +87,7 @@ class _Commits(NamedTuple):
     partial: bool = False
 
 
-class Contents:
+class LayerContents:
     """Collects the files of a layer in a spool, until the store reads them through `openers`.
 
     A file that is larger than `file_limit`, or than what is left of `total_limit`, is not collected. It becomes a
@@ -122,10 +122,10 @@ class Contents:
         return Blob(sha.hexdigest(), size, 0o777 if link else mode & 0o777, link, reference=not fits)
 
 
-class Reader:
+class WorkspaceReader:
     """Reads the workspace around the folder `cwd`, and adds the files to store to `contents`."""
 
-    def __init__(self, cwd: Path, user: User, rules: Rules, contents: Contents) -> None:
+    def __init__(self, cwd: Path, user: User, rules: CaptureRules, contents: LayerContents) -> None:
         self._user = user
         self._cwd, self._rules, self._contents = cwd.resolve(), rules, contents
         git_root = root_of(self._cwd)
@@ -140,7 +140,7 @@ class Reader:
         )
         self._skipped: dict[str, Reason] = {}
 
-    def tree(self, started: datetime | None) -> Workspace:
+    def read_tree(self, started: datetime | None) -> Workspace:
         """Read the repository, the changed files and the lock files. `started` is when the session began.
 
         The state is complete only after `add_touched`.
@@ -149,11 +149,11 @@ class Reader:
         repository, changes = self._read_repository(started) if self.in_git else (None, ())
         changed_locks = (Path(change.path) for change in changes if _is_lock_file(change.path))
         lock_folders = {cwd, *cwd.parents, *(lock.parent for lock in changed_locks)}
-        candidates = sorted((folder / name).as_posix() for folder in lock_folders for name in LOCKS)
+        candidates = sorted((folder / name).as_posix() for folder in lock_folders for name in LOCK_FILES)
         locks = {path: checksum for path in candidates if (checksum := paths.checksum(self._root, path))}
         return Workspace(WORKSPACE_VERSION, str(self._root), cwd.as_posix(), repository, changes, locks=locks)
 
-    def completed(self, state: Workspace, named: Iterable[str]) -> Workspace:
+    def add_touched(self, state: Workspace, named: Iterable[str]) -> Workspace:
         """Return the state with the checksums of the files that the session `named`, and with all that was skipped.
 
         The files are spelled as the session spelled them. Outside git, they are also the files that are stored.
@@ -181,7 +181,7 @@ class Reader:
             paths.file_status(self._root, path)
         except (OSError, ValueError):  # It is outside the workspace, or no file could have this name.
             return None
-        return path if paths.is_plain(path) and not self._is_private(path) else None
+        return path if paths.is_safe(path) and not self._is_private(path) else None
 
     def _read_repository(self, started: datetime | None) -> tuple[Repository, tuple[Change, ...]]:
         """Read the unpushed commits and the status at the same time, and then the changed files."""
@@ -229,7 +229,7 @@ class Reader:
 
     def _read_change(self, path: str, entry: StatusEntry) -> Change | None:
         """Read one path of the working tree. Return None if it is skipped, or was untracked and is gone."""
-        if paths.printable(path) != path or not paths.is_plain(path):
+        if paths.printable(path) != path or not paths.is_safe(path):
             self._skipped[path] = "name"
             return None
         if self._is_secret(path) and (entry.present or entry.staged):
@@ -369,4 +369,4 @@ def _glob_matcher(patterns: Sequence[str]) -> re.Pattern[str]:
 
 
 def _is_lock_file(path: str) -> bool:
-    return path.rpartition("/")[2] in LOCKS and paths.printable(path) == path
+    return path.rpartition("/")[2] in LOCK_FILES and paths.printable(path) == path

@@ -17,7 +17,7 @@ def observe(cwd: str | None) -> Environment:
     return Environment(cwd, git.state_of(Path(cwd)), sys.platform)
 
 
-def completed(recorded: Environment, observed: Environment) -> Environment:
+def fill_gaps(recorded: Environment, observed: Environment) -> Environment:
     """Return the environment that the agent recorded, with its gaps filled from what the capture observed.
 
     The observed commit is not used if it is on another branch than the recorded one.

@@ -6,14 +6,16 @@ No command takes an optional lock, or runs a program that a repository configure
 import os
 import posixpath
 import re
-import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, cast
+from typing import IO, TYPE_CHECKING, cast
 
 from dsh_resume.errors import DshError
 from dsh_resume.ir import Git
+
+if TYPE_CHECKING:
+    from subprocess import Popen
 
 LINK_MODE = "120000"  # the mode of a symbolic link in a tree or in the index
 
@@ -70,6 +72,8 @@ class GitRunner:
 
     def run(self, *arguments: str, stdin: bytes = b"", timeout: float | None = _TIMEOUT, protocols: str = "") -> bytes:
         """Run a git command and return its output. It may use only the transports in `protocols`, by default none."""
+        import subprocess  # A list of sessions needs this module, but runs no git.
+
         with self._process(arguments, subprocess.PIPE, subprocess.PIPE, protocols) as process:
             try:
                 output, errors = process.communicate(stdin, timeout)
@@ -90,6 +94,8 @@ class GitRunner:
     @contextmanager
     def reading(self, *arguments: str, stdin: IO[bytes] | None = None) -> Iterator[IO[bytes]]:
         """Run a git command and yield its output as a file. A failure is raised only if that is read to its end."""
+        import subprocess
+
         with self._process(arguments, stdin or subprocess.DEVNULL, subprocess.DEVNULL) as process:
             output = cast(IO[bytes], process.stdout)
             yield output
@@ -105,8 +111,10 @@ class GitRunner:
     @contextmanager
     def _process(
         self, arguments: tuple[str, ...], stdin: IO[bytes] | int, stderr: int, protocols: str = ""
-    ) -> Iterator[subprocess.Popen[bytes]]:
+    ) -> Iterator["Popen[bytes]"]:
         """Start git, and kill it if it is still running when the block ends."""
+        import subprocess
+
         try:
             process = subprocess.Popen(
                 ["git", "--no-pager", "-C", str(self.root), *arguments],
@@ -170,7 +178,7 @@ def urls_of(folder: Path) -> dict[str, str]:
 
 def remotes_of(folder: Path) -> set[str]:
     """Return the identity of each remote of the repository that holds `folder`."""
-    return {remote for url in urls_of(folder).values() if (remote := identity(url))}
+    return {remote for url in urls_of(folder).values() if (remote := remote_identity(url))}
 
 
 def has_commit(folder: Path, commit: str) -> bool:
@@ -191,7 +199,7 @@ def without_credentials(url: str) -> str:
     return _CREDENTIALS.sub(lambda match: match[1] or match[2], url)
 
 
-def identity(address: str | None) -> str | None:
+def remote_identity(address: str | None) -> str | None:
     """Return one spelling for the https, ssh and scp forms of a remote's address.
 
     A relative path gives None, since it is little more than a name.

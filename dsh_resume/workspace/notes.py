@@ -9,20 +9,20 @@ from dsh_resume.ir import Note, Report, Tally
 from dsh_resume.ir.workspace import Reason, Workspace
 
 
-def tally(kind: str, sentence: str) -> Tally:
+def workspace_tally(kind: str, sentence: str) -> Tally:
     """Return the tally for a warning of the kind `workspace-KIND`, which lists paths after the sentence."""
     return Tally(f"workspace-{kind}", "warning", f"{sentence}: {{which}}.", f"{sentence} ({{n}}): {{which}}.")
 
 
 _SKIPPED: dict[Reason, Tally] = {
-    "secret": tally("secret", "Likely secrets are not stored"),
-    "submodule": tally("submodule", "Submodules are not stored; `git submodule update --init` fetches them"),
-    "repository": tally("repository", "Nested repositories are not stored"),
-    "unreadable": tally("unreadable", "Files that could not be read are not stored"),
-    "name": tally("name", "Files with unsupported names are not stored"),
+    "secret": workspace_tally("secret", "Likely secrets are not stored"),
+    "submodule": workspace_tally("submodule", "Submodules are not stored; `git submodule update --init` fetches them"),
+    "repository": workspace_tally("repository", "Nested repositories are not stored"),
+    "unreadable": workspace_tally("unreadable", "Files that could not be read are not stored"),
+    "name": workspace_tally("name", "Files with unsupported names are not stored"),
 }
-_REFERENCE = tally("reference", "Only a checksum is stored for files over the size limit")
-_CONFLICT = tally("conflict", "A merge in progress is not stored, only its files with their conflict markers")
+_REFERENCE = workspace_tally("reference", "Only a checksum is stored for files over the size limit")
+_CONFLICT = workspace_tally("conflict", "A merge in progress is not stored, only its files with their conflict markers")
 _PARTIAL = "There are too many unpushed commits to store them all. The rest are only in the repository."
 
 # Matches the files that an agent may obey. It goes by their shape rather than by agent: settings lie in a hidden
@@ -38,7 +38,7 @@ _MAX_UNGROUPED = 8  # With more files than this, a note names each hidden folder
 _MAX_NAMED = 32
 
 
-def shortcomings(state: Workspace) -> Report:
+def report_omissions(state: Workspace) -> Report:
     """Return a report of what a saved workspace lacks."""
     report = Report()
     for skipped in state.skipped:
@@ -54,7 +54,7 @@ def shortcomings(state: Workspace) -> Report:
     return report
 
 
-def settings_among(paths: Iterable[str]) -> Iterator[Note]:
+def agent_settings_notes(paths: Iterable[str]) -> Iterator[Note]:
     """Yield one warning if any of these files can give an agent instructions, permissions or hooks."""
     matches = sorted(path for path in set(paths) if _AGENT_SETTINGS.search(path))
     if len(matches) > _MAX_UNGROUPED:

@@ -29,7 +29,7 @@ class Object(NamedTuple):
     data: bytes
 
 
-class Entry(NamedTuple):
+class TreeEntry(NamedTuple):
     """A file or link of a commit."""
 
     mode: str
@@ -37,7 +37,7 @@ class Entry(NamedTuple):
     size: int
 
 
-class Trees:
+class TreeReader:
     """Reads the files of commits, from saved objects and from the repositories that may still have them."""
 
     def __init__(self, scratch: Path, roots: Iterable[str], saved: Sequence[Object], algorithm: str) -> None:
@@ -50,7 +50,7 @@ class Trees:
         add(self._git, saved, algorithm)
         (scratch / ".git/objects/info/alternates").write_bytes(b"".join(alternates))
 
-    def files(self, commit: str) -> dict[str, Entry]:
+    def files(self, commit: str) -> dict[str, TreeEntry]:
         """Return a commit's files and links by path, without its submodules."""
         entries = {}
         for line in self._git.run("ls-tree", "-rlz", "--end-of-options", commit).split(b"\0")[:-1]:
@@ -59,10 +59,10 @@ class Trees:
             if kind == "blob":
                 if not size.isdigit():
                     raise GitFailed(f"The object {object_id} is missing.")
-                entries[os.fsdecode(path)] = Entry(mode, object_id, int(size))
+                entries[os.fsdecode(path)] = TreeEntry(mode, object_id, int(size))
         return entries
 
-    def content(self, entry: Entry) -> bytes:
+    def content(self, entry: TreeEntry) -> bytes:
         """Return a file's bytes, or a link's target."""
         return self._git.run("cat-file", "blob", entry.id)
 

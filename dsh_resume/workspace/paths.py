@@ -45,7 +45,7 @@ def staged_name(change: Change) -> str:
     return index_name(change.path)
 
 
-def is_plain(path: str) -> bool:
+def is_safe(path: str) -> bool:
     """Return whether a path is safe to use: it is relative, never goes up, and names no `.git`."""
     parts = _INVISIBLE.sub("", path).split("/")
     if "\0" in path or (not IS_POSIX and re.search(r"[\\:]", path)):
@@ -92,7 +92,7 @@ def checksum(root: Path, path: str) -> str | None:
     """Return the hex SHA-256 of a file or of a link's target, as a `Workspace` has it, or None if it is unreadable."""
     sha = hashlib.sha256()
     try:
-        if not is_plain(path) or not file_status(root, path):
+        if not is_safe(path) or not file_status(root, path):
             return None
         for chunk in chunks(root / path):
             sha.update(chunk)

@@ -18,13 +18,13 @@ from dsh_resume.errors import DshError, os_errors
 from dsh_resume.ir import Note, Report
 from dsh_resume.ir.workspace import Blob, Change, Repository, Workspace
 from dsh_resume.workspace import objects, paths
-from dsh_resume.workspace.git import LINK_MODE, GitFailed, GitRunner, has_commit, identity, remotes_of, urls_of
-from dsh_resume.workspace.notes import shortcomings, tally
+from dsh_resume.workspace.git import LINK_MODE, GitFailed, GitRunner, has_commit, remote_identity, remotes_of, urls_of
+from dsh_resume.workspace.notes import report_omissions, workspace_tally
 from dsh_resume.workspace.objects import Object
 
-_LINK = tally("link", "Links that lead out of the folder or into .git are left out")
-_MISSING = tally("reference-failed", "Large files that are gone or have changed since are left out")
-_FILTERED = tally(
+_LINK = workspace_tally("link", "Links that lead out of the folder or into .git are left out")
+_MISSING = workspace_tally("reference-failed", "Large files that are gone or have changed since are left out")
+_FILTERED = workspace_tally(
     "filter", "No git filter was run, so these files are as git stores them (for LFS, run `git lfs pull`)"
 )
 
@@ -65,7 +65,7 @@ def build(
     """
     check_target(folder)
     _check_paths(state)
-    report = shortcomings(state)
+    report = report_omissions(state)
     originals = [Path(state.root), *nearby] if trusted else nearby
     with os_errors(f"build the workspace in {folder}"), _building(folder) as tree:
         links = [change.path for change in state.changes if change.file and change.file.link]
@@ -95,7 +95,7 @@ def _check_paths(state: Workspace) -> None:
     if state.cwd != ".":
         state_paths.append(state.cwd)
     for path in state_paths:
-        if not paths.is_plain(path):
+        if not paths.is_safe(path):
             raise _unsafe_path_error(path)
 
 
@@ -198,9 +198,9 @@ def _users_address(nearby: Sequence[Path], remote: str | None) -> str | None:
 
     The address from an untrusted source may have another port, protocol or user.
     """
-    wanted = identity(remote)
+    wanted = remote_identity(remote)
     urls = (url for folder in nearby for url in urls_of(folder).values())
-    return next((url for url in urls if wanted and identity(url) == wanted), None)
+    return next((url for url in urls if wanted and remote_identity(url) == wanted), None)
 
 
 def _fetch_sources(
@@ -211,7 +211,7 @@ def _fetch_sources(
     for folder in dict.fromkeys((*recorded, *nearby)):
         # Another project's branches must not become the clone's. A clone that lags behind still spares a download.
         has_needed = bool(needed) and all(has_commit(folder, commit) for commit in needed)
-        if has_needed or identity(remote) in remotes_of(folder) or (folder in recorded and not needed):
+        if has_needed or remote_identity(remote) in remotes_of(folder) or (folder in recorded and not needed):
             yield _FetchSource(str(folder), "+refs/remotes/origin/*:refs/remotes/origin/*")
     if remote:
         yield _FetchSource(remote, "+refs/heads/*:refs/remotes/origin/*")
@@ -380,4 +380,4 @@ def _escapes(tree: Path, path: str) -> bool:
     target = Path(os.path.realpath(tree / path))
     if target == tree:
         return False
-    return not target.is_relative_to(tree) or not paths.is_plain(target.relative_to(tree).as_posix())
+    return not target.is_relative_to(tree) or not paths.is_safe(target.relative_to(tree).as_posix())

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dsh_resume.convert.fit import clip_text, plan_fit
-from dsh_resume.convert.tokens import Picture, Size, tokens_in
+from dsh_resume.convert.tokens import ImageSize, Size, tokens_in
 from tests.support.work import CcSession, branch, kinds, words
 
 TARGETS = ("cc", "codex", "pi")
@@ -155,7 +155,7 @@ def test_a_window_too_small_for_anything_is_refused(dsh):
 
 
 _tokens = st.lists(st.integers(1, 20) | st.integers(1, 300_000), max_size=4).map(tuple)
-_pictures = st.lists(st.builds(Picture, st.integers(1, 9 << 20), st.integers(0, 9000)), max_size=3).map(tuple)
+_pictures = st.lists(st.builds(ImageSize, st.integers(1, 9 << 20), st.integers(0, 9000)), max_size=3).map(tuple)
 
 
 @settings(max_examples=150, derandomize=True, deadline=None)

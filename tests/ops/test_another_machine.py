@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from dsh_resume.workspace.git import identity
+from dsh_resume.workspace.git import remote_identity
 from tests.ops.test_drift import git
 from tests.support.work import CcSession, branch, kinds, words
 
@@ -57,13 +57,13 @@ def clone(office, folder):
     ],
 )
 def test_spellings_of_one_remote(spellings):
-    assert {identity(remote) for remote in spellings} == {identity(spellings[0])} != {None}
+    assert {remote_identity(remote) for remote in spellings} == {remote_identity(spellings[0])} != {None}
 
 
 def test_addresses_that_only_look_alike():
     others = [HTTPS, "git@other.invalid:team/app", "git@example.invalid:fork/app", f"{SCP}2", "/team/app"]
-    assert len(set(map(identity, others))) == len(others)
-    assert [identity(remote) for remote in ("../app.git", "app", "", None)] == [None] * 4
+    assert len(set(map(remote_identity, others))) == len(others)
+    assert [remote_identity(remote) for remote in ("../app.git", "app", "", None)] == [None] * 4
 
 
 def test_a_clone_is_found_by_its_remote_down_to_the_subfolder(dsh, office):

@@ -5,11 +5,11 @@ from contextlib import closing
 
 import pytest
 
-from dsh_resume.ops.gc import collector_of, idle_steps
+from dsh_resume.ops.gc import collector_of, maintenance_steps
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.store import Store
 from dsh_resume.store.gc import SessionName
-from tests.store.helpers import decoded, kept, lines
+from tests.store.helpers import decoded, lines, saved_id
 
 
 def ids(dsh):
@@ -31,7 +31,7 @@ def test_gc_keeps_the_limit_and_the_origin_of_a_stored_session(dsh):
     session = dsh.session()
     with Store(dsh.store) as store:
         files = [session.path.read_bytes() + b"\n" * n for n in range(4)]
-        made = [kept(store, data, session.id, trigger="idle", cwd=str(dsh.project)) for data in files]
+        made = [saved_id(store, data, session.id, trigger="idle", cwd=str(dsh.project)) for data in files]
     copy = dsh.json("capture", "--session", dsh.json("restore", made[1], "--adapter", "pi")["path"])["id"]
     damage(dsh, "DELETE FROM written")
     assert dsh.json("gc")["pruned"] == 2
@@ -42,8 +42,10 @@ def test_maintenance_is_done_once(dsh):
     dsh.configure("storage: {max_snapshots: 1}")
     with Runtime() as runtime:
         for count in (10, 20):
-            kept(runtime.store, lines(count), trigger="idle")
-        steps = [len(list(idle_steps(runtime, collector_of(runtime), SessionName("cc", "s1")))) for _ in range(2)]
+            saved_id(runtime.store, lines(count), trigger="idle")
+        steps = [
+            len(list(maintenance_steps(runtime, collector_of(runtime), SessionName("cc", "s1")))) for _ in range(2)
+        ]
     assert steps == [2, 0]
 
 

@@ -9,7 +9,7 @@ import pytest
 
 from dsh_resume.errors import DshError
 from dsh_resume.store import Store, extents
-from tests.store.helpers import kept, lines, read
+from tests.store.helpers import lines, read, saved_id
 from tests.store.test_damage import fill, questions
 
 ID = "11111111-1111-4111-8111-111111111111"
@@ -134,7 +134,7 @@ def test_without_room_damage_is_still_reported_and_a_failed_repair_harms_nothing
 def test_each_stream_is_decoded_once(tmp_path, monkeypatch):
     with Store(tmp_path) as store:
         for count in range(1, 20):
-            kept(store, lines(count * 5))
+            saved_id(store, lines(count * 5))
         calls, decompress = [], extents.decompress
         monkeypatch.setattr(extents, "decompress", lambda *given: calls.append(1) or decompress(*given))
         assert store.verify() == (19, [], [], None)
@@ -143,10 +143,10 @@ def test_each_stream_is_decoded_once(tmp_path, monkeypatch):
 
 def test_another_session_does_not_reuse_damaged_bytes(dsh):
     with Store(dsh.store) as store:
-        kept(store, lines(50))
+        saved_id(store, lines(50))
         sql(dsh, "UPDATE extent SET frame = x'00'")
         assert store.verify().damaged
-        assert read(store, kept(store, lines(50), "other")) == lines(50)
+        assert read(store, saved_id(store, lines(50), "other")) == lines(50)
 
 
 def test_any_flipped_bit_that_fails_a_read_is_found(tmp_path):

@@ -33,7 +33,7 @@ def save(store, files, session="s1", adapter="cc", **details):
     return store.save(adapter, session, openers, **details)
 
 
-def kept(store, files, *args, **details):
+def saved_id(store, files, *args, **details):
     """Save a snapshot, and return its id."""
     return save(store, files, *args, **details)[0].id
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from dsh_resume.ops.capture import capture
 from dsh_resume.ops.runtime import Runtime
-from dsh_resume.store import Store, Written
+from dsh_resume.store import Store, WrittenSession
 from dsh_resume.store.db import MIGRATIONS
 from tests.store.helpers import lines, read_ir, save_ir
 from tests.support.sessions import write_session
@@ -46,7 +46,7 @@ def fill(runtime, home, expected):
         alone.id: {"said": MESSAGES[-1][-40:], "names": []},
         unread.id: {"said": MESSAGES[1][-40:], "names": []},
     }
-    store.record_written(Written("pi", "written", "/example/written.jsonl", first, "0" * 32, 0))
+    store.record_written(WrittenSession("pi", "written", "/example/written.jsonl", first, "0" * 32, 0))
     for id_, facts in expected.items():
         facts["files"] = store.files(id_)
 

@@ -2,8 +2,8 @@
 
 import hashlib
 
-from dsh_resume.store import Store, Written
-from tests.store.helpers import kept, payload, save
+from dsh_resume.store import Store, WrittenSession
+from tests.store.helpers import payload, save, saved_id
 
 
 def ids(snapshots):
@@ -19,12 +19,12 @@ def test_reading_an_absent_store_creates_nothing(store):
 def test_the_id_is_the_documented_hash_of_the_content_alone(store):
     fields = [b"cc", b"s1", b"native", b"main", hashlib.sha256(b"x").digest()]
     digest = hashlib.sha256(b"".join(len(field).to_bytes(4, "big") + field for field in fields))
-    assert kept(store, b"x", title="Any", cwd=None, name="n") == digest.hexdigest()[:32]
+    assert saved_id(store, b"x", title="Any", cwd=None, name="n") == digest.hexdigest()[:32]
 
 
 def test_details_come_back_as_given(store):
-    first = kept(store, b"1", cwd=None, updated=10**30)
-    second = kept(store, b"2", title="日本\0\ud83d'", cwd="/a\udcff", updated=-5, observed=b"\xff", trigger="hook")
+    first = saved_id(store, b"1", cwd=None, updated=10**30)
+    second = saved_id(store, b"2", title="日本\0\ud83d'", cwd="/a\udcff", updated=-5, observed=b"\xff", trigger="hook")
     with Store(store.path) as other:
         old, new = other.get(first), other.get(second)
         assert (old.parent, old.cwd, old.updated, old.trigger) == (None, None, None, "manual")
@@ -49,9 +49,9 @@ def test_the_newest_name_comes_last_and_none_twice(store):
 
 
 def test_a_ref_is_a_full_id_before_a_name_and_a_name_before_a_prefix(store):
-    first, second = kept(store, b"1", name="same"), kept(store, b"2", name="same")
-    third = kept(store, b"3", name=first[:7])
-    kept(store, b"4", name=first)
+    first, second = saved_id(store, b"1", name="same"), saved_id(store, b"2", name="same")
+    third = saved_id(store, b"3", name=first[:7])
+    saved_id(store, b"4", name=first)
     assert ids(store.matching("same")) == [second, first]
     assert ids(store.matching(first[:7])) == [third]
     assert ids(store.matching(first[:5])) == ids(store.matching(first)) == [first]
@@ -59,10 +59,10 @@ def test_a_ref_is_a_full_id_before_a_name_and_a_name_before_a_prefix(store):
 
 
 def test_filters_combine(store):
-    a = kept(store, b"1", "s1", "cc", cwd="/a")
-    b = kept(store, b"2", "s1", "pi", cwd="/a")
-    c = kept(store, b"3", "s2", "cc", cwd="/b")
-    d = kept(store, b"4", "s1", "cc", cwd="/b")
+    a = saved_id(store, b"1", "s1", "cc", cwd="/a")
+    b = saved_id(store, b"2", "s1", "pi", cwd="/a")
+    c = saved_id(store, b"3", "s2", "cc", cwd="/b")
+    d = saved_id(store, b"4", "s1", "cc", cwd="/b")
     assert ids(store.snapshots(limit=3)) == ids(store.sessions()) == [d, c, b]
     assert ids(store.snapshots(adapter="cc")) == [d, c, a]
     assert ids(store.snapshots(session_id="s1")) == [d, b, a]
@@ -73,17 +73,20 @@ def test_filters_combine(store):
 
 
 def test_latest_is_the_last_captured_even_if_unchanged(store):
-    a = kept(store, b"1", "s1", cwd="/a")
-    b = kept(store, b"2", "s2", "pi", cwd="/a")
-    c = kept(store, b"3", "s3", cwd="/b")
+    a = saved_id(store, b"1", "s1", cwd="/a")
+    b = saved_id(store, b"2", "s2", "pi", cwd="/a")
+    c = saved_id(store, b"3", "s3", cwd="/b")
     assert ids([store.latest(), store.latest(cwds=["/a"]), store.latest(cwds=["/a"], adapter="cc")]) == [c, b, a]
-    kept(store, b"1", "s1", cwd="/a")
+    saved_id(store, b"1", "s1", cwd="/a")
     assert ids([store.latest(), store.latest(cwds=["/a"]), store.latest(adapter="pi")]) == [a, a, b]
     assert store.latest(cwds=["/x"]) is None
 
 
 def test_written_sessions_are_recorded_once_each(store):
-    first, second = Written("pi", "s", "/p\udcff", "origin", "d1", 1), Written("cc", "t", "/q", "origin", "d2", 2)
+    first, second = (
+        WrittenSession("pi", "s", "/p\udcff", "origin", "d1", 1),
+        WrittenSession("cc", "t", "/q", "origin", "d2", 2),
+    )
     again = first._replace(digest="d3", created=3)
     for written in (first, second, again):
         store.record_written(written)

@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 from dsh_resume.store import Store
-from tests.store.helpers import kept, lines, read, read_ir, save
+from tests.store.helpers import lines, read, read_ir, save, saved_id
 
 WRITER = """
 import sys
@@ -73,12 +73,12 @@ def test_killed_writers_leave_only_whole_snapshots(store):
 
 
 def test_another_writer_appends_between_reading_and_committing(store):
-    kept(store, lines(5))
+    saved_id(store, lines(5))
     theirs = []
 
     def overtaken():
         with Store(store.path) as other:
-            theirs.append(kept(other, lines(5) + b"theirs"))
+            theirs.append(saved_id(other, lines(5) + b"theirs"))
         return io.BytesIO(lines(5) + b"ours")
 
     ours, _ = save(store, {"main": overtaken})

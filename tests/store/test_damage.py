@@ -7,14 +7,14 @@ import pytest
 
 from dsh_resume.errors import DshError
 from dsh_resume.store import SnapshotDamaged, Store
-from tests.store.helpers import kept, lines, put_ir, read, read_ir, sql
+from tests.store.helpers import lines, put_ir, read, read_ir, saved_id, sql
 
 
 def fill(store):
     ids = []
     for n in (1, 2, 3):
         files = {"main": lines(n * 10), "side": lines(2, n)}
-        ids.append(kept(store, files, title=f"T{n}", cwd=f"/{n}", observed=b"o%d" % n, name=f"n{n}"))
+        ids.append(saved_id(store, files, title=f"T{n}", cwd=f"/{n}", observed=b"o%d" % n, name=f"n{n}"))
         put_ir(store, ids[-1], lines(n * 10).replace(b"text", b"body"), lines(1) + b"%d" % n)
     store.close()
     return ids
@@ -30,7 +30,7 @@ def flip(store, data):
 @pytest.mark.parametrize("compression", [True, False])
 def test_a_flipped_bit_costs_the_snapshots_from_there_on(tmp_path, compression):
     with Store(tmp_path, compression=compression) as store:
-        first, *later = (kept(store, lines(count)) for count in (400, 800, 1200))
+        first, *later = (saved_id(store, lines(count)) for count in (400, 800, 1200))
         store.close()
         [(frame,)] = sql(store, "SELECT frame FROM extent WHERE start = ?", len(lines(400)))
         flip(store, frame[300:400])
@@ -105,4 +105,4 @@ def test_any_flipped_bit_gives_the_right_answer_or_a_clear_error(store):
 def test_a_rewritten_file_is_saved_although_its_past_is_damaged(store):
     fill(store)
     sql(store, "UPDATE extent SET frame = x'00'")
-    assert read(store, kept(store, lines(25) + b"new")) == lines(25) + b"new"
+    assert read(store, saved_id(store, lines(25) + b"new")) == lines(25) + b"new"

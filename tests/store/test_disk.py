@@ -13,7 +13,7 @@ from dsh_resume.errors import DshError
 from dsh_resume.store import Store
 from dsh_resume.store.db import MIGRATIONS
 from dsh_resume.store.extents import BLOCK
-from tests.store.helpers import kept, lines, noise, put_ir, read, read_ir, save, sql
+from tests.store.helpers import lines, noise, put_ir, read, read_ir, save, saved_id, sql
 
 resource = pytest.importorskip("resource")
 NOBODY = 65534
@@ -65,7 +65,7 @@ def test_only_the_owner_has_access_whatever_the_umask(store):
 def test_a_read_only_store_is_read_but_not_written_until_it_is_writable_again(own_folder, folder_mode, file_mode):
     file = own_folder / "store.db"
     with Store(own_folder) as store:
-        id_ = kept(store, lines(5))
+        id_ = saved_id(store, lines(5))
     file.chmod(file_mode)
     own_folder.chmod(folder_mode)
     with Store(own_folder) as store:
@@ -92,7 +92,7 @@ def test_an_unreadable_store_does_not_pass_for_an_empty_one(own_folder):
 
 @pytest.mark.parametrize("size", [500_000, BLOCK + 1], ids=["in the log", "in the spool"])
 def test_a_full_disk_leaves_the_store_as_it_was(store, size):
-    id_ = kept(store, lines(5))
+    id_ = saved_id(store, lines(5))
     put_ir(store, id_, b"old")
     before = store.snapshots(), sql(store, "SELECT * FROM extent"), sql(store, "SELECT * FROM stream")
     with room_for(200_000):
@@ -100,7 +100,7 @@ def test_a_full_disk_leaves_the_store_as_it_was(store, size):
     assert all("store.db: the disk is full" in message for message in messages)
     assert (store.snapshots(), sql(store, "SELECT * FROM extent"), sql(store, "SELECT * FROM stream")) == before
     assert read_ir(store, id_) == b"old"
-    assert read(store, kept(store, lines(9))) == lines(9)
+    assert read(store, saved_id(store, lines(9))) == lines(9)
 
 
 @pytest.mark.parametrize("room", [0, 600, 5000, 33_000, 100_000])
@@ -110,7 +110,7 @@ def test_a_store_whose_first_write_found_no_room_works_later(store, room):
         store.close()
     assert "the disk is full" in message
     assert store.snapshots() == []
-    assert read(store, kept(store, b"x")) == b"x"
+    assert read(store, saved_id(store, b"x")) == b"x"
 
 
 def make_newer(store):
@@ -146,7 +146,7 @@ def test_a_store_migrated_while_open_is_not_written(store):
 
 
 def test_a_later_release_migrates_in_one_transaction(store):
-    id_ = kept(store, b"x")
+    id_ = saved_id(store, b"x")
     store.close()
     steps = [lambda db: db.execute("ALTER TABLE snapshot ADD later INT"), lambda db: db.execute("nonsense")]
     try:
@@ -167,7 +167,7 @@ def test_a_file_in_place_of_the_folder_is_explained(store):
 
 def test_a_held_lock_stops_writers_and_no_reader(tmp_path):
     with Store(tmp_path, timeout=0.05) as store:
-        id_ = kept(store, b"x")
+        id_ = saved_id(store, b"x")
         with closing(sqlite3.connect(tmp_path / "store.db")) as holder:
             holder.execute("BEGIN IMMEDIATE")
             assert "keeps it locked" in refusal(save, store, b"y")

@@ -3,7 +3,7 @@
 import pytest
 
 from dsh_resume.store import Store
-from tests.store.helpers import kept, noise, payload, put_ir, read, read_ir, sql
+from tests.store.helpers import noise, payload, put_ir, read, read_ir, saved_id, sql
 
 
 def lines(count, seed=0):
@@ -19,7 +19,7 @@ def with_id(session, data=LINES):
 
 def added(store, data, session):
     before = payload(store)
-    assert read(store, kept(store, data, session)) == data
+    assert read(store, saved_id(store, data, session)) == data
     return payload(store) - before
 
 
@@ -29,12 +29,12 @@ def bases(store):
 
 @pytest.fixture
 def alone(store):
-    kept(store, with_id(b"first"), "first")
+    saved_id(store, with_id(b"first"), "first")
     return payload(store)
 
 
 def test_a_fork_is_stored_against_its_origin_among_other_sessions(store, alone):
-    kept(store, lines(1500, seed=1), "other")
+    saved_id(store, lines(1500, seed=1), "other")
     assert added(store, with_id(b"fork"), "fork") < alone / 10
 
 
@@ -66,7 +66,7 @@ def test_an_append_does_not_cost_a_small_fork_its_base(store, alone):
 def test_the_ir_of_a_fork_is_stored_against_that_of_its_origin(store):
     nodes, sizes = noise(50_000), []
     for session in ("first", "fork"):
-        id_ = kept(store, with_id(session.encode()), session)
+        id_ = saved_id(store, with_id(session.encode()), session)
         put_ir(store, id_, session.encode() + nodes)
         assert read_ir(store, id_) == session.encode() + nodes
         sizes.append(payload(store))
@@ -77,7 +77,7 @@ def test_a_base_is_followed_while_the_fork_drifts_out_of_the_first_window(store,
     for name, size in (("pack.STRIDE", 520 << 10), ("delta._DRIFT", 200 << 10)):
         monkeypatch.setattr(f"dsh_resume.store.{name}", size)
     texts = [b'"%s"\n' % noise(2000, n).hex().encode() for n in range(700)]
-    kept(store, b"".join(texts), "first")
+    saved_id(store, b"".join(texts), "first")
     alone = payload(store)
     assert added(store, b"".join(text for n, text in enumerate(texts) if n % 4), "fork") < alone / 10
 

@@ -8,7 +8,7 @@ import pytest
 from dsh_resume.errors import NotFound
 from dsh_resume.store import LayerFile, SnapshotDamaged, Store
 from dsh_resume.store.gc import SessionName
-from tests.store.helpers import collect, collector, decoded, kept, lines, noise, payload, read, save, save_ir, sql
+from tests.store.helpers import collect, collector, decoded, lines, noise, payload, read, save, save_ir, saved_id, sql
 
 MAIN, CODE = lines(5), noise(5000)
 
@@ -25,7 +25,7 @@ def code_of(store, key):
 
 
 def test_each_layer_reads_back_apart_from_the_others(store):
-    key, bare = kept(store, MAIN, layers=layers()), kept(store, MAIN)
+    key, bare = saved_id(store, MAIN, layers=layers()), saved_id(store, MAIN)
     assert (read(store, key), code_of(store, key)) == (MAIN, CODE)
     assert b"".join(store.chunks(key, "main", "handoff")) == b"Go on."
     assert [file[:2] for file in store.files(key, "workspace")] == [("main", 5000), ("empty", 0)]
@@ -44,16 +44,16 @@ def test_the_id_is_the_documented_hash(store):
         return hashlib.sha256(b"".join(len(field).to_bytes(4) + field for field in fields)).hexdigest()[:32]
 
     native = (b"native", b"main", MAIN)
-    assert kept(store, MAIN) == kept(store, MAIN, layers={"workspace": []}) == id_of(native)
+    assert saved_id(store, MAIN) == saved_id(store, MAIN, layers={"workspace": []}) == id_of(native)
     workspace = (b"workspace 100755", b"main", CODE), (b"workspace 0", b"empty", b"")
-    assert kept(store, MAIN, layers=layers()) == id_of(native, *workspace, (b"handoff", b"main", b"Go on."))
+    assert saved_id(store, MAIN, layers=layers()) == id_of(native, *workspace, (b"handoff", b"main", b"Go on."))
     assert save(store, MAIN, layers=layers())[1]
 
 
 def test_a_new_mode_or_another_session_stores_no_bytes(store):
-    first, before = kept(store, MAIN, layers=layers()), payload(store)
-    second = kept(store, MAIN, layers=layers(mode=0o100644))
-    kept(store, MAIN, "s2", layers=layers())
+    first, before = saved_id(store, MAIN, layers=layers()), payload(store)
+    second = saved_id(store, MAIN, layers=layers(mode=0o100644))
+    saved_id(store, MAIN, "s2", layers=layers())
     assert [store.modes(key, "workspace")["main"] for key in (first, second)] == [0o100755, 0o100644]
     assert payload(store) == before
 
@@ -75,25 +75,25 @@ def test_a_bad_layer_is_refused(store, bad):
     ],
 )
 def test_damage_is_found_and_repaired(store, damage):
-    key = kept(store, MAIN, layers=layers())
+    key = saved_id(store, MAIN, layers=layers())
     sql(store, damage)
     with pytest.raises(SnapshotDamaged):
         code_of(store, key)
     assert [report.id for report in store.verify().damaged] == [key]
-    assert kept(store, MAIN, layers=layers()) == key
+    assert saved_id(store, MAIN, layers=layers()) == key
     assert (store.verify().damaged, code_of(store, key)) == ([], CODE)
 
 
 def test_gc_frees_the_files_of_pruned_snapshots_only(store):
     codes = [noise(5000 - n, n) for n in range(4)]
-    keys = [kept(store, MAIN, layers=layers(code), trigger="idle") for code in codes]
+    keys = [saved_id(store, MAIN, layers=layers(code), trigger="idle") for code in codes]
     collect(store, 2)
     assert [code_of(store, key) for key in keys[2:]] == codes[2:]
     assert not set(codes[:2]) & set(decoded(store))
 
 
 def test_forgetting_erases_a_file_with_its_last_user(store):
-    key, other = kept(store, MAIN, layers=layers()), kept(store, b"other", "s2", layers=layers())
+    key, other = saved_id(store, MAIN, layers=layers()), saved_id(store, b"other", "s2", layers=layers())
     save_ir(store, b"nodes")
     assert collector(store).relatives(SessionName("cc", "s1")) == [("cc", "s2")]
     collector(store).forget([key])

@@ -7,18 +7,18 @@ import pytest
 
 from dsh_resume.store import SnapshotDamaged, Store
 from dsh_resume.store.gc import SessionName
-from tests.store.helpers import collect, collector, kept, lines, noise, read, sql
+from tests.store.helpers import collect, collector, lines, noise, read, saved_id, sql
 
 SESSION = SessionName("cc", "s1")
 
 
 def test_a_store_cut_to_nothing_is_reported_and_left_as_it_is(store):
-    kept(store, b"one")
+    saved_id(store, b"one")
     store.close()
     files = {"store.db": b"", "store.db-wal": b"what a rescue may need"}
     for name, data in files.items():
         (store.path / name).write_bytes(data)
-    for use in (store.snapshots, lambda: kept(store, b"two")):
+    for use in (store.snapshots, lambda: saved_id(store, b"two")):
         with pytest.raises(SnapshotDamaged, match="zero bytes"):
             use()
     assert store.verify().structure == ["its file was cut to zero bytes"]
@@ -30,13 +30,13 @@ def test_a_store_is_made_without_hard_links(store, monkeypatch):
         raise OSError(errno.EPERM, "no links here")
 
     monkeypatch.setattr(os, "link", refuse)
-    assert read(store, kept(store, b"one")) == b"one"
+    assert read(store, saved_id(store, b"one")) == b"one"
     assert sql(store, "PRAGMA journal_mode") == [("wal",)]
 
 
 def test_the_pre_truncation_snapshot_stays_when_a_session_falls_back_to_a_saved_state(store):
     states = [lines(5), lines(10), lines(5), lines(5) + lines(20, 1)]
-    _, longer, _, last = (kept(store, data, trigger="idle") for data in states)
+    _, longer, _, last = (saved_id(store, data, trigger="idle") for data in states)
     collect(store, 1)
     assert [snapshot.id for snapshot in store.snapshots()] == [last, longer]
 
@@ -46,7 +46,7 @@ def half_damaged(store):
     """Return the ids of two intact snapshots, and then of two damaged ones."""
     data = noise(4000)
     with Store(store.path, compression=False) as raw:
-        keys = [kept(raw, data[: 1000 * n], trigger="idle") for n in (1, 2, 3, 4)]
+        keys = [saved_id(raw, data[: 1000 * n], trigger="idle") for n in (1, 2, 3, 4)]
     sql(store, "UPDATE extent SET crc = 0 WHERE start = 2000")
     return keys
 
@@ -64,10 +64,10 @@ def test_pruning_spares_the_snapshot_that_verify_called_intact(store, half_damag
 
 
 def test_no_fingerprint_of_forgotten_text_stays(store):
-    kept(store, lines(30), "s2")
+    saved_id(store, lines(30), "s2")
     before = set(sql(store, "SELECT * FROM landmark"))
-    kept(store, lines(30))
-    kept(store, lines(300))
+    saved_id(store, lines(30))
+    saved_id(store, lines(300))
     assert set(sql(store, "SELECT * FROM landmark")) > before
     collector(store).forget_session(SESSION)
     assert set(sql(store, "SELECT * FROM landmark")) <= before
@@ -76,14 +76,14 @@ def test_no_fingerprint_of_forgotten_text_stays(store):
 @pytest.mark.parametrize("repaired", [False, True])
 def test_a_fork_outlives_its_base(store, repaired):
     base, fork = lines(300), lines(200).replace(b'"n": ', b'"n":  ')
-    kept(store, base, "s1")
-    key = kept(store, fork, "s2")
+    saved_id(store, base, "s1")
+    key = saved_id(store, fork, "s2")
     assert sql(store, "SELECT 1 FROM extent WHERE base NOT NULL")
     if repaired:
         sql(store, "UPDATE extent SET frame = x'00' WHERE base IS NULL")
         assert len(store.verify().damaged) == 2
-        kept(store, base, "s1")
-        kept(store, fork, "s2")
+        saved_id(store, base, "s1")
+        saved_id(store, fork, "s2")
     collect(store)
     collector(store).forget_session(SESSION)
     collect(store)
