@@ -53,7 +53,7 @@ def paragraphs_of(command, name, parent):
 
 
 def reference():
-    root = click.Context(cli, info_name="dsh")
+    root = click.Context(cli, info_name="dsh", **cli.context_settings)
     paragraphs = [OPENING]
     for title, names in _SECTIONS.items():
         paragraphs.append(f"## {title}")

@@ -14,14 +14,14 @@ WRITER = """
 import sys
 from pathlib import Path
 from dsh_resume.store import Store
-from tests.store.helpers import kept, lines, put_ir
+from tests.store.helpers import lines, put_ir, saved_id
 
 print(flush=True)
 sys.stdin.read()
 for count in range(1, int(sys.argv[3])):
     data = lines(count) + (sys.argv[2].encode() if count % 3 == 0 else b"")
     with Store(Path(sys.argv[1])) as store:
-        id_ = kept(store, data)
+        id_ = saved_id(store, data)
         put_ir(store, id_, data.upper())
     sys.stdout.write(f"{id_} {data.hex()}\\n")
     sys.stdout.flush()
