@@ -1,7 +1,6 @@
 """Maps Claude Code's tools to actions, and actions to calls of the tools that it offers by default."""
 
 import re
-import shlex
 from pathlib import Path
 from typing import Any, Literal
 
@@ -24,7 +23,7 @@ from dsh_resume.ir import (
     Write,
     text_of,
 )
-from dsh_resume.sdk import Call, shaped, title_from
+from dsh_resume.sdk import Call, in_folder, shaped, title_from
 from dsh_resume.sdk.edits import replacements_of
 
 _IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".webp")
@@ -200,7 +199,7 @@ def express(action: Action, cwd: Path) -> Call | None:
         case Run():
             command = action.command
             if action.cwd and action.cwd != str(cwd):
-                command = f"cd {shlex.quote(action.cwd)} && {command}"
+                command = in_folder(command, action.cwd)
             return _call("Bash", command=command, description=action.description)
         case Read():
             return _call("Read", file_path=action.path, offset=_positive(action.first), limit=_positive(action.limit))

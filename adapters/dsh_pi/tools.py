@@ -1,7 +1,6 @@
 """Maps pi's tools to actions, and actions to calls of the tools that it offers by default."""
 
 import re
-import shlex
 from collections.abc import Sequence
 from itertools import combinations
 from pathlib import Path
@@ -11,7 +10,7 @@ from msgspec import structs
 
 from dsh_pi.records import Record
 from dsh_resume.ir import Action, Edit, ListFiles, Read, Replacement, Run, Search, Text, ToolResult, Write, text_of
-from dsh_resume.sdk import Call, shaped
+from dsh_resume.sdk import Call, in_folder, shaped
 from dsh_resume.sdk.edits import replacements_of
 
 _IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".webp")
@@ -122,7 +121,7 @@ def express(action: Action, cwd: Path) -> Call | None:
     match action:
         case Run(command, folder):
             if folder and cwd / folder != cwd:
-                command = f"cd {shlex.quote(folder)} && {command}"
+                command = in_folder(command, folder)
             return Call("bash", {"command": command})
         case Read(path, first, limit):
             extent = {"offset": first, "limit": limit}

@@ -2,7 +2,6 @@
 
 import posixpath
 import re
-import shlex
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal
@@ -26,7 +25,7 @@ from dsh_resume.ir import (
     Write,
     text_of,
 )
-from dsh_resume.sdk import Call, shaped, title_from
+from dsh_resume.sdk import Call, in_folder, shaped, title_from
 from dsh_resume.sdk.edits import format_unified, parse_unified, replacements_of
 
 Paths = Callable[[str], str]
@@ -106,7 +105,7 @@ def express(action: Action, cwd: Path) -> Call | None:
         case Run(command, folder, description):
             intent = description or title_from(command) or "Run a command"
             if folder and cwd / folder != cwd:
-                command = f"cd {shlex.quote(folder)} && {command}"
+                command = in_folder(command, folder)
             return _call("execute", intent, command=command)
         case Plan():
             return _call("write_todos", "Update the plan", todos=todos_of(action))

@@ -13,7 +13,7 @@
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 from msgspec import structs
@@ -25,6 +25,7 @@ from dsh_resume.convert.sanitize import strip_agent_content
 from dsh_resume.convert.tokens import IMAGE_TOKENS, Size, size_of, tokens_in
 from dsh_resume.ir import OURS, Content, Image, Log, Node, Note, Part, Report, Tally, Text, ToolCall, ToolResult
 from dsh_resume.ir.codec import encode_node
+from dsh_resume.ir.node import SUMMARY_OPENING
 from dsh_resume.term.wording import counted
 
 
@@ -62,9 +63,6 @@ _SECTION_SHARE = _Share(1, 12)  # Of the summary, for each of the changed files,
 _MAX_REQUEST_TOKENS = 1000
 _MIN_REQUEST_TOKENS = 40
 _LINE_TOKENS = 4  # A request's number and line end.
-_SUMMARY_OPENING = (  # Later releases recognize this text, so it must not change.
-    f"{OURS} The earlier part of this session does not fit the context window. This digest stands for it."
-)
 
 # The strictest provider's limits, less space for a few more: a restored session may continue with any provider.
 _MAX_ITEMS = 8000  # Half of what Codex's provider takes.
@@ -251,12 +249,19 @@ class OutputLog:
         for start, end in zip(starts, [*starts[1:], len(self.log)], strict=False):
             yield [self.log[index] for index in range(start, end)]
 
+    def _role_of(self, start: int, end: int) -> str:
+        """Return the role of the step in this part of the log. Supplied context may come before a prompt."""
+        roles = [node.role for node in self.log.outline[start:end]]
+        return "user" if "user" in roles else roles[0]
+
     def _summary(self, plan: FitPlan, open_work: OpenWork, report: Report, *, compacts: bool) -> Node:
         """Return the node that stands for the summarized steps."""
         outline = self.log.outline
         starts = [step.start for step in self._context[: plan.summarized]]
         end = self._context[plan.summarized].start if plan.limits else len(self.log)
-        report.count(_SUMMARIZED, n=_count_messages(outline[start].role for start in starts))
+        report.count(
+            _SUMMARIZED, n=_count_messages(self._role_of(start, end) for start, end in pairwise([*starts, end]))
+        )
         indexes = (at for at in range(starts[0], end) if outline[at].role in ("user", "compaction", "assistant"))
         text = _summary_text((self.log[index] for index in indexes), open_work, plan.summary_tokens)
         time = outline[end - 1].time
@@ -412,7 +417,7 @@ class _Clipper:
 
     def _content(self, part: Content, max_tokens: int, tally: Tally) -> Content:
         if isinstance(part, Text):
-            return Text(self._text(part.text, max_tokens, tally), part.injected)
+            return structs.replace(part, text=self._text(part.text, max_tokens, tally))
         if isinstance(part, Image) and not next(self._image_stays):
             self._report.count(_IMAGE_LEFT_OUT)
             return Text("[An image that is left out, to keep the request within its limits]")
@@ -438,7 +443,7 @@ def _summary_text(nodes: Iterable[Node], open_work: OpenWork, max_tokens: int) -
     requests = []
     for node in nodes:
         if node.role == "compaction":
-            earlier_summary = node.text.removeprefix(_SUMMARY_OPENING).strip()
+            earlier_summary = node.text.removeprefix(SUMMARY_OPENING).strip()
         elif node.role == "user":
             requests.append(clip_text(node.text, _MAX_REQUEST_TOKENS) or "[An image]")
         elif node.role == "assistant":
@@ -450,13 +455,13 @@ def _summary_text(nodes: Iterable[Node], open_work: OpenWork, max_tokens: int) -
         clip_text(plan_text(open_work.plan), section_tokens) if open_work.plan and open_work.plan.items else "",
         _section("The last thing that the assistant said in that part:", last_answer, section_tokens),
     ]
-    tokens_left = max_tokens - sum(map(tokens_in, [_SUMMARY_OPENING, *closing])) - 3 * _MIN_REQUEST_TOKENS
+    tokens_left = max_tokens - sum(map(tokens_in, [SUMMARY_OPENING, *closing])) - 3 * _MIN_REQUEST_TOKENS
     request_tokens = sum(tokens_in(request) + _LINE_TOKENS for request in requests)
     earlier_tokens = max(tokens_left - request_tokens, tokens_left // 3)
     earlier = _section("The summary that it began with:", earlier_summary, earlier_tokens)
     lines = _numbered_requests(requests, tokens_left - tokens_in(earlier))
     listing = "\n".join(["The user's requests, in order:", *lines]) if lines else ""
-    return "\n\n".join(filter(None, [_SUMMARY_OPENING, earlier, listing, *closing]))
+    return "\n\n".join(filter(None, [SUMMARY_OPENING, earlier, listing, *closing]))
 
 
 def _section(heading: str, text: str, max_tokens: int) -> str:

@@ -5,13 +5,12 @@ from datetime import datetime
 from typing import NamedTuple
 
 from dsh_resume.convert.call_text import call_line
-from dsh_resume.convert.pairing import is_unknown, pairs_of
+from dsh_resume.convert.pairing import MOVE_SUCCEEDED, is_unknown, pairs_of
 from dsh_resume.convert.paths import PathMap, file_outcomes
-from dsh_resume.ir import OURS, Node, Plan, ToolCall
+from dsh_resume.convert.working_context import WorkingContext
+from dsh_resume.ir import Node, Plan, ToolCall
+from dsh_resume.ir.node import NOTICE_PREFIX
 from dsh_resume.term.wording import ago, shortened
-
-NOTICE_PREFIX = f"{OURS} This session was moved"
-"""The start of every notice. Notices are recognized by it later, so it must not change."""
 
 _MAX_LISTED = 10
 
@@ -25,6 +24,9 @@ class OpenWork:
         self.plan: Plan | None = None
         self.files: dict[str, bool] = {}  # The new path of each changed file, and whether the file still exists.
         self.has_compaction = False
+        self.context = WorkingContext()
+        self._plan_is_inherited = False
+        self._asked_for_move = False
         self._unknown_calls: list[ToolCall] = []
         self._last_role = ""
         self._failed = False
@@ -32,6 +34,7 @@ class OpenWork:
     def observe(self, step: list[Node], paths: PathMap) -> None:
         """Take the next step into account. It must have been through `pair_calls`."""
         for node in step:
+            self.context.observe(node, paths)
             self.has_compaction |= node.role == "compaction"
             if node.error is not None:
                 self._failed = True
@@ -39,9 +42,13 @@ class OpenWork:
                 self._last_role, self._failed = node.role, False
                 self.last_active = max(filter(None, (self.last_active, node.time)), default=None)
                 if node.role == "user":
-                    self._unknown_calls, self.last_prompt = [], node.time
+                    self._unknown_calls, self.last_prompt, self._asked_for_move = [], node.time, False
+                elif self._plan_is_inherited:
+                    # Another agent has worked on since, and may have finished the plan without a tool to say so.
+                    self.plan, self._plan_is_inherited = None, False
         for call, answer in pairs_of(step):
             result = answer.results[0]
+            self._asked_for_move = self._asked_for_move or result.content == (MOVE_SUCCEEDED,)
             if is_unknown(result):
                 self._unknown_calls.append(call)
             if not result.is_error:
@@ -50,12 +57,19 @@ class OpenWork:
                 if not nested.is_error:
                     self._record_success(nested.call, paths)
 
+    def pass_notice(self, text: str) -> None:
+        """Take in the notice of an earlier restore: what follows it happened in another session."""
+        self.context.pass_notice(text)
+        self._plan_is_inherited = True
+
     def sentences(self) -> Iterator[str]:
         """Yield a sentence for the model about each kind of unfinished work."""
         if self._unknown_calls:
             calls = "; ".join(call_line(call) for call in self._unknown_calls[-_MAX_LISTED:])
             yield f"The outcome of these calls is unknown, so check before repeating them: {calls}."
-        if self._failed:
+        if self._asked_for_move:
+            yield "The move that the last turn asked for is this one, and it is done."
+        elif self._failed:
             yield "The last turn was cut short by a provider error."
         elif self._last_role == "user":
             yield "The user's last message has not been answered."
@@ -69,9 +83,10 @@ class OpenWork:
 
     def _record_success(self, call: ToolCall, paths: PathMap) -> None:
         if isinstance(call.action, Plan):
-            self.plan = call.action
-        elif call.action:
-            self.files.update((paths(path), exists) for path, exists in file_outcomes(call.action))
+            self.plan, self._plan_is_inherited = call.action, False
+        elif call.action and (outcomes := file_outcomes(call.action)):
+            self.files.update((paths(path), exists) for path, exists in outcomes)
+            self.context.files_changed()
 
 
 class MoveInfo(NamedTuple):

@@ -6,9 +6,17 @@ from collections.abc import Callable, Iterator
 
 from msgspec import structs
 
-from dsh_resume.ir import Node, Reasoning, Report, Tally, Text, ToolCall, ToolResult
+from dsh_resume.ir import Node, Reasoning, Report, Run, Tally, Text, ToolCall, ToolResult
 
 _UNKNOWN_OUTCOME = "Outcome unknown: the session ended before this call returned. Check before repeating it."
+
+MOVE_SUCCEEDED = Text("The session was moved, and continues here.")
+"""The result of the call with which a model moves its own session: the snapshot is taken while that call is open."""
+
+# Only the move alone, perhaps after a `cd`: the outcome of anything else on the line is still unknown.
+_MOVE_COMMAND = re.compile(
+    r"""(cd [^;&|\n]+ && )?(('[^']*'|\S+)( -\w+)* -m dsh_resume|(\S*/)?dsh(-resume)?) (switch|resume)\b[^;&|\n]*(&1)?"""
+)
 """The result that we give a call without one. It is recognized later, so it must not change."""
 
 _VALID_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
@@ -65,7 +73,10 @@ def pairs_of(step: list[Node]) -> list[tuple[ToolCall, Node]]:
 
 def is_unknown(result: ToolResult) -> bool:
     """Return whether we made up this result, for a call that had none."""
-    return result.content == (Text(_UNKNOWN_OUTCOME),)
+    match result.content:
+        case (Text(text=text),):
+            return text.endswith(_UNKNOWN_OUTCOME)  # An agent without an error flag has a sentence before it.
+    return False
 
 
 def drop_dangling_reasoning(step: list[Node]) -> list[Node]:
@@ -124,6 +135,8 @@ def _merge_answers(answers: list[_Answer]) -> Node:
 
 
 def _unknown_outcome(call: ToolCall, last_node: Node, report: Report) -> Node:
+    if isinstance(call.action, Run) and _MOVE_COMMAND.fullmatch(call.action.command.strip()):
+        return Node("tool", (ToolResult(call.id, (MOVE_SUCCEEDED,)),), last_node.time)
     report.count(_CALL_CLOSED, call.name)
     return Node("tool", (ToolResult(call.id, (Text(_UNKNOWN_OUTCOME),), is_error=True),), last_node.time)
 

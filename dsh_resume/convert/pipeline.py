@@ -14,10 +14,9 @@ from dsh_resume.convert.sanitize import conversation_only, sanitize, strip_agent
 from dsh_resume.convert.tokens import tokens_in
 from dsh_resume.convert.tool_outputs import ToolOutputs
 from dsh_resume.convert.translate import Translator, calls_as_text, drop_images, note_missing_tools, unfold_scripts
-from dsh_resume.ir import OURS, Log, Node, Report, Tally, Text
+from dsh_resume.ir import Log, Node, Report, Tally, Text
+from dsh_resume.ir.node import LOST_START, NOTICE_PREFIX
 from dsh_resume.sdk import Adapter, Capability, Target
-
-_LOST_START = f"{OURS} The start of this conversation is not recorded."
 
 _COMPACTED_LEFT_OUT = Tally(
     "compacted-left-out",
@@ -41,6 +40,7 @@ class Prepared(NamedTuple):
 
     log: Log
     digest: str
+    plan_mode: bool
 
 
 def prepare(
@@ -60,7 +60,7 @@ def prepare(
             if not started and step[0].role != "event":
                 started = True
                 if step[0].role == "assistant":  # Providers want the user to speak first.
-                    opening = Node("context", (Text(_LOST_START),), step[0].time, ours=True)
+                    opening = Node("context", (Text(LOST_START),), step[0].time, ours=True)
                     output.add([opening], in_context=in_context)
             output.add(step, in_context=in_context, intact=segment.intact)
 
@@ -70,7 +70,7 @@ def prepare(
     if target.archive_bytes is not None:
         output.limit_archive(target.archive_bytes, report)
     output.add([Node("context", (Text(notice),), target.now, ours=True)])
-    return Prepared(output.log, output.digest.hex())
+    return Prepared(output.log, output.digest.hex(), open_work.context.plan_mode)
 
 
 class _Passes:
@@ -88,9 +88,13 @@ class _Passes:
         paths = PathMap(environment.cwd, destination.target.cwd, subfolder)
         translator = Translator(destination.adapter, destination.target, paths)
         discarded = Report()
+        if segment.notice:
+            self._open_work.pass_notice(segment.notice)
         for position, indexes in enumerate(branch.steps):
             step = branch.load(indexes)
             if step[0].ours and step[0].role == "context":
+                if step[0].text.startswith(NOTICE_PREFIX):
+                    self._open_work.pass_notice(step[0].text)
                 continue  # What we told the model in an earlier restore is out of date.
 
             # What was compacted away is converted too, so that the user can still scroll through it. The model is not

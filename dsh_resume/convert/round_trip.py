@@ -18,7 +18,7 @@ class Segment(NamedTuple):
     """A stretch of history from one snapshot. If `native`, its nodes carry records of the target's own agent.
 
     If it is also `intact`, its context is the very one that this agent last sent. If `received`, the snapshot came from
-    another store.
+    another store. `notice` is what we told the model where the segment starts, if that is not among its steps.
     """
 
     branch: Branch
@@ -26,6 +26,7 @@ class Segment(NamedTuple):
     streams: Mapping[str, Stream]
     intact: bool = False
     received: bool = False
+    notice: str = ""
 
 
 class ContentDigest:
@@ -34,7 +35,9 @@ class ContentDigest:
     Restored sessions store the digest, so what goes into it must not change.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, *, supplied: bool = True) -> None:
+        """Without `supplied`, such text is left out, as it was before readers told it from boilerplate."""
+        self._supplied = supplied
         # They are hashed separately, since some formats hold a response's text in one piece, before its calls.
         self._text_hash, self._calls_hash = hashlib.sha256(), hashlib.sha256()
 
@@ -42,7 +45,7 @@ class ContentDigest:
         if node.role in ("event", "compaction") or node.ours:
             return
         for part in node.parts:
-            if isinstance(part, Text) and not part.injected:
+            if isinstance(part, Text) and not part.injected and (self._supplied or not part.supplied):
                 self._text_hash.update("".join(part.text.split()).encode())
             elif isinstance(part, ToolCall):
                 self._calls_hash.update(part.id.encode())
@@ -52,7 +55,7 @@ class ContentDigest:
                 self._calls_hash.update(text.replace("\n", "").strip().encode())
 
     def copy(self) -> "ContentDigest":
-        other = ContentDigest()
+        other = ContentDigest(supplied=self._supplied)
         other._text_hash, other._calls_hash = self._text_hash.copy(), self._calls_hash.copy()
         return other
 
@@ -65,13 +68,15 @@ def shared_length(branch: Branch) -> int | None:
     session = branch.session
     if session.head.origin is None:
         return None
-    whole, digest = branch_of(session, leaf=branch.leaf, undo=lambda _: True), ContentDigest()
+    whole = branch_of(session, leaf=branch.leaf, undo=lambda _: True)
+    digests = ContentDigest(), ContentDigest(supplied=False)
     for step in whole.steps:
         nodes = whole.load(step)
-        if nodes[0].ours and digest.hex() == session.head.origin.digest:
+        if nodes[0].ours and any(digest.hex() == session.head.origin.digest for digest in digests):
             return step[0] + 1
         for node in nodes:
-            digest.add(node)
+            for digest in digests:
+                digest.add(node)
     return None
 
 
@@ -105,7 +110,8 @@ def join_segments(earlier: Sequence[Segment], later: Segment, shared: int) -> li
         earlier = [_without_context(segment) for segment in earlier]
     else:
         context = [step for step in context if step[0] >= shared]
-    return [*earlier, later._replace(branch=branch._replace(steps=past + context, start=len(past)))]
+    added = branch._replace(steps=past + context, start=len(past))
+    return [*earlier, later._replace(branch=added, notice=branch.session.log[shared - 1].text)]
 
 
 def _without_context(segment: Segment) -> Segment:

@@ -9,8 +9,8 @@ from typing import TypeVar
 from msgspec import structs
 
 from dsh_resume.convert.images import media_type_of
-from dsh_resume.convert.notice import NOTICE_PREFIX
 from dsh_resume.ir import Content, Image, Node, Opaque, Part, Reasoning, Report, Tally, Text, ToolResult, text_of
+from dsh_resume.ir.node import NOTICE_PREFIX
 
 P = TypeVar("P", bound=Part)
 
@@ -129,8 +129,13 @@ def strip_agent_content(step: list[Node], report: Report) -> list[Node]:
             content = (part for part in node.parts if node.ours or not _is_notice(part))
             summary = text_of(strip_parts(content, report)) or "Earlier messages were compacted without a summary."
             nodes.append(node.with_parts([Text(summary)]))
+        elif node.role == "user":
+            nodes += _split_prompt(node, report)
         elif node.role != "event" and (parts := strip_parts(node.parts, report)):
-            nodes.append(node.with_parts(_replace_model_images(parts) if node.role == "assistant" else parts))
+            if node.role == "assistant" and (images := [part for part in parts if isinstance(part, Image)]):
+                parts = _replace_model_images(parts)
+                trailing.append(Node("context", (Text("[Images that the model made]"), *images), node.time))
+            nodes.append(node.with_parts(parts))
     return nodes + trailing
 
 
@@ -201,7 +206,7 @@ def _sanitize_content(part: Content, report: Report) -> Content | None:
     if isinstance(part, Text):
         if "\0" in part.text:
             report.count(_NUL_ESCAPED)
-            return Text(part.text.replace("\0", "\\x00"), part.injected)
+            return structs.replace(part, text=part.text.replace("\0", "\\x00"))
         return None if _is_blank(part) else part
     if isinstance(part, Image):
         media_type = media_type_of(part)
@@ -210,6 +215,23 @@ def _sanitize_content(part: Content, report: Report) -> Content | None:
             return Text("[An image that cannot be read]")
         return part if media_type == part.media_type else Image(media_type, part.data)
     return part
+
+
+def _split_prompt(node: Node, report: Report) -> list[Node]:
+    """Return a prompt with only the user's own words, and context nodes for what was supplied before and after them.
+
+    So the next agent's record also tells the two apart.
+    """
+    own = [
+        at for at, part in enumerate(node.parts) if not (isinstance(part, Text) and (part.supplied or part.injected))
+    ]
+    start, end = (own[0], own[-1] + 1) if own else (0, len(node.parts))
+    pieces = (
+        Node("context", tuple(strip_parts(node.parts[:start], report)), node.time),
+        node.with_parts(strip_parts(node.parts[start:end], report)),
+        Node("context", tuple(strip_parts(node.parts[end:], report)), node.time),
+    )
+    return [piece for piece in pieces if piece.parts]
 
 
 def _strip_tool_node(node: Node, report: Report) -> tuple[Node, list[Node]]:

@@ -75,7 +75,7 @@ def size_of(step: list[Node]) -> Size:
                 fixed += _CALL_OVERHEAD
                 outputs += (tokens_in(piece.text) for piece in part.content if isinstance(piece, Text))
     images = tuple(ImageSize(len(image.data), longest_side(image)) for node in step for image in _images(node))
-    return Size(fixed, tuple(texts), tuple(outputs), images, items, step[0].role == "user")
+    return Size(fixed, tuple(texts), tuple(outputs), images, items, any(node.role == "user" for node in step))
 
 
 def _native_only_tokens(node: Node) -> int:

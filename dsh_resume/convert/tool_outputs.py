@@ -51,7 +51,7 @@ class ToolOutputs:
             path = path.with_name(f"{len(self._streams)}-{path.name}")
         self._streams[path] = stream
         content = tuple(
-            Text(part.text.replace(old_path, str(path)), part.injected) if isinstance(part, Text) else part
+            structs.replace(part, text=part.text.replace(old_path, str(path))) if isinstance(part, Text) else part
             for part in result.content
         )
         moved = structs.replace(result, content=content, spill=Spill(str(path), stream.name))

@@ -35,6 +35,7 @@ from dsh_resume.ir import (
 )
 from dsh_resume.sdk import Adapter, Call, Target
 from dsh_resume.sdk.edits import new_lines, old_lines, replacements_of
+from dsh_resume.sdk.values import in_folder
 
 _NAME_KEPT = Tally(
     "tool-kept",
@@ -251,7 +252,7 @@ def _shell_command(action: Action) -> str | None:
     """Return the shell command that performs an action, or `None` if there is none."""
     match action:
         case Run(command=command, cwd=str(cwd)):
-            return f"cd {quote(cwd)} && {command}"
+            return in_folder(command, cwd)
         case Read(image=False):
             return _read_command(action)
         case Write(path=path, content=content):

@@ -30,6 +30,7 @@ from dsh_resume.ir.log import Log as Log
 from dsh_resume.ir.node import (
     OURS,
     Content,
+    ContextItem,
     Image,
     Nested,
     Node,
@@ -59,6 +60,7 @@ __all__ = [
     "Action",
     "Branch",
     "Content",
+    "ContextItem",
     "Delegate",
     "Delete",
     "Edit",

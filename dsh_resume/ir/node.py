@@ -15,12 +15,23 @@ from dsh_resume.ir.actions import Action, Hunk, Tagged
 OURS = "[DSH-Resume]"
 """The marker that starts each message that we add to a session, so that it is recognized in any format."""
 
+# Stored sessions hold these sentences, and readers know our messages by them, so they must not change.
+NOTICE_PREFIX = f"{OURS} This session was moved"
+SUMMARY_OPENING = f"{OURS} The earlier part of this session does not fit the context window. This digest stands for it."
+LOST_START = f"{OURS} The start of this conversation is not recorded."
+
 
 class Text(Tagged, frozen=True, tag="text"):
-    """A piece of text. `injected` marks what the agent added for its own model: reminders, instructions, headers."""
+    """A piece of text.
+
+    `injected` marks the agent's own boilerplate, such as a reminder of its tools, which no other agent is sent.
+    `supplied` marks context that a user, skill, hook or tool gave the model through the agent, such as the text of a
+    command or an attached file. It travels, but it is not the user's own words, so it makes no title.
+    """
 
     text: str
     injected: bool = False
+    supplied: bool = False
 
 
 class Image(Tagged, frozen=True, tag="image"):
@@ -130,6 +141,20 @@ class Origin(Struct, frozen=True, omit_defaults=True, gc=False):
     digest: str
 
 
+class ContextItem(Struct, frozen=True, omit_defaults=True, gc=False):
+    """Something that an agent had at work beside the conversation, and that another agent may lack.
+
+    `name` is the absolute path of an `instructions` or `memory` file, the name of a `skill` or of an `mcp` server, or a
+    background `job`'s id; `plan-mode` has none. `about` says what a job does. An item that is not `active` ends an
+    earlier one of the same kind and name.
+    """
+
+    kind: Literal["instructions", "memory", "skill", "mcp", "job", "plan-mode"]
+    name: str = ""
+    active: bool = True
+    about: str = ""
+
+
 Time = Annotated[datetime, Meta(tz=True)]
 
 Part = Text | Image | Reasoning | ToolCall | ToolResult | Opaque
@@ -149,6 +174,7 @@ class Node(Struct, omit_defaults=True, gc=False):
     the context, after itself. `sealed_by` names the only provider that can read a compaction. `amends` makes an event
     replace the content of an earlier node with its own parts, or hide it if it has none. `error` is the provider's
     error that ended a turn. `stream` (absent: the main one) and `line` locate the native record.
+    `working_context` lists what began or ended here: plan mode, a background job, the use of a skill.
     `meta["turn"]` is a unique id for the nodes from here on, from an agent whose forks copy that id but not the times.
     """
 
@@ -171,6 +197,7 @@ class Node(Struct, omit_defaults=True, gc=False):
     meta: dict[str, str] | None = None
     # The native record, for a restore into the same agent. A reader attaches it; it is never stored with the IR.
     native: bytes | None = None
+    working_context: tuple[ContextItem, ...] = ()
 
     def with_parts(self, parts: Iterable[Part]) -> "Node":
         """Return a copy with other content. It has no native record, since the record no longer matches it."""
@@ -186,7 +213,9 @@ class Node(Struct, omit_defaults=True, gc=False):
 
     @property
     def text(self) -> str:
-        """The node's text, without injected text."""
+        """The node's text, without injected text. Of a prompt, it is only the user's own words."""
+        if self.role == "user":
+            return text_of(part for part in self.parts if not (isinstance(part, Text) and part.supplied))
         return text_of(self.parts)
 
 

@@ -98,6 +98,7 @@ _MEMBERS = {
     "read": _Member("read a session"),
     "live": _Member("tell which sessions are live", dict),
     "turn_finished": _Member("tell whether the turn is over"),
+    "working_context": _Member("look at the set-up of {agent}", list),
     "target": _Member("plan a {agent} session"),
     "resume_command": _Member("tell how to resume", tuple),
     **dict.fromkeys(("express", "present", "lacks", "keeps_call_id"), _Member("convert a tool call")),

@@ -15,10 +15,10 @@ from typing import Literal, NamedTuple
 
 from msgspec import DecodeError, Struct, json
 
-from dsh_resume.convert.notice import NOTICE_PREFIX
 from dsh_resume.errors import DshError
 from dsh_resume.ir import Head, IRError, Node, Note, Origin, Report, Session, Tally
 from dsh_resume.ir.codec import decode_head
+from dsh_resume.ir.node import NOTICE_PREFIX
 from dsh_resume.ops.refs import resolve, snapshot_info
 from dsh_resume.ops.runtime import Runtime, using
 from dsh_resume.ops.snapshot_reader import SnapshotReader

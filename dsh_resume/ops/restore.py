@@ -22,6 +22,7 @@ from dsh_resume.ops.capture import capture_session
 from dsh_resume.ops.discovery import choose_session
 from dsh_resume.ops.handoff_storage import handoff_remarks
 from dsh_resume.ops.refs import resolve
+from dsh_resume.ops.restore_context import context_remarks
 from dsh_resume.ops.restore_folder import ExistingFolder, RebuiltFolder
 from dsh_resume.ops.restore_history import Point, convert_history, point_in
 from dsh_resume.ops.runtime import Runtime, StrPath, using
@@ -238,6 +239,7 @@ def _convert_and_write(
 
     def remarks(open_work: OpenWork) -> Iterator[str]:
         yield from folder.remarks(open_work, report)
+        yield from context_remarks(runtime, reader, adapter, folder.cwd, open_work.context, report)
         yield from handoff_remarks(runtime, reader, open_work, report, rewound=point is not None and point.is_past)
 
     transcript, native = convert_history(

@@ -7,6 +7,8 @@ ancestor that the target agent wrote itself.
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
+from msgspec import structs
+
 from dsh_resume.convert.notice import MoveInfo, OpenWork
 from dsh_resume.convert.pipeline import Destination, prepare
 from dsh_resume.convert.round_trip import Segment, join_segments, leaf_in_origin, shared_length
@@ -19,6 +21,7 @@ from dsh_resume.ops.registry import newer_agent_notes
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.ops.snapshot_reader import SnapshotReader
 from dsh_resume.sdk import Stream, Transcript
+from dsh_resume.sdk.accounting import UNKNOWN
 from dsh_resume.term.wording import SHORT_ID, counted
 
 _COMPACTION_UNDONE = Tally(
@@ -122,6 +125,7 @@ def convert_history(
         nodes=prepared.log,
         streams=_native_streams(first, rewound=point is not None and point.is_past),
         received=first.received,
+        plan_mode=prepared.plan_mode,
     )
     return Converted(transcript, last.native)
 
@@ -204,7 +208,11 @@ def _load_session(reader: SnapshotReader, destination: Destination) -> Session:
 def _segment(cut: _Cut, session: Session, destination: Destination, report: Report) -> Segment:
     """Return the branch up to the cut, with those compactions undone that the destination cannot use."""
     reader, native = cut.reader, _is_native(cut.reader, destination)
-    report.add(*session.head.notes, *newer_agent_notes(reader.adapter, session.head))
+    for note in session.head.notes:
+        # The reader judged by the live branch. On another one, an unknown record may be in the way.
+        is_loss = cut.leaf not in (None, session.head.leaf) and note.kind == UNKNOWN.kind and note.level == "warning"
+        report.add(structs.replace(note, level="loss") if is_loss else note)
+    report.add(*newer_agent_notes(reader.adapter, session.head))
     unverifiable = []
 
     def should_undo(compaction: Node) -> bool:

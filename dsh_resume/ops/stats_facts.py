@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 from msgspec import structs
 
-from dsh_resume.convert.notice import NOTICE_PREFIX
 from dsh_resume.convert.pairing import is_unknown
 from dsh_resume.convert.paths import file_outcomes, normal_form, path_below
 from dsh_resume.errors import DshError
@@ -30,6 +29,7 @@ from dsh_resume.ir import (
     Usage,
     Write,
 )
+from dsh_resume.ir.node import NOTICE_PREFIX
 from dsh_resume.ops.guard import read_streams
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.ops.snapshot_reader import SnapshotReader, prefix_snapshots

@@ -4,6 +4,7 @@ docs/adapters.md lists the public modules. In each, only the names in `__all__` 
 """
 
 from dsh_resume.errors import DshError
+from dsh_resume.sdk.accounting import mark_bookkeeping, mark_unknown
 from dsh_resume.sdk.adapter import Adapter
 from dsh_resume.sdk.jsonl import MAX_LINE, SALVAGED, SKIPPED, Lines, dump_line
 from dsh_resume.sdk.reading import read_session
@@ -13,6 +14,7 @@ from dsh_resume.sdk.values import (
     derived_uuid,
     format_time,
     image_from_url,
+    in_folder,
     parse_time,
     shaped,
     title_from,
@@ -44,7 +46,10 @@ __all__ = [
     "dump_line",
     "format_time",
     "image_from_url",
+    "in_folder",
     "is_running",
+    "mark_bookkeeping",
+    "mark_unknown",
     "parse_time",
     "read_session",
     "shaped",

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
 from dsh_resume.errors import DshError
-from dsh_resume.ir import Action, Head, Node, Report, ToolCall, ToolResult
+from dsh_resume.ir import Action, ContextItem, Head, Node, Report, ToolCall, ToolResult
 from dsh_resume.sdk.health import Health
 from dsh_resume.sdk.hooks import Hooks
 from dsh_resume.sdk.types import Call, Capability, Setup, SideFile, Source, Stream, Summary, Target, Transcript
@@ -36,6 +36,8 @@ class Adapter(ABC):
     """The newest release of the agent that the adapter is tested with."""
     options: ClassVar[tuple[str, ...]] = ()
     """Keys that the adapter's section of the config may have besides `enabled` and `session_dir`."""
+    bookkeeping: ClassVar[frozenset[str] | None] = None
+    """The `type` of each record that holds nothing of the conversation. Any other that gives no message is a loss."""
     variables: ClassVar[tuple[str, ...]] = ()
     """Environment variables that say where sessions are. `daemon install` stores their values, so list no secret."""
     session_variable: ClassVar[str | None] = None
@@ -118,6 +120,13 @@ class Adapter(ABC):
     def turn_finished(self, source: Source) -> bool:
         """Return whether the agent is known to have ended its last turn. Read only the session's end."""
         return False
+
+    def working_context(self, cwd: Path) -> Iterable[ContextItem]:
+        """Return what a session in `cwd` has here: the instruction and memory files, the skills and the MCP servers.
+
+        A restore tells the model what its earlier agent had and this one lacks. Read only names, never a key.
+        """
+        return ()
 
     def program(self) -> str | None:
         """Return the agent's executable, or `None` if it is not installed."""

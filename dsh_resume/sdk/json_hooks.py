@@ -5,7 +5,7 @@ Each entry of an event is a group, and each entry of a group is a handler.
 
 import shlex
 from collections.abc import Collection, Mapping, Sequence
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import ClassVar
 
 from dsh_resume.sdk.hooks import HOOK_ARGUMENTS, Hooks, Trigger
@@ -95,7 +95,10 @@ def _is_our_command(command: object, arguments: tuple[str, ...]) -> bool:
         words = shlex.split(command) if isinstance(command, str) else []
     except ValueError:
         return False
-    return tuple(words[1 : len(arguments) + 1]) == arguments
+    subcommand = arguments[-1]
+    if words and PurePath(words[0]).stem in ("dsh", "dsh-resume"):  # A user may have typed it so.
+        return words[1:2] == [subcommand]
+    return tuple(words[1 : len(arguments) + 1]) == arguments or words[1:4] == ["-m", "dsh_resume", subcommand]
 
 
 def _as_list(value: object) -> list[object]:

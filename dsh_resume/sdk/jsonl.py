@@ -10,6 +10,7 @@ from typing import BinaryIO, Generic, TypeVar
 import msgspec
 
 from dsh_resume.ir import Report, Tally
+from dsh_resume.sdk.accounting import Accounts
 
 T = TypeVar("T")
 
@@ -56,8 +57,17 @@ class Lines(Generic[T]):
         self._decode = msgspec.json.Decoder(kind).decode
 
     def read(self, file: BinaryIO, name: str = "", report: Report | None = None) -> Iterator[tuple[int, bytes, T]]:
-        """Yield `(line number, the record as valid JSON, its value)`. What cannot be read is counted in `report`."""
+        """Yield `(line number, the record as valid JSON, its value)`. What cannot be read is counted in `report`.
+
+        So is each record that the reader does not account for; `name` must be the name of the stream for that.
+        """
         report = report or Report()
+        for record in self._records(file, name, report):
+            if isinstance(report, Accounts):
+                report.register(name, record[0], record[2])
+            yield record
+
+    def _records(self, file: BinaryIO, name: str, report: Report) -> Iterator[tuple[int, bytes, T]]:
         decode, number = self._decode, 0
         while line := file.readline(MAX_LINE):
             number += 1

@@ -1,10 +1,12 @@
-"""Runs an adapter's reader, flags the messages that we added, and skips calls that are nested too deeply."""
+"""Runs an adapter's reader, accounts for its records, flags our own messages, and skips too deeply nested calls."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from msgspec import structs
 
-from dsh_resume.ir import OURS, Head, Log, Node, Report, Session, Text, ToolCall, ToolResult
+from dsh_resume.ir import Head, Log, Node, Report, Session, Text, ToolCall, ToolResult
+from dsh_resume.ir.node import LOST_START, NOTICE_PREFIX, SUMMARY_OPENING
+from dsh_resume.sdk.accounting import Accounts
 from dsh_resume.sdk.adapter import Adapter
 from dsh_resume.sdk.jsonl import TOO_LARGE
 from dsh_resume.sdk.types import Stream
@@ -21,21 +23,26 @@ def read_session(adapter: Adapter, streams: Sequence[Stream]) -> Session:
 
 def read_nodes(adapter: Adapter, streams: Sequence[Stream], receive: Callable[[Node], None]) -> Head:
     """Read the session in `streams`, pass each node to `receive`, and return the head."""
-    report = Report()
+    report = Accounts(streams[0].name if streams else "", adapter.bookkeeping)
     nodes = adapter.read(streams, report)
+    our_prompts: set[str] | None = None
     while True:
         try:
             node = next(nodes)
         except StopIteration as end:
             head: Head = end.value
+            report.close(head.leaf)
             return structs.replace(head, adapter=adapter.name, notes=report.notes)
+        report.receive(node)
         if any(_is_too_deep(call.arguments) for call in _calls(node)):
             report.count(TOO_LARGE, f"line {node.line}" if node.line else node.id, line=node.line)
             node = structs.replace(node.with_parts(()), role="event")  # Its links still hold the chain together.
         if node.role in ("user", "context", "compaction") and _is_ours(node):
-            node.ours = True
             if node.role == "user":
-                node.role = "context"
+                if our_prompts is None:
+                    our_prompts = _ours_among_prompts(adapter, streams)
+                node.role = "context" if node.id in our_prompts else "user"
+            node.ours = node.role != "user"
         receive(node)
 
 
@@ -63,9 +70,31 @@ def _children(value: object) -> Iterable[object]:
 
 
 def _is_ours(node: Node) -> bool:
-    """Return whether we added this message.
+    """Return whether this message opens as ours do.
 
     Only the last part counts: a compaction may quote earlier messages, ours among them, before its summary.
     """
     last = node.parts[-1] if node.parts else None
-    return isinstance(last, Text) and last.text.startswith(OURS)
+    return isinstance(last, Text) and last.text.startswith((NOTICE_PREFIX, SUMMARY_OPENING, LOST_START))
+
+
+def _ours_among_prompts(adapter: Adapter, streams: Sequence[Stream]) -> set[str]:
+    """Return the ids of our messages that the reader takes for prompts, since its format has no mark for them.
+
+    A user may also paste one. So the session must have an origin, and ours end with the first notice.
+    """
+    ids: set[str] = set()
+    has_notice = False
+    nodes = adapter.read(streams, Report())
+    while True:
+        try:
+            node = next(nodes)
+        except StopIteration as end:
+            return ids if end.value.origin else set()
+        if node.role in ("user", "context") and _is_ours(node):
+            is_notice = NOTICE_PREFIX in node.text
+            if node.role == "user" and not has_notice:
+                ids.add(node.id)
+            elif node.role == "context" and is_notice:  # This format does mark our messages.
+                ids.clear()
+            has_notice = has_notice or is_notice

@@ -122,6 +122,7 @@ class Transcript(NamedTuple):
 
     `streams` are the files of the newest snapshot of this same agent that the history comes from, if there is one.
     If `received`, that snapshot came from another store: copy nothing but conversation from them.
+    `plan_mode` says that the session ended in plan mode. Our message says so; switch it on too if the format can.
     """
 
     title: str
@@ -129,6 +130,7 @@ class Transcript(NamedTuple):
     nodes: Iterable[Node]
     streams: Sequence[Stream] = ()
     received: bool = False
+    plan_mode: bool = False
 
 
 class SideFile(NamedTuple):

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+import shlex
 import uuid
 from codecs import BOM_UTF8
 from collections.abc import Mapping
@@ -16,6 +17,7 @@ T = TypeVar("T")
 
 _TITLE_LENGTH = 80
 
+_BACKGROUND = re.compile(r"(?<![&>|<])&(?![&>])")
 _DATA_URL = re.compile(r"data:([\w.+/-]*);base64,")
 
 
@@ -87,3 +89,13 @@ def untagged(text: str, labels: Mapping[str, str]) -> list[Text]:
             pieces = (before.rstrip(), labelled, after.lstrip("\n"))
             content = "\n".join(filter(str.strip, pieces))
     return [Text(text)] if content == text else [Text(text, injected=True), Text(content)]
+
+
+def in_folder(command: str, folder: str) -> str:
+    """Return a POSIX shell command that runs `command` in `folder`, for a tool that takes no folder.
+
+    `cd X && a & b` would run only `a` there, so a command with a job in the background gets a group of its own.
+    """
+    if _BACKGROUND.search(command):
+        command = f"{{\n{command}\n}}"
+    return f"cd {shlex.quote(folder)} && {command}"

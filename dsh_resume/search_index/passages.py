@@ -87,6 +87,8 @@ def _texts(node: Node) -> Iterator[tuple[PassageKind, str]]:
         elif isinstance(part, ToolResult):
             blocks = [*part.content, *(block for nested in part.nested for block in nested.content)]
             yield from (("tool", block.text) for block in blocks if isinstance(block, Text | Opaque))
+        elif isinstance(part, Text) and part.supplied:
+            yield "tool", part.text
         elif isinstance(part, Opaque) or (isinstance(part, Text) and not part.injected):
             yield _KIND_BY_ROLE.get(node.role, "tool"), part.text
 

@@ -178,7 +178,8 @@ class TranscriptView:
             elif isinstance(part, Reasoning) and part.text.strip():
                 yield TextBlock("thinking", part.text)
             elif (text := _visible_text([part])).strip():
-                kind = "context" if isinstance(part, Opaque) else _KIND_OF_ROLE.get(node.role, "context")
+                is_context = isinstance(part, Opaque) or (isinstance(part, Text) and part.supplied)
+                kind = "context" if is_context else _KIND_OF_ROLE.get(node.role, "context")
                 yield TextBlock(kind, text)
 
     def _call_block(self, call: ToolCall, result: ToolResult) -> CallBlock:
