@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -29,7 +29,11 @@ if TYPE_CHECKING:
     from dsh_resume.ops.restore import Restored
     from dsh_resume.ops.runtime import Runtime
 
-# To add a flag, add it here. Each but --launch is passed to `ops.restore` and `ops.switch` as the keyword of its name.
+# These notes are no faults, but they say what the user must know to work on: where, from which turn, and without what.
+_ALWAYS_SHOWN = ("working-context", "rewound", "files-not-rewound", "project-found", "window-fitted", "record-unknown")
+
+# To add a flag, add it here. Each but --launch and --verbose is passed to `ops.restore` and `ops.switch` as
+# the keyword of its name.
 _shared_options = option_group(
     click.option(
         "--cwd", type=click.Path(path_type=Path), metavar="DIR", help="The project's folder, if it has moved."
@@ -48,6 +52,13 @@ _shared_options = option_group(
     click.option("--layers", type=click.Choice(["all", "base"]), default="all", help="`base` writes plain text only."),
     click.option("--dry-run", is_flag=True, help="Report what would be lost, and write no session."),
     click.option("--strict", is_flag=True, help="If anything would be lost, write no session and exit with 3."),
+    click.option(
+        "--allow",
+        metavar="KIND",
+        multiple=True,
+        help="A loss that --strict accepts, such as thinking. May be repeated.",
+    ),
+    click.option("--verbose", "-v", is_flag=True, help="Also show the new file, and what was changed by design."),
     click.option("--launch", is_flag=True, help="Start the agent on the new session."),
 )
 
@@ -57,7 +68,7 @@ _shared_options = option_group(
 @adapter_option("The agent to continue in; by default the snapshot's own.")
 @_shared_options
 @click.option("--fetch", is_flag=True, help="Let --workspace use the repositories that a received snapshot names.")
-def restore(runtime: Runtime, console: Console, ref: str, launch: bool, **options: Any) -> int:
+def restore(runtime: Runtime, console: Console, ref: str, launch: bool, verbose: bool, **options: Any) -> int:
     """Write a snapshot as a new session, in any agent.
 
     REF is a snapshot's id, a unique prefix, its name, or `latest` for this project's newest. No existing session is
@@ -67,7 +78,9 @@ def restore(runtime: Runtime, console: Console, ref: str, launch: bool, **option
 
     _check_launch(console, launch=launch, dry_run=options["dry_run"])
     restored = ask_if_ambiguous(console, lambda selector: ops.restore(selector, **options, runtime=runtime), ref)
-    return show_and_launch(runtime, console, restored, strict=options["strict"], launch=launch)
+    return show_and_launch(
+        runtime, console, restored, strict=options["strict"], allow=options["allow"], launch=launch, verbose=verbose
+    )
 
 
 @command("dsh switch codex", "dsh switch pi --from cc --launch")
@@ -75,7 +88,9 @@ def restore(runtime: Runtime, console: Console, ref: str, launch: bool, **option
 @adapter_option("The agent that has the session.", "--from", "source")
 @session_option
 @_shared_options
-def switch(runtime: Runtime, console: Console, agent: str, session: str | None, launch: bool, **options: Any) -> int:
+def switch(
+    runtime: Runtime, console: Console, agent: str, session: str | None, launch: bool, verbose: bool, **options: Any
+) -> int:
     """Capture a session and continue it in AGENT.
 
     Without --session, that is this project's latest session in another agent.
@@ -86,17 +101,28 @@ def switch(runtime: Runtime, console: Console, agent: str, session: str | None, 
     restored = ask_if_ambiguous(
         console, lambda selector: ops.switch(agent, session=selector, **options, runtime=runtime), session
     )
-    return show_and_launch(runtime, console, restored, strict=options["strict"], launch=launch)
+    return show_and_launch(
+        runtime, console, restored, strict=options["strict"], allow=options["allow"], launch=launch, verbose=verbose
+    )
 
 
-def show_and_launch(runtime: Runtime, console: Console, restored: Restored, *, strict: bool, launch: bool) -> int:
+def show_and_launch(
+    runtime: Runtime,
+    console: Console,
+    restored: Restored,
+    *,
+    strict: bool = False,
+    allow: Collection[str] = (),
+    launch: bool,
+    verbose: bool = False,
+) -> int:
     """Print the result of a restore and return the exit code, or with `launch`, replace this process by the agent."""
-    from dsh_resume.ops.restore import has_losses
+    from dsh_resume.ops.restore import lost_kinds
 
-    lossy = has_losses(restored.notes)
-    console.result(restored, _restored_lines(restored, console.width, lossy=lossy))
-    if strict and lossy:
-        console.aside("--strict allows no loss. Leave it out to accept these.")
+    console.result(restored, _restored_lines(restored, console.width, verbose=verbose))
+    if strict and (kinds := lost_kinds(restored.notes, allow)):
+        flags = " ".join(f"--allow {kind}" for kind in kinds)
+        console.aside(f"--strict allows no loss. To accept these, add: {flags}")
         return PROBLEMS
     if launch:
         _launch(runtime, restored)
@@ -131,15 +157,17 @@ def _launch(runtime: Runtime, restored: Restored) -> None:
         raise DshError(message, hint="Install it, and run the command above.") from error
 
 
-def _restored_lines(restored: Restored, width: int, *, lossy: bool) -> Iterator[str]:
+def _restored_lines(restored: Restored, width: int, *, verbose: bool) -> Iterator[str]:
     outcome = "Restored snapshot " if restored.written else "Nothing was written. This would restore snapshot "
     yield joined(outcome, styled(restored.snapshot[:SHORT_ID], "bold"), f" as a new {restored.adapter} session")
-    paths = {"  file": restored.path, "  workspace": restored.workspace} if restored.written else {}
-    path_fields = {label: from_home(path) for label, path in paths.items() if path}
+    paths = {"  file": restored.path if verbose else None, "  workspace": restored.workspace}
+    path_fields = {label: from_home(path) for label, path in paths.items() if path and restored.written}
     label_width = max(map(len, ["  title", *path_fields]))
     yield from fields([("  title", cut(restored.title, width - label_width - 2)), *path_fields.items()])
-    yield from note_lines(restored.notes, width)
-    if not lossy:
+    shown = [note for note in restored.notes if verbose or note.level != "info" or note.kind in _ALWAYS_SHOWN]
+    yield from note_lines(shown, width)
+    # An adapter that does not class its records cannot vouch for them.
+    if not any(note.level == "loss" or note.kind == "record-unknown" for note in restored.notes):
         yield "Nothing of the conversation is lost."
     if restored.written:
         yield from resume_lines(restored, restored.hint)

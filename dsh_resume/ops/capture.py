@@ -145,6 +145,7 @@ def save_snapshot(
     with_workspace: bool = False,
     env: Mapping[str, str] | None = None,
     handoff: Handoff | None = None,
+    as_latest: bool = True,
 ) -> tuple[Snapshot, bool]:
     """Save a session's bytes without parsing them, so that no content can make it fail.
 
@@ -176,6 +177,7 @@ def save_snapshot(
             trigger=trigger,
             name=name,
             layers=layers,
+            as_latest=as_latest,
             # Both the hook and the daemon report a turn's end. The workspace that was read first is nearer to it.
             or_newest=handoff_unchanged and (trigger != MANUAL or not layers.get(LAYER)),
         )

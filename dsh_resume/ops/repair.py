@@ -11,7 +11,7 @@ from dsh_resume.ir import Note, Report
 from dsh_resume.ops.capture import Captured, capture_session
 from dsh_resume.ops.diagnosis import diagnose
 from dsh_resume.ops.discovery import DiscoveredSession, choose_session
-from dsh_resume.ops.restore import Restored, RestoreOptions, has_losses, restore_snapshot
+from dsh_resume.ops.restore import Restored, RestoreOptions, lost_kinds, restore_snapshot
 from dsh_resume.ops.runtime import Runtime, StrPath, using
 from dsh_resume.sdk import Target
 from dsh_resume.system.shell import command_line
@@ -86,7 +86,7 @@ def _repair(runtime: Runtime, session: DiscoveredSession, options: _RepairOption
         agent.undo_repair(source, report, dry_run=options.dry_run)
         return _in_place_result(runtime, session, captured, state, report, dry_run=options.dry_run)
     # A repair in place only adds to a thread. Dropping unreadable rows or other content takes a new thread.
-    if can_repair_in_place and not options.removes_content and not has_losses(captured.notes):
+    if can_repair_in_place and not options.removes_content and not lost_kinds(captured.notes):
         if options.dry_run:
             _warn_if_live(runtime, session, "It can be repaired only when no process has its database open.")
         if agent.repair(source, runtime.now(), report, dry_run=options.dry_run):

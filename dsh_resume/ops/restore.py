@@ -5,7 +5,7 @@ To add an option, give `RestoreOptions` a field, and `restore` and `switch` belo
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from typing import Literal, NamedTuple, get_args
@@ -17,7 +17,7 @@ from dsh_resume.convert.notice import OpenWork
 from dsh_resume.convert.pipeline import Destination
 from dsh_resume.convert.tool_outputs import ToolOutputs
 from dsh_resume.errors import DshError, os_errors, suggestion
-from dsh_resume.ir import Note, Report
+from dsh_resume.ir import Note, Origin, Report
 from dsh_resume.ops.capture import capture_session
 from dsh_resume.ops.discovery import choose_session
 from dsh_resume.ops.handoff_storage import handoff_remarks
@@ -40,6 +40,8 @@ Grade = Literal["native", "translated", "base"]
 _TITLE_LENGTH = 120
 
 _TITLE_SUFFIX = re.compile(r" \((from [^()]+|repaired)\)$")
+
+_ALLOW_ALIASES = {"thinking": ("reasoning-dropped", "thinking-stripped")}
 
 
 class Restored(Struct, frozen=True):
@@ -80,6 +82,7 @@ class RestoreOptions(NamedTuple):
     branch: int | None = None
     workspace: StrPath | None = None
     fetch: bool = False
+    allow: Collection[str] = ()
     # Only `dsh repair` sets these.
     repair: bool = False
     strip_thinking: bool = False
@@ -98,6 +101,7 @@ def restore(
     layers: Layers = "all",
     dry_run: bool = False,
     strict: bool = False,
+    allow: str | Collection[str] = (),
     runtime: Runtime | None = None,
 ) -> Restored:
     """Write a snapshot as a new session of `adapter`, by default the snapshot's own.
@@ -107,6 +111,7 @@ def restore(
     `turn` and `branch` choose the last turn and a dead branch, as `inspect` numbers them.
     `max_tokens` is the model's context window, and `layers="base"` writes plain text only.
     With `dry_run`, or with `strict` if anything would be lost, no session is written and `written` is false.
+    `allow` names the kinds of loss that `strict` accepts, as in `Note.kind`; `thinking` stands for those of thinking.
     """
     options = RestoreOptions(
         cwd=cwd,
@@ -118,6 +123,7 @@ def restore(
         layers=layers,
         dry_run=dry_run,
         strict=strict,
+        allow=[allow] if isinstance(allow, str) else allow,
     )
     with using(runtime) as runtime:
         return restore_snapshot(runtime, ref, adapter, options)
@@ -136,6 +142,7 @@ def switch(
     layers: Layers = "all",
     dry_run: bool = False,
     strict: bool = False,
+    allow: str | Collection[str] = (),
     runtime: Runtime | None = None,
 ) -> Restored:
     """Capture a session of the agent `source`, and restore it into `adapter`.
@@ -152,6 +159,7 @@ def switch(
         layers=layers,
         dry_run=dry_run,
         strict=strict,
+        allow=[allow] if isinstance(allow, str) else allow,
     )
     with using(runtime) as runtime:
         return switch_session(runtime, adapter, source, None if session is None else os.fspath(session), options)
@@ -174,9 +182,10 @@ def switch_session(
     return _restore(runtime, resolve(runtime, captured.id), writer, options)
 
 
-def has_losses(notes: Iterable[Note]) -> bool:
-    """Return whether any note says that some of the conversation is lost."""
-    return any(note.level == "loss" for note in notes)
+def lost_kinds(notes: Iterable[Note], allow: Collection[str] = ()) -> list[str]:
+    """Return the kinds of the notes that say that some of the conversation is lost, other than those allowed."""
+    allowed = {kind for name in allow for kind in _ALLOW_ALIASES.get(name, (name,))}
+    return list(dict.fromkeys(note.kind for note in notes if note.level == "loss" and note.kind not in allowed))
 
 
 def _writing_adapter(runtime: Runtime, name: str) -> Adapter:
@@ -209,7 +218,7 @@ def _restore(runtime: Runtime, snapshot: Snapshot, adapter: Adapter, options: Re
     folder = RebuiltFolder(runtime, reader, point, options.workspace, fetch=options.fetch)
     if options.dry_run or options.strict:
         restored = convert_and_write(folder, options._replace(dry_run=True))
-        if options.dry_run or has_losses(restored.notes):
+        if options.dry_run or lost_kinds(restored.notes, options.allow):
             return restored
     # The folder is built first: the agent's settings may be among its files, and the model is told what is missing.
     with suppress(_NotWritten), folder.built():
@@ -248,8 +257,9 @@ def _convert_and_write(
     if adapter.program() is None and argv:
         report.add(Note("agent-missing", f"{adapter.title} is not on PATH: install it to resume.", "warning"))
     suffix = "repaired" if options.repair else f"from {reader.agent_title}"
-    transcript = transcript._replace(title=_suffixed_title(transcript.title, suffix))
-    refused = options.strict and has_losses(report.notes)
+    title = _without_suffix(transcript.title, origin, runtime) if (origin := reader.head.origin) else transcript.title
+    transcript = transcript._replace(title=_suffixed_title(title, suffix))
+    refused = options.strict and bool(lost_kinds(report.notes, options.allow))
     written = not (options.dry_run or refused)
     if written:
         _write_session(runtime, destination, transcript, outputs.files(), report)
@@ -280,9 +290,19 @@ def _ancestor_side_files(runtime: Runtime, reader: SnapshotReader) -> list[list[
     return streams
 
 
+def _without_suffix(title: str, origin: Origin, runtime: Runtime) -> str:
+    """Return a restored session's title without the suffix that we gave it. A user's own "(from …)" stays."""
+    match = _TITLE_SUFFIX.search(title)
+    if match is None:
+        return title
+    source = runtime.adapters.installed(origin.adapter)
+    is_ours = source is None or match[1] in ("repaired", f"from {source.title}", f"from {source.name}")
+    return title[: match.start()] if is_ours else title
+
+
 def _suffixed_title(title: str, suffix: str) -> str:
-    """Return a short, printable title that ends with `(suffix)` instead of the suffix of an earlier restore."""
-    printable = "".join(letter if letter.isprintable() else " " for letter in _TITLE_SUFFIX.sub("", title))
+    """Return a short, printable title that ends with `(suffix)`."""
+    printable = "".join(letter if letter.isprintable() else " " for letter in title)
     return f"{shortened(printable, _TITLE_LENGTH) or 'Untitled'} ({suffix})"
 
 

@@ -22,6 +22,7 @@ from dsh_resume.ops.runtime import Runtime
 from dsh_resume.ops.snapshot_reader import SnapshotReader
 from dsh_resume.sdk import Stream, Transcript
 from dsh_resume.sdk.accounting import UNKNOWN
+from dsh_resume.sdk.jsonl import UNFINISHED
 from dsh_resume.term.wording import SHORT_ID, counted
 
 _COMPACTION_UNDONE = Tally(
@@ -208,10 +209,7 @@ def _load_session(reader: SnapshotReader, destination: Destination) -> Session:
 def _segment(cut: _Cut, session: Session, destination: Destination, report: Report) -> Segment:
     """Return the branch up to the cut, with those compactions undone that the destination cannot use."""
     reader, native = cut.reader, _is_native(cut.reader, destination)
-    for note in session.head.notes:
-        # The reader judged by the live branch. On another one, an unknown record may be in the way.
-        is_loss = cut.leaf not in (None, session.head.leaf) and note.kind == UNKNOWN.kind and note.level == "warning"
-        report.add(structs.replace(note, level="loss") if is_loss else note)
+    report.add(*(_as_restore_note(note, at_end=cut.leaf in (None, session.head.leaf)) for note in session.head.notes))
     report.add(*newer_agent_notes(reader.adapter, session.head))
     unverifiable = []
 
@@ -228,6 +226,17 @@ def _segment(cut: _Cut, session: Session, destination: Destination, report: Repo
     report.count(_COMPACTION_UNDONE, n=len(unverifiable))
     streams = {stream.name: stream for stream in reader.streams}
     return Segment(branch, native, streams, intact=native and not unverifiable, received=reader.received)
+
+
+def _as_restore_note(note: Note, *, at_end: bool) -> Note:
+    """Return a reader's note as a loss where it is one for this restore. `at_end` means the live branch."""
+    if note.kind == UNFINISHED.kind and at_end:  # The next capture may have that record, but this session never will.
+        which = ", ".join(note.data.get("which", ["the end"]))
+        message = f"The last record is cut off ({which}), and is left out. If the agent was still writing, try again."
+        return structs.replace(note, level="loss", message=message)
+    if note.kind == UNKNOWN.kind and note.level == "warning" and not at_end:  # It may be on the chosen branch.
+        return structs.replace(note, level="loss")
+    return note
 
 
 def _native_streams(segment: Segment, *, rewound: bool) -> tuple[Stream, ...]:

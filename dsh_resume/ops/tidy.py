@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
@@ -11,10 +12,15 @@ from msgspec import Struct
 from dsh_resume.convert.round_trip import shared_length
 from dsh_resume.errors import DshError, os_errors, with_hint
 from dsh_resume.ir import Note, Report, Session, branch_of
+from dsh_resume.ops.capture import save_snapshot
+from dsh_resume.ops.discovery import DiscoveredSession
 from dsh_resume.ops.guard import read_streams
 from dsh_resume.ops.runtime import Runtime, using
-from dsh_resume.sdk import Adapter, Source
+from dsh_resume.sdk import Adapter
 from dsh_resume.store import WrittenSession
+from dsh_resume.store.events import Forgotten
+
+_TRIGGER = "tidy"
 
 
 class UnusedSession(Struct, frozen=True):
@@ -33,14 +39,19 @@ class Removable(NamedTuple):
     """A session whose removal loses nothing: the store's record of its restore, and where its adapter finds it."""
 
     written: WrittenSession
-    source: Source
-    title: str
+    session: DiscoveredSession
 
     def describe(self, *, removed: bool) -> UnusedSession:
         written = self.written
         created = datetime.fromtimestamp(written.created / 1000, UTC)
         return UnusedSession(
-            written.adapter, written.session_id, self.title, written.path, written.origin, created, removed
+            written.adapter,
+            written.session_id,
+            self.session.summary.title,
+            written.path,
+            written.origin,
+            created,
+            removed,
         )
 
 
@@ -53,8 +64,9 @@ def tidy(
 ) -> list[UnusedSession]:
     """List the restored sessions that nobody continued, oldest first, and remove them if told to.
 
-    They are removed with `yes`, or else if `confirm` returns true for the list. One that cannot be removed does not
-    stop the others: its `removed` is false, and its error goes to `on_error`, or else becomes a warning.
+    Each is saved as a snapshot first. They are removed with `yes`, or else if `confirm` returns true for the list.
+    One that cannot be removed does not stop the others: its `removed` is false, and its error goes to `on_error`, or
+    else becomes a warning.
     """
     with using(runtime) as runtime:
         candidates = find_unused(runtime)
@@ -101,9 +113,14 @@ def remove_unused(runtime: Runtime, candidates: Iterable[Removable]) -> tuple[li
 def _remove(runtime: Runtime, written: WrittenSession) -> None:
     adapter = runtime.adapters.get(written.adapter)
     candidate = _removable(runtime, adapter, written)  # Check again: the user may have taken a while to confirm.
+    if candidate is not None:
+        with suppress(Forgotten):  # The user wants no copy of that one.
+            save_snapshot(runtime, candidate.session, trigger=_TRIGGER, as_latest=False)
+        if not _is_as_found(candidate.session):
+            candidate = None
     if candidate is None:
         raise DshError(f"Session {written.session_id} is no longer unused, and stays.", hint="Run `dsh tidy` again.")
-    adapter.remove(candidate.source, written.session_id, runtime.warnings)
+    adapter.remove(candidate.session.source, written.session_id, runtime.warnings)
     outputs = runtime.outputs_path(written.session_id)
     if outputs.is_dir():
         with os_errors(f"remove {outputs}"):
@@ -123,7 +140,15 @@ def _removable(runtime: Runtime, adapter: Adapter, written: WrittenSession) -> R
     session = read_streams(adapter, adapter.collect(source), path)
     if not _is_unchanged(session, written) or adapter.in_use(source, session_id):
         return None
-    return Removable(written, source, summary.title) if _is_restorable(runtime, written.origin) else None
+    if not _is_restorable(runtime, written.origin):
+        return None
+    return Removable(written, DiscoveredSession(adapter, source, summary))
+
+
+def _is_as_found(session: DiscoveredSession) -> bool:
+    """Return whether nothing has written to the session, or opened it, since it was checked and saved."""
+    adapter, source, summary = session
+    return adapter.recognise(source.path, source.thread) == source and not adapter.in_use(source, summary.session_id)
 
 
 def _is_unchanged(session: Session, written: WrittenSession) -> bool:
@@ -131,10 +156,10 @@ def _is_unchanged(session: Session, written: WrittenSession) -> bool:
     head = session.head
     if head.origin is None or head.origin.digest != written.digest:
         return False
-    if any(note.level != "info" for note in head.notes):  # A line that could not be read may be a prompt.
+    if any(note.level != "info" for note in head.notes):  # A record that is damaged or unknown may be a prompt.
         return False
     length = shared_length(branch_of(session, Report()))
-    return length is not None and all(node.role == "event" or node.thread for node in session.log.outline[length:])
+    return length is not None and all(node.role == "event" and not node.amends for node in session.log.outline[length:])
 
 
 def _is_restorable(runtime: Runtime, origin: str) -> bool:

@@ -12,6 +12,7 @@ from dsh_resume.sdk.health import Health
 from dsh_resume.sdk.hooks import Hooks
 from dsh_resume.sdk.types import Call, Capability, Setup, SideFile, Source, Stream, Summary, Target, Transcript
 from dsh_resume.system.files import write_new
+from dsh_resume.system.processes import is_running
 
 if TYPE_CHECKING:
     from dsh_resume.sdk.skills import Skills
@@ -173,9 +174,13 @@ class Adapter(ABC):
     def in_use(self, source: Source, session_id: str) -> bool:
         """Return whether a process or another session may need this one.
 
-        By default, with the `liveness` capability, a session is in use unless `live` knows that it is closed.
+        By default a session is in use unless `live` knows that it is closed. Without the `liveness` capability, it is
+        in use while the agent's program runs.
         """
-        return "liveness" in self.capabilities and self.live({session_id: source}).get(session_id, True)
+        if "liveness" in self.capabilities:
+            return self.live({session_id: source}).get(session_id, True)
+        program = self.program()
+        return program is not None and is_running(Path(program).stem)
 
     def remove(self, source: Source, session_id: str, report: Report) -> None:
         """Remove a restored session that nobody continued, with its side files. By default it is one file."""

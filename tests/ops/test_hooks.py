@@ -110,3 +110,12 @@ def test_pis_extension_comes_and_goes_but_a_users_file_of_that_name_stays(dsh):
     file.write_text("// mine")
     dsh("hooks", "install", "--adapter", "pi").refusal()
     assert (hooks(dsh, "uninstall", "pi"), file.read_text()) == (("absent", False), "// mine")
+
+
+def test_a_hook_that_was_typed_by_hand_is_ours(dsh):
+    file = dsh.home / ".claude/settings.json"
+    file.parent.mkdir(exist_ok=True)
+    file.write_text(json.dumps({"hooks": {"Stop": [{"hooks": [{"type": "command", "command": "dsh hook cc"}]}]}}))
+    assert dsh.json("hooks", "status", "--adapter", "cc")[0]["state"] == "outdated"
+    dsh("hooks", "install", "--adapter", "cc")
+    assert len(json.loads(file.read_text())["hooks"]["Stop"]) == 1

@@ -96,3 +96,22 @@ def test_a_session_stays_if_its_origin_is_gone_or_damaged(dsh, origin, statement
         db.execute(statement)
     assert listed(dsh, "--yes") == []
     assert path.exists()
+
+
+@pytest.mark.parametrize("agent", ["cc", "codex", "pi"])
+def test_a_session_that_went_on_in_records_of_an_unknown_type_stays(dsh, origin, agent):
+    _, path = restored(dsh, agent)
+    with path.open("a") as file:
+        file.write(json.dumps({"type": "user_v2", "text": "Go on"}) + "\n")
+    assert listed(dsh, "--yes") == []
+    assert path.exists()
+
+
+def test_a_removed_session_is_saved_first_and_is_not_the_latest(dsh, origin):
+    id_, path = restored(dsh, "pi")
+    data = path.read_bytes()
+    assert listed(dsh, "--yes") == [(id_, True)]
+    [saved] = dsh.json("list", "--session", id_)
+    [file] = dsh.json("export", saved["id"], "--format", "native", "-o", "out")["files"]
+    assert Path(file).read_bytes() == data
+    assert dsh.json("inspect", "latest")["id"] == origin
