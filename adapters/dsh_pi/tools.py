@@ -16,6 +16,10 @@ from dsh_resume.sdk.edits import replacements_of
 _IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".webp")
 _EXIT_LINE = re.compile(r"Command exited with code (-?\d{1,10})\s*\Z")
 
+# Every two replacements are compared, so beyond these limits an edit is simply not made one call.
+_MAX_REPLACEMENTS = 100
+_MAX_OVERLAP = 64
+
 
 class _Tool(Record):
     """The arguments of a built-in tool."""
@@ -173,12 +177,19 @@ def _fit_one_call(changes: Sequence[Replacement]) -> bool:
 
     Each must match one place in the original file, so none may build on an earlier one.
     """
-    if not changes or any(change.everywhere or not change.old for change in changes) or _feeds_later(changes):
+    if not 0 < len(changes) <= _MAX_REPLACEMENTS:
+        return False
+    if any(change.everywhere or not change.old for change in changes) or _feeds_later(changes):
         return False
     return not any(_may_overlap(earlier.new, later.old) for earlier, later in combinations(changes, 2))
 
 
 def _may_overlap(written: str, sought: str) -> bool:
-    """Return whether the text that is sought can cover some of what was written, or the gap that a removal left."""
-    sizes = range(1, min(len(written), len(sought)))
-    return written in sought or any(written.endswith(sought[:n]) or sought.endswith(written[:n]) for n in sizes)
+    """Return whether the text that is sought can cover some of what was written, or the gap that a removal left.
+
+    Short overlaps are tried one by one. For a longer one, it is enough that either text holds the start of the other.
+    """
+    if written[:_MAX_OVERLAP] in sought or sought[:_MAX_OVERLAP] in written:
+        return True
+    sizes = range(1, min(len(written), len(sought), _MAX_OVERLAP))
+    return any(written.endswith(sought[:n]) or sought.endswith(written[:n]) for n in sizes)

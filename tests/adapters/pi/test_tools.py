@@ -62,6 +62,17 @@ def test_what_no_default_tool_can_do(action):
     assert express(action, CWD) is None
 
 
+@pytest.mark.parametrize("size", [1, 63, 64, 65, 200_000])
+def test_replacements_that_may_overlap_by_any_length_are_not_one_call(size):
+    def is_one_call(written, sought):
+        return express(Edit("/p/a", (Replacement("x", written), Replacement(sought, "y"))), CWD) is not None
+
+    shared, written, sought = "o" * size, "w" * 1_000_000, "s" * 1_000_000
+    assert not is_one_call(written + shared, shared + sought)
+    assert not is_one_call(shared + written, sought + shared)
+    assert is_one_call(written + shared, sought)
+
+
 def test_hunks_stand_in_for_a_replacement_everywhere():
     edit = Edit("/p/a", (Replacement("a", "b", everywhere=True),), (Hunk((" x", "-a a", "+b b")),))
     assert express(edit, CWD).arguments["edits"] == [{"oldText": "x\na a", "newText": "x\nb b"}]
