@@ -99,7 +99,7 @@ _MEMBERS = {
     "live": _Member("tell which sessions are live", dict),
     "turn_finished": _Member("tell whether the turn is over"),
     "working_context": _Member("look at the set-up of {agent}", list),
-    "target": _Member("plan a {agent} session"),
+    **dict.fromkeys(("target", "own_target"), _Member("plan a {agent} session")),
     "resume_command": _Member("tell how to resume", tuple),
     **dict.fromkeys(("express", "present", "lacks", "keeps_call_id"), _Member("convert a tool call")),
     "write": _Member("write {file}"),

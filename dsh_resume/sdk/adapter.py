@@ -137,6 +137,10 @@ class Adapter(ABC):
         """Choose a new id and path for a session in `cwd`, and look up the agent's settings."""
         raise self._read_only()
 
+    def own_target(self, target: Target, head: Head) -> Target:
+        """Return the target for one of this agent's own sessions, if that keeps its model rather than the default."""
+        return target
+
     def express(self, action: Action, target: Target) -> Call | None:
         """Return the single call that performs an action with one of the agent's default tools, or `None`.
 
