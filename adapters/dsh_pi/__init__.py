@@ -9,9 +9,11 @@ from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from msgspec import structs
+
 from dsh_pi import locate, read, tools, write
-from dsh_pi.settings import Settings
-from dsh_resume.ir import Action, Head, Node, Report, ToolCall, ToolResult
+from dsh_pi.settings import Model, Settings
+from dsh_resume.ir import Action, ContextItem, Head, Node, Report, ToolCall, ToolResult
 from dsh_resume.sdk import Adapter, Call, Source, Stream, Summary, Target, Transcript, format_time
 from dsh_resume.sdk.health import Health
 from dsh_resume.sdk.hooks import Hooks
@@ -35,7 +37,8 @@ class Pi(Adapter):
     variables = ("PI_CODING_AGENT_DIR", "PI_CODING_AGENT_SESSION_DIR")
     session_variable = "PI_SESSION_ID"
     memory_files = ("AGENTS.md", "CLAUDE.md")
-    version = 2
+    version = 3
+    bookkeeping = read.BOOKKEEPING
     tested_version = "1.10.0"
 
     @property
@@ -81,6 +84,11 @@ class Pi(Adapter):
     def turn_finished(self, source: Source) -> bool:
         return locate.turn_finished(source.path)
 
+    def working_context(self, cwd: Path) -> Iterable[ContextItem]:
+        from dsh_pi.resources import working_context
+
+        return working_context(self.setup, cwd)
+
     def program(self) -> str | None:
         return shutil.which("pi", path=self.setup.env.get("PATH", ""))
 
@@ -94,10 +102,21 @@ class Pi(Adapter):
             path=folder / f"{re.sub('[:.]', '-', format_time(now))}_{session_id}.jsonl",
             cwd=cwd.resolve(),
             now=now,
-            window=settings.window,
+            window=self._window(model) if model else None,
             signer=model.provider if model else "*",
             options={"model": model, "found_by_id": root == settings.session_dir},
         )
+
+    def own_target(self, target: Target, head: Head) -> Target:
+        """Return the target for the session's last model, with which pi resumes it whatever the default is."""
+        meta = head.meta or {}
+        provider, name = meta.get("provider"), head.environment.model
+        if provider and name and provider != write.IMPORTED:
+            model = Model(provider, name)
+            window = target.window if model == target.options["model"] else self._window(model) or target.window
+            # pi itself sends thinking only to the model that produced it.
+            target = structs.replace(target, window=window, signer="*", options={**target.options, "model": model})
+        return structs.replace(target, signer=None) if meta.get("thinking") == "refused" else target
 
     def express(self, action: Action, target: Target) -> Call | None:
         return tools.express(action, target.cwd)
@@ -117,6 +136,11 @@ class Pi(Adapter):
 
     def resume_command(self, target: Target) -> Sequence[str]:
         return ["pi", "--session", target.session_id if target.options["found_by_id"] else str(target.path)]
+
+    def _window(self, model: Model) -> int | None:
+        from dsh_pi.windows import window_of
+
+        return window_of(model, Settings(self.setup).agent_dir, self.program(), self.setup)
 
 
 def _uuid7(now: datetime) -> str:

@@ -12,7 +12,8 @@ from typing import NamedTuple
 
 from msgspec import Raw
 
-from dsh_pi.read import Reader, spill_stream_name
+from dsh_pi.messages import spill_stream_name
+from dsh_pi.read import Reader
 from dsh_pi.records import ENTRIES, Entry, Message
 from dsh_resume.ir import Report
 from dsh_resume.sdk import MAX_LINE, Source, Stream, Summary, parse_time, shaped
@@ -30,11 +31,16 @@ class _Process(NamedTuple):
 
 
 def locate(root: Path, cwd: Path | None) -> Iterator[Source]:
-    """Yield the sessions directly in `root`, and those in the project's folder or, without `cwd`, in all folders."""
+    """Yield the sessions directly in `root`, and those in the project's folder or, without `cwd`, in all folders.
+
+    Links are followed, and a file that several names lead to is yielded once.
+    """
     nested = root.glob("*/*.jsonl") if cwd is None else (root / folder_name(cwd)).glob("*.jsonl")
+    seen = set()
     for path in sorted([*root.glob("*.jsonl"), *nested]):
         with suppress(FileNotFoundError):  # It may have been deleted meanwhile.
-            if path.is_file():
+            if path.is_file() and (identity := _identity(path)) not in seen:
+                seen.add(identity)
                 yield Source.of_file(path)
 
 
@@ -50,7 +56,7 @@ def describe(path: Path) -> Summary | None:
     with path.open("rb") as file:
         for line, raw, entry in ENTRIES.read(file):
             created = created or parse_time(entry.timestamp)
-            node = reader.take(line, raw, entry)
+            node = next(reversed(reader.take(line, raw, entry)), None)
             has_conversation = has_conversation or (node is not None and node.role != "event")
             if node and node.role == "user" and node.text.strip():
                 break
@@ -110,6 +116,11 @@ def owner(session_id: str, source: Source) -> int | None:
 def folder_name(cwd: Path) -> str:
     """Return the name of a project's session folder. Projects can share a name, so it never gives a session's cwd."""
     return "--" + re.sub(r"[/\\:]", "-", re.sub(r"^[/\\]", "", str(cwd.resolve()))) + "--"
+
+
+def _identity(path: Path) -> object:
+    status = path.stat()
+    return (status.st_dev, status.st_ino) if status.st_ino else path  # Some file systems number no files.
 
 
 def _is_pi_entry(entry: Entry) -> bool:

@@ -1,35 +1,17 @@
 """Reads a pi session file, of format 1, 2 or 3, as nodes."""
 
 import re
-from collections.abc import Container, Generator, Sequence
+from collections.abc import Container, Generator, Iterator, Sequence
 from pathlib import PurePosixPath
 
-from msgspec import Raw, json, structs
+from msgspec import Raw, structs
 
-from dsh_pi import records, tools
-from dsh_pi.records import ENTRIES, Block, Body, Details, Entry, Message, Tokens
-from dsh_resume.ir import (
-    Content,
-    Environment,
-    Head,
-    Image,
-    Node,
-    Note,
-    Opaque,
-    Origin,
-    Part,
-    Reasoning,
-    Report,
-    Spill,
-    Tally,
-    Text,
-    ToolCall,
-    ToolResult,
-    Usage,
-    text_of,
-)
-from dsh_resume.sdk import SKIPPED, Stream, parse_time, shaped, title_from
-from dsh_resume.sdk.edits import parse_unified
+from dsh_pi import records
+from dsh_pi.messages import BRANCH_LABEL, EXTENSION_ROLES, ROLES, message_node, parts_of, take_apart, usage_of
+from dsh_pi.records import ENTRIES, Entry, Message
+from dsh_pi.system_prompt import SystemPrompt
+from dsh_resume.ir import ContextItem, Environment, Head, Node, Note, Opaque, Origin, Report, Text
+from dsh_resume.sdk import SKIPPED, Stream, mark_bookkeeping, mark_unknown, parse_time, shaped, title_from
 
 _HEADER_MISSING = Note(
     "header-missing",
@@ -37,22 +19,18 @@ _HEADER_MISSING = Note(
     "warning",
 )
 
-_UNKNOWN = Tally(
-    "record-unknown",
-    "info",
-    "1 record of an unknown kind ({which}) stays in the snapshot only.",
-    "{n} records of unknown kinds ({which}) stay in the snapshot only.",
-)
-
-_SETTING_TYPES = ("model_change", "thinking_level_change", "label")
 _CONVERSATION_TYPES = ("message", "custom_message", "compaction", "branch_summary", "context_edit")
-_KNOWN_TYPES = (*_SETTING_TYPES, *_CONVERSATION_TYPES, "session_info", "custom", "usage")
-_ROLES = ("system", "user", "assistant", "toolResult", "bashExecution", "custom", "hookMessage")
-_SENDABLE = frozenset({"text", "image"})
-_SENDABLE_BY_MODEL = frozenset({"text", "thinking", "toolCall"})
+_SETTING_TYPES = ("model_change", "thinking_level_change", "label")  # A restore into pi copies these.
+BOOKKEEPING = frozenset({"session", "session_info", "custom", "usage", *_SETTING_TYPES})
+"""The types of the entries that pi never sends. `custom` is an extension's state, and may hold approvals."""
 
-# Any other name is ignored: a session's text must not be able to pull a user's files into a snapshot.
-_SPILL_NAME = re.compile(r"[/\\](pi-bash-[0-9a-f]{1,64}\.log)\Z")
+_NO_PARENT = "#lost"  # The id of no entry, so that the core takes the link for broken, and bridges it.
+
+_THINKING_REFUSED = re.compile(
+    r"invalid\W+signature\W+in\W+thinking|invalid_encrypted_content|encrypted content .{0,200}could not be"
+    r"|input\[\d+\]\.content\W+array too long|(corrupted|invalid) thought.signature",
+    re.IGNORECASE,
+)
 
 
 def read(streams: Sequence[Stream], report: Report) -> Generator[Node, None, Head]:
@@ -61,8 +39,7 @@ def read(streams: Sequence[Stream], report: Report) -> Generator[Node, None, Hea
     reader = Reader(main.name, {stream.name for stream in streams}, report)
     with main.open() as file:
         for line, raw, entry in ENTRIES.read(file, main.name, report):
-            if node := reader.take(line, raw, entry):
-                yield node
+            yield from reader.take(line, raw, entry)
     if reader.header is None and reader.leaf:
         report.add(_HEADER_MISSING)
     return reader.head()
@@ -77,102 +54,175 @@ class Reader:
         self.leaf: str | None = None
         self._count = 0
         self._earlier: dict[str, str | None] = {}  # The entry before each one on its branch, across gaps too.
-        self._title = self._prompt = ""
-        self._cwd: str | None = None
+        self._system = SystemPrompt()
+        self._title = self._prompt = self._previous_role = ""
         self._model: str | None = None
+        self._provider: str | None = None
         self._origin: Origin | None = None
+        self._is_restored = False  # Whether a restore wrote the current entry.
+        self._has_prompt = self._can_restart = self._thinking_refused = False
 
     def head(self) -> Head:
-        """Return the head, as far as the entries have been read."""
+        """Return the head, as far as the entries have been read.
+
+        Its `meta` has the last model's `provider`, and `thinking` if the last response is an error that refuses it.
+        """
         header = self.header or records.Header(_id_in_name(self._name))
+        meta = {"provider": self._provider, "thinking": "refused" if self._thinking_refused else None}
         return Head(
             title=self._title or self._prompt,
             session_id=header.id,
             leaf=self.leaf,
-            environment=Environment(cwd=header.cwd or self._cwd, model=self._model or header.model_id),
+            environment=Environment(cwd=header.cwd or self._system.cwd, model=self._model or header.model_id),
             origin=self._origin,
+            meta={key: value for key, value in meta.items() if value} or None,
         )
 
-    def take(self, line: int, raw: bytes, entry: Entry) -> Node | None:
-        """Return the entry's node. A header has none, and neither has a line that another program added."""
+    def take(self, line: int, raw: bytes, entry: Entry) -> list[Node]:
+        """Return the entry's nodes. A header has none, and neither has a line that another program added."""
         if entry.type == "session":
             header = shaped(Raw(raw), records.Header)
             if self.header is None and header and header.id:
                 self.header = header
-            return None
+            return []
         self._count += 1
-        node = self._body(entry, raw)
+        message = _message_in(entry, raw)
+        node = self._message_node(line, raw, entry, message) if message else self._entry_node(line, raw, entry)
         if node is None:
             self._report.count(SKIPPED, f"{self._name} line {line}", line=line)
             node = Node("event")
         has_id = isinstance(entry.id, str) and entry.id != ""
         if not has_id and entry.type not in _CONVERSATION_TYPES + _SETTING_TYPES:
-            return None
+            return []
 
+        role = message.role if message else ""
+        if self.leaf is None:
+            self._can_restart = role == "user" or role in EXTENSION_ROLES
         # Format 1 has no links: each entry follows the one before.
         node.id = entry.id if has_id else _id_at(self._count)
-        node.parent = entry.parent_id if isinstance(entry.parent_id, str | None) and has_id else self.leaf
-        node.time, node.line = parse_time(entry.timestamp), line
+        parent = entry.parent_id if isinstance(entry.parent_id, str | None) and has_id else self.leaf
+        if parent is None and self.leaf and not self._may_be_another_root(entry, node):
+            parent = _NO_PARENT
+        nodes = [*self._system.additions(message, node.id), node] if message and role == "system" else [node]
+        for each in nodes:
+            each.parent, each.time, each.line = parent, parse_time(entry.timestamp), line
+            self._earlier.setdefault(each.id, parent if parent is None or parent in self._earlier else self.leaf)
+            parent = self.leaf = each.id
         if node.role == "assistant":
             node.reply = node.id
-            self._model = node.model or self._model
-        elif node.role == "user" and not self._prompt:
-            self._prompt = title_from(node.text)
-        earlier = node.parent if node.parent is None or node.parent in self._earlier else self.leaf
-        self._earlier.setdefault(node.id, earlier)
-        if node.role == "compaction":
-            node.keeps = self._ids_between(node.keeps[0], earlier)
-        self.leaf = node.id
+        elif node.role == "compaction":
+            node.keeps = self._kept_by(node)
+        self._previous_role = role
+        return nodes
+
+    def _may_be_another_root(self, entry: Entry, node: Node) -> bool:
+        """Return whether a later entry without a parent can come from a rewind, rather than from a faulty writer.
+
+        `/tree` leaves no parent only if it goes back to a prompt that is the first entry of the file.
+        """
+        if node.role in ("assistant", "tool", "compaction") or entry.type == "session_info":
+            return False
+        return self._can_restart or entry.type not in BOOKKEEPING
+
+    def _message_node(self, line: int, raw: bytes, entry: Entry, message: Message) -> Node | None:
+        """Return a message's node without its links, or `None` if the message has the wrong shape."""
+        if message.role == "system":
+            # It is not written back, since it fixes the prompt and the tool set. Without one, pi starts from today's.
+            self._is_restored = False
+            mark_bookkeeping(self._report, self._name, line)
+            return self._system.event(message)
+        if message.role not in ROLES:
+            mark_unknown(self._report, self._name, line, f"{title_from(message.role)} message")
+            return Node("event")
+        node = message_node(message, raw, self._streams)
+        if node is None:
+            return None
+        if message.role == "assistant":
+            self._thinking_refused = bool(node.error and _THINKING_REFUSED.search(node.error))
+            if node.role == "assistant" and node.model:
+                self._model, self._provider = node.model, message.provider
+        elif node.role == "event":  # The output of a `!!command`, which the user kept from the model.
+            mark_bookkeeping(self._report, self._name, line)
+        elif node.role == "user":
+            # What a restore wrote must read back as it was written, whatever another agent's prompt looks like.
+            if not self._is_restored or entry.dsh_prompt:
+                take_apart(node)
+        elif message.role in EXTENSION_ROLES and (entry.dsh_prompt or self._starts_first_run()):
+            node.role = "user"
+            node.parts = tuple(Text(part.text) if isinstance(part, Text) else part for part in node.parts)
+        if node.role == "user":
+            self._has_prompt = True
+            self._prompt = self._prompt or title_from(node.text)
         return node
 
-    def _body(self, entry: Entry, raw: bytes) -> Node | None:
-        """Return the entry's node without its links, or `None` if the entry has the wrong shape."""
-        if entry.type == "message":
-            message = shaped(entry.message, records.Message)
-            if message and message.role == "system" and not self._cwd:
-                self._cwd = _cwd_in_prompt(entry.message)
-            if message and message.role not in _ROLES:
-                self._report.count(_UNKNOWN, f"{title_from(message.role)} message")
-            return _message_node(message, raw, self._streams) if message else None
-        if entry.type == "custom_message":
-            message = shaped(Raw(raw), records.Message)
-            return _message_node(structs.replace(message, role="custom"), raw, self._streams) if message else None
-        if entry.type in ("compaction", "branch_summary"):
-            return _summary_node(entry.type, raw, self._model)
-        if entry.type == "context_edit":
-            return _amendment(raw)
-        if entry.type not in _KNOWN_TYPES:
-            self._report.count(_UNKNOWN, title_from(entry.type) or "no type")
-        self._update_head(entry.type, Raw(raw))
-        # An extension's own entries are not written back: they may hold approvals.
+    def _starts_first_run(self) -> bool:
+        """Return whether an extension's message here stands for the first prompt, as that of a `/goal` command does.
+
+        pi does not record such a command. It writes the system prompt just before the message that starts a run.
+        """
+        return self._previous_role == "system" and not self._has_prompt
+
+    def _entry_node(self, line: int, raw: bytes, entry: Entry) -> Node | None:
+        """Return the node of an entry that is no message, without its links, or `None` if it has the wrong shape."""
+        match entry.type:
+            case "message" | "custom_message":
+                return None
+            case "compaction" | "branch_summary":
+                node = _summary_node(entry.type, raw, self._model)
+                if node and node.role == "event":
+                    mark_bookkeeping(self._report, self._name, line)
+                return node
+            case "context_edit":
+                node = _amendment(raw)
+                if node and any(isinstance(part, Opaque) for part in node.parts):
+                    mark_unknown(self._report, self._name, line, "context_edit block")
+                return node
+            case "custom":
+                return Node("event", working_context=tuple(self._take_custom(Raw(raw))))
+            case "session_info":
+                self._is_restored = False  # A restore ends with the name.
+                if info := shaped(Raw(raw), records.SessionInfo):
+                    self._title = (info.name or "").strip()
+            case "model_change":
+                if change := shaped(Raw(raw), records.ModelChange):
+                    self._model, self._provider = change.model_id, change.provider
         return Node("event", native=raw if entry.type in _SETTING_TYPES else None)
 
-    def _update_head(self, kind: str, raw: Raw) -> None:
-        """Take the title, the model or the origin from an entry that has one."""
-        if kind == "session_info" and (info := shaped(raw, records.SessionInfo)):
-            self._title = (info.name or "").strip()
-        elif kind == "model_change" and (change := shaped(raw, records.ModelChange)):
-            self._model = change.model_id
-        elif kind == "custom":
-            custom = shaped(raw, records.Custom)
-            if custom and custom.custom_type == records.ORIGIN_TYPE:
-                self._origin = self._origin or shaped(custom.data, Origin)
+    def _take_custom(self, raw: Raw) -> Iterator[ContextItem]:
+        """Take the origin from a `custom` entry, or yield the state of plan mode."""
+        custom = shaped(raw, records.Custom)
+        if custom is None:
+            return
+        if custom.custom_type == records.ORIGIN_TYPE and self._origin is None:
+            self._origin, self._is_restored = shaped(custom.data, Origin), True
+        # A restore writes the state also where no extension is there to end it. Its notice says the same.
+        is_state = custom.custom_type == records.PLAN_MODE_TYPE and not self._is_restored
+        if is_state and (state := shaped(custom.data, records.PlanModeState)):
+            yield ContextItem("plan-mode", active=state.enabled)
 
-    def _ids_between(self, first: str, last: str | None) -> tuple[str, ...]:
-        """Return the ids of the entries from `first` to `last`, or none if they are not on one branch."""
-        ids = []
-        while last is not None and first in self._earlier:
-            ids.append(last)
-            if last == first:
-                return tuple(reversed(ids))
-            last = self._earlier[last]
-        return ()
+    def _kept_by(self, compaction: Node) -> tuple[str, ...]:
+        """Return the ids of what was added to the system prompt, and of the entries from the first kept one on.
+
+        If that entry is not on the compaction's branch, pi keeps none.
+        """
+        first, additions = compaction.keeps[0], self._system.addition_ids
+        path: list[str] = []  # From the compaction back.
+        kept = 0
+        ancestor = self._earlier[compaction.id]
+        while ancestor is not None and (additions or (first in self._earlier and not kept)):
+            path.append(ancestor)
+            if ancestor == first:
+                kept = len(path)
+            ancestor = self._earlier[ancestor]
+        return tuple(reversed([*path[:kept], *(node_id for node_id in path[kept:] if node_id in additions)]))
 
 
-def spill_stream_name(path: str) -> str | None:
-    """Return the name of the stream for the file at `path`, or `None` if that file is not a spill."""
-    match = _SPILL_NAME.search(path)
-    return f"outputs/{match[1]}" if match else None
+def _message_in(entry: Entry, raw: bytes) -> Message | None:
+    """Return the entry's message, or `None` if it has none of the right shape."""
+    if entry.type == "message":
+        return shaped(entry.message, Message)
+    message = shaped(Raw(raw), Message) if entry.type == "custom_message" else None
+    return structs.replace(message, role="custom") if message else None
 
 
 def _summary_node(kind: str, raw: bytes, model: str | None) -> Node | None:
@@ -184,10 +234,10 @@ def _summary_node(kind: str, raw: bytes, model: str | None) -> Node | None:
         first = entry.first_kept_entry_id or _id_at(entry.first_kept_entry_index or 0)
         node = Node("compaction", (Text(entry.summary),), keeps=(first,), native=raw)
     elif entry.summary:
-        node = Node("context", (Text(f"Summary of a branch that was tried and left:\n\n{entry.summary}"),), native=raw)
+        node = Node("context", (Text(BRANCH_LABEL + entry.summary),), native=raw)
     else:
         node = Node("event")
-    if usage := _usage_of(entry.usage):
+    if usage := usage_of(entry.usage):
         node.usage, node.model = usage, model
     return node
 
@@ -200,7 +250,7 @@ def _amendment(raw: bytes) -> Node | None:
     if edit.replacement is None:
         return Node("event", amends=edit.target_id)
     # An amendment without parts hides its target, which an empty replacement must not.
-    parts = _parts_of(edit.replacement.content) or (Text(""),)
+    parts = parts_of(edit.replacement.content) or (Text(""),)
     return Node("event", parts, amends=edit.target_id)
 
 
@@ -213,116 +263,3 @@ def _id_in_name(name: str) -> str:
     """Return the session id in a file's name, which pi makes as `<time>_<id>.jsonl`."""
     stem = PurePosixPath(name).stem
     return stem.partition("Z_")[2] or stem
-
-
-def _cwd_in_prompt(message: Raw) -> str | None:
-    system = shaped(message, records.SystemMessage)
-    return system.sections.cwd.removeprefix("<cwd>\n").removesuffix("\n</cwd>") if system else None
-
-
-def _message_node(message: Message, raw: bytes, streams: Container[str]) -> Node:
-    """Return a message's node without its links. A record that pi would fail to send is not attached as `native`."""
-    match message.role:
-        case "user":
-            node = Node("user", _content_of(message.content))
-        case "assistant":
-            node = _assistant(message)
-        case "toolResult":
-            node = Node("tool", (_result(message, streams),))
-        case "bashExecution":
-            node = Node("event" if message.exclude_from_context else "context", (Text(_user_command(message)),))
-        case "custom" | "hookMessage":
-            node = Node("context", _content_of(message.content, injected=not message.display))
-        case _:
-            # A `system` message fixes the prompt and the tool set. Without one, pi starts from today's.
-            return Node("event")
-    node.native = raw if _is_sendable(message) else None
-    return node
-
-
-def _is_sendable(message: Message) -> bool:
-    if not isinstance(message.content, list):
-        return message.role not in ("assistant", "toolResult")
-    if message.role != "assistant":
-        return all(block.type in _SENDABLE for block in message.content)
-    return all(
-        block.type in _SENDABLE_BY_MODEL and (block.type != "toolCall" or isinstance(block.arguments, dict))
-        for block in message.content
-    )
-
-
-def _content_of(body: Body, *, injected: bool = False) -> tuple[Content, ...]:
-    if isinstance(body, str):
-        return (Text(body, injected),)
-    return tuple(_content(block, injected) for block in body or ())
-
-
-def _content(block: Block, injected: bool = False) -> Content:
-    if block.type == "text":
-        return Text(block.text, injected)
-    if block.type == "image":
-        return Image(block.mime_type, block.data)
-    return Opaque(block.type, block.text)
-
-
-def _parts_of(body: Body, provider: str | None = None) -> tuple[Part, ...]:
-    """Convert content that may also hold thinking and calls."""
-    if not isinstance(body, list):
-        return _content_of(body)
-    return tuple(_part(block, provider) for block in body)
-
-
-def _part(block: Block, provider: str | None) -> Part:
-    if block.type == "thinking":
-        return Reasoning(block.thinking, provider)
-    if block.type != "toolCall":
-        return _content(block)
-    arguments = {} if block.arguments is None else block.arguments
-    if not isinstance(arguments, dict | str):
-        arguments = json.encode(arguments).decode()
-    return ToolCall(block.id, block.name, arguments, tools.action_of(block.name, arguments), block.namespace)
-
-
-def _usage_of(raw: Raw) -> Usage | None:
-    """Return the usage, or `None` if it is all zeros, which pi writes where it has no count."""
-    tokens = shaped(raw, Tokens)
-    if tokens is None or tokens == Tokens():
-        return None
-    return Usage(tokens.input, tokens.output, tokens.cache_read, tokens.cache_write)
-
-
-def _assistant(message: Message) -> Node:
-    parts = _parts_of(message.content, message.provider)
-    node = Node("assistant", parts, model=message.model, usage=_usage_of(message.usage))
-    if message.stop_reason in ("error", "aborted"):
-        # pi shows such a message but never sends it, nor runs its calls.
-        node.role, node.error = "event", message.error_message or message.stop_reason
-    return node
-
-
-def _result(message: Message, streams: Container[str]) -> ToolResult:
-    content = _content_of(message.content)
-    details = (shaped(message.details, Details) if message.details else None) or Details()
-    stream = spill_stream_name(details.full_output_path)
-    return ToolResult(
-        message.tool_call_id,
-        content,
-        message.is_error,
-        exit_code=tools.exit_code_in(text_of(content)) if message.is_error and message.tool_name == "bash" else None,
-        hunks=parse_unified(details.patch) if message.tool_name == "edit" else (),
-        spill=Spill(details.full_output_path, stream) if stream and stream in streams else None,
-    )
-
-
-def _user_command(message: Message) -> str:
-    """Return a `!command` and its output, laid out as pi sends them to its model."""
-    output = f"```\n{message.output}\n```" if message.output else "(no output)"
-    paragraphs = [f"Ran `{message.command}`\n{output}"]
-    if message.cancelled:
-        paragraphs.append("(command cancelled)")
-    elif message.exit_code:
-        paragraphs.append(f"Command exited with code {message.exit_code}")
-    if message.truncated:
-        rest = f". Full output: {message.full_output_path}" if message.full_output_path else ""
-        paragraphs.append(f"[Output truncated{rest}]")
-    return "\n\n".join(paragraphs)

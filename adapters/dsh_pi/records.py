@@ -9,6 +9,9 @@ from dsh_resume.sdk import Lines
 ORIGIN_TYPE = "dsh-resume.origin"
 """The entry that says where a written session came from has this `customType`."""
 
+PLAN_MODE_TYPE = "plan-mode"
+"""The `customType` under which the plan mode extension among pi's examples stores its state."""
+
 
 class Record(Struct, rename="camel", gc=False):
     """The base of pi's records, whose keys are in camel case."""
@@ -17,7 +20,8 @@ class Record(Struct, rename="camel", gc=False):
 class Entry(Record):
     """Any line of a session.
 
-    Its body is decoded separately, so that one of the wrong shape does not break the chain.
+    Its body is decoded separately, so that one of the wrong shape does not break the chain. `dsh_prompt` marks a prompt
+    that a restore copied from pi, and that is to be taken apart as it was there.
     """
 
     type: str = ""
@@ -25,6 +29,7 @@ class Entry(Record):
     parent_id: str | UnsetType | None = UNSET
     timestamp: Any = None
     message: Raw = Raw()
+    dsh_prompt: Any = None
 
 
 ENTRIES = Lines(Entry)
@@ -38,10 +43,11 @@ class Header(Record):
 
 class Block(Record):
     type: str = ""
-    text: str = ""
+    text: str | None = None
     data: str = ""
     mime_type: str = ""
     thinking: str = ""
+    thinking_signature: Any = None
     id: str = ""
     name: str = ""
     arguments: Any = None
@@ -62,9 +68,13 @@ class Message(Record):
     """A message of any role, or a `custom_message` entry."""
 
     role: str = ""
-    content: Body = None
+    content: Body | UnsetType = UNSET
+    custom_type: str | None = None
     display: bool = True
+    sections: dict[str, str | None] | None = None
+    summary: str | None = None
 
+    api: str | None = None
     provider: str | None = None
     model: str | None = None
     usage: Raw = Raw()
@@ -75,6 +85,7 @@ class Message(Record):
     tool_name: str = ""
     is_error: bool = False
     details: Raw = Raw()
+    nested_calls: Raw = Raw()
 
     command: str = ""
     output: str = ""
@@ -82,6 +93,7 @@ class Message(Record):
     cancelled: bool = False
     truncated: bool = False
     full_output_path: str | None = None
+    full_output_error: str | None = None
     exclude_from_context: bool = False
 
 
@@ -92,12 +104,14 @@ class Details(Record):
     full_output_path: str = ""
 
 
-class Sections(Record):
-    cwd: str
+class NestedCall(Record):
+    name: str = ""
 
 
-class SystemMessage(Record):
-    sections: Sections
+class NestedCalls(Record):
+    """The calls that a `codemode` script made. Their results are not recorded."""
+
+    calls: tuple[NestedCall, ...] = ()
 
 
 class SummaryEntry(Record):
@@ -120,6 +134,11 @@ class ContextEdit(Record):
 
 class ModelChange(Record):
     model_id: str
+    provider: str | None = None
+
+
+class PlanModeState(Record):
+    enabled: bool
 
 
 class SessionInfo(Record):

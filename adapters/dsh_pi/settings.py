@@ -1,8 +1,10 @@
 """Reads what pi's settings say about sessions and the model. API keys are in the same files, and are never decoded."""
 
+import os
 import re
+from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from msgspec import Raw
 
@@ -11,7 +13,6 @@ from dsh_resume.sdk import Setup, shaped
 
 T = TypeVar("T")
 
-_CUSTOM_MODEL_WINDOW = 128_000  # pi assumes this for a model in `models.json` that states none.
 _STRING = rb'("(?:[^"\\]|\\.)*")'
 _COMMENT = re.compile(_STRING + rb"|//[^\n]*")
 _TRAILING_COMMA = re.compile(_STRING + rb"|,(?=\s*[}\]])")
@@ -21,20 +22,8 @@ class _Settings(Record):
     default_provider: str | None = None
     default_model: str | None = None
     session_dir: str | None = None
-
-
-class _ModelEntry(Record):
-    id: str = ""
-    context_window: int | None = None
-
-
-class _Provider(Record):
-    models: tuple[_ModelEntry, ...] = ()
-    model_overrides: dict[str, _ModelEntry] | None = None
-
-
-class _Models(Record):
-    providers: dict[str, Raw]
+    default_project_trust: Any = None
+    skills: Any = None
 
 
 class Model(NamedTuple):
@@ -45,13 +34,13 @@ class Model(NamedTuple):
 
 
 class Settings:
-    """The settings in force in `cwd`, where the project's override the user's. A broken file counts as absent."""
+    """The settings in force in `cwd`, where a trusted project's override the user's. A broken file counts as absent."""
 
     def __init__(self, setup: Setup, cwd: Path | None = None) -> None:
         self._setup, self._cwd = setup, cwd
         self.agent_dir = self._path(setup.env.get("PI_CODING_AGENT_DIR") or "~/.pi/agent")
-        self._user = _load(self.agent_dir / "settings.json", _Settings) or _Settings()
-        self._project = (_load(cwd / ".pi" / "settings.json", _Settings) if cwd else None) or _Settings()
+        self._user = load(self.agent_dir / "settings.json", _Settings) or _Settings()
+        self._project = (load(cwd / ".pi" / "settings.json", _Settings) if cwd else None) or _Settings()
 
     @property
     def flat_dir(self) -> Path | None:
@@ -65,34 +54,48 @@ class Settings:
         """Return the folder in which pi itself looks for sessions."""
         return self.flat_dir or self.agent_dir / "sessions"
 
+    @cached_property
+    def is_trusted(self) -> bool:
+        """Return whether pi is known to load the project's `.pi` folder. Only `sessionDir` needs no trust.
+
+        The decision for the nearest folder holds. Without one, pi asks on a terminal, and otherwise does not trust.
+        """
+        if self._cwd is None:
+            return False
+        stored = load(self.agent_dir / "trust.json", dict[str, bool | None]) or {}
+        decisions = {os.path.normcase(folder): decision for folder, decision in stored.items()}
+        real = Path(os.path.realpath(self._cwd))
+        found = (decisions.get(os.path.normcase(folder)) for folder in (real, *real.parents))
+        default: bool = self._user.default_project_trust == "always"
+        return next((decision for decision in found if decision is not None), default)
+
     @property
     def model(self) -> Model | None:
-        provider = self._project.default_provider or self._user.default_provider
-        name = self._project.default_model or self._user.default_model
+        project = self._project if self.is_trusted else _Settings()
+        provider = project.default_provider or self._user.default_provider
+        name = project.default_model or self._user.default_model
         return Model(provider, name) if provider and name else None
 
     @property
-    def window(self) -> int | None:
-        """Return the default model's context window.
+    def skill_paths(self) -> list[Path]:
+        """Return the files and folders that the `skills` settings name. Their exclusions are not applied."""
+        layers = [(self._user, self.agent_dir)]
+        if self._cwd and self.is_trusted:
+            layers.append((self._project, self._cwd / ".pi"))
+        return [
+            self._path(text.removeprefix("+"), folder)
+            for layer, folder in layers
+            for text in shaped(layer.skills, list[str]) or ()
+            if not text.startswith(("!", "-"))
+        ]
 
-        It is unknown for a built-in model without an override, since that list is part of pi's code.
-        """
-        model, models = self.model, _load(self.agent_dir / "models.json", _Models)
-        provider = shaped(models.providers.get(model.provider), _Provider) if model and models else None
-        if not model or not provider:
-            return None
-        override = (provider.model_overrides or {}).get(model.id, _ModelEntry()).context_window
-        listed = (entry.context_window or _CUSTOM_MODEL_WINDOW for entry in provider.models if entry.id == model.id)
-        window = override or next(listed, 0)
-        return window if window > 0 else None
-
-    def _path(self, text: str) -> Path:
+    def _path(self, text: str, folder: Path | None = None) -> Path:
         if text == "~" or text.startswith("~/"):
             return self._setup.home / text[2:]
-        return ((self._cwd or Path()) / text).absolute()
+        return ((folder or self._cwd or Path()) / text).absolute()
 
 
-def _load(path: Path, kind: type[T]) -> T | None:
+def load(path: Path, kind: type[T]) -> T | None:
     """Decode a JSON file that may have comments and trailing commas. Return `None` if it is absent or broken."""
     try:
         data = path.read_bytes()

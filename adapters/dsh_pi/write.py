@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import Raw, json, structs
 
-from dsh_pi.records import ORIGIN_TYPE
+from dsh_pi.records import ORIGIN_TYPE, PLAN_MODE_TYPE
 from dsh_pi.settings import Model
 from dsh_resume.ir import Edit, Hunk, Image, Node, Part, Text, ToolCall, ToolResult
 from dsh_resume.sdk import Target, Transcript, dump_line, format_time, shaped
@@ -14,7 +14,7 @@ from dsh_resume.sdk.edits import format_unified, shown_hunks
 
 _Fields = dict[str, Any]
 
-_IMPORTED = "imported"
+IMPORTED = "imported"
 """The provider and API of a translated response. No model has them, so pi adapts it to whichever one is in use."""
 
 _NO_TOKENS = {"input": 0, "output": 0, "cacheRead": 0, "cacheWrite": 0}
@@ -39,6 +39,8 @@ def write(transcript: Transcript, target: Target) -> Iterator[bytes]:
     model: Model | None = target.options.get("model")
     if model and model.provider != chain.provider:
         yield chain.line({"type": "model_change", "provider": model.provider, "modelId": model.id})
+    if transcript.plan_mode:  # pi has it only as an extension, and ignores this entry without that.
+        yield chain.line({"type": "custom", "customType": PLAN_MODE_TYPE, "data": {"enabled": True}})
     yield chain.line({"type": "session_info", "name": transcript.title})
 
 
@@ -68,6 +70,8 @@ class _Chain:
         if node.role == "assistant":
             self._calls = {call.id: call for call in node.calls}
         for fields in self._native(node.native) if node.native else self._translated(node):
+            if node.native and node.role == "user" and _is_taken_apart(node, fields):
+                fields["dshPrompt"] = True
             yield self.line(fields, node.time)
         if node.role == "compaction":
             self._characters = 0
@@ -128,18 +132,24 @@ class _Chain:
         if node.role == "user":
             yield {"role": "user", "content": _blocks(node.parts)}
         elif node.role == "assistant":
-            self.provider = _IMPORTED
+            self.provider = IMPORTED
             yield {
                 "role": "assistant",
                 "content": _blocks(node.parts),
-                "api": _IMPORTED,
-                "provider": _IMPORTED,
+                "api": IMPORTED,
+                "provider": IMPORTED,
                 "model": node.model or "unknown",
                 "usage": _NO_USAGE,
                 "stopReason": "toolUse" if node.calls else "stop",
             }
         else:
             yield from (_result(self._calls[result.call_id], result) for result in node.results)
+
+
+def _is_taken_apart(prompt: Node, fields: _Fields) -> bool:
+    """Return whether the reader made more of a prompt's record than a user's plain message."""
+    is_user_message = shaped(fields["type"], str) == "message" and shaped(fields["message"]["role"], str) == "user"
+    return not is_user_message or any(isinstance(part, Text) and part.supplied for part in prompt.parts)
 
 
 def _whole_responses(nodes: Iterable[Node]) -> Iterator[Node]:

@@ -16,6 +16,12 @@ ORIGIN = Origin("cc", "source", "snapshot", "leaf", "digest")
 PI = Pi(Setup(Path("/nonexistent")))
 
 
+def put(path, data):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(data if isinstance(data, bytes) else json.dumps(data).encode())
+    return path
+
+
 def message(role, content=None, **fields):
     return {"type": "message", "message": {"role": role, "content": content, **fields}}
 

@@ -1,4 +1,3 @@
-import json
 import os
 import uuid
 from datetime import UTC, datetime
@@ -8,14 +7,8 @@ import pytest
 from dsh_pi import Pi
 from dsh_pi.locate import folder_name
 from dsh_resume.sdk import Setup, Source, Summary, read_session
-from tests.adapters.pi.helpers import HEADER, NOW, PI, assistant, chain, jsonl, result, user
+from tests.adapters.pi.helpers import HEADER, NOW, PI, assistant, chain, jsonl, put, result, user
 from tests.support.shared import shared_files
-
-
-def put(path, data):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(data if isinstance(data, bytes) else json.dumps(data).encode())
-    return path
 
 
 def test_folder_names_follow_pi(tmp_path):
@@ -56,23 +49,20 @@ def test_a_session_in_a_folder_that_pi_does_not_know_is_resumed_by_path(tmp_path
     assert [source.path for source in pi.locate(None)] == [target.path]
 
 
-@pytest.mark.parametrize(
-    ("provider", "window"),
-    [
-        ('{"models": [{"id": "m", "contextWindow": 9000},]} // a comment\n', 9000),
-        ('{"baseUrl": "http://x", "models": [{"id": "m"}]}', 128_000),
-        ('{"modelOverrides": {"m": {"contextWindow": 5000}}}', 5000),
-        ('{"models": [{"id": "other"}]}', None),
-        ('{"models": 7}', None),
-        ('{"apiKey": "made-up-key", "models": []}', None),
-    ],
-)
-def test_window_and_signer_come_from_the_settings(tmp_path, provider, window):
-    put(tmp_path / ".pi/agent/settings.json", {"defaultProvider": "acme", "defaultModel": "m"})
-    put(tmp_path / ".pi/agent/models.json", b'{"providers": {"acme": %s}}' % provider.encode())
-    target = Pi(Setup(tmp_path)).target(tmp_path / "p", NOW)
-    assert (target.window, target.signer) == (window, "acme")
-    assert "made-up-key" not in repr(target)
+def test_sessions_behind_linked_folders_are_found_once(tmp_path):
+    root = tmp_path / ".pi/agent/sessions"
+    put(tmp_path / "disk/s.jsonl", chain(user("go")))
+    root.mkdir(parents=True)
+    for project in ("old", "new"):
+        (root / folder_name(tmp_path / project)).symlink_to(tmp_path / "disk")
+    pi = Pi(Setup(tmp_path))
+    assert [len(list(pi.locate(cwd))) for cwd in (None, tmp_path / "old", tmp_path / "new")] == [1, 1, 1]
+
+
+@pytest.mark.parametrize("name", ["pi-mcp-0a.txt", "pi-codemode-0a.txt"])
+def test_the_long_output_of_a_server_or_a_script_is_collected(tmp_path, name):
+    data = chain(result("c", "cut", details={"fullOutputPath": str(put(tmp_path / name, b"all"))}))
+    assert PI.collect(Source.of_file(put(tmp_path / "s.jsonl", data)))[1].name == f"outputs/{name}"
 
 
 def test_a_summary_has_the_last_name_wherever_it_lies(tmp_path):

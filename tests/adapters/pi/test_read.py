@@ -103,7 +103,7 @@ def test_user_commands_and_extension_messages():
     assert [node.parts for node in branch_of(session).context()] == [
         (Text("Ran `ls`\n```\na\n```\n\nCommand exited with code 2"),),
         (Text("shown"),),
-        (Text("hidden", injected=True),),
+        (Text("hidden", supplied=True),),
     ]
 
 

@@ -1,0 +1,59 @@
+"""Follows pi's `system` messages, of which the first sets the sections of the prompt and later ones change them."""
+
+import re
+from collections.abc import Iterator
+
+from dsh_pi.messages import parts_of
+from dsh_pi.records import Message
+from dsh_resume.ir import ContextItem, Node, Part, Text
+
+_OWN_SECTIONS = frozenset(
+    {
+        # pi's description of itself and of its set-up
+        *("preamble", "tools", "rules", "docs", "model", "cwd", "skills", "codemode", "mcp_servers"),
+        # The text of instruction files, of which only the paths travel
+        *("addendum", "project_context"),
+    }
+)
+
+_INSTRUCTIONS = re.compile(r'^<project_instructions path="(.+)">$', re.MULTILINE)
+
+
+class SystemPrompt:
+    """Turns what extensions added to the prompt into context. Those nodes have the ids in `addition_ids`."""
+
+    def __init__(self) -> None:
+        self.cwd: str | None = None
+        self.addition_ids: set[str] = set()
+        self._id_by_section: dict[str, str] = {}
+        self._files: dict[str, None] = {}  # An ordered set of all instruction files so far.
+
+    def event(self, message: Message) -> Node:
+        """Return the message's own node, without links. It says which instruction files are loaded."""
+        sections = message.sections or {}
+        if self.cwd is None and (cwd := sections.get("cwd")):
+            self.cwd = cwd.removeprefix("<cwd>\n").removesuffix("\n</cwd>")
+        if "project_context" not in sections:
+            return Node("event")
+        loaded = _INSTRUCTIONS.findall(sections["project_context"] or "")
+        self._files.update(dict.fromkeys(loaded))
+        items = (ContextItem("instructions", path, active=path in loaded) for path in self._files)
+        return Node("event", working_context=tuple(items))
+
+    def additions(self, message: Message, entry_id: str) -> Iterator[Node]:
+        """Yield nodes with ids for the text that is not pi's own. A section's new state hides its earlier one."""
+        if parts := tuple(part for part in parts_of(message.content) if part != Text("")):
+            supplied = (Text(part.text, supplied=True) if isinstance(part, Text) else part for part in parts)
+            yield self._addition(f"{entry_id}/content", *supplied)
+        for name, text in (message.sections or {}).items():
+            if name in _OWN_SECTIONS:
+                continue
+            if earlier := self._id_by_section.pop(name, None):
+                yield Node("event", id=f"{entry_id}/-{name}", amends=earlier)
+            if text:
+                self._id_by_section[name] = f"{entry_id}/+{name}"
+                yield self._addition(self._id_by_section[name], Text(text, supplied=True))
+
+    def _addition(self, node_id: str, *parts: Part) -> Node:
+        self.addition_ids.add(node_id)
+        return Node("context", (Text("Added to the system prompt:", supplied=True), *parts), id=node_id)
