@@ -1,12 +1,18 @@
 """pi, on the Chat Completions API."""
 
 import json
+import subprocess
+import threading
 import uuid
+from contextlib import contextmanager
 
 from tests.conformance import install
 from tests.conformance.agents.base import Agent
+from tests.conformance.processes import kill_tree
 from tests.conformance.request import Call
 from tests.conformance.terminal import Terminal
+
+RPC_SECONDS = 120  # only a hang takes this long
 
 REWIND = """\
 export default (pi) => pi.registerCommand("rewind", {
@@ -64,6 +70,18 @@ class Pi(Agent):
         edits = [{"oldText": "Wick dry.", "newText": "Wick oiled."}]
         return {"read": Call("read", {"path": "log.txt"}), "edit": Call("edit", {"path": "log.txt", "edits": edits})}
 
+    @contextmanager
+    def rpc(self, session_id):
+        """Open a session in RPC mode, which can do what the TUI does: queue prompts, run commands and compact."""
+        process = self.world.spawn(["pi", "--mode", "rpc", "--session-id", session_id], stderr=subprocess.DEVNULL)
+        watchdog = threading.Timer(RPC_SECONDS, kill_tree, [process.pid])
+        watchdog.start()
+        try:
+            yield Rpc(process, self.world.model)
+            process.communicate()
+        finally:
+            watchdog.cancel()
+
     def _begin(self, prompt, image, title):
         session_id = str(uuid.uuid4())
         options = [*(["--name", title] if title else []), *([f"@{image}"] if image else [])]
@@ -83,3 +101,37 @@ class Pi(Agent):
 
     def picker(self):
         return Terminal(self.world, ["pi", "--resume"])
+
+
+class Rpc:
+    def __init__(self, process, model):
+        self._process, self._model = process, model
+        self._unread = []
+
+    def call(self, command, /, **fields):
+        print(json.dumps({"type": command, **fields}), file=self._process.stdin, flush=True)
+        response = self.wait_for("response")
+        assert response["success"], response
+        return response.get("data")
+
+    def start(self, prompt, script):
+        self._model.script(script)
+        self._unread.clear()
+        self.call("prompt", message=prompt)
+
+    def turn(self, prompt, *script):
+        self.start(prompt, script)
+        self.finish_turn()
+
+    def finish_turn(self):
+        self.wait_for("agent_settled")
+        assert not self._model.pending, f"The turn ended before {self._model.pending}."
+
+    def wait_for(self, kind):
+        """Return the next event of this type."""
+        while not (event := next((event for event in self._unread if event["type"] == kind), None)):
+            line = self._process.stdout.readline()
+            assert line, f"pi ended before {kind}: {self._unread[-3:]}"
+            self._unread.append(json.loads(line))
+        self._unread.remove(event)
+        return event
