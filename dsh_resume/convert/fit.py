@@ -13,7 +13,8 @@
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime
-from itertools import accumulate, pairwise
+from itertools import accumulate, pairwise, repeat
+from math import inf
 from typing import Any, NamedTuple
 
 from msgspec import structs
@@ -22,7 +23,7 @@ from dsh_resume.convert.call_text import plan_text
 from dsh_resume.convert.notice import OpenWork
 from dsh_resume.convert.round_trip import ContentDigest
 from dsh_resume.convert.sanitize import strip_agent_content
-from dsh_resume.convert.tokens import IMAGE_TOKENS, Size, size_of, tokens_in
+from dsh_resume.convert.tokens import Size, size_of, tokens_in
 from dsh_resume.ir import OURS, Content, Image, Log, Node, Note, Part, Report, Tally, Text, ToolCall, ToolResult
 from dsh_resume.ir.codec import encode_node
 from dsh_resume.ir.node import SUMMARY_OPENING
@@ -117,7 +118,7 @@ class StepLimits(NamedTuple):
         """Return the most tokens that a step of this size takes once it is clipped."""
         texts = sum(min(tokens, self.text) for tokens in size.texts)
         outputs = sum(min(tokens, self.output) for tokens in size.outputs)
-        images = IMAGE_TOKENS * self.images.count(True) + _MIN_TEXT_TOKENS * len(self.images)
+        images = size.image_tokens(self.images) + _MIN_TEXT_TOKENS * len(self.images)
         return size.fixed + texts + outputs + images
 
     def exceeded_by(self, size: Size) -> bool:
@@ -238,7 +239,7 @@ class OutputLog:
         room = usable - min(_AGENT_PROMPT_TOKENS, _MAX_AGENT_PROMPT_SHARE.of(window))
         count, ample = self._provider_count, 0
         if count is not None:
-            estimates = [step.size.tokens + IMAGE_TOKENS * len(step.size.images) for step in self._context]
+            estimates = [step.size.tokens + step.size.image_tokens(repeat(True)) for step in self._context]
             credible = count.tokens * 10 >= sum(estimates[: count.position]) * 7  # At least 70% of our estimate.
             if credible and count.tokens + sum(estimates[count.position :]) <= usable:
                 ample = 2 * sum(estimates)
@@ -288,13 +289,13 @@ def _without_marker(text: str) -> str:
 def plan_fit(sizes: Sequence[Size], room: int) -> FitPlan:
     """Decide, from the sizes of its steps alone, how a context is shortened to fit `room` tokens."""
     too_many_items = sum(size.items for size in sizes) > _MAX_ITEMS
-    images = _choose_images(sizes, _MAX_IMAGES)
-    tokens = sum(size.tokens for size in sizes) + IMAGE_TOKENS * sum(stays.count(True) for stays in images)
+    images = _choose_images(sizes)
+    tokens = sum(size.tokens + size.image_tokens(stays) for size, stays in zip(sizes, images, strict=True))
     if tokens <= room and not too_many_items:
         return FitPlan([StepLimits(room, room, stays) for stays in images])
 
     goal = max(_GOAL_SHARE.of(room), 4 * _MIN_TEXT_TOKENS)
-    images = _choose_images(sizes, min(_MAX_IMAGES, _IMAGES_SHARE.of(goal) // IMAGE_TOKENS))
+    images = _choose_images(sizes, _IMAGES_SHARE.of(goal))
     recent = _recent_limits(sizes, images, goal)
     max_text = _MAX_TEXT_SHARE.of(goal)
     min_output = min(_MIN_OUTPUT_TOKENS, max_text)
@@ -356,9 +357,9 @@ def _steps_to_summarize(sizes: Sequence[Size], costs: Sequence[int], goal: int) 
     return next_turn
 
 
-def _choose_images(sizes: Sequence[Size], max_images: int) -> list[tuple[bool, ...]]:
+def _choose_images(sizes: Sequence[Size], max_tokens: float = inf) -> list[tuple[bool, ...]]:
     """Return for each step whether each of its images stays. The newest that one request can hold do."""
-    newest_first, count, total_bytes, any_large = [], 0, 0, False
+    newest_first, count, total_bytes, total_tokens, any_large = [], 0, 0, 0, False
     for size in reversed(sizes):
         choices = []
         for image in reversed(size.images):
@@ -366,10 +367,12 @@ def _choose_images(sizes: Sequence[Size], max_images: int) -> list[tuple[bool, .
             stays = (
                 image.side <= _MAX_IMAGE_PIXELS
                 and image.length <= min(_MAX_IMAGE_BYTES, _MAX_TOTAL_IMAGE_BYTES - total_bytes)
-                and count < (min(max_images, _MAX_IMAGES_WITH_A_LARGE_ONE) if large else max_images)
+                and image.tokens <= max_tokens - total_tokens
+                and count < (_MAX_IMAGES_WITH_A_LARGE_ONE if large else _MAX_IMAGES)
             )
             if stays:
                 count, total_bytes, any_large = count + 1, total_bytes + image.length, large
+                total_tokens += image.tokens
             choices.append(stays)
         newest_first.append(tuple(choices[::-1]))
     return newest_first[::-1]

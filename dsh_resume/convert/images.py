@@ -24,33 +24,36 @@ def media_type_of(image: Image) -> str | None:
     return next((kind for signature, kind in _SIGNATURES.items() if header.startswith(signature)), None)
 
 
-def longest_side(image: Image) -> int:
-    """Return the longest side of a valid image in pixels, or 0 if its header does not say."""
+def dimensions_of(image: Image) -> tuple[int, int]:
+    """Return the width and height of a valid image in pixels, or zeros if its header does not say."""
     try:
         if image.media_type == "image/jpeg":
-            return _jpeg_side(base64.b64decode(image.data))
+            return _jpeg_dimensions(base64.b64decode(image.data))
         header = base64.b64decode(image.data[:40])
         if image.media_type == "image/webp":
-            return _webp_side(header)
+            return _webp_dimensions(header)
         layout, offset = (">II", 16) if image.media_type == "image/png" else ("<HH", 6)
-        return int(max(struct.unpack_from(layout, header, offset)))
+        width, height = struct.unpack_from(layout, header, offset)
     except struct.error:
-        return 0
+        return 0, 0
+    return width, height
 
 
-def _jpeg_side(data: bytes) -> int:
+def _jpeg_dimensions(data: bytes) -> tuple[int, int]:
     offset = 2
     while True:
         marker, length = struct.unpack_from(">xBH", data, offset)
         if marker in _JPEG_FRAMES:
-            return int(max(struct.unpack_from(">HH", data, offset + 5)))
+            height, width = struct.unpack_from(">HH", data, offset + 5)
+            return width, height
         offset += 2 + length
 
 
-def _webp_side(header: bytes) -> int:
+def _webp_dimensions(header: bytes) -> tuple[int, int]:
     if header[12:16] == b"VP8X":
-        return 1 + max(int.from_bytes(header[24:27], "little"), int.from_bytes(header[27:30], "little"))
+        return 1 + int.from_bytes(header[24:27], "little"), 1 + int.from_bytes(header[27:30], "little")
     if header[12:16] == b"VP8L":
         bits = int.from_bytes(header[21:25], "little")
-        return 1 + max(bits & 0x3FFF, bits >> 14 & 0x3FFF)
-    return int(max(side & 0x3FFF for side in struct.unpack_from("<HH", header, 26)))
+        return 1 + (bits & 0x3FFF), 1 + (bits >> 14 & 0x3FFF)
+    width, height = struct.unpack_from("<HH", header, 26)
+    return width & 0x3FFF, height & 0x3FFF

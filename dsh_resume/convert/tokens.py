@@ -1,24 +1,48 @@
 """Estimates how much of a model's context window a step takes."""
 
+import string
 from collections.abc import Iterable, Iterator
+from itertools import compress
 from typing import Any, NamedTuple
 
-from dsh_resume.convert.images import longest_side
+from dsh_resume.convert.images import dimensions_of
 from dsh_resume.ir import Image, Node, Opaque, Part, Reasoning, Text, ToolCall, ToolResult
-
-IMAGE_TOKENS = 1600
-"""Providers scale an image down until it costs about this much."""
 
 _PART_OVERHEAD = 8  # The tokens of a part's role, type and separators.
 _CALL_OVERHEAD = 30  # The further tokens of a call or a result, which have an id too.
-_LONGEST_WORD = 200  # Text with fewer spaces than this implies is taken for hashes or base64.
+
+# Tokens in dense text, such as hashes and tables, fitted to `o200k_base`. It splits text wherever digits begin or end.
+_PER_CHARACTER = 0.23
+_PER_NUMBER = 1.6
+_PER_SPACED_NUMBER = 0.6  # In addition: a space joins the word after it, but not a number.
+_PER_CAPITAL = 0.53  # Also for a control character, such as the start of a color code.
+_PER_SYMBOL = 0.3
+
+_DIGITS, _SYMBOLS = string.digits.encode(), string.punctuation.encode()
+_CAPITALS = string.ascii_uppercase.encode() + bytes([*range(9), *range(14, 32)])
+_CLASSES = bytes.maketrans(
+    _DIGITS + _CAPITALS + _SYMBOLS, b"0" * len(_DIGITS) + b"A" * len(_CAPITALS) + b"." * len(_SYMBOLS)
+)
+_DIGIT_OR_NOT = bytes(b"-0"[byte in _DIGITS] for byte in range(256))
+
+# A long text is judged by evenly spaced slices.
+_SLICE_LENGTH = 64
+_MIN_SLICES = 16
+_MAX_SLICE_DISTANCE = 997  # A prime, so that the slices do not all meet the same column of a table.
+
+# Claude takes a token for so many pixels, and scales an image down to this side and cost. No other provider takes more.
+_PIXELS_PER_TOKEN = 750
+_MAX_IMAGE_SIDE = 2576
+_MAX_IMAGE_TOKENS = 4784
+_MIN_IMAGE_TOKENS = 1600  # Providers that count tiles take up to this for a much smaller image.
 
 
 class ImageSize(NamedTuple):
-    """The size of an image: the `length` of its base64, and its longest `side` in pixels."""
+    """The size of an image: the `length` of its base64, its longest `side` in pixels, and its `tokens`."""
 
     length: int
     side: int
+    tokens: int = _MIN_IMAGE_TOKENS
 
 
 class Size(NamedTuple):
@@ -40,18 +64,44 @@ class Size(NamedTuple):
         """The step's tokens, without those of its images."""
         return self.fixed + sum(self.texts) + sum(self.outputs)
 
+    def image_tokens(self, stays: Iterable[bool]) -> int:
+        """Return the tokens of those of the step's images that stay."""
+        return sum(image.tokens for image in compress(self.images, stays)) if self.images else 0
+
 
 def tokens_in(text: str) -> int:
     """Estimate a text's tokens, on the high side.
 
-    Prose takes a token for four characters, and code for three. Hashes, base64 and non-Latin scripts take more.
+    Prose and code are given a token for three characters. Dense text and non-Latin scripts take more.
     """
     length = len(text)
-    if not text.isascii():
-        return length // 3 + (len(text.encode(errors="replace")) - length) // 2 + 1
-    if length > _LONGEST_WORD and text.count(" ") * _LONGEST_WORD < length:
-        return length * 2 // 3
-    return length // 3 + 1
+    sample = _sample(text)
+    data = sample.encode(errors="replace")
+    classes = data.translate(_CLASSES)
+    surcharge = (
+        _PER_NUMBER * data.translate(_DIGIT_OR_NOT).count(b"-0")
+        + _PER_SPACED_NUMBER * classes.count(b" 0")
+        + _PER_CAPITAL * classes.count(b"A")
+        + _PER_SYMBOL * classes.count(b".")
+    )
+    dense = int(length * (_PER_CHARACTER + surcharge / (len(sample) or 1)))
+    further_bytes = 0 if text.isascii() else len(text.encode(errors="replace")) - length
+    return max(length // 3, dense) + further_bytes // 2 + 1
+
+
+def _sample(text: str) -> str:
+    distance = min(len(text) // _MIN_SLICES, _MAX_SLICE_DISTANCE)
+    if distance <= _SLICE_LENGTH:
+        return text
+    return "".join([text[start : start + _SLICE_LENGTH] for start in range(0, len(text), distance)])
+
+
+def _image_size(image: Image) -> ImageSize:
+    width, height = dimensions_of(image)
+    side = max(width, height)
+    pixels = width * height * min(side, _MAX_IMAGE_SIDE) ** 2 // side**2 if side else 0
+    tokens = min(max(pixels // _PIXELS_PER_TOKEN, _MIN_IMAGE_TOKENS), _MAX_IMAGE_TOKENS)
+    return ImageSize(len(image.data), side, tokens if side else _MAX_IMAGE_TOKENS)
 
 
 def size_of(step: list[Node]) -> Size:
@@ -74,7 +124,7 @@ def size_of(step: list[Node]) -> Size:
             elif isinstance(part, ToolResult):
                 fixed += _CALL_OVERHEAD
                 outputs += (tokens_in(piece.text) for piece in part.content if isinstance(piece, Text))
-    images = tuple(ImageSize(len(image.data), longest_side(image)) for node in step for image in _images(node))
+    images = tuple(_image_size(image) for node in step for image in _images(node))
     return Size(fixed, tuple(texts), tuple(outputs), images, items, any(node.role == "user" for node in step))
 
 

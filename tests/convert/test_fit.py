@@ -155,7 +155,8 @@ def test_a_window_too_small_for_anything_is_refused(dsh):
 
 
 _tokens = st.lists(st.integers(1, 20) | st.integers(1, 300_000), max_size=4).map(tuple)
-_pictures = st.lists(st.builds(ImageSize, st.integers(1, 9 << 20), st.integers(0, 9000)), max_size=3).map(tuple)
+_picture = st.builds(ImageSize, st.integers(1, 9 << 20), st.integers(0, 9000), st.integers(1600, 4784))
+_pictures = st.lists(_picture, max_size=3).map(tuple)
 
 
 @settings(max_examples=150, derandomize=True, deadline=None)
