@@ -104,7 +104,7 @@ def test_what_pi_does_not_define_is_noted_and_keeps_the_chain_whole(dsh):
     *start, last = talk("pi", *TEXTS)
     unknown = [{"type": "bookmark", "id": "u", "parentId": "m2"}, pi("v", "u", "narrator", text("Aside"))]
     moved = move_records(dsh, [*start, *unknown, last | {"parentId": "v"}, {"type": "backup-mark"}], "pi")
-    assert (moved.texts, moved.warnings) == (TEXTS, set())
+    assert (moved.texts, moved.notes["record-unknown"]["level"]) == (TEXTS, "loss")
     assert "(bookmark, narrator message, backup-mark)" in moved.notes["record-unknown"]["message"]
     assert all("id" in record for record in _records(moved))
 
