@@ -239,7 +239,7 @@ def _convert_and_write(
     """Convert the history for the agent, and write it unless this is a dry run or `strict` refuses it."""
     report = Report([point.note()] if point else [])
     target = adapter.target(folder.cwd, runtime.now())
-    if reader.snapshot.adapter == adapter.name:
+    if reader.snapshot.adapter == adapter.name and not reader.received:  # Another store does not choose the model.
         target = adapter.own_target(target, reader.head)
     argv = tuple(adapter.resume_command(target))
     target = structs.replace(target, window=options.max_tokens or target.window)
