@@ -103,7 +103,7 @@ class Reader:
         parent = entry.parent_id if isinstance(entry.parent_id, str | None) and has_id else self.leaf
         if parent is None and self.leaf and not self._may_be_another_root(entry, node):
             parent = _NO_PARENT
-        nodes = [*self._system.additions(message, node.id), node] if message and role == "system" else [node]
+        nodes = [*self._system.additions(message, node.id, raw), node] if message and role == "system" else [node]
         for each in nodes:
             each.parent, each.time, each.line = parent, parse_time(entry.timestamp), line
             self._earlier.setdefault(each.id, parent if parent is None or parent in self._earlier else self.leaf)

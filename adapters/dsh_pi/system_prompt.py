@@ -16,6 +16,9 @@ _OWN_SECTIONS = frozenset(
     }
 )
 
+ADDITION = {"kind": "system-prompt"}
+"""The `meta` of an addition's node."""
+
 _INSTRUCTIONS = re.compile(r'^<project_instructions path="(.+)">$', re.MULTILINE)
 
 
@@ -40,11 +43,11 @@ class SystemPrompt:
         items = (ContextItem("instructions", path, active=path in loaded) for path in self._files)
         return Node("event", working_context=tuple(items))
 
-    def additions(self, message: Message, entry_id: str) -> Iterator[Node]:
+    def additions(self, message: Message, entry_id: str, raw: bytes) -> Iterator[Node]:
         """Yield nodes with ids for the text that is not pi's own. A section's new state hides its earlier one."""
         if parts := tuple(part for part in parts_of(message.content) if part != Text("")):
             supplied = (Text(part.text, supplied=True) if isinstance(part, Text) else part for part in parts)
-            yield self._addition(f"{entry_id}/content", *supplied)
+            yield self._addition(f"{entry_id}/content", raw, *supplied)
         for name, text in (message.sections or {}).items():
             if name in _OWN_SECTIONS:
                 continue
@@ -52,8 +55,11 @@ class SystemPrompt:
                 yield Node("event", id=f"{entry_id}/-{name}", amends=earlier)
             if text:
                 self._id_by_section[name] = f"{entry_id}/+{name}"
-                yield self._addition(self._id_by_section[name], Text(text, supplied=True))
+                yield self._addition(self._id_by_section[name], raw, Text(text, supplied=True))
 
-    def _addition(self, node_id: str, *parts: Part) -> Node:
+    def _addition(self, node_id: str, raw: bytes, *parts: Part) -> Node:
+        """Return a node that a restore into pi writes as a message, or leaves out if it comes from another store."""
         self.addition_ids.add(node_id)
-        return Node("context", (Text("Added to the system prompt:", supplied=True), *parts), id=node_id)
+        native = raw if all(isinstance(part, Text) for part in parts) else None
+        label = Text("Added to the system prompt:", supplied=True)
+        return Node("context", (label, *parts), id=node_id, meta=dict(ADDITION), native=native)

@@ -8,6 +8,7 @@ from msgspec import Raw, json, structs
 
 from dsh_pi.records import ORIGIN_TYPE, PLAN_MODE_TYPE
 from dsh_pi.settings import Model
+from dsh_pi.system_prompt import ADDITION
 from dsh_resume.ir import Edit, Hunk, Image, Node, Part, Text, ToolCall, ToolResult
 from dsh_resume.sdk import Target, Transcript, dump_line, format_time, shaped
 from dsh_resume.sdk.edits import format_unified, shown_hunks
@@ -69,8 +70,9 @@ class _Chain:
     def lines(self, node: Node) -> Iterator[bytes]:
         if node.role == "assistant":
             self._calls = {call.id: call for call in node.calls}
-        for fields in self._native(node.native) if node.native else self._translated(node):
-            if node.native and node.role == "user" and _is_taken_apart(node, fields):
+        record = None if node.meta == ADDITION else node.native  # That one is a `system` message.
+        for fields in self._native(record) if record else self._translated(node):
+            if record and node.role == "user" and _is_taken_apart(node, fields):
                 fields["dshPrompt"] = True
             yield self.line(fields, node.time)
         if node.role == "compaction":

@@ -113,6 +113,7 @@ def test_a_copy_has_the_same_prompts_and_still_stands_for_its_origin(dsh):
     copy = work.branch(dsh, restored)
     assert [node.text for node in copy.context() if node.role == "user"] == ["Goal: pass.", "/skill:money"]
     assert shared_length(copy)
+    assert '"role":"system"' not in Path(restored["path"]).read_text()
 
 
 def test_a_copy_from_before_prompts_were_taken_apart_still_stands_for_its_origin():
