@@ -15,6 +15,7 @@ from dsh_resume.ops.discovery import DiscoveredSession
 from dsh_resume.ops.guard import adapter_errors
 from dsh_resume.ops.registry import newer_agent_notes
 from dsh_resume.sdk import SKIPPED, read_session
+from dsh_resume.sdk.accounting import UNKNOWN
 from dsh_resume.sdk.health import Ending, Finding, Health, Level
 from dsh_resume.sdk.jsonl import SALVAGED, TOO_LARGE, UNFINISHED
 from dsh_resume.system.processes import Process, chain_of
@@ -227,7 +228,9 @@ def _bad_record_finding(note: Note) -> Finding:
     message = note.message
     if note.kind in _BAD_RECORD_MESSAGES and note.data.get("which"):
         message = _BAD_RECORD_MESSAGES[note.kind].format(n=f"{note.count:,}", which=", ".join(note.data["which"]))
-    return Finding(note.kind, "problem", message, line=note.data.get("line"))
+    # The agent itself can read a record that we do not know, and a repaired copy could only lose it.
+    level: Level = "warning" if note.kind == UNKNOWN.kind else "problem"
+    return Finding(note.kind, level, message, line=note.data.get("line"))
 
 
 def _find_broken_link(branch: Branch, health: Health) -> Iterator[Finding]:

@@ -11,7 +11,7 @@ from dsh_resume.ir import Note, Report
 from dsh_resume.ops.capture import Captured, capture_session
 from dsh_resume.ops.diagnosis import diagnose
 from dsh_resume.ops.discovery import DiscoveredSession, choose_session
-from dsh_resume.ops.restore import Restored, RestoreOptions, lost_kinds, restore_snapshot
+from dsh_resume.ops.restore import Restored, RestoreOptions, restore_snapshot
 from dsh_resume.ops.runtime import Runtime, StrPath, using
 from dsh_resume.sdk import Target
 from dsh_resume.system.shell import command_line
@@ -85,13 +85,13 @@ def _repair(runtime: Runtime, session: DiscoveredSession, options: _RepairOption
     if options.undo:
         agent.undo_repair(source, report, dry_run=options.dry_run)
         return _in_place_result(runtime, session, captured, state, report, dry_run=options.dry_run)
-    # A repair in place only adds to a thread. Dropping unreadable rows or other content takes a new thread.
-    if can_repair_in_place and not options.removes_content and not lost_kinds(captured.notes):
+    # A repair in place only adds to a thread. Dropping unreadable rows or refused content takes a new thread.
+    if can_repair_in_place and not options.removes_content and state != "damaged":
         if options.dry_run:
             _warn_if_live(runtime, session, "It can be repaired only when no process has its database open.")
         if agent.repair(source, runtime.now(), report, dry_run=options.dry_run):
             return _in_place_result(runtime, session, captured, state, report, dry_run=options.dry_run)
-        if state not in ("damaged", "looping"):  # The database knows best whether a turn is open.
+        if state != "looping":  # The database knows best whether a turn is open.
             state = "healthy"
     if state == "healthy" and not options.removes_content:
         unchanged = _in_place_result(runtime, session, captured, state, Report(), dry_run=True)
