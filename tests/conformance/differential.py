@@ -51,7 +51,8 @@ def _system_prompt_length(body: dict) -> int:
         return len(parts(body["system"]))
     if "input" in body:
         return bool(body.get("instructions"))
-    return body["messages"][0]["role"] in ("system", "developer")
+    first = body["messages"][0]
+    return len(parts(first["content"])) if first["role"] in ("system", "developer") else 0
 
 
 def _strings(value) -> Iterator[str]:
