@@ -168,6 +168,19 @@ def test_a_bad_value_is_refused(protocol, path, value, complaint):
     assert complaint in refusal(protocol, history)
 
 
+def test_a_thinking_model_demands_the_reasoning_of_a_call():
+    whole, bare = HISTORIES[chat], copy.deepcopy(HISTORIES[chat])
+    del bare[1]["reasoning_content"]
+
+    def refused(history, **fields):
+        return any("reasoning_content" in problem for problem in chat.problems(body(chat, history) | fields))
+
+    assert refused(bare, model="deepseek-v4-pro")
+    assert not refused(whole, model="deepseek-v4-pro")
+    assert not refused(bare, model="deepseek-v4-pro", thinking={"type": "disabled"})
+    assert not refused(bare, model="mock")
+
+
 def test_content_flattened_to_text_earns_no_mark_as_a_call_or_result():
     text = "\n".join(f"cat {name}\n{output}" for name, output in marked.OUTPUTS.items()) + marked.WRITTEN
     request = read_request(chat, body(chat, [{"role": "assistant", "content": text + marked.PROMPT}]))

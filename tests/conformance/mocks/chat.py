@@ -8,15 +8,24 @@ from tests.conformance.mocks import common
 from tests.conformance.mocks.common import Reply, new_id, parts
 from tests.conformance.request import Call, Image, Item, Reasoning, Result, Text
 
+THINKING_MODELS = ("deepseek", "kimi")  # They demand the reasoning of every earlier call back.
+
 
 def problems(body: dict) -> list[str]:
     messages = body.get("messages") or []
     found = [*common.surrogate_problems(body)] if messages else ["there are no messages"]
     for n, message in enumerate(messages):
         found += [f"messages[{n}]: {problem}" for problem in _message_problems(message)]
+        if _lacks_reasoning(body, message):
+            found.append(f"messages[{n}]: a call in thinking mode has no reasoning_content")
     uses = Counter(item.id for item in items(body) if isinstance(item, Call))
     found += [f"call id {call} is used twice" for call, count in uses.items() if count > 1]
     return found + list(_pairing_problems(messages))
+
+
+def _lacks_reasoning(body: dict, message: dict) -> bool:
+    thinks = str(body.get("model")).startswith(THINKING_MODELS) and body.get("thinking") != {"type": "disabled"}
+    return thinks and bool(message.get("tool_calls")) and message.get("reasoning_content") is None
 
 
 def _message_problems(message: dict) -> Iterator[str]:
@@ -82,10 +91,26 @@ def events(body: dict, reply: Reply, tokens: int) -> Iterator[dict | str]:
     head = {"id": new_id("chatcmpl"), "object": "chat.completion.chunk", "created": 0, "model": body.get("model")}
     for delta in _deltas(reply):
         yield {**head, "choices": [{"index": 0, "delta": delta, "finish_reason": None}]}
-    end = {"index": 0, "delta": {}, "finish_reason": "tool_calls" if reply.calls else "stop"}
-    usage = {"prompt_tokens": tokens, "completion_tokens": 10, "total_tokens": tokens + 10}
-    yield {**head, "choices": [end], "usage": usage}
+    yield {**head, **_end(reply, tokens, delta={})}
     yield "[DONE]"
+
+
+def completion(body: dict, reply: Reply, tokens: int) -> dict:
+    """The answer to a request without `stream`."""
+    deltas = list(_deltas(reply))
+    message = {key: value for delta in deltas for key, value in delta.items()}
+    if reply.calls:
+        message["tool_calls"] = [call for delta in deltas for call in delta.get("tool_calls", ())]
+    head = {"id": new_id("chatcmpl"), "object": "chat.completion", "created": 0, "model": body.get("model")}
+    return {**head, **_end(reply, tokens, message=message)}
+
+
+def _end(reply: Reply, tokens: int, **fields: dict) -> dict:
+    choice = {"index": 0, **fields, "finish_reason": "tool_calls" if reply.calls else "stop"}
+    return {
+        "choices": [choice],
+        "usage": {"prompt_tokens": tokens, "completion_tokens": 10, "total_tokens": tokens + 10},
+    }
 
 
 def _deltas(reply: Reply) -> Iterator[dict]:

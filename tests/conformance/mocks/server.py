@@ -70,6 +70,8 @@ class MockModel:
             reply = self._next_reply(request)
         if reply.status != 200:
             return reply.status, protocol.error(reply.status, reply.text)
+        if protocol is chat and not body.get("stream"):
+            return 200, chat.completion(body, reply, reply.tokens or tokens)
         return 200, list(protocol.events(body, reply, reply.tokens or tokens))
 
     def _next_reply(self, request: Request) -> Reply:
