@@ -4,11 +4,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dsh_resume.contract.samples import TIME
 from dsh_resume.ir import Report
+from dsh_resume.sdk import Setup, Stream, read_session
 from tests.contract.conftest import EXAMPLE
 from tests.contract.rich import losses, rich_session
 from tests.support.isolation import installer_environment
@@ -53,3 +55,21 @@ def test_any_text_round_trips(site):
         assert report.notes == ()
 
     check()
+
+
+@pytest.mark.parametrize(
+    ("line", "texts", "kind"),
+    [
+        ("== critic 2026-01-05T10:00:00Z", ["one", "two"], "record-unknown"),
+        ("== assistant", ["one"], "bad-line"),
+        ("attached: a.txt", ["one\ntwo"], "bad-line"),
+    ],
+)
+def test_a_line_that_is_not_understood_is_a_loss(site, tmp_path, line, texts, kind):
+    from dsh_plaintext import Plaintext
+
+    path = tmp_path / "chat.txt"
+    path.write_text(f'plaintext-chat {{"id":"a"}}\n\n== user 2026-01-05T10:00:00Z\n| one\n{line}\n| two\n')
+    session = read_session(Plaintext(Setup(tmp_path)), [Stream.of_file(path.name, path)])
+    assert [node.text for node in session.log] == texts
+    assert [(note.kind, note.level) for note in session.head.notes] == [(kind, "loss")]

@@ -5,6 +5,7 @@ import uuid
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from datetime import datetime
 from pathlib import Path
+from typing import ClassVar
 
 from dsh_plaintext.chat import MAGIC, Header, dump_header, dump_message, parse_header, parse_messages
 from dsh_resume.ir import Environment, Head, Node, Report
@@ -18,6 +19,10 @@ class Plaintext(Adapter):
     title = "Plaintext"
     # Without `images`, `tools` and `compaction`, the core hands `write` nothing but text.
     capabilities = frozenset({"read", "write"})
+    version = 2
+    # List here the types of the records that hold nothing of the conversation. This format has none, so whatever is
+    # neither the header nor a message is a loss.
+    bookkeeping: ClassVar[frozenset[str]] = frozenset()
 
     @property
     def session_dir(self) -> Path:
@@ -46,7 +51,7 @@ class Plaintext(Adapter):
         with streams[0].open() as file:
             header = parse_header(file.readline()) or Header("")
             file.seek(0)
-            yield from parse_messages(file, report)
+            yield from parse_messages(file, report, streams[0].name)
         return Head(title=header.title, session_id=header.id, environment=Environment(header.cwd), origin=header.origin)
 
     def target(self, cwd: Path, now: datetime) -> Target:

@@ -16,12 +16,12 @@ from datetime import datetime
 import msgspec
 
 from dsh_resume.ir import Node, Origin, Report, Role, Tally, Text
-from dsh_resume.sdk import dump_line, format_time, parse_time, shaped
+from dsh_resume.sdk import dump_line, format_time, mark_unknown, parse_time, shaped
 
 MAGIC = b"plaintext-chat "
 
 _BAR = b"| "
-_HEADING = re.compile(rb"== (user|assistant|context) ([!-~]+)")
+_HEADING = re.compile(rb"== ([!-~]+) ([!-~]+)")
 _ROLES: dict[bytes, Role] = {b"user": "user", b"assistant": "assistant", b"context": "context"}
 _BAD_LINE = Tally(
     "bad-line", "loss", "1 damaged line is skipped ({which}).", "{n} damaged lines are skipped ({which})."
@@ -49,12 +49,16 @@ def parse_header(line: bytes) -> Header | None:
     return shaped(msgspec.Raw(line.removeprefix(MAGIC)), Header) if line.startswith(MAGIC) else None
 
 
-def parse_messages(lines: Iterable[bytes], report: Report) -> Iterator[Node]:
+def parse_messages(lines: Iterable[bytes], report: Report, stream: str = "") -> Iterator[Node]:
     """Yield the messages of a whole file. A message's id is its line number, which stays as the file grows."""
     parent = None
     for number, heading, body in _sections(lines, report):
         text = b"\n".join(body).decode(errors="replace")
-        yield Node(_ROLES[heading[1]], (Text(text),), parse_time(heading[2].decode()), str(number), parent, line=number)
+        role = _ROLES.get(heading[1])
+        if role is None:  # Its text still travels, and the note says that it was not understood.
+            mark_unknown(report, stream, number, heading[1].decode())
+        part = Text(text, supplied=role is None)
+        yield Node(role or "context", (part,), parse_time(heading[2].decode()), str(number), parent, line=number)
         parent = str(number)
 
 
@@ -70,6 +74,9 @@ def _sections(lines: Iterable[bytes], report: Report) -> Iterator[tuple[int, re.
         elif section and line.startswith(_BAR):
             section[2].append(line.removeprefix(_BAR))
         elif line and not (number == 1 and parse_header(line)):
-            report.count(_BAD_LINE, f"line {number}")
+            report.count(_BAD_LINE, f"line {number}", line=number)
+            if section and line.startswith(b"=="):  # What follows a damaged heading is not this message's.
+                yield section
+                section = None
     if section:
         yield section
