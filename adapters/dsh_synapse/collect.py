@@ -9,11 +9,14 @@ from datetime import datetime
 from functools import partial
 from pathlib import Path
 
+from msgspec import structs
+
 from dsh_resume.ir import Report
 from dsh_resume.sdk import Source, Spool, Stream, Summary, dump_line, parse_time, shaped, title_from
 from dsh_synapse import database, side_files
 from dsh_synapse.database import reading
 from dsh_synapse.messages import OUR_KEY, section
+from dsh_synapse.prompts import real_title
 from dsh_synapse.read import INFO_STREAM, LINES, MAIN_STREAM, SUBGRAPH_PREFIX, NodeMaker, read_info
 from dsh_synapse.records import MALFORMED, Checkpoint, Record, ThreadInfo, Unsupported
 from dsh_synapse.replay import BRANCH_TO, Replay
@@ -91,17 +94,19 @@ def exported_info(path: Path, ends: list[Checkpoint]) -> ThreadInfo:
 
 
 def _summary(location: str, known: ThreadInfo, ends: list[Checkpoint], records: Iterable[Record]) -> Summary | None:
-    """Summarize a thread, replaying it only as far as its first message."""
+    """Summarize a thread, replaying it only as far as its first prompt."""
     nodes = map(NodeMaker(None, ()), Replay(Report()).nodes(records))
     try:
         first = next((node for node in nodes if node.role in ("user", "assistant", "compaction")), None)
         if first is None:
             return None
+        if first.role != "user" and not real_title(known.title):
+            first = next((node for node in nodes if node.role == "user"), first)
         created, updated = map(_time, ends)
     except Unsupported as error:
         raise Unsupported(f"Cannot read {location}. {error.message}", hint=error.hint) from None
     info = _completed(known, ends)
-    return Summary(info.thread_id, info.title or title_from(first.text), info.cwd, created, updated)
+    return Summary(info.thread_id, real_title(info.title) or title_from(first.text), info.cwd, created, updated)
 
 
 def _exported_streams(path: Path) -> list[Stream]:
@@ -146,11 +151,11 @@ def _completed(known: ThreadInfo, ends: list[Checkpoint]) -> ThreadInfo:
     our_fields = section(metadata, OUR_KEY)
     title = known.title or shaped(our_fields.get("title"), str) or ""
     cwd = known.cwd or shaped(metadata.get("cwd") or our_fields.get("cwd"), str)
-    return ThreadInfo(known.thread_id, title, cwd, known.model)
+    return structs.replace(known, title=title, cwd=cwd)
 
 
 def _time(checkpoint: Checkpoint) -> datetime | None:
-    with suppress(*MALFORMED):
+    with suppress(*MALFORMED, Unsupported):
         match checkpoint.content():
             case {"ts": time}:
                 return parse_time(time)

@@ -22,6 +22,8 @@ class LangGraph(Adapter):
 
     name = "langgraph"
     title = "LangGraph"
+    version = read.VERSION
+    bookkeeping = read.BOOKKEEPING
     capabilities = frozenset({"read", "write", "images", "tools", "native", "liveness", "remove", "repair"})
     variables = ("DEEPAGENTS_HOME",)
     options = ("database",)

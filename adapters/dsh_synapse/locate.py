@@ -5,9 +5,12 @@ import sqlite3
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
+from zlib import crc32
+
+from msgspec import json
 
 from dsh_resume.sdk import DshError, Setup, Source
-from dsh_synapse import collect, database
+from dsh_synapse import collect, database, goals
 from dsh_synapse.database import columns, is_database, reading
 from dsh_synapse.records import Checkpoint, ThreadInfo
 from dsh_synapse.settings import FOLDER, Settings
@@ -57,7 +60,8 @@ def threads_of(settings: Settings, prefix: str) -> Iterator[Source]:
     for source in sources:
         info = listed.get(source.thread or "")
         if info or path.is_relative_to(workspace):
-            yield Source(path, f"{source.marker} {workspace} {info.title if info else ''}", source.thread, workspace)
+            details = (info.title + (f" {crc32(json.encode(info.goal))}" if info.goal else "")) if info else ""
+            yield Source(path, f"{source.marker} {workspace} {details}", source.thread, workspace)
 
 
 def workspaces(setup: Setup, cwd: Path) -> list[Path]:
@@ -89,9 +93,12 @@ def sessions_file(setup: Setup, source: Source) -> Path:
 
 
 def info_of(setup: Setup, source: Source) -> ThreadInfo:
-    """Return a thread's title, model and workspace, which its checkpoints do not have."""
+    """Return a thread's title, model, goal and workspace, which its checkpoints do not have."""
     thread = source.thread or ""
-    info = _listed(sessions_file(setup, source), thread).get(thread) or ThreadInfo(thread)
+    try:
+        info = _read_list(sessions_file(setup, source), thread).get(thread) or ThreadInfo(thread)
+    except DshError:
+        info = ThreadInfo(thread, unreadable=True)
     info.cwd = str(source.cwd) if source.cwd else None
     return info
 
@@ -138,14 +145,25 @@ def _workspace_listing(setup: Setup, cwd: Path, checkpoints: Path, thread: str) 
 
 
 def _listed(path: Path, prefix: str) -> dict[str, ThreadInfo]:
-    """Return the threads in a list of sessions whose ids start with `prefix`. A damaged list costs only the titles."""
-    query = f"SELECT thread_id, title, model FROM sessions WHERE {database.IN_RANGE}"
-    with suppress(DshError), reading(path) as db:
-        return {
-            thread: ThreadInfo(thread, _title(str(title), thread), model=str(model) if model else None)
-            for thread, title, model in db.execute(query, database.range_of(prefix))
-        }
+    """Return the threads in a list of sessions whose ids start with `prefix`. A damaged list counts as empty."""
+    with suppress(DshError):
+        return _read_list(path, prefix)
     return {}
+
+
+def _read_list(path: Path, prefix: str) -> dict[str, ThreadInfo]:
+    if not os.path.isfile(path):  # noqa: PTH113 (never raises)
+        return {}
+    query = f"SELECT thread_id, title, model FROM sessions WHERE {database.IN_RANGE}"
+    with reading(path) as db:
+        rows = db.execute(query, database.range_of(prefix)) if columns(db, "sessions") else ()
+        listed = {
+            thread: ThreadInfo(thread, _title(str(title), thread), model=str(model) if model else None)
+            for thread, title, model in rows
+        }
+        for thread, goal in goals.goals_in(db, prefix).items():
+            listed.setdefault(thread, ThreadInfo(thread)).goal = goal
+    return listed
 
 
 def _title(title: str, thread: str) -> str:

@@ -1,20 +1,20 @@
 """Reads the streams of a thread as nodes."""
 
-from collections.abc import Collection, Generator, Iterable, Iterator, Sequence
+from collections.abc import Collection, Generator, Iterator, Sequence
+from pathlib import PurePosixPath
 from typing import Any, cast
 
-from msgspec import Raw, json
+from msgspec import Raw, json, structs
 
 from dsh_resume.ir import (
-    Content,
+    ContextItem,
     Environment,
     Head,
-    Image,
     Node,
-    Opaque,
+    Note,
     Origin,
     Part,
-    Reasoning,
+    Read,
     Report,
     Role,
     Spill,
@@ -25,19 +25,38 @@ from dsh_resume.ir import (
     Usage,
     text_of,
 )
-from dsh_resume.sdk import Lines, Stream, image_from_url, parse_time, shaped, title_from
-from dsh_synapse import side_files, tools
-from dsh_synapse.messages import OUR_KEY, Message, calls_of, is_known, is_summary, message_of, our_metadata, section
-from dsh_synapse.records import Checkpoint, Record, ThreadInfo, Write, pack
+from dsh_resume.sdk import Lines, Stream, derived_uuid, mark_unknown, parse_time, shaped, title_from
+from dsh_synapse import blocks, goals, side_files, tools
+from dsh_synapse.blocks import content_of
+from dsh_synapse.channels import RowWatcher
+from dsh_synapse.messages import (
+    OUR_KEY,
+    Message,
+    calls_of,
+    has_id,
+    is_known,
+    is_summary,
+    listed_calls,
+    our_metadata,
+    section,
+)
+from dsh_synapse.prompts import real_title, user_message
+from dsh_synapse.records import Record, ThreadInfo, pack
 from dsh_synapse.replay import Replay, TreeNode
+
+VERSION = 2
+
+# A row's `type` names its serializer, and says nothing of its content. `RowWatcher` classes the rows by channel.
+BOOKKEEPING: frozenset[str] = frozenset()
 
 MAIN_STREAM = "thread.jsonl"
 INFO_STREAM = "thread.json"
 SUBGRAPH_PREFIX = "subgraphs/"
 LINES = Lines(cast("type[Record]", Record))
-_CALL_BLOCKS = ("tool_use", "tool_call", "function_call")  # They repeat `tool_calls`.
-_REASONING_BLOCKS = ("thinking", "redacted_thinking", "reasoning")
-_COMPACT_COMMAND = "Compact the current context."
+
+_INFO_UNREADABLE = Note(
+    "record-unknown", "The thread's details could not be read, so its title and any goal are missing.", "warning"
+)
 
 
 def read(streams: Sequence[Stream], report: Report, *, virtual: bool) -> Generator[Node, None, Head]:
@@ -45,28 +64,41 @@ def read(streams: Sequence[Stream], report: Report, *, virtual: bool) -> Generat
 
     `virtual` says that the thread is Synapse's, whose tools see the workspace as `/`.
     """
-    by_name = {stream.name: stream for stream in streams}
+    by_name, main = {stream.name: stream for stream in streams}, streams[0].name
     info = read_info(by_name.get(INFO_STREAM))
-    replay, watcher = Replay(report), _RowWatcher()
-    default_maker = NodeMaker(tools.from_virtual if virtual else None, by_name)
-    deepagents_maker = NodeMaker(str, by_name)  # Its tools take real paths.
-    title, model, origin = info.title, info.model, None
+    if info.unreadable:
+        report.add(_INFO_UNREADABLE)
+    replay, watcher = Replay(report), RowWatcher(main, report)
+    default_maker = NodeMaker(tools.from_virtual if virtual else None, by_name, synapse=virtual)
+    deepagents_maker = NodeMaker(str, by_name, synapse=False)  # Its tools take real paths.
+    title, model, origin = real_title(info.title), info.model, None
     with streams[0].open() as file:
-        for item in replay.nodes(watcher.watch(record for _, _, record in LINES.read(file, MAIN_STREAM, report))):
+        for item in replay.nodes(watcher.watch(LINES.read(file, main, report))):
             make_node = deepagents_maker if watcher.deepagents_code else default_maker
             node = make_node(item)
+            if item.kind == "message" and not is_known(item.message):
+                node.line = watcher.line
+                mark_unknown(report, main, node.line, f"message {item.message['type']}")
+            servers = _mcp_servers(node) if virtual else ()
+            node.working_context = (*watcher.take_loaded(), *_skills(node, item.message), *servers)
             origin = shaped(our_metadata(item.message).get("origin"), Origin) or origin
             if not title and node.role == "user":
                 title = title_from(node.text)
             model = node.model or model
             yield node
+    tip = replay.tree.tip
+    leaf = tip.id if tip else ""
+    if tip and (text := goals.reminder(info.goal, replay.messages[tip.summary.cutoff if tip.summary else 0 :])):
+        leaf = derived_uuid(tip.id, text)
+        yield Node("context", (Text(text, supplied=True),), tip.time, leaf, tip.id)
+    watcher.close()
     subgraphs = {
         name.removeprefix(SUBGRAPH_PREFIX).removesuffix(".jsonl"): name for name in by_name if SUBGRAPH_PREFIX in name
     }
     return Head(
         title=title,
         session_id=info.thread_id,
-        leaf=replay.tree.tip.id if replay.tree.tip else "",
+        leaf=leaf,
         environment=Environment(info.cwd, model=model),
         origin=origin,
         subagents=tuple(
@@ -81,64 +113,64 @@ def read_info(stream: Stream | None) -> ThreadInfo:
     if stream is None:
         return ThreadInfo()
     with stream.open() as file:
-        return shaped(Raw(file.read()), ThreadInfo) or ThreadInfo()
+        return shaped(Raw(file.read()), ThreadInfo) or ThreadInfo(unreadable=True)
 
 
 class NodeMaker:
-    """Converts the nodes of a replayed tree to IR nodes.
+    """Converts the nodes of a replayed tree to IR nodes, each after its parent.
 
     `paths` converts a tool's path for the IR, and is `None` if the application's tools are unknown.
     """
 
-    def __init__(self, paths: tools.Paths | None, streams: Collection[str]) -> None:
-        self._paths, self._streams = paths, streams
+    def __init__(self, paths: tools.Paths | None, streams: Collection[str], *, synapse: bool = True) -> None:
+        self._paths, self._streams, self._synapse = paths, streams, synapse
+        self._goals: dict[str | None, str] = {}  # The objective that is in force at each node that has one.
 
     def __call__(self, item: TreeNode) -> Node:
         message, metadata = item.message, our_metadata(item.message)
         parent = item.parent.id if item.parent else None
         time = parse_time(metadata.get("time")) or item.time
         node = Node("event", time=time, id=item.id, parent=parent, keeps=item.keeps)
+        goal = self._goals.get(parent)
         if item.kind == "error":
             node.error = message["content"]
         elif not metadata.get("shows_results"):  # The results hold those images too.
-            node.role, node.parts = self._role_and_parts(item)
+            if _is_compaction(item):
+                node.role, node.parts = "compaction", content_of(message.get("content"))
+            elif message["type"] == "human":
+                node.role, node.parts, goal = user_message(message, goal, synapse=self._synapse)
+            else:
+                node.role, node.parts = self._role_and_parts(message)
             node.native = pack(message) if is_known(message) else None
-            if node.role == "context" and message["type"] == "system":
+            if node.role == "context" and message["type"] == "system" and parent is None:
                 node.meta = {"kind": "system-prompt"}
         if node.role == "assistant":
             node.reply, node.usage = item.id, _usage(section(message, "usage_metadata"))
             node.model = shaped(section(message, "response_metadata").get("model_name"), str)
+            goal = _goal_after(node.calls, goal)
+        if goal:
+            self._goals[item.id] = goal
         return node
 
-    def _role_and_parts(self, item: TreeNode) -> tuple[Role, tuple[Part, ...]]:
-        message = item.message
-        if item.kind == "summary" or is_summary(message):
-            return "compaction", _content(message.get("content"))
-        match message["type"]:
-            case "ai":
-                return "assistant", tuple(self._response(message))
-            case "tool":
-                return "tool", (self._result(message),)
-            case "human":
-                return _prompt(message)
-            case "system":
-                return "context", (Text(text_of(_content(message.get("content"))), injected=True),)
-        return "context", _content(message.get("content"))
+    def _role_and_parts(self, message: Message) -> tuple[Role, tuple[Part, ...]]:
+        kind = message["type"]
+        if kind == "ai":
+            return "assistant", tuple(self._response(message))
+        if kind == "tool":
+            return "tool", (self._result(message),)
+        content = content_of(message.get("content"))
+        if kind == "system":  # It may be the application's prompt, but also a hook's output or a summary.
+            content = tuple(Text(part.text, supplied=True) if isinstance(part, Text) else part for part in content)
+        label = f"[Result of {message.get('name')}]" if kind == "function" else f"[A message with the role {kind}]"
+        return "context", (Text(label, supplied=True), *content) if content else ()
 
     def _response(self, message: Message) -> Iterator[Part]:
-        extra, content = section(message, "additional_kwargs"), message.get("content")
-        provider = shaped(section(message, "response_metadata").get("model_provider"), str)
-        if thought := shaped(extra.get("reasoning_content"), str):
-            yield Reasoning(thought, provider or "openai")
-        for block in content if isinstance(content, list) else [content]:
-            kind = block.get("type") if isinstance(block, dict) else None
-            if isinstance(block, dict) and kind in _REASONING_BLOCKS:
-                yield Reasoning(_thought(block), provider or ("openai" if kind == "reasoning" else "anthropic"))
-            elif kind not in _CALL_BLOCKS and block:
-                part = _block(block)
-                if isinstance(part, Text) and extra.get("synapse_cancel_boundary"):
-                    part = Text(part.text, injected=True)
-                yield part
+        is_boundary = section(message, "additional_kwargs").get("synapse_cancel_boundary")
+        for part in blocks.response_of(message):
+            yield structs.replace(part, injected=True) if is_boundary and isinstance(part, Text) else part
+        for call in listed_calls(message):
+            if not has_id(call):
+                yield from blocks.unknown("tool_call", call)
         yield from map(self._call, calls_of(message))
 
     def _call(self, call: dict[str, Any]) -> ToolCall:
@@ -151,7 +183,7 @@ class NodeMaker:
         return ToolCall(call["id"], name, arguments, action)
 
     def _result(self, message: Message) -> ToolResult:
-        content = _content(section(message, "artifact").get(OUR_KEY) or message.get("content"))
+        content = content_of(section(message, "artifact").get(OUR_KEY) or message.get("content"))
         text = text_of(content)
         code = tools.exit_code_in(text) if self._paths and message.get("name") == "execute" else None
         spill = next(
@@ -165,64 +197,40 @@ class NodeMaker:
         return ToolResult(str(message.get("tool_call_id") or ""), content, failed, code, spill=spill)
 
 
-class _RowWatcher:
-    """Learns from the rows which application wrote them, and which call each task answered."""
-
-    def __init__(self) -> None:
-        self.deepagents_code = False
-        self.call_by_task: dict[str, str] = {}
-
-    def watch(self, records: Iterable[Record]) -> Iterator[Record]:
-        for record in records:
-            if isinstance(record, Checkpoint):
-                self.deepagents_code |= record.metadata.get("ls_integration") == "deepagents-code"
-            else:
-                self._add_write(record)
-            yield record
-
-    def _add_write(self, write: Write) -> None:
-        if write.channel == "messages" and isinstance(write.value, list) and write.value:
-            match message_of(write.value[-1]):
-                case {"tool_call_id": str(call_id)}:
-                    self.call_by_task[write.task_id] = call_id
+def _is_compaction(item: TreeNode) -> bool:
+    """Return whether a message replaces all before it. A summary among the messages does if it is first, or ours."""
+    if item.kind == "summary":
+        return True
+    metadata = our_metadata(item.message)
+    return is_summary(item.message) and not metadata.get("context") and (item.parent is None or bool(metadata))
 
 
-def _prompt(message: Message) -> tuple[Role, tuple[Part, ...]]:
-    content = message.get("content")
-    if content == _COMPACT_COMMAND:
-        return "context", (Text(content, injected=True),)
-    if section(message, "additional_kwargs").get("coding_steer") and isinstance(content, str) and "\n\n" in content:
-        header, _, typed = content.partition("\n\n")
-        return "user", (Text(header, injected=True), Text(typed))
-    role: Role = "context" if our_metadata(message).get("context") else "user"
-    return role, _content(content)
+def _goal_after(calls: list[ToolCall], goal: str | None) -> str | None:
+    """Return the objective that is in force after these calls. A model can set one, and complete it."""
+    for call in calls:
+        match call.name, call.arguments:
+            case "create_goal", {"objective": str(objective)}:
+                goal = objective.strip()
+            case "update_goal", {"status": "complete"}:
+                goal = None
+    return goal
 
 
-def _content(content: object) -> tuple[Content, ...]:
-    return tuple(_block(block) for block in (content if isinstance(content, list) else [content]) if block)
+def _skills(node: Node, message: Message) -> Iterator[ContextItem]:
+    """Yield the skills that a node uses: the model reads a skill's file, or a user of deepagents-code names it."""
+    for call in node.calls:
+        if isinstance(call.action, Read) and (path := PurePosixPath(call.action.path)).match("*/SKILL.md"):
+            yield ContextItem("skill", path.parent.name)
+    if name := shaped(section(section(message, "additional_kwargs"), "__skill").get("name"), str):
+        yield ContextItem("skill", name)
 
 
-def _block(block: object) -> Content:
-    match block:
-        case str(text) | {"type": "text", "text": str(text)}:
-            return Text(text)
-        case {"type": "image_url", "image_url": {"url": str(url)} | str(url)} | {"type": "image", "url": str(url)}:
-            return image_from_url(url)
-        case (
-            {"type": "image", "mime_type": str(media_type), "base64": str(data)}
-            | {"type": "image", "mime_type": str(media_type), "data": str(data)}
-            | {"type": "image", "source": {"media_type": str(media_type), "data": str(data)}}
-        ):
-            return Image(media_type, data)
-        case {"type": str(kind)}:
-            return Opaque(kind)
-    return Opaque("content", json.encode(block).decode())
-
-
-def _thought(block: dict[str, Any]) -> str:
-    summary = shaped(block.get("summary"), list[dict[str, Any]]) or []
-    texts = [block.get("thinking"), block.get("reasoning"), *(entry.get("text") for entry in summary)]
-    return "\n\n".join(text for text in texts if isinstance(text, str))
+def _mcp_servers(node: Node) -> Iterator[ContextItem]:
+    """Yield the servers of a node's calls. Synapse names their tools `SERVER__TOOL`; the core knows `mcp__…`."""
+    for call in node.calls:
+        server, _, tool = call.name.partition("__")
+        if tool and server not in ("", "mcp"):
+            yield ContextItem("mcp", server)
 
 
 def _usage(usage: dict[str, Any]) -> Usage | None:

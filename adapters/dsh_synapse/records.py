@@ -73,13 +73,27 @@ class Write(Row, tag="writes", kw_only=True):
 Record = Checkpoint | Write
 
 
+class Goal(Struct, frozen=True, omit_defaults=True):
+    """An objective that Synapse pursues over many turns."""
+
+    objective: str
+    status: str
+    token_budget: int | None = None
+    tokens_used: int = 0
+
+
 class ThreadInfo(Struct, omit_defaults=True):
-    """A thread's details from outside its rows. They have a stream of their own, since a title can change."""
+    """A thread's details from outside its rows. They have a stream of their own, since a title can change.
+
+    `unreadable` says that the file which holds them could not be read.
+    """
 
     thread_id: str = ""
     title: str = ""
     cwd: str | None = None
     model: str | None = None
+    goal: Goal | None = None
+    unreadable: bool = False
 
 
 class Instance(NamedTuple):

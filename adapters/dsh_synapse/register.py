@@ -11,10 +11,10 @@ from typing import Any
 from msgspec import json
 
 from dsh_resume.ir import Node, Note, Reasoning, Report, text_of
-from dsh_resume.sdk import Target
-from dsh_synapse import side_files
+from dsh_resume.sdk import Target, Transcript
+from dsh_synapse import goals, side_files
 from dsh_synapse.database import delete_rows, writing
-from dsh_synapse.read import NodeMaker
+from dsh_synapse.read import INFO_STREAM, NodeMaker, read_info
 from dsh_synapse.records import Checkpoint
 from dsh_synapse.replay import Replay
 
@@ -40,7 +40,9 @@ _PREVIEW_LENGTH = 2000
 
 
 @contextmanager
-def registering(sessions: Path, head: Checkpoint, title: str, target: Target, report: Report) -> Iterator[None]:
+def registering(
+    sessions: Path, head: Checkpoint, transcript: Transcript, target: Target, report: Report
+) -> Iterator[None]:
     """Add a thread to the list and the transcript. Both commit only after the block, which saves the thread itself."""
     now = target.now.astimezone(UTC).isoformat(timespec="seconds")
     with (
@@ -49,8 +51,11 @@ def registering(sessions: Path, head: Checkpoint, title: str, target: Target, re
     ):
         db.execute(
             "INSERT OR IGNORE INTO sessions (thread_id, title, created_at, updated_at) VALUES (?, ?, ?, ?)",
-            [target.session_id, _listed_title(title), now, now],
+            [target.session_id, _listed_title(transcript.title), now, now],
         )
+        info = read_info(next((stream for stream in transcript.streams if stream.name == INFO_STREAM), None))
+        if info.goal and not transcript.received:
+            goals.insert(db, info.goal, target, report)
         yield
 
 
@@ -70,11 +75,11 @@ def writing_transcript(sessions: Path, thread: str, report: Report, head: Checkp
 
 
 def remove_listing(sessions: Path, workspace: Path | None, thread: str) -> None:
-    """Remove a thread from the list and the transcript, and delete its spills.
+    """Remove a thread from the list and the transcript, and delete its goal and its spills.
 
     Files in `conversation_history` stay, since the thread that this one was made from names them too.
     """
-    delete_rows(sessions, thread, "sessions")
+    delete_rows(sessions, thread, "sessions", goals.TABLE)
     delete_rows(sessions.with_name("transcript.sqlite"), thread, "transcript_events", "transcript_meta")
     if workspace and thread.isalnum() and (spills := workspace / side_files.FOLDER / thread).is_dir():
         shutil.rmtree(spills)

@@ -11,6 +11,7 @@ from msgspec import structs
 from dsh_resume.ir import Note, Report, Tally
 from dsh_resume.sdk import DshError, Source, derived_uuid
 from dsh_synapse import database, locate
+from dsh_synapse.blocks import STAND_IN_REASONING
 from dsh_synapse.database import reading, writing
 from dsh_synapse.messages import OUR_KEY, Message, calls_of, open_calls, section, serialized
 from dsh_synapse.records import FORMAT, Checkpoint, checkpoint_id, pack, ticks_at, ticks_in
@@ -148,6 +149,8 @@ def _closed_values(head: Checkpoint, replay: Replay, report: Report) -> tuple[di
         new[SUMMARY_CHANNEL] = event | {"cutoff_index": cutoff + shift}
     if messages and messages[-1]["type"] != "ai":
         boundary = {"synapse_cancel_boundary": True, "synapse_cancel_reason": "crash"}
+        if any(section(message, "additional_kwargs").get("reasoning_content") for message in messages):
+            boundary["reasoning_content"] = STAND_IN_REASONING  # This model may demand some of every response.
         messages.append({"type": "ai", "content": _BOUNDARY, "additional_kwargs": boundary})
         report.add(Note("turn-closed", "A short message ends the unfinished turn."))
     if due := ", ".join(dict.fromkeys(replay.status["next"].split())):

@@ -90,6 +90,8 @@ class Replay:
         self._channel = Channel()
         self._steps: dict[str, _Step] = {}
         self._last: _Step | None = None
+        self._any_readable = False
+        self._unsupported: Unsupported | None = None
 
     def nodes(self, records: Iterable[Record]) -> Iterator[TreeNode]:
         """Yield each message, summary and error when it first appears."""
@@ -98,12 +100,16 @@ class Replay:
                 yield from self._checkpoint(record)
             elif step := self._steps.get(record.checkpoint_id, self._last):  # A lost checkpoint's writes still count.
                 step.writes.append(record)
+            elif record.channel == "messages":
+                self._report.count(_PARENT_MISSING, record.checkpoint_id)
+        if self._unsupported and not self._any_readable:
+            raise self._unsupported
         if self._steps:
             yield from self._finish(self._steps[max(self._steps)])
 
     def _checkpoint(self, record: Checkpoint) -> Iterator[TreeNode]:
         content = self._content(record)
-        if not isinstance(content, dict) or "v" not in content:
+        if not isinstance(content, dict) or "v" not in content or (content["v"] == FORMAT and not _has_values(content)):
             self._report.count(_DAMAGED, record.checkpoint_id)
             content = {"v": FORMAT, "channel_values": self._last.values if self._last else {}}
         if content["v"] != FORMAT:
@@ -113,9 +119,12 @@ class Replay:
             )
         values, time = dict(section(content, "channel_values")), parse_time(content.get("ts"))
         parent = self._steps.get(record.parent_checkpoint_id or "")
-        if parent is None and record.parent_checkpoint_id and "messages" not in values:
-            self._report.count(_PARENT_MISSING, record.parent_checkpoint_id)
+        has_parent = record.parent_checkpoint_id or (self._last and record.metadata.get("source") == "loop")
+        if parent is None and "messages" not in values and has_parent:
+            self._report.count(_PARENT_MISSING, record.parent_checkpoint_id or f"before {record.checkpoint_id}")
             parent = self._last
+        if values.get(SUMMARY_CHANNEL) and not _summary(values):
+            self._report.count(_DAMAGED, record.checkpoint_id)
         self._go_to(parent)
         if parent:
             yield from self._errors(parent)
@@ -172,15 +181,22 @@ class Replay:
 
     def _messages(self, values: list[Any], row: Row) -> list[Message]:
         messages = [message for value in values if (message := message_of(value))]
-        self._report.count(_DAMAGED, row.checkpoint_id, n=len(values) - len(messages))
+        self._report.count(_DAMAGED, row.checkpoint_id, n=len(values) - sum(map(_has_content, messages)))
         return messages
 
-    @staticmethod
-    def _content(row: Row) -> Any:
+    def _content(self, row: Row) -> Any:
+        """Return a row's value, or `None` if it is damaged or has an unknown serializer. Pickle is refused."""
         try:
-            return row.content()
+            content = row.content()
         except MALFORMED:
             return None
+        except Unsupported as error:
+            if row.type == "pickle":
+                raise
+            self._unsupported = self._unsupported or error
+            return None
+        self._any_readable = True
+        return content
 
 
 class Tree:
@@ -257,6 +273,15 @@ def _identity_of(message: Message) -> list[object]:
     """Return the fields that make two messages the same."""
     calls = [[call["id"], call.get("name"), call.get("args")] for call in calls_of(message)]
     return [message["type"], message.get("content"), message.get("tool_call_id"), calls]
+
+
+def _has_values(checkpoint: dict[str, Any]) -> bool:
+    return isinstance(checkpoint.get("channel_values"), dict)
+
+
+def _has_content(message: Message) -> bool:
+    """Return whether a message has the field for its content, which only a removal or a bare call can do without."""
+    return "content" in message or message["type"] == "remove" or bool(message.get("tool_calls"))
 
 
 def _whole_list(value: object, row: Row) -> list[Any]:

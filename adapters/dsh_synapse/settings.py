@@ -1,9 +1,10 @@
 """Reads Synapse's settings.
 
-Its files hold API keys, so nothing but paths, a provider's name and a window leaves this module.
+Its files hold API keys, so nothing but paths, names and a window leaves this module.
 """
 
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -11,10 +12,20 @@ from typing import Any
 
 from msgspec import Raw
 
+from dsh_resume.ir import ContextItem
 from dsh_resume.sdk import Setup, shaped
 from dsh_synapse.messages import section
 
 FOLDER = ".synapse"
+
+CHAT_COMPLETIONS = "openai"
+"""The name of the provider behind any endpoint that speaks OpenAI's protocols."""
+
+_OTHER_PROTOCOLS = ("anthropic", "google")
+
+# In thinking mode these models refuse a history with a response that has no `reasoning_content`.
+_NEEDS_REASONING = re.compile(r"deepseek|kimi|moonshot|mimo", re.IGNORECASE)
+
 _VARIABLES = {
     "checkpoint_path": "CHECKPOINT_PATH",
     "sessions_path": "SESSIONS_PATH",
@@ -22,6 +33,15 @@ _VARIABLES = {
     "models_config_path": "AGENT_MODELS_CONFIG",
     "models_json": "MODELS_JSON",
     "active_model": "AGENT_ACTIVE_MODEL",
+    "model": "MODEL",
+    "openai_base_url": "OPENAI_BASE_URL",
+    "virtual_mode": "VIRTUAL_MODE",
+    "enable_memory": "AGENT_ENABLE_MEMORY",
+    "memory_paths": "MEMORY_PATHS",
+    "skills_paths": "SKILLS_PATHS",
+    "enable_mcp": "AGENT_ENABLE_MCP",
+    "mcp_config_path": "AGENT_MCP_CONFIG",
+    "mcp_servers_json": "MCP_SERVERS_JSON",
 }
 _ASSIGNMENT = re.compile(
     r"""^[ \t]*(?:export[ \t]+)?(\w+)[ \t]*=[ \t]*(?:"(.*?)"|'(.*?)'|(.*?))(?:[ \t]+#.*)?[ \t]*$""", re.MULTILINE
@@ -55,35 +75,87 @@ class Settings:
 
     @property
     def provider(self) -> str | None:
-        provider, colon, _ = str(self._profile.get("model")).partition(":")
-        return provider if colon else None
+        provider, colon, _ = self._model.partition(":")
+        if not colon:
+            return None
+        return provider if provider.startswith(_OTHER_PROTOCOLS) else CHAT_COMPLETIONS
+
+    @property
+    def needs_reasoning(self) -> bool:
+        url = self._profile.get("base_url") or self._string("openai_base_url")
+        return self.provider in (None, CHAT_COMPLETIONS) and bool(_NEEDS_REASONING.search(f"{self._model} {url}"))
+
+    def working_context(self) -> Iterator[ContextItem]:
+        """Yield the instruction and memory files, the skills and the MCP servers that a thread has here."""
+        if _text(instructions := self.workspace / "AGENTS.md").strip():
+            yield ContextItem("instructions", str(instructions))
+        # With virtual paths, Synapse looks for the full paths of these below the workspace, and so loads none.
+        if not self._flag("virtual_mode", default=True):
+            if self._flag("enable_memory", default=False):
+                paths = self._paths("memory_paths", ["MEMORY.md", f"{FOLDER}/MEMORY.md"])
+                yield from (ContextItem("memory", str(path)) for path in paths if _text(path))
+            for folder in self._paths("skills_paths", ["skills"]):
+                yield from (ContextItem("skill", path.parent.name) for path in sorted(folder.glob("*/SKILL.md")))
+        if self._flag("enable_mcp", default=True):
+            yield from (ContextItem("mcp", name) for name, enabled in self._mcp_servers().items() if enabled)
+
+    @property
+    def _model(self) -> str:
+        return str(self._profile.get("model") or self._string("model"))
+
+    def _mcp_servers(self) -> dict[str, bool]:
+        """Return whether each server is enabled. A file holds a list of servers, one under `servers`, or one server."""
+        servers = {}
+        for text in (*self._layers("mcp_config_path", "mcp.json"), self._string("mcp_servers_json")):
+            config = _object(text)
+            listed = shaped(config.get("servers") or Raw(text.encode(errors="replace")), list[Any]) or [config]
+            for server in listed:
+                match server:
+                    case {"name": str(name), **rest}:
+                        servers[name.strip()] = bool(rest.get("enabled", True))
+        return servers
+
+    def _layers(self, key: str, name: str) -> list[str]:
+        """Return the text of the file that a setting names, or else of the user's and the project's file `name`."""
+        configured = self._path(key)
+        return [_text(path) for path in ([configured] if configured else [folder / name for folder in self._folders])]
 
     @cached_property
     def _profile(self) -> dict[str, Any]:
         """Return the settings of the model that a new thread will use."""
-        configured = self._path("models_config_path")
-        paths = [configured] if configured else [folder / "models.json" for folder in self._folders]
-        texts = [_text(path) for path in paths]
-        configs = [_object(text) for text in (*texts, self._values.get("models_json", ""))]
+        texts = self._layers("models_config_path", "models.json")
+        configs = [_object(text) for text in (*texts, self._string("models_json"))]
         names = [name for config in configs for name in section(config, "models")]
         defaults = [config["default"] for config in configs if config.get("default") in names]
-        name = self._values.get("active_model") or next(iter(defaults[::-1] + names), "")
+        name = self._string("active_model") or next(iter(defaults[::-1] + names), "")
         profile: dict[str, Any] = {}
         for config in configs:
             profile |= section(section(config, "models"), name)
         return profile
 
     @cached_property
-    def _values(self) -> dict[str, str]:
+    def _values(self) -> dict[str, object]:
         """Return the settings by key. `settings.json` overrides `.env`, which overrides the environment."""
         dotenv = _text(self.workspace / ".env") or _text(self._setup.home / ".env")
         env = {**self._setup.env, **{name: "".join(value) for name, *value in _ASSIGNMENT.findall(dotenv)}}
         scopes = [{key: env.get(name) for key, name in _VARIABLES.items()}]
         scopes += (_object(_text(folder / "settings.json")) for folder in self._folders)
-        return {key: text for scope in scopes for key in _VARIABLES if (text := shaped(scope.get(key), str))}
+        return {key: scope[key] for scope in scopes for key in _VARIABLES if scope.get(key) not in (None, "")}
+
+    def _string(self, key: str) -> str:
+        return shaped(self._values.get(key), str) or ""
+
+    def _flag(self, key: str, *, default: bool) -> bool:
+        return str(self._values.get(key, default)).lower() in ("true", "1", "yes", "on")
+
+    def _paths(self, key: str, default: list[str]) -> list[Path]:
+        """Return a setting that lists paths. A variable holds the list as JSON."""
+        value = self._values.get(key, default)
+        names = shaped(Raw(value.encode(errors="replace")) if isinstance(value, str) else value, list[str]) or []
+        return [self.workspace / name for name in names if "\0" not in name]
 
     def _path(self, key: str) -> Path | None:
-        text = self._values.get(key)
+        text = self._string(key)
         if not text or "\0" in text:
             return None
         return self._setup.home / text[2:] if text.startswith("~/") else self.workspace / text

@@ -7,7 +7,7 @@ from datetime import datetime
 from functools import partial
 from pathlib import Path
 
-from dsh_resume.ir import Action, Head, Node, Report, ToolCall, ToolResult
+from dsh_resume.ir import Action, ContextItem, Head, Node, Report, ToolCall, ToolResult
 from dsh_resume.sdk import Adapter, Call, DshError, Source, Stream, Summary, Target, Transcript
 from dsh_resume.sdk.health import Health
 from dsh_synapse import collect, database, locate, read, register, repair, side_files, tools, write
@@ -20,6 +20,8 @@ class Synapse(Adapter):
 
     name = "synapse"
     title = "Synapse"
+    version = read.VERSION
+    bookkeeping = read.BOOKKEEPING
     capabilities = frozenset(
         {"read", "write", "images", "tools", "compaction", "native", "liveness", "remove", "repair"}
     )
@@ -75,10 +77,13 @@ class Synapse(Adapter):
     def health(self) -> Health:
         from dsh_synapse.health import SynapseHealth
 
-        return SynapseHealth()
+        return SynapseHealth(self.setup)
 
     def turn_finished(self, source: Source) -> bool:
         return collect.turn_finished(source)
+
+    def working_context(self, cwd: Path) -> Iterable[ContextItem]:
+        return Settings(self.setup, cwd).working_context()
 
     def program(self) -> str | None:
         return shutil.which("synapse", path=self.setup.env.get("PATH", ""))
@@ -94,7 +99,7 @@ class Synapse(Adapter):
             signer=settings.provider or "*",
             spill_dir=cwd / side_files.FOLDER / thread,
             archive_bytes=write.ARCHIVE_BYTES,
-            options={"sessions": settings.sessions},
+            options={"sessions": settings.sessions, "needs_reasoning": settings.needs_reasoning},
         )
 
     def express(self, action: Action, target: Target) -> Call | None:
@@ -109,7 +114,7 @@ class Synapse(Adapter):
     def install(self, records: Iterable[bytes], transcript: Transcript, target: Target, report: Report) -> None:
         head = write.decode_written(records)
         with (
-            register.registering(target.options["sessions"], head, transcript.title, target, report),
+            register.registering(target.options["sessions"], head, transcript, target, report),
             database.saving(target.path) as db,
         ):
             database.start_thread(db, target.path, target.session_id, head)

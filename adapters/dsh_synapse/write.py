@@ -10,6 +10,7 @@ import msgspec
 from dsh_resume.ir import Image, Node, Part, Plan, Text, ToolResult, text_of
 from dsh_resume.sdk import Target, Transcript, data_url, derived_uuid
 from dsh_synapse import side_files, tools
+from dsh_synapse.blocks import STAND_IN_REASONING, is_text_and_images
 from dsh_synapse.messages import OUR_KEY, Message, our_metadata, section, serialized
 from dsh_synapse.records import FORMAT, Checkpoint, checkpoint_id, pack, ticks_at, unpack
 from dsh_synapse.replay import SUMMARY_CHANNEL
@@ -74,7 +75,10 @@ class _Thread:
         if node.role == "compaction":
             self._summary_index = len(self.messages)
         if node.role != "event":
-            self._append(self._message(node), node)
+            message = self._message(node)
+            if message["type"] == "ai":
+                self._fit_reasoning(message)
+            self._append(message, node)
 
     def channels(self) -> dict[str, Any]:
         """Return the values of the channels.
@@ -99,13 +103,24 @@ class _Thread:
         self.messages.append(_annotate(message, time=(node.time or self._target.now).isoformat()))
 
     def _message(self, node: Node) -> Message:
-        if node.role == "tool" and (node.native is None or _images(node.results[0])):
+        if node.role == "tool" and (node.native is None or is_text_and_images(node.results[0].content)):
             return self._result(node.results[0])
         message: Message = unpack(node.native) if node.native else _translated(node)
         message.pop("usage_metadata", None)  # An old count near the window's size would start a compaction at once.
         if node.role == "compaction":
             message["additional_kwargs"] = section(message, "additional_kwargs") | {"lc_source": "summarization"}
+        elif node.role == "context" and message["type"] == "human":
+            _annotate(message, context=True)
         return message
+
+    def _fit_reasoning(self, response: Message) -> None:
+        """Give a response without reasoning our stand-in if the model demands some, and otherwise take that away."""
+        extra = section(response, "additional_kwargs")
+        if not self._target.options.get("needs_reasoning"):
+            if extra.get("reasoning_content") == STAND_IN_REASONING:
+                del extra["reasoning_content"]
+        elif not extra.get("reasoning_content"):  # Synapse does not send an empty one.
+            response["additional_kwargs"] = extra | {"reasoning_content": STAND_IN_REASONING}
 
     def _result(self, result: ToolResult) -> Message:
         message: Message = {
@@ -133,8 +148,7 @@ def _translated(node: Node) -> Message:
             for call in node.calls
         ]
         return {"type": "ai", "content": node.text, "tool_calls": calls}
-    message = {"type": "human", "content": _content(node.parts)}
-    return _annotate(message, context=True) if node.role == "context" else message
+    return {"type": "human", "content": _content(node.parts)}
 
 
 def _object(arguments: dict[str, Any] | str) -> dict[str, Any]:

@@ -45,6 +45,20 @@ def test_a_restored_thread_is_listed_and_shown_and_remembers_a_later_turn(record
         assert said.index(marked.ANSWER) < said.index(QUESTION) < said.index(REPLY)
 
 
+def test_a_model_that_demands_reasoning_takes_the_calls_of_another_agent(recorded):
+    codex, _ = recorded("codex")
+    thread = move(codex, codex.world.agent("synapse"))["session_id"]
+    thinking = codex.world.agent("synapse", model="deepseek-mock")
+
+    refused = thinking.resume(thread)
+    repaired = codex.world.dsh_json("repair", "--adapter", "synapse", "--session", thread)
+
+    assert "reasoning_content" in refused.problems[0]
+    for session_id in (repaired["session_id"], move(codex, thinking)["session_id"]):
+        request = thinking.resume(session_id)
+        assert (request.problems, marked.missing(request)) == ([], marked.withheld(thinking))
+
+
 @pytest.mark.thorough
 def test_a_restore_beside_an_open_tui_leaves_its_thread_untouched(recorded):
     synapse, own = recorded("synapse")

@@ -30,7 +30,7 @@ def test_every_thread_reads_as_expected(sample, tmp_path):
         if namespace:
             streams = [stream for stream in streams if namespace.replace(":", "_") in stream.name]
         session = read_session(adapter, streams)
-        assert [note for note in session.head.notes if note.level != "info"] == []
+        assert [note for note in session.head.notes if note.kind != "pending-rescued"] == []
         nodes = [node for node in branch_of(session).history() if node.role in INITIALS]
         # The other reader leaves out the writes that wait on the head.
         nodes = nodes[: len(nodes) - sum(note.count for note in session.head.notes if note.kind == "pending-rescued")]
@@ -42,3 +42,17 @@ def test_every_thread_reads_as_expected(sample, tmp_path):
             "next": session.head.meta["next"].split(),
             "dangling": sum(call.id not in answered for node in nodes for call in node.calls),
         }, name
+
+
+@pytest.mark.skipif(not EXPECTED, reason="the recorded databases in ../shared are absent")
+@pytest.mark.parametrize("sample", EXPECTED)
+def test_a_move_loses_only_thinking_and_warns_only_of_open_calls(sample, dsh):
+    data, path = (SAMPLES / sample).read_bytes(), dsh.project / "copy"
+    path.write_bytes(lzma.decompress(data) if sample.endswith(".xz") else data)
+    for thread, expected in EXPECTED[sample].items():
+        if " " not in thread:
+            snapshot = dsh.json("capture", "--session", f"{path}#{thread}")["id"]
+            notes = dsh.json("restore", snapshot, "--adapter", "pi", "--cwd", dsh.project, "--dry-run")["notes"]
+            kinds = {note["kind"] for note in notes if note["level"] != "info"}
+            kinds -= {"agent-missing", "drift-files"}  # Neither pi nor the sample's project is here.
+            assert kinds <= {"reasoning-dropped", *["call-closed"] * expected["dangling"]}, thread

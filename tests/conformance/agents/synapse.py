@@ -44,10 +44,10 @@ class Synapse(Agent):
     call_labels = ("Ran 1 command", "Ran 2 commands", "Edited 1 file", "Read 1 file")
     picker_command = "/switch"
 
-    def __init__(self, world, *, sees_images=False, provider="openai"):
+    def __init__(self, world, *, sees_images=False, provider="openai", model="mock", settings=None):
         super().__init__(world)
         self.sees_images = sees_images
-        self.provider = provider
+        self.provider, self.model, self.settings = provider, model, settings or {}
 
     @classmethod
     def install(cls):
@@ -56,7 +56,7 @@ class Synapse(Agent):
 
     def configure(self):
         model = {
-            "model": f"{self.provider}:mock",
+            "model": f"{self.provider}:{self.model}",
             "api_key": "made-up",
             "base_url": self.world.model.url + ("/v1" if self.provider == "openai" else ""),
             "context_window": self.window,
@@ -66,7 +66,7 @@ class Synapse(Agent):
         folder.mkdir(exist_ok=True)
         (folder / "models.json").write_text(json.dumps({"default": "mock", "models": {"mock": model}}))
         # By default the prompt shows before the agent is built, and nothing on an empty screen tells when it is.
-        (folder / "settings.json").write_text(json.dumps({"tui_defer_agent": False}))
+        (folder / "settings.json").write_text(json.dumps({"tui_defer_agent": False, **self.settings}))
 
     def path(self, session_id):
         return self.world.project / ".synapse/checkpoints.sqlite"
@@ -124,7 +124,9 @@ class Synapse(Agent):
         clipboard.write_text(f"#!/bin/sh\nexec cat {shlex.quote(str(image))}\n")
         clipboard.chmod(0o755)
         script, answer = list(self.world.model.pending), "I have the picture."
-        Synapse(self.world, sees_images=True, provider=self.provider).configure()
+        Synapse(
+            self.world, sees_images=True, provider=self.provider, model=self.model, settings=self.settings
+        ).configure()
         with self.tui(session_id) as terminal:
             terminal.wait_for(self.ready)
             terminal.press("M-v")
