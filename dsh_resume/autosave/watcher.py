@@ -58,7 +58,7 @@ class Watcher:
 
     def is_busy(self, path: Path) -> bool:
         """Return whether a session's file, or one named after it, is being written. Its adapter will be due again."""
-        stem = str(path.with_suffix(""))
+        stem = str(Path(os.path.realpath(path)).with_suffix(""))  # Events name the real folder behind a link.
         return any(file.path.startswith(stem) for file in self._bursts)
 
     def close(self) -> None:
