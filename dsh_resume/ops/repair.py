@@ -105,7 +105,19 @@ def _repair(runtime: Runtime, session: DiscoveredSession, options: _RepairOption
         strip_thinking=options.strip_thinking,
     )
     restored = restore_snapshot(runtime, captured.id, None, restore_options)
+    if (state not in ("interrupted", "damaged") or options.removes_content) and not has_losses(restored.notes):
+        restored = structs.replace(restored, notes=(*restored.notes, _nothing_removed(state, options)))
     return Repaired(**structs.asdict(restored), state=state, needed=True, changed=restored.written, in_place=False)
+
+
+def _nothing_removed(state: str, options: _RepairOptions) -> Note:
+    """Return the warning for a repair that had no damage to mend or was asked to trim, and left nothing out."""
+    message = "The repair removes nothing: the model is sent the same conversation."
+    if state == "failed":
+        untried = {"--strip-thinking": not options.strip_thinking, "--max-tokens N": options.max_tokens is None}
+        remedies = [f"`dsh repair {flag}`" for flag, is_untried in untried.items() if is_untried]
+        message += f" If the error comes again, try {' or '.join([*remedies, '`dsh switch AGENT`'])}."
+    return Note("nothing-removed", message, "warning")
 
 
 def _warn_if_live(runtime: Runtime, session: DiscoveredSession, consequence: str) -> None:
