@@ -9,7 +9,6 @@ from tests.conformance.mocks import Reply
 from tests.conformance.mocks.server import is_aside
 from tests.conformance.moves import MOVED
 from tests.conformance.request import Call
-from tests.conformance.test_hooks import trust
 from tests.support.sessions import write_session
 
 pytestmark = pytest.mark.conformance
@@ -46,7 +45,7 @@ def test_skills_and_start_hook(world, name):
     agent, target = world.agent(name), world.agent(NEXT[name])
     skills, note = installed(world, name, "--start-hook"), world.project / ".session/CURRENT.md"
     if name == "codex":
-        trust(agent)
+        agent.trust_hooks()
     world.dsh_json("handoff", "save", "--next-action", OLD_STEP)
     note.write_text(re.sub(r"\*\*time:\*\* \d{4}", "**time:** 2020", note.read_text()))
     for other in NEXT:  # By its clock, each of these is the project's latest session.

@@ -1,7 +1,5 @@
 """Each real agent with its hooks alone: nobody runs `dsh capture`, and there is no daemon."""
 
-import json
-
 import pytest
 
 from dsh_resume.store import Store
@@ -20,18 +18,9 @@ def hooked(world, name):
     world.env["DSH_RESUME_HOME"] = str(home)
     world.dsh_json("hooks", "install", "--adapter", name)
     if name == "codex":
-        trust(agent)
+        agent.trust_hooks()
     world.env["DSH_RESUME_HOME"] = str(world.root / "elsewhere")
     return agent, home
-
-
-def trust(codex):
-    """What Codex stores when the user answers its question."""
-    (listed,) = codex.app_server("hooks/list", {"cwds": [str(codex.world.project)]})["data"]
-    assert ({hook["trustStatus"] for hook in listed["hooks"]}, listed["warnings"]) == ({"untrusted"}, [])
-    with (codex.world.home / ".codex/config.toml").open("a") as config:
-        for hook in listed["hooks"]:
-            config.write(f'\n[hooks.state.{json.dumps(hook["key"])}]\ntrusted_hash = "{hook["currentHash"]}"\n')
 
 
 def kept(home):

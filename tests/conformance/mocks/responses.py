@@ -1,4 +1,8 @@
-"""The OpenAI Responses API, used without server-side storage."""
+"""The OpenAI Responses API, used without server-side storage.
+
+A scripted call named `goals.update_goal` is in the namespace `goals`. One named after a type in `_HOSTED` is a tool
+that the provider ran, and its arguments are the item's fields.
+"""
 
 import json
 from collections import Counter
@@ -10,6 +14,7 @@ from tests.conformance.request import Call, Image, Item, Reasoning, Result, Text
 
 _CALLS = ("function_call", "custom_tool_call")
 _OUTPUTS = ("function_call_output", "custom_tool_call_output")
+_HOSTED = {"web_search_call": "ws", "image_generation_call": "ig"}
 _ID_PREFIX = {"message": "msg", "reasoning": "rs", "function_call": "fc", "custom_tool_call": "ctc"}
 
 
@@ -44,6 +49,9 @@ def _entry_problems(entry: dict) -> Iterator[str]:
             yield "reasoning has plain content"
         if entry.get("encrypted_content") != sign(_summary(entry)):
             yield "the encrypted content of reasoning could not be verified"
+    elif kind == "compaction":
+        if entry.get("encrypted_content") != sign("compaction"):
+            yield "the encrypted content of a compaction could not be verified"
     elif kind in _CALLS:
         yield from _call_problems(entry)
     elif kind in _OUTPUTS:
@@ -73,7 +81,10 @@ def _content_problems(content: object, *, from_model: bool) -> Iterator[str]:
 
 
 def _pairing_problems(entries: list[dict]) -> Iterator[str]:
-    """Each call is followed by an output of its own kind. A code-mode call may have several."""
+    """Each call is followed by an output of its own kind. A code-mode call may have several.
+
+    An output with a name and no call id needs no call.
+    """
     answered: dict[tuple[str, str], bool] = {}
     for entry in entries:
         kind, call = entry.get("type"), entry.get("call_id")
@@ -81,7 +92,7 @@ def _pairing_problems(entries: list[dict]) -> Iterator[str]:
             if (kind, call) in answered:
                 yield f"call id {call} is used twice"
             answered[kind, call] = False
-        elif kind in _OUTPUTS:
+        elif kind in _OUTPUTS and (call or not entry.get("name")):
             key = (kind.removesuffix("_output"), call)
             if key not in answered:
                 yield f"result {call} answers no open call"
@@ -99,6 +110,10 @@ def items(body: dict) -> list[Item]:
         match entry.get("type", "message"):
             case "message":
                 found += _content(entry.get("role"), entry.get("content"))
+            case "agent_message":
+                found += _content("user", entry.get("content"))
+            case "image_generation_call":
+                found += [Text("assistant", entry["revised_prompt"]), Image.from_base64("image/png", entry["result"])]
             case "reasoning":
                 found.append(Reasoning(_summary(entry), entry.get("encrypted_content")))
             case "function_call":
@@ -133,9 +148,16 @@ def tools(body: dict) -> dict[str, dict | None]:
     return {tool.get("name", tool["type"]): tool.get("parameters") for tool in flat}
 
 
+def asks_for_compaction(body: dict) -> bool:
+    return any(entry.get("type") == "compaction_trigger" for entry in body.get("input") or [])
+
+
 def events(body: dict, reply: Reply, tokens: int) -> Iterator[dict]:
     response = {"id": new_id("resp"), "model": body.get("model")}
-    output = list(_output(reply))
+    if asks_for_compaction(body):
+        output = [{"type": "compaction", "id": new_id("cmp"), "encrypted_content": sign("compaction")}]
+    else:
+        output = list(_output(reply))
     yield {"type": "response.created", "response": response}
     for index, entry in enumerate(output):
         yield {"type": "response.output_item.done", "output_index": index, "item": entry}
@@ -155,8 +177,13 @@ def _output(reply: Reply) -> Iterator[dict]:
         phase = "commentary" if reply.calls else "final_answer"
         yield {"type": "message", "id": new_id("msg"), "role": "assistant", "phase": phase, "content": content}
     for call in reply.calls:
-        head = {"name": call.name, "call_id": call.id or new_id("call"), "status": "completed"}
-        if isinstance(call.arguments, str):
+        namespace, _, name = call.name.rpartition(".")
+        head = {"name": name, "call_id": call.id or new_id("call"), "status": "completed"}
+        if namespace:
+            head["namespace"] = namespace
+        if name in _HOSTED:
+            yield {"type": name, "id": new_id(_HOSTED[name]), "status": "completed", **call.arguments}
+        elif isinstance(call.arguments, str):
             yield {"type": "custom_tool_call", "id": new_id("ctc"), **head, "input": call.arguments}
         else:
             yield {"type": "function_call", "id": new_id("fc"), **head, "arguments": json.dumps(call.arguments)}

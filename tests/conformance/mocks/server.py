@@ -75,7 +75,7 @@ class MockModel:
         return 200, list(protocol.events(body, reply, reply.tokens or tokens))
 
     def _next_reply(self, request: Request) -> Reply:
-        if is_aside(request):
+        if is_aside(request) or responses.asks_for_compaction(request.body):
             return self.aside
         if not self.pending:
             return DEFAULT_REPLY
