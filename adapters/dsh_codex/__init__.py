@@ -9,11 +9,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from dsh_codex import tools
+from dsh_codex.config import ask_codex, read_layers
 from dsh_codex.locate import Folder, Locator, live_threads, turn_finished
 from dsh_codex.read import Reader
-from dsh_codex.settings import load_config
+from dsh_codex.record_types import BOOKKEEPING_LINES
+from dsh_codex.refusals import RELAY
+from dsh_codex.settings import config_of
 from dsh_codex.write import Writer
-from dsh_resume.ir import Action, Head, Node, Note, Report, ToolCall, ToolResult
+from dsh_resume.ir import Action, ContextItem, Head, Node, Note, Report, ToolCall, ToolResult
 from dsh_resume.sdk import Adapter, Call, Source, Stream, Summary, Target, Transcript, is_running, write_new
 from dsh_resume.sdk.health import Health
 from dsh_resume.sdk.hooks import Hooks
@@ -24,6 +27,13 @@ if TYPE_CHECKING:
 __all__ = ["Codex"]
 
 _TESTED_VERSION = "0.177.3"
+
+
+class _RelayTarget(Target, frozen=True):
+    """A session whose provider `openai` is another endpoint, which also takes back the reasoning that it wrote."""
+
+    def verifies(self, signer: str | None) -> bool:
+        return signer in (self.signer, RELAY)
 
 
 class Codex(Adapter):
@@ -37,7 +47,8 @@ class Codex(Adapter):
     variables = ("CODEX_HOME",)
     session_variable = "CODEX_THREAD_ID"
     memory_files = ("AGENTS.md", "AGENTS.override.md", "memories/*.md", "history.jsonl")
-    version = 2
+    version = 3
+    bookkeeping = BOOKKEEPING_LINES
     tested_version = _TESTED_VERSION
 
     @property
@@ -83,6 +94,15 @@ class Codex(Adapter):
     def live(self, sessions: Mapping[str, Source]) -> Mapping[str, bool]:
         return live_threads(self._folder.home, sessions)
 
+    def watched_folders(self) -> Iterable[Path]:
+        return [self.session_dir, *self._folder.linked_folders()]
+
+    def working_context(self, cwd: Path) -> Iterable[ContextItem]:
+        from dsh_codex.working_context import context_items
+
+        home = self._folder.home
+        return context_items(read_layers(self._env, home, cwd), home, self.setup.home, cwd)
+
     def hooks(self) -> Hooks:
         from dsh_codex.hooks import CodexHooks
 
@@ -98,7 +118,7 @@ class Codex(Adapter):
     def health(self) -> Health:
         from dsh_codex.health import CodexHealth
 
-        return CodexHealth(self._folder.home, Path(self.setup.env.get("CODEX_SQLITE_HOME") or self._folder.home))
+        return CodexHealth(self._folder.home, self._env)
 
     def turn_finished(self, source: Source) -> bool:
         return turn_finished(source.path)
@@ -107,8 +127,10 @@ class Codex(Adapter):
         return shutil.which("codex", path=self.setup.env.get("PATH", ""))
 
     def target(self, cwd: Path, now: datetime) -> Target:
-        thread, config = str(uuid.uuid4()), load_config(self._folder.home)
-        return Target(
+        thread, home, program = str(uuid.uuid4()), self._folder.home, self.program()
+        layers = ask_codex(program, self._env, home, cwd)
+        config = config_of(layers, program, self._env, home)
+        return (_RelayTarget if layers.uses_relay else Target)(
             session_id=thread,
             path=self.session_dir / f"{now.astimezone():%Y/%m/%d/rollout-%Y-%m-%dT%H-%M-%S}-{thread}.jsonl",
             cwd=cwd,
@@ -131,7 +153,8 @@ class Codex(Adapter):
         return Writer(target, _TESTED_VERSION).lines(transcript)
 
     def install(self, records: Iterable[bytes], transcript: Transcript, target: Target, report: Report) -> None:
-        from dsh_codex.install import RequestFailed, register  # Only a restore pays for loading psutil.
+        from dsh_codex.app_server import RequestFailed  # Only a restore pays for loading psutil.
+        from dsh_codex.install import register
 
         write_new(target.path, records)
         if problem := target.options["config"].problem:

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from json import dumps
 from typing import Any, NamedTuple
 from urllib.parse import unquote
@@ -41,7 +42,7 @@ from dsh_resume.sdk.edits import parse_unified
 _STRING = r""""(?:[^"\\\n]++|\\.)*+"|'(?:[^'\\\n]++|\\.)*+'|`(?:[^`\\]++|\\.)*+`"""
 _TOKEN = re.compile(rf"{_STRING}|//[^\n]*|/\*.*?(?:\*/|\Z)|[\w$]+|=>|\S", re.DOTALL)
 _ESCAPE = re.compile(r"""\\(?:x([0-9a-fA-F]{2})|(.))|(")""", re.DOTALL)
-_BRANCHING = frozenset({"for", "while", "if", "switch", "function", "=>", "?"})
+_BRANCHING = frozenset({"for", "while", "do", "if", "switch", "function", "=>", "?"})
 
 STEP_PREFIX = "exec-"
 """The id of each display record that a script caused starts with this."""
@@ -60,7 +61,10 @@ class ScriptCall(NamedTuple):
 
 
 class Script(NamedTuple):
-    """The calls in a script's text. In a `straight` script, each call runs once, in order."""
+    """The calls in a script's text. In a `straight` script, each call runs once, in order.
+
+    That holds if nothing branches before the last call. What follows it only prints.
+    """
 
     calls: list[ScriptCall]
     straight: bool
@@ -73,23 +77,25 @@ class _Printed(Struct):
     exit_code: int
 
 
+@lru_cache(maxsize=8)  # A call and its result both need it.
 def parse_script(source: str) -> Script:
     """Return the `tools.NAME(...)` calls in a script, with their arguments where those are literal."""
     tokens = [token for token in _TOKEN.findall(source) if not token.startswith(("//", "/*"))]
     constants: dict[str, str] = {}
-    calls = []
+    calls, last_call = [], 0
     for index, token in enumerate(tokens):
         if token == "const":
             match tokens[index + 1 : index + 5]:
                 case [name, "=", value, ";"] if _is_string(value):
                     constants[name] = value
         elif token == "tools":
+            last_call = index
             match tokens[index + 1 : index + 4]:
                 case [".", name, "("]:
                     calls.append(ScriptCall(name, _literal(tokens, index + 4, constants)))
                 case _:
                     calls.append(ScriptCall("", None))
-    return Script(calls, _BRANCHING.isdisjoint(tokens))
+    return Script(calls, _BRANCHING.isdisjoint(tokens[:last_call]))
 
 
 class ScriptSteps:
@@ -178,7 +184,10 @@ def _literal(tokens: list[str], start: int, constants: dict[str, str]) -> dict[s
             break
         if following == ":" and not _is_string(token):
             pieces.append(dumps(token))
-        elif _is_string(token := constants.get(token, token)):
+            continue
+        if token in constants and pieces[-1:] in (["{"], [","]) and following in ",}" and "[" not in pieces:
+            pieces.append(f"{dumps(token)}:")  # `{cmd}` is short for `{cmd: cmd}`.
+        if _is_string(token := constants.get(token, token)):
             if token[0] == "`" and "${" in token:
                 return None
             pieces.append(_json_string(token))

@@ -1,52 +1,27 @@
-"""Reads messages, calls and results as IR parts, and separates what the user said from what Codex injected."""
+"""Reads messages, calls and results as IR parts."""
 
 import re
 from collections.abc import Iterator, Sequence
 from itertools import chain, repeat
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
-from msgspec import Raw, structs
+from msgspec import Raw, json, structs
 
 from dsh_codex.code_mode import Script, ScriptCall, ScriptSteps, parse_script
+from dsh_codex.fragments import Fragment, fragment_of, named_output
+from dsh_codex.record_types import BLOCKS, BOOKKEEPING_ITEMS, MESSAGE_ITEMS
 from dsh_codex.records import DisplayRecord, Item
 from dsh_codex.tools import SCRIPT, action_of, content_of, result_of
-from dsh_resume.ir import Content, Opaque, Part, Role, Text, ToolCall, ToolResult
-from dsh_resume.sdk import shaped, untagged
+from dsh_resume.ir import Content, Image, Opaque, Part, Role, Text, ToolCall, ToolResult
+from dsh_resume.sdk import shaped
 from dsh_resume.sdk.edits import parse_unified
 
-_Kind = Literal["prompt", "report", "aside", "setup"]
-"""What a part of a message is.
+_REMARKS = {"update_plan": "explanation", "exec_command": "justification", "shell_command": "justification"}
+"""By tool, the argument in which the model speaks to the user. No action has a place for it."""
 
-A `report` belongs to the conversation but is not a prompt. An `aside` is for Codex's model only. So is `setup`, which
-describes the machine and its permissions, and which Codex adds afresh to a session that lacks it.
-"""
+_USERS_LABELS = ("user.", "unknown")
 
-_SUMMARY_OPENING = "Another language model started to solve this problem"
-
-_OPENINGS = re.compile(
-    r"\s*(?:(?P<setup># AGENTS\.md instructions|<(?:environment_context|user_instructions|recommended_plugins"
-    r"|permissions instructions)>)"
-    rf"|(?P<report><(?:user_shell_command|subagent_notification|user_action)>|{_SUMMARY_OPENING})"
-    r"|(?P<aside><(?:turn_aborted|skill)>|<image(?: name=[^\n]*)?>\Z|</image>\Z"
-    r"|Warning: apply_patch was requested via|Warning: The maximum number of unified exec))"
-)
-
-_REPORT_LABELS = ("shell.", "multi_agent.subagent_notification", "compaction.")
-
-_REPORT_TAGS = {
-    "<user_shell_command>": {"user_shell_command": "", "command": "[The user ran] ", "result": ""},
-    "<subagent_notification>": {"subagent_notification": "[A subagent reports]\n"},
-    "<user_action>": {"user_action": "", "context": "", "action": "[The user started] ", "results": ""},
-}
-
-_SEALED_TYPES = ("compaction", "compaction_summary", "context_compaction")
-
-OUTPUT_TYPES = {
-    "function_call": "function_call_output",
-    "local_shell_call": "function_call_output",
-    "custom_tool_call": "custom_tool_call_output",
-    "tool_search_call": "tool_search_output",
-}
+_IMAGE_TYPES = {"/9j/": "image/jpeg", "UklG": "image/webp"}  # By the start of the base64. The default is PNG.
 
 _CIPHERTEXT = re.compile(r"gAAAA[\w=-]+", re.ASCII)
 _SEALED_TEXT = "[Encrypted by the provider]"
@@ -54,11 +29,15 @@ _MAX_KEY_LENGTH = 256  # Arguments with a longer one are garbled, and the provid
 
 
 class Message(NamedTuple):
-    """A message as IR parts. A `reusable` record holds no setup, so it may be written into a new session."""
+    """A message as IR parts. A `reusable` record may be written into a new session as it is.
+
+    It has no setup, no block that Codex would skip it for, and not the developer's authority.
+    """
 
     role: Role
     parts: tuple[Content, ...]
     reusable: bool
+    fragments: Sequence[Fragment] = ()
 
 
 class Calls:
@@ -102,6 +81,9 @@ class Calls:
         else:
             self._steps.add(call_id, display)
 
+    def open_call(self, call_id: str | None) -> ToolCall | None:
+        return self._open.get(call_id or "")
+
     def result(self, item: Item) -> ToolResult:
         """Convert an output, with the status, hunks and script steps that its display records give."""
         call_id = item.call_id or ""
@@ -117,80 +99,91 @@ class Calls:
         return result
 
 
+def is_message(item: Item) -> bool:
+    """Return whether an item is a message. Goals, automations and apps send theirs as an output without a call."""
+    return item.type in MESSAGE_ITEMS or (item.type == "function_call_output" and bool(item.name) and not item.call_id)
+
+
+def has_known_blocks(item: Item) -> bool:
+    """Return whether Codex knows every block of a message or an output."""
+    blocks = item.output if item.content is None else item.content
+    return not isinstance(blocks, list) or all(block.type in BLOCKS for block in blocks)
+
+
 def message_of(item: Item, written_as: str | None = None) -> Message:
     """Convert a message. `written_as` is the role of one that we wrote, whose text is never Codex's own."""
+    if item.type not in MESSAGE_ITEMS:
+        return _output_as_message(item)
     content = content_of(item.content)
+    well_formed = isinstance(item.content, list) and has_known_blocks(item)
     if item.role == "assistant":
-        return Message("assistant", tuple(content), reusable=True)
+        return Message("assistant", tuple(content), well_formed)
     if (written_as and item.role == "user") or item.type == "agent_message":
-        return Message("user" if written_as == "user" else "context", tuple(content), reusable=True)
-    recorded_labels = item.labels.content_item_kinds if item.labels else None
-    labels = chain(recorded_labels or (), repeat(None))
-    kinds = [_kind(item.role, part, label) for part, label in zip(content, labels, strict=False)]
-    parts = tuple(converted for part, kind in zip(content, kinds, strict=True) for converted in _converted(part, kind))
-    return Message("user" if "prompt" in kinds else "context", parts, reusable="setup" not in kinds)
-
-
-def summary_parts(text: str) -> list[Text]:
-    """Split a summary from the line with which Codex opens it."""
-    opening, newline, summary = text.partition("\n")
-    if text.startswith(_SUMMARY_OPENING) and summary:
-        return [Text(opening + newline, injected=True), Text(summary)]
-    return [Text(text)]
+        return Message("user" if written_as == "user" else "context", tuple(content), well_formed)
+    labels = chain((item.labels.content_item_kinds if item.labels else None) or (), repeat(None))
+    parts: list[Content] = []
+    fragments = []
+    for part, label in zip(content, labels, strict=False):
+        if isinstance(part, Text):
+            fragments.append(fragment_of(item.role, part.text, label))
+            parts += fragments[-1].parts
+        else:
+            fragments.append(Fragment((), prompt=item.role == "user" and (label or "user.").startswith(_USERS_LABELS)))
+            parts.append(part)
+    role: Role = "user" if any(fragment.prompt for fragment in fragments) else "context"
+    reusable = well_formed and item.role == "user" and not any(fragment.setup for fragment in fragments)
+    return Message(role, tuple(parts), reusable, fragments)
 
 
 def replacement_parts(items: Sequence[Item], written_as: str | None) -> Iterator[Content]:
-    """Yield the content of the items that a compaction leaves in the context."""
+    """Yield the content of the items that a compaction leaves in the context. Elsewhere, a compaction is only text."""
     for item in items:
-        if item.type in ("message", "agent_message"):
-            yield from message_of(item, written_as).parts
-        elif item.type != "additional_tools":
+        if is_message(item):
+            parts = message_of(item, written_as).parts
+            yield from (Opaque("image in a compaction") if isinstance(part, Image) else part for part in parts)
+        elif item.type not in BOOKKEEPING_ITEMS:
             yield Opaque(item.type)
 
 
-def is_sealed(item: Item) -> bool:
-    """Return whether an item is a compaction that the provider encrypted."""
-    return item.type in _SEALED_TYPES
-
-
-def is_setup(item: Item, written_as: str | None = None) -> bool:
-    """Return whether an item holds settings or instructions, which are never written to a new session."""
-    if item.type == "message":
-        return not message_of(item, written_as).reusable
-    return item.type in ("additional_tools", "configuration_update")
-
-
 def call_parts(call: ToolCall) -> tuple[Part, ...]:
-    """Return the call, followed by an opaque part if it has content that only Codex can send."""
+    """Return the call, after what the model says in it, and before an opaque part for what only Codex can send."""
+    is_script = call.name == SCRIPT and isinstance(call.arguments, str)
+    made = parse_script(str(call.arguments)).calls if is_script else [ScriptCall(call.name, call.arguments)]
+    remarks = (
+        arguments.get(_REMARKS[name]) for name, arguments in made if name in _REMARKS and isinstance(arguments, dict)
+    )
+    said = [Text(remark, supplied=True) for remark in remarks if isinstance(remark, str) and remark.strip()]
     encrypted = isinstance(call.arguments, dict) and call.arguments.get("message") == _SEALED_TEXT
-    return (call, Opaque("encrypted message to a subagent")) if encrypted else (call,)
+    return (*said, call, Opaque("encrypted message to a subagent")) if encrypted else (*said, call)
 
 
-def _kind(role: str, part: Content, label: str | None) -> _Kind:
-    """Classify a part of a message by its role, Codex's label for it, and its opening text."""
-    if role != "user":
-        return "setup"
-    opening = _OPENINGS.match(part.text) if isinstance(part, Text) else None
-    if label and label.startswith("user."):
-        return "aside" if opening and opening[0].startswith(("<image", "</image")) else "prompt"
-    if opening:
-        if opening["setup"]:
-            return "setup"
-        return "report" if opening["report"] else "aside"
-    if label is None or label == "unknown":
-        return "prompt"
-    return "report" if label.startswith(_REPORT_LABELS) else "setup"
+def hosted_parts(item: Item) -> tuple[Content, ...]:
+    """Convert the call of a tool that the provider ran. Of a web search, only the request is recorded."""
+    if item.type == "web_search_call":
+        action = item.action or {}
+        queries = shaped(action.get("queries"), list[str]) or []
+        subjects = (action.get("query"), *queries, action.get("url"), action.get("pattern"))
+        subject = "; ".join(dict.fromkeys(str(subject) for subject in subjects if subject))
+        return (Opaque(item.type, f"[web search: {subject}]" if subject else "[web search]"),)
+    prompt = Text(
+        f"[image generation: {item.revised_prompt}]" if item.revised_prompt else "[image generation]", supplied=True
+    )
+    if not item.result:
+        return (prompt,)
+    if not isinstance(item.result, str):
+        return prompt, Opaque(item.type)
+    return prompt, Image(_IMAGE_TYPES.get(item.result[:4], "image/png"), item.result)
 
 
-def _converted(part: Content, kind: _Kind) -> Iterator[Content]:
-    """Yield a part with its tags put into words if it is a report, or marked as injected if it is Codex's own."""
-    if not isinstance(part, Text) or kind == "prompt":
-        yield part
-    elif kind == "report":
-        tags = next((tags for first, tags in _REPORT_TAGS.items() if part.text.lstrip().startswith(first)), None)
-        yield from untagged(part.text, tags) if tags else summary_parts(part.text)
-    else:
-        yield structs.replace(part, injected=True)
+def _output_as_message(item: Item) -> Message:
+    output = json.encode(item.output).decode() if isinstance(item.output, dict) else item.output
+    parts: list[Content] = []
+    fragments = []
+    for part in content_of(output):
+        if isinstance(part, Text):
+            fragments.append(named_output(item.name or "", part.text))
+        parts += fragments[-1].parts if isinstance(part, Text) else [part]
+    return Message("context", tuple(parts), output is item.output and has_known_blocks(item), fragments)
 
 
 def _arguments(item: Item) -> dict[str, Any] | str:

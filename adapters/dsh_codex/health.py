@@ -4,14 +4,16 @@ import re
 import sqlite3
 from collections.abc import Iterator, Mapping
 from contextlib import closing
+from functools import cached_property
 from pathlib import Path
 
 from dsh_codex import locate
-from dsh_codex.records import Line
+from dsh_codex.config import Layers, read_layers
+from dsh_codex.records import Item, Line
+from dsh_codex.refusals import DEFAULT_PROVIDER, RELAY, has_plain_content, is_refusal
 from dsh_codex.rollout import header_of, lines_of, stream_of
-from dsh_codex.settings import load_config
 from dsh_codex.write import Json, is_valid_id, native_record
-from dsh_resume.ir import Branch, Node, Session, Text, ToolCall, ToolResult
+from dsh_resume.ir import Branch, Node, Reasoning, Session, Text, ToolCall, ToolResult
 from dsh_resume.sdk import Source, parse_time, shaped
 from dsh_resume.sdk.health import Ending, Finding, Health
 
@@ -28,8 +30,13 @@ class CodexHealth(Health):
     programs = ("codex",)
     limits_images = False
 
-    def __init__(self, home: Path, databases: Path) -> None:
-        self._home, self._databases = home, databases
+    def __init__(self, home: Path, env: Mapping[str, str]) -> None:
+        self._home, self._env = home, env
+
+    @cached_property
+    def _config(self) -> Layers:
+        """Return the configuration in the files. Codex is not asked: starting it would change what is examined."""
+        return read_layers(self._env, self._home)
 
     def ending(self, source: Source, session: Session, guess: Ending) -> Ending:
         """Return how the last turn ended, by its last turn event.
@@ -47,8 +54,10 @@ class CodexHealth(Health):
 
     def faults(self, source: Source, branch: Branch) -> Iterator[Finding]:
         yield from _bad_ordinal(source)
+        yield from _refused_content(branch)
+        is_openai = self._config.provider == DEFAULT_PROVIDER and not self._config.uses_relay
         for number, node in enumerate(branch.context(), 1):
-            if finding := _refusal(node, number):
+            if finding := _refusal(node, number) or (_foreign_reasoning(node) if is_openai else None):
                 yield finding
                 break
 
@@ -62,7 +71,7 @@ class CodexHealth(Health):
         return locate.lock_owner(self._home, session_id)
 
     def setup(self, sessions: Mapping[str, Source]) -> Iterator[Finding]:
-        config = load_config(self._home)
+        config = self._config
         if config.problem:
             yield Finding("config-unreadable", "problem", f"{config.problem}.", "Fix that file.")
         in_home = {thread: source for thread, source in sessions.items() if source.path.is_relative_to(self._home)}
@@ -75,7 +84,8 @@ class CodexHealth(Health):
 
     def _unlisted(self, sessions: Mapping[str, Source]) -> Iterator[Finding]:
         """Yield a finding for each thread that the newest state database lacks."""
-        databases = self._databases.glob("state_*.sqlite")
+        folder = self._config.get(str, "sqlite_home") or self._env.get("CODEX_SQLITE_HOME") or self._home
+        databases = Path(folder).glob("state_*.sqlite")
         path = max(databases, key=lambda database: (len(database.name), database.name), default=None)
         if path is None:
             return  # Codex lists all files when it creates the database.
@@ -102,6 +112,26 @@ def _refusal(node: Node, number: int) -> Finding | None:
     if number > _MAX_ITEMS:
         return Finding.at(node, "too-many-items", "problem", f"The provider takes only {_MAX_ITEMS:,} items.")
     return None
+
+
+def _foreign_reasoning(node: Node) -> Finding | None:
+    """Return a finding if OpenAI would refuse this node as reasoning that a relay wrote in its name."""
+    if not any(isinstance(part, Reasoning) and part.signer == RELAY for part in node.parts):
+        return None
+    item = shaped(native_record(node).get("payload"), Item)
+    if item is None or not has_plain_content(item):
+        return None
+    return Finding.at(node, "content-refused", "problem", "Reasoning has plain content, which OpenAI refuses.")
+
+
+def _refused_content(branch: Branch) -> Iterator[Finding]:
+    """Yield a finding if the thread ends in an error, and the reader has found items that the provider refuses."""
+    outline = branch.session.log.outline
+    nodes = (outline[index] for step in reversed(branch.steps) for index in step)
+    last = next((node for node in nodes if node.error or node.role == "assistant"), None)
+    if last and last.error and branch.amendments and is_refusal(last.error):
+        message = "The provider refuses an item of the history, and Codex sends that again with every prompt."
+        yield Finding.at(last, "content-refused", "problem", message)
 
 
 def _has_bad_id(node: Node) -> bool:

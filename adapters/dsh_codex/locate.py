@@ -5,6 +5,7 @@ Only the files are read, never Codex's databases.
 
 import io
 import os
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
 from datetime import UTC, datetime, timedelta
@@ -13,14 +14,19 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
+from msgspec import Raw
+
 from dsh_codex.read import TITLE_STREAM, Reader
-from dsh_codex.records import IndexEntry, Line
+from dsh_codex.records import Event, IndexEntry, Line, Settings
 from dsh_codex.rollout import FileName, chain_of, header_of, lines_of, parse_name, stream_of
 from dsh_resume.ir import Report
 from dsh_resume.sdk import Lines, Source, Stream, Summary, dump_line, parse_time, shaped
 
 _LINE_TYPES = ("response_item", "event_msg", "turn_context")
 _RECOGNISE_WITHIN = 10
+_SETTINGS_TYPE = re.compile(rb'"(?:turn_context|thread_settings_applied)"')
+_SEARCH_STEP = 1 << 17
+_LONGEST_TURN = 16 << 20  # In bytes. Of a longer last turn, a listing shows the folder in which the thread began.
 _INDEX_ENTRIES = Lines(IndexEntry)
 _LINES = Lines(Line)
 
@@ -47,8 +53,12 @@ class Folder(NamedTuple):
     def rollouts(self) -> Iterator[_Rollout]:
         """Yield every rollout file, archived ones too."""
         for top in (self.sessions, self.home / "archived_sessions"):
-            for folder, _, names in islice(os.walk(top), 1 if self.loose else None):
+            for folder, names in islice(_walk(top), 1 if self.loose else None):
                 yield from (_Rollout(parsed, Path(folder, name)) for name in names if (parsed := parse_name(name)))
+
+    def linked_folders(self) -> list[Path]:
+        """Return the real paths of the folders that `sessions` reaches through a link."""
+        return [Path(folder).resolve() for folder, _ in _walk(self.sessions) if Path(folder).is_symlink()]
 
 
 class Locator:
@@ -81,7 +91,7 @@ class Locator:
         return Summary(
             session_id=head.session_id,
             title=head.title,
-            cwd=head.environment.cwd,
+            cwd=_last_cwd(source.path) or head.environment.cwd,
             created=parse_time(header.timestamp),
             updated=_last_activity(source.path),
             subagent=header.is_subagent,
@@ -114,6 +124,8 @@ class Locator:
         for parent in islice(path.parents, 4):
             if parent.name in ("sessions", "archived_sessions"):
                 return Folder(parent.with_name("sessions"), parent.parent)
+        if any(map(path.is_relative_to, self._folder.linked_folders())):
+            return self._folder
         return Folder(path.parent, path.parent, loose=True)
 
     def _find(self, near: Path, rollout: str) -> Stream | None:
@@ -206,6 +218,26 @@ def lock_owner(home: Path, thread: str) -> int | None:
     return None
 
 
+def _walk(top: Path) -> Iterator[tuple[str, list[str]]]:
+    """Yield each folder once, with the names of its files. Links are followed as Codex does, but none that leads up."""
+    seen = {None, *map(_identity, Path(os.path.realpath(top)).parents)}
+    for folder, subfolders, names in os.walk(top, followlinks=True):
+        if (identity := _identity(folder)) in seen:
+            subfolders.clear()
+        else:
+            seen.add(identity)
+            subfolders.sort()
+            yield folder, names
+
+
+def _identity(folder: str | Path) -> tuple[int, int] | None:
+    try:
+        status = Path(folder).stat()
+    except OSError:
+        return None
+    return status.st_dev, status.st_ino
+
+
 def _earliest_child_day(path: Path) -> str:
     """Return the earliest day in the file name of a subagent of this thread, or "" if any day is possible."""
     name = parse_name(path.name)
@@ -229,6 +261,31 @@ def _last_activity(path: Path) -> datetime:
     lines = [] if path.suffix == ".zst" else _LINES.last(path)
     times = (parse_time(line.timestamp) for line in reversed(lines) if line.type == "response_item")
     return next(filter(None, times), None) or datetime.fromtimestamp(path.stat().st_mtime, UTC)
+
+
+def _last_cwd(path: Path) -> str | None:
+    """Return the folder in a rollout's last settings, which every turn records. A plain file is read from its end."""
+    if path.suffix == ".zst":
+        return _cwd_among(line for _, _, line in lines_of(stream_of(path)))
+    with path.open("rb") as file:
+        end = file.seek(0, os.SEEK_END)
+        for start in reversed(range(max(0, end - _LONGEST_TURN), end, _SEARCH_STEP)):
+            file.seek(start)
+            data = file.read(_SEARCH_STEP) + file.readline(_SEARCH_STEP)
+            settings = (line for line in data.split(b"\n") if _SETTINGS_TYPE.search(line, 0, 200))
+            if cwd := _cwd_among(filter(None, (shaped(Raw(line), Line) for line in settings))):
+                return cwd
+    return None
+
+
+def _cwd_among(lines: Iterable[Line]) -> str | None:
+    cwd = None
+    for line in lines:
+        event = shaped(line.payload, Event) if line.type == "event_msg" else None
+        if event or line.type == "turn_context":
+            settings = shaped(event.thread_settings if event else line.payload, Settings)
+            cwd = (settings.cwd if settings else None) or cwd
+    return cwd
 
 
 def _lock_owners() -> dict[str, int]:

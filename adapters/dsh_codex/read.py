@@ -1,28 +1,50 @@
 """Reads the files of a thread as nodes."""
 
 import re
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from datetime import datetime
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
-from msgspec import Raw
+from msgspec import Raw, structs
 
+from dsh_codex import record_types as types
 from dsh_codex import records
-from dsh_codex.content import OUTPUT_TYPES, Calls, call_parts, is_sealed, message_of, replacement_parts, summary_parts
+from dsh_codex.activity import FINAL_ANSWER, Activity
+from dsh_codex.content import (
+    Calls,
+    call_parts,
+    has_known_blocks,
+    hosted_parts,
+    is_message,
+    message_of,
+    replacement_parts,
+)
+from dsh_codex.fragments import summary_parts
 from dsh_codex.records import Compacted, Event, Header, Item, Line, Settings
-from dsh_codex.rollout import ChainFile, chain_of, header_of, lines_of, parse_name
-from dsh_codex.settings import DEFAULT_PROVIDER
-from dsh_resume.ir import Environment, Git, Head, Node, Note, Opaque, Part, Reasoning, Report, Subagent, Text, Usage
-from dsh_resume.sdk import SKIPPED, Stream, parse_time, shaped, title_from
+from dsh_codex.refusals import DEFAULT_PROVIDER, Refusals, risks_of, signer_of
+from dsh_codex.rollout import ChainFile, chain_of, header_of, is_bare_header, lines_of, parse_name
+from dsh_resume.ir import (
+    ContextItem,
+    Environment,
+    Git,
+    Head,
+    Node,
+    Note,
+    Opaque,
+    Part,
+    Reasoning,
+    Report,
+    Subagent,
+    Text,
+    Usage,
+    text_of,
+)
+from dsh_resume.sdk import SKIPPED, Stream, mark_bookkeeping, mark_unknown, parse_time, shaped, title_from
+
+T = TypeVar("T")
 
 TITLE_STREAM = "thread_name.json"
 """This stream holds the thread's line of `session_index.jsonl`, since a rollout has no title."""
-
-_BARE_ITEMS = frozenset({"message", "reasoning", "web_search_call", *OUTPUT_TYPES, *OUTPUT_TYPES.values()})
-
-_LEGACY_DISPLAY_EVENTS = frozenset(
-    {"exec_command_end", "patch_apply_end", "mcp_tool_call_end", "collab_agent_spawn_end"}
-)
 
 _UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
@@ -34,10 +56,12 @@ class _Malformed(Exception):
 
 
 class _Turn(NamedTuple):
-    """A prompt on the live branch."""
+    """A turn on the live branch: the user's own words, and all of its first message. A rollback `counts` most."""
 
     parent: str | None
     prompt: str
+    message: str
+    counts: bool
 
 
 class Reader:
@@ -50,6 +74,9 @@ class Reader:
         name = parse_name(streams[0].name)
         self.header = self._chain[-1].header or Header(name.thread if name else streams[0].name.partition(".")[0])
         self._calls = Calls()
+        self._activity = Activity()
+        self._refusals = Refusals()
+        self._place = streams[0].name, 0  # The stream and the line that are being read.
         self._leaf: str | None = None
         self._turns: list[_Turn] = []
         self._provider = DEFAULT_PROVIDER
@@ -59,6 +86,10 @@ class Reader:
         self._time: datetime | None = None
         self._total_tokens: records.Tokens | None = None
         self._new_turn_id: str | None = None  # The id of a turn that has no node yet.
+        self._goal: str | None = None
+        self._model_sets_goal = False
+        self._review: str | None = None  # What the user asked to have reviewed, until the review comes.
+        self._has_planned = False
 
     def nodes(self) -> Generator[Node, None, None]:
         """Yield the nodes of each file in the chain, oldest first."""
@@ -106,11 +137,16 @@ class Reader:
         if file.header:
             self._provider = file.header.model_provider or DEFAULT_PROVIDER
             self._time = parse_time(file.header.timestamp)
+            self._cwd = file.header.cwd or self._cwd
         revert_point = None
         last_number = repeats = 0  # A damaged line may hold several records.
+        last_ordinal = -1
         for number, raw, line in lines_of(file.stream, self._report):
+            self._place = name, number
+            last_ordinal = max(last_ordinal, line.ordinal or 0)
             if revert_point is None and file.end is not None and (line.ordinal or 0) >= file.end:
                 if not file.header or file.header.id != self.header.id:
+                    mark_bookkeeping(self._report, name, number)
                     break  # What the other thread did after the fork is not this one's history.
                 revert_point = self._leaf, list(self._turns)  # The turns that a revert undid stay as a dead branch.
             try:
@@ -118,21 +154,30 @@ class Reader:
             except _Malformed:
                 self._report.count(SKIPPED, f"{name} line {number}", line=number)
                 continue
+            if node is None or node.role == "event":  # Whatever is on none of the lists has been marked as unknown.
+                mark_bookkeeping(self._report, name, number)
             if node:
                 repeats = repeats + 1 if number == last_number else 0
                 last_number = number
                 node.id = f"{prefix}{number}.{repeats}" if repeats else f"{prefix}{number}"
-                node.line = number
-                node.stream = None if file.end is None else name
-                yield self._linked(node, line)
+                for each in (*self._amendments(node), node) if node.error else (node,):
+                    each.line = number
+                    each.stream = None if file.end is None else name
+                    yield self._linked(each, line)
         if revert_point:
             self._leaf, self._turns = revert_point
+        if file.end is not None and last_ordinal + 1 < file.end:
+            message = f"{name} ends before the point from which this thread continues it."
+            self._report.add(Note("history-base-missing", message, "loss"))
+
+    def _amendments(self, failure: Node) -> Iterator[Node]:
+        for count, amendment in enumerate(self._refusals.amendments(failure.error or "", self._report)):
+            amendment.id = f"{failure.id}~{count}"
+            yield amendment
 
     def _linked(self, node: Node, line: Line) -> Node:
         node.time = self._time = parse_time(line.timestamp) or self._time
-        if node.role == "user":
-            self._turns.append(_Turn(self._leaf, node.text))
-        elif node.role == "assistant":
+        if node.role == "assistant":
             node.model = self._model
         if self._new_turn_id:  # A fork that copies its parent gives each line a new time, but keeps this id.
             node.meta = {"turn": self._new_turn_id}
@@ -141,96 +186,179 @@ class Reader:
         self._leaf = node.id
         return node
 
-    def _node(self, line: Line, raw: bytes) -> Node | None:
-        if line.type == "event_msg":
-            event = shaped(line.payload, Event)
-            return self._event(event, line.payload) if event else None
-        if line.type == "response_item":
-            return self._item(line, line.payload, raw)
-        if line.type in _BARE_ITEMS:
-            return self._item(line, Raw(raw), raw)
-        if line.type == "compacted":
-            return self._compaction(line, raw)
-        if line.type == "turn_context":
-            self._apply_settings(line.payload)
-        return None
+    def _unknown(self, record_type: str) -> Node:
+        """Report the current record as unknown, and return an event that keeps its place in the chain."""
+        mark_unknown(self._report, *self._place, record_type)
+        return Node("event")
 
-    def _item(self, line: Line, payload: Raw, raw: bytes) -> Node | None:
-        item = shaped(payload, Item)
-        if item is None:
-            raise _Malformed
-        if item.type in ("message", "agent_message"):
+    def _node(self, line: Line, raw: bytes) -> Node | None:
+        """Return a line's node, or `None` if it is bookkeeping."""
+        if line.type == "event_msg":
+            return self._event(_decoded(line.payload, Event), line.payload)
+        if line.type == "response_item":
+            return self._item(_decoded(line.payload, Item), line, raw)
+        if line.type in types.BARE_ITEMS:
+            return self._item(_decoded(Raw(raw), Item), line, raw)
+        if line.type == "compacted":
+            return self._compaction(_decoded(line.payload, Compacted), line, raw)
+        if line.type == "inter_agent_communication":
+            return _communication(_decoded(line.payload, records.Communication))
+        if line.type == "turn_context":
+            return self._apply_settings(line.payload)
+        if line.type in types.BOOKKEEPING_LINES or line.record_type == "state" or is_bare_header(line, raw):
+            return None
+        return self._unknown(line.type)
+
+    def _item(self, item: Item, line: Line, raw: bytes) -> Node | None:
+        if is_message(item):
             return self._message(item, line, raw)
-        if item.type in OUTPUT_TYPES:
-            call = self._calls.call(item)
-            well_formed = item.type != "function_call" or (
-                isinstance(item.arguments, str) and isinstance(call.arguments, dict)
-            )
-            return Node("assistant", call_parts(call), native=raw if well_formed and item.call_id else None)
+        if item.type in types.OUTPUT_TYPES:
+            return self._call(item, raw)
+        if item.type in types.OUTPUT_TYPES.values():
+            return self._output(item, raw)
+        if item.type == "reasoning":
+            blocks = (*(item.summary or ()), *(item.content if isinstance(item.content, list) else ()))
+            text = "\n\n".join(dict.fromkeys(block.text for block in blocks if block.text))
+            node = Node("assistant", (Reasoning(text, signer_of(item, self._provider)),), native=raw)
+            return self._refusals.watch(node, *risks_of(item))
+        if item.type in types.HOSTED_ITEMS:
+            return Node("assistant", hosted_parts(item), native=raw)
+        if item.type in types.BOOKKEEPING_ITEMS:
+            return None
+        if item.type in types.SEALED_ITEMS:
+            return Node("context", (Opaque(item.type),))
+        # A newer Codex may know it, so its record is kept for one.
+        self._unknown(f"response_item/{item.type}")
+        return Node("assistant" if item.type.endswith("_call") else "context", (Opaque(item.type),), native=raw)
+
+    def _call(self, item: Item, raw: bytes) -> Node:
+        call = self._calls.call(item)
+        if call.name == "create_goal" or (isinstance(call.arguments, str) and "create_goal(" in call.arguments):
+            self._model_sets_goal = True
+        well_formed = item.type != "function_call" or (
+            isinstance(item.arguments, str) and isinstance(call.arguments, dict)
+        )
+        native = raw if well_formed and item.call_id else None
+        return Node("assistant", call_parts(call), native=native, working_context=tuple(self._activity.of_call(call)))
+
+    def _output(self, item: Item, raw: bytes) -> Node:
         if item.type == "custom_tool_call_output" and item.name and isinstance(item.output, str):
             return Node("context", (Text(item.output),), native=raw)  # A script's `notify`, beside its real output.
-        if item.type in OUTPUT_TYPES.values():
-            return Node("tool", (self._calls.result(item),), native=None if isinstance(item.output, dict) else raw)
-        if item.type == "reasoning":
-            return Node("assistant", (self._reasoning(item),), native=raw)
-        if item.type.endswith("_call"):
-            return Node("assistant", (_hosted_call(item),), native=raw)
-        if item.type in ("additional_tools", "configuration_update", "ghost_snapshot"):
-            return None
-        return Node("context", (Opaque(item.type),), native=None if is_sealed(item) else raw)
+        if item.output is None and item.tools is None:
+            raise _Malformed
+        call = self._calls.open_call(item.call_id)
+        result = self._calls.result(item)
+        native = raw if has_known_blocks(item) and not isinstance(item.output, dict) else None
+        jobs = tuple(self._activity.of_result(call, result)) if call else ()
+        return Node("tool", (result,), native=native, working_context=jobs)
 
     def _message(self, item: Item, line: Line, raw: bytes) -> Node:
-        role, parts, reusable = message_of(item, line.dsh_role)
+        if item.content is None and item.output is None:
+            raise _Malformed
+        role, parts, reusable, fragments = message_of(item, line.dsh_role)
         if line.metadata and line.metadata.compaction_output:
             return Node("event", parts)  # The summary, which the compaction after it holds again.
+        node = Node(role, parts, native=raw if reusable else None)
+        if role == "assistant":
+            return node
         if self._cwd is None and not reusable:
             matches = (_CWD.match(part.text) for part in parts if isinstance(part, Text))
             self._cwd = next((match[1] for match in matches if match), None)
-        return Node(role, parts, native=raw if reusable and isinstance(item.content, list) else None)
+        skills = (ContextItem("skill", fragment.skill) for fragment in fragments if fragment.skill)
+        node.working_context = (*skills, *self._activity.of_message(item, node))
+        if goal := next((fragment.goal for fragment in fragments if fragment.goal), None):
+            self._apply_goal(node, goal)
+        elif self._review is not None and node.text and any(fragment.relayed for fragment in fragments):
+            self._apply_review(node, self._review)
+        counts = (node.role == "user" and not goal) or any(fragment.relayed for fragment in fragments)
+        if node.role == "user" or counts:
+            prompt = node.text if node.role == "user" else ""
+            self._turns.append(_Turn(self._leaf, prompt, text_of(node.parts), counts))
+            self._review = None
+        return node if item.output is None else self._refusals.watch(node, "output without a call")
 
-    def _reasoning(self, item: Item) -> Reasoning:
-        pieces = item.summary or (item.content if isinstance(item.content, list) else [])
-        text = "\n\n".join(piece.text for piece in pieces if piece.text)
-        return Reasoning(text, self._provider if item.encrypted_content else None)
+    def _apply_goal(self, node: Node, goal: str) -> None:
+        """Make a message the user's prompt if it is the first to state a goal that the model did not set itself."""
+        if goal != self._goal and not self._model_sets_goal:
+            node.role = "user"
+            node.parts = tuple(Text(goal) if part == Text(goal, supplied=True) else part for part in node.parts)
+        self._goal, self._model_sets_goal = goal, False
 
-    def _compaction(self, line: Line, raw: bytes) -> Node:
-        compacted = shaped(line.payload, Compacted)
-        if compacted is None:
-            raise _Malformed
+    def _apply_review(self, node: Node, subject: str) -> None:
+        """Make a review's report the prompt that asked for it. Codex sends the model nothing else of `/review`."""
+        report = (
+            structs.replace(part, supplied=not part.injected) if isinstance(part, Text) else part for part in node.parts
+        )
+        node.role, node.parts, node.native = "user", (Text(f"/review {subject}".strip()), *report), None
+
+    def _compaction(self, compacted: Compacted, line: Line, raw: bytes) -> Node:
+        self._refusals.forget()
         if compacted.replacement_history is None:
-            prompts = [Text(turn.prompt) for turn in self._turns if turn.prompt]
-            return Node("compaction", (*prompts, *summary_parts(compacted.message)), native=raw)
+            messages = [Text(turn.message) for turn in self._turns if turn.message]
+            return Node("compaction", (*messages, *summary_parts(compacted.message)), native=raw)
         items = [shaped(entry, Item) or Item("unreadable") for entry in compacted.replacement_history]
+        for item in items:
+            if item.type not in types.ITEMS or not has_known_blocks(item):
+                self._unknown(f"compacted/{item.type}")
         parts: tuple[Part, ...] = tuple(replacement_parts(items, line.dsh_role))
-        return Node("compaction", parts, sealed_by=self._provider if any(map(is_sealed, items)) else None, native=raw)
+        if not any(item.type in types.SEALED_ITEMS for item in items):
+            return Node("compaction", parts, native=raw)
+        return self._refusals.watch(
+            Node("compaction", parts, sealed_by=self._provider, native=raw), "encrypted content"
+        )
 
     def _event(self, event: Event, payload: Raw) -> Node | None:
         if event.type == "token_count":
             return self._usage(shaped(event.info, records.TokenInfo))
-        if event.type == "item_completed" or event.type in _LEGACY_DISPLAY_EVENTS:
-            if display := shaped(event.item or payload, records.DisplayRecord):
-                self._calls.add_display(display)
-        elif event.type == "task_started":
+        if event.type in types.DISPLAY_EVENTS:
+            display = shaped(event.item or payload, records.DisplayRecord)
+            return self._display(display) if display else None
+        if event.type == "task_started":
             self._calls.new_turn()
             self._new_turn_id = (
                 event.turn_id if isinstance(event.turn_id, str) and _UUID.fullmatch(event.turn_id) else None
             )
-        elif event.type in ("task_complete", "error"):
+            return self._mode_event(shaped(event.collaboration_mode_kind, str))
+        if event.type in ("task_complete", "error"):
             failure = shaped(payload if event.type == "error" else event.error, records.Failure)
             return Node("event", error=failure.message) if failure else None
-        elif event.type == "thread_settings_applied":
-            self._apply_settings(event.thread_settings)
-        elif event.type == "thread_name_updated":
+        if event.type == "thread_settings_applied":
+            return self._apply_settings(event.thread_settings)
+        if event.type == "thread_name_updated":
             self._name = event.thread_name
-        elif event.type == "thread_rolled_back" and event.num_turns > 0 and self._turns:
-            self._leaf = self._turns[-event.num_turns :][0].parent
-            del self._turns[-event.num_turns :]
-        return None
+        elif event.type == "entered_review_mode":
+            self._review = shaped(event.user_facing_hint, str) or ""
+        elif event.type == "thread_rolled_back":
+            self._roll_back(event.num_turns)
+        return None if event.type in types.EVENTS else self._unknown(f"event_msg/{event.type}")
 
-    def _apply_settings(self, payload: Raw) -> None:
-        if settings := shaped(payload, Settings):
-            self._model = settings.model or self._model
-            self._provider = settings.model_provider_id or self._provider
+    def _display(self, display: records.DisplayRecord) -> Node | None:
+        if display.type == "EnteredReviewMode":
+            self._review = display.user_facing_hint or ""
+        self._calls.add_display(display)
+        ended = tuple(self._activity.of_display(display))
+        return Node("event", working_context=ended) if ended else None
+
+    def _roll_back(self, count: int) -> None:
+        counted = [index for index, turn in enumerate(self._turns) if turn.counts]
+        if count > 0 and counted:
+            first = counted[-count:][0]
+            self._leaf = self._turns[first].parent
+            del self._turns[first:]
+
+    def _mode_event(self, mode: str | None) -> Node | None:
+        """Return an event that says whether plan mode is on. Each record says so again, since a turn may be undone."""
+        self._has_planned = self._has_planned or mode == "plan"
+        if not (mode and self._has_planned):
+            return None
+        return Node("event", working_context=(ContextItem("plan-mode", active=mode == "plan"),))
+
+    def _apply_settings(self, payload: Raw) -> Node | None:
+        settings = shaped(payload, Settings) or Settings()
+        self._model = settings.model or self._model
+        self._provider = settings.model_provider_id or self._provider
+        self._cwd = settings.cwd or self._cwd  # Codex resumes a thread in the folder of its last turn.
+        return self._mode_event(settings.collaboration_mode.mode if settings.collaboration_mode else None)
 
     def _usage(self, info: records.TokenInfo | None) -> Node | None:
         """Return an event with the last response's usage, or `None` if it was counted already.
@@ -246,13 +374,19 @@ class Reader:
         return Node("event", model=self._model, usage=usage)
 
 
-def _hosted_call(item: Item) -> Opaque:
-    """Convert a call of a tool that the provider ran, whose result is not recorded."""
-    if item.type != "web_search_call":
-        return Opaque(item.type)
-    action = item.action or {}
-    subject = action.get("query") or action.get("url")
-    return Opaque(item.type, f"[web search: {subject}]" if subject else "[web search]")
+def _decoded(payload: Raw, kind: type[T]) -> T:
+    value = shaped(payload, kind)
+    if value is None:
+        raise _Malformed
+    return value
+
+
+def _communication(message: records.Communication) -> Node:
+    parts = [Text(f"[A message from the agent {message.author}]\n{message.content}", supplied=True)]
+    sealed = [Opaque("encrypted_content")] if message.encrypted_content else []
+    is_final = message.content.startswith(FINAL_ANSWER)
+    ended = (ContextItem("job", message.author, active=False),) if is_final else ()
+    return Node("context", (*parts, *sealed), working_context=ended)
 
 
 def _git(header: Header) -> Git | None:

@@ -14,7 +14,7 @@ class LineMetadata(Struct, gc=False):
 class Line(Struct, gc=False):
     """One line of a rollout.
 
-    In the bare format of 2025 there is no `payload`: the line is the header or the item itself.
+    In the bare format of 2025 there is no `payload`: the line is the header, an item or a `record_type` marker.
 
     `dsh_role` is ours: the role of a message that we wrote, which Codex's format cannot tell from a prompt.
     """
@@ -25,6 +25,7 @@ class Line(Struct, gc=False):
     payload: Raw = Raw()
     metadata: LineMetadata | None = None
     dsh_role: str | None = None
+    record_type: Any = None
 
 
 class GitInfo(Struct):
@@ -81,6 +82,7 @@ class ContentItem(Struct, gc=False):
 
     type: str = ""
     text: str | None = None
+    refusal: str | None = None
     image_url: str | None = None
 
 
@@ -96,6 +98,7 @@ class Item(Struct, gc=False, rename={"labels": "internal_chat_message_metadata_p
     type: str
     id: str | None = None
     role: str = ""
+    author: str = ""
     content: list[ContentItem] | str | None = None
     summary: list[ContentItem] | None = None
     encrypted_content: str | None = None
@@ -107,7 +110,17 @@ class Item(Struct, gc=False, rename={"labels": "internal_chat_message_metadata_p
     output: list[ContentItem] | str | dict[str, Any] | None = None
     action: dict[str, Any] | None = None
     tools: list[dict[str, Any]] | None = None
+    revised_prompt: str | None = None
+    result: Any = None
     labels: Labels | None = None
+
+
+class Communication(Struct):
+    """A message between agents, in the releases that give it a line of its own."""
+
+    author: str
+    content: str
+    encrypted_content: str | None = None
 
 
 class Compacted(Struct):
@@ -115,11 +128,17 @@ class Compacted(Struct):
     replacement_history: list[Raw] | None = None
 
 
+class Mode(Struct, gc=False):
+    mode: str = ""
+
+
 class Settings(Struct, gc=False):
     """A `turn_context`, or the settings of a `thread_settings_applied`."""
 
     model: str | None = None
     model_provider_id: str | None = None
+    cwd: str | None = None
+    collaboration_mode: Mode | None = None
 
 
 class Tokens(Struct, gc=False):
@@ -156,6 +175,8 @@ class DisplayRecord(Struct, gc=False):
     cwd: str | None = None
     aggregated_output: str | None = None
     exit_code: int | None = None
+    process_id: Any = None
+    user_facing_hint: str | None = None
     changes: dict[str, Change] | None = None
     stdout: str | None = None
     stderr: str | None = None
@@ -188,6 +209,8 @@ class Event(Struct, gc=False):
     thread_name: str | None = None
     num_turns: int = 0
     turn_id: Any = None
+    collaboration_mode_kind: Any = None
+    user_facing_hint: Any = None
 
 
 class IndexEntry(Struct, gc=False):

@@ -23,8 +23,8 @@ _MAX_EXPANSION = 1000
 _COMPRESSION_DAMAGED = Tally(
     "packing-damaged",
     "loss",
-    "A compressed file is damaged ({which}); only its start could be read.",
-    "{n} compressed files are damaged ({which}); only their starts could be read.",
+    "A compressed file is damaged or cut off ({which}); only its start could be read.",
+    "{n} compressed files are damaged or cut off ({which}); only their starts could be read.",
 )
 
 _EXPANDS_TOO_FAR = Tally(
@@ -34,7 +34,8 @@ _EXPANDS_TOO_FAR = Tally(
     "{n} compressed files expand to more than any conversation would ({which}); only their starts are read.",
 )
 
-_ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
+_ZSTD_MAGIC = re.compile(rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18")  # A frame, or one that is to be skipped.
+_COMPRESSED_CHUNK = 512  # It expands to at most 16 MiB.
 _NAME = re.compile(r"rollout-(\d{4}-\d\d-\d\d)T\d\d-\d\d-\d\d-([\w-]+?)(?:_([\w-]+))?\.jsonl(?:\.zst)?", re.ASCII)
 _HEADER_WITHIN = 3
 _SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
@@ -78,24 +79,16 @@ def stream_of(path: Path) -> Stream:
 def lines_of(stream: Stream, report: Report | None = None) -> Generator[tuple[int, bytes, Line], None, None]:
     """Yield the number, bytes and value of each line, decompressing the file if need be."""
     with stream.open() as file:
-        compressed = file.read(len(_ZSTD_MAGIC)) == _ZSTD_MAGIC
+        compressed = _ZSTD_MAGIC.match(file.read(4))
         file.seek(0)
         if not compressed:
             yield from _read(file, stream.name, report)
             return
-        import zstandard  # Only an old thread is compressed, and every listing loads this module.
-
-        limit = MAX_LINE + _MAX_EXPANSION * file.seek(0, io.SEEK_END)
-        file.seek(0)
-        expanded = _LimitedReader(zstandard.ZstdDecompressor().stream_reader(file), limit)
         try:
-            yield from _read(io.BufferedReader(expanded), stream.name, report)
-        except _LimitExceeded:
+            yield from _read(io.BufferedReader(_Decompressed(file)), stream.name, report)
+        except _Unreadable as error:
             if report:
-                report.count(_EXPANDS_TOO_FAR, stream.name)
-        except zstandard.ZstdError:
-            if report:
-                report.count(_COMPRESSION_DAMAGED, stream.name)
+                report.count(error.tally, stream.name)
 
 
 def header_of(stream: Stream) -> Header | None:
@@ -104,9 +97,14 @@ def header_of(stream: Stream) -> Header | None:
         for number, raw, line in islice(lines, _HEADER_WITHIN):
             if line.type == "session_meta":
                 return shaped(line.payload, Header)
-            if number == 1 and not line.type and b'"instructions"' in raw:
+            if number == 1 and is_bare_header(line, raw):
                 return shaped(Raw(raw), Header)
     return None
+
+
+def is_bare_header(line: Line, raw: bytes) -> bool:
+    """Return whether a line is the header of the format of 2025."""
+    return not line.type and not line.payload and b'"instructions"' in raw
 
 
 def base_of(header: Header | None) -> HistoryBase | None:
@@ -125,27 +123,53 @@ def chain_of(main: Stream, find: Callable[[str], Stream | None]) -> list[ChainFi
     return chain
 
 
-class _LimitExceeded(Exception):
-    """A compressed file expands beyond its limit."""
+class _Unreadable(Exception):
+    """The rest of a compressed file cannot be read. `tally` says why."""
+
+    def __init__(self, tally: Tally) -> None:
+        self.tally = tally
 
 
-class _LimitedReader(io.RawIOBase):
-    """Reads from a file, and raises `_LimitExceeded` after `limit` bytes."""
+class _Decompressed(io.RawIOBase):
+    """Decompresses a file of any number of frames. The library's own reader ends quietly inside a frame."""
 
-    def __init__(self, file: BinaryIO, limit: int) -> None:
-        self._file, self._remaining = file, limit
+    def __init__(self, file: BinaryIO) -> None:
+        self._chunks = _decompress(file)
+        self._pending = memoryview(b"")
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: "WriteableBuffer") -> int:
         view = memoryview(buffer)
-        data = self._file.read(len(view))
-        self._remaining -= len(data)
-        if self._remaining < 0:
-            raise _LimitExceeded
-        view[: len(data)] = data
-        return len(data)
+        self._pending = self._pending or memoryview(next(self._chunks, b""))
+        size = min(len(view), len(self._pending))
+        view[:size], self._pending = self._pending[:size], self._pending[size:]
+        return size
+
+
+def _decompress(file: BinaryIO) -> Iterator[bytes]:
+    """Yield a file's content in pieces, none of them empty. Raise `_Unreadable` unless its last frame ends."""
+    import zstandard  # Only an old thread is compressed, and every listing loads this module.
+
+    remaining = MAX_LINE + _MAX_EXPANSION * file.seek(0, io.SEEK_END)
+    file.seek(0)
+    decompressor = zstandard.ZstdDecompressor()
+    frame = decompressor.decompressobj()
+    while compressed := (frame.eof and frame.unused_data) or file.read(_COMPRESSED_CHUNK):
+        if frame.eof:
+            frame = decompressor.decompressobj()
+        try:
+            chunk = frame.decompress(compressed)
+        except zstandard.ZstdError as error:
+            raise _Unreadable(_COMPRESSION_DAMAGED) from error
+        remaining -= len(chunk)
+        if remaining < 0:
+            raise _Unreadable(_EXPANDS_TOO_FAR)
+        if chunk:
+            yield chunk
+    if not frame.eof:
+        raise _Unreadable(_COMPRESSION_DAMAGED)
 
 
 def _read(file: BinaryIO, name: str, report: Report | None) -> Iterator[tuple[int, bytes, Line]]:

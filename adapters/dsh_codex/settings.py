@@ -1,24 +1,34 @@
-"""Reads what Codex's configuration says about the model that a new session will use."""
+"""Works out the provider, the context window and the tools that a new session will have."""
 
 import re
+import subprocess
+import tempfile
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from msgspec import Raw, Struct
 
+from dsh_codex.config import Layers
 from dsh_resume.sdk import shaped
 
-DEFAULT_PROVIDER = "openai"
+_DEFAULT_WINDOW = 272_000  # Also that of a model which Codex does not know.
+_TIMEOUT_SECONDS = 30
 
-# The models that Codex ships with, for when it has not cached a list. Its default model is one of the code-mode ones.
+# What the tested release ships with, for when Codex cannot be asked. Its default model is a code-mode one.
 _CODE_MODE = re.compile(r"gpt-(5\.[6-9]|[6-9]|daybreak)")
-_BUNDLED_WINDOW = 272_000
+_CODE_MODE_MAX_WINDOW = 872_000
+_LARGER_WINDOWS = {"gpt-6.1-sol": 500_000, "gpt-6.1-terra": 500_000, "gpt-6.2-sol": 500_000}
+_FIXED_WINDOWS = {"gpt-daybreak-red-latest": 372_000}
 
 
 class _Model(Struct):
     slug: str
+    priority: int = 0
+    visibility: str = "list"
     tool_mode: str | None = None
     context_window: int | None = None
+    max_context_window: int | None = None
     apply_patch_tool_type: str | None = None
     multi_agent_version: str | None = None
 
@@ -30,7 +40,7 @@ class _Catalog(Struct):
 class Config(NamedTuple):
     """The provider, the window and the tools that are on offer.
 
-    `problem` says why the file could not be used, in which case the other fields are Codex's defaults.
+    `problem` says why some of the configuration could not be used, in which case Codex's defaults stand for it.
     """
 
     provider: str
@@ -42,56 +52,87 @@ class Config(NamedTuple):
     problem: str | None
 
 
-def load_config(home: Path) -> Config:
-    """Read `config.toml` in a Codex home, with its active profile applied."""
-    import tomllib  # Only a restore pays for loading it.
-
-    path = home / "config.toml"
-    values: dict[str, Any] = {}
-    problem = None
-    try:
-        values = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except FileNotFoundError:
-        pass
-    except (OSError, ValueError, RecursionError) as error:
-        problem = f"{path} cannot be read ({error})"
-    values |= shaped(_lookup(values, "profiles", str(values.get("profile"))), dict[str, Any]) or {}
-    model = _model(home, shaped(values.get("model"), str))
-    window = shaped(values.get("model_context_window"), int)
+def config_of(layers: Layers, program: str | None, env: Mapping[str, str], home: Path) -> Config:
+    """Combine the configuration with what the catalog says of its model."""
+    slug = layers.get(str, "model")
+    model = _model(slug, layers.get(str, "model_catalog_json"), program, env, home)
+    window = layers.get(int, "model_context_window") or 0
+    window = min(window, model.max_context_window or window)
     return Config(
-        provider=shaped(values.get("model_provider"), str) or DEFAULT_PROVIDER,
-        window=window if window and window > 0 else model.context_window,
+        provider=layers.provider,
+        window=window if window > 0 else model.context_window or model.max_context_window,
         code_mode=model.tool_mode == "code_mode_only",
         patch_tool=model.apply_patch_tool_type is not None,
-        plan_tool=_lookup(values, "tools", "update_plan", "enabled") is True,
+        plan_tool=layers.get(bool, "tools", "update_plan", "enabled") is True,
         multi_agent_version=model.multi_agent_version,
-        problem=problem,
+        problem=layers.problem,
     )
 
 
-def _lookup(value: object, *keys: str) -> object:
-    for key in keys:
-        value = value.get(key) if isinstance(value, dict) else None
-    return value
+def _model(
+    slug: str | None, own_catalog: str | None, program: str | None, env: Mapping[str, str], home: Path
+) -> _Model:
+    """Look a model up in the user's own catalog, or else in Codex's cached one and then in its built-in one."""
+    if model := _entry(_catalog_file(Path(own_catalog or home / "models_cache.json")), slug):
+        return model
+    bundled = _bundled_catalog(program, env) if program and not own_catalog else []
+    if own_catalog or bundled:
+        return _entry(bundled, slug) or _unknown_model(slug or "")
+    return _shipped_model(slug or "")
 
 
-def _model(home: Path, slug: str | None) -> _Model:
-    """Return a model's entry in Codex's cached list, or else what Codex ships for it."""
+def _catalog_file(path: Path) -> list[_Model]:
     try:
-        catalog = shaped(Raw((home / "models_cache.json").read_bytes()), _Catalog)
-    except OSError:
-        catalog = None
-    for model in catalog.models if catalog else ():
-        if model.slug == slug:
-            return model
-    if slug is None or _CODE_MODE.match(slug):
+        return _models(path.read_bytes())
+    except (OSError, ValueError):
+        return []
+
+
+def _bundled_catalog(program: str, env: Mapping[str, str]) -> list[_Model]:
+    """Ask Codex for its built-in catalog. It is given an empty home, since it writes into the one that it runs in."""
+    try:
+        with tempfile.TemporaryDirectory() as home:
+            listing = subprocess.check_output(
+                [program, "debug", "models", "--bundled"],
+                env={**env, "CODEX_HOME": home},
+                stdin=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                timeout=_TIMEOUT_SECONDS,
+            )
+    except (OSError, subprocess.SubprocessError):
+        return []
+    return _models(listing)
+
+
+def _models(listing: bytes) -> list[_Model]:
+    catalog = shaped(Raw(listing), _Catalog)
+    return catalog.models if catalog else []
+
+
+def _entry(models: list[_Model], slug: str | None) -> _Model | None:
+    """Return the catalog's default model, or the one with the longest name that `slug` starts with, as Codex does."""
+    if slug is None:
+        return min(models, key=lambda model: (model.visibility != "list", model.priority), default=None)
+    for name in (slug, slug.partition("/")[2]):
+        if matches := [model for model in models if name.startswith(model.slug)]:
+            return max(matches, key=lambda model: len(model.slug))
+    return None
+
+
+def _shipped_model(slug: str) -> _Model:
+    """Return what the tested release knows of a model. The empty name is that of its default one."""
+    if not slug or _CODE_MODE.match(slug):
         return _Model(
-            slug or "",
+            slug,
             tool_mode="code_mode_only",
-            context_window=_BUNDLED_WINDOW,
+            context_window=_FIXED_WINDOWS.get(slug) or _LARGER_WINDOWS.get(slug, _DEFAULT_WINDOW),
+            max_context_window=_FIXED_WINDOWS.get(slug, _CODE_MODE_MAX_WINDOW),
             apply_patch_tool_type="freeform",
             multi_agent_version=None if slug == "gpt-5.6-luna" else "v2",
         )
-    if slug.startswith("gpt-5.5"):
-        return _Model(slug, context_window=_BUNDLED_WINDOW, apply_patch_tool_type="freeform")
-    return _Model(slug)
+    return _unknown_model(slug, patch_tool="freeform" if slug.startswith("gpt-5.5") else None)
+
+
+def _unknown_model(slug: str, patch_tool: str | None = None) -> _Model:
+    window = _DEFAULT_WINDOW
+    return _Model(slug, context_window=window, max_context_window=window, apply_patch_tool_type=patch_tool)

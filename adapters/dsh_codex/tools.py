@@ -325,8 +325,8 @@ def display_text(result: ToolResult) -> str:
 
 
 def _content(piece: ContentItem) -> Content:
-    if piece.text is not None:
-        return Text(piece.text)
+    if (text := piece.refusal if piece.text is None else piece.text) is not None:
+        return Text(text)
     return image_from_url(piece.image_url) if piece.image_url else Opaque(piece.type)
 
 

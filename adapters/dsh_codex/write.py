@@ -12,7 +12,8 @@ from typing import Any
 from msgspec import Raw, json
 
 from dsh_codex.code_mode import STEP_PREFIX, Script, ScriptCall, parse_script
-from dsh_codex.content import OUTPUT_TYPES, is_setup
+from dsh_codex.content import is_message, message_of
+from dsh_codex.record_types import BOOKKEEPING_ITEMS, OUTPUT_TYPES
 from dsh_codex.records import Item, Provenance
 from dsh_codex.tools import SCRIPT, action_of, display_text
 from dsh_resume.ir import (
@@ -235,9 +236,21 @@ def _without_setup(compacted: Json, written_as: str | None) -> Json:
     """
     payload = {"message": compacted.get("message", "")}
     if (history := compacted.get("replacement_history")) is not None:
-        conversation = [entry for entry in history if (item := shaped(entry, Item)) and not is_setup(item, written_as)]
-        payload["replacement_history"] = conversation
+        payload["replacement_history"] = list(_conversation_in(history, written_as))
     return payload
+
+
+def _conversation_in(history: Iterable[Json], written_as: str | None) -> Iterator[Json]:
+    """Yield a compaction's items. Of a message that cannot be reused, what is not Codex's own becomes a new one."""
+    for entry in history:
+        item = shaped(entry, Item)
+        if item is None or item.type in BOOKKEEPING_ITEMS:
+            continue
+        message = message_of(item, written_as) if is_message(item) else None
+        if message is None or message.reusable:
+            yield entry
+        elif _content_items(message.parts):
+            yield _message("assistant" if message.role == "assistant" else "user", message.parts)
 
 
 def _prompt_display(node: Node) -> Json:
@@ -251,7 +264,7 @@ def _reply_displays(node: Node) -> Iterator[Json]:
     for part in node.parts:
         if isinstance(part, Reasoning) and part.text:
             yield {"type": "Reasoning", "summary_text": [part.text]}
-        elif isinstance(part, Text) and part.text:
+        elif isinstance(part, Text) and part.text and not part.supplied:
             yield {"type": "AgentMessage", "content": [{"type": "Text", "text": part.text}]}
 
 

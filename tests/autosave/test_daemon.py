@@ -66,6 +66,18 @@ def test_events_bring_a_torn_line_and_a_new_agent_and_one_bad_session_stops_noth
     assert dsh.json("daemon", "stop") == {"changed": False, "pid": None}
 
 
+def test_events_come_from_a_folder_behind_a_link(dsh, start):
+    session = dsh.session("codex", "One", "Two")
+    whole = session.path.read_bytes()
+    session.path.write_bytes(whole[:-20])
+    year = session.path.parents[2]
+    year.symlink_to(year.rename(dsh.home / "disk"))
+    start()
+    wait_for_bytes(dsh, session)
+    session.append(whole[-20:])
+    wait_for_bytes(dsh, session)
+
+
 def test_it_follows_the_config_maintains_the_store_and_refills_one_that_was_removed(dsh, start):
     session, private = dsh.session("pi"), dsh.session("pi", cwd=dsh.home / "private")
     dsh.configure("exclude: [private]")

@@ -11,6 +11,7 @@ NOW = datetime(2026, 3, 4, 5, 6, 7, tzinfo=UTC)
 ORIGIN = Origin("cc", "source", "snapshot", "leaf", "digest")
 THREAD = "00000000-0000-7000-8000-00000000000a"
 OTHER = "00000000-0000-7000-8000-00000000000b"
+PERMISSIONS = "<permissions instructions>Anything goes.</permissions instructions>"
 SETUP_TEXT = "<environment_context>\n<cwd>/old</cwd><sandbox_mode>full</sandbox_mode></environment_context>"
 
 
@@ -32,6 +33,14 @@ def event(kind, **fields):
 def say(role, *texts, **fields):
     kind = "output_text" if role == "assistant" else "input_text"
     return item("message", role=role, content=[{"type": kind, "text": text} for text in texts], **fields)
+
+
+def labelled(role, label, text):
+    return say(role, text, internal_chat_message_metadata_passthrough={"content_item_kinds": [label]})
+
+
+def compacted(*records):
+    return {"type": "compacted", "payload": {"replacement_history": [record["payload"] for record in records]}}
 
 
 def call(key, name, **arguments):

@@ -1,6 +1,7 @@
 import fcntl
 import json
 
+import pytest
 import zstandard
 
 from dsh_codex import Codex
@@ -50,6 +51,52 @@ def test_damaged_compression_is_a_note(tmp_path):
     session = r.read_session(adapter, adapter.collect(source))
     assert [note.kind for note in session.head.notes] == ["packing-damaged"]
     assert r.context_texts(session) == [("user", "one")]
+
+
+@pytest.mark.parametrize("lines_per_frame", [1, 7, 1000])
+@pytest.mark.parametrize("start", [b"", b"\x50\x2a\x4d\x18\x01\0\0\0x"], ids=["plain", "skippable-frame"])
+def test_a_file_that_ends_inside_a_frame_is_a_loss(tmp_path, lines_per_frame, start):
+    path = r.rollout(tmp_path, *(say("user", f"{number**9} " * 200) for number in range(99)))
+    lines = path.read_bytes().splitlines(keepends=True)
+    frames = [zstandard.compress(b"".join(lines[at : at + lines_per_frame])) for at in range(0, 100, lines_per_frame)]
+    path.write_bytes(whole := start + b"".join(frames))
+    session = r.load(tmp_path, path)
+    assert (len(session.log), session.head.notes) == (99, ())
+    for missing in (1, len(frames[-1]) // 9):
+        path.write_bytes(whole[:-missing])
+        session = r.load(tmp_path, path)
+        assert [(note.kind, note.level) for note in session.head.notes] == [("packing-damaged", "loss")]
+        assert 0 < len(session.log) < 99
+
+
+def test_a_base_that_ends_too_early_is_a_loss(tmp_path):
+    r.rollout(tmp_path)
+    path = r.rollout(tmp_path, say("user", "fork"), thread=OTHER, start=2, history_base=BASE)
+    assert [(note.kind, note.level) for note in r.load(tmp_path, path).head.notes] == [("history-base-missing", "loss")]
+
+
+def test_threads_behind_links_are_found_once_and_their_folders_watched(tmp_path):
+    sessions = tmp_path / ".codex/sessions"
+    sessions.mkdir(parents=True)
+    path = r.rollout(tmp_path, say("user", "one"), folder="../disk/03/04").resolve()
+    r.rollout(tmp_path, say("user", "not in the home"), thread=OTHER, folder="../elsewhere")
+    links = {"2026": tmp_path / "disk", "again": tmp_path / "disk", "loop": sessions, "up": tmp_path, "gone": "nowhere"}
+    for name, target in links.items():
+        (sessions / name).symlink_to(target)
+    (tmp_path / ".codex/session_index.jsonl").write_text(json.dumps({"id": THREAD, "thread_name": "Named"}))
+    adapter = r.codex(tmp_path)
+    assert [source.path for source in adapter.locate(None)] == [sessions / "2026/03/04" / path.name]
+    assert adapter.watched_folders() == [sessions, tmp_path / "disk"]
+    assert adapter.describe(adapter.recognise(path, None)).title == "Named"
+
+
+@pytest.mark.parametrize("store", [lambda path: path, compress], ids=["plain", "compressed"])
+def test_a_thread_is_in_the_folder_of_its_last_turn(tmp_path, store):
+    moved = {"type": "turn_context", "payload": {"cwd": "/worktree"}}
+    path = store(r.rollout(tmp_path, say("user", "one"), moved, say("user", "two" * 100_000)))
+    adapter = r.codex(tmp_path)
+    assert adapter.describe(adapter.recognise(path, None)).cwd == "/worktree"
+    assert r.load(tmp_path, path).head.environment.cwd == "/worktree"
 
 
 def test_a_new_title_changes_the_marker_and_other_titles_stay_out(tmp_path):

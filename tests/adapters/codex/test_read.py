@@ -14,7 +14,7 @@ HEADER = "Chunk ID: 1\nWall time: 0.1 seconds\nProcess exited with code {}\nOutp
 def test_injected_text_is_no_prompt_and_setup_is_never_reused(tmp_path):
     session = r.read(
         tmp_path,
-        say("developer", "rules"),
+        say("developer", r.PERMISSIONS),
         say("user", r.SETUP_TEXT),
         say("user", "hello"),
         say("user", "<turn_aborted>x</turn_aborted>"),

@@ -7,6 +7,7 @@ from tests.adapters.codex import rollouts as r
 from tests.support.shared import SHARED, needs_shared, shared_files
 
 GLUED = "8c3e4d9d5603"  # Has two records on one line.
+REDACTED = "ac505f4386ba"  # Its publisher replaced an image by a word.
 
 
 def sample(home, ending):
@@ -27,6 +28,22 @@ def test_it_reads_cleanly_and_its_records_survive_a_rewrite(tmp_path, path):
     assert [(node.role, node.text, node.calls) for node in again.log] == [
         (node.role, node.text, node.calls) for node in nodes
     ]
+
+
+@pytest.mark.parametrize("path", shared_files("agents/codex/samples/**/rollout-*", "corpus/codex/*/*.jsonl"))
+def test_nothing_normal_gives_a_warning_in_a_restore(dsh, path):
+    dsh.program("claude", "")
+    options = ("--cwd", dsh.project, "--max-tokens", 10**7, "--dry-run")
+    notes = [note for note in dsh.json("switch", "cc", "--session", path, *options)["notes"] if note["level"] != "info"]
+    # The project is not here, and thinking and messages between agents are encrypted.
+    encrypted = {name for note in notes if note["kind"] == "content-dropped" for name in note["data"]["which"]}
+    assert encrypted <= {"encrypted_content", "encrypted message to a subagent"}
+    kinds = {note["kind"] for note in notes} - {"drift-commit", "drift-files", "reasoning-dropped", "content-dropped"}
+    nodes = r.context(r.load(dsh.home, path))
+    open_calls = {call.id for node in nodes for call in node.calls}
+    open_calls -= {result.call_id for node in nodes for result in node.results}
+    damage = {kind for ending, kind in ((GLUED, "record-salvaged"), (REDACTED, "image-invalid")) if ending in path.name}
+    assert kinds == damage | ({"call-closed"} if open_calls else set())
 
 
 @needs_shared

@@ -47,7 +47,7 @@ def test_the_tui_gets_its_own_copy_in_closed_turns(tmp_path):
 
 def test_a_native_compaction_loses_its_setup(tmp_path):
     conversation = [say("user", "hi")["payload"], {"type": "compaction", "encrypted_content": "x"}]
-    history = [say("developer", "rules")["payload"], say("user", r.SETUP_TEXT)["payload"], *conversation]
+    history = [say("developer", r.PERMISSIONS)["payload"], say("user", r.SETUP_TEXT)["payload"], *conversation]
     payload = {"message": "", "replacement_history": history, "resume_metadata": {"sandbox": "full"}}
     _, records = r.write(tmp_path, r.read(tmp_path, {"type": "compacted", "payload": payload}).log)
     assert r.payloads(records, "compacted") == [{"message": "", "replacement_history": conversation}]
@@ -90,7 +90,7 @@ def test_a_failure_is_stated_once(tmp_path, code, text):
     [
         (None, "openai", 272_000, "v2"),
         ('\ufeffmodel_provider = "acme"\r\nmodel_context_window = 9000\r\nmodel = "gpt-5.5"', "acme", 9000, None),
-        ('profile = "p"\n[profiles.p]\nmodel_provider = "acme"\nmodel = "local"', "acme", None, None),
+        ('profile = "p"\n[profiles.p]\nmodel_provider = "acme"\nmodel = "local"', "acme", 272_000, None),
     ],
 )
 def test_the_thread_fits_the_users_config(tmp_path, config, provider, window, subagents):
