@@ -22,7 +22,7 @@ class Adapter(ABC):
     """Finds, reads and writes the sessions of one agent.
 
     Register a subclass in the entry-point group `dsh_resume.adapters`, under its `name`.
-    Only `install`, `remove` and the two repair methods change the disk.
+    Only `install`, `remove` and the two repair methods change the disk, though `target` may start the agent to ask it.
     Raise `DshError` for what a user can fix, and let `OSError` through.
     """
 
