@@ -104,6 +104,11 @@ def is_message(item: Item) -> bool:
     return item.type in MESSAGE_ITEMS or (item.type == "function_call_output" and bool(item.name) and not item.call_id)
 
 
+def is_privileged(item: Item) -> bool:
+    """Return whether an item is a message with more authority than the user's, such as the developer's."""
+    return item.type == "message" and item.role not in ("user", "assistant")
+
+
 def has_known_blocks(item: Item) -> bool:
     """Return whether Codex knows every block of a message or an output."""
     blocks = item.output if item.content is None else item.content

@@ -16,6 +16,7 @@ from dsh_codex.content import (
     has_known_blocks,
     hosted_parts,
     is_message,
+    is_privileged,
     message_of,
     replacement_parts,
 )
@@ -180,7 +181,7 @@ class Reader:
         if node.role == "assistant":
             node.model = self._model
         if self._new_turn_id:  # A fork that copies its parent gives each line a new time, but keeps this id.
-            node.meta = {"turn": self._new_turn_id}
+            node.meta = (node.meta or {}) | {"turn": self._new_turn_id}
             self._new_turn_id = None
         node.parent = self._leaf
         self._leaf = node.id
@@ -261,6 +262,9 @@ class Reader:
         node = Node(role, parts, native=raw if reusable else None)
         if role == "assistant":
             return node
+        if is_privileged(item) and node.text and all(isinstance(part, Text) for part in parts):
+            # The core leaves such a record out of a received snapshot. Otherwise the writer makes it the user's.
+            node.native, node.meta = raw, {"kind": "system-prompt"}
         if self._cwd is None and not reusable:
             matches = (_CWD.match(part.text) for part in parts if isinstance(part, Text))
             self._cwd = next((match[1] for match in matches if match), None)

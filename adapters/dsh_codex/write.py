@@ -5,14 +5,14 @@ The conversation is written twice: as the items that the model is sent, and as t
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import groupby
+from itertools import groupby, tee
 from pathlib import Path
 from typing import Any
 
 from msgspec import Raw, json
 
 from dsh_codex.code_mode import STEP_PREFIX, Script, ScriptCall, parse_script
-from dsh_codex.content import is_message, message_of
+from dsh_codex.content import is_message, is_privileged, message_of
 from dsh_codex.record_types import BOOKKEEPING_ITEMS, OUTPUT_TYPES
 from dsh_codex.records import Item, Provenance
 from dsh_codex.tools import SCRIPT, action_of, display_text
@@ -56,23 +56,38 @@ class Writer:
         self._ordinal = 0
         self._turn: str | None = None
         self._prompted = False
+        self._received = False
         self._reasoned = False
         self._ids: set[str] = set()
         self._calls: dict[str, tuple[ToolCall, str]] = {}  # Open calls, each with the type that its output must have.
 
     def lines(self, transcript: Transcript) -> Iterator[bytes]:
         """Yield the header, and then the nodes, grouped into turns."""
+        self._received = transcript.received
         yield self._line("session_meta", self._header(transcript))
-        for node in transcript.nodes:
-            if node.role == "event":
-                continue
+        nodes, ahead = tee(node for node in transcript.nodes if node.role != "event")
+        first = next((node for node in ahead if node.role != "context"), None)
+        del ahead  # Or it would keep every node in memory.
+        # The picker looks for a prompt only near the top, so the first is shown before the context that precedes it.
+        opening = first if first and first.role == "user" else None
+        for node in nodes:
             self._time = format_time(node.time or self._target.now)
-            if node.role == "user" or self._turn is None:
+            if self._turn is None or (node.role == "user" and node is not opening):
                 yield from self._end_turn()
                 self._turn = derived_uuid(self._target.session_id, f"turn {self._ordinal}")
                 yield self._line("event_msg", {"type": "task_started", "turn_id": self._turn})
+            if opening and not self._prompted:
+                yield self._show_prompt(opening)
             yield from self._node(node)
+            # The picker hides a thread that shows no prompt.
+            stands_in = node.role == "context" and node.ours and not self._prompted
+            if stands_in or (node.role == "user" and node is not opening):
+                yield self._show_prompt(node)
         yield from self._end_turn()
+
+    def _show_prompt(self, node: Node) -> bytes:
+        self._prompted = True
+        return self._display_line(_prompt_display(node))
 
     def _header(self, transcript: Transcript) -> Json:
         header: Json = {
@@ -96,7 +111,7 @@ class Writer:
             yield self._line("event_msg", {"type": "task_complete", "turn_id": self._turn})
 
     def _node(self, node: Node) -> Iterator[bytes]:
-        record = native_record(node)
+        record = {} if (node.meta or {}).get("kind") == "system-prompt" else native_record(node)
         native = record.get("payload", record)
         written_as = record.get("dsh_role") if native else node.role
         if node.role == "assistant":
@@ -107,16 +122,12 @@ class Writer:
             for result in node.results:
                 yield from self._result(result, native)
         elif node.role == "compaction":
-            payload = _without_setup(native, written_as) if native else _compacted(node)
+            payload = _without_setup(native, written_as, received=self._received) if native else _compacted(node)
             yield self._line("compacted", payload, dsh_role=written_as)
             yield self._display_line({"type": "ContextCompaction"})
         elif native or _content_items(node.parts):
             item = self._with_valid_id(native) or _message("user", node.parts)
             yield self._line("response_item", item, dsh_role=written_as)
-            # The picker hides a thread that shows no prompt.
-            if node.role == "user" or (node.ours and not self._prompted):
-                self._prompted = True
-                yield self._display_line(_prompt_display(node))
 
     def _reply(self, node: Node, native: Json) -> Iterator[bytes]:
         if native.get("type") == "reasoning":
@@ -229,22 +240,22 @@ def _compacted(node: Node) -> Json:
     return {"message": texts[-1].text if texts else "", "replacement_history": history}
 
 
-def _without_setup(compacted: Json, written_as: str | None) -> Json:
+def _without_setup(compacted: Json, written_as: str | None, *, received: bool) -> Json:
     """Return a native compaction with only its message and the conversation in its history.
 
     Its other fields describe the old thread's settings and context windows.
     """
     payload = {"message": compacted.get("message", "")}
     if (history := compacted.get("replacement_history")) is not None:
-        payload["replacement_history"] = list(_conversation_in(history, written_as))
+        payload["replacement_history"] = list(_conversation_in(history, written_as, received=received))
     return payload
 
 
-def _conversation_in(history: Iterable[Json], written_as: str | None) -> Iterator[Json]:
+def _conversation_in(history: Iterable[Json], written_as: str | None, *, received: bool) -> Iterator[Json]:
     """Yield a compaction's items. Of a message that cannot be reused, what is not Codex's own becomes a new one."""
     for entry in history:
         item = shaped(entry, Item)
-        if item is None or item.type in BOOKKEEPING_ITEMS:
+        if item is None or item.type in BOOKKEEPING_ITEMS or (received and is_privileged(item)):
             continue
         message = message_of(item, written_as) if is_message(item) else None
         if message is None or message.reusable:

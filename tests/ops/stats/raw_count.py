@@ -21,7 +21,7 @@ _CC_NO_PROMPT = (
 _CODEX_NO_PROMPT = (
     *("# AGENTS.md instructions", "<environment_context>", "<turn_aborted>", "<subagent_notification>"),
     *("<user_shell_command>", "Another language model started to solve this problem"),
-    *("<recommended_plugins>", "<user_action>"),
+    "<recommended_plugins>",
 )
 
 

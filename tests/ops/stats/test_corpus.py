@@ -13,7 +13,9 @@ def test_the_corpus_adds_up_as_its_raw_files_do(dsh):
     for path in conversations().values():
         dsh.json("capture", "--session", path)
     stats, expected = dsh.json("stats"), raw_count.count(SHARED / "corpus")
-    assert ({each["name"] for each in stats["agents"]}, stats["notes"]) == ({"cc", "codex", "pi"}, [])
+    assert {each["name"] for each in stats["agents"]} == {"cc", "codex", "pi"}
+    # Codex records the usage of a review in the reviewer's own thread.
+    assert [(note["kind"], note["count"]) for note in stats["notes"]] == [("usage-unknown", 2)]
     for agent in stats["agents"]:
         found = {name: agent[name] for name in ("sessions", "turns", "calls")} | agent["tokens"]
         del found["total"]
