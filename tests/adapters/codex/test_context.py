@@ -149,10 +149,8 @@ def test_what_the_model_says_inside_a_call_travels(dsh):
 
 
 def test_a_message_between_agents_in_its_own_line_travels(tmp_path):
-    line = {"type": "inter_agent_communication", "payload": {"author": "/root/a", "content": "Nine gulls"}}
-    assert r.read(tmp_path, line).log[0].parts == (
-        Text("[A message from the agent /root/a]\nNine gulls", supplied=True),
-    )
+    line = {"type": "inter_agent_communication", "payload": {"author": "scout", "content": "Nine gulls"}}
+    assert r.read(tmp_path, line).log[0].parts == (Text("[A message from the agent scout]\nNine gulls", supplied=True),)
 
 
 @pytest.mark.parametrize("agent", ["pi", "codex"])
@@ -197,8 +195,8 @@ SCRIPTED = [
     script("s", "text(await tools.exec_command({cmd: 'serve'}))"),
     script_output("s", '{"wall_time_seconds":1.0,"session_id":7}'),
 ]
-SPAWNED = [call("a", "spawn_agent", message="Count"), output("a", json.dumps({"task_name": "/root/gulls"}))]
-REPORT = item("agent_message", author="/root/gulls", content=[{"text": "Message Type: FINAL_ANSWER\nNine"}])
+SPAWNED = [call("a", "spawn_agent", message="Count"), output("a", json.dumps({"task_name": "gulls"}))]
+REPORT = item("agent_message", author="gulls", content=[{"text": "Message Type: FINAL_ANSWER\nNine"}])
 
 
 @pytest.mark.parametrize(
@@ -226,11 +224,11 @@ REPORT = item("agent_message", author="/root/gulls", content=[{"text": "Message 
             ],
             [],
         ),
-        (SPAWNED, [("job", "the subagent /root/gulls")]),
+        (SPAWNED, [("job", "the subagent gulls")]),
         ([*SPAWNED, REPORT], []),
         (
             [*SPAWNED, REPORT, call("f", "followup_task", target="gulls"), output("f", "{}")],
-            [("job", "the subagent /root/gulls")],
+            [("job", "the subagent gulls")],
         ),
         ([say("user", SKILL)], [("skill", "knots")]),
         ([call("c", "exec_command", cmd="sed -n 1,99p ~/.codex/skills/knots/SKILL.md")], [("skill", "knots")]),
