@@ -75,7 +75,7 @@ def conversation_only(step: list[Node], report: Report) -> list[Node]:
         elif node.role == "event" or (node.meta or {}).get("kind") == "system-prompt":
             report.count(_RECEIVED_RECORDS_DROPPED)
         else:
-            nodes.append(node.with_parts(Text(part.text) if isinstance(part, Text) else part for part in node.parts))
+            nodes.append(node.with_parts(node.parts))
     return nodes
 
 

@@ -62,7 +62,11 @@ def test_a_prompt_that_opens_as_our_messages_do_is_a_prompt(dsh, session, prompt
     restored = dsh.json("switch", target, "--from", "cc")
     go_on(dsh, restored, f"{prompt} Again.")
     moved = branch(dsh, move(dsh, restored, "codex" if target == "pi" else "pi"))
-    assert [node.text for node in moved.context() if node.role == "user"][1:] == [prompt, f"{prompt} Again."]
+    assert [node.text for node in moved.context() if node.role == "user"] == [
+        "Fix the total",
+        prompt,
+        f"{prompt} Again.",
+    ]
 
 
 def test_instruction_files_are_named_and_their_text_stays(dsh, session):

@@ -23,6 +23,8 @@ each_session = pytest.mark.parametrize("name", [f"{agent} {size}" for agent in A
 def restored(dsh):
     """The sessions that 0.1.0 wrote, by `AGENT whole` and `AGENT fitted`."""
     unpack_machine(dsh)
+    for registry in (".claude/sessions", ".codex/thread-writer-locks"):  # Else any agent on the machine may be a user.
+        (dsh.home / registry).mkdir(parents=True, exist_ok=True)
     return golden("restored")
 
 
