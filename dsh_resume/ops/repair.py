@@ -11,7 +11,7 @@ from dsh_resume.ir import Note, Report
 from dsh_resume.ops.capture import Captured, capture_session
 from dsh_resume.ops.diagnosis import diagnose
 from dsh_resume.ops.discovery import DiscoveredSession, choose_session
-from dsh_resume.ops.restore import Restored, RestoreOptions, restore_snapshot
+from dsh_resume.ops.restore import Restored, RestoreOptions, lost_kinds, restore_snapshot
 from dsh_resume.ops.runtime import Runtime, StrPath, using
 from dsh_resume.sdk import Target
 from dsh_resume.system.shell import command_line
@@ -105,7 +105,7 @@ def _repair(runtime: Runtime, session: DiscoveredSession, options: _RepairOption
         strip_thinking=options.strip_thinking,
     )
     restored = restore_snapshot(runtime, captured.id, None, restore_options)
-    if (state not in ("interrupted", "damaged") or options.removes_content) and not has_losses(restored.notes):
+    if (state not in ("interrupted", "damaged") or options.removes_content) and not lost_kinds(restored.notes):
         restored = structs.replace(restored, notes=(*restored.notes, _nothing_removed(state, options)))
     return Repaired(**structs.asdict(restored), state=state, needed=True, changed=restored.written, in_place=False)
 
