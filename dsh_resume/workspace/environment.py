@@ -57,8 +57,13 @@ def is_among(cwd: str | None, folders: set[str]) -> bool:
 
 
 def project_folders(cwd: Path, home: Path) -> list[Path]:
-    """Return the folders whose sessions belong to this project: `cwd`, and its parents up to its repository's root."""
+    """Return the folders whose sessions belong to this project.
+
+    They are `cwd` and its parents up to its repository's root, and the same folders in its other worktrees.
+    """
     root = git.root_of(cwd)
     if root is None or root == home:  # A repository of dotfiles does not make the home one project.
         return [cwd]
-    return [cwd, *(parent for parent in cwd.parents if parent.is_relative_to(root))]
+    relative = cwd.relative_to(root)
+    roots = dict.fromkeys((root, *(worktree for worktree in git.worktrees_of(root) if worktree != home)))
+    return [top / folder for top in roots for folder in (relative, *relative.parents)]

@@ -153,6 +153,23 @@ def root_of(folder: Path) -> Path | None:
     return next((parent for parent in (folder, *folder.parents) if os.path.lexists(parent / ".git")), None)
 
 
+def worktrees_of(root: Path) -> list[Path]:
+    """Return the roots of all working trees of the repository at `root`, the main one first. This does not run git."""
+    git_dir = _path_in(root / ".git", "gitdir: ") or root / ".git"
+    common_dir = _path_in(git_dir / "commondir") or git_dir
+    links = [common_dir, *(_path_in(file) for file in sorted(common_dir.glob("worktrees/*/gitdir")))]
+    return [link.parent for link in links if link and link.name == ".git"]  # A bare repository has no main one.
+
+
+def _path_in(file: Path, prefix: str = "") -> Path | None:
+    """Return the path that one of git's one-line files names, or None if there is no such file."""
+    try:
+        line = os.fsdecode(file.read_bytes()).rstrip("\r\n") if file.is_file() else ""
+        return Path(os.path.realpath(file.parent / line.removeprefix(prefix))) if line else None
+    except (OSError, ValueError):
+        return None
+
+
 def state_of(folder: Path) -> Git | None:
     """Return the remote, branch and commit of a folder's repository, or None outside a repository or without git."""
     real = Path(os.path.realpath(folder))
