@@ -82,7 +82,8 @@ class _Passes:
 
     def run(self, segment: Segment, report: Report) -> Iterator[tuple[list[Node], bool]]:
         """Yield each converted step of a segment, and whether it is in the context rather than compacted away."""
-        destination, branch = self._destination, segment.branch
+        destination = self._destination
+        branch = segment.branch if segment.native else segment.branch.as_sent()  # An agent reorders its own records.
         environment = branch.session.head.environment
         subfolder = environment.git.subfolder if environment.git else None
         paths = PathMap(environment.cwd, destination.target.cwd, subfolder)

@@ -5,6 +5,7 @@ An `index` is a node's position in the log, and a `path` is a list of indexes fr
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from itertools import groupby
 from typing import NamedTuple
 
 from msgspec import structs
@@ -18,6 +19,8 @@ Step = list[int]
 
 MESSAGE_ROLES = ("user", "assistant", "tool")
 """The roles that count as messages."""
+
+_SENT_RANKS: dict[str | None, int] = {"first": -1, "last": 1}
 
 OFF_BRANCH = Tally(
     "other-branches",
@@ -62,6 +65,20 @@ class Branch(NamedTuple):
     def context(self) -> Iterator[Node]:
         """Yield the nodes that the agent would send its model now."""
         return (node for step in self.steps[self.start :] for node in self.load(step) if node.role != "event")
+
+    def as_sent(self) -> "Branch":
+        """Return the branch with its context where the agent sends it, which is not always where it records it."""
+        outline = self.session.log.outline
+
+        def is_fixed(step: Step) -> bool:
+            return outline[step[0]].ours or outline[step[0]].role in ("assistant", "tool", "compaction")
+
+        def rank(step: Step) -> int:
+            return _SENT_RANKS.get((outline[step[0]].meta or {}).get("sent"), 0)
+
+        halves = self.steps[: self.start], self.steps[self.start :]
+        runs = (run for half in halves for _, run in groupby(half, is_fixed))
+        return self._replace(steps=[step for run in runs for step in sorted(run, key=rank)])
 
     def count(self, *roles: str) -> int:
         """Count the branch's messages of these roles. A response of several nodes is one message."""
@@ -123,12 +140,20 @@ def branch_of(
     excluded.update(index for index in path if outline[index].role == "compaction" and undo(outline[index]))
     compacted, context = _split_at_compaction(outline, index_by_id, path, excluded)
 
+    for node in (outline[index] for index in context if recorded_parent(outline[index])):
+        report.count(_GAP_BRIDGED, f"line {node.line}" if node.line else node.id, line=node.line)
+
     off_path = _OffPathNodes(outline, set(main_indexes).difference(path, context))
     steps = _group_steps(outline, compacted, off_path)
     start = len(steps)
     steps += _group_steps(outline, context, off_path)
     report.count(OFF_BRANCH, n=sum(1 for index in off_path.remaining if outline[index].role in MESSAGE_ROLES))
     return Branch(session, leaf, steps, start, amendments)
+
+
+def recorded_parent(node: Node) -> str | None:
+    """Return the wrong link that a node's agent follows, if the reader has corrected it."""
+    return node.meta.get("recorded-parent") if node.meta else None
 
 
 def _path_to(end: int, outline: Sequence[Node], index_by_id: dict[str, int], report: Report) -> list[int]:

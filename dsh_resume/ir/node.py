@@ -176,6 +176,8 @@ class Node(Struct, omit_defaults=True, gc=False):
     error that ended a turn. `stream` (absent: the main one) and `line` locate the native record.
     `working_context` lists what began or ended here: plan mode, a background job, the use of a skill.
     `meta["turn"]` is a unique id for the nodes from here on, from an agent whose forks copy that id but not the times.
+    `meta["sent"]` is `first` or `last` for context that its agent sends before or after all else between two responses.
+    `meta["recorded-parent"]` is a link that the agent wrote by mistake, and that the reader corrected in `parent`.
     """
 
     role: Role

@@ -42,6 +42,7 @@ class Head(Struct, omit_defaults=True, kw_only=True):
     `leaf` ends the live branch. If it is absent, the last node that is not a subagent's does; if it is empty, so is the
     conversation. `notes` are the reader's. `overview` is computed from the nodes, so that they need not be read for it.
     `meta["kind"]` is `subagent` if an agent, not a person, gave the prompts.
+    `meta["moved-from"]` is the folder that the session left for its `cwd`, such as the main checkout for a worktree.
     """
 
     title: str = ""

@@ -10,7 +10,7 @@ from msgspec import Struct
 from dsh_resume.convert.images import media_type_of
 from dsh_resume.convert.tokens import size_of
 from dsh_resume.ir import Branch, Image, Node, Note, Reasoning, Session, ToolCall, branch_of
-from dsh_resume.ir.branch import MESSAGE_ROLES, Step
+from dsh_resume.ir.branch import MESSAGE_ROLES, Step, recorded_parent
 from dsh_resume.ops.discovery import DiscoveredSession
 from dsh_resume.ops.guard import adapter_errors
 from dsh_resume.ops.registry import newer_agent_notes
@@ -19,6 +19,7 @@ from dsh_resume.sdk.accounting import UNKNOWN
 from dsh_resume.sdk.health import Ending, Finding, Health, Level
 from dsh_resume.sdk.jsonl import SALVAGED, TOO_LARGE, UNFINISHED
 from dsh_resume.system.processes import Process, chain_of
+from dsh_resume.term.wording import counted
 
 SessionState = Literal["healthy", "running", "waiting", "failed", "interrupted", "looping", "damaged"]
 
@@ -215,6 +216,7 @@ def _next_step(discovered: DiscoveredSession, state: SessionState, turn: _LastTu
 def _find_damage(branch: Branch, health: Health, *, being_written: bool) -> Iterator[Finding]:
     """Yield the kinds of damage that any agent's session can have."""
     yield from _find_broken_link(branch, health)
+    yield from _find_wrong_link(branch)
     for note in branch.session.head.notes:
         if note.level != "info" and not (being_written and note.kind == UNFINISHED.kind):
             yield _bad_record_finding(note)
@@ -265,6 +267,22 @@ def _find_broken_link(branch: Branch, health: Health) -> Iterator[Finding]:
         effect = "the agent loses nothing that it would send from this file"
     level: Level = "problem" if lost_count or is_cycle else "warning"
     yield Finding.at(log[last], "link-broken", level, f"{cause}: {effect}.")
+
+
+def _find_wrong_link(branch: Branch) -> Iterator[Finding]:
+    """Report the last link in the context that leads too far back, so that the agent skips what lies between."""
+    outline, context = branch.session.log.outline, branch.steps[branch.start :]
+    wrong = [index for step in context for index in step if recorded_parent(outline[index])]
+    if not wrong:
+        return
+    last = max(wrong)
+    target = next((index for index, node in enumerate(outline) if node.id == recorded_parent(outline[last])), 0)
+    skipped = branch._replace(steps=[step for step in branch.steps if target < step[0] < last])
+    message = (
+        f"A link leads too far into the past, though nothing was rewound: the agent would silently lose "
+        f"{counted(skipped.count(*MESSAGE_ROLES, 'compaction'), 'message')}."
+    )
+    yield Finding.at(branch.session.log[last], "link-broken", "problem", message)
 
 
 def _find_invalid_content(branch: Branch) -> Iterator[Finding]:

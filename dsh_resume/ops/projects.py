@@ -21,14 +21,24 @@ from dsh_resume.workspace.git import remote_identity
 
 
 class ProjectDir(NamedTuple):
-    """A project's folder on this machine. `found_by` says what led to it, unless it is the recorded folder."""
+    """A project's folder on this machine. `found_by` says what led to it, unless it is the recorded folder.
+
+    If `is_fallback`, it is where the session was before it moved to a folder that is gone.
+    """
 
     folder: str
     found_by: str | None = None
+    is_fallback: bool = False
 
     def notes(self, recorded: str | None) -> Iterator[Note]:
         """Yield a note that says how the folder was found, unless it is the recorded one."""
-        if self.found_by:
+        if self.is_fallback:
+            message = (
+                f"The session had moved to {recorded}, which is gone. "
+                f"It continues in {self.folder}, which may lack the work that was done there."
+            )
+            yield Note("folder-gone", message, "warning")
+        elif self.found_by:
             ran = f" It ran in {recorded}." if recorded else ""
             yield Note("project-found", f"The session continues in {self.folder}, found by {self.found_by}.{ran}")
 
@@ -45,8 +55,13 @@ class Projects:
         recorded, missing = snapshot.cwd, ""
         for candidate in self._candidates(recorded, partial(self._recorded_git, snapshot)):
             if is_folder_here(candidate.folder):
-                return candidate
+                is_fallback = candidate.found_by is not None and candidate.folder == self._moved_from(snapshot)
+                return candidate._replace(is_fallback=is_fallback and not is_folder_here(recorded))
             missing += f" Nor is {candidate.folder}, found by {candidate.found_by}."
+        if start := self._moved_from(snapshot):
+            mapped = self._from_path_map(start)
+            if is_folder_here(folder := mapped.folder if mapped else start):
+                return ProjectDir(folder, "the session's earlier folder", is_fallback=True)
         problem = f"ran in {recorded}, which is not a folder here" if recorded else "does not say where it ran"
         remote = self._recorded_git(snapshot).remote
         clone = f", run this in a clone of {remote}" if remote_identity(remote) and not missing else ""
@@ -121,6 +136,13 @@ class Projects:
             cwd, home = self._runtime.cwd, self._runtime.home
             root = git.root_of(cwd)
             return None if root == home and cwd != home else root
+        return None
+
+    def _moved_from(self, snapshot: Snapshot) -> str | None:
+        """Return the folder that the snapshot's session left for its recorded one, if it moved."""
+        with suppress(SnapshotDamaged, MsgspecError, IRError):  # Whatever uses the snapshot reports that.
+            if snapshot.reader is not None:
+                return (decode_head(self._runtime.store.ir_head(snapshot.id)).meta or {}).get("moved-from")
         return None
 
     def _recorded_git(self, snapshot: Snapshot | None) -> Git:
