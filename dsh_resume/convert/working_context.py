@@ -45,6 +45,8 @@ class WorkingContext:
 
     def observe(self, node: Node, paths: PathMap) -> None:
         for item in node.working_context:
+            if node.native and item.kind in _FILE_KINDS:
+                continue  # The agent's own record goes back to it, with the file's text.
             name = paths(item.name) if item.kind in _FILE_KINDS else item.name
             self._set(ContextItem(item.kind, name, item.active, item.about))
             if item.kind == "plan-mode":
