@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 from tests.conformance.mocks import common
 from tests.conformance.mocks.common import Reply, new_id, parts
@@ -17,13 +18,27 @@ _KEYS = {
     "tool_result": {"tool_use_id", "content", "is_error"},
 }
 _UNCHECKED = {"document", "search_result", "server_tool_use", "web_search_tool_result"}
-_UNCHECKED |= {"tool_reference", "tool_addition", "tool_removal"}
+_UNCHECKED |= {"advisor_tool_result", "tool_reference", "tool_addition", "tool_removal"}
 _LARGEST_IMAGE = 5 * 2**20  # in base64
+
+
+@dataclass(frozen=True)
+class AnthropicReply(Reply):
+    """A reply that can also have the answer of an advisor that the provider ran, and a relay's id and signature."""
+
+    advice: str = ""
+    message_id: str = ""
+    short_signature: bool = False
 
 
 def sign(thinking: str) -> str:
     """The signature of a thinking block; `sign("")` is also the only valid redacted block."""
     return common.sign("anthropic", thinking)
+
+
+def short_sign(thinking: str) -> str:
+    """The signature of another provider that speaks this protocol."""
+    return f"relay-{sign(thinking)[:9]}"
 
 
 def problems(body: dict) -> list[str]:
@@ -76,7 +91,9 @@ def _block_problems(block: dict) -> Iterator[str]:
     match kind:
         case "text" if not (block.get("text") or "").strip():
             yield "a text block is blank"
-        case "thinking" if block.get("signature") != sign(block.get("thinking", "")):
+        case "thinking" if block.get("signature") not in (
+            signer(block.get("thinking", "")) for signer in (sign, short_sign)
+        ):
             yield "Invalid `signature` in `thinking` block"  # Claude Code recognises this wording
         case "redacted_thinking" if block.get("data") != sign(""):
             yield "Invalid `data` in `redacted_thinking` block"
@@ -138,7 +155,13 @@ def tools(body: dict) -> dict[str, dict | None]:
 
 def events(body: dict, reply: Reply, tokens: int) -> Iterator[dict]:
     usage = {"input_tokens": tokens, "output_tokens": 10}
-    message = {"id": new_id("msg"), "type": "message", "role": "assistant", "model": body.get("model")}
+    reply = AnthropicReply(**vars(reply))
+    message = {
+        "id": reply.message_id or new_id("msg"),
+        "type": "message",
+        "role": "assistant",
+        "model": body.get("model"),
+    }
     yield {"type": "message_start", "message": {**message, "content": [], "stop_reason": None, "usage": usage}}
     for index, (start, *deltas) in enumerate(_streamed_blocks(reply)):
         yield {"type": "content_block_start", "index": index, "content_block": start}
@@ -150,13 +173,17 @@ def events(body: dict, reply: Reply, tokens: int) -> Iterator[dict]:
     yield {"type": "message_stop"}
 
 
-def _streamed_blocks(reply: Reply) -> Iterator[tuple[dict, ...]]:
+def _streamed_blocks(reply: AnthropicReply) -> Iterator[tuple[dict, ...]]:
     if reply.thinking:
         yield (
             {"type": "thinking", "thinking": "", "signature": ""},
             {"type": "thinking_delta", "thinking": reply.thinking},
-            {"type": "signature_delta", "signature": sign(reply.thinking)},
+            {"type": "signature_delta", "signature": (short_sign if reply.short_signature else sign)(reply.thinking)},
         )
+    if reply.advice:
+        call_id, answer = new_id("srvtoolu"), {"type": "advisor_result", "text": reply.advice}
+        yield ({"type": "server_tool_use", "id": call_id, "name": "advisor", "input": {}},)
+        yield ({"type": "advisor_tool_result", "tool_use_id": call_id, "content": answer},)
     if reply.text:
         yield {"type": "text", "text": ""}, {"type": "text_delta", "text": reply.text}
     for call in reply.calls:
