@@ -7,9 +7,10 @@ from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from dsh_cc import locate, read, settings, tools, write
-from dsh_cc.records import SIGNER
-from dsh_resume.ir import Action, Head, Node, Report
+from dsh_cc import locate, read, tools, write
+from dsh_cc.records import BOOKKEEPING, SIGNER
+from dsh_cc.settings import Settings
+from dsh_resume.ir import Action, ContextItem, Head, Node, Report
 from dsh_resume.sdk import Adapter, Call, SideFile, Source, Stream, Summary, Target, Transcript, is_running
 from dsh_resume.sdk.health import Health
 from dsh_resume.sdk.hooks import Hooks
@@ -32,7 +33,8 @@ class ClaudeCode(Adapter):
     variables = ("CLAUDE_CONFIG_DIR",)
     session_variable = "CLAUDE_CODE_SESSION_ID"
     memory_files = ("CLAUDE.md", "CLAUDE.local.md", "memory/*.md", ".claude/plans/*.md", "history.jsonl")
-    version = 2
+    bookkeeping = BOOKKEEPING
+    version = 3
     tested_version = "2.1.358"
 
     @property
@@ -45,8 +47,12 @@ class ClaudeCode(Adapter):
             return self.setup.session_dir.parent
         return Path(self.setup.env.get("CLAUDE_CONFIG_DIR") or self.setup.home / ".claude")
 
+    def _project_dir(self, cwd: Path) -> Path:
+        """Return the folder of the sessions that start in `cwd`."""
+        return self.session_dir / (locate.fixed_folder_name(self.setup.env) or locate.folder_name(str(cwd)))
+
     def locate(self, cwd: Path | None) -> Iterable[Source]:
-        return locate.locate(self.session_dir, cwd)
+        return locate.locate(self.session_dir, cwd, locate.fixed_folder_name(self.setup.env))
 
     def recognise(self, path: Path, thread: str | None) -> Source | None:
         return locate.source_of(path) if thread is None and path.is_file() and locate.recognise(path) else None
@@ -84,19 +90,28 @@ class ClaudeCode(Adapter):
     def turn_finished(self, source: Source) -> bool:
         return locate.turn_finished(source.path)
 
+    def working_context(self, cwd: Path) -> Iterable[ContextItem]:
+        from dsh_cc.installed import Installed
+
+        cwd, config_dir, home = cwd.resolve(), self._config_dir.absolute(), self.setup.home
+        has_own_state = self.setup.env.get("CLAUDE_CONFIG_DIR") or config_dir != home / ".claude"
+        state_file = (config_dir if has_own_state else home) / ".claude.json"
+        installed = Installed(cwd, home, config_dir, state_file, Settings(config_dir, cwd, self.setup.env))
+        return list(installed.items(self._project_dir(installed.main_root).absolute()))
+
     def program(self) -> str | None:
         return shutil.which("claude", path=self.setup.env.get("PATH", ""))
 
     def target(self, cwd: Path, now: datetime) -> Target:
         session_id, cwd = str(uuid.uuid4()), cwd.resolve()
-        folder = self.session_dir / locate.folder_name(str(cwd))
+        folder, settings = self._project_dir(cwd), Settings(self._config_dir, cwd, self.setup.env)
         return Target(
             session_id=session_id,
             path=folder / f"{session_id}.jsonl",
             cwd=cwd,
             now=now,
-            window=settings.window(self._config_dir, cwd, self.setup.env),
-            signer=SIGNER,
+            window=settings.window,
+            signer="*" if settings.has_other_endpoint else SIGNER,
             spill_dir=folder / session_id / "tool-results",
         )
 

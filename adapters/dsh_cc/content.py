@@ -1,47 +1,34 @@
-"""Reads content blocks and tool results as IR parts, and finds the text that Claude Code injected."""
+"""Reads content blocks and tool results as IR parts."""
 
 import re
 from collections.abc import Iterator, Mapping
 
-from msgspec import Raw, Struct, json
+from msgspec import Raw, Struct, ValidationError, json
 
-from dsh_cc.records import SIGNER, Block, BlockSource, Body, Record
+from dsh_cc.records import PROXY_SIGNER, SIGNER, Block, BlockSource, Body, Record
 from dsh_cc.tools import Change
+from dsh_cc.user_text import split_result
 from dsh_resume.ir import Content, Hunk, Image, Opaque, Reasoning, Replacement, Spill, Text, ToolResult
-from dsh_resume.sdk import image_from_url, shaped, untagged
+from dsh_resume.sdk import image_from_url, shaped
 from dsh_resume.sdk.edits import apply_replacements, exact_hunks
 
-_INJECTED_TAGS = (
-    "system-reminder",
-    "command-name",
-    "command-message",
-    "command-args",
-    "local-command-caveat",
-    "local-command-stdout",
-    "local-command-stderr",
-    "user-prompt-submit-hook",
-    "session-start-hook",
-    "ide_opened_file",
-    "ide_selection",
-    "ide_diagnostics",
-)
+_PROVIDER_CALLS = ("server_tool_use", "mcp_tool_use")
 
-_INJECTED_OPENING = re.compile(rf"\s*<({'|'.join(_INJECTED_TAGS)})>")
-
-_NOT_A_PROMPT = re.compile(
-    r"\s*(<(?P<tag>bash-input|bash-stdout|bash-stderr|task-notification)>|\[Request interrupted by user)"
-)
-
-_SHELL_TAGS = {"bash-input": "[The user ran] ", "bash-stdout": "[Output]\n", "bash-stderr": "[Error output]\n"}
-
-_TASK_TAGS = {"task-notification": "[A background task reports]\n"} | {
-    name: f"{name}: "
-    for name in ("task-id", "tool-use-id", "output-file", "status", "summary", "note", "result", "usage")
+_PROVIDER_RESULTS = {
+    "advisor_tool_result": "The advisor's answer",
+    "web_search_tool_result": "Results of a web search",
+    "web_fetch_tool_result": "A fetched page",
+    "code_execution_tool_result": "Output of code that the provider ran",
+    "bash_code_execution_tool_result": "Output of a command that the provider ran",
+    "text_editor_code_execution_tool_result": "Result of an edit that the provider made",
+    "tool_search_tool_result": "Tools that were found",
+    "mcp_tool_result": "Result of an MCP tool",
+    "search_result": "A search result",
+    "compaction": "The provider's summary of earlier turns",
 }
+"""The blocks with the result of a tool that the provider ran, and the label that each travels under."""
 
-_REMINDER, _REMINDER_END = "<system-reminder>", "</system-reminder>"
-_REMINDER_LINES = re.compile(rf"^({_REMINDER}\n(?:(?!{_REMINDER}).)*?\n{_REMINDER_END}\n)", re.DOTALL | re.MULTILINE)
-_SIGNATURE = re.compile(r"[A-Za-z0-9+/]{40,}={0,2}")
+_LONG_BASE64 = re.compile(r"[A-Za-z0-9+/]{40,}={0,2}")
 _decode_body = json.Decoder(Body | None).decode
 _EXIT_CODE = re.compile(r"Exit code (-?\d{1,9})\b")
 _SPILL = re.compile(r"saved to:? (.{1,1000}?[/\\]tool-results[/\\]([\w.-]*\w))")
@@ -77,25 +64,65 @@ def blocks_in(raw: Raw) -> list[Block]:
     return blocks_of(_decode_body(raw))
 
 
-def content_of(block: Block) -> Content:
-    """Convert, literally, a block that is not thinking, a call or a result."""
+def content_of(block: Block) -> list[Content]:
+    """Convert, literally, a block that is not thinking, a call or a result. One of an unknown type is opaque."""
     if block.type == "text":
-        return Text(block.text)
+        return [Text(text_in(block))]
     source = block.source if isinstance(block.source, BlockSource) else BlockSource()
     if block.type == "image":
-        return Image(source.media_type, source.data) if source.type == "base64" else image_from_url(source.url)
+        return [Image(source.media_type, source.data) if source.type == "base64" else image_from_url(source.url)]
     if block.type == "tool_reference":
-        return Opaque(block.type, f"[tool loaded: {block.tool_name}]")
-    return Opaque(block.type, source.data if source.type == "text" else "")
+        return [Opaque(block.type, f"[tool loaded: {block.tool_name}]")]
+    if block.type == "fallback":
+        return [Opaque(block.type, "[The provider changed to another model.]")]
+    if block.type in _PROVIDER_CALLS:
+        return [Text(f"[The provider ran {block.name}] {json.encode(block.input or {}).decode()}", supplied=True)]
+    if block.type in _PROVIDER_RESULTS:
+        return _provider_result(block)
+    return [Opaque(block.type, source.data if source.type == "text" else block.text or "")]
 
 
-def reasoning_of(block: Block) -> Reasoning:
-    """Convert a thinking block, and name its signer only if the signature is intact.
+def text_in(block: Block) -> str:
+    """Return the text of a `text` block. Raise `msgspec.DecodeError` if it has none."""
+    if block.text is None:
+        raise ValidationError("A text block has no text.")
+    return block.text
 
-    A signature that was cut, redacted or made up by a proxy would make the provider refuse the history.
+
+def strings_in(value: object) -> Iterator[str]:
+    """Yield the readable text in a JSON value, in order: no names of types, no ciphertext and no base64."""
+    if isinstance(value, dict):
+        for key, item in value.items():
+            if not (key in ("type", "media_type", "mimeType") or _is_unreadable(key, value)):
+                yield from strings_in(item)
+    elif isinstance(value, list):
+        for item in value:
+            yield from strings_in(item)
+    elif isinstance(value, str) and value.strip():
+        yield value
+
+
+def has_unreadable_content(value: object) -> bool:
+    """Return whether a JSON value holds ciphertext or base64, which `strings_in` leaves out."""
+    if isinstance(value, dict):
+        return any(item and (_is_unreadable(key, value) or has_unreadable_content(item)) for key, item in value.items())
+    return isinstance(value, list) and any(map(has_unreadable_content, value))
+
+
+def reasoning_of(block: Block, model: str | None) -> Reasoning:
+    """Convert a thinking block of `model`, and name its signer unless the signature is known to be damaged.
+
+    Other endpoints sign with anything or nothing, and some demand the thinking back. Claude Code sends it only to the
+    model that wrote it, and recovers by itself if that refuses it.
     """
     signature = block.signature if block.type == "thinking" else block.data
-    return Reasoning(block.thinking, SIGNER if _is_intact(signature) else None)
+    if not isinstance(signature, str) or not signature:
+        return Reasoning(block.thinking, PROXY_SIGNER)
+    if "REDACTED" in signature:
+        return Reasoning(block.thinking)
+    if len(signature) % 4 != 0 and _LONG_BASE64.fullmatch(signature):  # Anthropic's own would be cut off.
+        return Reasoning(block.thinking, None if "claude" in (model or "") else PROXY_SIGNER)
+    return Reasoning(block.thinking, SIGNER)
 
 
 def result_of(block: Block, record: Record, spills: Mapping[str, str], *, is_edit: bool) -> ToolResult:
@@ -103,9 +130,9 @@ def result_of(block: Block, record: Record, spills: Mapping[str, str], *, is_edi
     content: list[Content] = []
     for inner in blocks_in(block.content):
         if inner.type != "text" or record.dsh_role:
-            content.append(content_of(inner))
+            content += content_of(inner)
         else:
-            content += _split_reminders(inner.text)
+            content += split_result(text_in(inner))
     text = content[0].text if content and isinstance(content[0], Text) else ""
     exit_line = _EXIT_CODE.match(text) if block.is_error else None
     return ToolResult(
@@ -118,50 +145,20 @@ def result_of(block: Block, record: Record, spills: Mapping[str, str], *, is_edi
     )
 
 
-def summary_parts(block: Block) -> list[Content]:
-    """Convert a block of a summary, which has its reminders in the middle."""
-    if block.type != "text":
-        return [content_of(block)]
-    pieces = _REMINDER_LINES.split(block.text)  # Every second piece is a reminder.
-    return [Text(text, injected=index % 2 == 1) for index, text in enumerate(pieces) if text]
+def _is_unreadable(key: str, fields: dict[str, object]) -> bool:
+    is_base64 = key in ("base64", "blob", "image_data") or (key == "data" and fields.get("type") == "base64")
+    return is_base64 or key.startswith("encrypted_")
 
 
-def split_prompt(text: str) -> Iterator[Text]:
-    """Split a user line's text, marking the tagged blocks before it and the reminders after it as injected."""
-    end = 0
-    while opening := _INJECTED_OPENING.match(text, end):
-        closing = text.find(f"</{opening[1]}>", opening.end())
-        if closing < 0:
-            break
-        end = closing + len(opening[1]) + len("</>")
-    if end and not text[end:].strip():
-        yield Text(text, injected=True)
-        yield from _typed_command(text)
-        return
-    if end:
-        yield Text(text[:end], injected=True)
-    for part in _split_reminders(text[end:]):
-        opening = _NOT_A_PROMPT.match(part.text)
-        if opening and opening["tag"]:
-            yield from untagged(part.text, _SHELL_TAGS if opening["tag"] in _SHELL_TAGS else _TASK_TAGS)
-        else:
-            yield part
-
-
-def is_prompt(parts: tuple[Content, ...]) -> bool:
-    """Return whether a person addressed these parts to the model."""
-    for part in parts:
-        if isinstance(part, Text) and _NOT_A_PROMPT.match(part.text):
-            return False
-        if not (isinstance(part, Text) and part.injected):
-            return True
-    return False
-
-
-def _is_intact(signature: object) -> bool:
-    if not isinstance(signature, str) or len(signature) % 4 != 0 or "REDACTED" in signature:
-        return False
-    return _SIGNATURE.fullmatch(signature) is not None
+def _provider_result(block: Block) -> list[Content]:
+    """Return the readable text of a provider's result, and an opaque part if some of it is only the provider's."""
+    source = block.source if isinstance(block.source, str) else ""
+    content = json.decode(block.content)
+    text = "\n".join(strings_in([source, content]))
+    parts: list[Content] = [Text(f"[{_PROVIDER_RESULTS[block.type]}]\n{text}", supplied=True)] if text else []
+    if not text or has_unreadable_content(content):
+        parts.append(Opaque(block.type))
+    return parts
 
 
 def _spill(text: str, record: Record, spills: Mapping[str, str]) -> Spill | None:
@@ -193,30 +190,3 @@ def _hunks(outcome: Raw) -> tuple[Hunk, ...]:
         Hunk(tuple(line or " " for line in hunk.lines if line[:1] != "\\"), hunk.old_start)
         for hunk in edited.structured_patch
     )
-
-
-def _typed_command(tags: str) -> Iterator[Text]:
-    """Yield a slash command as the user typed it, if it prompts the model.
-
-    Such a command is the user's request. A local command has `<command-name>` first, and yields nothing.
-    """
-    if tags.startswith("<command-message>") and (name := _between(tags, "command-name")):
-        yield Text(f"{name} {_between(tags, 'command-args')}".strip())
-
-
-def _between(text: str, tag: str) -> str:
-    return text.partition(f"<{tag}>")[2].partition(f"</{tag}>")[0]
-
-
-def _split_reminders(text: str) -> list[Text]:
-    """Split text from the reminders that were appended to it on lines of their own."""
-    end = len(text)
-    while text[max(0, end - 40) : end].rstrip().endswith(_REMINDER_END):
-        start = text.rfind(_REMINDER, 0, end)
-        if start < 0 or (start and text[start - 1] != "\n"):
-            break
-        end = start
-    if end == len(text):
-        return [Text(text)]
-    reminders = Text(text[end:], injected=True)
-    return [Text(text[:end]), reminders] if end else [reminders]

@@ -4,22 +4,26 @@ import os
 import re
 import struct
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
 from msgspec import Struct
 
-from dsh_cc.read import WRONG_SHAPE, NodeMaker, SessionMetadata, is_subagent
-from dsh_cc.records import RECORDS, Ending
+from dsh_cc.nodes import WRONG_SHAPE, NodeMaker
+from dsh_cc.read import SessionMetadata, is_subagent
+from dsh_cc.records import RECORDS, Ending, Record
 from dsh_cc.settings import load_json
+from dsh_resume.ir import Node, Text
 from dsh_resume.sdk import Source, Stream, Summary, parse_time, shaped
 
 _NAME_LIMIT = 200
 _DIGITS = "0123456789abcdefghijklmnopqrstuvwxyz"
 _RECOGNISE_WITHIN = 8 << 20
 _WHOLE_FILE = sys.maxsize
+_MOVES = ("relocated", "worktree-state")
+_FIXED_NAME = re.compile(r"(?!(con|prn|aux|nul|com\d|lpt\d)$)[\w-]{1,64}", re.ASCII | re.IGNORECASE)
 _SELF = Path("/proc/self")
 _START_SLACK_SECONDS = 5
 
@@ -35,10 +39,11 @@ class _Process(Struct, rename="camel"):
     status: object = None
 
 
-def locate(projects: Path, cwd: Path | None) -> Iterator[Source]:
-    """Yield all sessions or, given `cwd`, those in the folders of that project and of the projects below it."""
+def locate(projects: Path, cwd: Path | None, fixed_name: str | None) -> Iterator[Source]:
+    """Yield all sessions or, given `cwd`, those of that project, of the projects below it and in `fixed_name`."""
     prefixes = ("",) if cwd is None else tuple(folder_name(str(path))[:_NAME_LIMIT] for path in (cwd, cwd.resolve()))
-    for folder in (projects, *(path for path in projects.glob("*") if path.name.startswith(prefixes))):
+    names_of_project = (name for name in _names_in(projects) if name.startswith(prefixes) or name == fixed_name)
+    for folder in (projects, *(projects / name for name in sorted(names_of_project))):
         names = _names_in(folder)
         for name in sorted(name for name in names if name.endswith(".jsonl")):
             path = folder / name
@@ -87,15 +92,18 @@ def describe(path: Path) -> Summary | None:
             with suppress(*WRONG_SHAPE):
                 for node in maker.nodes(record):
                     metadata.add_node(node)
-                    has_conversation = (
-                        has_conversation or node.role in ("user", "tool") or bool(node.text or node.calls)
-                    )
+                    has_conversation = has_conversation or _is_conversation(node)
         if metadata.prompt:
             break
     if not has_conversation:
         return None
-    updated = None
-    for record in RECORDS.last(path):
+    updated, last_records = None, RECORDS.last(path)
+    if _may_have_moved(path, metadata.cwd, last_records):
+        last_records = [
+            *(record for record in RECORDS.first(path, _WHOLE_FILE) if record.type in _MOVES),
+            *last_records,
+        ]
+    for record in last_records:
         metadata.add_record(record)
         if record.is_message:
             updated = parse_time(record.timestamp) or updated
@@ -156,6 +164,12 @@ def process_of(registry: Path, session_id: str) -> _Process | None:
     return next((process for process in owners if not _is_elsewhere(process) and _is_running(process)), None)
 
 
+def fixed_folder_name(env: Mapping[str, str]) -> str | None:
+    """Return the one name that the user has given the session folder of every project, if Claude Code heeds it."""
+    name = env.get("CLAUDE_CODE_PROJECT_DIR_NAME", "")
+    return name if env.get("CLAUDE_CONFIG_DIR") and _FIXED_NAME.fullmatch(name) else None
+
+
 def folder_name(cwd: str) -> str:
     """Return the name of a project's session folder, computed over UTF-16 code units as JavaScript does."""
     units = [unit for (unit,) in struct.iter_unpack("<H", cwd.encode("utf-16-le", "surrogatepass"))]
@@ -171,6 +185,22 @@ def folder_name(cwd: str) -> str:
         digest, digit = divmod(digest, 36)
         suffix = _DIGITS[digit] + suffix
     return f"{name[:_NAME_LIMIT]}-{suffix or 0}"
+
+
+def _is_conversation(node: Node) -> bool:
+    """Return whether a node is more than the context that a hook or a local command leaves in an unused session."""
+    has_own_text = any(
+        isinstance(part, Text) and part.text and not (part.injected or part.supplied) for part in node.parts
+    )
+    return node.role in ("user", "tool") or has_own_text or bool(node.calls)
+
+
+def _may_have_moved(path: Path, cwd: str | None, last_records: list[Record]) -> bool:
+    """Return whether a session may have left `cwd` by a record that is in neither end of its file."""
+    if cwd is None or any(record.type in _MOVES for record in last_records):
+        return False
+    last_cwd = next((record.cwd for record in reversed(last_records) if record.cwd), None)
+    return last_cwd != cwd and (path.parent.name != folder_name(cwd) or "worktrees" in (last_cwd or ""))
 
 
 def _names_in(folder: Path) -> set[str]:

@@ -1,6 +1,7 @@
 """Maps Claude Code's tools to actions, and actions to calls of the tools that it offers by default."""
 
 import re
+import shlex
 from pathlib import Path
 from typing import Any, Literal
 
@@ -28,6 +29,8 @@ from dsh_resume.sdk.edits import replacements_of
 
 _IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".webp")
 _GREP_OUTPUT: dict[str, Literal["lines", "files", "count"]] = {"content": "lines", "count": "count"}
+_RG_OUTPUT = {"lines": "-n", "files": "-l", "count": "-c"}
+_GLOB = re.compile(r"\S*\{\S*\}\S*|[^\s,]+")  # `Grep` takes a list, but does not split a glob with braces at commas.
 _Status = Literal["pending", "in_progress", "completed"]
 _CREATED = re.compile(r"Task #(\d{1,9}) created")
 
@@ -100,17 +103,31 @@ class _Grep(Struct):
     after: int | None = field(default=None, name="-A")
     before: int | None = field(default=None, name="-B")
     context: int | None = None
+    multiline: bool = False
+    only_matching: bool = field(default=False, name="-o")
 
     def action(self) -> Action:
+        """Return a search, or the `rg` command that the tool ran if a search cannot say the same."""
         context = max(lines or 0 for lines in (self.context, self.around, self.after, self.before))
-        return Search(
-            self.pattern,
-            self.path,
-            self.glob or self.include or (f"*.{self.type}" if self.type else None),
-            self.ignore_case,
-            context=context or None,
-            output=_GREP_OUTPUT.get(self.output_mode, "files"),
+        output = _GREP_OUTPUT.get(self.output_mode, "files")
+        globs = _GLOB.findall(self.glob or self.include or "")
+        if not (self.type or self.multiline or self.only_matching or len(globs) > 1):
+            return Search(
+                self.pattern, self.path, globs[0] if globs else None, self.ignore_case, False, context or None, output
+            )
+        switches = {
+            "-i": self.ignore_case,
+            "-o": self.only_matching,
+            "-U": self.multiline,
+            "--multiline-dotall": self.multiline,
+        }
+        values = (
+            *(("-C", self.context or self.around), ("-A", self.after), ("-B", self.before), ("--type", self.type)),
+            *(("-g", glob) for glob in globs),
         )
+        words = ["rg", _RG_OUTPUT[output], *(switch for switch, is_on in switches.items() if is_on)]
+        words += (word for option, value in values if value for word in (option, str(value)))
+        return Run(shlex.join([*words, "-e", self.pattern, *([self.path] if self.path else [])]))
 
 
 class _Glob(Struct):
@@ -158,11 +175,13 @@ class _TodoWrite(Struct):
 
 class _TaskCreate(Struct):
     subject: str
+    description: str | None = None
 
 
 class _TaskUpdate(Struct, rename="camel"):
     task_id: str | int
     subject: str | None = None
+    description: str | None = None
     status: _Status | Literal["deleted"] | None = None
 
 
@@ -224,11 +243,15 @@ class Tasks:
         self._call_by_number: dict[str, str] = {}
 
     def plan_after(self, call: ToolCall) -> Plan | None:
-        """Return the whole plan after this call, or `None` if the call does not change it."""
+        """Return the whole plan after this call, or `None` if the call does not change it.
+
+        A task's description is only in the plan of the call that sets it: every later plan would repeat it.
+        """
         if call.name == "TaskCreate" and (create := shaped(call.arguments, _TaskCreate)):
-            self._items[call.id] = PlanItem(create.subject, "pending")
+            key, description = call.id, create.description
+            self._items[key] = PlanItem(create.subject, "pending")
         elif call.name == "TaskUpdate" and (update := shaped(call.arguments, _TaskUpdate)):
-            key = self._call_by_number.get(str(update.task_id), "")
+            key, description = self._call_by_number.get(str(update.task_id), ""), update.description
             if key not in self._items:
                 return None
             item = self._items[key]
@@ -238,7 +261,10 @@ class Tasks:
                 self._items[key] = PlanItem(update.subject or item.text, update.status or item.status)
         else:
             return None
-        return Plan(tuple(self._items.values()))
+        items = dict(self._items)
+        if key in items and description and description != items[key].text:
+            items[key] = PlanItem(f"{items[key].text} ({description})", items[key].status)
+        return Plan(tuple(items.values()))
 
     def add_result(self, result: ToolResult) -> None:
         """Learn a new task's number from its result, or drop the task if creating it failed."""

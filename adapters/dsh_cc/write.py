@@ -53,13 +53,15 @@ class _WrittenCall(NamedTuple):
 
 def write(transcript: Transcript, target: Target) -> Iterator[bytes]:
     """Yield the lines of the new session."""
-    writer = _Writer(target, transcript.origin)
+    writer = _Writer(target, transcript.origin, plan_mode=transcript.plan_mode)
     for (role, _), nodes in groupby(transcript.nodes, lambda node: (node.role, node.reply)):
         if role == "assistant":
             yield from writer.response(list(nodes))
         else:
             for node in nodes:
                 yield from writer.other(node)
+    if transcript.plan_mode:
+        yield dump_line({"type": "permission-mode", "permissionMode": "plan", "sessionId": target.session_id})
     # The picker looks for a title only near the ends of a file.
     yield dump_line({"type": "custom-title", "customTitle": transcript.title, "sessionId": target.session_id})
 
@@ -76,8 +78,8 @@ def side_files(transcript: Transcript, target: Target, tasks_dir: Path) -> Itera
 class _Writer:
     """Writes nodes as lines, each with a new uuid and the line before it as its parent."""
 
-    def __init__(self, target: Target, origin: Origin) -> None:
-        self._target, self._origin = target, origin
+    def __init__(self, target: Target, origin: Origin, *, plan_mode: bool) -> None:
+        self._target, self._origin, self._plan_mode = target, origin, plan_mode
         self._count = 0
         self._last: str | None = None
         self._replies: set[str] = set()
@@ -119,7 +121,9 @@ class _Writer:
         elif node.role == "tool":
             yield from (self._line(node, self._result(result)) for result in node.results)
         elif node.role != "event":
-            yield self._line(node, _user_record(node))
+            is_notice = node.ours and node.role == "context"
+            mode = {"permissionMode": "plan"} if self._plan_mode and is_notice else {}
+            yield self._line(node, _user_record(node) | mode)
 
     def _native(self, raw: bytes) -> _Fields:
         record = _copy_record(raw, self._target.session_id)

@@ -137,7 +137,7 @@ def test_a_credible_count_by_the_provider_overrules_the_estimate(dsh, counted, w
     session = long_session(dsh, 10, 1800)
     session.user("And now?")
     session.assistant("That is all.", usage={"input_tokens": counted, "output_tokens": 4})
-    assert ("result-clipped" not in kinds(restore(dsh, "cc"))) == whole
+    assert ("result-clipped" not in kinds(restore(dsh, "cc", "--max-tokens", 200_000))) == whole
 
 
 def test_shortening_is_a_loss_that_a_dry_run_reports_and_strict_refuses(dsh):

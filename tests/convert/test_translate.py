@@ -34,7 +34,8 @@ def codex_session(dsh, *records):
 
 def busy(dsh):
     session, path = CcSession(dsh), str(dsh.project / "a.py")
-    session.user([{"type": "text", "text": text} for text in ("<system-reminder>Hidden</system-reminder>", "Fix it")])
+    reminder = "<system-reminder>The user named this session Hidden.</system-reminder>"
+    session.user([{"type": "text", "text": text} for text in (reminder, "Fix it")])
     session.call("Bash", {"command": "make all"}, "built", {"type": "thinking", "thinking": "Hidden", "signature": "s"})
     session.call("Read", {"file_path": path}, "x = 1")
     session.call("Write", {"file_path": path, "content": "x = 2\n"}, "written")

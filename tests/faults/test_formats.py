@@ -126,6 +126,7 @@ def test_the_window_is_taken_from_an_agents_resaved_settings(dsh, case):
         notes = dsh.json("restore", "latest", "--adapter", case.split()[0], "--dry-run")["notes"]
         return [note for note in notes if note["level"] == "loss"]
 
+    save(dsh.home / ".claude/settings.json", {"model": "any"})  # Its default model has the large window.
     assert losses()
     for name, content in LARGE_WINDOWS[case].items():
         save(dsh.home / name, content)

@@ -12,7 +12,6 @@ FILES = shared_files("corpus/**/*.jsonl*", *(f"agents/{agent}/**/*.jsonl*" for a
 NOT_SESSIONS = ("history.jsonl", "session_index.jsonl", "hook-inputs.jsonl", "sent-on-resume.jsonl")
 # As the corpus's list of sources describes them. All else that looks wrong in it is normal, and no warning.
 REAL_DAMAGE = {
-    "5c659e165904": ["gap-bridged"],
     "mpact-fffbd0": ["gap-bridged"],
     "f32fd9b8429b": ["record-salvaged"],
     "8c3e4d9d5603": ["record-salvaged"],

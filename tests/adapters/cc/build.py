@@ -29,6 +29,20 @@ def assistant(uuid, parent, block, reply=None, model="claude-test", **fields):
     return record("assistant", uuid, parent, message=message, **fields)
 
 
+def attachment(uuid, parent, kind, rendered=None, role=None, **fields):
+    sent = {"rendered": [{"content": f"<system-reminder>\n{rendered}\n</system-reminder>"}]} if rendered else {}
+    return record("attachment", uuid, parent, attachment={"type": kind, **fields}, renderedRole=role, **sent)
+
+
+def chained(*records):
+    """Give each record the one before it as its parent."""
+    parent, lines = None, []
+    for line in records:
+        lines.append(line | {"parentUuid": parent} if "uuid" in line else line)
+        parent = line.get("uuid", parent)
+    return lines
+
+
 def use(call_id, name="Bash", **arguments):
     return {"type": "tool_use", "id": call_id, "name": name, "input": arguments or {"command": "ls"}}
 

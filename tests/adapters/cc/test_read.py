@@ -1,9 +1,15 @@
+from datetime import UTC, datetime
+from pathlib import Path
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from dsh_cc import ClaudeCode
 from dsh_resume.ir import Hunk, Plan, PlanItem, Spill, Subagent, Text, Usage, branch_of
+from dsh_resume.sdk import Setup
 from tests.adapters.cc.build import (
+    ADAPTER,
     SESSION,
     SIGNATURE,
     assistant,
@@ -83,7 +89,9 @@ def test_a_compaction_keeps_what_it_preserves_and_the_history_stays(preserved):
 @pytest.mark.parametrize(
     ("text", "role", "spoken"),
     [
-        ("<system-reminder>x</system-reminder>", "context", ""),
+        ("<system-reminder>x</system-reminder>", "context", "[Context]\nx"),
+        ("<system-reminder>\nThe user named this session x.\n</system-reminder>", "context", ""),
+        ("[DSH-Resume] is what it printed", "user", "[DSH-Resume] is what it printed"),
         ("<ide_selection>x</ide_selection>fix it", "user", "fix it"),
         ("fix it\n<system-reminder>x</system-reminder>\n", "user", "fix it\n"),
         ("what is <system-reminder>x</system-reminder>", "user", "what is <system-reminder>x</system-reminder>"),
@@ -121,11 +129,23 @@ def test_a_call_that_started_in_a_lost_response_is_rebuilt_for_the_last_turn_onl
 
 
 @pytest.mark.parametrize(
-    ("signature", "signer"),
-    [(SIGNATURE, "anthropic"), (SIGNATURE[:-1], None), (SIGNATURE + "REDACTED", None), ("", None), (None, None)],
+    ("signature", "model", "at_anthropic", "elsewhere"),
+    [
+        (SIGNATURE, "claude-test", True, True),
+        ("c2ln", "claude-test", True, True),
+        ("7b0e-11aa", "local-coder", True, True),
+        ("", "local-coder", False, True),
+        (None, "claude-test", False, True),
+        (SIGNATURE[:-1], "local-coder", False, True),
+        (SIGNATURE[:-1], "claude-test", False, False),
+        (SIGNATURE + "REDACTED", "local-coder", False, False),
+    ],
 )
-def test_only_an_intact_signature_has_a_signer(signature, signer):
-    assert read(assistant("a", None, thinking(signature))).log[0].parts[0].signer == signer
+def test_thinking_goes_back_unless_its_receiver_is_known_to_refuse_it(signature, model, at_anthropic, elsewhere):
+    signer = read(assistant("a", None, thinking(signature), model=model)).log[0].parts[0].signer
+    relayed = ClaudeCode(Setup(Path("/nonexistent"), {"ANTHROPIC_BASE_URL": "http://relay.test"}))
+    targets = (adapter.target(Path("/proj"), datetime.now(UTC)) for adapter in (ADAPTER, relayed))
+    assert [target.verifies(signer) for target in targets] == [at_anthropic, elsewhere]
 
 
 def last_result(*records, side=()):
@@ -133,9 +153,12 @@ def last_result(*records, side=()):
 
 
 def test_a_result_has_its_exit_code_and_its_reminder_marked():
-    answer = last_result(result("r", None, "x", "Exit code 3\n<system-reminder>x</system-reminder>", is_error=True))
+    known, new = (
+        f"<system-reminder>{text}</system-reminder>\n" for text in ("Whenever you read a file, look.", "Empty.")
+    )
+    answer = last_result(result("r", None, "x", f"Exit code 3\n{known}{new}", is_error=True))
     assert answer.exit_code == 3
-    assert answer.content == (Text("Exit code 3\n"), Text("<system-reminder>x</system-reminder>", injected=True))
+    assert answer.content == (Text("Exit code 3\n"), Text(known, injected=True), Text(new, supplied=True))
 
 
 def test_hunks_keep_the_tabs_that_the_recorded_patch_lost():
@@ -162,6 +185,15 @@ def test_task_calls_add_up_to_a_plan():
         assistant("a3", "r1", use("z", "TaskUpdate", taskId="4", status="completed")),
     )
     assert session.log[3].calls[0].action == Plan((PlanItem("Parse", "completed"), PlanItem("Test", "pending")))
+
+
+def test_a_tasks_description_is_in_the_plan_that_sets_it():
+    session = read(
+        assistant("a1", None, use("x", "TaskCreate", subject="Parse", description="Mind the quotes")),
+        assistant("a2", "a1", use("y", "TaskCreate", subject="Test", description="Test")),
+    )
+    texts = [[item.text for item in node.calls[0].action.items] for node in session.log]
+    assert texts == [["Parse (Mind the quotes)"], ["Parse", "Test"]]
 
 
 def test_a_line_with_a_result_and_text_gives_both():

@@ -10,7 +10,9 @@ from tests.adapters.cc.build import ADAPTER, context, problems
 from tests.support.shared import SHARED, shared_files
 
 SAMPLES = "agents/cc/samples/projects/*/*.jsonl"
-DAMAGED = {"03a1382e": ["gap-bridged"], "130d7b7e": ["record-salvaged"], "agent-acompact": ["gap-bridged"]}
+DAMAGED = {"130d7b7e": ["record-salvaged"], "agent-acompact": ["gap-bridged"]}
+ENDING_IN_A_CALL = dict.fromkeys(("00000007", "00000013", "61cb3ba8", "1e0a84da", "88db7fea"), ("call-closed",))
+OF_ANY_MOVE = {"agent-missing", "drift-commit", "drift-files", "reasoning-dropped"}  # The project is not here.
 CRASH_REPAIR = ("[Tool call interrupted", "No response requested.")
 
 
@@ -27,6 +29,18 @@ def test_only_real_damage_is_reported(path):
     assert problems(session) == next((kinds for name, kinds in DAMAGED.items() if path.name.startswith(name)), [])
     summary = ADAPTER.describe(ADAPTER.recognise(path, None))
     assert summary.session_id == session.head.session_id if summary else not context(session)
+
+
+@pytest.mark.parametrize("path", shared_files(SAMPLES, "agents/cc/samples/**/agent-*.jsonl", "corpus/cc/**/*.jsonl"))
+def test_nothing_normal_gives_a_warning_in_a_restore(dsh, path):
+    source = ADAPTER.recognise(path, None)
+    if source is None or ADAPTER.describe(source) is None:
+        assert not path.stat().st_size or not any(node.role in ("user", "assistant") for node in context(load(path)))
+        return
+    restored = dsh.json("switch", "codex", "--session", path, "--cwd", dsh.project, "--max-tokens", 10**7, "--dry-run")
+    kinds = {note["kind"] for note in restored["notes"] if note["level"] != "info"}
+    expected = next((kinds for name, kinds in (DAMAGED | ENDING_IN_A_CALL).items() if path.name.startswith(name)), [])
+    assert kinds - OF_ANY_MOVE == set(expected)
 
 
 @pytest.mark.parametrize("path", shared_files("corpus/codex/**/*.jsonl", "corpus/pi/**/*.jsonl"))

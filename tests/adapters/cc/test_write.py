@@ -4,7 +4,7 @@ from pathlib import Path
 
 from msgspec import structs
 
-from dsh_resume.ir import Image, Node, Origin, Run, Text, ToolCall, ToolResult, branch_of
+from dsh_resume.ir import ContextItem, Image, Node, Origin, Run, Text, ToolCall, ToolResult, branch_of
 from dsh_resume.sdk import SideFile, Transcript
 from tests.adapters.cc.build import (
     ADAPTER,
@@ -26,12 +26,12 @@ from tests.adapters.cc.build import (
 NOW = datetime(2026, 2, 1, tzinfo=UTC)
 TARGET = ADAPTER.target(Path("/new place"), NOW)
 ORIGIN = Origin("pi", "source", "snapshot", "leaf", "digest")
-MOVED = Node("context", (Text("[DSH-Resume] Moved."),))
+MOVED = Node("context", (Text("[DSH-Resume] This session was moved."),), ours=True)
 
 
-def write(nodes, streams=()):
+def write(nodes, streams=(), **options):
     timed = [structs.replace(node, time=node.time or NOW) for node in (*nodes, MOVED)]
-    return list(ADAPTER.write(Transcript("Title", ORIGIN, timed, streams), TARGET))
+    return list(ADAPTER.write(Transcript("Title", ORIGIN, timed, streams, **options), TARGET))
 
 
 def test_translated_nodes_read_back_as_they_were():
@@ -59,6 +59,16 @@ def test_a_compaction_hides_the_past_and_keeps_it():
     assert context_texts(session) == [("compaction", "summary"), ("context", MOVED.text)]
     assert next(branch_of(session).history()).text == "old"
     assert not problems(session)
+
+
+def test_plan_mode_is_switched_on_where_claude_code_looks_for_it():
+    prompt = [Node("user", (Text("plan"),))]
+    lines = write(prompt, plan_mode=True)
+    assert {"type": "permission-mode", "permissionMode": "plan", "sessionId": TARGET.session_id} in map(
+        json.loads, lines
+    )
+    assert [node.working_context for node in read(*lines).log] == [(), (ContextItem("plan-mode"),)]
+    assert b"permissionMode" not in b"".join(write(prompt))
 
 
 def test_native_records_keep_their_content_and_lose_their_authority():

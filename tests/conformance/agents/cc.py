@@ -20,7 +20,7 @@ class ClaudeCode(Agent):
     version = "2.1.358"
     session_files = (".claude/projects/**/*",)
     ready = "? for shortcuts"
-    window = 200_000
+    window = 1_000_000
     summarises_aside = False
     fillers = ("No response requested.",)
     injects = ("<system-reminder>",)

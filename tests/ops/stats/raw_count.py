@@ -40,7 +40,8 @@ def _blocks(content):
 def _cc_is_prompt(content):
     """What is typed during a call can share the line of its result."""
     blocks = [block for block in _blocks(content) if block["type"] != "tool_result"]
-    return bool(blocks) and not "".join(block.get("text", "") for block in blocks).lstrip().startswith(_CC_NO_PROMPT)
+    text = "".join(block.get("text", "") for block in blocks).lstrip()
+    return bool(blocks) and (text.startswith("<command-name>/goal<") or not text.startswith(_CC_NO_PROMPT))
 
 
 def cc(path):
