@@ -13,7 +13,7 @@ from msgspec import Raw, json
 
 from dsh_codex.code_mode import STEP_PREFIX, Script, ScriptCall, parse_script
 from dsh_codex.content import is_message, is_privileged, message_of
-from dsh_codex.record_types import BOOKKEEPING_ITEMS, OUTPUT_TYPES
+from dsh_codex.record_types import BARE_ITEMS, BOOKKEEPING_ITEMS, OUTPUT_TYPES
 from dsh_codex.records import Item, Provenance
 from dsh_codex.tools import SCRIPT, action_of, display_text
 from dsh_resume.ir import (
@@ -112,7 +112,7 @@ class Writer:
 
     def _node(self, node: Node) -> Iterator[bytes]:
         record = {} if (node.meta or {}).get("kind") == "system-prompt" else native_record(node)
-        native = record.get("payload", record)
+        native = record if record.get("type") in BARE_ITEMS else record.get("payload", {})
         written_as = record.get("dsh_role") if native else node.role
         if node.role == "assistant":
             yield from self._reply(node, native)

@@ -131,3 +131,11 @@ def test_an_unregistered_thread_is_still_written(tmp_path, answer, reason):
 def test_a_broken_config_is_named(tmp_path):
     _, (note,) = install(tmp_path, {"result": {}}, config="model = ")
     assert (note.kind, "config.toml" in note.message) == ("config-unreadable", True)
+
+
+def test_a_bare_item_is_not_taken_for_a_line_because_it_has_a_payload(tmp_path):
+    """A lost brace can leave the next line's payload inside an item, which is then salvaged without its line."""
+    call = {"type": "custom_tool_call", "call_id": "c", "name": "t", "input": "x", "payload": {"type": "other"}}
+    session = r.read(tmp_path, say("user", "hi"), call, item("custom_tool_call_output", call_id="c", output="ok"))
+    written = r.payloads(r.write(tmp_path, session.log)[1], "response_item")
+    assert [each["type"] for each in written] == ["message", "custom_tool_call", "custom_tool_call_output"]
