@@ -37,7 +37,7 @@ def test_every_piece_of_text_is_accounted_for(world, name, feature):
             assert (lacking, losses) == (list(feature.lost), set(feature.losses))
             assert losses or not lacking
             notice = next(text for text in moved.texts() if MOVED in text)
-            assert [text for text in feature.told if text not in notice] == []
+            assert [text for text in feature.told if text not in notice] == [], notice
 
 
 def request(*items):

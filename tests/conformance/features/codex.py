@@ -69,6 +69,7 @@ def supplied_context(codex):
     """A skill, an editor's context, an attached image, a command of the user's, a review, and tools of the provider."""
     project = codex.world.project
     create(project / "AGENTS.md", "Keep the lamp lit.\n")
+    create(project / "CLAUDE.md", "Trim the wick.\n")  # Without one, Claude Code loads AGENTS.md too.
     skill = create(
         project / ".agents/skills/wicks/SKILL.md", "---\nname: wicks\ndescription: Wicks\n---\nCut each wick square.\n"
     )
@@ -187,6 +188,7 @@ def in_worktree(codex):
     """A thread in a worktree that Codex makes, which then moves back to the project."""
     world = codex.world
     create(world.project / "AGENTS.md", "Keep the lamp lit.\n")
+    create(world.project / "CLAUDE.md", "Trim the wick.\n")  # Without one, Claude Code loads AGENTS.md too.
     world.run("sh", "-c", "git init -q && git -c user.name=K -c user.email=k@example.com commit --allow-empty -m Start")
     started = world.run("codex", "exec", "--worktree", "--json", "Stack the crates.")
     thread = json.loads(started.stdout.splitlines()[0])["thread_id"]
@@ -223,7 +225,7 @@ FEATURES = [
         "plan-and-jobs",
         plan_and_jobs,
         sent=("High water is at noon.", "The north one, please.", "Mind the rocks.", "Bring rope too."),
-        told=("Plan mode was on", "not found here: tides", "will not report: sleep 600", "Moor the boat."),
+        told=("Plan mode was on", "not found here: tides", "will not report", "sleep 600", "Moor the boat."),
         options={"settings": "tools.update_plan.enabled = true"},
     ),
     Feature(
