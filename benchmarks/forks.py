@@ -17,9 +17,10 @@ from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
-from dsh_resume.ops.capture import Captured, capture
+from dsh_resume.ops.capture import capture
 from dsh_resume.ops.restore import restore
 from dsh_resume.ops.runtime import Runtime
+from dsh_resume.ops.snapshot_writer import Captured
 
 CORPUS = Path(__file__).resolve().parents[2] / "shared" / "corpus"
 LARGE, RUNS = 2_000_000, 5

@@ -8,7 +8,7 @@ from benchmarks.support.sessions import MB, Session
 _HASH = "import hashlib, sys; hashlib.file_digest(open(sys.argv[1], 'rb'), 'sha256')"
 _SAVE = """
 import sys
-from dsh_resume.ops.capture import save_snapshot
+from dsh_resume.ops.snapshot_writer import save_snapshot
 from dsh_resume.ops.discovery import choose_session
 from dsh_resume.ops.runtime import Runtime
 

@@ -9,10 +9,10 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from dsh_resume.ops.capture import save_snapshot
 from dsh_resume.ops.discovery import DiscoveredSession, choose_session
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.ops.snapshot_reader import saved_workspace
+from dsh_resume.ops.snapshot_writer import save_snapshot
 from tests.support.sessions import write_session
 
 FILES, CHANGED, RUNS = 50_000, 10, 11

@@ -6,7 +6,8 @@ which says for which user and in which folder it works; by default those of this
 
 from dsh_resume.errors import Ambiguous, DshError, NotFound
 from dsh_resume.ir import Note
-from dsh_resume.ops.capture import Captured, CapturedAll, capture, capture_all
+from dsh_resume.ops.capture import CapturedAll, capture, capture_all
+from dsh_resume.ops.conversations import ConversationInfo
 from dsh_resume.ops.daemon import (
     DaemonChange,
     DaemonStatus,
@@ -38,13 +39,16 @@ from dsh_resume.ops.registry import AdapterInfo
 from dsh_resume.ops.remote import RemoteInfo, add_remote, remotes, remove_remote
 from dsh_resume.ops.repair import Repaired, repair
 from dsh_resume.ops.restore import Restored, restore, switch
+from dsh_resume.ops.resume import Resumed, resume
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.ops.search import SearchHit, recover_file, search
 from dsh_resume.ops.search_folder import FolderHit, search_folder
 from dsh_resume.ops.secret_scan import SecretsFound
 from dsh_resume.ops.sessions import SessionInfo, sessions
+from dsh_resume.ops.snapshot_writer import Captured
 from dsh_resume.ops.stats import stats
 from dsh_resume.ops.stats_model import Stats
+from dsh_resume.ops.status import Status, status
 from dsh_resume.ops.tag import Tagged, tag, untag
 from dsh_resume.ops.tidy import UnusedSession, tidy
 from dsh_resume.ops.verify import Verified, verify
@@ -57,6 +61,7 @@ __all__ = [
     "Checkup",
     "Collected",
     "Comparison",
+    "ConversationInfo",
     "DaemonChange",
     "DaemonStatus",
     "DshError",
@@ -80,6 +85,7 @@ __all__ = [
     "RemoteInfo",
     "Repaired",
     "Restored",
+    "Resumed",
     "Runtime",
     "SavedHandoff",
     "SearchHit",
@@ -88,6 +94,7 @@ __all__ = [
     "SessionInfo",
     "SnapshotInfo",
     "Stats",
+    "Status",
     "Tagged",
     "TranscriptEntry",
     "UnusedSession",
@@ -119,6 +126,7 @@ __all__ = [
     "repair",
     "repair_log",
     "restore",
+    "resume",
     "save_handoff",
     "search",
     "search_folder",
@@ -127,6 +135,7 @@ __all__ = [
     "snapshots",
     "start_daemon",
     "stats",
+    "status",
     "stop_daemon",
     "switch",
     "tag",

@@ -135,7 +135,7 @@ class Pi(Adapter):
         return write.write(transcript, target)
 
     def resume_command(self, target: Target) -> Sequence[str]:
-        return ["pi", "--session", target.session_id if target.options["found_by_id"] else str(target.path)]
+        return ["pi", "--session", target.session_id if target.options.get("found_by_id") else str(target.path)]
 
     def _window(self, model: Model) -> int | None:
         from dsh_pi.windows import window_of

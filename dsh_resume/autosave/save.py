@@ -5,9 +5,9 @@ from datetime import timedelta
 from fnmatch import fnmatchcase
 from pathlib import PurePath
 
-from dsh_resume.ops.capture import save_snapshot, workspace_is_current
 from dsh_resume.ops.discovery import DiscoveredSession
 from dsh_resume.ops.runtime import Runtime
+from dsh_resume.ops.snapshot_writer import save_snapshot, workspace_is_current
 from dsh_resume.store import Snapshot
 from dsh_resume.store.events import Forgotten
 from dsh_resume.store.model import TURN_END

@@ -15,8 +15,8 @@ from dsh_resume.term.wording import SHORT_ID, counted
 
 if TYPE_CHECKING:
     from dsh_resume.cli.console import Console
-    from dsh_resume.ops.capture import Captured
     from dsh_resume.ops.runtime import Runtime
+    from dsh_resume.ops.snapshot_writer import Captured
 
 
 @command("dsh capture --adapter cc", "dsh capture --session 3f9a --name before-refactor", "dsh capture --all")

@@ -18,6 +18,8 @@ _SECTIONS = {
         "tag": ("tag.tag", "Name a snapshot, which protects it from being pruned."),
     },
     "Continue": {
+        "resume": ("resume.resume", "Continue the newest state of a conversation, in any agent."),
+        "status": ("status.status", "Show this project's conversations, and what to do next."),
         "switch": ("restore.switch", "Capture a session and continue it in AGENT."),
         "restore": ("restore.restore", "Write a snapshot as a new session, in any agent."),
         "handoff": ("handoff.handoff", "Leave a note that tells the next agent what to do first."),

@@ -93,7 +93,7 @@ def switch(
 ) -> int:
     """Capture a session and continue it in AGENT.
 
-    Without --session, that is this project's latest session in another agent.
+    Without --session, that is the newest state of this project's latest conversation in another agent.
     """
     from dsh_resume.ops import restore as ops
 
@@ -117,6 +117,7 @@ def show_and_launch(
     verbose: bool = False,
 ) -> int:
     """Print the result of a restore and return the exit code, or with `launch`, replace this process by the agent."""
+    from dsh_resume.ops.discovery import calling_agents
     from dsh_resume.ops.restore import lost_kinds
 
     console.result(restored, _restored_lines(restored, console.width, verbose=verbose))
@@ -124,7 +125,9 @@ def show_and_launch(
         flags = " ".join(f"--allow {kind}" for kind in kinds)
         console.aside(f"--strict allows no loss. To accept these, add: {flags}")
         return PROBLEMS
-    if launch:
+    if launch and calling_agents(runtime):
+        console.aside("This runs inside an agent, so no other is launched: run the command above in a terminal.")
+    elif launch:
         _launch(runtime, restored)
     return 0
 
@@ -164,10 +167,16 @@ def _restored_lines(restored: Restored, width: int, *, verbose: bool) -> Iterato
     path_fields = {label: from_home(path) for label, path in paths.items() if path and restored.written}
     label_width = max(map(len, ["  title", *path_fields]))
     yield from fields([("  title", cut(restored.title, width - label_width - 2)), *path_fields.items()])
-    shown = [note for note in restored.notes if verbose or note.level != "info" or note.kind in _ALWAYS_SHOWN]
-    yield from note_lines(shown, width)
-    # An adapter that does not class its records cannot vouch for them.
-    if not any(note.level == "loss" or note.kind == "record-unknown" for note in restored.notes):
-        yield "Nothing of the conversation is lost."
+    yield from report_lines(restored, width, verbose=verbose)
     if restored.written:
         yield from resume_lines(restored, restored.hint)
+
+
+def report_lines(restored: Restored, width: int, *, verbose: bool) -> Iterator[str]:
+    """Yield the losses and warnings of a restore, and with `verbose` all of its notes."""
+    from dsh_resume.ops.restore import is_whole
+
+    shown = [note for note in restored.notes if verbose or note.level != "info" or note.kind in _ALWAYS_SHOWN]
+    yield from note_lines(shown, width)
+    if is_whole(restored.notes):
+        yield "Nothing of the conversation is lost."

@@ -14,12 +14,12 @@ from msgspec import structs
 from dsh_resume.contract.samples import TITLE, chat
 from dsh_resume.ir import Environment, Head, Node, Session, branch_of
 from dsh_resume.ir.codec import encode_head, encode_node
-from dsh_resume.ops.capture import capture_session
 from dsh_resume.ops.discovery import DiscoveredSession, find_sessions
 from dsh_resume.ops.refs import resolve
 from dsh_resume.ops.restore import Restored, RestoreOptions, restore_snapshot
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.ops.snapshot_reader import SnapshotReader
+from dsh_resume.ops.snapshot_writer import capture_session
 from dsh_resume.sdk import Adapter, Stream
 
 _FOREIGN = "another-agent"

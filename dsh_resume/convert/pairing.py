@@ -71,6 +71,11 @@ def pairs_of(step: list[Node]) -> list[tuple[ToolCall, Node]]:
     return list(zip(calls, (node for node in step if node.role == "tool"), strict=True))
 
 
+def is_move(call: ToolCall) -> bool:
+    """Return whether the call does nothing but have `dsh` move its own session."""
+    return isinstance(call.action, Run) and bool(_MOVE_COMMAND.fullmatch(call.action.command.strip()))
+
+
 def is_unknown(result: ToolResult) -> bool:
     """Return whether we made up this result, for a call that had none."""
     match result.content:
@@ -135,7 +140,7 @@ def _merge_answers(answers: list[_Answer]) -> Node:
 
 
 def _unknown_outcome(call: ToolCall, last_node: Node, report: Report) -> Node:
-    if isinstance(call.action, Run) and _MOVE_COMMAND.fullmatch(call.action.command.strip()):
+    if is_move(call):
         return Node("tool", (ToolResult(call.id, (MOVE_SUCCEEDED,)),), last_node.time)
     report.count(_CALL_CLOSED, call.name)
     return Node("tool", (ToolResult(call.id, (Text(_UNKNOWN_OUTCOME),), is_error=True),), last_node.time)

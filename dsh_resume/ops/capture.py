@@ -1,47 +1,14 @@
 """Implements `dsh capture`: saves a session's bytes first, and parses them second."""
 
-import io
 import os
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, suppress
-from datetime import timedelta
 
-from msgspec import Struct, json
+from msgspec import Struct
 
 from dsh_resume.errors import DshError
-from dsh_resume.handoff.format import Handoff
-from dsh_resume.ir import Note, Report
-from dsh_resume.ops import handoff_storage
-from dsh_resume.ops.discovery import DiscoveredSession, choose_session, find_sessions
-from dsh_resume.ops.guard import AdapterFailed, adapter_errors
-from dsh_resume.ops.refs import check_name
-from dsh_resume.ops.registry import newer_agent_notes
+from dsh_resume.ops.discovery import find_sessions
+from dsh_resume.ops.refs import check_name, select_session
 from dsh_resume.ops.runtime import Runtime, StrPath, using
-from dsh_resume.ops.snapshot_reader import SnapshotReader, saved_workspace
-from dsh_resume.store import LayerFile, Snapshot, SnapshotDamaged
-from dsh_resume.store.model import MANUAL
-from dsh_resume.term.wording import SHORT_ID
-from dsh_resume.workspace.environment import is_folder_here, observe
-from dsh_resume.workspace.git import would_track
-from dsh_resume.workspace.notes import report_omissions
-from dsh_resume.workspace.paths import LAYER
-
-_JUST_FINISHED = timedelta(minutes=5)
-
-
-class Captured(Struct, frozen=True):
-    """A durable snapshot. `unchanged` says that the store had it already, and `workspace` that it includes one."""
-
-    id: str
-    adapter: str
-    session_id: str
-    title: str
-    name: str | None
-    messages: int
-    turns: int
-    unchanged: bool
-    workspace: bool
-    notes: tuple[Note, ...]
+from dsh_resume.ops.snapshot_writer import Captured, capture_session
 
 
 class CapturedAll(Struct, frozen=True):
@@ -61,19 +28,22 @@ def capture(
 ) -> Captured:
     """Save a snapshot of a session: an id, a unique prefix or a file, by default the current project's latest.
 
-    The workspace is saved too if the session is live or has just finished, or `with_workspace`.
+    The snapshot becomes the `latest`. The workspace is saved too if the session is live or has just finished,
+    or `with_workspace`.
     """
     with using(runtime) as runtime:
         if name is not None:
             check_name(name)
-        discovered = choose_session(runtime, adapter, None if session is None else os.fspath(session))
-        return capture_session(runtime, discovered, name, with_workspace=with_workspace)
+        discovered = select_session(runtime, adapter, None if session is None else os.fspath(session))
+        captured = capture_session(runtime, discovered, name, with_workspace=with_workspace)
+        runtime.store.pin(captured.id)
+        return captured
 
 
 def capture_all(
     *, adapter: str | None = None, with_workspace: bool = False, runtime: Runtime | None = None
 ) -> CapturedAll:
-    """Save a snapshot of every session of every project. The last active session becomes the `latest`.
+    """Save a snapshot of every session of every project.
 
     A session that cannot be captured does not stop the others and raises nothing, so check the result's `failures`.
     """
@@ -92,125 +62,3 @@ def capture_all(
         finally:
             runtime.progress = progress
         return CapturedAll(tuple(snapshots), tuple(failures))
-
-
-def capture_session(
-    runtime: Runtime,
-    session: DiscoveredSession,
-    name: str | None = None,
-    *,
-    with_workspace: bool = False,
-    handoff: Handoff | None = None,
-) -> Captured:
-    """Save a snapshot of a discovered session, make its IR, and report what both steps found."""
-    with_workspace = with_workspace or workspace_is_current(runtime, session, _JUST_FINISHED, or_live=True)
-    snapshot, unchanged = save_snapshot(runtime, session, name=name, with_workspace=with_workspace, handoff=handoff)
-    report, messages, turns = Report(), 0, 0
-    try:
-        head = SnapshotReader(runtime, snapshot).head
-    except AdapterFailed as error:
-        report.add(Note(error.kind, f"{error.message} Its bytes are stored all the same.", "warning"))
-    else:
-        report.add(*head.notes, *newer_agent_notes(session.adapter, head))
-        if head.overview:
-            messages, turns = head.overview.messages, head.overview.turns
-            report.add(*head.overview.notes)
-    if workspace := saved_workspace(runtime, snapshot):
-        report.add(*report_omissions(workspace.state).notes)
-    if not unchanged:
-        report.add(*_shrinkage_notes(runtime, snapshot))
-        if repository := would_track(runtime.store_path):
-            message = f"The store {runtime.store_path} lies in the git repository {repository}; add it to .gitignore."
-            runtime.warnings.add(Note("store-in-git", message, "warning"))
-    return Captured(
-        id=snapshot.id,
-        adapter=snapshot.adapter,
-        session_id=snapshot.session_id,
-        title=snapshot.title,
-        name=snapshot.names[-1] if snapshot.names else None,
-        messages=messages,
-        turns=turns,
-        unchanged=unchanged,
-        workspace=workspace is not None,
-        notes=report.notes,
-    )
-
-
-def save_snapshot(
-    runtime: Runtime,
-    session: DiscoveredSession,
-    *,
-    name: str | None = None,
-    trigger: str = MANUAL,
-    with_workspace: bool = False,
-    env: Mapping[str, str] | None = None,
-    handoff: Handoff | None = None,
-    as_latest: bool = True,
-) -> tuple[Snapshot, bool]:
-    """Save a session's bytes without parsing them, so that no content can make it fail.
-
-    Return the snapshot, and whether the store had it already.
-    """
-    adapter, source, summary = session
-    runtime.progress("Saving the session", 0, 0)
-    store = runtime.store
-    with ExitStack() as stack:
-        layers = {}
-        if with_workspace:
-            from dsh_resume.ops.capture_workspace import workspace_layer
-
-            variables = runtime.env if env is None else env
-            layers[LAYER] = stack.enter_context(workspace_layer(runtime, session, variables))
-        handoff_bytes, handoff_unchanged = handoff_storage.handoff_layer(runtime, session, handoff)
-        if handoff_bytes:
-            layers[handoff_storage.LAYER] = [LayerFile(handoff_storage.NAME, lambda: io.BytesIO(handoff_bytes))]
-        # The store opens and reads the streams, which runs the adapter's code.
-        stack.enter_context(adapter_errors(adapter.name, f"capture {source.path}"))
-        return store.save(
-            adapter.name,
-            summary.session_id,
-            adapter.collect(source),
-            title=summary.title,
-            cwd=summary.cwd,
-            updated=int(summary.updated.timestamp() * 1000) if summary.updated else None,
-            observed=json.encode(observe(summary.cwd)),
-            trigger=trigger,
-            name=name,
-            layers=layers,
-            as_latest=as_latest,
-            # Both the hook and the daemon report a turn's end. The workspace that was read first is nearer to it.
-            or_newest=handoff_unchanged and (trigger != MANUAL or not layers.get(LAYER)),
-        )
-
-
-def workspace_is_current(
-    runtime: Runtime, session: DiscoveredSession, within: timedelta, *, or_live: bool = False
-) -> bool:
-    """Return whether workspaces are enabled, and the files as they are now belong to the session's last moment.
-
-    They do if the session was active `within` that time, or, with `or_live`, if it is live.
-    """
-    adapter, source, summary = session
-    if not runtime.settings.workspace.enabled or not is_folder_here(summary.cwd):
-        return False
-    if abs(runtime.now() - session.updated) <= within:
-        return True
-    if or_live:
-        with suppress(DshError):
-            return adapter.live({summary.session_id: source}).get(summary.session_id, False)
-    return False
-
-
-def _shrinkage_notes(runtime: Runtime, snapshot: Snapshot) -> Iterator[Note]:
-    """Yield a warning if the main file is shorter than in the parent snapshot.
-
-    Agents only append, so a shorter file has lost something. Under another name, it may only have been compressed.
-    """
-    if snapshot.parent is None:
-        return
-    with suppress(SnapshotDamaged):  # Damage to an earlier snapshot must not fail a capture.
-        name, size, _ = runtime.store.files(snapshot.id)[0]
-        parent_name, parent_size, _ = runtime.store.files(snapshot.parent)[0]
-        if name == parent_name and size < parent_size:
-            message = f"The session has shrunk since snapshot {snapshot.parent[:SHORT_ID]}, which holds more."
-            yield Note("source-shrank", message, "warning")

@@ -14,6 +14,7 @@ from dsh_resume.ir.branch import MESSAGE_ROLES, Step, recorded_parent
 from dsh_resume.ops.discovery import DiscoveredSession
 from dsh_resume.ops.guard import adapter_errors
 from dsh_resume.ops.registry import newer_agent_notes
+from dsh_resume.ops.traces import USAGE_LIMIT
 from dsh_resume.sdk import SKIPPED, read_session
 from dsh_resume.sdk.accounting import UNKNOWN
 from dsh_resume.sdk.health import Ending, Finding, Health, Level
@@ -23,9 +24,6 @@ from dsh_resume.term.wording import counted
 
 SessionState = Literal["healthy", "running", "waiting", "failed", "interrupted", "looping", "damaged"]
 
-_USAGE_LIMIT = re.compile(
-    r"(usage|rate|session|weekly|hour)[ _-]?limit|hit your .{0,20}limit|quota|credit balance|\b429\b", re.IGNORECASE
-)
 
 _CONTEXT_OVERFLOW = re.compile(r"prompt is too long|context[ _](length|window)", re.IGNORECASE)
 
@@ -204,7 +202,7 @@ def _next_step(discovered: DiscoveredSession, state: SessionState, turn: _LastTu
             return f"{'Stop the turn' if active else 'Resume it'} in {agent}, and ask for another approach."
         case "waiting":
             return f"Answer the question in {agent}." if active else f"Resume it in {agent}, and ask again."
-        case "failed" if turn.end and _USAGE_LIMIT.search(turn.end.error or ""):
+        case "failed" if turn.end and USAGE_LIMIT.search(turn.end.error or ""):
             return f"That is a usage limit. Continue in another agent: `dsh switch AGENT {option}`."
         case "failed" if turn.end and _CONTEXT_OVERFLOW.search(turn.end.error or ""):
             return f"The context is too long. Trim it to the model's window: `dsh repair {option} --max-tokens N`."

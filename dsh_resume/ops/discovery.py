@@ -11,6 +11,7 @@ import msgspec
 
 from dsh_resume import __version__
 from dsh_resume.errors import Ambiguous, DshError, NoConversation, NotFound, os_errors
+from dsh_resume.ir import Note
 from dsh_resume.ops.guard import AdapterFailed
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.sdk import Adapter, Source, Summary
@@ -88,15 +89,13 @@ def find_sessions(runtime: Runtime, adapter: str | None, *, everywhere: bool, pr
     return Listing(list(newest.values()), failures)
 
 
-def choose_session(
-    runtime: Runtime, adapter: str | None, session: str | None, *, avoid_adapter: str = ""
-) -> DiscoveredSession:
+def choose_session(runtime: Runtime, adapter: str | None, session: str | None) -> DiscoveredSession:
     """Return the session that `session` selects: an id, a unique prefix, a file or `FILE#THREAD`.
 
-    Without `session`, return the current project's latest. It is of `avoid_adapter` only if no other agent has one.
+    Without `session`, return the one whose agent runs this command, or else the current project's latest.
     """
     if session is None:
-        return _latest_session(runtime, adapter, avoid_adapter)
+        return calling_session(runtime, adapter) or _latest_session(runtime, adapter)
     if file := _parse_file_selector(runtime, session):
         path, thread = file
         return _session_in_file(runtime, adapter, path, thread)
@@ -150,23 +149,52 @@ def _session_with_id(runtime: Runtime, adapter: str | None, prefix: str) -> Disc
     return matches[0]
 
 
-def _latest_session(runtime: Runtime, adapter: str | None, avoid_adapter: str) -> DiscoveredSession:
-    """Return the project's session that was both active last and started last."""
+def project_sessions(runtime: Runtime, adapter: str | None = None, *, needed: bool = False) -> list[DiscoveredSession]:
+    """Return the project's sessions without those of subagents, the last active first, for choosing the newest.
+
+    A newer file that cannot be read may be the session that is meant, so that is an error. So is any failure that
+    leaves none, if one is `needed`.
+    """
     sessions, failures = find_sessions(runtime, adapter, everywhere=False)
     sessions = [session for session in sessions if not session.summary.subagent]
-    if preferred := [session for session in sessions if session.adapter.name != avoid_adapter]:
-        sessions = preferred
-    if not sessions:
+    if not sessions and needed:
         _raise_first(failures)
-        raise _no_session_error(runtime, adapter)
-    last_active = sessions[0]
-    since = _modified_time(last_active.source.path)
+    since = _modified_time(sessions[0].source.path) if sessions else 0
     for error in failures:
-        # A newer file that cannot be read may be the session that is meant. But a plugin's bug stops no other plugin.
         is_newer = isinstance(error, UnreadableSession) and _modified_time(error.path) > since
-        if is_newer and error.kind != AdapterFailed.kind:
+        if is_newer and error.kind != AdapterFailed.kind:  # A plugin's bug stops no other plugin.
             raise error
     warn_of_failures(runtime, failures)
+    return sessions
+
+
+def calling_session(runtime: Runtime, adapter: str | None = None) -> DiscoveredSession | None:
+    """Return the session of the agent that runs this command, if there is one and it holds a conversation yet."""
+    sessions = []
+    for agent in calling_agents(runtime, adapter):
+        session_id = runtime.env[agent.session_variable or ""]
+        try:
+            sessions.append(_session_with_id(runtime, agent.name, session_id))
+        except NotFound:
+            message = (
+                f"This runs inside {agent.title} session {session_id}, which holds no conversation, so it is not used."
+            )
+            runtime.warnings.add(Note("caller-not-found", message, "warning"))
+    # An agent that another has started inherits its variable. The inner one has just recorded this very call.
+    return max(sessions, key=lambda session: session.updated, default=None)
+
+
+def calling_agents(runtime: Runtime, adapter: str | None = None) -> list[Adapter]:
+    """Return the agents inside which this command runs, as their environment variables tell."""
+    return [agent for agent in runtime.adapters.select(adapter) if runtime.env.get(agent.session_variable or "")]
+
+
+def _latest_session(runtime: Runtime, adapter: str | None) -> DiscoveredSession:
+    """Return the project's session that was both active last and started last."""
+    sessions = project_sessions(runtime, adapter, needed=True)
+    if not sessions:
+        raise no_session_error(runtime, adapter)
+    last_active = sessions[0]
     last_started = max(sessions, key=lambda session: session.summary.created or _NEVER)
     if last_started.updated < last_active.updated:
         message = "The session that was last active is not the one that was started last."
@@ -237,7 +265,7 @@ def _only_session(agent: Adapter, path: Path, sources: Sequence[Source]) -> Disc
     return sessions[0]
 
 
-def _no_session_error(runtime: Runtime, adapter: str | None) -> NotFound:
+def no_session_error(runtime: Runtime, adapter: str | None) -> NotFound:
     hint = "Run it in the project's folder, or pick one from `dsh sessions --all` with --session."
     if adapter is None:
         return NotFound(f"No agent has a session with a conversation in {runtime.cwd}.", hint=hint)

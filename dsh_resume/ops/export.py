@@ -14,7 +14,7 @@ from dsh_resume.errors import DshError, os_errors, suggestion
 from dsh_resume.ir import Note, Report, Tally
 from dsh_resume.ir.codec import encode_document
 from dsh_resume.ops.packages import ALL_PARTS, SnapshotPart, package_of, with_dependencies, with_histories
-from dsh_resume.ops.refs import resolve
+from dsh_resume.ops.refs import resolve_and_check
 from dsh_resume.ops.restore_history import convert_history
 from dsh_resume.ops.runtime import Runtime, StrPath, using
 from dsh_resume.ops.secret_scan import SecretPolicy, scan_snapshots
@@ -136,7 +136,7 @@ def _choose_encryption(
 
 def _resolve_all(runtime: Runtime, refs: Sequence[str]) -> list[Snapshot]:
     """Return the snapshots that the refs name, each once."""
-    snapshots = [resolve(runtime, ref) for ref in refs]
+    snapshots = [resolve_and_check(runtime, ref) for ref in refs]
     if not snapshots:
         raise DshError("No snapshot is named.", hint="`dsh list` shows the snapshots.")
     return list({snapshot.id: snapshot for snapshot in snapshots}.values())

@@ -8,10 +8,11 @@ from pathlib import Path
 from msgspec import Struct
 
 from dsh_resume.errors import DshError, os_errors
-from dsh_resume.ir import Note
+from dsh_resume.ir import Note, Report
+from dsh_resume.ops.conversations import Conversations
 from dsh_resume.ops.discovery import find_sessions
 from dsh_resume.ops.gc import collector_of
-from dsh_resume.ops.refs import resolve, stored_session
+from dsh_resume.ops.refs import find_snapshot, resolve, select_by_session, stored_session
 from dsh_resume.ops.runtime import Runtime, StrPath, using
 from dsh_resume.store import SnapshotDamaged, events
 from dsh_resume.store.gc import SessionName
@@ -48,8 +49,9 @@ def forget(
 ) -> Forgotten:
     """Erase the snapshots `refs`, or a whole `session`, from the store. This cannot be undone.
 
-    `session` is an id, a unique prefix or a file, and `adapter` narrows it to one agent. The agent's own files are
-    never touched. `confirm` is called first; unless it returns true, nothing is erased and `DshError` is raised.
+    `session` is an id, a unique prefix or a file, and `adapter` narrows it to one agent. The id of a session or of a
+    conversation erases all of its snapshots. The agent's own files are never touched.
+    `confirm` is called first; unless it returns true, nothing is erased and `DshError` is raised.
     """
     refs = [refs] if isinstance(refs, str) else refs
     if (refs and session is not None) or (not refs and session is None):
@@ -57,14 +59,19 @@ def forget(
     if refs and adapter is not None:
         raise DshError("`adapter` can be used only with `session`.", hint="Leave it out.")
     with using(runtime) as runtime:
-        if session is None:
-            name, plan = None, _plan_snapshots(runtime, refs)
-        else:
-            name = _find_session(runtime, adapter, os.fspath(session))
-            plan = _plan_session(runtime, name)
-        if confirm is not None and not confirm(plan):
+        snapshot_refs, sessions = _split_refs(runtime, refs)
+        if session is not None:
+            sessions = _find_sessions(runtime, adapter, os.fspath(session))
+        plans = [_plan_snapshots(runtime, snapshot_refs)] if snapshot_refs else []
+        plans += (_plan_session(runtime, name) for name in sessions)
+        ids = list(dict.fromkeys(snapshot_id for plan in plans for snapshot_id in plan.snapshots))
+        whole = plans[0] if len(plans) == 1 else ForgetPlan(ids, [label for plan in plans for label in plan.labels])
+        if confirm is not None and not confirm(whole):
             raise DshError("Nothing was forgotten.")
-        return _erase(runtime, plan.snapshots, name)
+        names = [None, *sessions] if snapshot_refs else sessions
+        results = [_erase(runtime, plan.snapshots, name) for plan, name in zip(plans, names, strict=True)]
+        notes = Report(note for result in results for note in result.notes).notes
+        return Forgotten([snapshot_id for result in results for snapshot_id in result.snapshots], notes)
 
 
 def clear_caches(runtime: Runtime) -> None:
@@ -75,6 +82,30 @@ def clear_caches(runtime: Runtime) -> None:
             if Path(folder) != store:  # `storage.path` may be inside the cache folder.
                 for name in names:
                     Path(folder, name).unlink(missing_ok=True)
+
+
+def _split_refs(runtime: Runtime, refs: Sequence[str]) -> tuple[list[str], list[SessionName]]:
+    """Return the refs that name a snapshot or nothing, and the sessions that the others name."""
+    snapshot_refs, sessions = [], []
+    for ref in refs:
+        named = []
+        with suppress(SnapshotDamaged):  # Forgetting is the way to be rid of a damaged snapshot.
+            if find_snapshot(runtime, ref) is None:
+                named = _sessions_with_id(runtime, None, ref)
+        if named:
+            sessions += named
+        else:
+            snapshot_refs.append(ref)
+    return snapshot_refs, list(dict.fromkeys(sessions))
+
+
+def _sessions_with_id(runtime: Runtime, adapter: str | None, ref: str) -> list[SessionName]:
+    """Return the session with this id, or all sessions of the conversation that has it."""
+    selection = select_by_session(runtime, Conversations(runtime), ref, adapter)
+    if selection is None:
+        return []
+    states = [selection.state] if selection.state else selection.conversation.states
+    return list(dict.fromkeys(SessionName(*state.key) for state in states))
 
 
 def _plan_snapshots(runtime: Runtime, refs: Sequence[str]) -> ForgetPlan:
@@ -93,13 +124,19 @@ def _id_and_label(runtime: Runtime, ref: str) -> tuple[str, str]:
     return snapshot.id, f"{snapshot.adapter}: {snapshot.title}"
 
 
-def _find_session(runtime: Runtime, adapter: str | None, selector: str) -> SessionName:
+def _find_sessions(runtime: Runtime, adapter: str | None, selector: str) -> list[SessionName]:
     if adapter is not None and (installed := runtime.adapters.installed(adapter)):
         adapter = installed.name
     # A whole id needs no snapshot's row, so damage does not stand in the way.
     names = collector_of(runtime).sessions()
     exact = [name for name in names if name.session_id == selector and adapter in (None, name.adapter)]
-    return exact[0] if len(exact) == 1 else SessionName(*stored_session(runtime, adapter, selector))
+    if len(exact) == 1:
+        return exact
+    is_prefix = any(name.session_id.startswith(selector) for name in names)
+    sessions = (
+        [] if is_prefix or os.path.lexists(runtime.path(selector)) else _sessions_with_id(runtime, adapter, selector)
+    )
+    return sessions or [SessionName(*stored_session(runtime, adapter, selector))]
 
 
 def _plan_session(runtime: Runtime, session: SessionName) -> ForgetPlan:

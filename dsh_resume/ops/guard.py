@@ -100,6 +100,8 @@ _MEMBERS = {
     "turn_finished": _Member("tell whether the turn is over"),
     "working_context": _Member("look at the set-up of {agent}", list),
     **dict.fromkeys(("target", "own_target"), _Member("plan a {agent} session")),
+    "target": _Member("plan a {agent} session"),
+    "prompt_arguments": _Member("tell how to resume", tuple),
     "resume_command": _Member("tell how to resume", tuple),
     **dict.fromkeys(("express", "present", "lacks", "keeps_call_id"), _Member("convert a tool call")),
     "write": _Member("write {file}"),

@@ -11,16 +11,16 @@ from msgspec import Struct, structs
 from dsh_resume.errors import DshError, NotFound, suggestion, with_hint
 from dsh_resume.handoff.format import MAX_HOURS, POLICIES, Handoff, ResumePolicy, parse_hours, parse_policy
 from dsh_resume.ir import Git, Note, Report
-from dsh_resume.ops.capture import capture_session
 from dsh_resume.ops.discovery import DiscoveredSession, choose_session
 from dsh_resume.ops.drift import drift_notes, drift_of_head
 from dsh_resume.ops.guard import read_streams
 from dsh_resume.ops.handoff_storage import FILE, handoff_root, read_handoff, stored_handoff, write_handoff
 from dsh_resume.ops.inspect import outline_of
 from dsh_resume.ops.projects import Projects
-from dsh_resume.ops.refs import resolve
+from dsh_resume.ops.refs import resolve_and_check, select_session
 from dsh_resume.ops.runtime import Runtime, StrPath, using
 from dsh_resume.ops.snapshot_reader import saved_workspace
+from dsh_resume.ops.snapshot_writer import capture_session
 from dsh_resume.store import Snapshot
 from dsh_resume.term.wording import SHORT_ID, shortened
 from dsh_resume.workspace import git, paths
@@ -240,6 +240,7 @@ def _save(
     if session:
         with _reporting_errors(report, "The handoff note is written, but the session has no snapshot with it yet."):
             captured = capture_session(runtime, session, handoff=handoff)
+            runtime.store.pin(captured.id)
             report.add(*(note for note in captured.notes if note.level != "info"))
             handoff = structs.replace(handoff, snapshot=captured.id)
         if handoff.snapshot:
@@ -252,7 +253,7 @@ def _session_to_link(
 ) -> DiscoveredSession | None:
     """Return the session that is named, else the one whose agent runs this process, else the project's latest."""
     if selector is not None:
-        return choose_session(runtime, adapter, selector)
+        return select_session(runtime, adapter, selector)
     agents = runtime.adapters.select(adapter)
     callers = [agent for agent in agents if runtime.env.get(agent.session_variable or "")]
     candidates = []
@@ -300,7 +301,7 @@ def _reporting_errors(report: Report, consequence: str) -> Iterator[None]:
 
 def _snapshot_handoff(runtime: Runtime, ref: str, root: StrPath | None) -> HandoffInfo:
     report = Report()
-    snapshot = resolve(runtime, ref)
+    snapshot = resolve_and_check(runtime, ref)
     stored = stored_handoff(runtime, snapshot, report)
     if stored is None:
         hint = "`dsh handoff save` writes one, and snapshots the session with it."

@@ -23,7 +23,7 @@ from dsh_resume.ir import (
     dead_branches,
     turns_of,
 )
-from dsh_resume.ops.refs import resolve, snapshot_info
+from dsh_resume.ops.refs import resolve_and_check, snapshot_info
 from dsh_resume.ops.registry import newer_agent_notes
 from dsh_resume.ops.runtime import Runtime, using
 from dsh_resume.ops.snapshot_reader import SnapshotReader, overview_of, saved_workspace
@@ -119,7 +119,7 @@ def inspect(ref: str, *, whole: bool = False, runtime: Runtime | None = None) ->
     `ref` is an id, a unique prefix, a name or `latest`. With `whole`, even a huge conversation is outlined.
     """
     with using(runtime) as runtime:
-        reader = SnapshotReader(runtime, resolve(runtime, ref))
+        reader = SnapshotReader(runtime, resolve_and_check(runtime, ref))
         head, info = reader.head, snapshot_info(reader.snapshot)
         overview = head.overview or overview_of(reader.session())
         files = tuple(FileInfo(name, size, digest) for name, size, digest in runtime.store.files(info.id))
@@ -156,7 +156,7 @@ def transcript(ref: str, *, runtime: Runtime | None = None) -> Iterator[Transcri
     The snapshot is read by the call itself. The iterator then loads one node at a time, and needs no open runtime.
     """
     with using(runtime) as runtime:
-        session = SnapshotReader(runtime, resolve(runtime, ref)).session()
+        session = SnapshotReader(runtime, resolve_and_check(runtime, ref)).session()
     turn_numbers = {index: turn.number for turn in turns_of(session) for step in turn.steps for index in step}
     branch = branch_of(session)
     return (TranscriptEntry(turn_numbers.get(step[0]), node) for step in branch.steps for node in branch.load(step))

@@ -8,11 +8,12 @@ from msgspec import structs
 
 from dsh_resume.errors import DshError
 from dsh_resume.ir import Note, Report
-from dsh_resume.ops.capture import Captured, capture_session
 from dsh_resume.ops.diagnosis import diagnose
-from dsh_resume.ops.discovery import DiscoveredSession, choose_session
+from dsh_resume.ops.discovery import DiscoveredSession
+from dsh_resume.ops.refs import select_session
 from dsh_resume.ops.restore import Restored, RestoreOptions, lost_kinds, restore_snapshot
 from dsh_resume.ops.runtime import Runtime, StrPath, using
+from dsh_resume.ops.snapshot_writer import Captured, capture_session
 from dsh_resume.sdk import Target
 from dsh_resume.system.shell import command_line
 
@@ -71,7 +72,7 @@ def repair(
                 "`undo` cannot be used with `strip_thinking` or `max_tokens`.", hint="Undo the repair first."
             )
         selector = None if session is None else os.fspath(session)
-        return _repair(runtime, choose_session(runtime, adapter, selector), options)
+        return _repair(runtime, select_session(runtime, adapter, selector), options)
 
 
 def _repair(runtime: Runtime, session: DiscoveredSession, options: _RepairOptions) -> Repaired:
@@ -81,6 +82,8 @@ def _repair(runtime: Runtime, session: DiscoveredSession, options: _RepairOption
         hint = "A repair only writes a new session beside it. `dsh tidy` removes one that nobody continued."
         raise DshError(f"Session {summary.session_id} is never changed in place, so there is no undo.", hint=hint)
     captured = capture_session(runtime, session)
+    if not options.dry_run:
+        runtime.store.pin(captured.id)
     state, report = diagnose(session).state, Report()
     if options.undo:
         agent.undo_repair(source, report, dry_run=options.dry_run)

@@ -5,7 +5,7 @@ To add an option, give `RestoreOptions` a field, and `restore` and `switch` belo
 
 import os
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Literal, NamedTuple, get_args
@@ -16,22 +16,23 @@ from dsh_resume.convert.fit import SMALLEST_WINDOW
 from dsh_resume.convert.notice import OpenWork
 from dsh_resume.convert.pipeline import Destination
 from dsh_resume.convert.tool_outputs import ToolOutputs
-from dsh_resume.errors import DshError, os_errors, suggestion
+from dsh_resume.errors import Ambiguous, DshError, NotFound, os_errors, suggestion
 from dsh_resume.ir import Note, Origin, Report
-from dsh_resume.ops.capture import capture_session
-from dsh_resume.ops.discovery import choose_session
+from dsh_resume.ops.conversations import Conversation, Conversations
+from dsh_resume.ops.discovery import DiscoveredSession, calling_session, choose_session, no_session_error
 from dsh_resume.ops.handoff_storage import handoff_remarks
-from dsh_resume.ops.refs import resolve
+from dsh_resume.ops.refs import continuation_notes, resolve, snapshot_of
 from dsh_resume.ops.restore_context import context_remarks
 from dsh_resume.ops.restore_folder import ExistingFolder, RebuiltFolder
 from dsh_resume.ops.restore_history import Point, convert_history, point_in
 from dsh_resume.ops.runtime import Runtime, StrPath, using
 from dsh_resume.ops.snapshot_reader import SnapshotReader
+from dsh_resume.ops.snapshot_writer import capture_session
 from dsh_resume.sdk import Adapter, SideFile, Stream, Transcript
 from dsh_resume.store import Snapshot, WrittenSession
 from dsh_resume.system.files import NewFiles
 from dsh_resume.system.shell import command_line
-from dsh_resume.term.wording import shortened
+from dsh_resume.term.wording import local_time, shortened
 
 Layers = Literal["all", "base"]
 
@@ -83,6 +84,8 @@ class RestoreOptions(NamedTuple):
     workspace: StrPath | None = None
     fetch: bool = False
     allow: Collection[str] = ()
+    # Only `dsh resume` sets this: sessions that nobody continued, by the digest of what a restore wrote into them.
+    reusable: Mapping[str, DiscoveredSession] = {}
     # Only `dsh repair` sets these.
     repair: bool = False
     strip_thinking: bool = False
@@ -145,9 +148,10 @@ def switch(
     allow: str | Collection[str] = (),
     runtime: Runtime | None = None,
 ) -> Restored:
-    """Capture a session of the agent `source`, and restore it into `adapter`.
+    """Save the newest state of a conversation, and restore it into `adapter`.
 
-    `session` is an id, a unique prefix or a file, by default the current project's latest session in another agent.
+    That is the conversation of the current project's latest session in `source`, or else in any other agent. Or
+    `session` names the very state to take: a session's id, a unique prefix or a file, or any other id.
     The other options are those of `restore`. The snapshot stays in the store even if no session is written.
     """
     options = RestoreOptions(
@@ -170,16 +174,71 @@ def restore_snapshot(runtime: Runtime, ref: str, adapter: str | None, options: R
     snapshot = resolve(runtime, ref)
     if adapter is None and runtime.adapters.installed(snapshot.adapter) is None:
         raise DshError(f"The adapter `{snapshot.adapter}` is not installed.", hint="Choose another with --adapter.")
-    return _restore(runtime, snapshot, _writing_adapter(runtime, adapter or snapshot.adapter), options)
+    writer = writing_adapter(runtime, adapter or snapshot.adapter)
+    return restore_into(runtime, snapshot, writer, options, continuation_notes(runtime, snapshot))
 
 
 def switch_session(
     runtime: Runtime, adapter: str, source: str | None, session: str | None, options: RestoreOptions
 ) -> Restored:
     """Do what `switch` does, with the options as one value."""
-    writer = _writing_adapter(runtime, adapter)
-    captured = capture_session(runtime, choose_session(runtime, source, session, avoid_adapter=writer.name))
-    return _restore(runtime, resolve(runtime, captured.id), writer, options)
+    writer = writing_adapter(runtime, adapter)
+    snapshot, notes = _snapshot_to_switch(runtime, source, session, writer.name)
+    if not options.dry_run:
+        runtime.store.pin(snapshot.id)
+    return restore_into(runtime, snapshot, writer, options, notes)
+
+
+def _snapshot_to_switch(
+    runtime: Runtime, source: str | None, selector: str | None, target: str
+) -> tuple[Snapshot, list[Note]]:
+    """Save the state that `switch` takes, and return it with the warnings about newer ones."""
+    session = None
+    if selector is None:
+        session = calling_session(runtime, source)
+    else:
+        try:
+            session = choose_session(runtime, source, selector)
+        except NotFound as error:
+            try:
+                snapshot = resolve(runtime, selector)
+            except NotFound:
+                raise error from None
+            return snapshot, continuation_notes(runtime, snapshot)
+    if session:
+        snapshot = resolve(runtime, capture_session(runtime, session).id)
+        return snapshot, continuation_notes(runtime, snapshot, session)
+    agent = runtime.adapters.get(source).name if source else None
+    try:
+        head = _latest_conversation(runtime, agent, target).head(runtime)
+    except Ambiguous as error:
+        raise Ambiguous(error.message, error.candidates, hint="Choose one with --session.") from None
+    notes = []
+    if agent and head.key.adapter != agent:
+        message = f"The conversation went on in {head.key.adapter} after {agent}, so that newer state is taken."
+        notes.append(Note("newer-state-taken", message, "warning"))
+    return snapshot_of(runtime, head), notes
+
+
+def _latest_conversation(runtime: Runtime, source: str | None, target: str) -> Conversation:
+    """Return the project's conversation that was active last and started last, of those that another agent has."""
+
+    def agents(conversation: Conversation) -> set[str]:
+        return {state.key.adapter for state in conversation.states}
+
+    conversations = Conversations(runtime).of_project(source)
+    conversations = [other for other in conversations if agents(other) != {target}] or conversations
+    if not conversations:
+        raise no_session_error(runtime, source)
+    last_active = conversations[0]
+    last_started = max(conversations, key=lambda conversation: conversation.started)
+    if last_started.updated < last_active.updated:
+        heads = [(other.selector(other.heads[0]), other.heads[0]) for other in (last_active, last_started)]
+        candidates = [
+            (key, f"{head.key.adapter}, active {local_time(head.updated)}: {head.title}") for key, head in heads
+        ]
+        raise Ambiguous("The session that was last active is not the one that was started last.", candidates, hint="")
+    return last_started
 
 
 def lost_kinds(notes: Iterable[Note], allow: Collection[str] = ()) -> list[str]:
@@ -188,7 +247,12 @@ def lost_kinds(notes: Iterable[Note], allow: Collection[str] = ()) -> list[str]:
     return list(dict.fromkeys(note.kind for note in notes if note.level == "loss" and note.kind not in allowed))
 
 
-def _writing_adapter(runtime: Runtime, name: str) -> Adapter:
+def is_whole(notes: Iterable[Note]) -> bool:
+    """Return whether we can say that nothing is lost. Not of a stale state, nor if a record was not classed."""
+    return not any(note.level == "loss" or note.kind in ("record-unknown", "newer-state") for note in notes)
+
+
+def writing_adapter(runtime: Runtime, name: str) -> Adapter:
     """Return the named adapter, after checking that it can write a session."""
     adapter = runtime.adapters.get(name)
     if "write" not in adapter.capabilities:
@@ -207,12 +271,14 @@ def _check_options(options: RestoreOptions) -> None:
         raise DshError("--workspace and --cwd both say where the session runs.", hint="Give only one of them.")
 
 
-def _restore(runtime: Runtime, snapshot: Snapshot, adapter: Adapter, options: RestoreOptions) -> Restored:
-    """Choose or rebuild the session's folder, and restore the snapshot for it."""
+def restore_into(
+    runtime: Runtime, snapshot: Snapshot, adapter: Adapter, options: RestoreOptions, notes: Sequence[Note] = ()
+) -> Restored:
+    """Choose or rebuild the session's folder, and restore the snapshot for it. `notes` are the caller's own."""
     _check_options(options)
     reader = SnapshotReader(runtime, snapshot)
     point = point_in(reader, options.turn, options.branch)
-    convert_and_write = partial(_convert_and_write, runtime, reader, point, adapter)
+    convert_and_write = partial(_convert_and_write, runtime, reader, point, adapter, notes)
     if options.workspace is None:
         return convert_and_write(ExistingFolder(runtime, reader, point, options.cwd), options)
     folder = RebuiltFolder(runtime, reader, point, options.workspace, fetch=options.fetch)
@@ -233,11 +299,12 @@ def _convert_and_write(
     reader: SnapshotReader,
     point: Point | None,
     adapter: Adapter,
+    notes: Sequence[Note],
     folder: ExistingFolder | RebuiltFolder,
     options: RestoreOptions,
 ) -> Restored:
     """Convert the history for the agent, and write it unless this is a dry run or `strict` refuses it."""
-    report = Report([point.note()] if point else [])
+    report = Report([*notes, point.note()] if point else notes)
     target = adapter.target(folder.cwd, runtime.now())
     if reader.snapshot.adapter == adapter.name and not reader.received:  # Another store does not choose the model.
         target = adapter.own_target(target, reader.head)
@@ -260,9 +327,14 @@ def _convert_and_write(
         report.add(Note("agent-missing", f"{adapter.title} is not on PATH: install it to resume.", "warning"))
     suffix = "repaired" if options.repair else f"from {reader.agent_title}"
     title = _without_suffix(transcript.title, origin, runtime) if (origin := reader.head.origin) else transcript.title
-    transcript = transcript._replace(title=_suffixed_title(title, suffix))
+    is_same_agent = reader.snapshot.adapter == adapter.name and not options.repair
+    transcript = transcript._replace(title=_suffixed_title(title, "" if is_same_agent else suffix))
     refused = options.strict and bool(lost_kinds(report.notes, options.allow))
     written = not (options.dry_run or refused)
+    copy = options.reusable.get(transcript.origin.digest)
+    if copy and copy.summary.cwd == str(folder.cwd):
+        target = structs.replace(target, session_id=copy.summary.session_id, path=copy.source.path)
+        argv, written = tuple(adapter.resume_command(target)), False
     if written:
         _write_session(runtime, destination, transcript, outputs.files(), report)
     return Restored(
@@ -303,9 +375,10 @@ def _without_suffix(title: str, origin: Origin, runtime: Runtime) -> str:
 
 
 def _suffixed_title(title: str, suffix: str) -> str:
-    """Return a short, printable title that ends with `(suffix)`."""
+    """Return a short, printable title that ends with `(suffix)`, if there is one."""
     printable = "".join(letter if letter.isprintable() else " " for letter in title)
-    return f"{shortened(printable, _TITLE_LENGTH) or 'Untitled'} ({suffix})"
+    short = shortened(printable, _TITLE_LENGTH) or "Untitled"
+    return f"{short} ({suffix})" if suffix else short
 
 
 def _grade(destination: Destination, *, native: bool) -> Grade:

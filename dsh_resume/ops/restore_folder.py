@@ -22,7 +22,9 @@ from dsh_resume.ops.projects import ProjectDir, Projects
 from dsh_resume.ops.restore_history import Point
 from dsh_resume.ops.runtime import Runtime, StrPath
 from dsh_resume.ops.snapshot_reader import Ancestor, SavedWorkspace, SnapshotReader, saved_workspace
+from dsh_resume.ops.traces import trace_of
 from dsh_resume.store import Snapshot
+from dsh_resume.store.model import Shape
 from dsh_resume.term.wording import SHORT_ID, counted, local_time
 from dsh_resume.workspace.environment import is_folder_here
 from dsh_resume.workspace.git import root_of
@@ -104,8 +106,8 @@ class ExistingFolder:
         """Compare the folder with the workspace that was saved at the point, or else with the recorded environment."""
         runtime, reader, touched = self._runtime, self._reader, open_work.files
         with runtime.warn_on_error():  # An unreadable workspace must not stop the restore of the conversation.
-            if self._point and self._point.is_past:
-                nearest = nearest_workspace(runtime, reader, self._point.leaf)
+            if (self._point and self._point.is_past) or _is_untouched_copy(reader):
+                nearest = nearest_workspace(runtime, reader, self._point.leaf if self._point else None)
                 workspace = nearest.workspace if nearest and not nearest.behind else None
             else:
                 workspace = saved_workspace(runtime, reader.snapshot)
@@ -194,7 +196,7 @@ def nearest_workspace(runtime: Runtime, reader: SnapshotReader, leaf: str | None
 
     It is looked for in the session's snapshots up to this one, and then in those of its ancestors.
     """
-    if leaf is None and (workspace := saved_workspace(runtime, reader.snapshot)):
+    if leaf is None and not _is_untouched_copy(reader) and (workspace := saved_workspace(runtime, reader.snapshot)):
         return NearestWorkspace(workspace, turn=len(turns_of(reader.session())), behind=0)
     return _nearest_in_lineage(runtime, reader, leaf, reader.ancestors())
 
@@ -205,20 +207,24 @@ def _nearest_in_lineage(
     session = reader.session()
     origin, ancestor = next(ancestors, (None, None))
     if origin is None or ancestor is None:
-        return _nearest_in_session(runtime, reader, session, leaf)
+        return None if _is_untouched_copy(reader) else _nearest_in_session(runtime, reader, session, leaf)
     branch = branch_of(session, leaf=leaf)
     shared = shared_length(branch)
     if shared is None:  # The leaf may lie in the past that the ancestor shares, and then its workspaces come first.
         ancestor_leaf = leaf_in_origin(branch, ancestor.session())
         nearest = _nearest_in_lineage(runtime, ancestor, ancestor_leaf, ancestors) if ancestor_leaf else None
         return nearest or _nearest_in_session(runtime, reader, session, leaf)
-    if nearest := _nearest_in_session(runtime, reader, session, leaf):
+    # Until a turn has run in the copy, the files of its folder have nothing to do with the conversation.
+    added = [index for index in _message_turns(session, leaf) if index >= shared]
+    nearest = _nearest_in_session(runtime, reader, session, leaf) if added else None
+    if nearest and nearest.behind < len(added):
         return nearest
     nearest = _nearest_in_lineage(runtime, ancestor, origin.leaf, ancestors)
-    if nearest is None:
-        return None
-    added = [index for index in _message_turns(session, leaf) if index >= shared]
-    return nearest._replace(behind=nearest.behind + len(added))
+    return nearest._replace(behind=nearest.behind + len(added)) if nearest else None
+
+
+def _is_untouched_copy(reader: SnapshotReader) -> bool:
+    return reader.head.origin is not None and trace_of(reader.session()).is_untouched_copy
 
 
 def _nearest_in_session(
@@ -237,10 +243,13 @@ def _nearest_in_session(
         for node in outline[max(message_turns, default=-1) + 1 :]
         if node.role in MESSAGE_ROLES and not node.thread and node.id not in positions
     }
+    shapes = store.shapes(restored.adapter, restored.session_id)
+    length = shapes.get(restored.id, Shape()).length
     candidates = [
         snapshot
         for snapshot in reversed(store.snapshots(adapter=restored.adapter, session_id=restored.session_id))
-        if snapshot.created <= restored.created and store.files(snapshot.id, LAYER)
+        if LAYER in (shape := shapes.get(snapshot.id, Shape())).layers
+        and (shape.length < length or snapshot.created <= restored.created)
     ]
 
     @cache

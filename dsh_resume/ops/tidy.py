@@ -12,10 +12,10 @@ from msgspec import Struct
 from dsh_resume.convert.round_trip import shared_length
 from dsh_resume.errors import DshError, os_errors, with_hint
 from dsh_resume.ir import Note, Report, Session, branch_of
-from dsh_resume.ops.capture import save_snapshot
 from dsh_resume.ops.discovery import DiscoveredSession
 from dsh_resume.ops.guard import read_streams
 from dsh_resume.ops.runtime import Runtime, using
+from dsh_resume.ops.snapshot_writer import save_snapshot
 from dsh_resume.sdk import Adapter
 from dsh_resume.store import WrittenSession
 from dsh_resume.store.events import Forgotten

@@ -175,6 +175,10 @@ class Adapter(ABC):
         """Return the command that continues the new session when run in `target.cwd`. It is empty if there is none."""
         raise self._read_only()
 
+    def prompt_arguments(self, prompt: str) -> Sequence[str]:
+        """Return what to append to `resume_command` so that the agent starts with this message; empty if it cannot."""
+        return ()
+
     def in_use(self, source: Source, session_id: str) -> bool:
         """Return whether a process or another session may need this one.
 

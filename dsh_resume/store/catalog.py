@@ -10,9 +10,23 @@ from typing import NamedTuple
 from dsh_resume.store import events, manifest, rows
 from dsh_resume.store.db import Database
 from dsh_resume.store.manifest import SessionKey, SnapshotKey
-from dsh_resume.store.model import LAYERS, MANUAL, MID_TURN, NATIVE, TURN_END, Capture, Damage, Shape, Snapshot, now
+from dsh_resume.store.model import (
+    LAYERS,
+    MANUAL,
+    MID_TURN,
+    NATIVE,
+    TURN_END,
+    AddedSnapshot,
+    Capture,
+    Damage,
+    Shape,
+    Snapshot,
+    StoredSession,
+    now,
+)
 
 _ID_DIGITS = 32
+_PIN_ORDER_BITS = 24
 _HEX = frozenset("0123456789abcdef")
 _TRIGGER_RANKS = {MID_TURN: -1, TURN_END: 1, MANUAL: 2}  # Any other trigger ranks 0.
 
@@ -115,6 +129,51 @@ def session_heads(db: Database, prefix: str = "") -> list[int]:
         " GROUP BY session, adapter ORDER BY 1 DESC"
     )
     return [seq for (seq,) in db.run(query, len(encoded), encoded)]
+
+
+def stored_sessions(db: Database) -> dict[tuple[str, str], StoredSession]:
+    """Return every session by its adapter and id, in one query that reads no snapshot whole."""
+    query = f"""SELECT {_text("adapter")}, {_text("session")}, lower(hex(id)), count || '/' || total || '/' || hex(id),
+        {_text("title")}, {_text("cwd")}, reader IS NOT NULL FROM snapshot
+        JOIN (SELECT max(seq) AS newest, count(*) AS count, sum(seq) AS total FROM snapshot GROUP BY session, adapter)
+        ON seq = newest"""
+    sessions = {}
+    for adapter, session_id, newest_id, stamp, title, cwd, has_ir in db.run(query).fetchall():
+        folder = None if cwd is None else rows.to_text(cwd)
+        session = StoredSession(newest_id, stamp, rows.to_text(title or b""), folder, bool(has_ir))
+        sessions[rows.to_text(adapter), rows.to_text(session_id)] = session
+    return sessions
+
+
+def pin(db: Database, seq: int) -> None:
+    """Flag a snapshot as the one that a user captured last.
+
+    The flag's number is higher than any before it, and its upper bits are the highest seq of this moment. So no clock
+    is needed to tell what has been added since.
+    """
+    (last,) = db.one("SELECT coalesce(max(n), 0) FROM mark WHERE kind = ?", rows.CAPTURED)
+    rows.require_integers(last)
+    rows.set_flag(db, rows.CAPTURED, seq, max(last + 1, (rows.next_seq(db) - 1) << _PIN_ORDER_BITS))
+
+
+def since_pin(db: Database, cwds: Collection[str]) -> tuple[list[int], list[AddedSnapshot]]:
+    """Return the seq of the snapshot that was pinned last in these folders, if any, and those added to them since."""
+    cwd_ids = [rows.find_value(db, cwd) for cwd in cwds]
+    among = f"cwd IN ({', '.join('?' * len(cwd_ids))})"
+    query = f"SELECT seq, n FROM mark CROSS JOIN snapshot ON seq = subject WHERE kind = ? AND {among} ORDER BY n DESC"
+    seq, number = db.one(query, rows.CAPTURED, *cwd_ids) or (None, 0)
+    rows.require_integers(number)
+    query = f"""SELECT lower(hex(id)), {_text("adapter")}, {_text("session")}, CAST(coalesce(updated, created) AS INT)
+        FROM snapshot WHERE {among} AND seq > ? ORDER BY seq"""
+    added = [
+        AddedSnapshot(snapshot_id, rows.to_text(adapter), rows.to_text(session_id), updated or 0)
+        for snapshot_id, adapter, session_id, updated in db.run(query, *cwd_ids, number >> _PIN_ORDER_BITS).fetchall()
+    ]
+    return [] if seq is None else [seq], added
+
+
+def _text(column: str) -> str:
+    return f"(SELECT bytes FROM value WHERE value.id = snapshot.{column})"
 
 
 def folders(db: Database) -> list[str]:
@@ -238,7 +297,7 @@ def remove(db: Database, session: SessionKey, seqs: Collection[int]) -> None:
     for seq in seqs_of(db, session):
         if seq in seqs:
             db.run("DELETE FROM snapshot WHERE seq = ?", seq)
-            db.run("DELETE FROM mark WHERE kind IN (?, ?) AND subject = ?", *rows.SNAPSHOT_FLAGS, seq)
+            db.run("DELETE FROM mark WHERE kind IN (?, ?, ?) AND subject = ?", *rows.SNAPSHOT_FLAGS, seq)
             continue
         with suppress(Damage):  # A damaged neighbour must not make a snapshot impossible to delete.
             if rows.load(db, seq).parent in seqs:

@@ -48,6 +48,25 @@ class Shape(NamedTuple):
     layers: tuple[str, ...] = ()
 
 
+class StoredSession(NamedTuple):
+    """A session as its newest snapshot describes it, not verified. `stamp` changes whenever its snapshots do."""
+
+    newest: str
+    stamp: str
+    title: str
+    cwd: str | None
+    has_ir: bool
+
+
+class AddedSnapshot(NamedTuple):
+    """A snapshot that was added after the last explicit capture, not verified."""
+
+    id: str
+    adapter: str
+    session_id: str
+    updated: int
+
+
 class WrittenSession(NamedTuple):
     """A session that a restore wrote from the snapshot `origin`."""
 

@@ -174,6 +174,8 @@ def _move_to_end(db: Database, row: rows.SnapshotRow) -> None:
     for (child,) in db.run(query, *old).fetchall():
         rows.update(db, child, parent=new.seq)
     db.run("UPDATE latest SET snapshot = ? WHERE snapshot = ?", new.seq, old.seq)
-    db.run("UPDATE mark SET subject = ? WHERE subject = ? AND kind IN (?, ?)", new.seq, old.seq, *rows.SNAPSHOT_FLAGS)
+    db.run(
+        "UPDATE mark SET subject = ? WHERE subject = ? AND kind IN (?, ?, ?)", new.seq, old.seq, *rows.SNAPSHOT_FLAGS
+    )
     catalog.remove(db, old.session_key, {old.seq})
     rows.increment_flag(db, rows.SWEEPS)  # This makes a write that holds the old seq start over.

@@ -17,10 +17,11 @@ UNSCRUBBED = "unscrubbed"  # how many erasures may have left bytes in free space
 REPACKED = "repacked"  # how many bytes of the subject, a stream, are repacked
 PRE_TRUNCATION = "fuller"  # The session shrank after the subject, a snapshot's seq.
 RECEIVED = "received"  # The subject, a snapshot's seq, came from another store.
+CAPTURED = "captured"  # A user captured the subject, a snapshot's seq. See `catalog.pin` for the number.
 DAMAGED_SNAPSHOT = "damaged-snapshot"  # The subject, a snapshot's seq, failed the last verification. It has no number.
 DAMAGED_CONTENT = "damaged-content"  # Nothing new may use the subject, a content row. It has no number.
 
-SNAPSHOT_FLAGS = (PRE_TRUNCATION, RECEIVED)  # the kinds that are renumbered and deleted with their snapshot
+SNAPSHOT_FLAGS = (PRE_TRUNCATION, RECEIVED, CAPTURED)  # the kinds that are renumbered and deleted with their snapshot
 
 
 class SnapshotRow(NamedTuple):

@@ -10,6 +10,7 @@ from dsh_resume.store.db import Database
 from dsh_resume.store.model import (
     MANUAL,
     NATIVE,
+    AddedSnapshot,
     Capture,
     Damage,
     LayerFile,
@@ -17,6 +18,7 @@ from dsh_resume.store.model import (
     Shape,
     Snapshot,
     SnapshotDamaged,
+    StoredSession,
     Verification,
     WrittenSession,
 )
@@ -182,6 +184,27 @@ class Store:
     def sessions(self, prefix: str = "") -> list[Snapshot]:
         """Return the newest snapshot of each session whose id starts with `prefix`, newest first."""
         return self._list_intact(lambda db: catalog.session_heads(db, prefix))
+
+    def stored_sessions(self) -> dict[tuple[str, str], StoredSession]:
+        """Return every session by its adapter and id. It is much quicker than `sessions`, and verifies nothing."""
+        if not self._db.exists():
+            return {}
+        with self._db.damage_errors(), self._db.reading():
+            return catalog.stored_sessions(self._db)
+
+    def pin(self, snapshot_id: str) -> None:
+        """Record that a user has captured this snapshot explicitly."""
+        with self._db.damage_errors(snapshot_id), self._db.writing():
+            if key := catalog.find(self._db, snapshot_id):
+                catalog.pin(self._db, key.seq)
+
+    def since_pin(self, cwds: Collection[str]) -> tuple[Snapshot | None, list[AddedSnapshot]]:
+        """Return the snapshot that was pinned last in these folders, and those added to them since, oldest first."""
+        if not self._db.exists():
+            return None, []
+        with self._db.damage_errors(), self._db.reading():
+            pinned, added = catalog.since_pin(self._db, cwds)
+            return next(iter(catalog.describe(self._db, pinned)), None), added
 
     def shapes(self, adapter: str, session_id: str) -> dict[str, Shape]:
         """Return the shape of each of a session's snapshots that has files, by snapshot id."""

@@ -49,3 +49,16 @@ def replace_process(argv: tuple[str, ...], cwd: str) -> None:
     """Run a program in `cwd`, in the place of this process. It returns only by raising `OSError`."""
     os.chdir(cwd)
     os.execvpe(argv[0], argv, {**os.environ, "PWD": cwd})
+
+
+def run_in_terminal(argv: tuple[str, ...], cwd: str) -> int:
+    """Run a program in `cwd` on this terminal, and return its exit code as a shell would. Ctrl-C is for it alone."""
+    import signal
+    import subprocess
+
+    previous = signal.signal(signal.SIGINT, lambda _number, _frame: None)  # Unlike SIG_IGN, this is not inherited.
+    try:
+        code = subprocess.call(argv, cwd=cwd, env={**os.environ, "PWD": cwd})
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    return code if code >= 0 else 128 - code

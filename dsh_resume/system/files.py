@@ -48,8 +48,8 @@ def replace_file(
 def write_cache(file: Path, data: bytes) -> bool:
     """Replace a file in a cache folder, which may be missing or read-only. Return whether it could be written."""
     try:
-        file.parent.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        file.parent.mkdir(mode=0o700, exist_ok=True)
+        for folder in reversed(file.parents[:3]):  # The cache folder may lie in our own, which must be private too.
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         replace_file(file, data, durable=False)
     except OSError:
         return False

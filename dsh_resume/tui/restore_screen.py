@@ -13,7 +13,7 @@ from textual.widgets import Footer, Input, Static
 
 from dsh_resume.errors import DshError
 from dsh_resume.ops.registry import AdapterInfo
-from dsh_resume.ops.restore import Restored
+from dsh_resume.ops.restore import Restored, is_whole
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.term.notes import LABELS, by_severity
 from dsh_resume.term.text import one_line
@@ -120,7 +120,7 @@ class RestoreScreen(ModalScreen[None]):
         notes = Table.grid(padding=(0, 2, 0, 0))
         notes.add_column(min_width=5)
         notes.add_column(overflow="fold")
-        if not any(note.level == "loss" or note.kind == "record-unknown" for note in restored.notes):
+        if is_whole(restored.notes):
             notes.add_row(Text("kept", GREEN), Text("Nothing of the conversation is lost.", BRIGHT))
         for note in by_severity(restored.notes):
             label = Text(LABELS[note.level].text, _COLOURS[note.level])

@@ -6,9 +6,9 @@ from uuid import uuid4
 
 import pytest
 
-from dsh_resume.ops.capture import save_snapshot
 from dsh_resume.ops.discovery import choose_session
 from dsh_resume.ops.runtime import Runtime
+from dsh_resume.ops.snapshot_writer import save_snapshot
 from tests.support.sessions import AGENTS
 from tests.support.work import CcSession
 

@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import select
 import shutil
 import subprocess
 import sys
@@ -68,8 +69,9 @@ class Dsh:
             os.write(ours, keys.encode())
             shown = b""
             with suppress(OSError):  # Linux reports the end of a terminal as an error.
-                while chunk := os.read(ours, 4096):
+                while select.select([ours], [], [], 60)[0] and (chunk := os.read(ours, 4096)):
                     shown += chunk
+                process.kill()  # It waits for keys that never come.
         os.close(ours)
         return Done(process.returncode, shown.decode().replace("\r\n", "\n"), "")
 

@@ -1,0 +1,241 @@
+"""Finds the states of one session that no other of its files contains: the agent's own file, and stored snapshots.
+
+Most snapshots are a prefix of a longer one, or of the agent's file, and need no reading. The result is cached in a file
+for each session, which may be missing, damaged or unwritable at any time.
+"""
+
+import hashlib
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from datetime import UTC, datetime
+from functools import cached_property, partial
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+import msgspec
+from msgspec import Struct, msgpack, structs
+
+from dsh_resume import __version__
+from dsh_resume.errors import DshError, NotFound, os_errors
+from dsh_resume.ir import Session
+from dsh_resume.ops.discovery import DiscoveredSession
+from dsh_resume.ops.guard import adapter_errors, read_streams
+from dsh_resume.ops.runtime import Runtime
+from dsh_resume.ops.traces import Trace, TraceBuilder, trace_of
+from dsh_resume.sdk.reading import read_nodes
+from dsh_resume.system.files import write_cache
+
+T = TypeVar("T")
+
+_CACHE_VERSION = 1
+_NEVER = datetime.fromtimestamp(0, UTC)
+
+_Content = str
+"""Names a main file by its length and SHA-256. A snapshot without files is named by its id."""
+
+
+class SessionKey(NamedTuple):
+    adapter: str
+    session_id: str
+
+
+class _Entry(Struct, array_like=True):
+    """A state in the cache. `snapshots` have exactly its main file, the best last, and `prefixes` a part of it."""
+
+    content: _Content
+    is_live: bool
+    snapshots: list[str]
+    prefixes: list[str]
+    title: str = ""
+    cwd: str | None = None
+    received: bool = False
+
+
+class _Record(Struct, array_like=True):
+    """A session in the cache. The entries hold while `stamp` does, and the traces while `version` does."""
+
+    version: str
+    stamp: bytes = b""
+    entries: list[_Entry] = []
+    traces: dict[_Content, Trace] = {}
+
+
+class State:
+    """One state of a session. It is in the agent's file if `session` is set, and in the store if `snapshot` is."""
+
+    def __init__(self, owner: "SessionStates", entry: _Entry) -> None:
+        self.key = owner.key
+        self.session = owner.session if entry.is_live else None
+        self.snapshot = entry.snapshots[-1] if entry.snapshots else None
+        self.received = entry.received
+        self.title, self.cwd = entry.title, entry.cwd
+        self._owner, self._entry = owner, entry
+
+    @cached_property
+    def trace(self) -> Trace:
+        """Reads the session, unless the cache has its trace."""
+        return self._owner.trace(self._entry)
+
+    @property
+    def updated(self) -> datetime:
+        return self.trace.updated or (self.session.updated if self.session else _NEVER)
+
+    @property
+    def started(self) -> datetime:
+        return self.trace.started or self.updated
+
+    def equals(self, snapshot_id: str) -> bool:
+        return snapshot_id in self._entry.snapshots
+
+    def contains(self, snapshot_id: str) -> bool:
+        """Return whether this state's bytes begin with the snapshot's."""
+        return self.equals(snapshot_id) or snapshot_id in self._entry.prefixes
+
+    def load(self) -> Session:
+        """Read the whole state, without saving anything."""
+        if self.session is None:
+            return self._owner.load(self._entry.snapshots[-1])
+        adapter, source, summary = self.session
+        head, log = read_streams(adapter, adapter.collect(source), source.path)
+        return Session(structs.replace(head, title=summary.title or head.title), log)
+
+
+class SessionStates:
+    """The states of one session. `stamp` stands for its snapshots, and is empty if it has none."""
+
+    def __init__(self, runtime: Runtime, key: SessionKey, session: DiscoveredSession | None, stamp: str) -> None:
+        self._runtime, self.key, self.session = runtime, key, session
+        name = hashlib.sha256(ascii((str(runtime.store_path), *key)).encode()).hexdigest()[:24]
+        self._file = runtime.folders.cache / "conversations" / name
+        adapter = None
+        with suppress(DshError):
+            adapter = runtime.adapters.installed(key.adapter)
+        version, cached = (
+            f"{_CACHE_VERSION}/{__version__}/{adapter.version if adapter else 0}",
+            read_checked(self._file, _Record),
+        )
+        self._record = cached if cached and cached.version == version else _Record(version)
+        where = (session.selector, session.source.marker) if session else None
+        current = hashlib.sha256(ascii((stamp, where)).encode()).digest()
+        if self._record.stamp != current:
+            entries = list(self._entries(has_snapshots=bool(stamp)))
+            wanted = {entry.content for entry in entries}
+            traces = {content: trace for content, trace in self._record.traces.items() if content in wanted}
+            self._record = _Record(self._record.version, current, entries, traces)
+            self._save()
+        self.states = [State(self, entry) for entry in self._record.entries]
+
+    def trace(self, entry: _Entry) -> Trace:
+        if entry.content not in self._record.traces:
+            self._runtime.progress("Reading the conversation", 0, 0)
+            if entry.is_live and self.session:
+                trace, is_cacheable = self._live_trace(self.session)
+                if not is_cacheable:
+                    return trace
+            else:
+                trace = trace_of(self.load(entry.snapshots[-1]))
+            self._record.traces[entry.content] = trace
+            self._save()
+        return self._record.traces[entry.content]
+
+    def load(self, snapshot_id: str) -> Session:
+        from dsh_resume.ops.snapshot_reader import SnapshotReader  # With a warm cache, no snapshot is read.
+
+        snapshot = self._runtime.store.get(snapshot_id)
+        if snapshot is None:
+            raise NotFound(f"Snapshot {snapshot_id} has just been removed.", hint="Try again.")
+        return SnapshotReader(self._runtime, snapshot).session()
+
+    def _live_trace(self, session: DiscoveredSession) -> tuple[Trace, bool]:
+        """Return the trace of the agent's file, and whether the file stayed as it was when it was hashed."""
+        adapter, source, _ = session
+        builder = TraceBuilder(adapter.name)
+        with adapter_errors(adapter.name, f"read {source.path}"):
+            streams = adapter.collect(source)
+            trace = builder.finish(read_nodes(adapter, streams, builder.add))
+            with streams[0].open() as file:
+                length = file.seek(0, 2)
+        return trace, any(entry.is_live and entry.content.startswith(f"{length}:") for entry in self._record.entries)
+
+    def _entries(self, *, has_snapshots: bool) -> Iterator[_Entry]:
+        """Yield the agent's file, and then each snapshot that nothing before it contains, the longest first."""
+        store = self._runtime.store
+        snapshots = store.snapshots(adapter=self.key.adapter, session_id=self.key.session_id) if has_snapshots else []
+        shapes = store.shapes(*self.key) if snapshots else {}
+        by_content: dict[_Content, list[str]] = {}
+        lengths: dict[_Content, int] = {}
+        for snapshot in reversed(snapshots):
+            shape = shapes.get(snapshot.id)
+            content = f"{shape.length}:{shape.digest.hex()}" if shape else snapshot.id
+            by_content.setdefault(content, []).append(snapshot.id)
+            lengths[content] = shape.length if shape else 0
+        with_workspace = {snapshot_id for snapshot_id, shape in shapes.items() if "workspace" in shape.layers}
+
+        def entry(content: _Content, prefixes: Iterable[_Content], *, is_live: bool) -> _Entry:
+            twins = self._best_last(by_content.pop(content, []), with_workspace)
+            contained = [snapshot_id for prefix in prefixes for snapshot_id in by_content.pop(prefix, ())]
+            return _Entry(content, is_live, twins, contained, received=bool(twins) and store.is_received(twins[-1]))
+
+        if self.session:
+            adapter, source, summary = self.session
+            with os_errors(f"read {source.path}"), adapter.collect(source)[0].open() as file:
+                *prefixes, whole = _prefix_contents(iter(partial(file.read, 1 << 20), b""), lengths.values())
+            yield structs.replace(entry(whole, prefixes, is_live=True), title=summary.title, cwd=summary.cwd)
+        by_id = {snapshot.id: snapshot for snapshot in snapshots}
+        while by_content:
+            content = max(by_content, key=lengths.__getitem__)
+            prefixes = []
+            if len(by_content) > 1 and lengths[content]:
+                with suppress(DshError):  # A damaged snapshot contains no other, and is reported when it is read.
+                    longest = by_content[content][-1]
+                    chunks = store.chunks(longest, store.files(longest)[0][0])
+                    prefixes = list(_prefix_contents(chunks, (lengths[other] for other in by_content)))
+            stored = entry(content, prefixes, is_live=False)
+            snapshot = by_id[stored.snapshots[-1]]
+            yield structs.replace(stored, title=snapshot.title, cwd=snapshot.cwd)
+
+    def _best_last(self, twins: list[str], with_workspace: set[str]) -> list[str]:
+        """Order snapshots of one main file, so that the last is from the machine where its last turn ran.
+
+        That machine saved a workspace first. Another that was given the session has other files in its folder.
+        """
+        first = next((snapshot_id for snapshot_id in twins if snapshot_id in with_workspace), None)
+        if first is None or len(twins) == 1:
+            return twins
+        is_received = self._runtime.store.is_received
+        ran_elsewhere = is_received(first)
+        return sorted(twins, key=lambda twin: (is_received(twin) == ran_elsewhere, twin in with_workspace))
+
+    def _save(self) -> None:
+        write_checked(self._file, self._record)
+
+
+def read_checked(file: Path, kind: type[T]) -> T | None:
+    """Return the value in a cache file, unless it is missing or damaged: a flipped bit must not choose another head."""
+    with suppress(OSError, ValueError, msgspec.DecodeError):
+        data = file.read_bytes()
+        if hashlib.sha256(data[32:]).digest() == data[:32]:
+            return msgpack.decode(data[32:], type=kind)
+    return None
+
+
+def write_checked(file: Path, value: object) -> None:
+    """Write a cache file for `read_checked`."""
+    with suppress(UnicodeError):  # A title or folder that is not valid text only costs the cache.
+        data = msgpack.encode(value)
+        write_cache(file, hashlib.sha256(data).digest() + data)
+
+
+def _prefix_contents(chunks: Iterable[bytes], lengths: Iterable[int]) -> Iterator[_Content]:
+    """Yield the name of each prefix that has one of these lengths, and last that of all the bytes."""
+    sha, position = hashlib.sha256(), 0
+    pending = sorted(set(lengths), reverse=True)
+    for chunk in chunks:
+        rest = memoryview(chunk)
+        while pending and (step := pending[-1] - position) <= len(rest):
+            sha.update(rest[:step])
+            rest, position = rest[step:], pending.pop()
+            yield f"{position}:{sha.hexdigest()}"
+        sha.update(rest)
+        position += len(rest)
+    yield f"{position}:{sha.hexdigest()}"
