@@ -38,19 +38,6 @@ def resume(
     That is this project's last active conversation, or the one that an id or some words name. Its own session is
     opened if it can be, put back if its agent deleted it, and otherwise converted. On a terminal the agent is launched.
     """
-    return resume_and_launch(runtime, console, words, options, only_print=only_print, verbose=verbose)
-
-
-def resume_and_launch(
-    runtime: Runtime,
-    console: Console,
-    words: tuple[str, ...],
-    options: dict[str, Any],
-    *,
-    only_print: bool = False,
-    verbose: bool = False,
-) -> int:
-    """Do what `dsh resume` does, and return the exit code: the agent's own, if one was launched."""
     from dsh_resume.ops import resume as ops
     from dsh_resume.ops.discovery import calling_agents
 

@@ -210,11 +210,15 @@ def _snapshot_to_switch(
         return snapshot, continuation_notes(runtime, snapshot, session)
     agent = runtime.adapters.get(source).name if source else None
     try:
-        head = _latest_conversation(runtime, agent, target).head(runtime)
+        conversation = _latest_conversation(runtime, agent, target)
+        head = conversation.head(runtime)
     except Ambiguous as error:
         raise Ambiguous(error.message, error.candidates, hint="Choose one with --session.") from None
     notes = []
-    if agent and head.key.adapter != agent:
+    up_to_date = {
+        state.key.adapter for state in conversation.states if conversation.tip(state) == conversation.tip(head)
+    }
+    if agent and agent not in up_to_date:
         message = f"The conversation went on in {head.key.adapter} after {agent}, so that newer state is taken."
         notes.append(Note("newer-state-taken", message, "warning"))
     return snapshot_of(runtime, head), notes

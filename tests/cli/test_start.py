@@ -47,7 +47,7 @@ def test_no_commands_help_loads_ops_the_ir_or_msgspec():
     lines = list(command_lines(cli))
     result = subprocess.run([sys.executable, "-c", _MODULES_OF_EACH_HELP, *lines], capture_output=True, check=True)
     modules = json.loads(result.stdout)
-    assert "dsh_resume.cli.restore" in modules["switch"]
+    assert "dsh_resume.cli.restore" in modules["resume"]
     slow = {line: {"dsh_resume.ops", "dsh_resume.ir", "msgspec"}.intersection(modules[line]) for line in lines}
     assert {line: names for line, names in slow.items() if names} == {}
 

@@ -50,8 +50,8 @@ def test_only_what_is_missing_is_degraded(dsh, without, missing, grade, kinds):
 
 def test_without_native_its_own_session_is_translated(dsh, without):
     written = without("native")
-    dsh.json("switch", "acme")
-    restored = dsh.json("switch", "acme", "--from", "acme")
+    copy = dsh.json("switch", "acme")
+    restored = dsh.json("switch", "acme", "--session", copy["session_id"])
     assert (restored["grade"], losses(restored)) == ("translated", set())
     assert {node.native for node in written} == {None}
 

@@ -68,7 +68,7 @@ def test_forgetting_a_session_erases_it_and_names_the_copies(dsh, compression):
     key = dsh.json("capture", "--session", session.path, "--name", "MARKER")["id"]
     restored = dsh.json("restore", key, "--adapter", "codex")
     dsh.json("sessions")
-    assert b"MARKER" in b"".join(file.read_bytes() for file in (dsh.data / "cache").iterdir())
+    assert b"MARKER" in b"".join(file.read_bytes() for file in (dsh.data / "cache").glob("*.*"))
     before = dsh.files()
     forgotten = dsh.json("forget", "--session", session.id[:8])
     held = b"".join(file.read_bytes() for file in dsh.data.rglob("*") if file.is_file())
