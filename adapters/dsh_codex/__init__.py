@@ -46,6 +46,7 @@ class Codex(Adapter):
     )
     variables = ("CODEX_HOME",)
     session_variable = "CODEX_THREAD_ID"
+    locates_by_folder = False
     memory_files = ("AGENTS.md", "AGENTS.override.md", "memories/*.md", "history.jsonl")
     version = 3
     bookkeeping = BOOKKEEPING_LINES

@@ -88,13 +88,15 @@ class Locator:
             if not any(node.role in ("user", "assistant", "compaction") for node in nodes):
                 return None
         head, header = reader.head(), reader.header
+        cwd = _last_cwd(source.path) or head.environment.cwd
         return Summary(
             session_id=head.session_id,
             title=head.title,
-            cwd=_last_cwd(source.path) or head.environment.cwd,
+            cwd=cwd,
             created=parse_time(header.timestamp),
             updated=_last_activity(source.path),
             subagent=header.is_subagent,
+            git=head.environment.git if cwd == header.cwd else None,
         )
 
     def collect(self, path: Path) -> list[Stream]:

@@ -30,7 +30,15 @@ if TYPE_CHECKING:
     from dsh_resume.ops.runtime import Runtime
 
 # These notes are no faults, but they say what the user must know to work on: where, from which turn, and without what.
-_ALWAYS_SHOWN = ("working-context", "rewound", "files-not-rewound", "project-found", "window-fitted", "record-unknown")
+_ALWAYS_SHOWN = (
+    "working-context",
+    "rewound",
+    "files-not-rewound",
+    "project-found",
+    "other-checkout",
+    "window-fitted",
+    "record-unknown",
+)
 
 # To add a flag, add it here. Each but --launch and --verbose is passed to `ops.restore` and `ops.switch` as
 # the keyword of its name.

@@ -10,12 +10,16 @@ from dsh_resume.ir.notes import Note
 
 
 class Git(Struct, frozen=True, omit_defaults=True):
-    """The repository around the cwd. `remote` never holds credentials. `subfolder` is the cwd, if below the top."""
+    """The repository around the cwd. `remote` never holds credentials. `subfolder` is the cwd, if below the top.
+
+    `root_commit` is the first commit of the history, by first parents. A shallow clone does not know it.
+    """
 
     remote: str | None = None
     branch: str | None = None
     commit: str | None = None
     subfolder: str | None = None
+    root_commit: str | None = None
 
 
 class Environment(Struct, frozen=True, omit_defaults=True):

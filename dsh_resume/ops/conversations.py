@@ -17,12 +17,12 @@ from msgspec import Struct
 from dsh_resume.errors import Ambiguous, DshError, with_hint
 from dsh_resume.ir import IRError, Note, turns_of
 from dsh_resume.ir.codec import decode_head
-from dsh_resume.ops.discovery import DiscoveredSession, find_sessions, project_sessions, warn_of_failures
-from dsh_resume.ops.projects import Projects
+from dsh_resume.ops.discovery import DiscoveredSession, Survey, find_sessions, project_sessions, warn_of_failures
 from dsh_resume.ops.runtime import Runtime
-from dsh_resume.ops.states import SessionKey, SessionStates, State, read_checked, write_checked
+from dsh_resume.ops.states import SessionKey, SessionStates, State
 from dsh_resume.ops.traces import Graph, Position, Trace
 from dsh_resume.store.model import StoredSession
+from dsh_resume.system.cache import read_checked, write_checked
 from dsh_resume.term.wording import SHORT_ID, ago, counted, shortened
 
 _TITLE_SUFFIX = re.compile(r" \((from [^()]+|repaired)\)$")
@@ -243,13 +243,14 @@ class Conversations:
 
         With `adapter`, that must be a session of this agent.
         """
-        folders = set(Projects(self._runtime).recorded_folders()) if self.stored else set()
-        stored = [
-            key for key, session in self.stored.items() if session.cwd in folders and adapter in (None, key.adapter)
-        ]
-        live = [self.add(session) for session in project_sessions(self._runtime, adapter, needed=not stored)]
-        for key in stored:
-            self._live.setdefault(key, None)  # If its agent had it, it would have been listed.
+        survey = Survey(self._runtime, adapter)
+        stored = [SessionKey(*key) for key in survey.stored_members() if adapter in (None, key[0])]
+        self.stored = {SessionKey(*key): session for key, session in survey.stored.items()}
+        for session in reversed(survey.everywhere):  # Those of other projects may continue one of ours.
+            self.add(session)
+        live = [self.add(session) for session in project_sessions(self._runtime, survey, needed=not stored)]
+        if not survey.failures:  # Otherwise an agent is listed again when a link leads to it, with its warnings.
+            self._listed_adapters.update(agent.name for agent in self._runtime.adapters.select(adapter))
         return _without_subagents(self._group([*live, *stored]))
 
     def everywhere(self) -> list[Conversation]:

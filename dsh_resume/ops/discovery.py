@@ -4,8 +4,9 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
 
@@ -13,16 +14,24 @@ from dsh_resume import __version__
 from dsh_resume.errors import Ambiguous, DshError, NoConversation, NotFound, os_errors
 from dsh_resume.ir import Note
 from dsh_resume.ops.guard import AdapterFailed
+from dsh_resume.ops.membership import Project
+from dsh_resume.ops.places import Place, place_of_session, stored_places
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.sdk import Adapter, Source, Summary
 from dsh_resume.system.files import write_cache
 from dsh_resume.term.wording import local_time
-from dsh_resume.workspace.environment import is_among, project_folders
 
+if TYPE_CHECKING:
+    from dsh_resume.store.model import StoredSession
+
+_CACHE_VERSION = 1
 _NEVER = datetime.min.replace(tzinfo=UTC)
 
 _CacheEntries = dict[bytes, tuple[bytes, Summary | None]]
 """The marker and the summary of each source, by its path and thread."""
+
+_PlaceKey = int | tuple[str, str]
+"""A session in an agent by its index in the survey, or one in the store by its adapter and id."""
 
 
 class DiscoveredSession(NamedTuple):
@@ -58,11 +67,83 @@ class DiscoveryFailed(DshError):
 
 
 class UnreadableSession(DiscoveryFailed):
-    """An adapter could not read the file of one session."""
+    """An adapter could not read the file of one session. It `is_near` if it was listed for the project's folders."""
 
-    def __init__(self, error: DshError, adapter: Adapter, path: Path) -> None:
+    def __init__(self, error: DshError, adapter: Adapter, path: Path, *, is_near: bool) -> None:
         super().__init__(error, adapter)
-        self.path = path
+        self.path, self.is_near = path, is_near
+
+
+class Survey:
+    """All the sessions that agents hold and the store has, and which of them belong to one project.
+
+    The project is the current one, or that of `folder`. Without `with_agents`, the agents' own sessions are listed only
+    if they may tell what a folder that is gone was. If `adapter` is named and fails as a whole, that error is raised.
+    """
+
+    def __init__(
+        self, runtime: Runtime, adapter: str | None = None, *, folder: Path | None = None, with_agents: bool = True
+    ) -> None:
+        self._runtime, self._is_partial = runtime, adapter is not None or not with_agents
+        self.project = Project(runtime, folder or runtime.cwd)
+        self.everywhere: list[DiscoveredSession] = []
+        self.failures: list[DshError] = []
+        self._store_error: DshError | None = None
+        if with_agents:
+            self.everywhere, self.failures = _list(runtime, adapter, near=self.project.search_folders())
+
+    @cached_property
+    def listing(self) -> Listing:
+        """The project's sessions in the agents, and the failures that may hide one of them."""
+        sessions = [session for index, session in enumerate(self.everywhere) if index in self._members]
+        failures = [
+            error
+            for error in self.failures
+            if not isinstance(error, UnreadableSession)
+            or error.is_near
+            or any(session.source.path.parent == error.path.parent for session in sessions)
+        ]
+        return Listing(_one_per_id(sessions), failures)
+
+    @cached_property
+    def stored(self) -> dict[tuple[str, str], "StoredSession"]:
+        """Every session in the store, by its adapter and id. An unusable store does not hide the agents' sessions."""
+        if os.path.exists(self._runtime.store_path):  # noqa: PTH110 (never raises)
+            try:
+                return self._runtime.store.stored_sessions()
+            except DshError as error:
+                self._store_error = error
+        return {}
+
+    def stored_members(self, typed: str | None = None) -> list[tuple[str, str]]:
+        """Return the adapter and id of the project's sessions in the store. `typed` is the value of `--project`."""
+        members = self.project.named_members(self._places, typed, self._witnesses()) if typed else self._members
+        if self._store_error:
+            raise self._store_error
+        return [key for key in self.stored if key in members]
+
+    def completed(self, place: Place) -> Place:
+        """Return a place with what all the other sessions tell of its folder."""
+        return self.project.completed([place], [*self._places.values(), *self._witnesses()])[0]
+
+    @cached_property
+    def _members(self) -> set[_PlaceKey]:
+        return self.project.members(self._places, self._witnesses())
+
+    @cached_property
+    def _places(self) -> dict[_PlaceKey, Place]:
+        stored = stored_places(self._runtime, self.stored)
+        places: dict[_PlaceKey, Place] = dict(stored.items())
+        for index, (agent, _, summary) in enumerate(self.everywhere):
+            places[index] = place_of_session(summary, stored.get((agent.name, summary.session_id)))
+        return places
+
+    def _witnesses(self) -> list[Place]:
+        """Return the places that any agent's sessions recorded, if those were not listed and may be needed."""
+        if not (self._is_partial and self.project.lacks_facts(self._places.values())):
+            return []
+        sessions = _list(self._runtime, None).sessions
+        return [place_of_session(summary, None) for _, _, summary in sessions if summary.git]
 
 
 def find_sessions(runtime: Runtime, adapter: str | None, *, everywhere: bool, prefix: str = "") -> Listing:
@@ -71,22 +152,10 @@ def find_sessions(runtime: Runtime, adapter: str | None, *, everywhere: bool, pr
     If `adapter` is named and fails as a whole, that error is raised. With a `prefix`, sessions whose id starts
     otherwise may be left out.
     """
-    folders = None if everywhere else project_folders(runtime.cwd, runtime.home)
-    sessions: list[DiscoveredSession] = []
-    failures: list[DshError] = []
-    for agent in runtime.adapters.select(adapter):
-        try:
-            runtime.adapters.check_session_dir(agent)
-            sessions += _sessions_of(runtime, agent, folders, prefix, failures)
-        except DshError as error:
-            if adapter is not None:
-                raise
-            failures.append(DiscoveryFailed(error, agent))
-    sessions.sort(key=lambda session: session.updated, reverse=True)
-    newest: dict[tuple[str, str], DiscoveredSession] = {}
-    for session in sessions:  # Several files can hold the same id.
-        newest.setdefault((session.adapter.name, session.summary.session_id), session)
-    return Listing(list(newest.values()), failures)
+    if not everywhere:
+        return Survey(runtime, adapter).listing
+    sessions, failures = _list(runtime, adapter, prefix=prefix)
+    return Listing(_one_per_id(sessions), failures)
 
 
 def choose_session(runtime: Runtime, adapter: str | None, session: str | None) -> DiscoveredSession:
@@ -109,26 +178,55 @@ def warn_of_failures(runtime: Runtime, failures: Sequence[DshError]) -> None:
             raise error
 
 
+def _list(runtime: Runtime, adapter: str | None, *, near: Sequence[Path] = (), prefix: str = "") -> Listing:
+    """List every file's session, last active first."""
+    sessions: list[DiscoveredSession] = []
+    failures: list[DshError] = []
+    for agent in runtime.adapters.select(adapter):
+        try:
+            runtime.adapters.check_session_dir(agent)
+            sessions += _sessions_of(runtime, agent, near, prefix, failures)
+        except DshError as error:
+            if adapter is not None:
+                raise
+            failures.append(DiscoveryFailed(error, agent))
+    sessions.sort(key=lambda session: session.updated, reverse=True)
+    return Listing(sessions, failures)
+
+
+def _one_per_id(sessions: Sequence[DiscoveredSession]) -> list[DiscoveredSession]:
+    """Return the first of the sessions with each id. Several files can hold the same one."""
+    newest: dict[tuple[str, str], DiscoveredSession] = {}
+    for session in sessions:
+        newest.setdefault((session.adapter.name, session.summary.session_id), session)
+    return list(newest.values())
+
+
 def _sessions_of(
-    runtime: Runtime, agent: Adapter, folders: Sequence[Path] | None, prefix: str, failures: list[DshError]
+    runtime: Runtime, agent: Adapter, near: Sequence[Path], prefix: str, failures: list[DshError]
 ) -> Iterator[DiscoveredSession]:
-    """Yield one agent's sessions, and append an error to `failures` for each that cannot be read."""
+    """Yield one agent's sessions, and append an error to `failures` for each that cannot be read.
+
+    The folders that are `near` are asked about too, since a project's own settings may say where its sessions are.
+    """
     cache = _SummaryCache(runtime.folders.cache, agent)
-    searched: Sequence[Path | None] = folders or [None]
-    located = agent.locate_id(prefix) if prefix else (source for cwd in searched for source in agent.locate(cwd))
-    sources = list(dict.fromkeys(located))
-    project = {str(folder) for folder in folders or ()}
+    if near and agent.locates_by_folder:
+        sources = own = dict.fromkeys(source for folder in near for source in agent.locate(folder))
+        with runtime.warn_on_error(agent.name):
+            sources = own | dict.fromkeys(agent.locate(None))
+    else:
+        sources = own = dict.fromkeys(agent.locate_id(prefix) if prefix else agent.locate(None))
     for index, source in enumerate(sources):
         runtime.progress(f"Looking at {agent.title} sessions", index, len(sources))
         try:
             summary = cache.describe(source)
         except DshError as error:
             if not isinstance(error.__cause__, FileNotFoundError):
-                failures.append(UnreadableSession(error, agent, source.path))
+                failures.append(UnreadableSession(error, agent, source.path, is_near=source in own))
             continue
-        if summary and (folders is None or is_among(summary.cwd, project)):
+        if summary:
             yield DiscoveredSession(agent, source, summary)
-    cache.save(complete=folders is None and not prefix)
+    cache.save(complete=not prefix)
 
 
 def _session_with_id(runtime: Runtime, adapter: str | None, prefix: str) -> DiscoveredSession:
@@ -149,13 +247,13 @@ def _session_with_id(runtime: Runtime, adapter: str | None, prefix: str) -> Disc
     return matches[0]
 
 
-def project_sessions(runtime: Runtime, adapter: str | None = None, *, needed: bool = False) -> list[DiscoveredSession]:
+def project_sessions(runtime: Runtime, survey: Survey, *, needed: bool = False) -> list[DiscoveredSession]:
     """Return the project's sessions without those of subagents, the last active first, for choosing the newest.
 
     A newer file that cannot be read may be the session that is meant, so that is an error. So is any failure that
     leaves none, if one is `needed`.
     """
-    sessions, failures = find_sessions(runtime, adapter, everywhere=False)
+    sessions, failures = survey.listing
     sessions = [session for session in sessions if not session.summary.subagent]
     if not sessions and needed:
         _raise_first(failures)
@@ -191,7 +289,7 @@ def calling_agents(runtime: Runtime, adapter: str | None = None) -> list[Adapter
 
 def _latest_session(runtime: Runtime, adapter: str | None) -> DiscoveredSession:
     """Return the project's session that was both active last and started last."""
-    sessions = project_sessions(runtime, adapter, needed=True)
+    sessions = project_sessions(runtime, Survey(runtime, adapter), needed=True)
     if not sessions:
         raise no_session_error(runtime, adapter)
     last_active = sessions[0]
@@ -306,7 +404,7 @@ class _SummaryCache:
     def __init__(self, folder: Path, adapter: Adapter) -> None:
         self._adapter = adapter
         self._file = folder / f"sessions-{adapter.name}.msgpack"
-        self._version = f"{__version__}/{adapter.version}"
+        self._version = f"{_CACHE_VERSION}/{__version__}/{adapter.version}"
         self._stored: _CacheEntries = {}
         self._seen: _CacheEntries = {}
         with suppress(OSError, ValueError, msgspec.DecodeError):

@@ -1,141 +1,153 @@
-"""Finds the local folder that corresponds to the one in which a session ran. A matching name alone never counts."""
+"""Finds the folder on this machine in which a session continues. `membership` says which project it belongs to."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
-from functools import cache, cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from msgspec import MsgspecError, json
+from msgspec import MsgspecError
 
-from dsh_resume.convert.paths import normal_form, path_below
 from dsh_resume.errors import DshError
-from dsh_resume.ir import Environment, Git, IRError, Note
+from dsh_resume.ir import IRError, Note
 from dsh_resume.ir.codec import decode_head
+from dsh_resume.ops.discovery import DiscoveredSession, Survey
+from dsh_resume.ops.membership import AGENT_WORKTREE, BY_FOLDER, BY_MOVE, Project, mapped_folder
+from dsh_resume.ops.places import Place, place_of_session, place_of_snapshot
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.store import Snapshot, SnapshotDamaged
 from dsh_resume.workspace import git, paths
-from dsh_resume.workspace.environment import fill_gaps, is_among, is_folder_here, project_folders
+from dsh_resume.workspace.environment import is_folder_here
 from dsh_resume.workspace.git import remote_identity
 
 
 class ProjectDir(NamedTuple):
     """A project's folder on this machine. `found_by` says what led to it, unless it is the recorded folder.
 
-    If `is_fallback`, it is where the session was before it moved to a folder that is gone.
+    If `is_fallback`, it only stands in for a folder that is gone, such as a removed worktree. `remark` is what a user
+    should know of the recorded folder.
     """
 
     folder: str
     found_by: str | None = None
     is_fallback: bool = False
+    remark: Note | None = None
 
     def notes(self, recorded: str | None) -> Iterator[Note]:
-        """Yield a note that says how the folder was found, unless it is the recorded one."""
+        """Yield a note that says where the session continues and why, unless that is what anyone would expect."""
         if self.is_fallback:
             message = (
-                f"The session had moved to {recorded}, which is gone. "
+                f"The session ran in {recorded}, which is gone. "
                 f"It continues in {self.folder}, which may lack the work that was done there."
             )
             yield Note("folder-gone", message, "warning")
         elif self.found_by:
             ran = f" It ran in {recorded}." if recorded else ""
             yield Note("project-found", f"The session continues in {self.folder}, found by {self.found_by}.{ran}")
+        elif self.remark:
+            yield self.remark
 
 
 class Projects:
-    """Maps the folders that snapshots recorded to folders on this machine. It asks git about each folder once."""
+    """Maps the folders that sessions recorded to folders on this machine."""
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
-        self._remotes = cache(git.remotes_of)
 
     def find(self, snapshot: Snapshot) -> ProjectDir:
         """Return the folder in which the snapshot's session can continue, or raise an error that asks for one."""
         recorded, missing = snapshot.cwd, ""
-        for candidate in self._candidates(recorded, partial(self._recorded_git, snapshot)):
+        place = place_of_snapshot(self._runtime, snapshot)
+        for candidate in self._candidates(place):
             if is_folder_here(candidate.folder):
-                is_fallback = candidate.found_by is not None and candidate.folder == self._moved_from(snapshot)
-                return candidate._replace(is_fallback=is_fallback and not is_folder_here(recorded))
+                is_earlier = candidate.found_by is not None and candidate.folder == self._moved_from(snapshot)
+                return (
+                    candidate._replace(is_fallback=True) if is_earlier and not is_folder_here(recorded) else candidate
+                )
             missing += f" Nor is {candidate.folder}, found by {candidate.found_by}."
         if start := self._moved_from(snapshot):
-            mapped = self._from_path_map(start)
+            mapped = mapped_folder(self._runtime, start)
             if is_folder_here(folder := mapped.folder if mapped else start):
                 return ProjectDir(folder, "the session's earlier folder", is_fallback=True)
         problem = f"ran in {recorded}, which is not a folder here" if recorded else "does not say where it ran"
-        remote = self._recorded_git(snapshot).remote
+        remote = place.facts.remote
         clone = f", run this in a clone of {remote}" if remote_identity(remote) and not missing else ""
         mapping = f", or set `path_map` in {self._runtime.folders.config_file}" if recorded else ""
         raise DshError(
             f"The session {problem}.{missing}", hint=f"Say where the project is now with --cwd DIR{clone}{mapping}."
         )
 
+    def find_for_session(self, session: DiscoveredSession) -> ProjectDir | None:
+        """Return the folder in which an agent's own session can continue, if there is one. Nothing is saved."""
+        stored = None
+        with suppress(DshError):  # A session can be opened whatever state the store is in.
+            store, summary = self._runtime.store, session.summary
+            for snapshot in store.snapshots(adapter=session.adapter.name, session_id=summary.session_id, limit=1):
+                stored = place_of_snapshot(self._runtime, snapshot)
+        candidates = self._candidates(place_of_session(session.summary, stored))
+        return next((candidate for candidate in candidates if is_folder_here(candidate.folder)), None)
+
     def repositories(self, recorded: str) -> list[Path]:
         """Return the local repositories that may have the history of the one that was at `recorded`."""
-        mapped = self._from_path_map(recorded)
+        mapped = mapped_folder(self._runtime, recorded)
         mapped_root = git.root_of(Path(mapped.folder)) if mapped else None
-        return list(dict.fromkeys(root for root in (mapped_root, self._current_root) if root))
+        current = self._current
+        current_root = Path(current.root) if current and os.path.lexists(Path(current.root, ".git")) else None
+        return list(dict.fromkeys(root for root in (mapped_root, current_root) if root))
 
-    def recorded_folders(self) -> list[str]:
-        """Return the folders in the store that belong to the current project, whichever machine they were on."""
-        store = self._runtime.store
-        project = {str(folder) for folder in project_folders(self._runtime.cwd, self._runtime.home)}
+    def _candidates(self, place: Place) -> Iterator[ProjectDir]:
+        """Yield the folders in which a session may continue, best first. Not all of them exist."""
+        recorded, current = place.cwd, self._current
+        if recorded is None:
+            return
+        if mapped := mapped_folder(self._runtime, recorded):
+            is_same = os.path.realpath(mapped.folder) == recorded
+            yield ProjectDir(mapped.folder, None if is_same else mapped.found_by)
+            if current and current.holds(mapped.folder):
+                yield from _stand_in(current, mapped.folder)
+        if current and current.link(place) != BY_FOLDER:
+            place = Survey(self._runtime).completed(place)
+        if current and current.link(place):
+            yield from self._in_project(current, place)
+        elif is_folder_here(recorded):
+            is_its_own = Project(self._runtime, recorded).link(place)
+            yield ProjectDir(recorded, remark=None if is_its_own else _reused_note(recorded))
+        elif Path(recorded).is_absolute() and (former := Project(self._runtime, recorded)).link(place):
+            yield from _stand_in(former, recorded)
 
-        def belongs(recorded: str) -> bool:
-            if is_among(recorded, project):
-                return True
-            candidates = self._candidates(recorded, lambda: self._recorded_git(store.latest(cwds=[recorded])))
-            local = next((candidate for candidate in candidates if is_folder_here(candidate.folder)), None)
-            if local is None or local.found_by is None:
-                return False
-            root = self._current_root
-            in_repository = root is not None and git.root_of(Path(local.folder).resolve()) == root
-            return in_repository or is_among(local.folder, project)
+    def _in_project(self, project: Project, place: Place) -> Iterator[ProjectDir]:
+        """Yield the folders for one of the current project's sessions.
 
-        return list(filter(belongs, store.folders()))
-
-    def _candidates(self, recorded: str | None, recorded_git: Callable[[], Git]) -> Iterator[ProjectDir]:
-        """Yield the folders that may correspond to the recorded one, best first. Not all of them exist."""
-        if recorded and (mapped := self._from_path_map(recorded)):
-            yield mapped
-        existing = recorded if is_folder_here(recorded) else None
-        if clone := self._from_remote(existing, recorded_git):
-            yield clone
-        if existing:
-            yield ProjectDir(existing)
-
-    def _from_path_map(self, recorded: str) -> ProjectDir | None:
-        """Return the folder that the longest matching entry of `path_map` gives."""
-        entries = sorted(self._runtime.settings.path_map.items(), key=lambda entry: -len(normal_form(entry[0])))
-        for old, new in entries:
-            if (relative := path_below(recorded, old)) is not None:
-                return ProjectDir(str(new / relative), f"the `path_map` entry for {old}")
-        return None
-
-    def _from_remote(self, existing: str | None, recorded_git: Callable[[], Git]) -> ProjectDir | None:
-        """Return the session's folder in the current repository, if that is a clone of the recorded remote.
-
-        `existing` is the recorded folder if this machine has it. It wins only if it is in this repository or has that
-        remote too, because containers, and one user's machines, often have different projects at one path.
+        It stays in the worktree or clone in which it ran, as long as that is there, since its uncommitted work is.
         """
-        root = self._current_root
-        if root is None or (existing and Path(existing).is_relative_to(root)) or not self._remotes(root):
-            return None
-        recorded = recorded_git()
-        remote = remote_identity(recorded.remote)
-        if remote not in self._remotes(root) or not _stays_inside(root, recorded.subfolder):
-            return None
-        if existing and remote in self._remotes(Path(existing)):
-            return None
-        return ProjectDir(str(root / (recorded.subfolder or "")), f"the git remote {recorded.remote}")
+        recorded, link = str(place.cwd), project.link(place)
+        moved = project.moved_root(place.facts)
+        is_in_checkout = link == BY_FOLDER or (not moved and project.is_clone(project.checkout_of(recorded)))
+        if is_in_checkout and is_folder_here(recorded):
+            yield ProjectDir(recorded, remark=_checkout_note(project, recorded))
+            return
+        root, subfolder = Path(moved or project.root), project.subfolder_of(place)
+        worktree = None if moved else AGENT_WORKTREE.search(recorded.replace("\\", "/"))
+        if worktree:  # If the whole repository was moved, the worktree inside it was moved too.
+            subfolder = worktree.string[worktree.start() :]
+        if not _stays_inside(root, subfolder):
+            return
+        folder = str(root / subfolder)
+        if worktree and is_folder_here(folder):
+            yield ProjectDir(folder, "being the same worktree of this project")
+        elif is_in_checkout and not moved:
+            yield from _stand_in(project, recorded)
+        elif worktree or (is_in_checkout and not is_folder_here(folder)):
+            yield from _stand_in(project, folder)
+        else:
+            was_worktree = not moved and project.is_own_repository(place.facts)
+            yield ProjectDir(folder, BY_MOVE if moved else link, is_fallback=was_worktree)
 
     @cached_property
-    def _current_root(self) -> Path | None:
-        """Return the root of the current repository. A repository of dotfiles does not make the home one project."""
+    def _current(self) -> Project | None:
         with suppress(DshError):  # A restore by id needs no current folder.
-            cwd, home = self._runtime.cwd, self._runtime.home
-            root = git.root_of(cwd)
-            return None if root == home and cwd != home else root
+            return Project(self._runtime, self._runtime.cwd)
         return None
 
     def _moved_from(self, snapshot: Snapshot) -> str | None:
@@ -145,15 +157,42 @@ class Projects:
                 return (decode_head(self._runtime.store.ir_head(snapshot.id)).meta or {}).get("moved-from")
         return None
 
-    def _recorded_git(self, snapshot: Snapshot | None) -> Git:
-        """Return the snapshot's git facts without reading its session, which would be slow for every stored folder."""
-        store, recorded, observed = self._runtime.store, Environment(), Environment()
-        if snapshot:
-            with suppress(SnapshotDamaged, MsgspecError, IRError):  # Whatever uses the snapshot reports that.
-                observed = json.decode(store.observed(snapshot.id) or b"{}", type=Environment)
-                if snapshot.reader is not None:
-                    recorded = decode_head(store.ir_head(snapshot.id)).environment
-        return fill_gaps(recorded, observed).git or Git()
+
+def _stand_in(project: Project, gone: str) -> Iterator[ProjectDir]:
+    """Yield the nearest folder to one that is gone from a repository. For a worktree, it is in the main checkout."""
+    if project.repository is None:
+        return
+    root, inside, checkout = Path(project.root), Path(), project.checkout_of(gone)
+    if checkout and (project.holds(checkout.root) or project.is_clone(checkout)):
+        root = Path(checkout.root)
+        relative = Path(os.path.realpath(gone)).relative_to(root).as_posix()
+        worktree = AGENT_WORKTREE.match(relative)
+        inside = Path(relative[worktree.end() + 1 :] if worktree else relative)
+    for folder in (inside, *inside.parents):
+        if is_folder_here(str(root / folder)) and _stays_inside(root, "/".join(folder.parts)):
+            yield ProjectDir(str(root / folder), "the repository around it", is_fallback=True)
+            return
+
+
+def _checkout_note(project: Project, recorded: str) -> Note | None:
+    """Return a note if the session's folder is in another working tree than the current folder."""
+    checkout = project.checkout_of(recorded)
+    if checkout is None or checkout.root == project.root:
+        return None
+    kind = "worktree" if project.holds(recorded) else "clone"
+    message = (
+        f"The session continues in {recorded}, where it ran, which is another {kind} of this project. "
+        "To continue in the current folder, add `--cwd .`."
+    )
+    return Note("other-checkout", message)
+
+
+def _reused_note(recorded: str) -> Note:
+    message = (
+        f"{recorded} holds another project than when the session ran there. "
+        "Say where the session's project is now with --cwd DIR."
+    )
+    return Note("folder-reused", message, "warning")
 
 
 def _stays_inside(root: Path, subfolder: str | None) -> bool:

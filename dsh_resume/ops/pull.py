@@ -9,12 +9,13 @@ from typing import BinaryIO, NamedTuple, cast
 
 from msgspec import Struct, structs
 
-from dsh_resume.convert.paths import path_below
 from dsh_resume.errors import DshError, with_hint
 from dsh_resume.ir import Note, Report
 from dsh_resume.ops.forget import clear_caches
 from dsh_resume.ops.gc import collector_of
+from dsh_resume.ops.membership import Project
 from dsh_resume.ops.packages import receive_package
+from dsh_resume.ops.places import place_of
 from dsh_resume.ops.refs import is_valid_name
 from dsh_resume.ops.remote import Connection, TransferProgress, choose_remote, open_remote, session_key
 from dsh_resume.ops.runtime import Runtime, StrPath, using
@@ -27,7 +28,6 @@ from dsh_resume.transfer.age import DecryptionFailed, identity_files
 from dsh_resume.transfer.backend import UnusableObject
 from dsh_resume.transfer.record import Blob, Record, Refused, SnapshotPackage, decode_record
 from dsh_resume.transfer.remote_format import EntryAddress, Pieces, slots_of
-from dsh_resume.workspace import git
 
 NOT_PULLED = "not-pulled"
 """The kind of note about something that was skipped, and that the next pull tries again."""
@@ -81,10 +81,11 @@ def pull(
     """
     with using(runtime) as runtime:
         name, remote = choose_remote(runtime, name)
-        is_in_project = None if project is None else _project_filter(runtime, os.fspath(project))
+        folder = None if project is None else runtime.path(project)
 
-        def is_wanted(record: Record) -> bool:
-            return record.session_id.startswith(session or "") and (is_in_project is None or is_in_project(record))
+        def wanted(records: Sequence[Record]) -> set[str]:
+            ids = {record.id for record in records if record.session_id.startswith(session or "")}
+            return ids & _of_project(runtime, records, folder, os.fspath(project or "")) if folder else ids
 
         key_files = identity_files(identity) + identity_files(remote.identity)
         with open_remote(runtime, remote, key_files) as connection:
@@ -93,7 +94,7 @@ def pull(
             puller = _Puller(runtime, connection, again=again)
             puller.read_logs()
             puller.apply_events()
-            puller.receive_snapshots(is_wanted)
+            puller.receive_snapshots(wanted)
         return Pulled(
             remote=name,
             snapshots=puller.pulled_ids,
@@ -104,27 +105,15 @@ def pull(
         )
 
 
-def _project_filter(runtime: Runtime, folder: str) -> Callable[[Record], bool]:
-    """Return a test of whether a snapshot belongs to the project in `folder`.
-
-    It matches by the git remote, by the folder's path on this machine or on the other, or through `path_map`.
-    """
-    local_folder = Path(os.path.normpath(runtime.path(folder)))
-    repository = git.root_of(local_folder) if local_folder.is_dir() else None
-    git_remotes = git.remotes_of(repository) if repository else ()
-
-    def belongs(record: Record) -> bool:
-        if record.observed.git and git.remote_identity(record.observed.git.remote) in git_remotes:
-            return True
-        if not record.cwd:
-            return False
-        paths = [record.cwd]
-        for old, new in runtime.settings.path_map.items():
-            if (relative := path_below(record.cwd, old)) is not None:
-                paths.append(str(new / relative))
-        return any(path_below(path, root) is not None for path in paths for root in (folder, str(local_folder)))
-
-    return belongs
+def _of_project(runtime: Runtime, records: Sequence[Record], folder: Path, typed: str) -> set[str]:
+    """Return the ids of the snapshots that belong to the project in `folder`, which the user spelled as `typed`."""
+    places = {
+        record.id: place_of(
+            record.cwd, None, record.observed, received=True, updated=record.updated, saved=record.created
+        )
+        for record in records
+    }
+    return Project(runtime, folder).named_members(places, typed)
 
 
 class _Puller:
@@ -191,10 +180,10 @@ class _Puller:
             collector.forget(self.erased_ids, as_event=False)
             clear_caches(self._runtime)
 
-    def receive_snapshots(self, is_wanted: Callable[[Record], bool]) -> None:
+    def receive_snapshots(self, wanted: Callable[[Sequence[Record]], set[str]]) -> None:
         """Receive the wanted snapshots and then their origins, and mark the entries that leave nothing to do."""
         remaining = sorted(self._offers, key=lambda offer: offer.record.created)
-        wanted_ids = {offer.record.id for offer in remaining if is_wanted(offer.record)}
+        wanted_ids = wanted([offer.record for offer in remaining])
         while offers := [offer for offer in remaining if offer.record.id in wanted_ids]:
             remaining = [offer for offer in remaining if offer.record.id not in wanted_ids]
             for index, offer in enumerate(offers):

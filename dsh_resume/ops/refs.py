@@ -10,8 +10,7 @@ from msgspec import Struct
 from dsh_resume.errors import Ambiguous, DshError, NotFound
 from dsh_resume.ir import Note
 from dsh_resume.ops.conversations import Conversation, Conversations, conversation_id
-from dsh_resume.ops.discovery import DiscoveredSession, choose_session
-from dsh_resume.ops.projects import Projects
+from dsh_resume.ops.discovery import DiscoveredSession, Survey, choose_session
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.ops.snapshot_reader import SnapshotReader
 from dsh_resume.ops.states import SessionKey, State
@@ -239,7 +238,7 @@ def _latest_snapshot(runtime: Runtime) -> Snapshot:
 
     Within a conversation, ancestry decides what is newer. Between conversations, the times of their messages do.
     """
-    pinned, added = runtime.store.since_pin(Projects(runtime).recorded_folders())
+    pinned, added = runtime.store.since_pin(Survey(runtime, with_agents=False).stored_members())
     if snapshot := _newest(runtime, pinned, added) if added else pinned:
         return snapshot
     hint = "Run `dsh capture` first."

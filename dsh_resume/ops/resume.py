@@ -12,6 +12,7 @@ from dsh_resume.errors import Ambiguous, DshError, NotFound
 from dsh_resume.ir import Note
 from dsh_resume.ops.conversations import Conversation, Conversations
 from dsh_resume.ops.discovery import DiscoveredSession, calling_session, no_session_error
+from dsh_resume.ops.projects import Projects
 from dsh_resume.ops.refs import Selection, select, snapshot_of
 from dsh_resume.ops.restore import Restored, RestoreOptions, restore_into, writing_adapter
 from dsh_resume.ops.runtime import Runtime, StrPath, using
@@ -142,13 +143,10 @@ def _agent(runtime: Runtime, name: str | None, head: State) -> Adapter:
 def _prepare(
     runtime: Runtime, conversation: Conversation, head: State, agent: Adapter, options: RestoreOptions
 ) -> tuple[ResumeAction, Restored]:
-    if (
-        head.session
-        and head.key.adapter == agent.name
-        and options.max_tokens is None
-        and _can_open(runtime, head, options.cwd)
-    ):
-        return "open", _opened(runtime, head, head.session)
+    if head.session and head.key.adapter == agent.name and options.max_tokens is None:
+        notes = _notes_if_it_stays(runtime, head.session, options.cwd)
+        if notes is not None:
+            return "open", _opened(runtime, head, head.session, notes)
     copies = {
         state.trace.origin.digest: state.session
         for state in conversation.states
@@ -165,12 +163,16 @@ def _prepare(
     return "convert", restored
 
 
-def _can_open(runtime: Runtime, head: State, cwd: StrPath | None) -> bool:
-    """Return whether the session's own folder is there, and is the one in which it is to go on."""
-    return is_folder_here(head.cwd) and (cwd is None or is_among(head.cwd, {str(runtime.path(cwd).resolve())}))
+def _notes_if_it_stays(runtime: Runtime, session: DiscoveredSession, cwd: StrPath | None) -> list[Note] | None:
+    """Return the notes on the session's own folder if it is to go on there, and else `None`."""
+    recorded = session.summary.cwd
+    if cwd is not None:
+        return [] if is_folder_here(recorded) and is_among(recorded, {str(runtime.path(cwd).resolve())}) else None
+    found = Projects(runtime).find_for_session(session)
+    return list(found.notes(recorded)) if found and found.found_by is None else None
 
 
-def _opened(runtime: Runtime, head: State, session: DiscoveredSession) -> Restored:
+def _opened(runtime: Runtime, head: State, session: DiscoveredSession, notes: Sequence[Note]) -> Restored:
     agent, source, summary = session
     cwd = str(summary.cwd)
     argv = tuple(
@@ -188,7 +190,7 @@ def _opened(runtime: Runtime, head: State, session: DiscoveredSession) -> Restor
         grade="native",
         written=False,
         hint="",
-        notes=tuple(_notes_on_opening(head, agent, argv)),
+        notes=(*notes, *_notes_on_opening(head, agent, argv)),
     )
 
 

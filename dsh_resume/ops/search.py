@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from dsh_resume.errors import DshError, NotFound, suggestion, with_hint
 from dsh_resume.ir import Note
+from dsh_resume.ops.discovery import Survey
 from dsh_resume.ops.refs import resolve
 from dsh_resume.ops.runtime import Runtime, StrPath, using
 from dsh_resume.ops.snapshot_reader import SavedWorkspace, SnapshotReader, prefix_snapshots, saved_workspace
@@ -19,7 +20,6 @@ from dsh_resume.search_index.passages import PassageKind, files_of, passages_of
 from dsh_resume.store import Snapshot
 from dsh_resume.system.shell import command_line
 from dsh_resume.term.wording import SHORT_ID
-from dsh_resume.workspace.environment import is_among, project_folders
 from dsh_resume.workspace.paths import LAYER
 
 FileSource = Literal["workspace", "write", "write-before-edits"]
@@ -170,13 +170,9 @@ def _sessions_to_search(runtime: Runtime, query: Query) -> dict[str, Snapshot]:
         if not heads and runtime.adapters.installed(adapter) is None:
             runtime.adapters.get(adapter)  # This raises the error that suggests the installed adapters.
     if query.project is not None:
-        project = query.project.resolve()
-        folders = set(map(str, project_folders(project, runtime.home) if project.is_dir() else [project]))
-        heads = [
-            head
-            for head in heads
-            if head.cwd and (is_among(head.cwd, folders) or Path(head.cwd).is_relative_to(project))
-        ]
+        survey = Survey(runtime, folder=query.project, with_agents=False)
+        members = set(survey.stored_members(str(query.project)))
+        heads = [head for head in heads if (head.adapter, head.session_id) in members]
     return {_index_name(head): head for head in heads}
 
 

@@ -11,12 +11,12 @@ from dsh_resume.ops.discovery import (
     DiscoveredSession,
     DiscoveryFailed,
     Listing,
+    Survey,
     UnreadableSession,
     find_sessions,
     warn_of_failures,
 )
 from dsh_resume.ops.runtime import Runtime, using
-from dsh_resume.workspace.environment import is_among, project_folders
 
 
 class SessionInfo(Struct, frozen=True):
@@ -51,7 +51,8 @@ def list_sessions(
     runtime: Runtime, *, adapter: str | None = None, everywhere: bool = False, stored: bool = False
 ) -> list[SessionInfo]:
     """List the agents' sessions, last active first. With `stored`, those that are only in the store follow."""
-    listing = find_sessions(runtime, adapter, everywhere=everywhere)
+    survey = None if everywhere else Survey(runtime, adapter)
+    listing = survey.listing if survey else find_sessions(runtime, adapter, everywhere=True)
     warn_of_failures(runtime, listing.failures)
     main_sessions = [session for session in listing.sessions if not session.summary.subagent]
     live = _liveness(runtime, main_sessions)
@@ -70,7 +71,7 @@ def list_sessions(
     ]
     if stored and os.path.exists(runtime.store_path):  # noqa: PTH110 (never raises)
         with runtime.warn_on_error():
-            infos += _only_in_store(runtime, adapter, listing, everywhere)
+            infos += _only_in_store(runtime, adapter, listing, survey)
     return infos
 
 
@@ -85,7 +86,9 @@ def _liveness(runtime: Runtime, discovered: Sequence[DiscoveredSession]) -> dict
     return live
 
 
-def _only_in_store(runtime: Runtime, adapter: str | None, listing: Listing, everywhere: bool) -> Iterator[SessionInfo]:
+def _only_in_store(
+    runtime: Runtime, adapter: str | None, listing: Listing, survey: Survey | None
+) -> Iterator[SessionInfo]:
     """Yield the stored sessions that their agent no longer has. An agent that failed as a whole is skipped."""
     failed = {
         error.adapter
@@ -93,11 +96,13 @@ def _only_in_store(runtime: Runtime, adapter: str | None, listing: Listing, ever
         if isinstance(error, DiscoveryFailed) and not isinstance(error, UnreadableSession)
     }
     searched = {agent.name for agent in runtime.adapters.select(adapter)} - failed
-    present = {(session.adapter.name, session.summary.session_id) for session in listing.sessions}
-    folders = set() if everywhere else {str(folder) for folder in project_folders(runtime.cwd, runtime.home)}
-    for snapshot in runtime.store.sessions():
-        is_gone = snapshot.adapter in searched and (snapshot.adapter, snapshot.session_id) not in present
-        if is_gone and (everywhere or is_among(snapshot.cwd, folders)):
+    held = survey.everywhere if survey else listing.sessions
+    present = {(session.adapter.name, session.summary.session_id) for session in held}
+    only = None
+    if survey:
+        only = {survey.stored[key].newest for key in survey.stored_members() if key not in present}
+    for snapshot in runtime.store.sessions(only=only):
+        if snapshot.adapter in searched and (snapshot.adapter, snapshot.session_id) not in present:
             updated = None
             with suppress(ValueError, OverflowError, OSError):  # A session's own clock can say anything.
                 updated = datetime.fromtimestamp((snapshot.updated or snapshot.created) / 1000, UTC)

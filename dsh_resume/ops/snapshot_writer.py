@@ -121,7 +121,7 @@ def save_snapshot(
             title=summary.title,
             cwd=summary.cwd,
             updated=int(summary.updated.timestamp() * 1000) if summary.updated else None,
-            observed=json.encode(observe(summary.cwd)),
+            observed=json.encode(observe(summary.cwd, summary.git, runtime.home, runtime.folders.cache)),
             trigger=trigger,
             name=name,
             layers=layers,

@@ -9,11 +9,9 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import cached_property, partial
-from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
-import msgspec
-from msgspec import Struct, msgpack, structs
+from msgspec import Struct, structs
 
 from dsh_resume import __version__
 from dsh_resume.errors import DshError, NotFound, os_errors
@@ -23,9 +21,7 @@ from dsh_resume.ops.guard import adapter_errors, read_streams
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.ops.traces import Trace, TraceBuilder, trace_of
 from dsh_resume.sdk.reading import read_nodes
-from dsh_resume.system.files import write_cache
-
-T = TypeVar("T")
+from dsh_resume.system.cache import read_checked, write_checked
 
 _CACHE_VERSION = 1
 _NEVER = datetime.fromtimestamp(0, UTC)
@@ -208,22 +204,6 @@ class SessionStates:
 
     def _save(self) -> None:
         write_checked(self._file, self._record)
-
-
-def read_checked(file: Path, kind: type[T]) -> T | None:
-    """Return the value in a cache file, unless it is missing or damaged: a flipped bit must not choose another head."""
-    with suppress(OSError, ValueError, msgspec.DecodeError):
-        data = file.read_bytes()
-        if hashlib.sha256(data[32:]).digest() == data[:32]:
-            return msgpack.decode(data[32:], type=kind)
-    return None
-
-
-def write_checked(file: Path, value: object) -> None:
-    """Write a cache file for `read_checked`."""
-    with suppress(UnicodeError):  # A title or folder that is not valid text only costs the cache.
-        data = msgpack.encode(value)
-        write_cache(file, hashlib.sha256(data).digest() + data)
 
 
 def _prefix_contents(chunks: Iterable[bytes], lengths: Iterable[int]) -> Iterator[_Content]:

@@ -43,6 +43,8 @@ class Adapter(ABC):
     """Environment variables that say where sessions are. `daemon install` stores their values, so list no secret."""
     session_variable: ClassVar[str | None] = None
     """The environment variable in which the agent tells the commands that it runs their session's id."""
+    locates_by_folder: ClassVar[bool] = True
+    """Set it to false if `locate` ignores `cwd`, so that the sessions are listed once and not for each folder."""
     memory_files: ClassVar[tuple[str, ...]] = ()
     """Globs for the end of the paths of the memory and prompt-history files that `search --in` reads.
 

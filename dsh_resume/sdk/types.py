@@ -8,7 +8,7 @@ from typing import Any, BinaryIO, Literal, NamedTuple
 
 from msgspec import Struct
 
-from dsh_resume.ir import Node, Origin
+from dsh_resume.ir import Git, Node, Origin
 
 Capability = Literal[
     "read", "write", "images", "tools", "compaction", "native", "liveness", "remove", "repair", "hooks", "skills"
@@ -54,7 +54,10 @@ class Source(Struct, frozen=True):
 
 
 class Summary(Struct, frozen=True, omit_defaults=True):
-    """What a listing shows of a session. `updated` is its last activity. A `subagent` is captured only on request."""
+    """What a listing shows of a session. `updated` is its last activity. A `subagent` is captured only on request.
+
+    `git` is what the session recorded of the repository around `cwd`. It finds the project after a move.
+    """
 
     session_id: str
     title: str = ""
@@ -62,6 +65,7 @@ class Summary(Struct, frozen=True, omit_defaults=True):
     created: datetime | None = None
     updated: datetime | None = None
     subagent: bool = False
+    git: Git | None = None
 
 
 class Stream(NamedTuple):

@@ -156,30 +156,35 @@ def pin(db: Database, seq: int) -> None:
     rows.set_flag(db, rows.CAPTURED, seq, max(last + 1, (rows.next_seq(db) - 1) << _PIN_ORDER_BITS))
 
 
-def since_pin(db: Database, cwds: Collection[str]) -> tuple[list[int], list[AddedSnapshot]]:
-    """Return the seq of the snapshot that was pinned last in these folders, if any, and those added to them since."""
-    cwd_ids = [rows.find_value(db, cwd) for cwd in cwds]
-    among = f"cwd IN ({', '.join('?' * len(cwd_ids))})"
-    query = f"SELECT seq, n FROM mark CROSS JOIN snapshot ON seq = subject WHERE kind = ? AND {among} ORDER BY n DESC"
-    seq, number = db.one(query, rows.CAPTURED, *cwd_ids) or (None, 0)
+def since_pin(db: Database, sessions: Iterable[tuple[str, str]]) -> tuple[list[int], list[AddedSnapshot]]:
+    """Return the seq of the snapshot that was pinned last in these sessions, if any, and those added to them since."""
+    names = {(rows.find_value(db, session[1]), rows.find_value(db, session[0])): session for session in sessions}
+    query = (
+        "SELECT session, adapter, seq, n FROM mark CROSS JOIN snapshot ON seq = subject WHERE kind = ? ORDER BY n DESC"
+    )
+    pins = db.run(query, rows.CAPTURED).fetchall()
+    seq, number = next(((seq, n) for session, adapter, seq, n in pins if (session, adapter) in names), (None, 0))
     rows.require_integers(number)
-    query = f"""SELECT lower(hex(id)), {_text("adapter")}, {_text("session")}, CAST(coalesce(updated, created) AS INT)
-        FROM snapshot WHERE {among} AND seq > ? ORDER BY seq"""
-    added = [
-        AddedSnapshot(snapshot_id, rows.to_text(adapter), rows.to_text(session_id), updated or 0)
-        for snapshot_id, adapter, session_id, updated in db.run(query, *cwd_ids, number >> _PIN_ORDER_BITS).fetchall()
-    ]
-    return [] if seq is None else [seq], added
+    query = """SELECT seq, lower(hex(id)), CAST(coalesce(updated, created) AS INT) FROM snapshot
+        WHERE session = ? AND adapter = ? AND seq > ?"""
+    added = {
+        added_seq: AddedSnapshot(snapshot_id, *name, updated or 0)
+        for key, name in names.items()
+        for added_seq, snapshot_id, updated in db.run(query, *key, number >> _PIN_ORDER_BITS).fetchall()
+    }
+    return [] if seq is None else [seq], [added[added_seq] for added_seq in sorted(added)]
 
 
 def _text(column: str) -> str:
     return f"(SELECT bytes FROM value WHERE value.id = snapshot.{column})"
 
 
-def folders(db: Database) -> list[str]:
-    """Return the distinct `cwd`s of the snapshots."""
-    cwds = {row.cwd for row in _latest_rows(db, adapter=None, cwds=None)} - {rows.NONE}
-    return [rows.load_text(db, cwd) for cwd in cwds]
+def last_observed(db: Database, key: SnapshotKey) -> list[int]:
+    """Return the seq of the session's last snapshot up to this one that observed its folder, or an empty list."""
+    query = f"""SELECT seq FROM snapshot INDEXED BY snapshot_session WHERE session = ?1 AND adapter = ?2 AND seq <= ?3
+        AND cwd = (SELECT cwd FROM snapshot WHERE seq = ?3) AND length({_text("observed")}) > length('{{}}')
+        ORDER BY seq DESC LIMIT 1"""
+    return [seq for (seq,) in db.run(query, key.session, key.adapter, key.seq)]
 
 
 def describe(db: Database, seqs: Iterable[int]) -> list[Snapshot]:

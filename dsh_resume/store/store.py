@@ -125,6 +125,11 @@ class Store:
         with self._reader.snapshot(snapshot_id) as key:
             return rows.load_value(self._db, rows.load(self._db, key.seq).observed)
 
+    def last_observed(self, snapshot_id: str) -> Snapshot | None:
+        """Return this snapshot or, if its folder was gone by then, the session's last one that still observed it."""
+        with self._reader.snapshot(snapshot_id) as key:
+            return next(iter(catalog.describe(self._db, catalog.last_observed(self._db, key))), None)
+
     def is_received(self, snapshot_id: str) -> bool:
         """Return whether a snapshot came from another store, rather than from an agent on this machine."""
         with self._reader.snapshot(snapshot_id) as key:
@@ -181,9 +186,18 @@ class Store:
         """Return the snapshot that was captured most recently, even if that capture found it unchanged."""
         return next(iter(self._list(lambda db: catalog.latest(db, adapter, cwds))), None)
 
-    def sessions(self, prefix: str = "") -> list[Snapshot]:
-        """Return the newest snapshot of each session whose id starts with `prefix`, newest first."""
-        return self._list_intact(lambda db: catalog.session_heads(db, prefix))
+    def sessions(self, prefix: str = "", *, only: Collection[str] | None = None) -> list[Snapshot]:
+        """Return the newest snapshot of each session whose id starts with `prefix`, newest first.
+
+        A caller that knows the ids of those that it wants gives them as `only`, which is quicker.
+        """
+
+        def query(db: Database) -> list[int]:
+            if only is None:
+                return catalog.session_heads(db, prefix)
+            return sorted((key.seq for snapshot_id in only if (key := catalog.find(db, snapshot_id))), reverse=True)
+
+        return self._list_intact(query)
 
     def stored_sessions(self) -> dict[tuple[str, str], StoredSession]:
         """Return every session by its adapter and id. It is much quicker than `sessions`, and verifies nothing."""
@@ -198,12 +212,12 @@ class Store:
             if key := catalog.find(self._db, snapshot_id):
                 catalog.pin(self._db, key.seq)
 
-    def since_pin(self, cwds: Collection[str]) -> tuple[Snapshot | None, list[AddedSnapshot]]:
-        """Return the snapshot that was pinned last in these folders, and those added to them since, oldest first."""
+    def since_pin(self, sessions: Collection[tuple[str, str]]) -> tuple[Snapshot | None, list[AddedSnapshot]]:
+        """Return the snapshot that was pinned last in these sessions, and those added to them since, oldest first."""
         if not self._db.exists():
             return None, []
         with self._db.damage_errors(), self._db.reading():
-            pinned, added = catalog.since_pin(self._db, cwds)
+            pinned, added = catalog.since_pin(self._db, sessions)
             return next(iter(catalog.describe(self._db, pinned)), None), added
 
     def shapes(self, adapter: str, session_id: str) -> dict[str, Shape]:
@@ -212,13 +226,6 @@ class Store:
             return {}
         with self._db.damage_errors(), self._db.reading():
             return catalog.shapes(self._db, adapter, session_id)
-
-    def folders(self) -> list[str]:
-        """Return the distinct `cwd`s of the snapshots."""
-        if not self._db.exists():
-            return []
-        with self._db.damage_errors(), self._db.reading():
-            return catalog.folders(self._db)
 
     # Names
 

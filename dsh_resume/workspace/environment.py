@@ -1,5 +1,6 @@
-"""Observes the environment of a session on this machine, and tells which folders belong to a project."""
+"""Observes the environment of a session on this machine."""
 
+import hashlib
 import os
 import sys
 from pathlib import Path
@@ -7,14 +8,49 @@ from pathlib import Path
 from msgspec import structs
 
 from dsh_resume.ir import Environment, Git
+from dsh_resume.system.cache import read_checked, write_checked
+from dsh_resume.system.identity import folder_id
 from dsh_resume.workspace import git
+from dsh_resume.workspace.repository import Repositories, Repository
 
 
-def observe(cwd: str | None) -> Environment:
-    """Return the environment of a folder. It is empty if the folder is not here, since the session ran elsewhere."""
+class Observation(Environment, frozen=True, omit_defaults=True):
+    """An environment as a capture stores it. The ids find a folder again after a move, and stay on this machine.
+
+    `folder_id` is that of the working tree's root, or else of the cwd. `repository_id` is that of the `.git` folder.
+    """
+
+    folder_id: str | None = None
+    repository_id: str | None = None
+
+
+def observe(cwd: str | None, recorded: Git | None, home: Path, cache: Path) -> Observation:
+    """Return the environment of a folder. It is empty if the folder is not here, since the session ran elsewhere.
+
+    So it is if the session `recorded` only a commit, which the repository lacks: another project has taken the path.
+    """
     if cwd is None or not is_folder_here(cwd):
-        return Environment()
-    return Environment(cwd, git.state_of(Path(cwd)), sys.platform)
+        return Observation()
+    state, repository = git.state_of(Path(cwd)), Repositories(home).around(os.path.realpath(cwd))
+    if repository is None:
+        return Observation(cwd, state, sys.platform, folder_id=folder_id(cwd))
+    if state and state.commit and not repository.is_shallow:
+        commit = recorded.commit if recorded and not recorded.remote else None
+        if commit and commit != state.commit and git.commits_among(Path(repository.root), [commit]) == set():
+            return Observation()
+        state = structs.replace(state, root_commit=_root_commit(repository, state.commit, cache))
+    return Observation(cwd, state, sys.platform, folder_id=folder_id(repository.root), repository_id=repository.id)
+
+
+def _root_commit(repository: Repository, commit: str, cache: Path) -> str | None:
+    """Return the root of a commit's history. The last answer is cached, since a long history is slow to walk."""
+    file = cache / "roots" / hashlib.sha256(os.fsencode(repository.root)).hexdigest()[:24]
+    known = read_checked(file, tuple[str, str])
+    if known and known[0] == commit:
+        return known[1]
+    if root := git.root_commit_of(Path(repository.root), commit, known):
+        write_checked(file, (commit, root))
+    return root
 
 
 def fill_gaps(recorded: Environment, observed: Environment) -> Environment:
@@ -31,6 +67,7 @@ def fill_gaps(recorded: Environment, observed: Environment) -> Environment:
         branch=recorded_git.branch or observed_git.branch,
         commit=recorded_git.commit or observed_commit,
         subfolder=recorded_git.subfolder or observed_git.subfolder,
+        root_commit=recorded_git.root_commit or observed_git.root_commit,
     )
     return structs.replace(
         recorded,
@@ -54,16 +91,3 @@ def is_among(cwd: str | None, folders: set[str]) -> bool:
     if cwd in folders:
         return True
     return cwd.startswith(os.sep) and "\0" not in cwd and os.path.realpath(cwd) in folders
-
-
-def project_folders(cwd: Path, home: Path) -> list[Path]:
-    """Return the folders whose sessions belong to this project.
-
-    They are `cwd` and its parents up to its repository's root, and the same folders in its other worktrees.
-    """
-    root = git.root_of(cwd)
-    if root is None or root == home:  # A repository of dotfiles does not make the home one project.
-        return [cwd]
-    relative = cwd.relative_to(root)
-    roots = dict.fromkeys((root, *(worktree for worktree in git.worktrees_of(root) if worktree != home)))
-    return [top / folder for top in roots for folder in (relative, *relative.parents)]

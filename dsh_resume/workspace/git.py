@@ -6,7 +6,7 @@ No command takes an optional lock, or runs a program that a repository configure
 import os
 import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, cast
@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from subprocess import Popen
 
 LINK_MODE = "120000"  # the mode of a symbolic link in a tree or in the index
+
+COMMIT = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 
 _TIMEOUT = 60
 _QUERY_TIMEOUT = 10
@@ -153,23 +155,6 @@ def root_of(folder: Path) -> Path | None:
     return next((parent for parent in (folder, *folder.parents) if os.path.lexists(parent / ".git")), None)
 
 
-def worktrees_of(root: Path) -> list[Path]:
-    """Return the roots of all working trees of the repository at `root`, the main one first. This does not run git."""
-    git_dir = _path_in(root / ".git", "gitdir: ") or root / ".git"
-    common_dir = _path_in(git_dir / "commondir") or git_dir
-    links = [common_dir, *(_path_in(file) for file in sorted(common_dir.glob("worktrees/*/gitdir")))]
-    return [link.parent for link in links if link and link.name == ".git"]  # A bare repository has no main one.
-
-
-def _path_in(file: Path, prefix: str = "") -> Path | None:
-    """Return the path that one of git's one-line files names, or None if there is no such file."""
-    try:
-        line = os.fsdecode(file.read_bytes()).rstrip("\r\n") if file.is_file() else ""
-        return Path(os.path.realpath(file.parent / line.removeprefix(prefix))) if line else None
-    except (OSError, ValueError):
-        return None
-
-
 def state_of(folder: Path) -> Git | None:
     """Return the remote, branch and commit of a folder's repository, or None outside a repository or without git."""
     real = Path(os.path.realpath(folder))
@@ -182,7 +167,7 @@ def state_of(folder: Path) -> Git | None:
         remote=None if remote is None else without_credentials(remote),
         branch=next(iter(_query(folder, "symbolic-ref", "--short", "-q", "HEAD")), None),
         commit=next(iter(_query(folder, "rev-parse", "-q", "--verify", "HEAD")), None),
-        subfolder=os.fsencode(real.relative_to(root)).decode(errors="replace") if remote and real != root else None,
+        subfolder=os.fsencode(real.relative_to(root)).decode(errors="replace") if real != root else None,
     )
     return None if state == Git() else state
 
@@ -201,6 +186,26 @@ def remotes_of(folder: Path) -> set[str]:
 def has_commit(folder: Path, commit: str) -> bool:
     """Return whether the repository that holds `folder` has this commit."""
     return bool(_query(folder, "rev-parse", "-q", "--verify", f"{commit}^{{commit}}"))
+
+
+def commits_among(root: Path, names: Iterable[str]) -> set[str] | None:
+    """Return those of these full hashes that are commits of the repository, or None if git cannot tell."""
+    lines = "".join(f"{name}\n" for name in names if COMMIT.fullmatch(name))
+    try:
+        output = GitRunner(root, filters=False).run(
+            "cat-file", "--batch-check=%(objectname) %(objecttype)", stdin=lines.encode(), timeout=_QUERY_TIMEOUT
+        )
+    except GitFailed:
+        return None
+    return {line.removesuffix(" commit") for line in output.decode().splitlines() if line.endswith(" commit")}
+
+
+def root_commit_of(folder: Path, commit: str, known: tuple[str, str] | None = None) -> str | None:
+    """Return the first commit of a commit's history. With a `known` commit and its root, only what is new is walked."""
+    command = ("rev-list", "--first-parent", "--max-parents=0", commit)
+    if known and has_commit(folder, known[0]):
+        return next(iter(_query(folder, *command, f"^{known[0]}", "--")), known[1])
+    return next(iter(_query(folder, *command, "--")), None)
 
 
 def would_track(path: Path) -> Path | None:

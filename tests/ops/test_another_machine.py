@@ -92,7 +92,7 @@ def test_the_recorded_folder_wins_over_a_second_clone_unless_it_is_another_proje
     clone(office, dsh.project)
     restored = dsh.json("restore", snapshot)
     assert (restored["cwd"], "project-found" in kinds(restored)) == (str(office), False)
-    assert "has no snapshot" in dsh("restore", "latest").refusal()
+    assert "another clone" in kinds(dsh.json("restore", "latest"))["other-checkout"]["message"]
     git("-C", office, "remote", "set-url", "origin", "https://example.invalid/other/app.git")
     assert dsh.json("restore", "latest")["cwd"] == str(dsh.project)
 

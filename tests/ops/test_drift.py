@@ -22,6 +22,7 @@ def test_git_facts_without_the_remotes_password(dsh, repository):
     dsh.session("cc", version="1.2.3")
     dsh.json("capture")
     facts = {"remote": "https://example.invalid/app.git", "branch": "topic", "commit": git("rev-parse", "HEAD")}
+    facts["root_commit"] = facts["commit"]
     git("commit", "--allow-empty", "-m", "Later")
     expected = {"git": facts, "platform": sys.platform, "agent_version": "1.2.3", "model": "test-model"}
     assert dsh.json("inspect", "latest")["environment"].items() >= expected.items()
