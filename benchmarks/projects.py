@@ -1,4 +1,4 @@
-"""Measures the commands that ask what this project is, among 2,000 sessions in 200 projects, against `sessions --all`."""
+"""Measures the commands for one project, among 2,000 sessions in 200 projects, against `sessions --all`."""
 
 import json
 import shutil

@@ -44,12 +44,14 @@ def locate(projects: Path, cwd: Path | None, fixed_name: str | None) -> Iterator
     prefixes = ("",) if cwd is None else tuple(folder_name(str(path))[:_NAME_LIMIT] for path in (cwd, cwd.resolve()))
     names_of_project = (name for name in _names_in(projects) if name.startswith(prefixes) or name == fixed_name)
     for folder in (projects, *(projects / name for name in sorted(names_of_project))):
-        names = _names_in(folder)
-        for name in sorted(name for name in names if name.endswith(".jsonl")):
+        entries = {}
+        with suppress(OSError), os.scandir(folder) as listing:
+            entries = {entry.name: entry for entry in listing}
+        for name in sorted(name for name in entries if name.endswith(".jsonl")):
             path = folder / name
             with suppress(FileNotFoundError):  # Claude Code may be cleaning up.
-                if path.is_file():
-                    has_side_files = name.removesuffix(".jsonl") in names
+                if path.is_file() if entries[name].is_symlink() else entries[name].is_file():
+                    has_side_files = name.removesuffix(".jsonl") in entries
                     yield source_of(path) if has_side_files else Source.of_file(path)
 
 

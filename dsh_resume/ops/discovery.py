@@ -1,7 +1,7 @@
 """Finds the sessions that agents hold now, and the one that a user means. A bad file does not hide the rest."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import cached_property
@@ -29,6 +29,8 @@ _NEVER = datetime.min.replace(tzinfo=UTC)
 
 _CacheEntries = dict[bytes, tuple[bytes, Summary | None]]
 """The marker and the summary of each source, by its path and thread."""
+
+_SourceKey = tuple[str, str | None, Path | None]
 
 _PlaceKey = int | tuple[str, str]
 """A session in an agent by its index in the survey, or one in the store by its adapter and id."""
@@ -211,22 +213,27 @@ def _sessions_of(
     """
     cache = _SummaryCache(runtime.folders.cache, agent)
     if near and agent.locates_by_folder:
-        sources = own = dict.fromkeys(source for folder in near for source in agent.locate(folder))
+        sources = own = _by_key(source for folder in near for source in agent.locate(folder))
         with runtime.warn_on_error(agent.name):
-            sources = own | dict.fromkeys(agent.locate(None))
+            sources = own | _by_key(agent.locate(None))
     else:
-        sources = own = dict.fromkeys(agent.locate_id(prefix) if prefix else agent.locate(None))
-    for index, source in enumerate(sources):
-        runtime.progress(f"Looking at {agent.title} sessions", index, len(sources))
+        sources = own = _by_key(agent.locate_id(prefix) if prefix else agent.locate(None))
+    doing = f"Looking at {agent.title} sessions"
+    for index, (key, source) in enumerate(sources.items()):
+        runtime.progress(doing, index, len(sources))
         try:
             summary = cache.describe(source)
         except DshError as error:
             if not isinstance(error.__cause__, FileNotFoundError):
-                failures.append(UnreadableSession(error, agent, source.path, is_near=source in own))
+                failures.append(UnreadableSession(error, agent, source.path, is_near=key in own))
             continue
         if summary:
             yield DiscoveredSession(agent, source, summary)
     cache.save(complete=not prefix)
+
+
+def _by_key(sources: Iterable[Source]) -> dict[_SourceKey, Source]:
+    return {(str(source.path), source.thread, source.cwd): source for source in sources}
 
 
 def _session_with_id(runtime: Runtime, adapter: str | None, prefix: str) -> DiscoveredSession:

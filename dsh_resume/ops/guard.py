@@ -127,6 +127,8 @@ class _Guard:
         with self._errors(member, ()):
             value = getattr(self._inner, name)
         if not callable(value):
+            if name in ("name", "title"):  # A listing asks for these constants once for each session.
+                setattr(self, name, value)
             return value
 
         def call(*arguments: Any, **options: Any) -> Any:

@@ -5,7 +5,7 @@ A project is a repository with its worktrees and clones, or else one folder. A m
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache, cached_property
 from itertools import groupby
@@ -56,8 +56,9 @@ class Project:
     def __init__(self, runtime: Runtime, folder: str | Path) -> None:
         self._runtime = runtime
         self._repositories = Repositories(runtime.home)
-        self._real, self._upstream = cache(_real_path), cache(upstream_of)
+        self._real, self._upstream = cache(self._real_path), cache(upstream_of)
         self._link, self._is_gone = cache(self._find_link), cache(lambda folder: not is_folder_here(folder))
+        self._real_parent: Callable[[str], str] = cache(os.path.realpath)
         self._places: list[Place] = []
         self._has_commit: dict[str, bool | None] = {}
         self.folder = os.path.realpath(folder)
@@ -181,6 +182,17 @@ class Project:
             return by_top[top, received]._replace(subfolder=subfolder)
         return None
 
+    def _real_path(self, folder: str) -> str | None:
+        """Return a recorded folder without links, or `None` if it is no absolute path of this system."""
+        parent, name = os.path.split(folder)
+        with suppress(OSError, ValueError):
+            if not os.path.isabs(folder):
+                return None
+            if name in ("", ".", "..") or os.path.islink(folder):
+                return os.path.realpath(folder)
+            return os.path.join(self._real_parent(parent), name)  # Most projects share their parent with others.
+        return None
+
     def _gone_parents(self, folder: str) -> Iterator[str]:
         while (parent := os.path.dirname(folder)) not in (folder, "") and self._is_gone(parent):
             yield (folder := parent)
@@ -288,11 +300,13 @@ class Project:
         return True in answers or (None if None in answers else False)
 
     def _early_commits(self) -> set[str]:
-        """Return a commit of each repository on this machine in which a session ran."""
+        """Return a commit of each repository here in which a session ran, unless its remote rules it out."""
         recorded = {place.cwd for place in self._places if place.cwd}
         mapped = {mapped.folder for cwd in recorded if (mapped := mapped_folder(self._runtime, cwd))}
         checkouts = filter(None, map(self.checkout_of, recorded | mapped))
-        return {checkout.early_commit for checkout in checkouts if checkout.early_commit}
+        remote = self.repository.remote if self.repository else None
+        alike = (checkout for checkout in checkouts if _may_be_one(checkout.remote, remote))
+        return {checkout.early_commit for checkout in alike if checkout.early_commit}
 
     @cached_property
     def _born(self) -> float:
@@ -350,10 +364,3 @@ def _has_sibling(folder: str, wanted: str) -> bool:
     with suppress(OSError), os.scandir(os.path.dirname(folder)) as entries:
         return any(entry.is_dir(follow_symlinks=False) and folder_id(entry.path) == wanted for entry in entries)
     return False
-
-
-def _real_path(folder: str) -> str | None:
-    """Return a recorded folder without links, or `None` if it is no absolute path of this system."""
-    with suppress(OSError, ValueError):
-        return os.path.realpath(folder) if os.path.isabs(folder) else None
-    return None

@@ -74,7 +74,8 @@ def place_of(
 def place_of_session(summary: Summary, stored: Place | None) -> Place:
     """Return the place of a session that an agent holds. `stored` is that of its newest snapshot."""
     active = ((summary.updated or summary.created or _EPOCH) - _EPOCH).total_seconds()
-    if stored and stored.cwd == summary.cwd and not (stored.received and active > stored.active):
+    # A received session that has gone on since did so on this machine, of which its snapshot says nothing.
+    if stored and stored.cwd == summary.cwd and not (stored.received and active > stored.active + 1):
         place = Place(stored.cwd, stored.facts, stored.received, active, stored.seen)
     else:
         place = Place(_usable(summary.cwd), NO_FACTS, False, active)

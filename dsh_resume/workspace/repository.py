@@ -5,6 +5,8 @@ A recorded folder may be anything, so this module works on strings, and no funct
 
 import os
 import re
+import stat
+from contextlib import suppress
 from functools import cached_property
 
 from dsh_resume.system.identity import folder_id
@@ -24,10 +26,10 @@ class Repository:
     def __init__(self, root: str) -> None:
         self.root = root
         git_dir = os.path.join(root, ".git")
-        git_dir = _path_in(git_dir, "gitdir: ") or git_dir
-        self.common_dir = _path_in(os.path.join(git_dir, "commondir")) or git_dir
-        if os.path.islink(self.common_dir):
-            self.common_dir = os.path.realpath(self.common_dir)
+        if linked := _path_in(git_dir, "gitdir: "):
+            self.common_dir = _path_in(os.path.join(linked, "commondir")) or linked
+        else:
+            self.common_dir = os.path.realpath(git_dir) if os.path.islink(git_dir) else git_dir
 
     @cached_property
     def id(self) -> str | None:
@@ -116,13 +118,12 @@ def _path_in(file: str, prefix: str = "") -> str | None:
 
 def _text_of(file: str, limit: int = _MAX_BYTES) -> str:
     """Return the start of a regular file, or nothing if it cannot be read."""
-    try:
-        if not os.path.isfile(file):
-            return ""
-        with open(file, encoding="utf-8-sig", errors="surrogateescape") as text:
-            return text.read(limit)
-    except OSError:
-        return ""
+    with suppress(OSError, ValueError):
+        status = os.stat(file)
+        if stat.S_ISREG(status.st_mode):
+            with open(file, "rb", buffering=0) as data:
+                return data.read(min(status.st_size, limit)).decode("utf-8-sig", "surrogateescape")
+    return ""
 
 
 def _names_in(folder: str) -> list[str]:
