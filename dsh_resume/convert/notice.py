@@ -12,6 +12,8 @@ from dsh_resume.ir import Node, Plan, ToolCall
 from dsh_resume.ir.node import NOTICE_PREFIX
 from dsh_resume.term.wording import ago, shortened
 
+REPAIR_OPENING = f"{NOTICE_PREFIX} to a repaired copy."
+
 _MAX_LISTED = 10
 
 
@@ -107,7 +109,7 @@ class MoveInfo(NamedTuple):
 def notice_text(move: MoveInfo, open_work: OpenWork, now: datetime) -> str:
     """Return the notice: where the session came from, what may have changed, and what was left unfinished."""
     if move.repair:
-        sentences = [f"{NOTICE_PREFIX} to a repaired copy. The conversation above is all that could be kept of it."]
+        sentences = [f"{REPAIR_OPENING} The conversation above is all that could be kept of it."]
     elif move.source == move.target:
         sentences = [f"{NOTICE_PREFIX} here from a snapshot of an earlier {move.source} session."]
     else:

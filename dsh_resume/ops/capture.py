@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from dsh_resume.errors import DshError
 from dsh_resume.ops.discovery import find_sessions
-from dsh_resume.ops.refs import check_name, select_session
+from dsh_resume.ops.refs import check_name, continuation_notes, resolve, select_session
 from dsh_resume.ops.runtime import Runtime, StrPath, using
 from dsh_resume.ops.snapshot_writer import Captured, capture_session
 
@@ -37,6 +37,7 @@ def capture(
         discovered = select_session(runtime, adapter, None if session is None else os.fspath(session))
         captured = capture_session(runtime, discovered, name, with_workspace=with_workspace)
         runtime.store.pin(captured.id)
+        runtime.warnings.add(*continuation_notes(runtime, resolve(runtime, captured.id), discovered))
         return captured
 
 

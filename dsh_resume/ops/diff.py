@@ -14,7 +14,7 @@ from dsh_resume.ir import Action, Branch, Delete, Edit, Move, Node, Note, Patch,
 from dsh_resume.ir.actions import FileChange
 from dsh_resume.ir.branch import Step
 from dsh_resume.ops.diff_files import FileDiff, diffs_from_edits, diffs_from_workspaces
-from dsh_resume.ops.refs import resolve
+from dsh_resume.ops.refs import continuation_notes, resolve
 from dsh_resume.ops.runtime import Runtime, using
 from dsh_resume.ops.snapshot_reader import Ancestor, SnapshotReader, saved_workspace
 from dsh_resume.store import Snapshot
@@ -123,7 +123,12 @@ def diff(a: str, b: str, *, runtime: Runtime | None = None) -> Comparison:
     Each is an id, a unique prefix, a name or `latest`. They may be of different sessions and agents.
     """
     with using(runtime) as runtime:
-        return _compare(runtime, resolve(runtime, a), resolve(runtime, b))
+        old, new = resolve(runtime, a), resolve(runtime, b)
+        # One side is meant to be old. A head that neither of them is, is news.
+        if of_new := continuation_notes(runtime, new):
+            beyond_old = [note.data["id"] for note in continuation_notes(runtime, old)]
+            runtime.warnings.add(*(note for note in of_new if note.data["id"] in beyond_old))
+        return _compare(runtime, old, new)
 
 
 def _compare(runtime: Runtime, a: Snapshot, b: Snapshot) -> Comparison:

@@ -19,12 +19,13 @@ from dsh_resume.ops.places import Place, place_of_session, stored_places
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.sdk import Adapter, Source, Summary
 from dsh_resume.system.files import write_cache
-from dsh_resume.term.wording import local_time
+from dsh_resume.term.wording import local_time, shortened
 
 if TYPE_CHECKING:
     from dsh_resume.store.model import StoredSession
 
 _CACHE_VERSION = 1
+_AGENT_VARIABLE = "AI_AGENT"
 _NEVER = datetime.min.replace(tzinfo=UTC)
 
 _CacheEntries = dict[bytes, tuple[bytes, Summary | None]]
@@ -286,7 +287,23 @@ def calling_session(runtime: Runtime, adapter: str | None = None) -> DiscoveredS
             )
             runtime.warnings.add(Note("caller-not-found", message, "warning"))
     # An agent that another has started inherits its variable. The inner one has just recorded this very call.
-    return max(sessions, key=lambda session: session.updated, default=None)
+    return max(sessions, key=lambda session: session.updated, default=None) or _unnamed_caller(runtime, adapter)
+
+
+def _unnamed_caller(runtime: Runtime, adapter: str | None) -> DiscoveredSession | None:
+    """Return the likeliest session of an agent that names only itself, as pi does to a command that the user types."""
+    name = runtime.env.get(_AGENT_VARIABLE)
+    agent = next((agent for agent in runtime.adapters.select(adapter) if agent.name == name), None)
+    if agent is None or calling_agents(runtime):
+        return None
+    sessions = project_sessions(runtime, Survey(runtime, agent.name))
+    if len(sessions) > 1:
+        message = (
+            f"{agent.title} does not say in which of its sessions this runs, so the last active is used: "
+            f'"{shortened(sessions[0].summary.title, 60)}". For another, give its id from `dsh sessions`.'
+        )
+        runtime.warnings.add(Note("caller-unknown", message, "warning"))
+    return next(iter(sessions), None)
 
 
 def calling_agents(runtime: Runtime, adapter: str | None = None) -> list[Adapter]:

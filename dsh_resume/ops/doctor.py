@@ -11,7 +11,7 @@ from dsh_resume.ops.daemon import daemon_status
 from dsh_resume.ops.diagnosis import SessionDiagnosis, diagnose
 from dsh_resume.ops.discovery import DiscoveredSession, find_sessions
 from dsh_resume.ops.hooks import hooks_status
-from dsh_resume.ops.refs import select_session
+from dsh_resume.ops.refs import select_session, session_notes
 from dsh_resume.ops.runtime import Runtime, StrPath, using
 from dsh_resume.sdk import Adapter
 from dsh_resume.sdk.health import Finding
@@ -66,6 +66,7 @@ def doctor(
 
 def _check_session(runtime: Runtime, adapter: str | None, selector: str) -> Checkup:
     session = select_session(runtime, adapter, selector)
+    runtime.warnings.add(*session_notes(runtime, session))
     return Checkup((_diagnosis_of(session),), tuple(_agent_findings(runtime, session.adapter, [session])))
 
 

@@ -7,12 +7,12 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from dsh_resume.errors import DshError, os_errors
+from dsh_resume.errors import DshError, NotFound, os_errors
 from dsh_resume.ir import Note, Report
 from dsh_resume.ops.conversations import Conversations
 from dsh_resume.ops.discovery import find_sessions
 from dsh_resume.ops.gc import collector_of
-from dsh_resume.ops.refs import find_snapshot, resolve, select_by_session, stored_session
+from dsh_resume.ops.refs import UNMISTAKABLE, find_snapshot, select_by_session, stored_session
 from dsh_resume.ops.runtime import Runtime, StrPath, using
 from dsh_resume.store import SnapshotDamaged, events
 from dsh_resume.store.gc import SessionName
@@ -101,11 +101,12 @@ def _split_refs(runtime: Runtime, refs: Sequence[str]) -> tuple[list[str], list[
 
 def _sessions_with_id(runtime: Runtime, adapter: str | None, ref: str) -> list[SessionName]:
     """Return the session with this id, or all sessions of the conversation that has it."""
-    selection = select_by_session(runtime, Conversations(runtime), ref, adapter)
+    # A short prefix that was meant for a snapshot that is gone could fit any other id, and nothing undoes this.
+    selection = select_by_session(runtime, Conversations(runtime), ref, adapter) if len(ref) >= UNMISTAKABLE else None
     if selection is None:
         return []
-    states = [selection.state] if selection.state else selection.conversation.states
-    return list(dict.fromkeys(SessionName(*state.key) for state in states))
+    keys = [selection.session] if selection.session else [state.key for state in selection.conversation.states]
+    return list(dict.fromkeys(SessionName(*key) for key in keys))
 
 
 def _plan_snapshots(runtime: Runtime, refs: Sequence[str]) -> ForgetPlan:
@@ -115,12 +116,15 @@ def _plan_snapshots(runtime: Runtime, refs: Sequence[str]) -> ForgetPlan:
 
 def _id_and_label(runtime: Runtime, ref: str) -> tuple[str, str]:
     try:
-        snapshot = resolve(runtime, ref)
+        snapshot = find_snapshot(runtime, ref)
     except SnapshotDamaged:
         ids = collector_of(runtime).ids_starting(ref)
         if len(ids) != 1:
             raise
         return ids[0], "(damaged)"
+    if snapshot is None:
+        hint = f"`dsh list` shows the snapshots. Of a session's or a conversation's id, give {UNMISTAKABLE} characters."
+        raise NotFound(f"No snapshot in {runtime.store_path} has the id or name `{ref}`.", hint=hint)
     return snapshot.id, f"{snapshot.adapter}: {snapshot.title}"
 
 
@@ -132,11 +136,12 @@ def _find_sessions(runtime: Runtime, adapter: str | None, selector: str) -> list
     exact = [name for name in names if name.session_id == selector and adapter in (None, name.adapter)]
     if len(exact) == 1:
         return exact
+    is_long = len(selector) >= UNMISTAKABLE
     is_prefix = any(name.session_id.startswith(selector) for name in names)
     sessions = (
         [] if is_prefix or os.path.lexists(runtime.path(selector)) else _sessions_with_id(runtime, adapter, selector)
     )
-    return sessions or [SessionName(*stored_session(runtime, adapter, selector))]
+    return sessions or [SessionName(*stored_session(runtime, adapter, selector, any_id=is_long))]
 
 
 def _plan_session(runtime: Runtime, session: SessionName) -> ForgetPlan:

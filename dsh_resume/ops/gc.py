@@ -5,6 +5,7 @@ from contextlib import contextmanager, suppress
 
 from msgspec import Struct
 
+from dsh_resume.errors import DshError
 from dsh_resume.ir import IRError, Note, Report
 from dsh_resume.ir.codec import decode_head
 from dsh_resume.ops.runtime import Runtime, using
@@ -32,12 +33,11 @@ def gc(*, runtime: Runtime | None = None) -> Collected:
         bytes_before, sessions = collector.size(), collector.sessions()
         if not bytes_before:
             return Collected(pruned=0, bytes_before=0, bytes_after=0, notes=())
-        limit, workspace_days = settings.storage.max_snapshots, settings.workspace.keep_days
         pruned = 0
         for position, session in enumerate(sessions):
             runtime.progress("Pruning", position, len(sessions))
             with _skip_if_damaged(report, f"Session {session.session_id} was not pruned"):
-                pruned += collector.prune(session, limit, thorough=True, workspace_days=workspace_days)
+                pruned += _prune(runtime, collector, session, thorough=True)
         with _skip_if_damaged(report, "Unused bytes were not freed"):
             collector.sweep()
         if settings.storage.compression:
@@ -56,11 +56,10 @@ def maintenance_steps(runtime: Runtime, collector: Collector, session: SessionNa
 
     The caller may stop iterating at any point: the next call does only what is left.
     """
-    storage = runtime.settings.storage
-    if collector.prune(session, storage.max_snapshots, workspace_days=runtime.settings.workspace.keep_days):
+    if _prune(runtime, collector, session, thorough=False):
         collector.sweep()
         yield
-    if storage.compression:
+    if runtime.settings.storage.compression:
         for block in collector.pending(session, thorough=False):
             collector.repack(block)
             yield
@@ -69,6 +68,22 @@ def maintenance_steps(runtime: Runtime, collector: Collector, session: SessionNa
 def collector_of(runtime: Runtime) -> Collector:
     """Return the store's collector, with the means to tell which snapshot a session was restored from."""
     return runtime.store.collector(_origin_of)
+
+
+def _prune(runtime: Runtime, collector: Collector, session: SessionName, *, thorough: bool) -> int:
+    def heads() -> list[str]:
+        """Return the session's heads. It has several if two machines have each gone on in it."""
+        from dsh_resume.ops.ancestry import Ancestry
+        from dsh_resume.ops.states import SessionKey, SessionStates
+
+        stored = runtime.store.stored_sessions().get(session)
+        states = SessionStates(runtime, SessionKey(*session), None, stored.stamp if stored else "").states
+        with suppress(DshError):  # What cannot be read is not known to be continued.
+            states = Ancestry(states).heads(states)
+        return [state.snapshot for state in states if state.snapshot]
+
+    limit, days = runtime.settings.storage.max_snapshots, runtime.settings.workspace.keep_days
+    return collector.prune(session, limit, thorough=thorough, workspace_days=days, heads=heads)
 
 
 def _origin_of(head: bytes) -> str | None:

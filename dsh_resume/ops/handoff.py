@@ -11,13 +11,13 @@ from msgspec import Struct, structs
 from dsh_resume.errors import DshError, NotFound, suggestion, with_hint
 from dsh_resume.handoff.format import MAX_HOURS, POLICIES, Handoff, ResumePolicy, parse_hours, parse_policy
 from dsh_resume.ir import Git, Note, Report
-from dsh_resume.ops.discovery import DiscoveredSession, choose_session
+from dsh_resume.ops.discovery import DiscoveredSession, calling_agents, choose_session
 from dsh_resume.ops.drift import drift_notes, drift_of_head
 from dsh_resume.ops.guard import read_streams
 from dsh_resume.ops.handoff_storage import FILE, handoff_root, read_handoff, stored_handoff, write_handoff
 from dsh_resume.ops.inspect import outline_of
 from dsh_resume.ops.projects import Projects
-from dsh_resume.ops.refs import resolve_and_check, select_session
+from dsh_resume.ops.refs import continuation_notes, resolve, resolve_and_check, select_session
 from dsh_resume.ops.runtime import Runtime, StrPath, using
 from dsh_resume.ops.snapshot_reader import saved_workspace
 from dsh_resume.ops.snapshot_writer import capture_session
@@ -242,6 +242,7 @@ def _save(
             captured = capture_session(runtime, session, handoff=handoff)
             runtime.store.pin(captured.id)
             report.add(*(note for note in captured.notes if note.level != "info"))
+            report.add(*continuation_notes(runtime, resolve(runtime, captured.id), session))
             handoff = structs.replace(handoff, snapshot=captured.id)
         if handoff.snapshot:
             write_handoff(root, handoff)
@@ -254,8 +255,7 @@ def _session_to_link(
     """Return the session that is named, else the one whose agent runs this process, else the project's latest."""
     if selector is not None:
         return select_session(runtime, adapter, selector)
-    agents = runtime.adapters.select(adapter)
-    callers = [agent for agent in agents if runtime.env.get(agent.session_variable or "")]
+    callers = calling_agents(runtime, adapter)
     candidates = []
     for agent in callers:
         with _reporting_errors(report, "The calling session is not linked."):

@@ -57,8 +57,6 @@ def import_file(
             for index, package in enumerate(packages):
                 runtime.progress("Importing", index, len(packages))
                 imported.append(_import_package(runtime, package))
-        if len(imported) == 1 and imported[0].new and not packages[0].record.files:
-            runtime.store.pin(imported[0].id)  # An IR document is captured as a session's file would be.
         return imported
 
 

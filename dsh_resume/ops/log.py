@@ -19,7 +19,7 @@ from dsh_resume.errors import DshError
 from dsh_resume.ir import Head, IRError, Node, Note, Origin, Report, Session, Tally
 from dsh_resume.ir.codec import decode_head
 from dsh_resume.ir.node import NOTICE_PREFIX
-from dsh_resume.ops.refs import resolve, snapshot_info
+from dsh_resume.ops.refs import continuation_notes, resolve, snapshot_info
 from dsh_resume.ops.runtime import Runtime, using
 from dsh_resume.ops.snapshot_reader import SnapshotReader
 from dsh_resume.store import Snapshot
@@ -149,6 +149,8 @@ def log(ref: str = "latest", *, runtime: Runtime | None = None) -> Lineage:
                 placed += _place_session(runtime, snapshots, roots[adapter])
             elif (adapter, session_id) in written:
                 report.count(_NOT_CAPTURED, f"{adapter} {session_id}")
+        # The graph shows what continues the snapshot, as far as that is saved.
+        runtime.warnings.add(*(note for note in continuation_notes(runtime, snapshot) if not note.data["saved"]))
         return Lineage(snapshot.id, tuple(_Graph(placed).nodes()), report.notes)
 
 

@@ -6,7 +6,7 @@ It chooses the snapshots that must go along, lists the bytes to scan for secrets
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import BinaryIO, Literal, NamedTuple, get_args
+from typing import BinaryIO, Literal, NamedTuple, TypeVar, get_args
 
 from msgspec import json
 
@@ -24,6 +24,8 @@ from dsh_resume.system.spool import Spool
 from dsh_resume.term.wording import SHORT_ID
 from dsh_resume.transfer.record import Blob, FileBlob, IRBlobs, Record, Refused, SnapshotPackage, find_problem
 from dsh_resume.workspace.paths import LAYER
+
+T = TypeVar("T")
 
 SnapshotPart = Literal["ir", "native", "workspace", "handoff"]
 """A part of a snapshot that can be written out: its IR, or one of its layers."""
@@ -76,7 +78,24 @@ def with_dependencies(runtime: Runtime, snapshots: Sequence[Snapshot], report: R
             lacks_workspace = snapshot.parent not in included and not runtime.store.files(snapshot.id, LAYER)
             if lacks_workspace and (nearest := nearest_workspace(runtime, reader, None)):
                 included.setdefault(nearest.workspace.snapshot.id, nearest.workspace.snapshot)
-    return sorted(included.values(), key=lambda snapshot: snapshot.created)
+    return oldest_first(included.values(), lambda snapshot: snapshot)
+
+
+def oldest_first(items: Iterable[T], snapshot_of: Callable[[T], Snapshot | Record]) -> list[T]:
+    """Order snapshots by the time of saving, but none before its parent: a clock may have been set back."""
+    pending = sorted(items, key=lambda item: snapshot_of(item).created, reverse=True)
+    missing = {snapshot_of(item).id for item in pending}
+    waiting: dict[str, list[T]] = {}
+    ordered = []
+    while pending:
+        item = pending.pop()
+        if (parent := snapshot_of(item).parent) and parent in missing:
+            waiting.setdefault(parent, []).append(item)
+        else:
+            ordered.append(item)
+            missing.discard(snapshot_of(item).id)
+            pending += reversed(waiting.pop(snapshot_of(item).id, []))
+    return ordered + [item for children in waiting.values() for item in children]  # Parents may lead in a circle.
 
 
 def scan_inputs(runtime: Runtime, snapshot: Snapshot, parts: Collection[SnapshotPart]) -> Iterator[ScanInput]:

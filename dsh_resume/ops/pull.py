@@ -11,19 +11,21 @@ from msgspec import Struct, structs
 
 from dsh_resume.errors import DshError, with_hint
 from dsh_resume.ir import Note, Report
+from dsh_resume.ops.conversations import Conversations, conversation_id
 from dsh_resume.ops.forget import clear_caches
 from dsh_resume.ops.gc import collector_of
 from dsh_resume.ops.membership import Project
-from dsh_resume.ops.packages import receive_package
+from dsh_resume.ops.packages import oldest_first, receive_package
 from dsh_resume.ops.places import place_of
-from dsh_resume.ops.refs import is_valid_name
+from dsh_resume.ops.refs import is_valid_name, select
 from dsh_resume.ops.remote import Connection, TransferProgress, choose_remote, open_remote, session_key
 from dsh_resume.ops.runtime import Runtime, StrPath, using
 from dsh_resume.ops.snapshot_reader import SnapshotReader
+from dsh_resume.ops.states import SessionKey
 from dsh_resume.store.events import DELETION_KINDS, FORGET_SESSION, FORGET_SNAPSHOT, RECALL, Forgotten, session_subject
 from dsh_resume.store.gc import SessionName
 from dsh_resume.store.receive import Event
-from dsh_resume.term.wording import SHORT_ID
+from dsh_resume.term.wording import SHORT_ID, counted, without_suffix
 from dsh_resume.transfer.age import DecryptionFailed, identity_files
 from dsh_resume.transfer.backend import UnusableObject
 from dsh_resume.transfer.record import Blob, Record, Refused, SnapshotPackage, decode_record
@@ -73,7 +75,7 @@ def pull(
 ) -> Pulled:
     """Add the snapshots, names and deletions that other machines have pushed to the store. No session is touched.
 
-    `name` may be left out if there is only one remote. `project`, a folder, and `session`, an id or the start of one,
+    `name` may be left out if there is only one remote. `project`, a folder, and `session`, any id or the start of one,
     limit the pull to those sessions and the snapshots that they were restored from. `identity` is the file of a private
     key, or several such files. With `again`, snapshots that were pruned here come back too.
 
@@ -84,7 +86,7 @@ def pull(
         folder = None if project is None else runtime.path(project)
 
         def wanted(records: Sequence[Record]) -> set[str]:
-            ids = {record.id for record in records if record.session_id.startswith(session or "")}
+            ids = _with_id(runtime, records, session) if session else {record.id for record in records}
             return ids & _of_project(runtime, records, folder, os.fspath(project or "")) if folder else ids
 
         key_files = identity_files(identity) + identity_files(remote.identity)
@@ -103,6 +105,26 @@ def pull(
             bytes=connection.objects.bytes_received,
             notes=puller.report.notes,
         )
+
+
+def _with_id(runtime: Runtime, records: Sequence[Record], ref: str) -> set[str]:
+    """Return the ids of the snapshots of the sessions that any id selects.
+
+    What continues a session is known only once it is read. So a conversation's id takes all that have its title.
+    """
+    keys = {record.id: SessionKey(record.adapter, record.session_id) for record in records}
+    sessions = {key for key in keys.values() if key.session_id.startswith(ref)}
+    sessions = sessions or {key for snapshot_id, key in keys.items() if snapshot_id.startswith(ref)}
+    titles = set()
+    if not sessions and (known := select(runtime, Conversations(runtime), ref)):
+        states = [state for state in known.conversation.states if known.session in (None, state.key)]
+        sessions = {state.key for state in states}
+        titles = set() if known.session else {state.title for state in states}
+    elif not sessions:
+        titles = {record.title for record in records if conversation_id(keys[record.id]).startswith(ref)}
+    titles = set(map(without_suffix, titles))
+    sessions.update(keys[record.id] for record in records if without_suffix(record.title) in titles)
+    return {snapshot_id for snapshot_id, key in keys.items() if key in sessions}
 
 
 def _of_project(runtime: Runtime, records: Sequence[Record], folder: Path, typed: str) -> set[str]:
@@ -182,7 +204,7 @@ class _Puller:
 
     def receive_snapshots(self, wanted: Callable[[Sequence[Record]], set[str]]) -> None:
         """Receive the wanted snapshots and then their origins, and mark the entries that leave nothing to do."""
-        remaining = sorted(self._offers, key=lambda offer: offer.record.created)
+        remaining = oldest_first(self._offers, lambda offer: offer.record)
         wanted_ids = wanted([offer.record for offer in remaining])
         while offers := [offer for offer in remaining if offer.record.id in wanted_ids]:
             remaining = [offer for offer in remaining if offer.record.id not in wanted_ids]
@@ -195,10 +217,18 @@ class _Puller:
         if absent_ids := {offer.record.id for offer in remaining if not self._runtime.store.get(offer.record.id)}:
             message = f"Snapshots of other projects or sessions were left on the remote: {len(absent_ids):,}."
             self.report.add(Note("left-on-remote", message, "info", len(absent_ids)))
+            self._warn_of_continuations([offer.record for offer in remaining if offer.record.id in absent_ids])
         with self._state.transaction():
             for address in self._read_entries:
                 if address not in self._unfinished_entries:
                     self._logs.mark_done(address)
+
+    def _warn_of_continuations(self, left: Sequence[Record]) -> None:
+        pulled = set(self.pulled_ids)
+        titles = {without_suffix(offer.record.title) for offer in self._offers if offer.record.id in pulled}
+        if sessions := {session_key(record) for record in left if without_suffix(record.title) in titles}:
+            message = f"What was pulled may go on in {counted(len(sessions), 'session')} with the same title."
+            self.report.add(Note("newer-on-remote", f"{message} `dsh pull` brings all.", "warning", len(sessions)))
 
     def _read_entry(self, address: EntryAddress) -> None:
         entry = self._logs.read(address)

@@ -1,7 +1,6 @@
 """Finds the snapshot, session or conversation that a user means. Any id that `dsh` prints works for each of them."""
 
 import re
-from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import NamedTuple
 
@@ -10,16 +9,20 @@ from msgspec import Struct
 from dsh_resume.errors import Ambiguous, DshError, NotFound
 from dsh_resume.ir import Note
 from dsh_resume.ops.conversations import Conversation, Conversations, conversation_id
-from dsh_resume.ops.discovery import DiscoveredSession, Survey, choose_session
+from dsh_resume.ops.discovery import DiscoveredSession, choose_session
+from dsh_resume.ops.latest import latest_snapshot
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.ops.snapshot_reader import SnapshotReader
 from dsh_resume.ops.states import SessionKey, State
-from dsh_resume.ops.traces import Position, trace_of
+from dsh_resume.ops.traces import Position
 from dsh_resume.store import Snapshot
-from dsh_resume.store.model import AddedSnapshot
-from dsh_resume.term.wording import SHORT_ID, SHORT_SESSION_ID, ago, counted, local_time
+from dsh_resume.term.wording import SHORT_SESSION_ID, ago, counted, local_time
 
 LATEST = "latest"
+NEWER_STATE = "newer-state"
+
+UNMISTAKABLE = 8
+"""A prefix of this length is not a word, and does not fit another id by chance."""
 
 
 class SnapshotInfo(Struct, frozen=True):
@@ -51,10 +54,11 @@ def snapshot_info(snapshot: Snapshot) -> SnapshotInfo:
 
 
 class Selection(NamedTuple):
-    """A conversation, and the state in it that an id names. A conversation's own id names none."""
+    """A conversation, and the session and the state in it that an id names. A conversation's own id names neither."""
 
     conversation: Conversation
     state: State | None = None
+    session: SessionKey | None = None
 
     def named(self, runtime: Runtime) -> State:
         """Return the state that was named, or else the only head."""
@@ -73,7 +77,15 @@ def resolve(runtime: Runtime, ref: str) -> Snapshot:
     if snapshot := find_snapshot(runtime, ref):
         return snapshot
     if selection := select_by_session(runtime, Conversations(runtime), ref):
-        return snapshot_of(runtime, selection.named(runtime))
+        from dsh_resume.ops.gc import collector_of
+        from dsh_resume.store.gc import SessionName
+
+        state = selection.named(runtime)
+        if state.snapshot is None and collector_of(runtime).is_forgotten(SessionName(*state.key)):
+            # Saving it here would also let autosave and pushes take it up again, which the user has not asked for.
+            hint = f"`dsh capture --session {state.key.session_id}` saves it again."
+            raise NotFound(f"Session {state.key.session_id} was forgotten, so it has no snapshot.", hint=hint)
+        return snapshot_of(runtime, state)
     raise NotFound(
         f"No snapshot in {runtime.store_path} has the id or name `{ref}`, and no session or conversation has that id.",
         hint="`dsh status` shows the conversations, and `dsh list` the snapshots.",
@@ -90,7 +102,7 @@ def resolve_and_check(runtime: Runtime, ref: str) -> Snapshot:
 def find_snapshot(runtime: Runtime, ref: str) -> Snapshot | None:
     """Return the snapshot that `latest`, a snapshot's id, its name or a unique prefix selects."""
     if ref == LATEST:
-        return _latest_snapshot(runtime)
+        return latest_snapshot(runtime)
     matches = runtime.store.matching(ref) if ref and ref.isprintable() else []
     if len(matches) > 1:
         candidates = [
@@ -106,10 +118,7 @@ def select(runtime: Runtime, conversations: Conversations, ref: str) -> Selectio
     snapshot = find_snapshot(runtime, ref)
     if snapshot is None:
         return select_by_session(runtime, conversations, ref)
-    conversation = conversations.containing(SessionKey(snapshot.adapter, snapshot.session_id))
-    if conversation is None:
-        return None
-    return Selection(conversation, next((state for state in conversation.states if state.contains(snapshot.id)), None))
+    return _selection(conversations, SessionKey(snapshot.adapter, snapshot.session_id), snapshot.id)
 
 
 def select_by_session(
@@ -125,12 +134,23 @@ def select_by_session(
             for key in matches
         ]
         raise Ambiguous(f"{len(matches)} sessions match `{ref}`.", candidates, hint="Give more of the id.")
-    if matches and (conversation := conversations.containing(matches[0])):
-        return Selection(conversation, conversation.newest_of(matches[0]) if sessions else None)
-    if not matches and re.fullmatch("[0-9a-f]{8,32}", ref):  # Its first session may be gone, or on another machine.
+    if matches:
+        selection = _selection(conversations, matches[0])
+        return selection if sessions or selection is None else Selection(selection.conversation)
+    if re.fullmatch(f"[0-9a-f]{{{UNMISTAKABLE},32}}", ref):  # Its first session may be gone, or on another machine.
         return next((Selection(other) for other in conversations.everywhere() if other.id.startswith(ref)), None)
-    for _, error in conversations.unreadable:
-        raise error
+    return None
+
+
+def _selection(conversations: Conversations, key: SessionKey, snapshot_id: str | None = None) -> Selection | None:
+    """Return the conversation of a session or of one of its snapshots. If that cannot be read, raise the reason."""
+    conversation = conversations.containing(key)
+    if conversation and any(state.key == key for state in conversation.states):
+        state = conversation.state_with(snapshot_id) if snapshot_id else conversation.newest_of(key)
+        return Selection(conversation, state, key)
+    for other, error in conversations.unreadable:
+        if other == key:
+            raise error
     return None
 
 
@@ -139,17 +159,24 @@ def select_session(runtime: Runtime, adapter: str | None, selector: str | None) 
     try:
         return choose_session(runtime, adapter, selector)
     except NotFound:
-        selection = select(runtime, Conversations(runtime), selector) if selector and selector != LATEST else None
-        if selection is None:
+        if selector is None or (key := _session_meant(runtime, adapter, selector)) is None:
             raise
-    key = selection.named(runtime).key
-    session = next(
-        (state.session for state in selection.conversation.states if state.key == key and state.session), None
-    )
-    if session is None:
+    try:
+        return choose_session(runtime, *key)
+    except NotFound:
         message = f"Only the store has {key.adapter} session {key.session_id}; its agent does not."
-        raise NotFound(message, hint=f"`dsh resume {selector}` continues it.")
-    return session
+        raise NotFound(message, hint=f"`dsh resume {key.session_id}` continues it.") from None
+
+
+def _session_meant(runtime: Runtime, adapter: str | None, ref: str) -> SessionKey | None:
+    """Return the session that any id or name selects, if it is one of `adapter`."""
+    if snapshot := find_snapshot(runtime, ref) if ref != LATEST else None:
+        key = SessionKey(snapshot.adapter, snapshot.session_id)
+    elif selection := select_by_session(runtime, Conversations(runtime), ref):
+        key = selection.session or selection.named(runtime).key
+    else:
+        return None
+    return key if adapter is None or runtime.adapters.canonical(adapter) == key.adapter else None
 
 
 def snapshot_of(runtime: Runtime, state: State) -> Snapshot:
@@ -163,25 +190,39 @@ def snapshot_of(runtime: Runtime, state: State) -> Snapshot:
 
 
 def continuation_notes(runtime: Runtime, snapshot: Snapshot, session: DiscoveredSession | None = None) -> list[Note]:
-    """Return a warning if the snapshot is not its conversation's only head. `session` is its file, if that is known."""
+    """Return a warning for each head of the snapshot's conversation that is another state.
+
+    `session` is the file from which it has just been saved, if it was. What that has gained since does not count.
+    """
     conversations, key = Conversations(runtime), SessionKey(snapshot.adapter, snapshot.session_id)
     if session:
         conversations.add(session)
     with runtime.warn_on_error():
-        if conversations.stands_alone(key, snapshot.id):
+        if conversations.stands_alone(key, snapshot.id) and not SnapshotReader(runtime, snapshot).head.origin:
             return []
         conversation = conversations.containing(key, quick=True)
-        state = (
-            next((state for state in conversation.states if state.contains(snapshot.id)), None)
-            if conversation
-            else None
-        )
-        if conversation and state:
-            trace = state.trace if state.equals(snapshot.id) else trace_of(SnapshotReader(runtime, snapshot).session())
-            position = conversation.position_of(trace)
-            others = [head for head in conversation.heads if conversation.tip(head) != position]
-            return [_continuation_note(runtime, conversation, head, position) for head in others]
+        if conversation and (state := conversation.state_with(snapshot.id)):
+            trace = state.trace if session else state.trace_at(snapshot.id)
+            return head_notes(runtime, conversation, conversation.ancestry.resolved(state, trace.tip))
     return []
+
+
+def session_notes(runtime: Runtime, session: DiscoveredSession) -> list[Note]:
+    """Return a warning for each head of the conversation that is another state than the agent's file."""
+    conversations = Conversations(runtime)
+    key = conversations.add(session)
+    with runtime.warn_on_error():
+        if conversation := conversations.containing(key, quick=True):
+            for state in conversation.states:
+                if state.key == key and state.session:
+                    return head_notes(runtime, conversation, conversation.tip(state))
+    return []
+
+
+def head_notes(runtime: Runtime, conversation: Conversation, position: Position) -> list[Note]:
+    """Return a warning for each head that is at another position."""
+    others = (head for head in conversation.heads if conversation.tip(head) != position)
+    return [_continuation_note(runtime, conversation, head, position) for head in others]
 
 
 def _continuation_note(runtime: Runtime, conversation: Conversation, head: State, position: Position) -> Note:
@@ -192,14 +233,20 @@ def _continuation_note(runtime: Runtime, conversation: Conversation, head: State
         message = f"This is not the newest state: the conversation went on in {where} ({size})."
     else:
         message = f"The conversation also went on in {where} ({size}), which this state lacks."
-    data = {"adapter": head.key.adapter, "session_id": head.key.session_id, "id": selector}
-    return Note("newer-state", f"{message} `dsh resume {selector}` continues that.", "warning", data=data)
+    data = {
+        "adapter": head.key.adapter,
+        "session_id": head.key.session_id,
+        "id": selector,
+        "saved": bool(head.snapshot),
+    }
+    return Note(NEWER_STATE, f"{message} `dsh resume {selector}` continues that.", "warning", data=data)
 
 
-def stored_session(runtime: Runtime, adapter: str | None, session: str) -> tuple[str, str]:
+def stored_session(runtime: Runtime, adapter: str | None, session: str, *, any_id: bool = True) -> tuple[str, str]:
     """Return the adapter and the id of the session that `session` selects.
 
-    The store is searched first, because the agent may have deleted the session.
+    The store is searched first, because the agent may have deleted the session. With `any_id`, a snapshot's id also
+    selects its session, and a conversation's its head.
     """
     heads = [head for head in runtime.store.sessions(session) if adapter in (None, head.adapter)]
     matches = [head for head in heads if head.session_id == session]
@@ -215,10 +262,9 @@ def stored_session(runtime: Runtime, adapter: str | None, session: str) -> tuple
     try:
         discovered = choose_session(runtime, adapter, session)
     except NotFound:
-        selection = select(runtime, Conversations(runtime), session) if session != LATEST else None
-        if selection is None:
+        if not any_id or (key := _session_meant(runtime, adapter, session)) is None:
             raise
-        return selection.named(runtime).key
+        return key
     return discovered.adapter.name, discovered.summary.session_id
 
 
@@ -231,46 +277,3 @@ def check_name(name: str) -> None:
     """Raise `DshError` unless the text may be a snapshot's name."""
     if not is_valid_name(name):
         raise DshError(f"{name!r} cannot name a snapshot.", hint=f"Use printable text, other than `{LATEST}`.")
-
-
-def _latest_snapshot(runtime: Runtime) -> Snapshot:
-    """Return the snapshot that a user captured last in this project, unless a newer state was stored since.
-
-    Within a conversation, ancestry decides what is newer. Between conversations, the times of their messages do.
-    """
-    pinned, added = runtime.store.since_pin(Survey(runtime, with_agents=False).stored_members())
-    if snapshot := _newest(runtime, pinned, added) if added else pinned:
-        return snapshot
-    hint = "Run `dsh capture` first."
-    if other := runtime.store.latest():
-        hint = f"The newest of any project is {other.id[:SHORT_ID]}: give that id, or pick one from `dsh list`."
-    raise NotFound(f"The project {runtime.cwd} has no snapshot.", hint=hint)
-
-
-def _newest(runtime: Runtime, pinned: Snapshot | None, added: Sequence[AddedSnapshot]) -> Snapshot | None:
-    if pinned is None and len(added) == 1:
-        return runtime.store.get(added[0].id)
-    conversations, added_ids = Conversations(runtime, with_agents=False), {snapshot.id for snapshot in added}
-    updated = {snapshot.id: snapshot.updated for snapshot in added}
-    seen: set[SessionKey] = set()
-    candidates: list[str] = []
-    if pinned and (own := conversations.containing(SessionKey(pinned.adapter, pinned.session_id), quick=True)):
-        seen = {state.key for state in own.states}
-        heads = [head for head in own.heads if head.snapshot in added_ids]
-        candidates += (str(head.snapshot) for head in heads)
-        state = next((state for state in own.states if state.contains(pinned.id)), None)
-        if state and any(head is state or own.continues(head, state) for head in heads):
-            pinned = None
-    oldest_first = sorted(added, key=lambda snapshot: snapshot.updated)  # Of two at one time, the later added wins.
-    for snapshot in reversed(oldest_first):
-        key = SessionKey(snapshot.adapter, snapshot.session_id)
-        if key not in seen and (other := conversations.containing(key, quick=True)):
-            seen |= {state.key for state in other.states}
-            if heads := [head for head in other.heads if head.snapshot in added_ids or pinned is None]:
-                candidates.append(str(heads[0].snapshot))
-                updated.setdefault(candidates[-1], int(heads[0].updated.timestamp() * 1000))
-                break
-    best = max(candidates, key=updated.__getitem__, default=None)
-    if best and (pinned is None or updated[best] >= (pinned.updated or pinned.created)):
-        return runtime.store.get(best)
-    return pinned or runtime.store.get(added[-1].id)  # If none can be read, the command says why.

@@ -10,7 +10,7 @@ from dsh_resume.errors import DshError
 from dsh_resume.ir import Note, Report
 from dsh_resume.ops.diagnosis import diagnose
 from dsh_resume.ops.discovery import DiscoveredSession
-from dsh_resume.ops.refs import select_session
+from dsh_resume.ops.refs import select_session, session_notes
 from dsh_resume.ops.restore import Restored, RestoreOptions, lost_kinds, restore_snapshot
 from dsh_resume.ops.runtime import Runtime, StrPath, using
 from dsh_resume.ops.snapshot_writer import Captured, capture_session
@@ -72,7 +72,11 @@ def repair(
                 "`undo` cannot be used with `strip_thinking` or `max_tokens`.", hint="Undo the repair first."
             )
         selector = None if session is None else os.fspath(session)
-        return _repair(runtime, select_session(runtime, adapter, selector), options)
+        discovered = select_session(runtime, adapter, selector)
+        repaired = _repair(runtime, discovered, options)
+        if repaired.session_id != discovered.summary.session_id:  # The restore has looked for newer states.
+            return repaired
+        return structs.replace(repaired, notes=(*repaired.notes, *session_notes(runtime, discovered)))
 
 
 def _repair(runtime: Runtime, session: DiscoveredSession, options: _RepairOptions) -> Repaired:

@@ -4,7 +4,6 @@ To add an option, give `RestoreOptions` a field, and `restore` and `switch` belo
 """
 
 import os
-import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
@@ -21,7 +20,7 @@ from dsh_resume.ir import Note, Origin, Report
 from dsh_resume.ops.conversations import Conversation, Conversations
 from dsh_resume.ops.discovery import DiscoveredSession, calling_session, choose_session, no_session_error
 from dsh_resume.ops.handoff_storage import handoff_remarks
-from dsh_resume.ops.refs import continuation_notes, resolve, snapshot_of
+from dsh_resume.ops.refs import NEWER_STATE, continuation_notes, resolve, snapshot_of
 from dsh_resume.ops.restore_context import context_remarks
 from dsh_resume.ops.restore_folder import ExistingFolder, RebuiltFolder
 from dsh_resume.ops.restore_history import Point, convert_history, point_in
@@ -32,15 +31,13 @@ from dsh_resume.sdk import Adapter, SideFile, Stream, Transcript
 from dsh_resume.store import Snapshot, WrittenSession
 from dsh_resume.system.files import NewFiles
 from dsh_resume.system.shell import command_line
-from dsh_resume.term.wording import local_time, shortened
+from dsh_resume.term.wording import TITLE_SUFFIX, local_time, shortened
 
 Layers = Literal["all", "base"]
 
 Grade = Literal["native", "translated", "base"]
 
 _TITLE_LENGTH = 120
-
-_TITLE_SUFFIX = re.compile(r" \((from [^()]+|repaired)\)$")
 
 _ALLOW_ALIASES = {"thinking": ("reasoning-dropped", "thinking-stripped")}
 
@@ -225,7 +222,7 @@ def _snapshot_to_switch(
 
 
 def _latest_conversation(runtime: Runtime, source: str | None, target: str) -> Conversation:
-    """Return the project's conversation that was active last and started last, of those that another agent has."""
+    """Return the project's conversation whose head was active last and started last, of those in another agent."""
 
     def agents(conversation: Conversation) -> set[str]:
         return {state.key.adapter for state in conversation.states}
@@ -235,7 +232,7 @@ def _latest_conversation(runtime: Runtime, source: str | None, target: str) -> C
     if not conversations:
         raise no_session_error(runtime, source)
     last_active = conversations[0]
-    last_started = max(conversations, key=lambda conversation: conversation.started)
+    last_started = max(conversations, key=lambda conversation: conversation.heads[0].started)
     if last_started.updated < last_active.updated:
         heads = [(other.selector(other.heads[0]), other.heads[0]) for other in (last_active, last_started)]
         candidates = [
@@ -253,7 +250,7 @@ def lost_kinds(notes: Iterable[Note], allow: Collection[str] = ()) -> list[str]:
 
 def is_whole(notes: Iterable[Note]) -> bool:
     """Return whether we can say that nothing is lost. Not of a stale state, nor if a record was not classed."""
-    return not any(note.level == "loss" or note.kind in ("record-unknown", "newer-state") for note in notes)
+    return not any(note.level == "loss" or note.kind in ("record-unknown", NEWER_STATE) for note in notes)
 
 
 def writing_adapter(runtime: Runtime, name: str) -> Adapter:
@@ -370,7 +367,7 @@ def _ancestor_side_files(runtime: Runtime, reader: SnapshotReader) -> list[list[
 
 def _without_suffix(title: str, origin: Origin, runtime: Runtime) -> str:
     """Return a restored session's title without the suffix that we gave it. A user's own "(from …)" stays."""
-    match = _TITLE_SUFFIX.search(title)
+    match = TITLE_SUFFIX.search(title)
     if match is None:
         return title
     source = runtime.adapters.installed(origin.adapter)

@@ -7,6 +7,7 @@ from bisect import bisect_left
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
+from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -106,7 +107,7 @@ class ExistingFolder:
         """Compare the folder with the workspace that was saved at the point, or else with the recorded environment."""
         runtime, reader, touched = self._runtime, self._reader, open_work.files
         with runtime.warn_on_error():  # An unreadable workspace must not stop the restore of the conversation.
-            if (self._point and self._point.is_past) or _is_untouched_copy(reader):
+            if (self._point and self._point.is_past) or not _ran_where_saved(runtime, reader):
                 nearest = nearest_workspace(runtime, reader, self._point.leaf if self._point else None)
                 workspace = nearest.workspace if nearest and not nearest.behind else None
             else:
@@ -196,7 +197,7 @@ def nearest_workspace(runtime: Runtime, reader: SnapshotReader, leaf: str | None
 
     It is looked for in the session's snapshots up to this one, and then in those of its ancestors.
     """
-    if leaf is None and not _is_untouched_copy(reader) and (workspace := saved_workspace(runtime, reader.snapshot)):
+    if leaf is None and _ran_where_saved(runtime, reader) and (workspace := saved_workspace(runtime, reader.snapshot)):
         return NearestWorkspace(workspace, turn=len(turns_of(reader.session())), behind=0)
     return _nearest_in_lineage(runtime, reader, leaf, reader.ancestors())
 
@@ -221,6 +222,24 @@ def _nearest_in_lineage(
         return nearest
     nearest = _nearest_in_lineage(runtime, ancestor, origin.leaf, ancestors)
     return nearest._replace(behind=nearest.behind + len(added)) if nearest else None
+
+
+def _ran_where_saved(runtime: Runtime, reader: SnapshotReader) -> bool:
+    """Return whether the snapshot's last turn ran on the machine and in the session that it was saved from.
+
+    It did not if nobody has continued a restored copy, or if another machine saved the same turn's workspace before.
+    """
+    if _is_untouched_copy(reader):
+        return False
+    store, own = runtime.store, reader.snapshot
+    shapes = store.shapes(own.adapter, own.session_id)
+    earlier = (key for key in takewhile(own.id.__ne__, shapes) if LAYER in shapes[key].layers)
+    last = next((key for key in reversed(list(earlier)) if store.is_received(key) != reader.received), None)
+    if last is None or (other := store.get(last)) is None:
+        return True
+    with suppress(DshError):  # Another snapshot's damage must not stop this restore.
+        return trace_of(SnapshotReader(runtime, other).session()).tip != trace_of(reader.session()).tip
+    return True
 
 
 def _is_untouched_copy(reader: SnapshotReader) -> bool:

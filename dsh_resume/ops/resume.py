@@ -1,8 +1,9 @@
 """Implements `dsh resume`: continues the newest state of a conversation, and does the least that is needed for it."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from datetime import datetime
+from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Literal
 
@@ -13,16 +14,25 @@ from dsh_resume.ir import Note
 from dsh_resume.ops.conversations import Conversation, Conversations
 from dsh_resume.ops.discovery import DiscoveredSession, calling_session, no_session_error
 from dsh_resume.ops.projects import Projects
-from dsh_resume.ops.refs import Selection, select, snapshot_of
+from dsh_resume.ops.refs import UNMISTAKABLE, Selection, head_notes, select, snapshot_of
 from dsh_resume.ops.restore import Restored, RestoreOptions, restore_into, writing_adapter
 from dsh_resume.ops.runtime import Runtime, StrPath, using
 from dsh_resume.ops.states import SessionKey, State
-from dsh_resume.sdk import Adapter, Target
+from dsh_resume.sdk import Adapter, Source, Target
+from dsh_resume.sdk.accounting import UNKNOWN
+from dsh_resume.sdk.jsonl import UNFINISHED
 from dsh_resume.system.shell import command_line
-from dsh_resume.term.wording import SHORT_ID, ago
+from dsh_resume.term.wording import SHORT_ID, SHORT_SESSION_ID, ago
 from dsh_resume.workspace.environment import is_among, is_folder_here
 
 ResumeAction = Literal["open", "undelete", "convert"]
+
+_CLOCK_TOLERANCE = timedelta(minutes=5)
+_DATED_AHEAD = Note(
+    "clock-wrong",
+    "This conversation is dated in the future, so another may have been active since. `dsh status` lists them.",
+    "warning",
+)
 
 
 class Resumed(Restored, frozen=True, kw_only=True):
@@ -61,7 +71,7 @@ def resume(
         conversation, head = selection.conversation, selection.head(runtime)
         agent = _agent(runtime, adapter, head)
         action, restored = _prepare(runtime, conversation, head, agent, RestoreOptions(cwd=cwd, max_tokens=max_tokens))
-        notes = list(restored.notes)
+        notes = [*_notes_on_choice(runtime, selection, head), *restored.notes]
         argv = restored.argv
         if prompt and argv:
             argv += tuple(agent.prompt_arguments(prompt))
@@ -103,35 +113,51 @@ def select_conversation(runtime: Runtime, words: Sequence[str]) -> Selection:
         if session := calling_session(runtime):
             key = conversations.add(session)
             if conversation := conversations.containing(key):
-                return Selection(
-                    conversation,
-                    next((state for state in conversation.states if state.key == key and state.session), None),
-                )
+                own = (state for state in conversation.states if state.key == key and state.session)
+                return Selection(conversation, next(own, None), key)
         if candidates := conversations.of_project():
+            if candidates[1:] and candidates[0].updated > runtime.now() + _CLOCK_TOLERANCE:
+                runtime.warnings.add(_DATED_AHEAD)
             return Selection(candidates[0])
         for _, error in conversations.unreadable:
             raise error
         raise NotFound(no_session_error(runtime, None).message, hint="`dsh status --all` lists those of every project.")
-    if len(words) == 1 and (selection := select(runtime, conversations, words[0])):
+    if len(words) == 1 and (selection := _with_id(runtime, conversations, words[0])):
         return selection
-    return Selection(_matching(runtime, conversations, words))
-
-
-def _matching(runtime: Runtime, conversations: Conversations, words: Sequence[str]) -> Conversation:
-    """Return the one conversation whose title has all the words, of this project if it has one."""
     wanted = " ".join(words).casefold().split()
-    for candidates in (conversations.of_project, conversations.everywhere):
-        matches = [other for other in candidates() if all(word in other.title.casefold() for word in wanted)]
-        if len(matches) == 1:
-            return matches[0]
-        if matches:
-            listed = [
-                (other.id[:SHORT_ID], f"{ago(runtime.now() - other.updated)}: {other.title}") for other in matches
-            ]
-            raise Ambiguous(f"{len(matches)} conversations have these words.", listed, hint="Give the id of one.")
+    for scope in (conversations.of_project, conversations.everywhere):
+        if matches := [other for other in scope() if all(word in other.title.casefold() for word in wanted)]:
+            return Selection(_only_one(runtime, matches))
     raise NotFound(
         f"No conversation has the id or the words `{' '.join(words)}`.", hint="`dsh status --all` lists them."
     )
+
+
+def _with_id(runtime: Runtime, conversations: Conversations, word: str) -> Selection | None:
+    """Return what an id or a name selects. A word of one of the project's titles, such as `add`, is not a prefix."""
+    if len(word) < UNMISTAKABLE and re.fullmatch("[0-9a-f]+", word):
+        is_name = any(word in snapshot.names for snapshot in runtime.store.matching(word))
+        titles = (other.title.casefold() for other in conversations.of_project())
+        if not is_name and any(word in re.findall(r"\w+", title) for title in titles):
+            return None
+    return select(runtime, conversations, word)
+
+
+def _only_one(runtime: Runtime, matches: Sequence[Conversation]) -> Conversation:
+    if len(matches) > 1:
+        listed = [(other.id[:SHORT_ID], f"{ago(runtime.now() - other.updated)}: {other.title}") for other in matches]
+        raise Ambiguous(f"{len(matches)} conversations have these words.", listed, hint="Give the id of one.")
+    return matches[0]
+
+
+def _notes_on_choice(runtime: Runtime, selection: Selection, head: State) -> Iterator[Note]:
+    """Yield a note if the head is not the state that was named, and a warning for each other head."""
+    conversation, named, _ = selection
+    if named and conversation.tip(named) != conversation.tip(head):
+        where = f"{head.key.adapter} session {head.key.session_id[:SHORT_SESSION_ID]}"
+        message = f"The conversation went on in {where}, so that newer state is taken. `dsh restore` takes an older."
+        yield Note("newer-state-taken", message, "warning")
+    yield from head_notes(runtime, conversation, conversation.tip(head))
 
 
 def _agent(runtime: Runtime, name: str | None, head: State) -> Adapter:
@@ -143,24 +169,22 @@ def _agent(runtime: Runtime, name: str | None, head: State) -> Adapter:
 def _prepare(
     runtime: Runtime, conversation: Conversation, head: State, agent: Adapter, options: RestoreOptions
 ) -> tuple[ResumeAction, Restored]:
-    if head.session and head.key.adapter == agent.name and options.max_tokens is None:
-        notes = _notes_if_it_stays(runtime, head.session, options.cwd)
-        if notes is not None:
-            return "open", _opened(runtime, head, head.session, notes)
-    copies = {
-        state.trace.origin.digest: state.session
+    copies = [
+        state
         for state in conversation.states
-        if state.session
-        and state.trace.origin
+        if state.key.adapter == agent.name
         and state.trace.is_untouched_copy
         and not state.trace.notes
-        and state.key.adapter == agent.name
-        and state is not head
-    }
-    snapshot = snapshot_of(runtime, head)
-    restored = restore_into(runtime, snapshot, agent, options._replace(reusable=copies))
-    runtime.store.pin(snapshot.id)
-    return "convert", restored
+        and conversation.tip(state) == conversation.tip(head)
+    ]
+    if head.key.adapter == agent.name and options.max_tokens is None:
+        # A repaired copy adds nothing to its origin, but it is the one that the agent can continue.
+        repaired = sorted((copy for copy in copies if copy.trace.is_repaired), key=lambda copy: copy.started)
+        for state in (*reversed(repaired), head):
+            if state.session and (notes := _notes_if_it_stays(runtime, state.session, options.cwd)) is not None:
+                return "open", _opened(runtime, state, state.session, notes)
+    reusable = {copy.trace.origin.digest: copy.session for copy in copies if copy.session and copy.trace.origin}
+    return "convert", restore_into(runtime, snapshot_of(runtime, head), agent, options._replace(reusable=reusable))
 
 
 def _notes_if_it_stays(runtime: Runtime, session: DiscoveredSession, cwd: StrPath | None) -> list[Note] | None:
@@ -190,17 +214,22 @@ def _opened(runtime: Runtime, head: State, session: DiscoveredSession, notes: Se
         grade="native",
         written=False,
         hint="",
-        notes=(*notes, *_notes_on_opening(head, agent, argv)),
+        notes=(*notes, *_notes_on_opening(head, agent, source, argv)),
     )
 
 
-def _notes_on_opening(head: State, agent: Adapter, argv: Sequence[str]) -> Iterator[Note]:
+def _notes_on_opening(head: State, agent: Adapter, source: Source, argv: Sequence[str]) -> Iterator[Note]:
     """Yield a warning for damage, which the agent would pass over in silence. It knows its own record types."""
-    faults = [note for note in head.trace.notes if note.kind not in ("record-unknown", "last-line-unfinished")]
+    faults = [note.kind for note in head.trace.notes if note.kind not in (UNKNOWN.kind, UNFINISHED.kind)]
+    if head.trace.streams:  # The trace stays in the cache when only another file of the session is deleted.
+        present = {stream.name for stream in agent.collect(source)}
+        # A file may have been compressed since.
+        if not all(any(name.startswith(needed) for name in present) for needed in head.trace.streams):
+            faults.append("file-missing")
     if faults:
         command = command_line(["dsh", "doctor", "--session", head.key.session_id])
         message = f"The session's file may be damaged, so {agent.title} may leave some of it out. `{command}` tells."
-        yield Note("session-damaged", message, "warning", data={"which": [note.kind for note in faults]})
+        yield Note("session-damaged", message, "warning", data={"which": faults})
     if argv and agent.program() is None:
         yield Note(
             "agent-missing", f"{agent.title} is not on PATH: install it, or choose another with --in.", "warning"

@@ -12,7 +12,7 @@ from msgspec import Struct
 from dsh_resume.errors import DshError, NotFound, suggestion, with_hint
 from dsh_resume.ir import Note
 from dsh_resume.ops.discovery import Survey
-from dsh_resume.ops.refs import resolve
+from dsh_resume.ops.refs import resolve_and_check
 from dsh_resume.ops.runtime import Runtime, StrPath, using
 from dsh_resume.ops.snapshot_reader import SavedWorkspace, SnapshotReader, prefix_snapshots, saved_workspace
 from dsh_resume.search_index.database import NOT_INDEXED, FileRow, Index, IndexState, UnusableIndex, Words, open_index
@@ -102,7 +102,7 @@ def recover_file(ref: str, path: StrPath, *, runtime: Runtime | None = None) -> 
     """
     path = os.fspath(path)
     with using(runtime) as runtime:
-        snapshot = resolve(runtime, ref)
+        snapshot = resolve_and_check(runtime, ref)
         workspace = saved_workspace(runtime, snapshot)
         if workspace and (relative_path := _stored_paths(workspace).get(path)):
             return workspace.content(relative_path) or b""

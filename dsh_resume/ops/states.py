@@ -23,7 +23,7 @@ from dsh_resume.ops.traces import Trace, TraceBuilder, trace_of
 from dsh_resume.sdk.reading import read_nodes
 from dsh_resume.system.cache import read_checked, write_checked
 
-_CACHE_VERSION = 1
+_CACHE_VERSION = 2
 _NEVER = datetime.fromtimestamp(0, UTC)
 
 _Content = str
@@ -47,12 +47,18 @@ class _Entry(Struct, array_like=True):
     received: bool = False
 
 
+class _View(Struct, array_like=True):
+    """The entries of a session, which hold while `stamp` does."""
+
+    stamp: bytes
+    entries: list[_Entry]
+
+
 class _Record(Struct, array_like=True):
-    """A session in the cache. The entries hold while `stamp` does, and the traces while `version` does."""
+    """A session in the cache, which holds while `version` does. `views` are those with and without the agent's file."""
 
     version: str
-    stamp: bytes = b""
-    entries: list[_Entry] = []
+    views: dict[bool, _View] = {}
     traces: dict[_Content, Trace] = {}
 
 
@@ -63,6 +69,11 @@ class State:
         self.key = owner.key
         self.session = owner.session if entry.is_live else None
         self.snapshot = entry.snapshots[-1] if entry.snapshots else None
+        self.snapshots = (*entry.prefixes, *entry.snapshots)
+        """All the snapshots that it contains."""
+        self.twins = entry.snapshots
+        """The snapshots that have exactly its main file."""
+        self.has_files = entry.content not in entry.snapshots
         self.received = entry.received
         self.title, self.cwd = entry.title, entry.cwd
         self._owner, self._entry = owner, entry
@@ -80,12 +91,23 @@ class State:
     def started(self) -> datetime:
         return self.trace.started or self.updated
 
+    @property
+    def is_export(self) -> bool:
+        """Whether this is a redacted copy that was made here, to leave the machine."""
+        return self.trace.is_redacted and not self.received
+
+    def trace_at(self, snapshot_id: str) -> Trace:
+        """Return the trace of a snapshot that this state contains."""
+        return (
+            self.trace if self.equals(snapshot_id) else self._owner.trace(_Entry(snapshot_id, False, [snapshot_id], []))
+        )
+
     def equals(self, snapshot_id: str) -> bool:
         return snapshot_id in self._entry.snapshots
 
     def contains(self, snapshot_id: str) -> bool:
         """Return whether this state's bytes begin with the snapshot's."""
-        return self.equals(snapshot_id) or snapshot_id in self._entry.prefixes
+        return snapshot_id in self.snapshots
 
     def load(self) -> Session:
         """Read the whole state, without saving anything."""
@@ -106,27 +128,27 @@ class SessionStates:
         adapter = None
         with suppress(DshError):
             adapter = runtime.adapters.installed(key.adapter)
-        version, cached = (
-            f"{_CACHE_VERSION}/{__version__}/{adapter.version if adapter else 0}",
-            read_checked(self._file, _Record),
-        )
+        version = f"{_CACHE_VERSION}/{__version__}/{adapter.version if adapter else 0}"
+        cached = read_checked(self._file, _Record)
         self._record = cached if cached and cached.version == version else _Record(version)
         where = (session.selector, session.source.marker) if session else None
         current = hashlib.sha256(ascii((stamp, where)).encode()).digest()
-        if self._record.stamp != current:
-            entries = list(self._entries(has_snapshots=bool(stamp)))
-            wanted = {entry.content for entry in entries}
-            traces = {content: trace for content, trace in self._record.traces.items() if content in wanted}
-            self._record = _Record(self._record.version, current, entries, traces)
+        views, traces = self._record.views, self._record.traces
+        view = views.get(session is not None)
+        if view is None or view.stamp != current:
+            views[session is not None] = view = _View(current, list(self._entries(has_snapshots=bool(stamp))))
+            entries = [entry for other in views.values() for entry in other.entries]
+            wanted = {name for entry in entries for name in (entry.content, *entry.prefixes)}
+            self._record.traces = {name: trace for name, trace in traces.items() if name in wanted}
             self._save()
-        self.states = [State(self, entry) for entry in self._record.entries]
+        self.states = [State(self, entry) for entry in view.entries]
 
     def trace(self, entry: _Entry) -> Trace:
         if entry.content not in self._record.traces:
             self._runtime.progress("Reading the conversation", 0, 0)
             if entry.is_live and self.session:
-                trace, is_cacheable = self._live_trace(self.session)
-                if not is_cacheable:
+                trace, length = _live_trace(self.session)
+                if not entry.content.startswith(f"{length}:"):  # The file has grown since it was hashed.
                     return trace
             else:
                 trace = trace_of(self.load(entry.snapshots[-1]))
@@ -141,17 +163,6 @@ class SessionStates:
         if snapshot is None:
             raise NotFound(f"Snapshot {snapshot_id} has just been removed.", hint="Try again.")
         return SnapshotReader(self._runtime, snapshot).session()
-
-    def _live_trace(self, session: DiscoveredSession) -> tuple[Trace, bool]:
-        """Return the trace of the agent's file, and whether the file stayed as it was when it was hashed."""
-        adapter, source, _ = session
-        builder = TraceBuilder(adapter.name)
-        with adapter_errors(adapter.name, f"read {source.path}"):
-            streams = adapter.collect(source)
-            trace = builder.finish(read_nodes(adapter, streams, builder.add))
-            with streams[0].open() as file:
-                length = file.seek(0, 2)
-        return trace, any(entry.is_live and entry.content.startswith(f"{length}:") for entry in self._record.entries)
 
     def _entries(self, *, has_snapshots: bool) -> Iterator[_Entry]:
         """Yield the agent's file, and then each snapshot that nothing before it contains, the longest first."""
@@ -204,6 +215,17 @@ class SessionStates:
 
     def _save(self) -> None:
         write_checked(self._file, self._record)
+
+
+def _live_trace(session: DiscoveredSession) -> tuple[Trace, int]:
+    """Return the trace of the agent's file, and the file's length afterwards."""
+    adapter, source, _ = session
+    builder = TraceBuilder()
+    with adapter_errors(adapter.name, f"read {source.path}"):
+        streams = adapter.collect(source)
+        trace = builder.finish(read_nodes(adapter, streams, builder.add))
+        with streams[0].open() as file:
+            return trace, file.seek(0, 2)
 
 
 def _prefix_contents(chunks: Iterable[bytes], lengths: Iterable[int]) -> Iterator[_Content]:

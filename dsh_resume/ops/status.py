@@ -109,15 +109,13 @@ def _unsynced(runtime: Runtime, heads: Sequence[State]) -> dict[str, int]:
     """Count for each remote the heads that it is not known to have. No remote is contacted."""
     if not runtime.settings.remotes:
         return {}
-    from dsh_resume.transfer.sync_state import remotes_holding
+    from dsh_resume.transfer.sync_state import holdings
 
-    counts = dict.fromkeys(runtime.settings.remotes, 0)
-    for head in heads:
-        holders = remotes_holding(runtime.store_path, [head.snapshot]) if head.snapshot else set()
-        for name, remote in runtime.settings.remotes.items():
-            if remote.url not in holders:
-                counts[name] += 1
-    return counts
+    held = holdings(runtime.store_path, [snapshot_id for head in heads for snapshot_id in head.twins])
+    return {
+        name: sum(1 for head in heads if not any((remote.url, twin) in held for twin in head.twins))
+        for name, remote in runtime.settings.remotes.items()
+    }
 
 
 def _next_step(conversations: Sequence[Conversation], findings: Sequence[Finding], *, everywhere: bool) -> str | None:

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from dsh_resume.errors import DshError, NotFound
-from dsh_resume.ops.refs import check_name, resolve
+from dsh_resume.ops.refs import check_name, resolve, resolve_and_check
 from dsh_resume.ops.runtime import Runtime, using
 from dsh_resume.term.wording import SHORT_ID
 
@@ -23,7 +23,7 @@ def tag(ref: str, name: str, *, move: bool = False, runtime: Runtime | None = No
     """
     with using(runtime) as runtime:
         check_name(name)
-        snapshot = resolve(runtime, ref)
+        snapshot = resolve_and_check(runtime, ref)
         for other in runtime.store.matching(name):
             if other.id != snapshot.id and other.id.startswith(name):
                 raise DshError(f"`{name}` is how the id of snapshot {other.id} begins.", hint="Choose another name.")

@@ -27,6 +27,7 @@ from dsh_resume.store.model import (
 
 _ID_DIGITS = 32
 _PIN_ORDER_BITS = 24
+_IS_RECEIVED = f"EXISTS (SELECT 1 FROM mark WHERE kind = '{rows.RECEIVED}' AND subject = seq)"
 _HEX = frozenset("0123456789abcdef")
 _TRIGGER_RANKS = {MID_TURN: -1, TURN_END: 1, MANUAL: 2}  # Any other trigger ranks 0.
 
@@ -134,13 +135,13 @@ def session_heads(db: Database, prefix: str = "") -> list[int]:
 def stored_sessions(db: Database) -> dict[tuple[str, str], StoredSession]:
     """Return every session by its adapter and id, in one query that reads no snapshot whole."""
     query = f"""SELECT {_text("adapter")}, {_text("session")}, lower(hex(id)), count || '/' || total || '/' || hex(id),
-        {_text("title")}, {_text("cwd")}, reader IS NOT NULL FROM snapshot
+        {_text("title")}, {_text("cwd")}, reader IS NOT NULL, {_IS_RECEIVED} FROM snapshot
         JOIN (SELECT max(seq) AS newest, count(*) AS count, sum(seq) AS total FROM snapshot GROUP BY session, adapter)
         ON seq = newest"""
     sessions = {}
-    for adapter, session_id, newest_id, stamp, title, cwd, has_ir in db.run(query).fetchall():
+    for adapter, session_id, newest_id, stamp, title, cwd, has_ir, received in db.run(query).fetchall():
         folder = None if cwd is None else rows.to_text(cwd)
-        session = StoredSession(newest_id, stamp, rows.to_text(title or b""), folder, bool(has_ir))
+        session = StoredSession(newest_id, stamp, rows.to_text(title or b""), folder, bool(has_ir), bool(received))
         sessions[rows.to_text(adapter), rows.to_text(session_id)] = session
     return sessions
 
@@ -165,12 +166,13 @@ def since_pin(db: Database, sessions: Iterable[tuple[str, str]]) -> tuple[list[i
     pins = db.run(query, rows.CAPTURED).fetchall()
     seq, number = next(((seq, n) for session, adapter, seq, n in pins if (session, adapter) in names), (None, 0))
     rows.require_integers(number)
-    query = """SELECT seq, lower(hex(id)), CAST(coalesce(updated, created) AS INT) FROM snapshot
-        WHERE session = ? AND adapter = ? AND seq > ?"""
+    pinned_at = number >> _PIN_ORDER_BITS
+    query = f"""SELECT seq, lower(hex(id)), CAST(coalesce(updated, created) AS INT), CAST(created AS INT),
+        {_IS_RECEIVED} FROM snapshot WHERE session = ? AND adapter = ? AND seq > ?"""
     added = {
-        added_seq: AddedSnapshot(snapshot_id, *name, updated or 0)
+        added_seq: AddedSnapshot(snapshot_id, *name, updated or 0, created or 0, bool(received))
         for key, name in names.items()
-        for added_seq, snapshot_id, updated in db.run(query, *key, number >> _PIN_ORDER_BITS).fetchall()
+        for added_seq, snapshot_id, updated, created, received in db.run(query, *key, pinned_at).fetchall()
     }
     return [] if seq is None else [seq], [added[added_seq] for added_seq in sorted(added)]
 

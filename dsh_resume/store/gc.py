@@ -14,7 +14,7 @@ from dsh_resume.store import catalog, events, ir_cache, manifest, repack, rows, 
 from dsh_resume.store.db import Database
 from dsh_resume.store.extents import Span, Unpacker
 from dsh_resume.store.manifest import SessionKey, SnapshotKey
-from dsh_resume.store.model import MANUAL, MID_TURN, Damage, now
+from dsh_resume.store.model import LAYERS, MANUAL, MID_TURN, NATIVE, Damage, now
 from dsh_resume.store.rows import SnapshotRow, require_integers
 
 _MAX_VACUUM_SIZE = 256 << 20  # VACUUM also fills half-empty pages, but holds the write lock while it copies the file.
@@ -85,11 +85,20 @@ class Collector:
         with db.damage_errors(), db.reading():
             return [self._name(SessionKey(*row)) for row in db.run("SELECT DISTINCT session, adapter FROM snapshot")]
 
-    def prune(self, name: SessionName, limit: int, *, thorough: bool = False, workspace_days: int = 0) -> int:
+    def prune(
+        self,
+        name: SessionName,
+        limit: int,
+        *,
+        thorough: bool = False,
+        workspace_days: int = 0,
+        heads: Callable[[], Collection[str]] = tuple,
+    ) -> int:
         """Remove a session's automatic snapshots beyond `limit`, and return how many. `sweep` frees their bytes.
 
         With `thorough`, the session is verified first, and nothing of a damaged one is pruned. The first snapshot with
-        each state of the workspace stays for `workspace_days`.
+        each state of the workspace stays for `workspace_days`. `heads` returns the ids of the snapshots that no other
+        continues, which stay too. It is called only if the session has done more than grow.
         """
         db = self._db
         if not db.exists():
@@ -102,9 +111,11 @@ class Collector:
                 if thorough:
                     verify.verify_files(db, catalog.keys_of(db, session))
                 self._origins.update()  # This is the slow part, so do it before others have to wait for the lock.
+                has_only_grown = _has_one_stream(db, session)
+            head_ids = () if has_only_grown else heads()
             with db.writing():
                 session = self._key(name)
-                surplus = _surplus(db, session, limit, self._origins, workspace_days)
+                surplus = _surplus(db, session, limit, self._origins.ids().union(head_ids), workspace_days)
                 catalog.remove(db, session, surplus)
         return len(surplus)
 
@@ -281,7 +292,14 @@ def _is_over_limit(db: Database, session: SessionKey, limit: int) -> bool:
     return automatic > limit
 
 
-def _surplus(db: Database, session: SessionKey, limit: int, origins: _Origins, workspace_days: int) -> set[int]:
+def _has_one_stream(db: Database, session: SessionKey) -> bool:
+    """Return whether the main files of all the session's snapshots are the beginnings of one stream."""
+    query = """SELECT count(DISTINCT stream) FROM entry JOIN content ON id = content
+        WHERE session = ? AND adapter = ? AND layer = ? AND follows = ?"""
+    return bool(db.one(query, *session, LAYERS.index(NATIVE), rows.NONE)[0] <= 1)
+
+
+def _surplus(db: Database, session: SessionKey, limit: int, needed_ids: set[str], workspace_days: int) -> set[int]:
     """Return the seqs to prune: mid-turn snapshots first, then the oldest. The caller holds the write lock.
 
     Protected snapshots count towards the limit, but stay even beyond it.
@@ -289,7 +307,7 @@ def _surplus(db: Database, session: SessionKey, limit: int, origins: _Origins, w
     catalog.flag_truncations(db, session)
     snapshots = [rows.load(db, seq) for seq in catalog.seqs_of(db, session)]
     automatic = [row for row in snapshots if rows.load_text(db, row.cause) != MANUAL]
-    protected = _protected(db, snapshots, origins.ids(), workspace_days)
+    protected = _protected(db, snapshots, needed_ids, workspace_days)
     mid_turn = rows.find_value(db, MID_TURN)
     candidates = [row for row in automatic if row.seq not in protected]
     candidates.sort(key=lambda row: (row.cause != mid_turn, row.seq))
@@ -297,7 +315,7 @@ def _surplus(db: Database, session: SessionKey, limit: int, origins: _Origins, w
     return {row.seq for row in candidates[:excess]}
 
 
-def _protected(db: Database, snapshots: list[SnapshotRow], origin_ids: set[str], workspace_days: int) -> set[int]:
+def _protected(db: Database, snapshots: list[SnapshotRow], needed_ids: set[str], workspace_days: int) -> set[int]:
     """Return the seqs of a session's snapshots that must not be pruned. Each reason is one line of `is_protected`."""
     damaged = {row.seq for row in snapshots if verify.is_damaged(db, SnapshotKey.of(row))}
     last_before_damage = {row.seq for row, later in pairwise(snapshots) if later.seq in damaged} - damaged
@@ -311,7 +329,7 @@ def _protected(db: Database, snapshots: list[SnapshotRow], origin_ids: set[str],
             or db.one("SELECT 1 FROM latest WHERE cwd = ? AND snapshot = ?", row.cwd, row.seq)
             or rows.get_flag(db, rows.PRE_TRUNCATION, row.seq)
             or row.seq in last_before_damage
-            or row.id.hex() in origin_ids
+            or row.id.hex() in needed_ids
             or row.seq in workspace_changes
         )
 

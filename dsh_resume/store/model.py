@@ -56,6 +56,7 @@ class StoredSession(NamedTuple):
     title: str
     cwd: str | None
     has_ir: bool
+    received: bool
 
 
 class AddedSnapshot(NamedTuple):
@@ -65,6 +66,8 @@ class AddedSnapshot(NamedTuple):
     adapter: str
     session_id: str
     updated: int
+    created: int
+    received: bool
 
 
 class WrittenSession(NamedTuple):

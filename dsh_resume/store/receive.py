@@ -9,7 +9,7 @@ from dsh_resume.store import catalog, events, manifest, rows, verify
 from dsh_resume.store.db import Database
 from dsh_resume.store.extents import Unpacker
 from dsh_resume.store.manifest import FileKey, SnapshotKey
-from dsh_resume.store.model import Capture, Damage, ReceivedSnapshot
+from dsh_resume.store.model import NATIVE, Capture, Damage, ReceivedSnapshot
 
 
 class Event(NamedTuple):
@@ -105,7 +105,7 @@ def verify_id(capture: Capture, snapshot_id: str) -> None:
 def record_received(db: Database, key: SnapshotKey, received: ReceivedSnapshot) -> None:
     """Give a snapshot that was just added the time, parent and names that it had in the other store.
 
-    It was added as the newest of its session, so the snapshots that were created after it are moved behind it.
+    It was added as the newest of its session, so the snapshots that came after it are moved behind it.
     """
     parent = catalog.find(db, received.parent or "")
     parent_seq = parent.seq if parent and parent != key and parent.session_key == key.session_key else None
@@ -113,7 +113,7 @@ def record_received(db: Database, key: SnapshotKey, received: ReceivedSnapshot) 
     rows.set_flag(db, rows.RECEIVED, key.seq, 1)
     _give_unused_names(db, received)
     _update_latest(db, rows.load(db, key.seq))
-    for row in _created_later(db, key, received.created, parent_seq):
+    for row in _later_snapshots(db, key, received.created, parent_seq):
         _move_to_end(db, row)
 
 
@@ -142,21 +142,29 @@ def _update_latest(db: Database, row: rows.SnapshotRow) -> None:
     db.run("REPLACE INTO latest VALUES (?, ?, ?, ?)", row.cwd, row.adapter, row.seq, tick)
 
 
-def _created_later(db: Database, key: SnapshotKey, created: int, parent_seq: int | None) -> list[rows.SnapshotRow]:
+def _later_snapshots(db: Database, key: SnapshotKey, created: int, parent_seq: int | None) -> list[rows.SnapshotRow]:
     """Return the session's snapshots that belong after `key`, oldest first.
 
-    Its parent never does, whatever the two clocks say. The search also ends at a damaged snapshot, which cannot be
-    moved and must not stop this one from being received.
+    Its parent never does, whatever the two clocks say, and of two versions of one file the longer is the later. The
+    search also ends at a damaged snapshot, which cannot be moved and must not stop this one from being received.
     """
     later = []
     with suppress(Damage):
+        name, length = _main_file(db, key)
         for other in reversed(catalog.keys_of(db, key.session_key)[:-1]):
             row = rows.load(db, other.seq)
-            if row.created <= created or other.seq == parent_seq or verify.is_damaged(db, other):
+            if other.seq == parent_seq or verify.is_damaged(db, other):
                 break
-            manifest.load_verified(db, other)
+            other_name, other_length = _main_file(db, other)
+            if (other_length if other_name == name else length, row.created) <= (length, created):
+                break
             later.append(row)
     return later[::-1]
+
+
+def _main_file(db: Database, key: SnapshotKey) -> tuple[str, int]:
+    """Return the name and the length of a snapshot's main file, from its verified manifest."""
+    return next(((name, file.length) for name, file in manifest.load_verified(db, key)[NATIVE].items()), ("", 0))
 
 
 def _move_to_end(db: Database, row: rows.SnapshotRow) -> None:

@@ -1,5 +1,6 @@
 """Puts counts, times, ids and paths into words."""
 
+import re
 from datetime import datetime, timedelta
 from pathlib import Path
 
@@ -9,6 +10,9 @@ SHORT_ID = 12
 SHORT_SESSION_ID = 13
 """How many characters of a session id people are shown: the first two groups of a UUID."""
 
+TITLE_SUFFIX = re.compile(r" \((from [^()]+|repaired)\)$")
+"""What a restore adds to a session's title."""
+
 _SECONDS_PER_UNIT = {"day": 86400, "hour": 3600, "minute": 60}
 
 
@@ -16,6 +20,10 @@ def shortened(text: str, width: int) -> str:
     """Return the text as one line of at most `width` characters."""
     line = " ".join(text[: width * 8].split())
     return line if len(line) <= width else line[: width - 1] + "…"
+
+
+def without_suffix(title: str) -> str:
+    return TITLE_SUFFIX.sub("", title)
 
 
 def counted(n: int, noun: str) -> str:

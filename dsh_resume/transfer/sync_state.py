@@ -150,12 +150,17 @@ class SyncState:
 
 def remotes_holding(folder: Path, subjects: Iterable[str]) -> set[str]:
     """Return the URLs of the remotes that have any of these snapshots or sessions."""
+    return {url for url, _ in holdings(folder, subjects)}
+
+
+def holdings(folder: Path, subjects: Iterable[str]) -> set[tuple[str, str]]:
+    """Return a remote's URL and the subject for each of these snapshots or sessions that a remote has."""
     if not (folder / _FILE_NAME).exists():
         return set()
-    query = "SELECT DISTINCT url FROM held JOIN remote ON id = remote WHERE ? IN (snapshot, session)"
+    wanted = set(subjects)
     with _connect(folder) as db:
-        urls = [url for subject in subjects for (url,) in db.execute(query, (subject,))]
-    return {url.decode(errors="surrogateescape") for url in urls}
+        rows = db.execute("SELECT url, snapshot, session FROM held JOIN remote ON id = remote")
+        return {(url.decode(errors="surrogateescape"), each) for url, *held in rows for each in held if each in wanted}
 
 
 @contextmanager

@@ -49,7 +49,7 @@ class Terminal:
         """Return the first screen that shows all of `texts`."""
 
         def probe() -> str | None:
-            ended = self._tmux("display-message", "-p", "#{pane_dead}").strip() == "1"
+            ended = self._has_ended()
             screen = self.screen()
             if all(text in screen for text in texts):
                 return screen
@@ -61,6 +61,12 @@ class Terminal:
             return f"The screen lacks {[text for text in texts if text not in screen]}:\n{screen}"
 
         return wait_until(probe, complaint, seconds)
+
+    def wait_for_end(self) -> None:
+        wait_until(self._has_ended, lambda: f"The program still runs:\n{self.screen()}")
+
+    def _has_ended(self) -> bool:
+        return self._tmux("display-message", "-p", "#{pane_dead}").strip() == "1"
 
     def press(self, *keys: str) -> None:
         """Press keys by their tmux names, such as `Enter` and `C-t`."""

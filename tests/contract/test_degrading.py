@@ -51,7 +51,7 @@ def test_only_what_is_missing_is_degraded(dsh, without, missing, grade, kinds):
 def test_without_native_its_own_session_is_translated(dsh, without):
     written = without("native")
     copy = dsh.json("switch", "acme")
-    restored = dsh.json("switch", "acme", "--session", copy["session_id"])
+    restored = dsh.json("switch", "acme", "--from", "acme", "--session", copy["session_id"])
     assert (restored["grade"], losses(restored)) == ("translated", set())
     assert {node.native for node in written} == {None}
 

@@ -7,7 +7,7 @@ import pytest
 
 _PERSONAL = (
     *("HOME", "USERPROFILE", "APPDATA", "LOCALAPPDATA", "XDG_", "DSH_", "GIT_"),
-    *("CLAUDE", "ANTHROPIC_", "CODEX_", "OPENAI_", "PI_", "SYNAPSE_"),
+    *("AI_AGENT", "CLAUDE", "ANTHROPIC_", "CODEX_", "OPENAI_", "PI_", "SYNAPSE_"),
     *("NO_COLOR", "FORCE_COLOR", "COLUMNS", "LINES", "TMUX"),
 )
 _USERS_OWN = {name: value for name, value in os.environ.items() if name.startswith(_PERSONAL)}

@@ -23,6 +23,7 @@ class Reply:
     calls: Sequence[Call] = ()
     status: int = 200
     tokens: int | None = None  # reported as the size of the request, in place of the true one
+    error_type: str = ""  # in place of the usual one for the status
 
 
 def sign(provider: str, thinking: str) -> str:

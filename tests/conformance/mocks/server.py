@@ -69,7 +69,10 @@ class MockModel:
                 return 400, protocol.error(400, request.problems[0])
             reply = self._next_reply(request)
         if reply.status != 200:
-            return reply.status, protocol.error(reply.status, reply.text)
+            failure = protocol.error(reply.status, reply.text)
+            if reply.error_type:
+                failure["error"] |= {"type": reply.error_type, "code": reply.error_type}
+            return reply.status, failure
         if protocol is chat and not body.get("stream"):
             return 200, chat.completion(body, reply, reply.tokens or tokens)
         return 200, list(protocol.events(body, reply, reply.tokens or tokens))

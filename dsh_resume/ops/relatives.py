@@ -1,0 +1,194 @@
+"""Knows which sessions the agents and the store have, and which of them may be related, without reading any."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from datetime import datetime
+from functools import cached_property
+from typing import NamedTuple
+
+from dsh_resume.errors import DshError
+from dsh_resume.ir import IRError
+from dsh_resume.ir.codec import decode_head
+from dsh_resume.ops.discovery import (
+    DiscoveredSession,
+    Listing,
+    Survey,
+    find_sessions,
+    project_sessions,
+    warn_of_failures,
+)
+from dsh_resume.ops.runtime import Runtime
+from dsh_resume.ops.states import SessionKey
+from dsh_resume.store.model import StoredSession
+from dsh_resume.system.cache import read_checked, write_checked
+from dsh_resume.term.wording import without_suffix
+
+
+class _Copies(NamedTuple):
+    """The restored sessions by their origin, and the stored ones of which only reading would tell the origin."""
+
+    by_origin: dict[SessionKey, list[SessionKey]]
+    unread_by_title: dict[str, list[SessionKey]]
+    unread_received: list[SessionKey]
+
+
+class Relatives:
+    """Lists each agent's sessions when they are first needed. Without `with_agents`, it looks only at the store."""
+
+    def __init__(self, runtime: Runtime, *, with_agents: bool) -> None:
+        self._runtime, self._with_agents = runtime, with_agents
+        self._live: dict[SessionKey, DiscoveredSession] = {}
+        self._live_by_folder: dict[str | None, list[SessionKey]] = {}
+        self._listed: set[str] = set()
+        self._failures: list[DshError] = []
+
+    @cached_property
+    def stored(self) -> dict[SessionKey, StoredSession]:
+        if not os.path.exists(self._runtime.store_path):  # noqa: PTH110 (never raises)
+            return {}
+        return {SessionKey(*key): stored for key, stored in self._runtime.store.stored_sessions().items()}
+
+    def of_project(self, adapter: str | None) -> list[SessionKey]:
+        """Return the current project's sessions, of one agent or of all."""
+        survey = Survey(self._runtime, adapter)
+        stored = [SessionKey(*key) for key in survey.stored_members()]
+        self.stored = {SessionKey(*key): session for key, session in survey.stored.items()}
+        self._stored_in_project = set(stored)
+        self._learn(Listing(survey.everywhere, survey.failures))
+        self._listed.update(agent.name for agent in self._runtime.adapters.select(adapter))
+        stored = [key for key in stored if adapter in (None, key.adapter)]
+        return [*stored, *map(self.add, project_sessions(self._runtime, survey, needed=not stored))]
+
+    def add(self, session: DiscoveredSession) -> SessionKey:
+        """Make a session known that was found by other means, such as by its file."""
+        key = SessionKey(session.adapter.name, session.summary.session_id)
+        self._live[key] = session
+        self._live_by_folder.setdefault(session.summary.cwd, []).append(key)
+        return key
+
+    def everywhere(self) -> list[SessionKey]:
+        """Return every session that an agent or the store has."""
+        for adapter in self._runtime.adapters.select(None):
+            self._list(adapter.name)
+        warn_of_failures(self._runtime, self._failures)
+        return list({**self.stored, **self._live})
+
+    def live(self, key: SessionKey) -> DiscoveredSession | None:
+        """Return the session if its agent has it."""
+        if key not in self._live:
+            self._list(key.adapter)
+        if key not in self._live and self._failures:
+            warn_of_failures(self._runtime, [error for error in self._failures if key.session_id in error.message])
+        return self._live.get(key)
+
+    def title_of(self, key: SessionKey) -> str:
+        return self._live[key].summary.title if key in self._live else self.stored[key].title
+
+    def copies_of(self, key: SessionKey) -> list[SessionKey]:
+        """Return the sessions, in any folder, that are known or likely to have been restored from this one.
+
+        Of one that was never read, that is likely if it has the title, or came from elsewhere into the same project.
+        """
+        copies, stored = self._copies, self.stored.get(key)
+        found = list(copies.by_origin.get(key, ()))
+        if stored:
+            found += copies.unread_by_title.get(without_suffix(stored.title), ())
+            found += (other for other in copies.unread_received if self._is_near(key, other))
+        return [other for other in found if other != key]
+
+    def neighbours(self, key: SessionKey) -> list[SessionKey]:
+        """Return the other sessions of any agent in the session's folder."""
+        adapters = [adapter.name for adapter in self._runtime.adapters.select(None)] if self._with_agents else []
+        return self._in_same_folder(key, adapters)
+
+    def likely_forks(self, key: SessionKey, compacted_at: Callable[[], list[datetime]]) -> Iterator[SessionKey]:
+        """Yield the neighbours of the same agent that have the session's title, or begin with one of its messages.
+
+        That is its first one, or a summary. `compacted_at` gives the times of those, and is called only if needed.
+        """
+        own = self.live(key)
+        for other in self._in_same_folder(key, [key.adapter]):
+            if other.adapter != key.adapter:
+                continue
+            shorter, longer = sorted(map(self.title_of, (key, other)), key=len)
+            began = self._live[other].summary.created if other in self._live else None
+            first = own.summary.created if own else None
+            if longer.startswith(shorter) or (
+                own
+                and began
+                and first
+                and first <= began <= own.updated
+                and (began == first or began in compacted_at())
+            ):
+                yield other
+
+    def _in_same_folder(self, key: SessionKey, adapters: list[str]) -> list[SessionKey]:
+        session, stored = self.live(key), self.stored.get(key)
+        folders = {session.summary.cwd} if session else set()
+        folders |= {stored.cwd} if stored else set()
+        found: list[SessionKey] = []
+        for adapter in adapters:
+            self._list(adapter)
+        for folder in folders:
+            found += (*self._live_by_folder.get(folder, ()), *self._stored_by_folder.get(folder, ()))
+        return [other for other in dict.fromkeys(found) if other != key]
+
+    @cached_property
+    def _stored_by_folder(self) -> dict[str | None, list[SessionKey]]:
+        by_folder: dict[str | None, list[SessionKey]] = {}
+        for key, stored in self.stored.items():
+            by_folder.setdefault(stored.cwd, []).append(key)
+        return by_folder
+
+    @cached_property
+    def _stored_in_project(self) -> set[SessionKey]:
+        with suppress(DshError):  # A snapshot that is named by its id needs no current folder.
+            return {SessionKey(*key) for key in Survey(self._runtime, with_agents=False).stored_members()}
+        return set()
+
+    def _is_near(self, one: SessionKey, other: SessionKey) -> bool:
+        if self.stored[one].cwd == self.stored[other].cwd:
+            return True
+        return one in self._stored_in_project and other in self._stored_in_project
+
+    def _list(self, adapter: str) -> None:
+        runtime = self._runtime
+        if self._with_agents and adapter not in self._listed:
+            self._listed.add(adapter)
+            with runtime.warn_on_error(adapter):
+                if runtime.adapters.installed(adapter) and runtime.adapters.is_enabled(adapter):
+                    self._learn(find_sessions(runtime, adapter, everywhere=True))
+
+    def _learn(self, listing: Listing) -> None:
+        self._failures += listing.failures
+        for session in listing.sessions:
+            if (session.adapter.name, session.summary.session_id) not in self._live:
+                self.add(session)
+
+    @cached_property
+    def _copies(self) -> _Copies:
+        """Index the stored and the written sessions. A session's origin never changes, so it is cached."""
+        file = self._runtime.folders.cache / "conversations" / "origins"
+        origins = read_checked(file, dict[SessionKey, SessionKey | None]) or {}
+        known, copies = len(origins), _Copies({}, {}, [])
+        for written in self._runtime.store.written() if self.stored else ():
+            key = SessionKey(written.adapter, written.session_id)
+            with suppress(DshError):  # Whatever reads the snapshot reports that.
+                if key not in origins and (snapshot := self._runtime.store.get(written.origin)):
+                    origins[key] = SessionKey(snapshot.adapter, snapshot.session_id)
+        for key, stored in self.stored.items():
+            if key not in origins and stored.has_ir:
+                with suppress(DshError, IRError):
+                    origin = decode_head(self._runtime.store.ir_head(stored.newest)).origin
+                    origins[key] = SessionKey(origin.adapter, origin.session_id) if origin else None
+            if key not in origins:
+                copies.unread_by_title.setdefault(without_suffix(stored.title), []).append(key)
+                if stored.received:
+                    copies.unread_received.append(key)
+        for key, source in origins.items():
+            if source:
+                copies.by_origin.setdefault(source, []).append(key)
+        if len(origins) > known:
+            write_checked(file, origins)
+        return copies
