@@ -186,7 +186,8 @@ class Conversations:
     def containing(self, key: SessionKey, *, quick: bool = False) -> Conversation | None:
         """Return the conversation of a session.
 
-        With `quick`, the other sessions of its folder are read only if their listing suggests that they are forks.
+        With `quick`, the other sessions of its folder are read only if their listing suggests that they are forks,
+        and copies that are as they were written are left out.
         """
         return next(iter(self._group([key], self._quick_kin if quick else self._kin)), None)
 
@@ -256,7 +257,8 @@ class Conversations:
         def compacted_at() -> list[datetime]:
             return [time for state in self.states(key) for time in state.trace.compacted_at]
 
-        return [*self._relatives.copies_of(key), *self._relatives.likely_forks(key, compacted_at)]
+        kin = [*self._relatives.copies_of(key), *self._relatives.likely_forks(key, compacted_at)]
+        return list(filter(self._relatives.may_have_gone_on, kin))
 
     def _group(
         self, keys: Iterable[SessionKey], kin: Callable[[SessionKey], Iterable[SessionKey]]

@@ -161,6 +161,22 @@ def find_sessions(runtime: Runtime, adapter: str | None, *, everywhere: bool, pr
     return Listing(_one_per_id(sessions), failures)
 
 
+def sessions_near(runtime: Runtime, adapter: str, folder: Path) -> Listing:
+    """List at least those of an agent's sessions that began in a folder. For most agents, that is quicker than all."""
+    agent = runtime.adapters.get(adapter)
+    runtime.adapters.check_session_dir(agent)
+    cache, sessions = _SummaryCache(runtime.folders.cache, agent), []
+    failures: list[DshError] = []
+    for source in agent.locate(folder):
+        try:
+            if summary := cache.describe(source):
+                sessions.append(DiscoveredSession(agent, source, summary))
+        except DshError as error:
+            failures.append(UnreadableSession(error, agent, source.path, is_near=True))
+    cache.save(complete=False)
+    return Listing(sorted(sessions, key=lambda session: session.updated, reverse=True), failures)
+
+
 def choose_session(runtime: Runtime, adapter: str | None, session: str | None) -> DiscoveredSession:
     """Return the session that `session` selects: an id, a unique prefix, a file or `FILE#THREAD`.
 

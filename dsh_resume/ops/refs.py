@@ -197,13 +197,18 @@ def continuation_notes(runtime: Runtime, snapshot: Snapshot, session: Discovered
     conversations, key = Conversations(runtime), SessionKey(snapshot.adapter, snapshot.session_id)
     if session:
         conversations.add(session)
+    try:
+        head = SnapshotReader(runtime, snapshot).head
+    except DshError:  # Whatever uses the snapshot reports that.
+        return []
     with runtime.warn_on_error():
-        if conversations.stands_alone(key, snapshot.id) and not SnapshotReader(runtime, snapshot).head.origin:
+        if head.origin is None and conversations.stands_alone(key, snapshot.id):
             return []
         conversation = conversations.containing(key, quick=True)
         if conversation and (state := conversation.state_with(snapshot.id)):
-            trace = state.trace if session else state.trace_at(snapshot.id)
-            return head_notes(runtime, conversation, conversation.ancestry.resolved(state, trace.tip))
+            tip = state.trace.tip if session else state.trace.graph().position_of(head.leaf or "")
+            tip = state.trace_at(snapshot.id).tip if tip is None else tip
+            return head_notes(runtime, conversation, conversation.ancestry.resolved(state, tip))
     return []
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from datetime import datetime
 from functools import cached_property
+from pathlib import Path
 from typing import NamedTuple
 
 from dsh_resume.errors import DshError
@@ -16,13 +17,19 @@ from dsh_resume.ops.discovery import (
     Survey,
     find_sessions,
     project_sessions,
+    sessions_near,
     warn_of_failures,
 )
 from dsh_resume.ops.runtime import Runtime
-from dsh_resume.ops.states import SessionKey
+from dsh_resume.ops.states import SessionKey, cache_folder
+from dsh_resume.sdk import Adapter, Target
 from dsh_resume.store.model import StoredSession
 from dsh_resume.system.cache import read_checked, write_checked
 from dsh_resume.term.wording import without_suffix
+from dsh_resume.workspace.environment import is_folder_here
+
+_Markers = dict[SessionKey, str]
+"""The marker that each restored session had when it was written."""
 
 
 class _Copies(NamedTuple):
@@ -40,7 +47,7 @@ class Relatives:
         self._runtime, self._with_agents = runtime, with_agents
         self._live: dict[SessionKey, DiscoveredSession] = {}
         self._live_by_folder: dict[str | None, list[SessionKey]] = {}
-        self._listed: set[str] = set()
+        self._listed: dict[str, str | None] = {}  # The folder, by adapter. `None` stands for all.
         self._failures: list[DshError] = []
 
     @cached_property
@@ -56,7 +63,7 @@ class Relatives:
         self.stored = {SessionKey(*key): session for key, session in survey.stored.items()}
         self._stored_in_project = set(stored)
         self._learn(Listing(survey.everywhere, survey.failures))
-        self._listed.update(agent.name for agent in self._runtime.adapters.select(adapter))
+        self._listed.update((agent.name, None) for agent in self._runtime.adapters.select(adapter))
         stored = [key for key in stored if adapter in (None, key.adapter)]
         return [*stored, *map(self.add, project_sessions(self._runtime, survey, needed=not stored))]
 
@@ -76,7 +83,9 @@ class Relatives:
 
     def live(self, key: SessionKey) -> DiscoveredSession | None:
         """Return the session if its agent has it."""
-        if key not in self._live:
+        if key not in self._live and key in self.stored:
+            self._list(key.adapter, self.stored[key].cwd)
+        if key not in self._live:  # It may have gone on in another folder.
             self._list(key.adapter)
         if key not in self._live and self._failures:
             warn_of_failures(self._runtime, [error for error in self._failures if key.session_id in error.message])
@@ -96,6 +105,13 @@ class Relatives:
             found += copies.unread_by_title.get(without_suffix(stored.title), ())
             found += (other for other in copies.unread_received if self._is_near(key, other))
         return [other for other in found if other != key]
+
+    def may_have_gone_on(self, copy: SessionKey) -> bool:
+        """Return false for a restored session that is gone or as it was written, and from which nothing descends."""
+        session = self.live(copy)
+        if copy in self.stored or (session and session.source.marker != self._markers.get(copy)):
+            return True
+        return session is not None and any(fork not in self._markers for fork in self.likely_forks(copy, list))
 
     def neighbours(self, key: SessionKey) -> list[SessionKey]:
         """Return the other sessions of any agent in the session's folder."""
@@ -128,11 +144,15 @@ class Relatives:
         folders = {session.summary.cwd} if session else set()
         folders |= {stored.cwd} if stored else set()
         found: list[SessionKey] = []
-        for adapter in adapters:
-            self._list(adapter)
         for folder in folders:
+            for adapter in adapters:
+                self._list(adapter, folder)
             found += (*self._live_by_folder.get(folder, ()), *self._stored_by_folder.get(folder, ()))
         return [other for other in dict.fromkeys(found) if other != key]
+
+    @cached_property
+    def _markers(self) -> _Markers:
+        return _read_markers(self._runtime)
 
     @cached_property
     def _stored_by_folder(self) -> dict[str | None, list[SessionKey]]:
@@ -152,12 +172,17 @@ class Relatives:
             return True
         return one in self._stored_in_project and other in self._stored_in_project
 
-    def _list(self, adapter: str) -> None:
+    def _list(self, adapter: str, folder: str | None = None) -> None:
+        """Learn an agent's sessions in a folder. Once a second folder is asked about, all of them are listed."""
         runtime = self._runtime
-        if self._with_agents and adapter not in self._listed:
-            self._listed.add(adapter)
-            with runtime.warn_on_error(adapter):
-                if runtime.adapters.installed(adapter) and runtime.adapters.is_enabled(adapter):
+        if not self._with_agents or (adapter in self._listed and self._listed[adapter] in (None, folder)):
+            return
+        self._listed[adapter] = folder = folder if adapter not in self._listed and is_folder_here(folder) else None
+        with runtime.warn_on_error(adapter):
+            if runtime.adapters.installed(adapter) and runtime.adapters.is_enabled(adapter):
+                if folder:
+                    self._learn(sessions_near(runtime, adapter, Path(folder)))
+                else:
                     self._learn(find_sessions(runtime, adapter, everywhere=True))
 
     def _learn(self, listing: Listing) -> None:
@@ -169,7 +194,7 @@ class Relatives:
     @cached_property
     def _copies(self) -> _Copies:
         """Index the stored and the written sessions. A session's origin never changes, so it is cached."""
-        file = self._runtime.folders.cache / "conversations" / "origins"
+        file = cache_folder(self._runtime) / "origins"
         origins = read_checked(file, dict[SessionKey, SessionKey | None]) or {}
         known, copies = len(origins), _Copies({}, {}, [])
         for written in self._runtime.store.written() if self.stored else ():
@@ -192,3 +217,15 @@ class Relatives:
         if len(origins) > known:
             write_checked(file, origins)
         return copies
+
+
+def remember_written(runtime: Runtime, adapter: Adapter, target: Target) -> None:
+    """Note a new session's marker. While it keeps that, it need not be read to know that nobody continued it."""
+    with suppress(DshError):
+        if source := adapter.recognise(target.path, target.session_id) or adapter.recognise(target.path, None):
+            markers = _read_markers(runtime) | {SessionKey(adapter.name, target.session_id): source.marker}
+            write_checked(cache_folder(runtime) / "written", markers)
+
+
+def _read_markers(runtime: Runtime) -> _Markers:
+    return read_checked(cache_folder(runtime) / "written", _Markers) or {}

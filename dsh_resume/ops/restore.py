@@ -21,6 +21,7 @@ from dsh_resume.ops.conversations import Conversation, Conversations
 from dsh_resume.ops.discovery import DiscoveredSession, calling_session, choose_session, no_session_error
 from dsh_resume.ops.handoff_storage import handoff_remarks
 from dsh_resume.ops.refs import NEWER_STATE, continuation_notes, resolve, snapshot_of
+from dsh_resume.ops.relatives import remember_written
 from dsh_resume.ops.restore_context import context_remarks
 from dsh_resume.ops.restore_folder import ExistingFolder, RebuiltFolder
 from dsh_resume.ops.restore_history import Point, convert_history, point_in
@@ -399,6 +400,7 @@ def _write_session(
             with os_errors(f"write {file.path}"):
                 files.write(*file)
         adapter.install(_main_records(adapter.write(transcript, target), files), transcript, target, report)
+    remember_written(runtime, adapter, target)
     created = int(target.now.timestamp() * 1000)
     with runtime.warn_on_error():  # The session is whole and carries its origin, even if the store is read-only.
         runtime.store.record_written(

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import cached_property, partial
+from pathlib import Path
 from typing import NamedTuple
 
 from msgspec import Struct, structs
@@ -124,7 +125,7 @@ class SessionStates:
     def __init__(self, runtime: Runtime, key: SessionKey, session: DiscoveredSession | None, stamp: str) -> None:
         self._runtime, self.key, self.session = runtime, key, session
         name = hashlib.sha256(ascii((str(runtime.store_path), *key)).encode()).hexdigest()[:24]
-        self._file = runtime.folders.cache / "conversations" / name
+        self._file = cache_folder(runtime) / name
         adapter = None
         with suppress(DshError):
             adapter = runtime.adapters.installed(key.adapter)
@@ -215,6 +216,10 @@ class SessionStates:
 
     def _save(self) -> None:
         write_checked(self._file, self._record)
+
+
+def cache_folder(runtime: Runtime) -> Path:
+    return runtime.folders.cache / "conversations"
 
 
 def _live_trace(session: DiscoveredSession) -> tuple[Trace, int]:

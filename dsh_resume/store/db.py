@@ -121,6 +121,11 @@ class Database:
                 self._open(create=False)
         return self._connection is not None
 
+    def revision(self) -> object:
+        """Return a value that is another after any change to the store, by this process or by any other."""
+        assert self._connection is not None
+        return self._connection, self._connection.total_changes, self.one("PRAGMA data_version")
+
     def run(self, sql: str, *parameters: object) -> sqlite3.Cursor:
         """Run one statement, and return its cursor."""
         assert self._connection is not None

@@ -45,6 +45,7 @@ class Store:
         self._db = Database(path, timeout)
         self._reader = VerifyingReader(self._db)
         self._writer = Writer(self._db, self._reader, compression=compression, incremental=incremental)
+        self._sessions: tuple[object, dict[tuple[str, str], StoredSession]] = None, {}
         self.on_unlisted: Callable[[DshError], None] | None = None
         """Is called for each damaged snapshot that a list leaves out. While it is None, such a list fails instead."""
 
@@ -204,7 +205,10 @@ class Store:
         if not self._db.exists():
             return {}
         with self._db.damage_errors(), self._db.reading():
-            return catalog.stored_sessions(self._db)
+            revision, sessions = self._sessions
+            if revision != self._db.revision():  # One command asks several times.
+                self._sessions = revision, sessions = self._db.revision(), catalog.stored_sessions(self._db)
+            return dict(sessions)
 
     def pin(self, snapshot_id: str) -> None:
         """Record that a user has captured this snapshot explicitly."""

@@ -1,6 +1,7 @@
 """Snapshots are found by id, by name, by filters and as the `latest`."""
 
 import hashlib
+import io
 
 from dsh_resume.store import Store, WrittenSession
 from tests.store.helpers import payload, save, saved_id
@@ -91,3 +92,16 @@ def test_written_sessions_are_recorded_once_each(store):
     for written in (first, second, again):
         store.record_written(written)
     assert store.written() == [second, again]
+
+
+def test_the_sessions_are_listed_anew_after_a_change_through_any_connection(store):
+    def save(into, session_id):
+        into.save("cc", session_id, [("main", io.BytesIO)], title="", cwd=None, updated=0, observed=b"")
+
+    save(store, "a")
+    assert list(store.stored_sessions()) == [("cc", "a")]
+    save(store, "b")
+    assert len(store.stored_sessions()) == 2
+    with Store(store.path) as other:
+        save(other, "c")
+    assert len(store.stored_sessions()) == 3
