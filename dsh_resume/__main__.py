@@ -13,6 +13,10 @@ def main() -> None:
         from dsh_resume.autosave import hook_entry
 
         return hook_entry.run_at_start(sys.argv[2], sys.argv[3:])
+    elif sys.argv[1:2] == ["limit-hook"] and sys.argv[2:]:
+        from dsh_resume.autosave import hook_entry
+
+        return hook_entry.run_after_failure(sys.argv[2], sys.argv[3:])
 
     import gc
 

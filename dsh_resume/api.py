@@ -39,6 +39,7 @@ from dsh_resume.ops.registry import AdapterInfo
 from dsh_resume.ops.remote import RemoteInfo, add_remote, remotes, remove_remote
 from dsh_resume.ops.repair import Repaired, repair
 from dsh_resume.ops.restore import Restored, restore, switch
+from dsh_resume.ops.restore_original import restore_original, restore_originals
 from dsh_resume.ops.resume import Resumed, resume
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.ops.search import SearchHit, recover_file, search
@@ -126,6 +127,8 @@ __all__ = [
     "repair",
     "repair_log",
     "restore",
+    "restore_original",
+    "restore_originals",
     "resume",
     "save_handoff",
     "search",

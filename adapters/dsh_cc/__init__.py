@@ -1,5 +1,7 @@
 """Adapts Claude Code's sessions. See docs/agents/cc.md."""
 
+import os
+import re
 import shutil
 import uuid
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
@@ -16,9 +18,13 @@ from dsh_resume.sdk.health import Health
 from dsh_resume.sdk.hooks import Hooks
 
 if TYPE_CHECKING:
+    from dsh_resume.sdk.original import Original, Placement
     from dsh_resume.sdk.skills import Skills
 
 __all__ = ["ClaudeCode"]
+
+_SLASH_COMMAND = re.compile(r"/[^\s/]*(\s|$)")
+_SUBCOMMAND = re.compile(r"[a-z][a-z-]*")
 
 
 class ClaudeCode(Adapter):
@@ -28,7 +34,19 @@ class ClaudeCode(Adapter):
     title = "Claude Code"
     aliases = ("claude",)
     capabilities = frozenset(
-        {"read", "write", "images", "tools", "compaction", "native", "liveness", "remove", "hooks", "skills"}
+        {
+            "read",
+            "write",
+            "images",
+            "tools",
+            "compaction",
+            "native",
+            "liveness",
+            "remove",
+            "original",
+            "hooks",
+            "skills",
+        }
     )
     variables = ("CLAUDE_CONFIG_DIR",)
     session_variable = "CLAUDE_CODE_SESSION_ID"
@@ -45,6 +63,10 @@ class ClaudeCode(Adapter):
     def _config_dir(self) -> Path:
         if self.setup.session_dir and self.setup.session_dir.name == "projects":
             return self.setup.session_dir.parent
+        return self._default_config_dir
+
+    @property
+    def _default_config_dir(self) -> Path:
         return Path(self.setup.env.get("CLAUDE_CONFIG_DIR") or self.setup.home / ".claude")
 
     def _project_dir(self, cwd: Path) -> Path:
@@ -122,6 +144,11 @@ class ClaudeCode(Adapter):
         yield from write.side_files(transcript, target, self._config_dir / "tasks")
         yield from write.write(transcript, target)
 
+    def place_original(self, original: "Original", report: Report) -> "Placement":
+        from dsh_cc.original import place
+
+        return place(original, self._project_dir(original.project), self._config_dir / "tasks")
+
     def in_use(self, source: Source, session_id: str) -> bool:
         if (self._config_dir / "sessions").is_dir():
             return super().in_use(source, session_id)
@@ -140,4 +167,20 @@ class ClaudeCode(Adapter):
                 shutil.rmtree(folder)
 
     def resume_command(self, target: Target) -> Sequence[str]:
-        return ["claude", "--resume", target.session_id]
+        projects = target.path.parent.parent
+        config_dir = projects.parent if projects.name == "projects" else self._default_config_dir
+        is_default = os.path.realpath(config_dir / "projects") == os.path.realpath(
+            self._default_config_dir / "projects"
+        )
+        prefix = [] if is_default else ["env", f"CLAUDE_CONFIG_DIR={config_dir.absolute()}"]
+        return [*prefix, "claude", "--resume", target.session_id]
+
+    def prompt_arguments(self, prompt: str) -> Sequence[str]:
+        """Return the arguments, with the prompt escaped if Claude Code would take it for a command.
+
+        Even after `--`, one word may be a subcommand, such as `update`. White space before a slash does not stop a
+        slash command.
+        """
+        if _SLASH_COMMAND.match(prompt.lstrip()):
+            return ["--", f"\\{prompt.lstrip()}"]
+        return ["--", f"{prompt} " if _SUBCOMMAND.fullmatch(prompt) else prompt]

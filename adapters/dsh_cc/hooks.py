@@ -1,14 +1,34 @@
 """Installs and reads Claude Code's hooks, which are in its `settings.json`."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import ClassVar
 
 from msgspec import Struct, json
 
-from dsh_resume.sdk.hooks import HookEvent, Trigger
+from dsh_resume.sdk.hooks import OWN_FILE, HookEvent, Trigger
 from dsh_resume.sdk.json_hooks import JsonHooks
 from dsh_resume.sdk.json_text import JsonText
+
+# Claude Code ignores the output of a command that hooks `StopFailure`. Only a plugin's module can show a line then.
+_LIMIT_MODULE = """
+const command = COMMAND;
+
+export const register = (on) => {
+  on("classic.StopFailure", async ($, event, next) => {
+    const result = await next(event);
+    try {
+      const error = `${event.error} ${event.last_assistant_message}`;
+      const stdin = JSON.stringify({ session_id: event.session_id, error });
+      const { stdout } = event.agent_id ? {} : await $.process.run(command, { stdin, timeoutMs: 10000 });
+      if (stdout) $.ui.log(stdout);
+    } catch {
+      // The user has one error to deal with already.
+    }
+    return result;
+  });
+};
+"""
 
 
 class _Call(Struct):
@@ -42,6 +62,17 @@ class ClaudeHooks(JsonHooks):
         if not (trigger and hook_input.transcript_path):
             return None
         return HookEvent(trigger, Path(hook_input.transcript_path), _awaited(hook_input))
+
+    def limit_files(self, command: Sequence[str]) -> Mapping[Path, str]:
+        """Return a plugin in the folder of skills, from which Claude Code loads it without an entry in its settings."""
+        folder = self.file.with_name("skills") / "dsh-resume"
+        manifest = {"name": folder.name, "description": f"Offers another agent at a usage limit. {OWN_FILE}"}
+        module = _LIMIT_MODULE.replace("COMMAND", json.encode(command).decode())
+        return {
+            folder / "hooks/limit.js": f"// {OWN_FILE}{module}",
+            folder / "hooks/hooks.json": json.encode({"description": OWN_FILE, "modules": ["./limit.js"]}).decode(),
+            folder / ".claude-plugin/plugin.json": json.encode(manifest).decode(),
+        }
 
     def advice(self, text: str) -> str:
         if JsonText(text, self.file).get().get("disableAllHooks") is True:

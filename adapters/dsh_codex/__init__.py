@@ -22,6 +22,7 @@ from dsh_resume.sdk.health import Health
 from dsh_resume.sdk.hooks import Hooks
 
 if TYPE_CHECKING:
+    from dsh_resume.sdk.original import Original, Placement
     from dsh_resume.sdk.skills import Skills
 
 __all__ = ["Codex"]
@@ -42,7 +43,19 @@ class Codex(Adapter):
     name = "codex"
     title = "Codex"
     capabilities = frozenset(
-        {"read", "write", "images", "tools", "compaction", "native", "liveness", "remove", "hooks", "skills"}
+        {
+            "read",
+            "write",
+            "images",
+            "tools",
+            "compaction",
+            "native",
+            "liveness",
+            "remove",
+            "original",
+            "hooks",
+            "skills",
+        }
     )
     variables = ("CODEX_HOME",)
     session_variable = "CODEX_THREAD_ID"
@@ -172,6 +185,11 @@ class Codex(Adapter):
             )
             report.add(Note("not-registered", message, "warning"))
 
+    def place_original(self, original: "Original", report: Report) -> "Placement":
+        from dsh_codex.original import SavedThread
+
+        return SavedThread(original, self._folder, self.program(), self._env).placement(report)
+
     def in_use(self, source: Source, session_id: str) -> bool:
         from dsh_codex.install import has_fork
 
@@ -196,6 +214,11 @@ class Codex(Adapter):
         return {**self.setup.env, "HOME": str(self.setup.home), "CODEX_HOME": str(self._folder.home)}
 
     def resume_command(self, target: Target) -> Sequence[str]:
-        home = self._folder.home
+        """Return the command. For an archived thread, Codex itself offers to unarchive it."""
+        home = self._locator.home_of(target.path)
         prefix = [] if home == self._default_home else ["env", f"CODEX_HOME={home}"]
         return [*prefix, "codex", "resume", target.session_id]
+
+    def prompt_arguments(self, prompt: str) -> Sequence[str]:
+        """Return the arguments. Codex would run a prompt that starts with `!` as a command, but not after a space."""
+        return ["--", f" {prompt}" if prompt.startswith("!") else prompt]

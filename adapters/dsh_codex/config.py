@@ -84,6 +84,12 @@ def read_layers(env: Mapping[str, str], home: Path, cwd: Path | None = None) -> 
     return _with_file(layers, (home if sys.platform == "win32" else system) / "managed_config.toml", env)
 
 
+def newest_database(layers: Layers, env: Mapping[str, str], home: Path, name: str) -> Path | None:
+    """Return the one of Codex's databases `NAME_N.sqlite` that has the highest schema number."""
+    folder = layers.get(str, "sqlite_home") or env.get("CODEX_SQLITE_HOME") or home
+    return max(Path(folder).glob(f"{name}_*.sqlite"), key=lambda path: (len(path.name), path.name), default=None)
+
+
 def project_folders(layers: Layers, cwd: Path) -> list[Path]:
     """Return the folders from the project's root down to `cwd`. Without a root, that is `cwd` alone."""
     markers = layers.get(list[str], "project_root_markers")

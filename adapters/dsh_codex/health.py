@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from dsh_codex import locate
-from dsh_codex.config import Layers, read_layers
+from dsh_codex.config import Layers, newest_database, read_layers
 from dsh_codex.records import Item, Line
 from dsh_codex.refusals import DEFAULT_PROVIDER, RELAY, has_plain_content, is_refusal
 from dsh_codex.rollout import header_of, lines_of, stream_of
@@ -84,9 +84,7 @@ class CodexHealth(Health):
 
     def _unlisted(self, sessions: Mapping[str, Source]) -> Iterator[Finding]:
         """Yield a finding for each thread that the newest state database lacks."""
-        folder = self._config.get(str, "sqlite_home") or self._env.get("CODEX_SQLITE_HOME") or self._home
-        databases = Path(folder).glob("state_*.sqlite")
-        path = max(databases, key=lambda database: (len(database.name), database.name), default=None)
+        path = newest_database(self._config, self._env, self._home, "state")
         if path is None:
             return  # Codex lists all files when it creates the database.
         try:

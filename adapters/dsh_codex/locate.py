@@ -106,6 +106,11 @@ class Locator:
             streams.setdefault(child.name, stream_of(child))
         return list(streams.values())
 
+    def home_of(self, path: Path) -> Path:
+        """Return the Codex home that has a rollout. For a file that lies in none, that is this one."""
+        folder = self._folder_of(path)
+        return self._folder.home if folder.loose else folder.home
+
     def _source(self, path: Path, thread: str) -> Source:
         title = self._title(path, thread)
         return Source.of_file(path, f":{title}" if title else "")

@@ -12,7 +12,7 @@ from msgspec import Raw
 
 from dsh_codex.records import Header, HistoryBase, Line
 from dsh_resume.ir import Report, Tally
-from dsh_resume.sdk import MAX_LINE, SALVAGED, Lines, Stream, shaped
+from dsh_resume.sdk import MAX_LINE, SALVAGED, DshError, Lines, Stream, shaped
 
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
@@ -89,6 +89,19 @@ def lines_of(stream: Stream, report: Report | None = None) -> Generator[tuple[in
         except _Unreadable as error:
             if report:
                 report.count(error.tally, stream.name)
+
+
+def raw_lines(stream: Stream) -> Iterator[bytes]:
+    """Yield every line as it is, also a damaged one, but decompressed and with a line end."""
+    with stream.open() as file:
+        compressed = _ZSTD_MAGIC.match(file.read(4))
+        file.seek(0)
+        try:
+            for line in io.BufferedReader(_Decompressed(file)) if compressed else file:
+                yield line if line.endswith(b"\n") else line + b"\n"
+        except _Unreadable:
+            hint = "Without --original, `dsh restore` writes what can be read as a new session."
+            raise DshError(f"{stream.name} cannot be decompressed to its end.", hint=hint) from None
 
 
 def header_of(stream: Stream) -> Header | None:

@@ -19,10 +19,12 @@ from dsh_resume.sdk.health import Health
 from dsh_resume.sdk.hooks import Hooks
 
 if TYPE_CHECKING:
+    from dsh_resume.sdk.original import Original, Placement
     from dsh_resume.sdk.skills import Skills
 
 __all__ = ["Pi"]
 
+_PLAIN_ID = re.compile(r"\w[\w-]*", re.ASCII)
 _JOINED_CALL_ID = re.compile(r"[\w-]+\|[\w+/=-]+", re.ASCII)
 
 
@@ -32,7 +34,19 @@ class Pi(Adapter):
     name = "pi"
     title = "pi"
     capabilities = frozenset(
-        {"read", "write", "images", "tools", "compaction", "native", "liveness", "remove", "hooks", "skills"}
+        {
+            "read",
+            "write",
+            "images",
+            "tools",
+            "compaction",
+            "native",
+            "liveness",
+            "remove",
+            "original",
+            "hooks",
+            "skills",
+        }
     )
     variables = ("PI_CODING_AGENT_DIR", "PI_CODING_AGENT_SESSION_DIR")
     session_variable = "PI_SESSION_ID"
@@ -94,9 +108,7 @@ class Pi(Adapter):
 
     def target(self, cwd: Path, now: datetime) -> Target:
         settings = Settings(self.setup, cwd)
-        root = self.setup.session_dir or settings.session_dir
-        model, session_id = settings.model, _uuid7(now)
-        folder = root if root == settings.flat_dir else root / locate.folder_name(cwd)
+        model, session_id, folder = settings.model, _uuid7(now), _project_dir(settings, cwd, self.setup.session_dir)
         return Target(
             session_id=session_id,
             path=folder / f"{re.sub('[:.]', '-', format_time(now))}_{session_id}.jsonl",
@@ -104,7 +116,7 @@ class Pi(Adapter):
             now=now,
             window=self._window(model) if model else None,
             signer=model.provider if model else "*",
-            options={"model": model, "found_by_id": root == settings.session_dir},
+            options={"model": model},
         )
 
     def own_target(self, target: Target, head: Head) -> Target:
@@ -134,13 +146,38 @@ class Pi(Adapter):
     def write(self, transcript: Transcript, target: Target) -> Iterator[bytes]:
         return write.write(transcript, target)
 
+    def place_original(self, original: "Original", report: Report) -> "Placement":
+        from dsh_pi.original import place
+
+        folder = _project_dir(Settings(self.setup, original.project), original.project, self.setup.session_dir)
+        temporary_dirs = [Path(self.setup.env.get(name) or "/tmp") for name in ("TMPDIR", "TMP", "TEMP")]
+        return place(original, folder, temporary_dirs, report)
+
     def resume_command(self, target: Target) -> Sequence[str]:
-        return ["pi", "--session", target.session_id if target.options.get("found_by_id") else str(target.path)]
+        """Return the command, with the id if pi would find this very file by it, and otherwise with the path."""
+        key, path = target.session_id, target.path
+        is_found = (
+            _PLAIN_ID.fullmatch(key)
+            and path.suffix == ".jsonl"
+            and path.parent == _project_dir(Settings(self.setup, target.cwd), target.cwd)
+            and all(other == path for other in path.parent.glob(f"*{key}*.jsonl"))
+        )
+        return ["pi", "--session", key if is_found else str(path)]
+
+    def prompt_arguments(self, prompt: str) -> Sequence[str]:
+        """Return the arguments. Without a space before it, `@` would name a file and `/` a command or a template."""
+        return ["--", f" {prompt}" if prompt.startswith(("@", "/")) else prompt]
 
     def _window(self, model: Model) -> int | None:
         from dsh_pi.windows import window_of
 
         return window_of(model, Settings(self.setup).agent_dir, self.program(), self.setup)
+
+
+def _project_dir(settings: Settings, cwd: Path, root: Path | None = None) -> Path:
+    """Return the folder of a project's sessions, below `root` or else where pi itself looks."""
+    root = root or settings.session_dir
+    return root if root == settings.flat_dir else root / locate.folder_name(cwd)
 
 
 def _uuid7(now: datetime) -> str:

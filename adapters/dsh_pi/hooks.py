@@ -1,15 +1,15 @@
 """Installs our hooks as pi extensions, each in a file of its own, since pi's settings have no hooks."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from msgspec import Struct, json
 
 from dsh_resume.sdk import DshError
-from dsh_resume.sdk.hooks import HookEvent, Hooks, Trigger
+from dsh_resume.sdk.hooks import OWN_FILE, HookEvent, Hooks, Trigger
 from dsh_resume.sdk.skills import StartHook
 
-_HEADER = "// Written by `dsh hooks install`, which replaces any edits. `dsh hooks uninstall` removes it."
+_HEADER = f"// {OWN_FILE}"
 
 _EXTENSION = """
 import { spawn } from "node:child_process";
@@ -34,6 +34,22 @@ export default function (pi) {
   pi.on("agent_settled", (_, ctx) => keep("turn-end", ctx));
   pi.on("session_before_compact", (_, ctx) => keep("compaction", ctx));
   pi.on("session_shutdown", (_, ctx) => keep("exit", ctx));
+}
+"""
+
+_LIMIT_EXTENSION = """
+import { spawnSync } from "node:child_process";
+
+const [program, ...args] = COMMAND;
+
+export default function (pi) {
+  pi.on("agent_settled", (_, ctx) => {
+    const last = ctx.sessionManager.getBranch().findLast((entry) => entry.type === "message")?.message;
+    if (!ctx.hasUI || last?.stopReason !== "error") return;
+    const input = JSON.stringify({ session_id: ctx.sessionManager.getSessionId(), error: last.errorMessage ?? "" });
+    const offer = spawnSync(program, args, { input, encoding: "utf8", timeout: 10000 }).stdout;
+    if (offer) ctx.ui.notify(offer, "info");
+  });
 }
 """
 
@@ -71,6 +87,10 @@ class PiHooks(Hooks):
     def event(self, payload: bytes) -> HookEvent | None:
         hook_input = json.decode(payload, type=_Input)
         return HookEvent(hook_input.trigger, Path(hook_input.file))
+
+    def limit_files(self, command: Sequence[str]) -> Mapping[Path, str]:
+        file = self.file.with_name("dsh-limit.js")
+        return {file: _edit_extension("", file, command, _HEADER, _LIMIT_EXTENSION)}
 
 
 class PiStartHook(StartHook):

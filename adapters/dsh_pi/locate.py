@@ -3,7 +3,7 @@
 import io
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import partial
@@ -74,6 +74,15 @@ def collect(path: Path) -> list[Stream]:
     return [Stream.of_file(path.name, path), *_spill_streams(path)]
 
 
+def spills_named_in(lines: Iterable[bytes]) -> Iterator[tuple[str, Path]]:
+    """Yield the stream's name and the path of each spill that these lines of a session name."""
+    for line in lines:
+        for literal in _SPILL_FIELD.findall(line):
+            path = shaped(Raw(literal), str) or ""
+            if name := spill_stream_name(path):
+                yield name, Path(path)
+
+
 def turn_finished(path: Path) -> bool:
     """Return whether the last message ends its turn."""
     for entry in reversed(ENTRIES.last(path)):
@@ -138,12 +147,9 @@ def _last_activity(path: Path) -> datetime:
 def _spill_streams(session: Path) -> list[Stream]:
     """Return the spills that a session names and that still exist, in the order in which it names them."""
     streams: dict[str, Stream] = {}
-    for line in _lines_with(session, _SPILL_KEY):
-        for literal in _SPILL_FIELD.findall(line):
-            path = shaped(Raw(literal), str) or ""
-            name = spill_stream_name(path)
-            if name and _is_plain_file(Path(path)):
-                streams.setdefault(name, Stream.of_file(name, Path(path)))
+    for name, path in spills_named_in(_lines_with(session, _SPILL_KEY)):
+        if _is_plain_file(path):
+            streams.setdefault(name, Stream.of_file(name, path))
     return list(streams.values())
 
 

@@ -102,7 +102,7 @@ def _summary(location: str, known: ThreadInfo, ends: list[Checkpoint], records: 
             return None
         if first.role != "user" and not real_title(known.title):
             first = next((node for node in nodes if node.role == "user"), first)
-        created, updated = map(_time, ends)
+        created, updated = map(time_of, ends)
     except Unsupported as error:
         raise Unsupported(f"Cannot read {location}. {error.message}", hint=error.hint) from None
     info = _completed(known, ends)
@@ -154,7 +154,8 @@ def _completed(known: ThreadInfo, ends: list[Checkpoint]) -> ThreadInfo:
     return structs.replace(known, title=title, cwd=cwd)
 
 
-def _time(checkpoint: Checkpoint) -> datetime | None:
+def time_of(checkpoint: Checkpoint) -> datetime | None:
+    """Return when a checkpoint was saved, if it says."""
     with suppress(*MALFORMED, Unsupported):
         match checkpoint.content():
             case {"ts": time}:

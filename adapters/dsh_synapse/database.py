@@ -2,7 +2,7 @@
 
 import os
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -143,19 +143,41 @@ def no_such_thread(path: Path, thread: str) -> DshError:
 
 def start_thread(db: sqlite3.Connection, path: Path, thread: str, first: Checkpoint) -> None:
     """Add the first checkpoint of a new thread. Refuse an id that is taken."""
-    if db.execute("SELECT 1 FROM checkpoints WHERE thread_id = ?", [thread]).fetchone():
+    if has_thread(db, thread):
         raise DshError(f"{path} already has a thread {thread}.", hint="Restore again: each try takes a new id.")
     add_checkpoint(db, thread, first)
 
 
-def add_checkpoint(db: sqlite3.Connection, thread: str, row: Checkpoint) -> None:
-    """Insert a checkpoint of the thread's main graph."""
+def add_checkpoint(db: sqlite3.Connection, thread: str, row: Checkpoint, namespace: str = "") -> None:
+    """Insert a checkpoint, by default of the thread's main graph."""
+    metadata = json.encode(row.metadata)
     db.execute(
         "INSERT INTO checkpoints"
         " (thread_id, checkpoint_ns, checkpoint_id, parent_checkpoint_id, type, checkpoint, metadata)"
-        " VALUES (?, '', ?, ?, ?, ?, ?)",
-        [thread, row.checkpoint_id, row.parent_checkpoint_id, row.type, row.packed(), json.encode(row.metadata)],
+        " VALUES (?, ?, ?, ?, ?, ?, ?)",
+        [thread, namespace, row.checkpoint_id, row.parent_checkpoint_id, row.type, row.packed(), metadata],
     )
+
+
+def add_records(db: sqlite3.Connection, thread: str, namespace: str, rows: Iterable[Record]) -> None:
+    """Insert the rows that `records` gave, in that order."""
+    for row in rows:
+        if isinstance(row, Checkpoint):
+            add_checkpoint(db, thread, row, namespace)
+            continue
+        values: dict[str, object] = {"thread_id": thread, "checkpoint_ns": namespace, "value": row.packed()}
+        values |= {name: getattr(row, name) for name in ("checkpoint_id", "task_id", "idx", "channel", "type")}
+        if row.task_path:  # It orders the writes of a step. Newer savers add the column, and older ones ignore it.
+            if "task_path" not in columns(db, "writes"):
+                db.execute("ALTER TABLE writes ADD COLUMN task_path TEXT NOT NULL DEFAULT ''")
+            values["task_path"] = row.task_path
+        marks = ", ".join("?" * len(values))
+        db.execute(f"INSERT OR IGNORE INTO writes ({', '.join(values)}) VALUES ({marks})", [*values.values()])
+
+
+def has_thread(db: sqlite3.Connection, thread: str) -> bool:
+    """Return whether any graph of a thread has a checkpoint."""
+    return db.execute("SELECT 1 FROM checkpoints WHERE thread_id = ?", [thread]).fetchone() is not None
 
 
 def remove_thread(path: Path, thread: str) -> None:

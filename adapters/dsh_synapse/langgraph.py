@@ -9,6 +9,7 @@ from string import Template
 from dsh_resume.ir import Head, Node, Report
 from dsh_resume.sdk import Adapter, DshError, Source, Stream, Summary, Target, Transcript
 from dsh_resume.sdk.health import Health
+from dsh_resume.sdk.original import Original, Placement
 from dsh_synapse import collect, database, locate, read, repair, write
 from dsh_synapse.records import ThreadInfo
 
@@ -24,7 +25,7 @@ class LangGraph(Adapter):
     title = "LangGraph"
     version = read.VERSION
     bookkeeping = read.BOOKKEEPING
-    capabilities = frozenset({"read", "write", "images", "tools", "native", "liveness", "remove", "repair"})
+    capabilities = frozenset({"read", "write", "images", "tools", "native", "liveness", "remove", "original", "repair"})
     variables = ("DEEPAGENTS_HOME",)
     options = ("database",)
     restart_hint = "Continue it by giving your application the id as its `thread_id`."
@@ -89,6 +90,16 @@ class LangGraph(Adapter):
         head = write.decode_written(records)
         with database.saving(target.path) as db:
             database.start_thread(db, target.path, target.session_id, head)
+
+    def place_original(self, original: Original, report: Report) -> Placement:
+        """Place a thread of deepagents-code in its database, if that is here, and any other in the configured one."""
+        from dsh_synapse.original import SavedThread
+
+        thread, deepagents = SavedThread(original, report), self.session_dir / "sessions.db"
+        is_deepagents = thread.is_of_deepagents_code and (self._database is None or deepagents.exists())
+        if path := deepagents if is_deepagents else self._database:
+            return thread.in_database(path)
+        raise DshError("No database is set for LangGraph threads.", hint=_DATABASE_HINT)
 
     def remove(self, source: Source, session_id: str, report: Report) -> None:
         database.remove_thread(source.path, session_id)

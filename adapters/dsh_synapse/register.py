@@ -4,7 +4,7 @@ import shutil
 import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from datetime import UTC
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +13,11 @@ from msgspec import json
 from dsh_resume.ir import Node, Note, Reasoning, Report, text_of
 from dsh_resume.sdk import Target, Transcript
 from dsh_synapse import goals, side_files
-from dsh_synapse.database import delete_rows, writing
+from dsh_synapse.database import columns, delete_rows, writing
 from dsh_synapse.read import INFO_STREAM, NodeMaker, read_info
-from dsh_synapse.records import Checkpoint
+from dsh_synapse.records import Checkpoint, ThreadInfo
 from dsh_synapse.replay import Replay
+from dsh_synapse.settings import Settings
 
 _SESSIONS_SCHEMA = """CREATE TABLE IF NOT EXISTS sessions (
     thread_id TEXT PRIMARY KEY, title TEXT NOT NULL, model TEXT, created_at TEXT NOT NULL, updated_at TEXT NOT NULL,
@@ -55,6 +56,29 @@ def registering(
         )
         info = read_info(next((stream for stream in transcript.streams if stream.name == INFO_STREAM), None))
         if info.goal and not transcript.received:
+            goals.insert(db, info.goal, target, report)
+        yield
+
+
+@contextmanager
+def listing_again(
+    settings: Settings, info: ThreadInfo, created: datetime, target: Target, report: Report
+) -> Iterator[None]:
+    """Add a thread that was last active at `target.now` to the list as it was. That commits when the block ends."""
+    times = [time.astimezone(UTC).isoformat(timespec="seconds") for time in (created, target.now)]
+    with writing(settings.sessions, [_SESSIONS_SCHEMA], wal=False) as db:
+        query = "INSERT OR IGNORE INTO sessions (thread_id, title, created_at, updated_at) VALUES (?, ?, ?, ?)"
+        is_new = db.execute(query, [target.session_id, info.title or f"session {target.session_id}", *times]).rowcount
+        # A model without its profile would be called without that profile's endpoint and key.
+        if is_new and info.model and (profile := settings.profile_of(info.model)):
+            if "active_model" not in columns(db, "sessions"):
+                db.execute("ALTER TABLE sessions ADD COLUMN active_model TEXT")
+            query = "UPDATE sessions SET model = ?, active_model = ? WHERE thread_id = ?"
+            db.execute(query, [info.model, profile, target.session_id])
+        elif is_new and info.model:
+            message = f"No profile in models.json has the thread's model {info.model}, so it goes on with yours."
+            report.add(Note("model-missing", message, "warning"))
+        if info.goal:
             goals.insert(db, info.goal, target, report)
         yield
 

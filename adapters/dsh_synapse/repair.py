@@ -79,9 +79,14 @@ def undo(source: Source, report: Report, dry_run: bool, update_transcript: Trans
             return
         query = "DELETE FROM checkpoints WHERE thread_id = ? AND checkpoint_ns = '' AND checkpoint_id IN (?, ?)"
         db.execute(query, [thread, head.checkpoint_id, head.parent_checkpoint_id])
-        whole = {"v": FORMAT, "channel_values": _messages_channel(_replayed(db, thread).messages)}
-        with update_transcript(structs.replace(_head(db, source), type="msgpack", value=whole, blob=None)):
+        with update_transcript(whole_head(db, source)):
             db.execute("COMMIT")
+
+
+def whole_head(db: sqlite3.Connection, source: Source) -> Checkpoint:
+    """Return a stand-in for the thread's head that holds all its messages, from which a transcript can be made."""
+    whole = {"v": FORMAT, "channel_values": _messages_channel(_replayed(db, source.thread or "").messages)}
+    return structs.replace(_head(db, source), type="msgpack", value=whole, blob=None)
 
 
 @contextmanager

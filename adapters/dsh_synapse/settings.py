@@ -27,6 +27,7 @@ _OTHER_PROTOCOLS = ("anthropic", "google")
 _NEEDS_REASONING = re.compile(r"deepseek|kimi|moonshot|mimo", re.IGNORECASE)
 
 _VARIABLES = {
+    "workspace": "WORKSPACE",
     "checkpoint_path": "CHECKPOINT_PATH",
     "sessions_path": "SESSIONS_PATH",
     "project_catalog_path": "PROJECT_CATALOG_PATH",
@@ -67,6 +68,16 @@ class Settings:
     @property
     def catalog(self) -> Path:
         return self._path("project_catalog_path") or self._user_folder / "catalog.sqlite"
+
+    @property
+    def names_a_workspace(self) -> bool:
+        """Return whether a setting chooses the workspace, so that Synapse does not take the folder it is started in."""
+        return bool(self._string("workspace"))
+
+    def profile_of(self, model: str) -> str | None:
+        """Return the name of a profile that has this model: the default one if it does."""
+        default, profiles = self._profiles
+        return next((name for name in (default, *profiles) if profiles.get(name, {}).get("model") == model), None)
 
     @property
     def window(self) -> int | None:
@@ -120,18 +131,24 @@ class Settings:
         configured = self._path(key)
         return [_text(path) for path in ([configured] if configured else [folder / name for folder in self._folders])]
 
-    @cached_property
+    @property
     def _profile(self) -> dict[str, Any]:
         """Return the settings of the model that a new thread will use."""
+        default, profiles = self._profiles
+        return profiles.get(default, {})
+
+    @cached_property
+    def _profiles(self) -> tuple[str, dict[str, dict[str, Any]]]:
+        """Return the name of the default profile, and the settings of each profile."""
         texts = self._layers("models_config_path", "models.json")
         configs = [_object(text) for text in (*texts, self._string("models_json"))]
         names = [name for config in configs for name in section(config, "models")]
         defaults = [config["default"] for config in configs if config.get("default") in names]
-        name = self._string("active_model") or next(iter(defaults[::-1] + names), "")
-        profile: dict[str, Any] = {}
+        profiles: dict[str, dict[str, Any]] = {name: {} for name in names}
         for config in configs:
-            profile |= section(section(config, "models"), name)
-        return profile
+            for name, profile in profiles.items():
+                profile |= section(section(config, "models"), name)
+        return self._string("active_model") or next(iter(defaults[::-1] + names), ""), profiles
 
     @cached_property
     def _values(self) -> dict[str, object]:

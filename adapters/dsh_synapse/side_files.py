@@ -29,6 +29,11 @@ def history_named_in(line: bytes) -> list[str]:
     return re.findall(f"/({_HISTORY_NAME})", line.decode(errors="replace")) if b'"summarization"' in line else []
 
 
+def is_side_file(name: str) -> bool:
+    """Return whether a stream has the name of a spill or of a history file."""
+    return bool(_SPILL_NAME.fullmatch(f"/{name}") or re.fullmatch(_HISTORY_NAME, name))
+
+
 def existing_streams(names: Iterable[str], workspace: Path) -> list[Stream]:
     """Return the streams of those files that still exist and are not reached through a link."""
     root = Path(os.path.realpath(workspace))

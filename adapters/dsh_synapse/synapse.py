@@ -10,6 +10,7 @@ from pathlib import Path
 from dsh_resume.ir import Action, ContextItem, Head, Node, Report, ToolCall, ToolResult
 from dsh_resume.sdk import Adapter, Call, DshError, Source, Stream, Summary, Target, Transcript
 from dsh_resume.sdk.health import Health
+from dsh_resume.sdk.original import Original, Placement
 from dsh_synapse import collect, database, locate, read, register, repair, side_files, tools, write
 from dsh_synapse.repair import TranscriptUpdate
 from dsh_synapse.settings import FOLDER, Settings
@@ -23,7 +24,7 @@ class Synapse(Adapter):
     version = read.VERSION
     bookkeeping = read.BOOKKEEPING
     capabilities = frozenset(
-        {"read", "write", "images", "tools", "compaction", "native", "liveness", "remove", "repair"}
+        {"read", "write", "images", "tools", "compaction", "native", "liveness", "remove", "original", "repair"}
     )
     variables = ("CHECKPOINT_PATH", "SESSIONS_PATH", "PROJECT_CATALOG_PATH")
     tested_version = "0.1.61"
@@ -120,6 +121,11 @@ class Synapse(Adapter):
             database.start_thread(db, target.path, target.session_id, head)
         side_files.restore_history(transcript.streams, target.cwd, report)
 
+    def place_original(self, original: Original, report: Report) -> Placement:
+        from dsh_synapse.original import SavedThread
+
+        return SavedThread(original, report).in_synapse(Settings(self.setup, original.project))
+
     def remove(self, source: Source, session_id: str, report: Report) -> None:
         database.remove_thread(source.path, session_id)
         register.remove_listing(locate.sessions_file(self.setup, source), source.cwd, session_id)
@@ -136,7 +142,7 @@ class Synapse(Adapter):
         )
 
     def resume_command(self, target: Target) -> Sequence[str]:
-        workspace_option = ["-w", str(target.cwd)] if self.setup.env.get("WORKSPACE") else []
+        workspace_option = ["-w", str(target.cwd)] if Settings(self.setup, target.cwd).names_a_workspace else []
         return ["synapse", *workspace_option, "--thread-id", target.session_id]
 
     @property

@@ -1,4 +1,4 @@
-"""Runs `dsh hook` and `dsh start-hook`. The agent waits for them, so this module imports next to nothing."""
+"""Runs `dsh hook`, `start-hook` and `limit-hook`. The agent waits for them, so this imports next to nothing."""
 
 import os
 
@@ -35,6 +35,14 @@ def run_at_start(adapter: str, variables: list[str]) -> None:
     from dsh_resume.autosave.start_hook import print_briefing
 
     print_briefing(adapter, read_stdin(_INPUT_SECONDS))
+
+
+def run_after_failure(adapter: str, variables: list[str]) -> None:
+    """Run the hook for a failed turn. It does not detach, since the agent shows its user what it prints."""
+    _set_variables(variables)
+    from dsh_resume.autosave.limit_hook import print_offer
+
+    print_offer(adapter, read_stdin(_INPUT_SECONDS))
 
 
 def _set_variables(variables: list[str]) -> None:

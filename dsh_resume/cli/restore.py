@@ -14,10 +14,11 @@ from dsh_resume.cli.common import (
     ask_if_ambiguous,
     command,
     complete_adapter,
+    complete_ref,
     option_group,
-    ref_argument,
     session_option,
 )
+from dsh_resume.cli.restore_original import check_flags, exists_already, one_lines, put_back_all, put_back_one
 from dsh_resume.errors import DshError
 from dsh_resume.term.notes import note_lines
 from dsh_resume.term.table import cut, fields
@@ -71,20 +72,53 @@ _shared_options = option_group(
 )
 
 
-@command("dsh restore latest --adapter codex", "dsh restore 7c1e --turn 2 --workspace ../retry --launch")
-@ref_argument
+@command(
+    "dsh restore latest --adapter codex",
+    "dsh restore 7c1e --turn 2 --workspace ../retry --launch",
+    "dsh restore --original --all",
+)
+@click.argument("ref", required=False, shell_complete=complete_ref)
 @adapter_option("The agent to continue in; by default the snapshot's own.")
 @_shared_options
 @click.option("--fetch", is_flag=True, help="Let --workspace use the repositories that a received snapshot names.")
-def restore(runtime: Runtime, console: Console, ref: str, launch: bool, verbose: bool, **options: Any) -> int:
+@click.option("--original", is_flag=True, help="Put the exact files back, under the same id, if the agent lacks it.")
+@click.option("--all", "all_", is_flag=True, help="With --original and no REF: every saved session that is missing.")
+@click.option(
+    "--project", type=click.Path(path_type=Path), metavar="DIR", help="With --all, only those that ran in or below DIR."
+)
+def restore(
+    runtime: Runtime,
+    console: Console,
+    ref: str,
+    original: bool,
+    all_: bool,
+    launch: bool,
+    verbose: bool,
+    **options: Any,
+) -> int:
     """Write a snapshot as a new session, in any agent.
 
     REF is a snapshot's id, a unique prefix, its name, or `latest` for this project's newest. No existing session is
-    changed, and nothing that the session ran is run again.
+    changed, and nothing that the session ran is run again. With --original, a session that its agent has deleted, or
+    that a new machine lacks, comes back as it was.
     """
     from dsh_resume.ops import restore as ops
 
+    check_flags(ref, options, original=original, all_=all_, launch=launch)
     _check_launch(console, launch=launch, dry_run=options["dry_run"])
+    project = options.pop("project")
+    if original:
+        options = {name: options[name] for name in ("adapter", "cwd", "dry_run")}
+        if all_:
+            return put_back_all(runtime, console, project=project, verbose=verbose, **options)
+        restored = put_back_one(runtime, console, ref, **options)
+        lines = [*one_lines(restored, console.width, verbose=verbose)]
+        if restored.written or exists_already(restored):
+            lines += resume_lines(restored, restored.hint)
+        console.result(restored, lines)
+        if launch:
+            _launch(runtime, console, restored)
+        return 0
     restored = ask_if_ambiguous(console, lambda selector: ops.restore(selector, **options, runtime=runtime), ref)
     return show_and_launch(
         runtime, console, restored, strict=options["strict"], allow=options["allow"], launch=launch, verbose=verbose
@@ -125,7 +159,6 @@ def show_and_launch(
     verbose: bool = False,
 ) -> int:
     """Print the result of a restore and return the exit code, or with `launch`, replace this process by the agent."""
-    from dsh_resume.ops.discovery import calling_agents
     from dsh_resume.ops.restore import lost_kinds
 
     console.result(restored, _restored_lines(restored, console.width, verbose=verbose))
@@ -133,10 +166,8 @@ def show_and_launch(
         flags = " ".join(f"--allow {kind}" for kind in kinds)
         console.aside(f"--strict allows no loss. To accept these, add: {flags}")
         return PROBLEMS
-    if launch and calling_agents(runtime):
-        console.aside("This runs inside an agent, so no other is launched: run the command above in a terminal.")
-    elif launch:
-        _launch(runtime, restored)
+    if launch:
+        _launch(runtime, console, restored)
     return 0
 
 
@@ -154,9 +185,13 @@ def _check_launch(console: Console, *, launch: bool, dry_run: bool) -> None:
         raise click.UsageError("--launch goes with neither --json nor --dry-run.")
 
 
-def _launch(runtime: Runtime, restored: Restored) -> None:
+def _launch(runtime: Runtime, console: Console, restored: Restored) -> None:
+    from dsh_resume.ops.discovery import calling_agents
     from dsh_resume.system.detach import replace_process
 
+    if calling_agents(runtime):
+        console.aside("This runs inside an agent, so no other is launched: run the command above in a terminal.")
+        return
     if not restored.argv:
         message = f"The session is written, but the {restored.adapter} adapter has no command to start."
         raise DshError(message, hint="Open the session above in your application.")

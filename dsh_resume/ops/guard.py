@@ -106,12 +106,14 @@ _MEMBERS = {
     **dict.fromkeys(("express", "present", "lacks", "keeps_call_id"), _Member("convert a tool call")),
     "write": _Member("write {file}"),
     "install": _Member("write {file}"),
+    "place_original": _Member("put a session of {agent} back"),
     "remove": _Member("remove {file}"),
     "repair": _Member("repair {file}"),
     "undo_repair": _Member("repair {file}"),
     "faults": _Member("examine {file}", list),
     "owner": _Member("find a session's process"),
     "edit": _Member("set up the hooks of {agent}"),
+    "limit_files": _Member("set up the hooks of {agent}", dict),
     "event": _Member("read a hook's input"),
 }
 

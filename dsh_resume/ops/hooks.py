@@ -16,7 +16,7 @@ from dsh_resume.ir import Note
 from dsh_resume.ops.autosave_log import hook_log
 from dsh_resume.ops.runtime import Runtime, using
 from dsh_resume.sdk import Adapter
-from dsh_resume.sdk.hooks import HOOK_ARGUMENTS, Hooks
+from dsh_resume.sdk.hooks import HOOK_ARGUMENTS, LIMIT_ARGUMENTS, OWN_FILE, Hooks
 from dsh_resume.system.files import replace_file, write_new
 from dsh_resume.system.user import IS_POSIX
 
@@ -113,6 +113,8 @@ def _apply(runtime: Runtime, action: _Action, adapter: str, hooks: Hooks) -> Hoo
     changed = file.replace(text)
     state = _state_of(hooks, text, command)
     notes = []
+    if state != "absent" or action == "uninstall":
+        notes += _apply_to_limit_files(action, hooks, hook_command(runtime, adapter, LIMIT_ARGUMENTS))
     if state != "absent" and (advice := hooks.advice(text)):
         notes.append(Note("hook-advice", advice, "info"))
     if state == "outdated":
@@ -122,6 +124,38 @@ def _apply(runtime: Runtime, action: _Action, adapter: str, hooks: Hooks) -> Hoo
         errors = hook_log(adapter, runtime.user).recent_errors()
         notes += [Note("hook-error", f"{entry.time}: {entry.message}", "warning") for entry in errors]
     return HookStatus(adapter, state, str(hooks.file), changed, tuple(notes))
+
+
+def _apply_to_limit_files(action: _Action, hooks: Hooks, command: list[str]) -> list[Note]:
+    """Apply the action to the files that offer another agent at a usage limit. Sessions are saved without them."""
+    offer = "the offer of another agent at a usage limit"
+    try:
+        texts = {UserFile(path): text for path, text in hooks.limit_files(command).items()}
+        foreign = [file for file in texts if file.text and OWN_FILE not in file.text]
+        if action == "uninstall":
+            for file in texts:
+                if file not in foreign and file.replace(""):
+                    _remove_empty_folders(file.path.parent, below=hooks.file.parent)
+            return []
+        if foreign:
+            raise DshError(f"{foreign[0].path} was not written by `dsh`.", hint="Rename it, and install again.")
+        stale = [file for file, text in texts.items() if file.text != text]
+        if stale and action == "status":
+            return [Note("limit-offer-missing", f"`dsh hooks install` adds {offer}.")]
+        for file in stale:
+            file.replace(texts[file])
+    except DshError as error:
+        return [Note("limit-offer-failed", f"There is a problem with {offer}. {with_hint(error)}", "warning")]
+    if not stale:
+        return []
+    return [Note("limit-offer-installed", f"Added {offer}: {os.path.commonpath([file.path for file in texts])}")]
+
+
+def _remove_empty_folders(folder: Path, *, below: Path) -> None:
+    with suppress(OSError):
+        while below in folder.parents:
+            folder.rmdir()
+            folder = folder.parent
 
 
 def _state_of(hooks: Hooks, text: str, command: list[str]) -> HookState:
@@ -138,7 +172,7 @@ class UserFile:
     """
 
     def __init__(self, path: Path) -> None:
-        self._path, self._real_path = path, Path(os.path.realpath(path))
+        self.path, self._real_path = path, Path(os.path.realpath(path))
         self._original = self._read()
         data = self._original or b""
         self._bom = codecs.BOM_UTF8 if data.startswith(codecs.BOM_UTF8) else b""
@@ -154,19 +188,19 @@ class UserFile:
         try:
             data = self._bom + text.encode()
         except UnicodeEncodeError as error:
-            message = f"Cannot change {self._path}: it would have to hold a path that is not UTF-8."
+            message = f"Cannot change {self.path}: it would have to hold a path that is not UTF-8."
             raise DshError(message, hint="Rename that folder, and try again.") from error
-        with os_errors(f"change {self._path}"):
+        with os_errors(f"change {self.path}"):
             if self._original is None:
                 write_new(self._real_path, [data])
             elif text:
                 self._overwrite(data)
             else:
-                self._path.unlink()
+                self.path.unlink()
         return True
 
     def _read(self) -> bytes | None:
-        with os_errors(f"read {self._path}"), suppress(FileNotFoundError):
+        with os_errors(f"read {self.path}"), suppress(FileNotFoundError):
             return self._real_path.read_bytes()
         return None
 
@@ -178,4 +212,4 @@ class UserFile:
 
     def _refuse_if_changed(self) -> None:
         if self._read() != self._original:
-            raise DshError(f"Another program changed {self._path} just now.", hint="Try again.")
+            raise DshError(f"Another program changed {self.path} just now.", hint="Try again.")

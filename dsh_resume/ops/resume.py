@@ -16,6 +16,7 @@ from dsh_resume.ops.discovery import DiscoveredSession, calling_session, no_sess
 from dsh_resume.ops.projects import Projects
 from dsh_resume.ops.refs import UNMISTAKABLE, Selection, head_notes, select, snapshot_of
 from dsh_resume.ops.restore import Restored, RestoreOptions, restore_into, writing_adapter
+from dsh_resume.ops.restore_original import undelete
 from dsh_resume.ops.runtime import Runtime, StrPath, using
 from dsh_resume.ops.states import SessionKey, State
 from dsh_resume.sdk import Adapter, Source, Target
@@ -183,6 +184,8 @@ def _prepare(
         for state in (*reversed(repaired), head):
             if state.session and (notes := _notes_if_it_stays(runtime, state.session, options.cwd)) is not None:
                 return "open", _opened(runtime, state, state.session, notes)
+        if back := undelete(runtime, head, options.cwd):
+            return "undelete" if back.written else "open", back
     reusable = {copy.trace.origin.digest: copy.session for copy in copies if copy.session and copy.trace.origin}
     return "convert", restore_into(runtime, snapshot_of(runtime, head), agent, options._replace(reusable=reusable))
 

@@ -15,6 +15,7 @@ from dsh_resume.system.files import write_new
 from dsh_resume.system.processes import is_running
 
 if TYPE_CHECKING:
+    from dsh_resume.sdk.original import Original, Placement
     from dsh_resume.sdk.skills import Skills
 
 
@@ -22,7 +23,8 @@ class Adapter(ABC):
     """Finds, reads and writes the sessions of one agent.
 
     Register a subclass in the entry-point group `dsh_resume.adapters`, under its `name`.
-    Only `install`, `remove` and the two repair methods change the disk, though `target` may start the agent to ask it.
+    Only `install`, `remove`, the two repair methods and a placement's transaction change the disk, though `target` may
+    start the agent to ask it.
     Raise `DshError` for what a user can fix, and let `OSError` through.
     """
 
@@ -173,12 +175,28 @@ class Adapter(ABC):
         """Commit the records, all or none, replacing nothing. By default they are the content of a new file."""
         write_new(target.path, records)
 
+    def place_original(self, original: "Original", report: Report) -> "Placement":
+        """Return how a saved session is put back as it was, under its own id. Only read, and refuse unknown names.
+
+        If it has `moved`, change only what the agent needs to find it. By default its files go where `target` would put
+        a new session, and one that has moved is refused.
+        """
+        from dsh_resume.sdk.original import beside
+
+        return beside(original, self.target(original.project, original.now))
+
     def resume_command(self, target: Target) -> Sequence[str]:
-        """Return the command that continues the new session when run in `target.cwd`. It is empty if there is none."""
+        """Return the command that continues a session when run in `target.cwd`. It is empty if there is none.
+
+        For a session that the agent had before, the target has no options.
+        """
         raise self._read_only()
 
     def prompt_arguments(self, prompt: str) -> Sequence[str]:
-        """Return what to append to `resume_command` so that the agent starts with this message; empty if it cannot."""
+        """Return what to append to `resume_command` so that the agent starts with this message; empty if it cannot.
+
+        The message is text. The agent must not take it for an option, a file or a command, if that can be helped.
+        """
         return ()
 
     def in_use(self, source: Source, session_id: str) -> bool:

@@ -1,16 +1,21 @@
 """Defines the `hooks` capability: how an agent is made to call `dsh hook`, and what its calls mean."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-__all__ = ["HookEvent", "Hooks", "Trigger"]
+__all__ = ["OWN_FILE", "HookEvent", "Hooks", "Trigger"]
 
 Trigger = Literal["mid-turn", "turn-end", "compaction", "exit"]
 
 HOOK_ARGUMENTS = ("-EP", "-m", "dsh_resume", "hook")
 """The arguments after the interpreter in each of our hooks. `-EP` stops the project's modules from being imported."""
+
+LIMIT_ARGUMENTS = ("-EP", "-m", "dsh_resume", "limit-hook")
+
+OWN_FILE = "Written by `dsh hooks install`, which replaces any edits. `dsh hooks uninstall` removes it."
+"""Marks a file as wholly ours."""
 
 
 class HookEvent(NamedTuple):
@@ -25,7 +30,7 @@ class HookEvent(NamedTuple):
 
 
 class Hooks(ABC):
-    """Edits the text of an agent's hook file, and parses its events. Only the core reads and replaces `file`."""
+    """Edits the text of an agent's hook file, and parses its events. Only the core reads and replaces files."""
 
     def __init__(self, file: Path) -> None:
         self.file = file
@@ -44,6 +49,14 @@ class Hooks(ABC):
 
         Raise `ValueError` if the input is malformed.
         """
+
+    def limit_files(self, command: Sequence[str]) -> Mapping[Path, str]:
+        """Return files, each with `OWN_FILE` in its text, that make the agent run `command` when a turn has failed.
+
+        Its input is `{"session_id": …, "error": …}`. At a usage limit it prints how to go on in another agent, which
+        the agent must show its user, and not its model.
+        """
+        return {}
 
     def advice(self, text: str) -> str:
         """Return what the user must still do for the hooks in this text to run."""

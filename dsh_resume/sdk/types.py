@@ -11,7 +11,18 @@ from msgspec import Struct
 from dsh_resume.ir import Git, Node, Origin
 
 Capability = Literal[
-    "read", "write", "images", "tools", "compaction", "native", "liveness", "remove", "repair", "hooks", "skills"
+    "read",
+    "write",
+    "images",
+    "tools",
+    "compaction",
+    "native",
+    "liveness",
+    "remove",
+    "original",
+    "repair",
+    "hooks",
+    "skills",
 ]
 """What an adapter can do. A restore leaves out, with a note, what the target does not declare.
 

@@ -2,8 +2,11 @@
 
 import json
 import shlex
+import subprocess
 
 import pytest
+
+from tests.support.dsh import COMMAND
 
 THEIRS = {"type": "command", "command": "say 'done"}
 SETTINGS = {"name": "灯塔 }],", "hooks": {"Stop": [{"hooks": [THEIRS]}], "Other": [], "Odd": 3}, "limit": 1.5}
@@ -105,7 +108,7 @@ def test_there_must_be_an_agent_with_hooks(dsh):
 
 def test_pis_extension_comes_and_goes_but_a_users_file_of_that_name_stays(dsh):
     assert hooks(dsh, "install", "pi") == ("installed", True)
-    (file,) = dsh.files()
+    file = dsh.home / ".pi/agent/extensions/dsh-resume.js"
     assert (hooks(dsh, "uninstall", "pi"), dsh.files()) == (("absent", True), {})
     file.write_text("// mine")
     dsh("hooks", "install", "--adapter", "pi").refusal()
@@ -119,3 +122,33 @@ def test_a_hook_that_was_typed_by_hand_is_ours(dsh):
     assert dsh.json("hooks", "status", "--adapter", "cc")[0]["state"] == "outdated"
     dsh("hooks", "install", "--adapter", "cc")
     assert len(json.loads(file.read_text())["hooks"]["Stop"]) == 1
+
+
+@pytest.mark.parametrize("agent", ["cc", "pi"])
+def test_the_offer_at_a_limit_is_added_to_older_hooks_and_replaces_no_file_of_the_users(dsh, agent):
+    def notes(action):
+        return [note["kind"] for note in dsh.json("hooks", action, "--adapter", agent)[0]["notes"]]
+
+    assert [notes("install"), notes("install"), notes("status")] == [["limit-offer-installed"], [], []]
+    (module,) = dsh.home.rglob("*limit.js")
+    module.unlink()
+    assert [notes("status"), notes("install")] == [["limit-offer-missing"], ["limit-offer-installed"]]
+    notes("uninstall")
+    assert list(dsh.home.rglob("*dsh*")) == []
+    module.parent.mkdir(parents=True, exist_ok=True)
+    module.write_text("// mine")
+    assert [notes("install"), notes("uninstall"), module.read_text()] == [["limit-offer-failed"], [], "// mine"]
+
+
+def test_only_a_limit_gives_an_offer_and_only_of_agents_that_are_here(dsh):
+    def offer(error):
+        failure = json.dumps({"session_id": "0123456789abcdef", "error": error}) if error else "{"
+        done = subprocess.run([*COMMAND, "limit-hook", "cc"], input=failure, capture_output=True, text=True, check=True)
+        return done.stdout + done.stderr
+
+    dsh.program("claude", "")
+    assert offer("rate_limit") == ""
+    for program in ("codex", "pi"):
+        dsh.program(program, "")
+    assert offer("rate_limit") == "To go on in another agent, run `dsh resume --in codex 0123456789abc` (or in pi)."
+    assert (offer("server_error"), offer(None)) == ("", "")

@@ -18,7 +18,8 @@ class Plaintext(Adapter):
     name = "plaintext"
     title = "Plaintext"
     # Without `images`, `tools` and `compaction`, the core hands `write` nothing but text.
-    capabilities = frozenset({"read", "write"})
+    # `original` takes no code for plain files: a saved session goes back to where `target` would put a new one.
+    capabilities = frozenset({"read", "write", "original"})
     version = 2
     # List here the types of the records that hold nothing of the conversation. This format has none, so whatever is
     # neither the header nor a message is a loss.

@@ -1,6 +1,8 @@
 """What the commands make of a session that moved to a worktree, and of one with a wrong link."""
 
+import json
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -83,3 +85,27 @@ def test_doctor_names_a_wrong_link_and_a_repair_joins_it(dsh):
     repaired = dsh.json("repair", "--session", path)["path"]
     assert dsh.json("doctor", "--session", repaired)["sessions"][0]["state"] == "healthy"
     assert dsh.json("capture", "--session", repaired)["turns"] == 3
+
+
+def test_a_session_in_another_config_folder_is_opened_there(dsh):
+    session = dsh.session("cc")
+    other = (dsh.home / ".claude").rename(dsh.home / "work")
+    dsh.configure(f"adapters: {{cc: {{session_dir: '{other}/projects'}}}}")
+    assert dsh.json("resume")["argv"] == ["env", f"CLAUDE_CONFIG_DIR={other}", "claude", "--resume", session.id]
+
+
+def test_only_a_prompt_that_claude_code_would_take_for_a_command_is_escaped(dsh):
+    dsh.session("cc")
+    sent = {"update": "update ", " /clear it": "\\/clear it", "/usr/bin is full": "/usr/bin is full", "-p": "-p"}
+    assert {typed: dsh.json("resume", f"--prompt={typed}")["argv"][-1] for typed in sent} == sent
+
+
+def test_a_session_that_is_put_back_in_another_folder_leaves_its_worktree(dsh):
+    session = dsh.session("cc", cwd="/old")
+    entered = {"type": "worktree-state", "worktreeSession": {"originalCwd": "/old", "worktreePath": "/old/tree"}}
+    session.append(json.dumps(entered).encode())  # The line has no end.
+    dsh.json("capture", "--all")
+    session.path.unlink()
+    path = Path(dsh.json("restore", session.id, "--original", "--cwd", ".")["path"])
+    *_, kept, relocated, left = map(json.loads, path.read_text().splitlines())
+    assert (kept, relocated["relocatedCwd"], left["worktreeSession"]) == (entered, str(dsh.project), None)
