@@ -67,10 +67,11 @@ class ClaudeHooks(JsonHooks):
         """Return a plugin in the folder of skills, from which Claude Code loads it without an entry in its settings."""
         folder = self.file.with_name("skills") / "dsh-resume"
         manifest = {"name": folder.name, "description": f"Offers another agent at a usage limit. {OWN_FILE}"}
+        hooks = {"description": OWN_FILE, "hooks": {}, "modules": ["./limit.js"]}
         module = _LIMIT_MODULE.replace("COMMAND", json.encode(command).decode())
         return {
             folder / "hooks/limit.js": f"// {OWN_FILE}{module}",
-            folder / "hooks/hooks.json": json.encode({"description": OWN_FILE, "modules": ["./limit.js"]}).decode(),
+            folder / "hooks/hooks.json": json.encode(hooks).decode(),
             folder / ".claude-plugin/plugin.json": json.encode(manifest).decode(),
         }
 
