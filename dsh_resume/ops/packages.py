@@ -137,6 +137,7 @@ def package_of(runtime: Runtime, snapshot: Snapshot, *, with_ir: bool = True) ->
     if with_ir or not files:
         reader = SnapshotReader(runtime, snapshot)
         try:
+            reader.store_ir()
             origin = reader.head.origin
         except DshError:  # Files that no adapter here can read are transferred all the same.
             if not files:
@@ -238,10 +239,10 @@ def _text_input(location: str, texts: Sequence[str]) -> ScanInput:
 
 def _ensure_ir(runtime: Runtime, snapshot: Snapshot) -> bool:
     """Make the snapshot's IR if possible, and return whether it has one. Files that no adapter reads have none."""
-    try:
-        return SnapshotReader(runtime, snapshot).head is not None
-    except DshError:
-        return snapshot.reader is not None
+    reader = SnapshotReader(runtime, snapshot)
+    with suppress(DshError):
+        reader.store_ir()
+    return reader.snapshot.reader is not None
 
 
 def _needs_ir(runtime: Runtime, record: Record) -> bool:

@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import closing
 from datetime import UTC, datetime
 from functools import cached_property, partial
 from pathlib import Path
@@ -32,6 +31,7 @@ from dsh_resume.ops.runtime import Runtime
 from dsh_resume.sdk import Adapter, Stream
 from dsh_resume.sdk.reading import read_nodes
 from dsh_resume.store import Snapshot, SnapshotDamaged, Store
+from dsh_resume.store.model import StoreDenied
 from dsh_resume.system.spool import IN_MEMORY, Spool
 from dsh_resume.workspace.environment import fill_gaps
 from dsh_resume.workspace.paths import LAYER, STATE, file_name
@@ -57,6 +57,8 @@ class SnapshotReader:
         self._runtime, self._store = runtime, runtime.store
         self._unpacked: dict[str, Spool] = {}
         self._memory_left = IN_MEMORY
+        self._unstored_ir: tuple[bytes, Spool] | None = None  # The head and nodes that a read-only store refused.
+        self._refusal: StoreDenied | None = None
 
     @cached_property
     def adapter(self) -> Adapter | None:
@@ -95,6 +97,12 @@ class SnapshotReader:
         except IRError as error:
             raise self._unreadable_error(error) from error
 
+    def store_ir(self) -> None:
+        """Make sure that the store has an IR, for a caller that reads it from there."""
+        _ = self.head
+        if self._refusal and self.snapshot.reader is None:
+            raise self._refusal
+
     def session(self) -> Session:
         """Load the whole session from the IR."""
         head = self.head
@@ -127,9 +135,12 @@ class SnapshotReader:
             yield Ancestor(origin, reader)
 
     def _load_head(self) -> Head:
-        return decode_head(self._store.ir_head(self.snapshot.id))
+        return decode_head(self._unstored_ir[0] if self._unstored_ir else self._store.ir_head(self.snapshot.id))
 
     def _load_log(self) -> Log:
+        if self._unstored_ir:
+            head, nodes = self._unstored_ir
+            return decode_session(head, (line.removesuffix(b"\n") for line in nodes.open())).log
         head = self._store.ir_head(self.snapshot.id)
         return decode_session(head, _lines(self._store.ir_nodes(self.snapshot.id))).log
 
@@ -153,12 +164,22 @@ class SnapshotReader:
         with os_errors("use a temporary file"):
             nodes = Spool(self._store.chunks(self.snapshot.id, IR_NODES))
             head = b"".join(self._store.chunks(self.snapshot.id, IR_HEAD))
-            self._store.put_ir(self.snapshot.id, reader=1, nodes=nodes.open(), head=head)
-        self.snapshot = self.snapshot._replace(reader=1)
+            self._keep_ir(1, head, nodes)
+
+    def _keep_ir(self, reader: int, head: bytes, nodes: Spool) -> None:
+        """Store an IR. If the store is read-only, as in an agent's sandbox, only this reader has it."""
+        try:
+            self._store.put_ir(self.snapshot.id, reader=reader, nodes=nodes.open(), head=head)
+        except StoreDenied as error:
+            self._unstored_ir, self._refusal = (head, nodes), error
+        else:
+            nodes.close()
+            self.snapshot = self.snapshot._replace(reader=reader)
 
     def _ensure_ir(self) -> None:
         if self.snapshot.reader is None and self.files_are_ir:
             self._copy_ir()
+            return
         adapter, ir_version = self.adapter, self.snapshot.reader
         if ir_version is None and adapter is None:
             raise DshError(
@@ -174,18 +195,16 @@ class SnapshotReader:
     def _make_ir(self, adapter: Adapter) -> None:
         """Parse the native streams, and store the result in the IR cache."""
         self._runtime.progress("Reading the conversation", 0, 0)
-        outline = Log()
-        with closing(Spool()) as nodes:
+        outline, nodes = Log(), Spool()
 
-            def receive(node: Node) -> None:
-                nodes.append(encode_node(node) + b"\n")
-                outline.append_outline(node)
+        def receive(node: Node) -> None:
+            nodes.append(encode_node(node) + b"\n")
+            outline.append_outline(node)
 
-            with adapter_errors(adapter.name, f"read snapshot {self.snapshot.id}"):
-                head = read_nodes(adapter, self.streams, receive)
-                encoded = encode_head(structs.replace(head, overview=overview_of(Session(head, outline))))
-            self._store.put_ir(self.snapshot.id, reader=adapter.version, nodes=nodes.open(), head=encoded)
-        self.snapshot = self.snapshot._replace(reader=adapter.version)
+        with adapter_errors(adapter.name, f"read snapshot {self.snapshot.id}"):
+            head = read_nodes(adapter, self.streams, receive)
+            encoded = encode_head(structs.replace(head, overview=overview_of(Session(head, outline))))
+        self._keep_ir(adapter.version, encoded, nodes)
 
     def _complete_head(self, head: Head) -> Head:
         """Add what the capture knew besides the bytes, such as a title from the agent's index."""

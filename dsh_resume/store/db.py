@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from dsh_resume.errors import DshError
-from dsh_resume.store.model import Damage, SnapshotDamaged
+from dsh_resume.store.model import Damage, SnapshotDamaged, StoreDenied
 from dsh_resume.system.files import publish, sync_folder, temporary_beside
 
 _APPLICATION_ID = int.from_bytes(b"DSHR")
@@ -209,7 +209,8 @@ class Database:
         )
 
     def _failure(self, explanation: _Explanation, detail: object) -> DshError:
-        return DshError(f"Cannot use the store {self.file}: {explanation.cause} ({detail}).", hint=explanation.hint)
+        error = StoreDenied if explanation is _DENIED else DshError
+        return error(f"Cannot use the store {self.file}: {explanation.cause} ({detail}).", hint=explanation.hint)
 
     @contextmanager
     def _transaction(self, kind: str) -> Iterator[None]:

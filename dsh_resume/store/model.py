@@ -132,6 +132,10 @@ class SnapshotDamaged(DshError):
     kind = "damaged"
 
 
+class StoreDenied(DshError):
+    """The store is read-only, or access to it is denied."""
+
+
 class Damage(Exception):
     """A check failed. Before it leaves this package, it becomes a `SnapshotDamaged` that says where."""
 
