@@ -13,7 +13,7 @@ from benchmarks.support.sessions import Session
 
 SMALL, LARGE, RUNS = 200_000, 50_000_000, 3
 TICK, QUIET = 0.001, 0.3
-STEPS = {"open": ["enter"], "turn, unfold all": ["left", "a", "end"], "two dry runs": ["r", "right"]}
+STEPS = {"open": ["ctrl+o"], "turn, unfold all": ["left", "a", "end"], "two dry runs": ["r", "right"]}
 
 
 async def _drive() -> dict[str, tuple[float, float]]:
@@ -41,7 +41,7 @@ async def _drive() -> dict[str, tuple[float, float]]:
             timings[step] = max(stalls), time.perf_counter() - start - QUIET * len(keys)
         browser.post_message(Key("enter", None))
         await asyncio.sleep(QUIET)
-    if not (browser.return_value and browser.return_value.turn):
+    if not getattr(browser.return_value, "turn", None):
         sys.exit("The session was not read, or its dry run failed.")
     return timings
 

@@ -46,6 +46,7 @@ from dsh_resume.ops.search import SearchHit, recover_file, search
 from dsh_resume.ops.search_folder import FolderHit, search_folder
 from dsh_resume.ops.secret_scan import SecretsFound
 from dsh_resume.ops.sessions import SessionInfo, sessions
+from dsh_resume.ops.show import Shown, show
 from dsh_resume.ops.snapshot_writer import Captured
 from dsh_resume.ops.stats import stats
 from dsh_resume.ops.stats_model import Stats
@@ -93,6 +94,7 @@ __all__ = [
     "SecretsFound",
     "ServiceChange",
     "SessionInfo",
+    "Shown",
     "SnapshotInfo",
     "Stats",
     "Status",
@@ -134,6 +136,7 @@ __all__ = [
     "search",
     "search_folder",
     "sessions",
+    "show",
     "show_handoff",
     "snapshots",
     "start_daemon",

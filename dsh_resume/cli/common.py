@@ -10,6 +10,8 @@ import click
 from dsh_resume.errors import Ambiguous, DshError, os_errors
 
 if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
+
     from dsh_resume.cli.console import Console
 
 T = TypeVar("T")
@@ -72,16 +74,23 @@ def complete_adapter(_context: click.Context, _parameter: click.Parameter, prefi
     return sorted(name for name in registered_adapters() if name.startswith(prefix))
 
 
-def complete_ref(_context: click.Context, _parameter: click.Parameter, prefix: str) -> list[str]:
-    """Return `latest` and the names and ids of recent snapshots, as far as they start with `prefix`."""
-    from dsh_resume.ops.runtime import Runtime
-    from dsh_resume.term.wording import SHORT_ID
+def complete_ref(_context: click.Context, _parameter: click.Parameter, prefix: str) -> list["CompletionItem"]:
+    """Return the names and ids that start with `prefix`. Shells that can show it get each one's title."""
+    from click.shell_completion import CompletionItem
 
-    refs = ["latest"]
+    from dsh_resume.ops.completion import known_refs
+    from dsh_resume.ops.runtime import Runtime
+    from dsh_resume.term.text import one_line
+
+    titles: dict[str, str] = {}
     with suppress(DshError), Runtime() as runtime:
-        for snapshot in runtime.store.snapshots(limit=200):
-            refs += [*snapshot.names, snapshot.id[:SHORT_ID]]
-    return [ref for ref in dict.fromkeys(refs) if ref.startswith(prefix)]
+        for ref, title in known_refs(runtime, prefix):
+            titles.setdefault(ref, title)
+    return [
+        CompletionItem(ref, help=one_line(title[:60]) or None)
+        for ref, title in titles.items()
+        if ref.startswith(prefix)
+    ]
 
 
 def option_group(*options: Callable[[Any], Any]) -> Callable[[T], T]:

@@ -5,7 +5,8 @@ import re
 import shutil
 import sys
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from typing import TYPE_CHECKING, TextIO
 
 from dsh_resume.errors import Ambiguous, DshError
@@ -49,16 +50,24 @@ class Console:
         else:
             self._print_lines(sys.stdout, lines)
 
+    def page(self, value: object, lines: Iterable[str], *, use_pager: bool = True) -> None:
+        """Print as `result` does, but on a terminal through the user's pager. The reader may stop at any line."""
+        try:
+            if use_pager and self.can_ask and sys.stdout.isatty() and os.environ.get("PAGER") != "":
+                self._print_to_pager(chain(list(self._new_warnings()), lines))  # It would hide what came before it.
+            else:
+                self.result(value, lines)
+        except BrokenPipeError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes it again at exit.
+
     def aside(self, *lines: str) -> None:
         """Print lines to standard error."""
         self._print_lines(sys.stderr, lines)
 
     def show_warnings(self) -> None:
         """Print the warnings that have not been printed yet."""
-        for note in self.warnings.notes:
-            if note.message not in self._shown_warnings:
-                self._shown_warnings.add(note.message)
-                self.aside(joined(styled("Warning: ", "yellow"), note.message))
+        for line in self._new_warnings():
+            self.aside(line)
 
     def fail(self, error: DshError, *, as_result: bool = True) -> None:
         """Print an error to standard error. With `as_json` and `as_result`, it is the JSON value too."""
@@ -101,6 +110,25 @@ class Console:
     def end_progress(self) -> None:
         self._bar.end()
 
+    def _new_warnings(self) -> Iterator[str]:
+        for note in self.warnings.notes:
+            if note.message not in self._shown_warnings:
+                self._shown_warnings.add(note.message)
+                yield joined(styled("Warning: ", "yellow"), note.message)
+
+    def _print_to_pager(self, lines: Iterable[str]) -> None:
+        import shlex
+
+        import click
+
+        try:
+            shlex.split(os.environ.get("PAGER", ""))
+        except ValueError as error:
+            raise DshError(f"The variable PAGER is no command: {error}.", hint="Correct it, or unset it.") from error
+        self.end_progress()
+        os.environ.setdefault("LESS", "-FRX")  # As in git: colours, and no paging of what fits the screen.
+        click.echo_via_pager(_printable(lines, sys.stdout))
+
     def _print_candidates(self, candidates: Sequence[tuple[str, str]]) -> None:
         for selector, description in candidates[:_MAX_CANDIDATES]:
             self.aside(f"  {selector}", styled(f"      {cut(description, self.width - 6)}", "dim"))
@@ -123,12 +151,18 @@ class Console:
         sys.stdout.flush()
 
     def _print_lines(self, stream: TextIO, lines: Iterable[str]) -> None:
-        colour = stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
-        for line in lines:
+        for line in _printable(lines, stream):
             self.end_progress()
-            text = line if isinstance(line, Styled) else safe(line)
-            stream.write((text if colour else _COLOUR.sub("", text)) + "\n")
+            stream.write(line)
         stream.flush()
+
+
+def _printable(lines: Iterable[str], stream: TextIO) -> Iterator[str]:
+    """Yield each line made safe, with its line end, and with our colours only if the stream shows them."""
+    colour = stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+    for line in lines:
+        text = line if isinstance(line, Styled) else safe(line)
+        yield (text if colour else _COLOUR.sub("", text)) + "\n"
 
 
 class ProgressBar:

@@ -36,7 +36,7 @@ _MAX_LISTED = 20
 def import_file(runtime: Runtime, console: Console, path: Path, identities: tuple[Path, ...]) -> None:
     """Add a bundle or an IR document to the store.
 
-    The whole file is verified before any of it is stored, and no agent's session is touched: `dsh restore` is the next
+    The whole file is verified before any of it is stored, and no agent's session is touched: `dsh resume` is the next
     step. A passphrase is asked for, or taken from DSH_RESUME_PASSPHRASE.
     """
     from dsh_resume.ops import import_ as ops
@@ -60,5 +60,6 @@ def _imported_lines(imported: Sequence[Imported], width: int) -> Iterator[str]:
     distinct_notes = dict.fromkeys(note for snapshot in imported for note in snapshot.notes)
     yield from note_lines(distinct_notes, width)
     last = imported[-1]
-    workspace_option = " [--workspace DIR]" if last.workspace else ""
-    yield f"Continue with: dsh restore {last.id[:SHORT_ID]}{workspace_option}"
+    yield f"Continue with: dsh resume {last.id[:SHORT_ID]}"
+    if last.workspace:
+        yield f"Or with its files, in a new folder: dsh restore {last.id[:SHORT_ID]} --workspace DIR"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import TYPE_CHECKING, TypeVar
 
@@ -11,22 +11,18 @@ import click
 from dsh_resume.cli.common import ask_if_ambiguous, command, ref_argument
 from dsh_resume.term.notes import note_lines
 from dsh_resume.term.table import cut, fields, table
-from dsh_resume.term.text import joined, one_line, size, styled
+from dsh_resume.term.text import one_line, size, styled
 from dsh_resume.term.wording import SHORT_ID, counted, local_time
 
 if TYPE_CHECKING:
     from dsh_resume.cli.console import Console
-    from dsh_resume.ir import Git, Part, ToolResult
-    from dsh_resume.ops.inspect import Inspection, Outline, TranscriptEntry
+    from dsh_resume.ir import Git
+    from dsh_resume.ops.inspect import Inspection, Outline
     from dsh_resume.ops.runtime import Runtime
 
 T = TypeVar("T")
 
 _MAX_LISTED = 20
-
-_MAX_RESULT_LINES = 12
-
-_SPEAKERS = {"assistant": "Assistant", "context": "Context", "compaction": "Summary of all above"}
 
 
 @command("dsh inspect latest", "dsh inspect before-refactor --transcript")
@@ -47,11 +43,15 @@ def inspect(runtime: Runtime, console: Console, ref: str, transcript: bool, whol
     if not transcript:
         console.result(inspection, lines)
         return
-    entries = ops.transcript(inspection.id, runtime=runtime)
     if console.as_json:
-        console.result({**structs.asdict(inspection), "transcript": [entry.node for entry in entries]}, ())
-    else:
-        console.result(None, chain(lines, _transcript_lines(entries, console.width)))
+        nodes = [entry.node for entry in ops.transcript(inspection.id, runtime=runtime)]
+        console.result({**structs.asdict(inspection), "transcript": nodes}, ())
+        return
+    from dsh_resume.ops.show import read_state
+    from dsh_resume.transcript_view.terminal import turn_lines
+
+    reading = read_state(runtime, inspection.id)
+    console.result(None, chain(lines, turn_lines(reading.view, reading.turns(None), reading.id)))
 
 
 def _inspection_lines(inspection: Inspection, width: int, *, whole: bool) -> Iterator[str]:
@@ -129,51 +129,3 @@ def _outline_lines(outline: Outline, width: int, *, whole: bool) -> Iterator[str
         yield from table(
             ("BRANCH", "STARTED", "FROM TURN", "TO TURN", "OPENS WITH"), rows, width, elastic=("OPENS WITH",)
         )
-
-
-def _transcript_lines(entries: Iterable[TranscriptEntry], width: int) -> Iterator[str]:
-    """Yield the conversation without what the agent injected. Long results are cut; the IR has them whole."""
-    speaker = ""
-    for turn, node in entries:
-        if node.error:
-            yield styled(f"  Error: {one_line(node.error)}", "red")
-        lines = [] if node.role == "event" else list(_part_lines(node.parts, width))
-        if not lines:
-            continue
-        if node.role == "user":
-            title = f"User, turn {turn}" if turn else "User"
-            yield ""
-            yield joined(styled(title, "green"), styled(f"  {local_time(node.time)}", "dim"))
-        elif node.role not in ("tool", speaker):
-            yield ""
-            yield styled(_SPEAKERS[node.role], "cyan")
-        if node.role != "tool":
-            speaker = node.role
-        yield from lines
-
-
-def _part_lines(parts: Iterable[Part], width: int) -> Iterator[str]:
-    from dsh_resume.convert.call_text import call_line
-    from dsh_resume.ir import Image, Opaque, Reasoning, Text, ToolCall, ToolResult
-
-    for part in parts:
-        match part:
-            case Text(text=text, injected=False) if text:
-                yield from (f"  {line}" for line in text.strip("\n").split("\n"))
-            case Reasoning(text=text) if text:
-                yield from (styled(f"  {line}", "dim") for line in f"(thinking) {text}".split("\n"))
-            case Image(media_type=kind) | Opaque(kind=kind):
-                yield styled(f"  [{kind}]", "dim")
-            case ToolCall():
-                yield styled(f"  > {call_line(part, max(width - 4, 20))}", "bold")
-            case ToolResult():
-                yield from _result_lines(part, width)
-
-
-def _result_lines(result: ToolResult, width: int) -> Iterator[str]:
-    lines = list(_part_lines(result.content, width))
-    if result.is_error:
-        yield styled("    failed:", "red")
-    yield from (joined("  ", line) for line in lines[:_MAX_RESULT_LINES])
-    if len(lines) > _MAX_RESULT_LINES:
-        yield styled(f"    … {counted(len(lines) - _MAX_RESULT_LINES, 'more line')}", "dim")

@@ -9,70 +9,56 @@ import click
 
 from dsh_resume import __version__
 
-# The sections of `dsh --help`. Each command has its `module.function` in this package, and its help's first sentence.
-_SECTIONS = {
-    "Save": {
-        "capture": ("capture.capture", "Save a snapshot of a session."),
-        "daemon": ("daemon.daemon", "Save every session automatically, in the background."),
-        "hooks": ("hooks.hooks", "Have the agents save their sessions as they work."),
-        "tag": ("tag.tag", "Name a snapshot, which protects it from being pruned."),
-    },
-    "Continue": {
-        "resume": ("resume.resume", "Continue the newest state of a conversation, in any agent."),
-        "status": ("status.status", "Show this project's conversations, and what to do next."),
-        "switch": ("restore.switch", "Capture a session and continue it in AGENT."),
-        "restore": ("restore.restore", "Write a snapshot as a new session, in any agent."),
-        "handoff": ("handoff.handoff", "Leave a note that tells the next agent what to do first."),
-    },
-    "Find and read": {
-        "browse": ("browse.browse", "Search, read and restore sessions on a full screen."),
-        "sessions": ("sessions.sessions", "List the agents' sessions of this project."),
-        "list": ("list_.list_snapshots", "List the snapshots in the store, newest first."),
-        "inspect": ("inspect.inspect", "Show what a snapshot holds."),
-        "search": ("search.search", "Find words in all snapshots, deleted sessions included."),
-        "log": ("log.log", "Draw a session's snapshots across forks, rewinds and agents."),
-        "diff": ("diff.diff", "Show the turns and file changes between two snapshots."),
-        "stats": ("stats.stats", "Count the sessions, turns, tokens and tool calls in the store."),
-    },
-    "Share": {
-        "export": ("export.export", "Write snapshots out as files."),
-        "import": ("import_.import_file", "Add a bundle or an IR document to the store."),
-        "remote": ("remote.remote", "Set up the folders and buckets that push and pull use."),
-        "push": ("push.push", "Send a remote the snapshots, names and deletions that it lacks."),
-        "pull": ("pull.pull", "Receive what other machines have pushed."),
-    },
-    "Check and repair": {
-        "doctor": ("doctor.doctor", "Diagnose each session, and show what to do next."),
-        "repair": ("repair.repair", "Repair a crashed or damaged session."),
-        "verify": ("verify.verify", "Check every snapshot for damage."),
-    },
-    "Clean up": {
-        "gc": ("gc.gc", "Prune automatic snapshots, repack, and give the space back."),
-        "forget": ("forget.forget", "Erase snapshots, or a whole session, from the store."),
-        "tidy": ("tidy.tidy", "Remove restored sessions that nobody continued."),
-    },
-    "Set up": {
-        "init": ("init.init", "Write a config file, and look for sessions."),
-        "adapters": ("init.adapters", "List the agents that can be read and written."),
-        "completion": ("init.completion", "Print the script that completes commands in a shell."),
-        "hook": ("hooks.hook", "Handle an event from AGENT; this is what its hooks run."),
-    },
+# The commands that `dsh --help` leads with. Each has its `module.function` in this package, and its first sentence.
+_EVERYDAY = {
+    "resume": ("resume.resume", "Continue the newest state of a conversation, in any agent."),
+    "status": ("status.status", "Show this project's conversations, and what to do next."),
+    "show": ("show.show", "Read a conversation, some of its turns, or one whole result."),
+    "browse": ("browse.browse", "Find, read and resume conversations on a full screen."),
+    "daemon": ("daemon.daemon", "Save every session automatically, in the background."),
 }
 
-_EPILOG = """\b
-Examples:
-  dsh switch codex                  continue the latest session in Codex
-  dsh capture --adapter cc          save the latest Claude Code session
-  dsh restore latest --adapter pi   and continue it in pi
-  dsh daemon install                save every session from now on
-"""
+_EXAMPLES = {
+    "dsh resume": "go on where you stopped in this project",
+    "dsh resume --in codex": "go on in Codex, as after a usage limit",
+    "dsh show --turn -1": "read the last turn",
+    "dsh": "pick a conversation in the browser",
+    "dsh daemon install": "turn on autosave",
+}
+
+# The other commands, of which the help gives only the names.
+_SECTIONS = {
+    "Save": {"capture": "capture.capture", "hooks": "hooks.hooks", "tag": "tag.tag"},
+    "Continue": {"switch": "restore.switch", "restore": "restore.restore", "handoff": "handoff.handoff"},
+    "Find and read": {
+        "sessions": "sessions.sessions",
+        "list": "list_.list_snapshots",
+        "inspect": "inspect.inspect",
+        "search": "search.search",
+        "log": "log.log",
+        "diff": "diff.diff",
+        "stats": "stats.stats",
+    },
+    "Share": {
+        "export": "export.export",
+        "import": "import_.import_file",
+        "remote": "remote.remote",
+        "push": "push.push",
+        "pull": "pull.pull",
+    },
+    "Check and repair": {"doctor": "doctor.doctor", "repair": "repair.repair", "verify": "verify.verify"},
+    "Clean up": {"gc": "gc.gc", "forget": "forget.forget", "tidy": "tidy.tidy"},
+    "Set up": {"init": "init.init", "adapters": "init.adapters", "completion": "init.completion", "hook": "hooks.hook"},
+}
 
 
 class _LazyCommands(Mapping[str, click.Command]):
     """Imports a command when it is looked up."""
 
     def __init__(self) -> None:
-        self._paths = {name: path for commands in _SECTIONS.values() for name, (path, _) in commands.items()}
+        self._paths = {name: path for name, (path, _) in _EVERYDAY.items()}
+        for commands in _SECTIONS.values():
+            self._paths |= commands
 
     def __getitem__(self, name: str) -> click.Command:
         module, _, function = self._paths[name].rpartition(".")
@@ -89,17 +75,20 @@ class _LazyCommands(Mapping[str, click.Command]):
 class _SectionedGroup(click.Group):
     """Lists the commands in sections, without importing any."""
 
-    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        width = max(map(len, self.commands))
-        for title, commands in _SECTIONS.items():
-            with formatter.section(title):
-                formatter.write_dl([(name.ljust(width), summary) for name, (_, summary) in commands.items()])
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Every day"):
+            formatter.write_dl([(name, summary) for name, (_, summary) in _EVERYDAY.items()])
+        with formatter.section("Examples"):
+            formatter.write_dl(list(_EXAMPLES.items()))
+        with formatter.section("More commands"):
+            formatter.write_dl([(title, ", ".join(commands)) for title, commands in _SECTIONS.items()])
+        click.Command.format_options(self, ctx, formatter)
 
 
 @click.group(
     cls=_SectionedGroup,
     commands=_LazyCommands(),
-    epilog=_EPILOG,
+    epilog="`dsh COMMAND --help` explains each, with examples.",
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="dsh-resume")
@@ -108,8 +97,26 @@ def cli() -> None:
 
 
 def run() -> None:
-    """Run the command that this process's arguments name, and exit."""
+    """Run the command that this process's arguments name, and exit. Without any, a terminal gets the browser."""
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-    cli(prog_name="dsh" if sys.argv[0].endswith("__main__.py") else None)
+    arguments = ["browse"] if not sys.argv[1:] and _has_own_screen() else None
+    cli(arguments, prog_name="dsh" if sys.argv[0].endswith("__main__.py") else None)
+
+
+def _has_own_screen() -> bool:
+    """Return whether this runs on a full-screen terminal that no agent is using."""
+    from dsh_resume.cli.browse import has_terminal
+
+    if not has_terminal():
+        return False
+    from dsh_resume.errors import DshError
+    from dsh_resume.ops.discovery import calling_agents
+    from dsh_resume.ops.runtime import Runtime
+
+    try:
+        with Runtime() as runtime:
+            return not calling_agents(runtime)
+    except DshError:  # The help must show even with a broken config.
+        return False

@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 def pull(runtime: Runtime, console: Console, name: str | None, **options: Any) -> int:
     """Receive what other machines have pushed.
 
-    It changes only the store. `dsh restore` then continues a session here.
+    It changes only the store. `dsh resume` then continues a conversation here.
     """
     from dsh_resume.ops import pull as ops
 
@@ -53,4 +53,4 @@ def _pulled_lines(pulled: Pulled) -> Iterator[str]:
     else:
         yield f"Nothing new from {pulled.remote}."
     if pulled.snapshots:
-        yield "`dsh list` shows the snapshots, and `dsh restore` continues one."
+        yield "`dsh status --all` shows the conversations, and `dsh resume` continues one."

@@ -100,7 +100,7 @@ def restore(
 
     REF is a snapshot's id, a unique prefix, its name, or `latest` for this project's newest. No existing session is
     changed, and nothing that the session ran is run again. With --original, a session that its agent has deleted, or
-    that a new machine lacks, comes back as it was.
+    that a new machine lacks, comes back as it was. Just to go on from the newest state, use `dsh resume`.
     """
     from dsh_resume.ops import restore as ops
 
@@ -135,7 +135,8 @@ def switch(
 ) -> int:
     """Capture a session and continue it in AGENT.
 
-    Without --session, that is the newest state of this project's latest conversation in another agent.
+    Without --session, that is the newest state of this project's latest conversation in another agent. It always
+    writes a new session; `dsh resume --in AGENT` reuses one where it can, and launches the agent.
     """
     from dsh_resume.ops import restore as ops
 

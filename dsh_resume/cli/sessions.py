@@ -34,7 +34,7 @@ def sessions(runtime: Runtime, console: Console, adapter: str | None, everywhere
     else:
         console.result(infos, ["No sessions in this project. `dsh sessions --all` lists those of every project."])
     if not console.as_json and any(info.only_in_store for info in infos):
-        console.aside("For one that is only in the store, `dsh list --session SESSION` shows what can be restored.")
+        console.aside("`dsh resume SESSION` also continues one that is only in the store.")
 
 
 def _session_table(infos: Sequence[SessionInfo], width: int, *, with_projects: bool) -> Iterator[str]:

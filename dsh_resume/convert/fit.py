@@ -10,6 +10,7 @@
 `_clip_step` applies the plan to a step, and `clip_text` cuts each text. All sizes are estimates, from tokens.py.
 """
 
+import re
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime
@@ -74,6 +75,10 @@ _MAX_IMAGE_PIXELS = 8000
 _MAX_IMAGE_BYTES = 5 << 20
 _MAX_TOTAL_IMAGE_BYTES = 20 << 20
 _IMAGES_SHARE = _Share(1, 4)  # Of the goal, in a context that must shrink.
+
+# Restored sessions hold these, and `is_shortened` must go on knowing them.
+_CLIP_NOTICE = re.compile(r"\[… [\d,]+ characters clipped")
+_IMAGE_PLACEHOLDER = "[An image that is left out, to keep the request within its limits]"
 
 _OUTPUT_CLIPPED = Tally(
     "result-clipped",
@@ -388,6 +393,11 @@ def clip_text(text: str, max_tokens: int) -> str:
     return clipped
 
 
+def is_shortened(text: str) -> bool:
+    """Return whether the text shows that a restore clipped it, or left an image out of it."""
+    return bool(_CLIP_NOTICE.search(text)) or _IMAGE_PLACEHOLDER in text
+
+
 def _clip_step(step: list[Node], limits: StepLimits, report: Report) -> list[Node]:
     """Apply the limits to a step that has been through all passes. The result is still fit for a writer."""
     clipper = _Clipper(limits, report)
@@ -423,7 +433,7 @@ class _Clipper:
             return structs.replace(part, text=self._text(part.text, max_tokens, tally))
         if isinstance(part, Image) and not next(self._image_stays):
             self._report.count(_IMAGE_LEFT_OUT)
-            return Text("[An image that is left out, to keep the request within its limits]")
+            return Text(_IMAGE_PLACEHOLDER)
         return part
 
     def _argument(self, value: Any) -> Any:

@@ -123,9 +123,14 @@ class CallIds:
 
     def _choose(self, call_id: str, *, native: bool) -> str:
         if call_id in self._used or not (_VALID_ID.fullmatch(call_id) or (native and self._tolerated(call_id))):
-            call_id = "call_" + hashlib.sha256(f"{len(self._used)}/{call_id}".encode()).hexdigest()[:24]
+            call_id = renamed_id(call_id, len(self._used))
         self._used.add(call_id)
         return call_id
+
+
+def renamed_id(call_id: str, position: int) -> str:
+    """Return the new id of a call that has `position` calls before it. `show` finds the original by this formula."""
+    return "call_" + hashlib.sha256(f"{position}/{call_id}".encode()).hexdigest()[:24]
 
 
 def _merge_answers(answers: list[_Answer]) -> Node:

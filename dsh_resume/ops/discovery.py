@@ -190,6 +190,13 @@ def choose_session(runtime: Runtime, adapter: str | None, session: str | None) -
     return _session_with_id(runtime, adapter, session)
 
 
+def cached_summaries(runtime: Runtime) -> Iterator[tuple[str, Summary]]:
+    """Yield the adapter and the summary of each session as it was last listed. No agent's file is looked at."""
+    for file in sorted(runtime.folders.cache.glob("sessions-*.msgpack")):
+        _, entries = _read_cache(file)
+        yield from ((file.stem.removeprefix("sessions-"), summary) for _, summary in entries.values() if summary)
+
+
 def warn_of_failures(runtime: Runtime, failures: Sequence[DshError]) -> None:
     """Add each failure to the runtime's warnings."""
     for error in failures:
@@ -438,6 +445,13 @@ def _raise_first(failures: Sequence[DshError]) -> None:
         raise failures[0]
 
 
+def _read_cache(file: Path) -> tuple[str, _CacheEntries]:
+    """Return the version and the entries of a summary cache, which are empty if it cannot be read."""
+    with suppress(OSError, ValueError, msgspec.DecodeError):
+        return msgspec.msgpack.decode(file.read_bytes(), type=tuple[str, _CacheEntries])
+    return "", {}
+
+
 class _SummaryCache:
     """Caches one adapter's session summaries in a file, which may be missing, damaged or unwritable at any time."""
 
@@ -445,11 +459,9 @@ class _SummaryCache:
         self._adapter = adapter
         self._file = folder / f"sessions-{adapter.name}.msgpack"
         self._version = f"{_CACHE_VERSION}/{__version__}/{adapter.version}"
-        self._stored: _CacheEntries = {}
+        version, entries = _read_cache(self._file)
+        self._stored = entries if version == self._version else {}
         self._seen: _CacheEntries = {}
-        with suppress(OSError, ValueError, msgspec.DecodeError):
-            version, entries = msgspec.msgpack.decode(self._file.read_bytes(), type=tuple[str, _CacheEntries])
-            self._stored = entries if version == self._version else {}
 
     def describe(self, source: Source) -> Summary | None:
         """Return the source's summary, from the cache if its marker is unchanged. The adapter may raise `DshError`."""

@@ -1,13 +1,17 @@
 """Turns a branch of any agent's session into blocks to show, a step at a time."""
 
 import re
+from collections import Counter
 from collections.abc import Container, Iterable, Iterator
 from datetime import UTC, datetime
+from functools import cached_property
+from itertools import groupby
 from typing import Literal, NamedTuple
 
 from msgspec import json
 
 from dsh_resume.convert.call_text import arguments_text, call_subject, plan_text
+from dsh_resume.convert.fit import is_shortened
 from dsh_resume.convert.pairing import is_unknown, pair_calls, pairs_of
 from dsh_resume.convert.paths import display_path
 from dsh_resume.ir import (
@@ -19,6 +23,7 @@ from dsh_resume.ir import (
     Hunk,
     Image,
     Move,
+    Nested,
     Node,
     Opaque,
     Part,
@@ -72,9 +77,11 @@ class Diff(NamedTuple):
 class CallBlock(NamedTuple):
     """A tool call with its result. `subject` is one line, and `input` is in `language`, a name that Pygments knows.
 
-    A file change has `diffs` instead of `input`. `nested` are the calls that a script made.
+    A file change has `diffs` instead of `input`. `nested` are the calls that a script made. `label` selects the call
+    for `dsh show --call`. If it `is_partial`, the session has only a part: the rest was spilled or clipped.
     """
 
+    label: str
     name: str
     subject: str
     action: Action | None
@@ -86,6 +93,7 @@ class CallBlock(NamedTuple):
     output: str
     images: tuple[Image, ...]
     nested: tuple["CallBlock", ...]
+    is_partial: bool
 
     @property
     def outcome(self) -> str:
@@ -127,6 +135,17 @@ class Heading(NamedTuple):
     preview: str
 
 
+class CallPlace(NamedTuple):
+    """Where a call is: at `position` among those of a step, and if `nested` is not 0, that call of the script there."""
+
+    label: str
+    id: str
+    turn: int
+    step: Step
+    position: int
+    nested: int = 0
+
+
 class TranscriptView:
     """Presents the branch that ends at `leaf`, by default the live one, in the order in which it happened.
 
@@ -135,6 +154,7 @@ class TranscriptView:
     """
 
     def __init__(self, session: Session, leaf: str | None = None, *, report: Report | None = None) -> None:
+        self.session = session
         self.head, log = session
         compaction_ids: set[str] = set()
 
@@ -156,55 +176,115 @@ class TranscriptView:
             (prompt,) = self._branch.load([index])
             self.headings.append(Heading(number, prompt.time, shortened(prompt.text, _MAX_LINE_LENGTH)))
 
+    @property
+    def turn_count(self) -> int:
+        return len(self._steps_by_turn) - 1
+
+    def nodes(self, turn: int) -> Iterator[Node]:
+        """Yield the nodes of the turn with this number."""
+        return (node for step in self._steps_by_turn[turn] for node in self._branch.load(step))
+
     def blocks(self, turn: int) -> Iterator[Block]:
         """Yield the blocks of the turn with this number, loading one step at a time."""
         for step in self._steps_by_turn[turn]:
             nodes = pair_calls(self._branch.load(step), Report())
-            results = (node.results[0] for _, node in pairs_of(nodes))
+            calls = (
+                call_block(self._places[step[0], position].label, call, node.results[0], self.head.environment.cwd)
+                for position, (call, node) in enumerate(pairs_of(nodes))
+            )
             for node in nodes:
                 if node.role == "compaction":
                     yield TextBlock("compaction", node.text)
                 elif node.role != "event":
-                    yield from self._node_blocks(node, results)
+                    yield from _node_blocks(node, calls)
                 if node.error:
                     yield TextBlock("error", node.error)
 
-    def _node_blocks(self, node: Node, results: Iterator[ToolResult]) -> Iterator[Block]:
-        for part in node.parts:
-            if isinstance(part, ToolCall) and node.role == "assistant":
-                yield self._call_block(part, next(results))
-            elif isinstance(part, Image):
-                yield part
-            elif isinstance(part, Reasoning) and part.text.strip():
-                yield TextBlock("thinking", part.text)
-            elif (text := _visible_text([part])).strip():
-                is_context = isinstance(part, Opaque) or (isinstance(part, Text) and part.supplied)
-                kind = "context" if is_context else _KIND_OF_ROLE.get(node.role, "context")
-                yield TextBlock(kind, text)
+    def calls(self) -> Iterator[CallPlace]:
+        """Yield the place of each call. A script is followed by its own calls, with the ids that a restore gives."""
+        for _, places in groupby(self._places.values(), key=lambda place: place.step):
+            same_step = list(places)
+            for place, (_, result) in zip(same_step, self._recorded_pairs(same_step[0].step), strict=True):
+                yield place
+                for number in range(1, len(result.nested) + 1):
+                    yield place._replace(label=f"{place.label}_{number}", id=f"{place.id}_{number}", nested=number)
 
-    def _call_block(self, call: ToolCall, result: ToolResult) -> CallBlock:
-        cwd = self.head.environment.cwd
-        diffs = _diffs_of(call.action, result, cwd)
-        input_text, language = ("", "text") if diffs else _input_and_language(call)
-        nested = tuple(
-            self._call_block(inner.call, ToolResult("", inner.content, inner.is_error, inner.exit_code))
-            for inner in result.nested
-        )
-        subject = " · ".join(block.subject or block.name for block in nested) or _subject(call, cwd)
-        status = _status(result)
-        return CallBlock(
-            name=shortened(call.name, _MAX_LINE_LENGTH),
-            subject=shortened(subject, _MAX_LINE_LENGTH),
-            action=call.action,
-            input=input_text,
-            language=language,
-            diffs=diffs,
-            status=status,
-            exit_code=result.exit_code,
-            output="" if status == "unknown" else _visible_text(result.content),
-            images=tuple(part for part in result.content if isinstance(part, Image)),
-            nested=nested,
-        )
+    def call_at(self, place: CallPlace) -> tuple[ToolCall, ToolResult]:
+        """Return a call and its result as it was first recorded, even if the agent has since replaced that."""
+        call, result = self._recorded_pairs(place.step)[place.position]
+        return _unfolded(result.nested[place.nested - 1]) if place.nested else (call, result)
+
+    def _recorded_pairs(self, step: Step) -> list[tuple[ToolCall, ToolResult]]:
+        log = self.session.log
+        nodes = [log[index] if log.outline[index].role == "tool" else self._branch.load([index])[0] for index in step]
+        return [(call, node.results[0]) for call, node in pairs_of(pair_calls(nodes, Report()))]
+
+    @cached_property
+    def _places(self) -> dict[tuple[int, int], CallPlace]:
+        """The calls by their step's first index and their position. Those that share an id are `ID#1`, `ID#2`."""
+        outline, amendments = self.session.log.outline, self._branch.amendments
+        places = {}
+        for turn, steps in enumerate(self._steps_by_turn):
+            for step in steps:
+                response = (amendments.get(outline[at].id, at) for at in step if outline[at].role == "assistant")
+                for position, call in enumerate(call for index in response for call in outline[index].calls):
+                    places[step[0], position] = CallPlace(call.id, call.id, turn, step, position)
+        totals, seen = Counter(place.id for place in places.values()), Counter[str]()
+        for key, place in places.items():
+            if totals[place.id] > 1 or not place.id:
+                seen[place.id] += 1
+                places[key] = place._replace(label=f"{place.id}#{seen[place.id]}")
+        return places
+
+
+def call_block(label: str, call: ToolCall, result: ToolResult, cwd: str | None) -> CallBlock:
+    """Return the block that shows a call. Paths in `cwd` are shown relative to it."""
+    diffs = _diffs_of(call.action, result, cwd)
+    input_text, language = ("", "text") if diffs else _input_and_language(call)
+    nested = tuple(
+        call_block(f"{label}_{number}", *_unfolded(inner), cwd) for number, inner in enumerate(result.nested, 1)
+    )
+    subject = " · ".join(block.subject or block.name for block in nested) or _subject(call, cwd)
+    status = _status(result)
+    return CallBlock(
+        label=label,
+        name=shortened(call.name, _MAX_LINE_LENGTH),
+        subject=shortened(subject, _MAX_LINE_LENGTH),
+        action=call.action,
+        input=input_text,
+        language=language,
+        diffs=diffs,
+        status=status,
+        exit_code=result.exit_code,
+        output="" if status == "unknown" else _visible_text(result.content),
+        images=tuple(part for part in result.content if isinstance(part, Image)),
+        nested=nested,
+        is_partial=result.spill is not None or is_clipped(call, result),
+    )
+
+
+def is_clipped(call: ToolCall, result: ToolResult) -> bool:
+    """Return whether a restore has shortened the call or its result."""
+    texts = (part.text for part in result.content if isinstance(part, Text))
+    return any(map(is_shortened, texts)) or is_shortened(str(call.arguments))
+
+
+def _unfolded(inner: Nested) -> tuple[ToolCall, ToolResult]:
+    return inner.call, ToolResult(inner.call.id, inner.content, inner.is_error, inner.exit_code)
+
+
+def _node_blocks(node: Node, calls: Iterator[CallBlock]) -> Iterator[Block]:
+    for part in node.parts:
+        if isinstance(part, ToolCall) and node.role == "assistant":
+            yield next(calls)
+        elif isinstance(part, Image):
+            yield part
+        elif isinstance(part, Reasoning) and part.text.strip():
+            yield TextBlock("thinking", part.text)
+        elif (text := _visible_text([part])).strip():
+            is_context = isinstance(part, Opaque) or (isinstance(part, Text) and part.supplied)
+            kind = "context" if is_context else _KIND_OF_ROLE.get(node.role, "context")
+            yield TextBlock(kind, text)
 
 
 def title_of(transcript: TranscriptView) -> str:

@@ -9,14 +9,14 @@ from textual.app import App
 from textual.binding import Binding, BindingType
 
 from dsh_resume.term.text import one_line
-from dsh_resume.tui.choice import Choice
+from dsh_resume.tui.choice import Choice, Resume
 from dsh_resume.tui.jobs import JobWarning
 from dsh_resume.tui.list_screen import ListScreen
 from dsh_resume.tui.widgets import THEME
 
 
-class Browser(App[Choice]):
-    """Runs the browser, and returns what the user chose to restore, or `None`."""
+class Browser(App[Choice | Resume]):
+    """Runs the browser, and returns what the user chose to resume or restore, or `None`."""
 
     TITLE = "dsh browse"
     CSS_PATH = "app.tcss"

@@ -6,7 +6,7 @@ threads. Whatever they write is a transaction, which may be cut off at any momen
 
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import TypeVar
 
@@ -17,6 +17,11 @@ from dsh_resume.errors import DshError, os_errors
 from dsh_resume.ops.runtime import Runtime
 
 _T = TypeVar("_T")
+
+_Callback = Callable[[], None]
+
+_Work = Callable[[Runtime, Callable[[_Callback], None]], _Callback]
+"""Runs in the OS thread. It may post callbacks to the event loop, and returns the last one."""
 
 
 class JobWarning(Message):
@@ -46,23 +51,42 @@ class JobRunner:
 
     def start(self, job: Callable[[Runtime], _T], on_result: Callable[[_T], None]) -> None:
         """Run `job` in an OS thread. `on_result`, or else `on_error`, is then called on the event loop."""
-        self._last_number += 1
-        self._current = self._last_number
-        threading.Thread(target=self._run, args=(self._last_number, job, on_result), daemon=True).start()
+        self._start(lambda runtime, _post: partial(on_result, job(runtime)))
+
+    def start_stages(
+        self, job: Callable[[Runtime], Iterable[_T]], on_stage: Callable[[_T], None], on_end: Callable[[], None]
+    ) -> None:
+        """Run a job that yields results as it goes. `on_stage` gets each, and then `on_end` or `on_error` is called."""
+
+        def work(runtime: Runtime, post: Callable[[_Callback], None]) -> _Callback:
+            for stage in job(runtime):
+                post(partial(on_stage, stage))
+            return on_end
+
+        self._start(work)
 
     def cancel(self) -> None:
         self._current = None
 
-    def _run(self, number: int, job: Callable[[Runtime], _T], on_result: Callable[[_T], None]) -> None:
+    def _start(self, work: _Work) -> None:
+        self._last_number += 1
+        self._current = self._last_number
+        threading.Thread(target=self._run, args=(self._last_number, work), daemon=True).start()
+
+    def _run(self, number: int, work: _Work) -> None:
         def stop_if_superseded(*_progress: object) -> None:
             if self._current != number:
                 raise _Superseded
+
+        def post(callback: _Callback, *, is_last: bool = False) -> None:
+            if self._current == number:
+                self._owner.call_later(self._deliver, number, callback, is_last)
 
         try:
             # Each job has a runtime of its own, since a store belongs to one OS thread.
             with self._lock, os_errors("finish this"), Runtime(progress=stop_if_superseded) as runtime:
                 stop_if_superseded()
-                callback = partial(on_result, job(runtime))
+                callback = work(runtime, post)
             for note in runtime.warnings.notes:
                 self._owner.post_message(JobWarning(note.message))
         except _Superseded:
@@ -71,12 +95,12 @@ class JobRunner:
             callback = partial(self._on_error, error)
         except Exception as error:  # noqa: BLE001 (a bug in one job must not end the browser)
             callback = partial(self._on_crash, error)
-        if self._current == number:
-            self._owner.call_later(self._deliver, number, callback)
+        post(callback, is_last=True)
 
-    def _deliver(self, number: int, callback: Callable[[], None]) -> None:
+    def _deliver(self, number: int, callback: _Callback, is_last: bool) -> None:
         if self._current == number:
-            self._current = None
+            if is_last:
+                self._current = None
             callback()
 
     def _on_crash(self, error: Exception) -> None:

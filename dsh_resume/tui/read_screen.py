@@ -14,9 +14,8 @@ from textual.containers import Horizontal
 from textual.screen import Screen
 from textual.widgets import Footer, Static
 
-from dsh_resume.errors import DshError, NoConversation
+from dsh_resume.errors import DshError
 from dsh_resume.ir import Image
-from dsh_resume.ops.restore_history import dead_leaf
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.term.text import one_line, safe
 from dsh_resume.term.wording import local_time
@@ -150,7 +149,7 @@ class ReadScreen(Screen[None], inherit_bindings=False):
     def compose(self) -> ComposeResult:
         entry = self._choice.entry
         with Horizontal(classes="bar"):
-            yield Static(Text(one_line(entry.adapter)), classes="badge")
+            yield Static(Text(one_line(entry.key.adapter)), classes="badge")
             yield Static(Text(one_line(entry.title[:400]), f"bold {BRIGHT}"), id="title")
             yield self._working
             yield Static(id="count")
@@ -161,7 +160,7 @@ class ReadScreen(Screen[None], inherit_bindings=False):
 
     def on_mount(self) -> None:
         self.query_one(CommandLine).show(self._choice.command())
-        self._jobs.start(partial(_read_transcript, self._choice), self._show_transcript)
+        self._jobs.start(self._choice.transcript, self._show_transcript)
         self.set_interval(0.3, self._update_working_label)  # Shown at once, it would flash at every key.
 
     def _update_working_label(self) -> None:
@@ -270,15 +269,6 @@ class ReadScreen(Screen[None], inherit_bindings=False):
         if self._words:
             text.highlight_words(self._words, f"reverse {YELLOW}", case_sensitive=False)
         return Text.assemble((line.prefix, line.prefix_style), text, (line.remark, line.remark_style))
-
-
-def _read_transcript(choice: Choice, runtime: Runtime) -> TranscriptView:
-    session = choice.read(runtime)
-    leaf = dead_leaf(session, choice.snapshot or "", choice.branch) if choice.branch else None
-    transcript = TranscriptView(session, leaf)
-    if not transcript.headings:
-        raise NoConversation("This session holds no conversation.", hint="`dsh doctor` tells whether it is damaged.")
-    return transcript
 
 
 def _first_page(transcript: TranscriptView, turn: int, width: int, words: Sequence[str], runtime: Runtime) -> _Page:

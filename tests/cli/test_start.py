@@ -5,7 +5,6 @@ import subprocess
 import sys
 
 import click
-import pytest
 
 from dsh_resume.cli.main import cli
 
@@ -52,10 +51,13 @@ def test_no_commands_help_loads_ops_the_ir_or_msgspec():
     assert {line: names for line, names in slow.items() if names} == {}
 
 
-@pytest.mark.parametrize("name", sorted(cli.commands))
-def test_help_lists_a_command_as_it_describes_itself(dsh, name):
-    command = cli.commands[name]
-    assert f" {command.name} {command.get_short_help_str(70)} " in " ".join(dsh("--help").out.split())
+def test_help_leads_with_the_everyday_commands_as_they_describe_themselves_and_names_the_rest(dsh):
+    shown = dsh("--help").out
+    everyday, _, rest = " ".join(shown.split()).partition("Examples:")
+    described = [name for name, each in cli.commands.items() if f" {name} {each.get_short_help_str(70)} " in everyday]
+    assert described == ["resume", "status", "show", "browse", "daemon"]
+    assert {*described, *rest.partition("More commands:")[2].replace(",", "").split()} >= set(cli.commands)
+    assert len(shown.splitlines()) <= 36
 
 
 def test_a_list_of_sessions_loads_no_library_that_it_does_not_use(dsh):

@@ -1,6 +1,7 @@
 """What a person sees: questions, tables, colour, progress and completion."""
 
 import json
+import os
 import sys
 import threading
 
@@ -52,7 +53,14 @@ def test_escape_sequences_never_get_through(dsh, agent):
     dsh.session(agent, HOSTILE, HOSTILE, cwd=dsh.home / "odd\x1b[2J", session_id="id\x1b[2J" if agent == "pi" else None)
     [captured] = dsh.json("capture", "--all")
     key = captured["id"]
-    lines = ["sessions --all", "list", f"inspect {key} --transcript", f"restore {key}", f"restore {key} --cwd ."]
+    lines = [
+        "sessions --all",
+        "list",
+        f"show {key}",
+        f"inspect {key} --transcript",
+        f"restore {key}",
+        f"restore {key} --cwd .",
+    ]
     for line in (*lines, *(f"{line} --json" for line in lines)):
         result = dsh(*line.split())
         assert result.out + result.err
@@ -115,6 +123,27 @@ def test_progress_appears_during_one_long_step(dsh, monkeypatch):
     shown = drawn.wait(30)
     bar.end()
     assert shown
+
+
+def completions(dsh, prefix):
+    asked = {"_DSH_COMPLETE": "zsh_complete", "COMP_WORDS": f"dsh show {prefix}", "COMP_CWORD": "2"}
+    lines = dsh.process(env=os.environ | asked).out.splitlines()
+    return dict(zip(lines[1::3], lines[2::3], strict=True))
+
+
+def test_completion_offers_each_conversation_once_and_reads_no_session(dsh):
+    dsh.session("cc", HOSTILE, "Yes.", started=9)
+    dsh.json("resume", "--in", "pi")
+    dsh.session("codex", "Never captured", "Yes.", started=5)
+    dsh.session("codex", "Elsewhere", "Yes.", cwd="/elsewhere")
+    moved, plain, far = (row["id"][:12] for row in dsh.json("status", "--all")["conversations"])
+    for path in dsh.files():
+        path.unlink()
+    offered = completions(dsh, "")
+    assert offered.keys() == {"latest", moved, plain, dsh.json("list")[0]["id"][:12]}
+    assert offered[plain] == "Never captured"
+    assert offered[moved].isprintable()
+    assert completions(dsh, far[:6]) == {far: "Elsewhere"}
 
 
 @pytest.mark.parametrize(

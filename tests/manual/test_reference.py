@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from dsh_resume.cli.main import _SECTIONS, cli
+from dsh_resume.cli.main import _EVERYDAY, _SECTIONS, cli
 
 PAGE = Path(__file__).resolve().parents[2] / "docs" / "commands.md"
 OPENING = """# Commands
@@ -55,7 +55,7 @@ def paragraphs_of(command, name, parent):
 def reference():
     root = click.Context(cli, info_name="dsh", **cli.context_settings)
     paragraphs = [OPENING]
-    for title, names in _SECTIONS.items():
+    for title, names in {"Every day": _EVERYDAY, **_SECTIONS}.items():
         paragraphs.append(f"## {title}")
         for name in names:
             paragraphs += paragraphs_of(cli.get_command(root, name), name, root)

@@ -4,7 +4,7 @@ import pytest
 
 from dsh_resume.errors import NotFound
 from dsh_resume.ops.runtime import Runtime
-from dsh_resume.tui import choice
+from dsh_resume.tui import listing
 from dsh_resume.tui.choice import Choice
 
 
@@ -12,9 +12,9 @@ def test_a_session_that_reached_the_store_during_the_listing_asks_for_a_reload(d
     session = dsh.session()
     dsh.json("capture")
     session.path.unlink()
-    monkeypatch.setattr(choice, "list_snapshots", lambda _runtime: [])
+    monkeypatch.setattr(listing, "list_snapshots", lambda _runtime: [])
     with Runtime() as runtime:
-        (entry,) = choice.list_entries(runtime)
+        (conversation,) = next(listing.list_in_stages(runtime)).conversations
         with pytest.raises(NotFound) as raised:
-            Choice.of(choice.Row(entry)).read(runtime)
+            Choice.of(listing.Row(conversation)).transcript(runtime)
     assert "F5" in raised.value.hint

@@ -1,19 +1,24 @@
 """The browser's screens, worked through Textual's pilot."""
 
+import asyncio
 import json
+import re
 import threading
 
 import pytest
 
+from dsh_resume.ops.conversations import Conversations
 from dsh_resume.tui import list_screen
+from dsh_resume.tui.app import Browser
+from tests.convert.test_round_trip import go_on
 from tests.support.work import CcSession
-from tests.tui.driving import browse
+from tests.tui.driving import browse, screen, settle
 from tests.tui.shop import SESSION_ID, cart_session
 
 
 def test_an_empty_home_says_so_and_no_key_breaks_it(dsh):
-    *_, last = browse("down pagedown tab enter ctrl+r", ">words")
-    assert "No sessions and no snapshots yet" in last
+    *_, last = browse("down pagedown tab enter ctrl+o ctrl+r", ">words")
+    assert "No conversations yet" in last
     assert not dsh.store.exists()
 
 
@@ -23,12 +28,66 @@ def test_the_list_has_every_agent_and_project_and_what_only_the_store_has(dsh):
     gone.path.unlink()
     dsh.session("codex", "Never captured", "Yes.", started=9, cwd=dsh.home / "elsewhere")
 
-    start, second, snapshot, form = browse("down", "tab down", "ctrl+r")
-    assert start.index("Never captured") < start.index("Deleted long ago")
-    assert "not captured · ~/elsewhere" in start
-    assert "only in the store · 1 snapshot" in second
+    start, second, snapshot, form = browse("down", "up tab down down", "ctrl+r")
+    assert start.index("Deleted long ago") < start.index("Never captured")
+    assert "in the store · 1 snapshot" in start
+    assert "not captured · ~/elsewhere" in second
+    assert f"$ dsh resume {short_id}" in snapshot
     assert f"└ {short_id} milestone" in snapshot
     assert f"$ dsh restore {short_id} --adapter pi" in form
+
+
+def test_a_conversation_is_one_row_with_a_preview_of_its_head_and_its_sessions_below(dsh):
+    session = cart_session(dsh)
+    moved = dsh.json("resume", "--in", "pi")
+    go_on(dsh, moved, "Release it")
+    (conversation,) = dsh.json("status")["conversations"]
+
+    start, head, older, snapshots, closed = browse("tab down", "down", "tab down", "tab up up tab")
+    assert start.count("Fix the rounding bug") == 1
+    assert "┃ Release it  turn 5\n Did: Release it" in start
+    assert f"$ dsh resume {conversation['id'][:12]}" in start
+    assert re.search(rf"session {moved['session_id'][:13]} +head +pi +5 .*\n.*session {session.id[:13]} +cc +4", head)
+    assert "It is under Fixed." in older
+    assert ["Enter continues the newest state" in shown for shown in (start, head, older)] == [False, False, True]
+    assert f"└ {moved['snapshot'][:12]}" in snapshots
+    assert closed == start
+
+
+def test_of_several_heads_none_is_read_or_restored_unasked(dsh):
+    session = cart_session(dsh)
+    go_on(dsh, dsh.json("resume", "--in", "pi"), "Round it")
+    session.turn("Floor it")
+    for key in ("ctrl+o", "ctrl+r"):
+        start, listed = browse(key)
+        assert "2 heads" in start
+        assert len(re.findall(r"session \S+ +head", listed)) == 2
+
+
+def test_sessions_can_be_resumed_before_any_is_read_and_the_cursor_stays_with_its_own(dsh, monkeypatch):
+    cart_session(dsh)
+    go_on(dsh, dsh.json("resume", "--in", "pi"), "Release it")
+    dsh.session("codex", "Newest", "Yes.", started=10**7)
+    dsh.session("codex", "Elsewhere", "Yes.", cwd="/elsewhere")
+    may_read, of_project = threading.Event(), Conversations.of_project
+    monkeypatch.setattr(Conversations, "of_project", lambda self: may_read.wait(60) and of_project(self))
+
+    async def drive():
+        async with Browser().run_test() as pilot, asyncio.timeout(60):
+            while "Newest" not in screen(pilot):
+                await pilot.pause()
+            await pilot.press("down")
+            rough = screen(pilot)
+            may_read.set()
+            await settle(pilot)
+            return rough, screen(pilot)
+
+    rough, final = asyncio.run(drive())
+    assert (rough.count("Fix the rounding"), "Elsewhere" in rough, "reading…" in rough) == (2, False, True)
+    assert (final.count("Fix the rounding"), "Elsewhere" in final, "reading…" in final) == (1, True, False)
+    assert "▌▸ Fix the rounding" in final
+    resumed = [dsh.json("resume", re.search(r"dsh resume (\w+)", shown)[1]) for shown in (rough, final)]
+    assert resumed[0] == resumed[1]
 
 
 def test_typing_finds_titles_and_text_and_opens_the_match(dsh):
@@ -37,11 +96,11 @@ def test_typing_finds_titles_and_text_and_opens_the_match(dsh):
     dsh("capture", "--all")
     dsh.session("codex", "Tidy checkout.py", "Yes.")
 
-    _, found, _, opened, _, none = browse(">checkout.py", "down", "enter", "escape escape", ">zebra")
-    assert "2 of 3 sessions" in found
+    _, found, previewed, opened, _, none = browse(">checkout.py", "down", "ctrl+o", "escape escape", ">zebra")
+    assert "2 of 3 conversations" in found
     assert found.index("Tidy checkout.py") < found.index("Fix the rounding bug")
     assert "The text of 1 session is not searched" in found
-    assert "$ dsh search checkout.py" in found
+    assert "┃ Fix it, and keep the receipts as they are.  turn 2, 4 calls" in previewed
     assert "turn 2 of 4" in opened
     assert "▌  │ checkout.py:52" in opened
     assert "Nothing holds all these words" in none
@@ -56,14 +115,14 @@ def test_a_match_on_a_dead_branch_opens_and_restores_that_branch(dsh):
     session.turn("Try another way")
     short_id = dsh.json("capture")["id"][:12]
 
-    *_, opened = browse(">walrus", "enter")
+    *_, opened = browse(">walrus", "ctrl+o")
     assert "┃ Try the walrus way" in opened
     assert f"$ dsh restore {short_id} --adapter cc --branch 1" in opened
 
 
 def test_calls_and_diffs_expand_and_reading_captures_nothing(dsh):
     cart_session(dsh)
-    _, last, folded, edit, everything = browse("enter", "left left", "down " * 8 + "enter", "a", size=(120, 50))
+    _, last, folded, edit, everything = browse("ctrl+o", "left left", "down " * 8 + "enter", "a", size=(120, 50))
     assert "┃ Write the changelog entry" in last
     assert "▸ Edit cart.py (+2 -1)" in folded
     assert "ROUND_HALF_UP" not in folded
@@ -104,7 +163,7 @@ def test_session_text_is_never_markup_or_an_escape_code(dsh):
     session.assistant(text)
     dsh("capture")
 
-    screens = browse(">[/no]", "enter a", "r right", size=(120, 30))
+    screens = browse(">[/no]", "ctrl+o a", "r right", size=(120, 30))
     assert screens[2].count(r"[b]x[/] [/no] \x1b[2J\x07\u202e") >= 4
     for shown in screens:
         assert "[b]x[/] [/no]" in shown
@@ -113,28 +172,28 @@ def test_session_text_is_never_markup_or_an_escape_code(dsh):
 
 def test_a_session_that_vanishes_is_a_message(dsh):
     session = dsh.session("codex")
-    *_, opened, back = browse(session.path.unlink, "enter", "left enter a escape")
+    *_, opened, back = browse(session.path.unlink, "ctrl+o", "left enter a escape")
     assert "no longer has this session" in opened
-    assert "No sessions" in back
+    assert "No conversations" in back
 
 
 def test_with_a_ruined_store_the_agents_sessions_can_still_be_read(dsh):
     dsh.session("cc")
     dsh.store.mkdir()
     (dsh.store / "store.db").write_bytes(b"not a database" * 100)
-    start, opened = browse("enter")
+    start, opened = browse("ctrl+o")
     assert "Cannot use the store" in start
     assert "It is fixed." in opened
 
 
 def test_a_bug_in_a_job_is_a_message(dsh, monkeypatch):
-    monkeypatch.setattr(list_screen, "list_entries", lambda _: json.loads("["))
+    monkeypatch.setattr(list_screen, "list_in_stages", lambda _: json.loads("["))
     assert "failed unexpectedly: JSONDecodeError" in browse()[0]
 
 
 def test_jobs_run_away_from_the_event_loop(dsh, monkeypatch):
     threads = []
-    monkeypatch.setattr(list_screen, "list_entries", lambda _: threads.append(threading.current_thread()) or [])
+    monkeypatch.setattr(list_screen, "list_in_stages", lambda _: threads.append(threading.current_thread()) or [])
     browse()
     assert [thread.daemon for thread in threads] == [True]
 
@@ -142,4 +201,4 @@ def test_jobs_run_away_from_the_event_loop(dsh, monkeypatch):
 @pytest.mark.parametrize("size", [(20, 6), (60, 16)])
 def test_a_small_terminal_breaks_no_screen(dsh, size):
     cart_session(dsh)
-    assert "Continue" in browse("enter a end r", size=size)[-1]
+    assert "Continue" in browse("ctrl+o a end r", size=size)[-1]

@@ -1,0 +1,133 @@
+"""Shows what the row under the cursor is, and how its conversation ends or where a search found it."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import NamedTuple
+
+from rich.text import Text
+from textual.app import ComposeResult
+from textual.containers import Vertical
+from textual.widgets import Static
+
+from dsh_resume.errors import DshError
+from dsh_resume.ops.runtime import Runtime
+from dsh_resume.ops.search import SearchHit
+from dsh_resume.term.text import one_line, safe
+from dsh_resume.term.wording import SHORT_ID, counted, from_home, shortened
+from dsh_resume.transcript_view.model import CallBlock, TextBlock
+from dsh_resume.tui.choice import Choice
+from dsh_resume.tui.jobs import JobRunner
+from dsh_resume.tui.listing import Row
+from dsh_resume.tui.widgets import BLUE, BRIGHT, DIM, PURPLE, RED, YELLOW, error_text
+
+_CHARACTERS_BEFORE_MATCH = 24
+
+_PROMPT_LENGTH, _ANSWER_LENGTH = 150, 4000
+
+
+class _Excerpt(NamedTuple):
+    """A turn in short: its prompt, how many calls it made, and the answer or the error that ended it."""
+
+    turn: int
+    prompt: str
+    calls: int
+    ending: TextBlock | None
+
+
+class Preview(Vertical):
+    """Has a few lines of facts, which show at once, and an excerpt, which is read in the background."""
+
+    def __init__(self) -> None:
+        super().__init__(id="preview")
+        self._facts, self._excerpt = Static(id="facts"), Static(id="excerpt")
+        self._jobs = JobRunner(self, self._show_error)
+        self._wanted: object = None
+        self._read: dict[object, _Excerpt] = {}
+
+    @property
+    def busy(self) -> bool:
+        return self._jobs.busy
+
+    def compose(self) -> ComposeResult:
+        yield self._facts
+        yield self._excerpt
+
+    def on_unmount(self) -> None:
+        self._jobs.cancel()
+
+    def forget(self) -> None:
+        """Have each excerpt read again."""
+        self._read, self._wanted = {}, None
+
+    def show(self, row: Row | None, words: Sequence[str]) -> None:
+        self._facts.update(Text("\n").join(_fact_lines(row, words)) if row else "")
+        choice = Choice.at_hit(row) if row else None
+        wanted = choice and (choice.entry.key, choice.snapshot, choice.branch, choice.turn)
+        if wanted == self._wanted:
+            return
+        self._wanted = wanted
+        self._jobs.cancel()
+        self._excerpt.update(_excerpt_text(self._read[wanted]) if wanted in self._read else "")
+        if choice and wanted not in self._read:
+            self._jobs.start(partial(_read_excerpt, choice), self._show_excerpt)
+
+    def _show_excerpt(self, excerpt: _Excerpt) -> None:
+        self._read[self._wanted] = excerpt
+        self._excerpt.update(_excerpt_text(excerpt))
+
+    def _show_error(self, error: DshError) -> None:
+        self._excerpt.update(error_text(error))
+
+
+def _read_excerpt(choice: Choice, runtime: Runtime) -> _Excerpt:
+    transcript = choice.transcript(runtime)
+    heading = next((each for each in transcript.headings if each.number == choice.turn), transcript.headings[-1])
+    calls, ending = 0, None
+    for block in transcript.blocks(heading.number):
+        runtime.progress("Reading the turn", 0, 0)  # The job stops here if the user has moved on.
+        calls += isinstance(block, CallBlock)
+        if isinstance(block, TextBlock) and block.kind in ("answer", "error"):
+            ending = block._replace(text=block.text[:_ANSWER_LENGTH])
+    return _Excerpt(heading.number, shortened(heading.preview, _PROMPT_LENGTH), calls, ending)
+
+
+def _excerpt_text(excerpt: _Excerpt) -> Text:
+    size = f"turn {excerpt.turn:,}" + (f", {counted(excerpt.calls, 'call')}" if excerpt.calls else "")
+    text = Text.assemble(("┃ ", PURPLE), (safe(excerpt.prompt), f"bold {BRIGHT}"), (f"  {size}", DIM))
+    if ending := excerpt.ending:
+        lines = (line for line in safe(ending.text).expandtabs(4).split("\n") if line.strip())
+        text.append("\n" + "\n".join(lines), RED if ending.kind == "error" else "")
+    return text
+
+
+def _fact_lines(row: Row, words: Sequence[str]) -> Iterator[Text]:
+    conversation, heads = row.conversation, row.conversation.heads
+    entry = row.entry or conversation.entries[0]
+    snapshots = [
+        snapshot for each in ([row.entry] if row.entry else conversation.entries) for snapshot in each.snapshots
+    ]
+    facts = [counted(len(conversation.entries), "session") if not row.entry and conversation.entries[1:] else ""]
+    facts.append("running" if entry.live else "in the store" if entry.stored else "")
+    facts.append(counted(len(snapshots), "snapshot") if snapshots else "not captured")
+    if row.snapshot:
+        facts = [f"snapshot {row.snapshot.id[:SHORT_ID]}"]
+    facts += [from_home(entry.cwd or ""), entry.key.session_id if row.entry else ""]
+    yield Text(one_line(" · ".join(filter(None, facts))), DIM)
+    if row.hit:
+        yield _match_line(row.hit, words)
+    if row.snapshot or (heads and not entry.is_head):
+        yield Text("Enter continues the newest state. Ctrl+R restores this very one.", YELLOW)
+    elif row.entry is None and len(heads) > 1:
+        yield Text(f"It went on in {len(heads)} places. Tab lists them, and Enter asks which to continue.", YELLOW)
+    elif entry.hit_limit:
+        yield Text("It stopped at a usage limit. Enter offers the other installed agents.", YELLOW)
+
+
+def _match_line(hit: SearchHit, words: Sequence[str]) -> Text:
+    """Return where a hit is, and its excerpt from shortly before the first word on."""
+    location = [f"dead branch {hit.branch}" if hit.branch else "", f"turn {hit.turn}" if hit.turn else "", hit.kind]
+    text = one_line(hit.excerpt)
+    start = text.lower().find(words[0].lower()) - _CHARACTERS_BEFORE_MATCH
+    excerpt = Text(f"…{text[start:]}" if start > 1 else text)
+    excerpt.highlight_words(words, f"bold {YELLOW}", case_sensitive=False)
+    return Text.assemble((", ".join(filter(None, location)) + "  ", BLUE), excerpt)
