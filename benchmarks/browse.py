@@ -1,4 +1,4 @@
-"""Measures the longest stall of the browser's event loop while it opens a 50 MB session, and a small one."""
+"""Measures how soon the browser lists 2,000 sessions, and its longest stall while it opens a 50 MB session."""
 
 import asyncio
 import gc
@@ -6,12 +6,14 @@ import json
 import statistics
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
-from benchmarks.support.measure import DSH, judge, scratch_home
+from benchmarks.support.measure import DSH, Cost, Home, judge, medians, scratch_home, show
 from benchmarks.support.sessions import Session
 
 SMALL, LARGE, RUNS = 200_000, 50_000_000, 3
+SESSIONS, PROJECTS, SESSION_SIZE = 2000, 200, 100_000
 TICK, QUIET = 0.001, 0.3
 STEPS = {"open": ["ctrl+o"], "turn, unfold all": ["left", "a", "end"], "two dry runs": ["r", "right"]}
 
@@ -46,18 +48,54 @@ async def _drive() -> dict[str, tuple[float, float]]:
     return timings
 
 
-def child() -> None:
+async def _first_rows() -> None:
+    """Open the browser, and quit once it has rows."""
+    from dsh_resume.tui.app import Browser
+    from dsh_resume.tui.widgets import Rows
+
+    async with Browser().run_test(size=(120, 40)) as pilot:
+        while not pilot.app.screen.query_one(Rows).count:
+            await asyncio.sleep(0.02)
+
+
+def child(*, only_start: bool = False) -> None:
     from dsh_resume.tui.app import responsive
 
     gc.set_threshold(200_000)  # As the `dsh` command does.
     with responsive():
-        print(json.dumps(asyncio.run(_drive())))
+        print(json.dumps(asyncio.run(_first_rows() if only_start else _drive())))
+
+
+def _child_command(arguments: str = "") -> tuple[str, ...]:
+    root = str(Path(__file__).resolve().parents[1])
+    script = f"import sys; sys.path.insert(0, {root!r}); from benchmarks.browse import child; child({arguments})"
+    return sys.executable, "-c", script
+
+
+def _measure_start() -> None:
+    def cold(home: Home, *command: str | Path) -> Cost:
+        home.clear("dsh")
+        return home.run(*command)
+
+    with scratch_home() as few, scratch_home() as many:
+        for number in range(SESSIONS):
+            folder = many.path / f"project-{number % PROJECTS}" if number % PROJECTS else None
+            for home in (many,) if folder else (few, many):
+                Session(home, number, folder).grow(SESSION_SIZE)
+        start = _child_command("only_start=True")
+        cases = {
+            "first rows, this project alone": partial(cold, few, *start),
+            "first rows, 2,000 sessions": partial(cold, many, *start),
+            "status --all, 2,000 sessions": partial(cold, many, DSH, "status", "--all"),
+        }
+        alone, among_all, _ = (costs := medians(RUNS, cases)).values()
+    judge("first rows, cold cache, 2,000 / 10 sessions", among_all.cpu / alone.cpu, 1.5)
+    for label, cost in costs.items():
+        show(label, cost)
 
 
 def _measured(size: int, *, stored: bool) -> dict[str, list[float]]:
     """Measure a session that only its agent has or, if `stored`, that only the store has."""
-    root = str(Path(__file__).resolve().parents[1])
-    script = f"import sys; sys.path.insert(0, {root!r}); from benchmarks.browse import child; child()"
     with scratch_home() as home:
         Session(home).grow(size)
         if stored:
@@ -66,11 +104,12 @@ def _measured(size: int, *, stored: bool) -> dict[str, list[float]]:
         runs = []
         for _ in range(RUNS):
             home.clear(*() if stored else ("dsh",))
-            runs.append(json.loads(home.run(sys.executable, "-c", script).output))
+            runs.append(json.loads(home.run(*_child_command()).output))
     return {step: [statistics.median(run[step][at] for run in runs) for at in (0, 1)] for step in STEPS}
 
 
 def main() -> None:
+    _measure_start()
     for label, stored in (("never captured", False), ("a snapshot", True)):
         small, large = (_measured(size, stored=stored) for size in (SMALL, LARGE))
         print(f"{label}: the longest stall for 200 kB and for 50 MB, and the latter's time until it is shown")

@@ -28,8 +28,8 @@ def _library() -> str:
 class Session:
     """A session that is never compacted. It has a call in about 14 kB, and each output twice, as in Claude Code."""
 
-    def __init__(self, home: Home, seed: int = 0) -> None:
-        self._random, self._cwd = random.Random(seed), str(home.project)
+    def __init__(self, home: Home, seed: int = 0, folder: Path | None = None) -> None:
+        self._random, self._cwd = random.Random(seed), str(folder or home.project)
         self._time = datetime(2026, 1, 5, tzinfo=UTC) + timedelta(hours=seed)
         self._parent: str | None = None
         self._lines = self._turns()

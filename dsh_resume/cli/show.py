@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
@@ -37,13 +38,14 @@ def show(runtime: Runtime, console: Console, ref: str | None, turn: str | None, 
         ops.parse_turns(":" if turn is None else turn)
     except DshError as error:
         raise click.UsageError(one_line(with_hint(error))) from error
-    use_pager = console.can_ask and not calling_agents(runtime)  # An agent would wait for the pager to end.
+    # An agent may give its commands a terminal too, and would wait for the pager to end.
+    use_pager = sys.stdout.isatty() and not calling_agents(runtime)
     if call is None and not console.as_json:  # The text is made a step at a time, so a huge session fits in memory.
         reading = ask_if_ambiguous(console, lambda selector: ops.read_state(runtime, selector), ref)
         numbers = reading.turns(turn)
         reading.report_omissions(numbers)
         runtime.warnings.add(*reading.report.notes)
-        console.page(None, _lines(reading, numbers), use_pager=use_pager)
+        console.page(None, _lines(reading, numbers, console.width if use_pager else None), use_pager=use_pager)
         return
     shown = ops.show(ref, turn=turn, call=call, runtime=runtime)
     runtime.warnings.add(*shown.notes)
@@ -53,7 +55,7 @@ def show(runtime: Runtime, console: Console, ref: str | None, turn: str | None, 
     console.page(shown, lines, use_pager=use_pager)
 
 
-def _lines(reading: Reading, turns: Sequence[int]) -> Iterator[str]:
+def _lines(reading: Reading, turns: Sequence[int], width: int | None) -> Iterator[str]:
     from dsh_resume.transcript_view.model import title_of
     from dsh_resume.transcript_view.terminal import turn_lines
 
@@ -66,4 +68,4 @@ def _lines(reading: Reading, turns: Sequence[int]) -> Iterator[str]:
     ]
     yield styled(one_line(title_of(view)), "bold")
     yield styled(one_line(" · ".join(filter(None, facts))), "dim")
-    yield from turn_lines(view, turns, reading.id)
+    yield from turn_lines(view, turns, reading.id, width)

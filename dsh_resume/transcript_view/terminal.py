@@ -1,8 +1,9 @@
 """Renders a transcript as lines for a terminal or a pipe. A session's text is indented, so none can pass for ours."""
 
+import textwrap
 from collections.abc import Iterable, Iterator
 
-from dsh_resume.ir import Image
+from dsh_resume.ir import Image, Read
 from dsh_resume.system.shell import command_line
 from dsh_resume.term.text import joined, one_line, safe, styled
 from dsh_resume.term.wording import counted, local_time
@@ -15,8 +16,11 @@ _SPEAKERS = {"prompt": "User", "answer": "Assistant", "thinking": "Assistant"}
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 
 
-def turn_lines(transcript: TranscriptView, turns: Iterable[int], ref: str) -> Iterator[str]:
-    """Yield these turns. A long call is cut, and ends with the command that gives all of it from the state `ref`."""
+def turn_lines(transcript: TranscriptView, turns: Iterable[int], ref: str, width: int | None = None) -> Iterator[str]:
+    """Yield these turns, with their messages wrapped if there is a `width`.
+
+    A long call is cut, and ends with the command that gives all of it from the state `ref`.
+    """
     headings = {heading.number: heading for heading in transcript.headings}
     for heading in (headings[number] for number in turns):
         title = f"Turn {heading.number}" if heading.number else heading.preview
@@ -30,7 +34,7 @@ def turn_lines(transcript: TranscriptView, turns: Iterable[int], ref: str) -> It
                 yield styled(speaker, "green" if speaker == "User" else "cyan")
             elif not (is_call and was_call):
                 yield ""
-            yield from _block_lines(block, ref)
+            yield from _block_lines(block, ref, width)
             last_speaker, was_call = speaker, is_call
 
 
@@ -62,18 +66,18 @@ def _speaker(block: Block) -> str | None:
     return "Assistant" if isinstance(block, CallBlock) else None
 
 
-def _block_lines(block: Block, ref: str) -> Iterator[str]:
+def _block_lines(block: Block, ref: str, width: int | None) -> Iterator[str]:
     match block:
         case CallBlock():
             yield from _call_lines(_unwrapped(block), ref, "  ")
         case Image():
             yield _image_line(block, "  ")
         case TextBlock("thinking", text):
-            yield from (styled(line, "dim") for line in _indented(f"(thinking) {text}", "  "))
+            yield from (styled(line, "dim") for line in _prose(f"(thinking) {text}", width))
         case TextBlock("error", text):
-            yield from (styled(line, "red") for line in _indented(text, "  "))
+            yield from (styled(line, "red") for line in _prose(text, width))
         case TextBlock(_, text):
-            yield from _indented(text or NO_SUMMARY, "  ")
+            yield from _prose(text or NO_SUMMARY, width)
 
 
 def _call_lines(call: CallBlock, ref: str, indent: str) -> Iterator[str]:
@@ -107,6 +111,9 @@ def _headline(call: CallBlock) -> str:
 def _input_text(call: CallBlock) -> str:
     """Return the call's input or its diffs, as far as the headline does not show them."""
     lines = [] if call.input == call.subject else [call.input]
+    if call.language == "json":  # It has a line for each argument. A file's path alone says nothing new.
+        arguments = [line.strip() for line in call.input.split("\n")]
+        lines = [] if isinstance(call.action, Read) and len(arguments) == 3 else [" ".join(arguments)]
     for diff in call.diffs:
         if diff.path != call.subject or not diff.lines:
             lines.append(f"{diff.verb} {diff.path}")
@@ -126,6 +133,16 @@ def _start_of(text: str) -> str:
 
 def _indented(text: str, indent: str) -> list[str]:
     return [indent + line for line in safe(text).strip("\n").split("\n")] if text else []
+
+
+def _prose(text: str, width: int | None) -> Iterator[str]:
+    for line in _indented(text, "  "):
+        if width is None or len(line) <= width:
+            yield line
+        else:
+            yield from textwrap.wrap(
+                line, width, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False
+            )
 
 
 def _image_line(image: Image, indent: str) -> str:

@@ -13,7 +13,7 @@ from dsh_resume.errors import DshError
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.ops.search import SearchHit
 from dsh_resume.term.text import one_line, safe
-from dsh_resume.term.wording import SHORT_ID, counted, from_home, shortened
+from dsh_resume.term.wording import SHORT_ID, counted, from_home
 from dsh_resume.transcript_view.model import CallBlock, TextBlock
 from dsh_resume.tui.choice import Choice
 from dsh_resume.tui.jobs import JobRunner
@@ -22,7 +22,7 @@ from dsh_resume.tui.widgets import BLUE, BRIGHT, DIM, PURPLE, RED, YELLOW, error
 
 _CHARACTERS_BEFORE_MATCH = 24
 
-_PROMPT_LENGTH, _ANSWER_LENGTH = 150, 4000
+_ANSWER_LENGTH = 4000
 
 
 class _Excerpt(NamedTuple):
@@ -39,7 +39,7 @@ class Preview(Vertical):
 
     def __init__(self) -> None:
         super().__init__(id="preview")
-        self._facts, self._excerpt = Static(id="facts"), Static(id="excerpt")
+        self._facts, self._prompt, self._ending = (Static(id=name) for name in ("facts", "prompt", "ending"))
         self._jobs = JobRunner(self, self._show_error)
         self._wanted: object = None
         self._read: dict[object, _Excerpt] = {}
@@ -49,8 +49,7 @@ class Preview(Vertical):
         return self._jobs.busy
 
     def compose(self) -> ComposeResult:
-        yield self._facts
-        yield self._excerpt
+        yield from (self._facts, self._prompt, self._ending)
 
     def on_unmount(self) -> None:
         self._jobs.cancel()
@@ -67,16 +66,20 @@ class Preview(Vertical):
             return
         self._wanted = wanted
         self._jobs.cancel()
-        self._excerpt.update(_excerpt_text(self._read[wanted]) if wanted in self._read else "")
+        self._draw(self._read.get(wanted))
         if choice and wanted not in self._read:
             self._jobs.start(partial(_read_excerpt, choice), self._show_excerpt)
 
     def _show_excerpt(self, excerpt: _Excerpt) -> None:
         self._read[self._wanted] = excerpt
-        self._excerpt.update(_excerpt_text(excerpt))
+        self._draw(excerpt)
+
+    def _draw(self, excerpt: _Excerpt | None) -> None:
+        self._prompt.update(_prompt_line(excerpt) if excerpt else "")
+        self._ending.update(_ending_text(excerpt.ending) if excerpt and excerpt.ending else "")
 
     def _show_error(self, error: DshError) -> None:
-        self._excerpt.update(error_text(error))
+        self._ending.update(error_text(error))
 
 
 def _read_excerpt(choice: Choice, runtime: Runtime) -> _Excerpt:
@@ -88,16 +91,17 @@ def _read_excerpt(choice: Choice, runtime: Runtime) -> _Excerpt:
         calls += isinstance(block, CallBlock)
         if isinstance(block, TextBlock) and block.kind in ("answer", "error"):
             ending = block._replace(text=block.text[:_ANSWER_LENGTH])
-    return _Excerpt(heading.number, shortened(heading.preview, _PROMPT_LENGTH), calls, ending)
+    return _Excerpt(heading.number, heading.preview, calls, ending)
 
 
-def _excerpt_text(excerpt: _Excerpt) -> Text:
-    size = f"turn {excerpt.turn:,}" + (f", {counted(excerpt.calls, 'call')}" if excerpt.calls else "")
-    text = Text.assemble(("┃ ", PURPLE), (safe(excerpt.prompt), f"bold {BRIGHT}"), (f"  {size}", DIM))
-    if ending := excerpt.ending:
-        lines = (line for line in safe(ending.text).expandtabs(4).split("\n") if line.strip())
-        text.append("\n" + "\n".join(lines), RED if ending.kind == "error" else "")
-    return text
+def _prompt_line(excerpt: _Excerpt) -> Text:
+    place = f"Turn {excerpt.turn:,}" + (f", {counted(excerpt.calls, 'call')}" if excerpt.calls else "")
+    return Text.assemble((place, DIM), (" ┃ ", PURPLE), (safe(excerpt.prompt), f"bold {BRIGHT}"))
+
+
+def _ending_text(ending: TextBlock) -> Text:
+    lines = (line for line in safe(ending.text).expandtabs(4).split("\n") if line.strip())
+    return Text("\n".join(lines), RED if ending.kind == "error" else "")
 
 
 def _fact_lines(row: Row, words: Sequence[str]) -> Iterator[Text]:

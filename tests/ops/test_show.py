@@ -99,6 +99,13 @@ def test_turns_are_numbered_as_for_a_restore(dsh, session, turn, numbers):
         assert f"turn {numbers[0]} of 4" in kinds(rewound)["rewound"]["message"]
 
 
+def test_messages_are_wrapped_between_words_only_on_a_terminal(dsh):
+    answer = " ".join(["lighthouse"] * 20)
+    dsh.session("cc", "Talk", answer)
+    assert answer in dsh("show").out
+    assert [line.count("lighthouse") for line in dsh.terminal("show").out.splitlines() if "light" in line] == [7, 7, 6]
+
+
 def test_what_does_not_exist_is_refused(dsh, session):
     for turn in ("0", "", "x", "1:2:3", "1:0", "1-2", "9" * 5000):
         assert "names no turn" in dsh("show", "--turn", turn).refusal(code=2)

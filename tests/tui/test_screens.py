@@ -45,7 +45,7 @@ def test_a_conversation_is_one_row_with_a_preview_of_its_head_and_its_sessions_b
 
     start, head, older, snapshots, closed = browse("tab down", "down", "tab down", "tab up up tab")
     assert start.count("Fix the rounding bug") == 1
-    assert "┃ Release it  turn 5\n Did: Release it" in start
+    assert "Turn 5 ┃ Release it\n Did: Release it" in start
     assert f"$ dsh resume {conversation['id'][:12]}" in start
     assert re.search(rf"session {moved['session_id'][:13]} +head +pi +5 .*\n.*session {session.id[:13]} +cc +4", head)
     assert "It is under Fixed." in older
@@ -100,7 +100,7 @@ def test_typing_finds_titles_and_text_and_opens_the_match(dsh):
     assert "2 of 3 conversations" in found
     assert found.index("Tidy checkout.py") < found.index("Fix the rounding bug")
     assert "The text of 1 session is not searched" in found
-    assert "┃ Fix it, and keep the receipts as they are.  turn 2, 4 calls" in previewed
+    assert "Turn 2, 4 calls ┃ Fix it, and keep the receipts" in previewed
     assert "turn 2 of 4" in opened
     assert "▌  │ checkout.py:52" in opened
     assert "Nothing holds all these words" in none
