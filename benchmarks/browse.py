@@ -79,7 +79,7 @@ def _measure_start() -> None:
 
     with scratch_home() as few, scratch_home() as many:
         for number in range(SESSIONS):
-            folder = many.path / f"project-{number % PROJECTS}" if number % PROJECTS else None
+            folder = many.path / f"other-{number % PROJECTS}" if number % PROJECTS else None
             for home in (many,) if folder else (few, many):
                 Session(home, number, folder).grow(SESSION_SIZE)
         start = _child_command("only_start=True")

@@ -295,6 +295,7 @@ def test_it_works_on_a_read_only_store_whose_snapshots_were_never_read(dsh, unpr
     for ref in ([], [session.id], [snapshot.id]):
         done = dsh.process("show", *ref, "--call", "big", prefix=unprivileged)
         assert (done.code, done.err, "FACT" in done.out) == (0, "", True)
+    assert dsh.process("export", snapshot.id, "-o", "work.dsh", prefix=unprivileged).code == 0
     with Runtime() as runtime:
         assert runtime.store.get(snapshot.id).reader is None
 
