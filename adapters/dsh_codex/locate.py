@@ -198,22 +198,26 @@ def turn_finished(path: Path) -> bool:
 
 
 def live_threads(home: Path, threads: Iterable[str]) -> dict[str, bool]:
-    """Return whether a process has each thread loaded, or nothing if that is unknown, as in releases without locks.
+    """Return whether a process has each thread loaded, and leave out those of which that is unknown.
 
-    A lock file outlives a killed holder, so the locks themselves are checked. They are read from the kernel's list,
-    because even trying a lock for a moment could make Codex fail to get it.
+    A thread without a lock file is closed, unless the release keeps no locks at all. A lock file outlives a killed
+    holder, so the locks themselves are checked. They are read from the kernel's list, where there is one, because even
+    trying a lock for a moment could make Codex fail to get it.
     """
     folder = home / "thread-writer-locks"
     try:
-        held = _lock_owners()
         names = {file.name for file in folder.iterdir()}
     except OSError:
         return {}
-    states = dict.fromkeys(threads, False)
-    for thread in states:
-        if f"{thread}.lock" in names:
-            with suppress(FileNotFoundError):
-                states[thread] = str((folder / f"{thread}.lock").stat().st_ino) in held
+    locks = {thread: folder / f"{thread}.lock" for thread in threads}
+    states = {thread: False for thread, lock in locks.items() if lock.name not in names}
+    with suppress(OSError):
+        held = _lock_owners()
+        for thread in locks.keys() - states.keys():
+            try:
+                states[thread] = str(locks[thread].stat().st_ino) in held
+            except FileNotFoundError:
+                states[thread] = False
     return states
 
 

@@ -4,10 +4,11 @@ from collections.abc import Iterator
 
 from dsh_resume.ops.conversations import conversation_id
 from dsh_resume.ops.discovery import cached_summaries
+from dsh_resume.ops.membership import Project
+from dsh_resume.ops.places import place_of_session, stored_places
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.ops.states import SessionKey
 from dsh_resume.term.wording import SHORT_ID
-from dsh_resume.workspace.environment import is_among, project_folders
 
 _RECENT_SNAPSHOTS = 200
 
@@ -20,14 +21,16 @@ def known_refs(runtime: Runtime, prefix: str) -> Iterator[tuple[str, str]]:
     """
     yield "latest", "This project's newest snapshot"
     store = runtime.store
-    sessions = {SessionKey(*key): (stored.title, stored.cwd) for key, stored in store.stored_sessions().items()}
+    stored = store.stored_sessions()
+    titles, places = {key: session.title for key, session in stored.items()}, stored_places(runtime, stored)
     for adapter, summary in cached_summaries(runtime):
         if not summary.subagent:
-            sessions[SessionKey(adapter, summary.session_id)] = summary.title, summary.cwd
+            key = adapter, summary.session_id
+            titles[key], places[key] = summary.title, place_of_session(summary, places.get(key))
     copies = {(written.adapter, written.session_id) for written in store.written()}
-    folders = set() if prefix else {str(folder) for folder in project_folders(runtime.cwd, runtime.home)}
-    for key, (title, cwd) in sessions.items():
-        if key not in copies and (prefix or is_among(cwd, folders)):
-            yield conversation_id(key)[:SHORT_ID], title
+    offered = (set(places) if prefix else Project(runtime, runtime.cwd).members(places)) - copies
+    yield from (
+        (conversation_id(SessionKey(*key))[:SHORT_ID], title) for key, title in titles.items() if key in offered
+    )
     for snapshot in store.snapshots(limit=_RECENT_SNAPSHOTS):
         yield from ((ref, f"Snapshot: {snapshot.title}") for ref in (*snapshot.names, snapshot.id[:SHORT_ID]))

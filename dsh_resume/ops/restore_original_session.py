@@ -20,7 +20,7 @@ from dsh_resume.ops.restore import Restored
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.ops.snapshot_reader import SnapshotReader
 from dsh_resume.ops.states import SessionKey, State
-from dsh_resume.ops.traces import trace_of
+from dsh_resume.ops.traces import START, trace_of
 from dsh_resume.sdk import Adapter, SideFile, Source, Stream, Target
 from dsh_resume.sdk.original import Original, Placement
 from dsh_resume.store import Snapshot
@@ -130,7 +130,7 @@ class Originals:
         """Return the result for a session that has all of the snapshot, and raise for one that does not."""
         adapter, source, _ = session
         saved, held = trace_of(reader.session()), trace_of(read_streams(adapter, adapter.collect(source), source.path))
-        has_gone_on = held.tip != saved.tip and saved.tip in (held.anchor, *held.graph().parents)
+        has_gone_on = held.tip != saved.tip and saved.tip in (START, *held.graph().parents)
         if has_gone_on or (held.tip == saved.tip and held.depth >= saved.depth):
             return self.already_there(session, reader.snapshot.id, notes)
         short_id = reader.snapshot.id[:SHORT_ID]

@@ -11,9 +11,9 @@ from dsh_resume.ir import Node, Note, Report, Session, Text, ToolCall, ToolResul
 from dsh_resume.ops.conversations import Conversations
 from dsh_resume.ops.refs import (
     Selection,
-    _continuation_note,
     continuation_notes,
     find_snapshot,
+    head_notes,
     resolve,
     select_by_session,
 )
@@ -179,9 +179,7 @@ def read_state(runtime: Runtime, ref: str | None) -> Reading:
 
 def _read_selection(runtime: Runtime, selection: Selection) -> Reading:
     conversation, state = selection.conversation, selection.named(runtime)
-    position = conversation.tip(state)
-    others = (head for head in conversation.heads if conversation.tip(head) != position)
-    notes = [_continuation_note(runtime, conversation, head, position) for head in others]
+    notes = head_notes(runtime, conversation, conversation.tip(state))
     runtime.progress("Reading the conversation", 0, 0)
     session = state.load()
     if state.session:
