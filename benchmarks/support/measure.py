@@ -30,6 +30,8 @@ class Home:
     def __init__(self, path: Path) -> None:
         self.path, self.project, self.data = path, path / "project", path / "dsh"
         self.project.mkdir()
+        self.variables: dict[str, str] = {}
+        """More of the environment, such as a peer's switches for telemetry and update checks."""
 
     def run(self, *command: str | Path) -> Cost:
         """Run a command, and return its cost. One that fails has measured nothing, and ends the benchmark."""
@@ -38,7 +40,7 @@ class Home:
             meter, usage = Path(__file__).with_name("meter.py"), Path(scratch, "usage")
             process = subprocess.run(
                 [*_offline(), sys.executable, "-IS", meter, usage, *command],
-                env=environment,
+                env=environment | self.variables,
                 cwd=self.project,
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
