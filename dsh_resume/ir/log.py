@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable, Iterator
 
-from msgspec import json
+from msgspec import json, structs
 
-from dsh_resume.ir.node import Node, Part, Text, ToolCall, ToolResult
+from dsh_resume.ir.node import Image, Node, Part, Text, ToolCall, ToolResult
 from dsh_resume.system.spool import Spool
 
 _MEMORY_BUDGET = 32 << 20
+_PART_BYTES = 100
 
 _encode = json.Encoder().encode
 _decode = json.Decoder(Node).decode
@@ -25,7 +26,7 @@ class Log:
     def __init__(self, nodes: Iterable[Node] = (), *, budget: int = _MEMORY_BUDGET) -> None:
         self.outline: list[Node] = []
         self._budget_left = budget
-        self._spooled: dict[int, tuple[int, int]] = {}  # The offset and length in the spool, by index.
+        self._spooled: dict[int, tuple[int, int, int | None]] = {}  # The offset, and the lengths of JSON and record.
         self._spool = Spool(memory=0)
         for node in nodes:
             self.append(node)
@@ -33,10 +34,13 @@ class Log:
     def append(self, node: Node, encoded: bytes | None = None) -> None:
         """Add a node. A caller that already has it as JSON passes that as `encoded`, so it is not encoded again."""
         if node.parts or node.native:
-            encoded = encoded or _encode(node)
-            self._budget_left -= len(encoded)
+            native = node.native
+            if self._budget_left >= 0:
+                self._budget_left -= (len(encoded) if encoded else _estimated_size(node.parts)) + len(native or b"")
             if self._budget_left < 0:
-                self._spooled[len(self.outline)] = self._spool.append(encoded), len(encoded)
+                encoded = encoded or _encode(node if native is None else structs.replace(node, native=None))
+                offset = self._spool.append(encoded + (native or b""))  # In JSON, the record would be base64.
+                self._spooled[len(self.outline)] = offset, len(encoded), None if native is None else len(native)
                 node = node.with_parts(_without_bodies(node.parts))
         self.outline.append(node)
 
@@ -55,13 +59,31 @@ class Log:
             index += len(self.outline)
         if index not in self._spooled:
             return self.outline[index]
-        return _decode(self._spool.read(*self._spooled[index]))
+        offset, length, native_length = self._spooled[index]
+        data = self._spool.read(offset, length + (native_length or 0))
+        node = _decode(data[:length])
+        node.native = None if native_length is None else data[length:]
+        return node
 
     def __iter__(self) -> Iterator[Node]:
         return (self[index] for index in range(len(self)))
 
     def __len__(self) -> int:
         return len(self.outline)
+
+
+def _estimated_size(parts: Iterable[Part]) -> int:
+    """Return about how many bytes the parts hold. Most are text, whose length is known without encoding it."""
+    size = 0
+    for part in parts:
+        if isinstance(part, ToolResult) and not (part.hunks or part.nested):
+            size += _estimated_size(part.content)
+        elif isinstance(part, Text):
+            size += len(part.text) * (1 if part.text.isascii() else 2)
+        else:
+            size += len(part.data if isinstance(part, Image) else _encode(part))
+        size += _PART_BYTES
+    return size
 
 
 def _without_bodies(parts: Iterable[Part]) -> Iterator[Part]:

@@ -35,7 +35,7 @@ def capture(
         if name is not None:
             check_name(name)
         discovered = select_session(runtime, adapter, None if session is None else os.fspath(session))
-        captured = capture_session(runtime, discovered, name, with_workspace=with_workspace)
+        captured = capture_session(runtime, discovered, name, with_workspace=with_workspace, feed=True)
         runtime.store.pin(captured.id)
         runtime.warnings.add(*continuation_notes(runtime, resolve(runtime, captured.id), discovered))
         return captured

@@ -59,6 +59,7 @@ class SnapshotReader:
         self._memory_left = IN_MEMORY
         self._unstored_ir: tuple[bytes, Spool] | None = None  # The head and nodes that a read-only store refused.
         self._refusal: StoreDenied | None = None
+        self._log: Log | None = None
 
     @cached_property
     def adapter(self) -> Adapter | None:
@@ -104,14 +105,21 @@ class SnapshotReader:
             raise self._refusal
 
     def session(self) -> Session:
-        """Load the whole session from the IR."""
+        """Return the whole session. It is loaded from the IR only once, and not at all if this reader made the IR."""
         head = self.head
-        self._runtime.progress("Loading the conversation", 0, 0)
-        try:
-            with os_errors("use a temporary file"):
-                return Session(head, self._read_ir(self._load_log))
-        except IRError as error:
-            raise self._unreadable_error(error) from error
+        if self._log is None:
+            self._runtime.progress("Loading the conversation", 0, 0)
+            try:
+                with os_errors("use a temporary file"):
+                    self._log = self._read_ir(self._load_log)
+            except IRError as error:
+                raise self._unreadable_error(error) from error
+        return Session(head, self._log)
+
+    @property
+    def is_loaded(self) -> bool:
+        """Return whether `session` costs nothing now."""
+        return self._log is not None
 
     def native_session(self, adapter: Adapter) -> Session:
         """Parse the native streams again, so that each node carries its native record."""
@@ -195,16 +203,20 @@ class SnapshotReader:
     def _make_ir(self, adapter: Adapter) -> None:
         """Parse the native streams, and store the result in the IR cache."""
         self._runtime.progress("Reading the conversation", 0, 0)
-        outline, nodes = Log(), Spool()
+        log, nodes = Log(), Spool()
 
         def receive(node: Node) -> None:
-            nodes.append(encode_node(node) + b"\n")
-            outline.append_outline(node)
+            node = structs.replace(node, native=None)
+            line = encode_node(node)
+            nodes.append(line + b"\n")
+            log.append(node, line)
 
         with adapter_errors(adapter.name, f"read snapshot {self.snapshot.id}"):
             head = read_nodes(adapter, self.streams, receive)
-            encoded = encode_head(structs.replace(head, overview=overview_of(Session(head, outline))))
+            encoded = encode_head(structs.replace(head, overview=overview_of(Session(head, log))))
         self._keep_ir(adapter.version, encoded, nodes)
+        if all(node.id for node in log.outline):  # Otherwise, loading gives the nodes their ids.
+            self._log = log
 
     def _complete_head(self, head: Head) -> Head:
         """Add what the capture knew besides the bytes, such as a title from the agent's index."""

@@ -11,6 +11,7 @@ from dsh_resume.errors import DshError
 from dsh_resume.handoff.format import Handoff
 from dsh_resume.ir import Note, Report
 from dsh_resume.ops import handoff_storage
+from dsh_resume.ops.cache_feed import feed_caches
 from dsh_resume.ops.discovery import DiscoveredSession
 from dsh_resume.ops.guard import AdapterFailed, adapter_errors
 from dsh_resume.ops.registry import newer_agent_notes
@@ -49,13 +50,14 @@ def capture_session(
     *,
     with_workspace: bool = False,
     handoff: Handoff | None = None,
+    feed: bool = False,
 ) -> Captured:
     """Save a snapshot of a discovered session, make its IR, and report what both steps found."""
     with_workspace = with_workspace or workspace_is_current(runtime, session, _JUST_FINISHED, or_live=True)
     snapshot, unchanged = save_snapshot(runtime, session, name=name, with_workspace=with_workspace, handoff=handoff)
-    report, messages, turns = Report(), 0, 0
+    reader, report, messages, turns = SnapshotReader(runtime, snapshot), Report(), 0, 0
     try:
-        head = SnapshotReader(runtime, snapshot).head
+        head = reader.head
     except AdapterFailed as error:
         report.add(Note(error.kind, f"{error.message} Its bytes are stored all the same.", "warning"))
     else:
@@ -63,6 +65,8 @@ def capture_session(
         if head.overview:
             messages, turns = head.overview.messages, head.overview.turns
             report.add(*head.overview.notes)
+        if feed:
+            feed_caches(runtime, reader, session)
     if workspace := saved_workspace(runtime, snapshot):
         report.add(*report_omissions(workspace.state).notes)
     if not unchanged:
