@@ -51,6 +51,7 @@ from dsh_resume.ops.snapshot_writer import Captured
 from dsh_resume.ops.stats import stats
 from dsh_resume.ops.stats_model import Stats
 from dsh_resume.ops.status import Status, status
+from dsh_resume.ops.sync import Synced, sync
 from dsh_resume.ops.tag import Tagged, tag, untag
 from dsh_resume.ops.tidy import UnusedSession, tidy
 from dsh_resume.ops.verify import Verified, verify
@@ -98,6 +99,7 @@ __all__ = [
     "SnapshotInfo",
     "Stats",
     "Status",
+    "Synced",
     "Tagged",
     "TranscriptEntry",
     "UnusedSession",
@@ -144,6 +146,7 @@ __all__ = [
     "status",
     "stop_daemon",
     "switch",
+    "sync",
     "tag",
     "tidy",
     "transcript",

@@ -26,10 +26,10 @@ from dsh_resume.ops.discovery import DiscoveredSession
 from dsh_resume.ops.gc import collector_of
 from dsh_resume.ops.guard import adapter_errors
 from dsh_resume.ops.runtime import Runtime
+from dsh_resume.ops.snapshot_writer import trigger_of
 from dsh_resume.sdk import Adapter, Source
 from dsh_resume.store import Snapshot
 from dsh_resume.store.gc import SessionName
-from dsh_resume.store.model import MID_TURN, TURN_END
 from dsh_resume.system.files import write_cache
 
 _FIRST_RETRY_SECONDS = 2.0
@@ -285,7 +285,7 @@ class _Scanner:
     def save(self, session: DiscoveredSession) -> Snapshot | None:
         """Save the session and return its snapshot, or `None` if it is excluded, was forgotten, or failed."""
         with self._logging_errors(session.adapter, f"capture {session.selector}"):
-            snapshot = autosave(self._runtime, session, _trigger(session))
+            snapshot = autosave(self._runtime, session, trigger_of(session))
             self._markers.record(session.adapter.name, session.source, snapshot.id if snapshot else None)
             return snapshot
         return None
@@ -299,14 +299,6 @@ class _Scanner:
             self.failing.add(adapter.name)
             if not isinstance(error.__cause__, FileNotFoundError):  # Agents move and delete their files.
                 self._log_error(with_hint(error))
-
-
-def _trigger(session: DiscoveredSession) -> str:
-    """Return the trigger for a snapshot. If the adapter cannot tell whether the turn ended, it is saved as mid-turn."""
-    with suppress(DshError):
-        if session.adapter.turn_finished(session.source):
-            return TURN_END
-    return MID_TURN
 
 
 class _JobResult(NamedTuple):

@@ -1,13 +1,11 @@
 """Saves a session for the daemon and the hooks, which both go through `autosave`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from datetime import timedelta
-from fnmatch import fnmatchcase
-from pathlib import PurePath
 
 from dsh_resume.ops.discovery import DiscoveredSession
 from dsh_resume.ops.runtime import Runtime
-from dsh_resume.ops.snapshot_writer import save_snapshot, workspace_is_current
+from dsh_resume.ops.snapshot_writer import is_excluded, save_snapshot, workspace_is_current
 from dsh_resume.store import Snapshot
 from dsh_resume.store.events import Forgotten
 from dsh_resume.store.model import TURN_END
@@ -23,7 +21,7 @@ def autosave(
     `trigger` says why it is saved; `MID_TURN` snapshots are pruned before all others. `env` is the agent's
     environment, which a hook has and the daemon has not. Raises `DshError`.
     """
-    if _is_excluded(session.summary.cwd, runtime.settings.exclude):
+    if is_excluded(session.summary.cwd, runtime.settings.exclude):
         return None
     with_workspace = trigger == TURN_END and workspace_is_current(runtime, session, _JUST_ENDED)
     try:
@@ -31,12 +29,3 @@ def autosave(
     except Forgotten:
         return None
     return snapshot
-
-
-def _is_excluded(cwd: str | None, patterns: Sequence[str]) -> bool:
-    """Return whether a pattern matches the project's folder or one above it, by its whole path or by its name."""
-    if not cwd:
-        return False
-    folders = [PurePath(cwd), *PurePath(cwd).parents]
-    texts = [text for folder in folders for text in (str(folder), folder.name)]
-    return any(text == pattern or fnmatchcase(text, pattern) for pattern in patterns for text in texts)

@@ -15,6 +15,7 @@ _EVERYDAY = {
     "status": ("status.status", "Show this project's conversations, and what to do next."),
     "show": ("show.show", "Read a conversation, some of its turns, or one whole result."),
     "browse": ("browse.browse", "Find, read and resume conversations on a full screen."),
+    "sync": ("sync.sync", "Save what changed, and exchange it with your other machines."),
     "daemon": ("daemon.daemon", "Save every session automatically, in the background."),
 }
 

@@ -87,9 +87,14 @@ def transferred_amount(snapshot_count: int, event_count: int) -> str:
     return " and ".join(parts)
 
 
+def erased_lines(ids: Sequence[str]) -> Iterator[str]:
+    if ids:
+        yield f"Erased {counted(len(ids), 'snapshot')} that another machine forgot."
+
+
 def transfer_note_lines(notes: Sequence[Note]) -> Iterator[str]:
     """Yield the first notes of a push or a pull, and say how many more there are."""
-    yield from (note.message for note in notes[:_MAX_NOTES])
+    yield from (line for note in notes[:_MAX_NOTES] for line in note.message.split("\n"))
     if len(notes) > _MAX_NOTES:
         yield f"… and {len(notes) - _MAX_NOTES:,} more, which --json lists."
 

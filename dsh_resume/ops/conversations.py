@@ -183,6 +183,10 @@ class Conversations:
         """Return every conversation, the last active first."""
         return _rows(self._group(self.keys(), lambda _: ()))
 
+    def of_sessions(self, keys: Iterable[SessionKey]) -> list[Conversation]:
+        """Return the conversations of these sessions, the last active first."""
+        return _rows(self._group(keys, self._kin))
+
     def containing(self, key: SessionKey, *, quick: bool = False) -> Conversation | None:
         """Return the conversation of a session.
 

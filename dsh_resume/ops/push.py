@@ -74,22 +74,32 @@ def push(
     patterns = [secret_patterns] if isinstance(secret_patterns, str) else secret_patterns
     policy = SecretPolicy(redact, allow_secrets, patterns, mask_home, mask_emails)
     with using(runtime) as runtime:
-        name, remote = choose_remote(runtime, name)
+        name, _ = choose_remote(runtime, name)
         validate_policy(runtime, policy)
-        with open_remote(runtime, remote) as connection:
-            if again:
-                connection.state.reset()
-            pusher = _Pusher(runtime, connection, policy)
-            pusher.run()
-        causes = "\n".join(error.message.replace(NOTHING_WRITTEN, "Held back", 1) for error in pusher.held_back)
-        record_held_back(runtime, name, causes or None)
-        if causes:
-            raise SecretsFound(
-                f"The push to `{name}` is not complete. Snapshots sent: {len(pusher.pushed_ids)}.\n{causes}",
-                hint="Push with --redact to replace them or --allow-secrets to send them, "
-                "or give the remote recipients.",
-            )
-        return Pushed(name, pusher.pushed_ids, pusher.event_count, connection.objects.bytes_sent, pusher.report.notes)
+        pushed, held_back = push_what_passes(runtime, name, policy, again=again)
+        if held_back:
+            raise held_back
+        return pushed
+
+
+def push_what_passes(
+    runtime: Runtime, name: str, policy: SecretPolicy, *, again: bool = False
+) -> tuple[Pushed, SecretsFound | None]:
+    """Push to the remote `name`. Return what was sent, and an error that describes what was held back, if any was."""
+    with open_remote(runtime, runtime.settings.remotes[name]) as connection:
+        if again:
+            connection.state.reset()
+        pusher = _Pusher(runtime, connection, policy)
+        pusher.run()
+    causes = "\n".join(error.message.replace(NOTHING_WRITTEN, "Held back", 1) for error in pusher.held_back)
+    record_held_back(runtime, name, causes or None)
+    pushed = Pushed(name, pusher.pushed_ids, pusher.event_count, connection.objects.bytes_sent, pusher.report.notes)
+    if not causes:
+        return pushed, None
+    return pushed, SecretsFound(
+        f"The push to `{name}` is not complete. Snapshots sent: {len(pusher.pushed_ids)}.\n{causes}",
+        hint="Push with --redact to replace them or --allow-secrets to send them, or give the remote recipients.",
+    )
 
 
 class _Pusher:

@@ -1,9 +1,11 @@
 """Saves a discovered session as a snapshot, with its workspace and handoff note, and then reads it."""
 
 import io
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from datetime import timedelta
+from fnmatch import fnmatchcase
+from pathlib import PurePath
 
 from msgspec import Struct, json
 
@@ -18,7 +20,7 @@ from dsh_resume.ops.registry import newer_agent_notes
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.ops.snapshot_reader import SnapshotReader, saved_workspace
 from dsh_resume.store import LayerFile, Snapshot, SnapshotDamaged
-from dsh_resume.store.model import MANUAL
+from dsh_resume.store.model import MANUAL, MID_TURN, TURN_END
 from dsh_resume.term.wording import SHORT_ID
 from dsh_resume.workspace.environment import is_folder_here, observe
 from dsh_resume.workspace.git import would_track
@@ -151,6 +153,23 @@ def workspace_is_current(
         with suppress(DshError):
             return adapter.live({summary.session_id: source}).get(summary.session_id, False)
     return False
+
+
+def is_excluded(cwd: str | None, patterns: Sequence[str]) -> bool:
+    """Return whether a pattern matches the project's folder or one above it, by its whole path or by its name."""
+    if not cwd:
+        return False
+    folders = [PurePath(cwd), *PurePath(cwd).parents]
+    texts = [text for folder in folders for text in (str(folder), folder.name)]
+    return any(text == pattern or fnmatchcase(text, pattern) for pattern in patterns for text in texts)
+
+
+def trigger_of(session: DiscoveredSession) -> str:
+    """Return the trigger for a snapshot. If the adapter cannot tell whether the turn ended, it is saved as mid-turn."""
+    with suppress(DshError):
+        if session.adapter.turn_finished(session.source):
+            return TURN_END
+    return MID_TURN
 
 
 def _shrinkage_notes(runtime: Runtime, snapshot: Snapshot) -> Iterator[Note]:
