@@ -52,7 +52,7 @@ class ClaudeCode(Adapter):
     session_variable = "CLAUDE_CODE_SESSION_ID"
     memory_files = ("CLAUDE.md", "CLAUDE.local.md", "memory/*.md", ".claude/plans/*.md", "history.jsonl")
     bookkeeping = BOOKKEEPING
-    version = 3
+    version = 4
     tested_version = "2.1.358"
 
     @property
@@ -75,6 +75,9 @@ class ClaudeCode(Adapter):
 
     def locate(self, cwd: Path | None) -> Iterable[Source]:
         return locate.locate(self.session_dir, cwd, locate.fixed_folder_name(self.setup.env))
+
+    def locate_id(self, prefix: str) -> Iterable[Source]:
+        return locate.locate(self.session_dir, None, None, subagents=prefix.startswith("agent"))
 
     def recognise(self, path: Path, thread: str | None) -> Source | None:
         return locate.source_of(path) if thread is None and path.is_file() and locate.recognise(path) else None
@@ -161,7 +164,8 @@ class ClaudeCode(Adapter):
         return {}
 
     def remove(self, source: Source, session_id: str, report: Report) -> None:
-        source.path.unlink()
+        for file in (source.path, *locate.subagents_beside(source.path)):
+            file.unlink()
         for folder in (source.path.with_suffix(""), self._config_dir / "tasks" / source.path.stem):
             if folder.is_dir():
                 shutil.rmtree(folder)

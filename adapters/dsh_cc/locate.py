@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import lru_cache
 from pathlib import Path
 
 from msgspec import Struct
@@ -17,6 +18,8 @@ from dsh_cc.records import RECORDS, Ending, Record
 from dsh_cc.settings import load_json
 from dsh_resume.ir import Node, Text
 from dsh_resume.sdk import Source, Stream, Summary, parse_time, shaped
+
+SUBAGENT_BESIDE = re.compile(r"agent-[\w-]+\.jsonl")
 
 _NAME_LIMIT = 200
 _DIGITS = "0123456789abcdefghijklmnopqrstuvwxyz"
@@ -39,32 +42,53 @@ class _Process(Struct, rename="camel"):
     status: object = None
 
 
-def locate(projects: Path, cwd: Path | None, fixed_name: str | None) -> Iterator[Source]:
-    """Yield all sessions or, given `cwd`, those of that project, of the projects below it and in `fixed_name`."""
+def locate(projects: Path, cwd: Path | None, fixed_name: str | None, *, subagents: bool = False) -> Iterator[Source]:
+    """Yield all sessions or, given `cwd`, those of that project, of the projects below it and in `fixed_name`.
+
+    A subagent that lies beside its session is part of that, and is yielded by itself only with `subagents`.
+    """
     prefixes = ("",) if cwd is None else tuple(folder_name(str(path))[:_NAME_LIMIT] for path in (cwd, cwd.resolve()))
     names_of_project = (name for name in _names_in(projects) if name.startswith(prefixes) or name == fixed_name)
     for folder in (projects, *(projects / name for name in sorted(names_of_project))):
         entries = {}
         with suppress(OSError), os.scandir(folder) as listing:
             entries = {entry.name: entry for entry in listing}
-        for name in sorted(name for name in entries if name.endswith(".jsonl")):
+        beside = _subagents_by_session(entries.values())
+        owned = {file.name for owner, files in beside.items() if f"{owner}.jsonl" in entries for file in files}
+        for name in sorted(name for name in entries if name.endswith(".jsonl") and (subagents or name not in owned)):
             path = folder / name
             with suppress(FileNotFoundError):  # Claude Code may be cleaning up.
                 if path.is_file() if entries[name].is_symlink() else entries[name].is_file():
-                    has_side_files = name.removesuffix(".jsonl") in entries
-                    yield source_of(path) if has_side_files else Source.of_file(path)
+                    stem = name.removesuffix(".jsonl")
+                    has_side_files = stem in entries or stem in beside
+                    yield source_of(path, beside.get(stem, ())) if has_side_files else Source.of_file(path)
 
 
-def source_of(path: Path) -> Source:
+def source_of(path: Path, beside: Iterable[Path] | None = None) -> Source:
     """Return a session's source, with the size of its subagents in the marker.
 
-    A subagent in the background can grow while the transcript does not change.
+    A subagent in the background can grow while the transcript does not change. `beside` is for a caller that has
+    the result of `subagents_beside` already.
     """
     subagent_bytes = 0
-    for file in _files_below(path.with_suffix("") / "subagents"):
+    beside = subagents_beside(path) if beside is None else beside
+    for file in (*_files_below(path.with_suffix("") / "subagents"), *beside):
         with suppress(FileNotFoundError):
             subagent_bytes += file.stat().st_size
     return Source.of_file(path, f":{subagent_bytes}" if subagent_bytes else "")
+
+
+def subagents_beside(path: Path) -> list[Path]:
+    """Return the transcripts of a session's subagents that lie in its own folder, as Claude Code 2.0 wrote them."""
+    with suppress(OSError), os.scandir(path.parent) as listing:
+        return _subagents_by_session(listing).get(path.stem, [])
+    return []
+
+
+def parent_session(records: Iterable[Record]) -> str | None:
+    """Return the id of the session whose subagent wrote these records."""
+    first = next((record for record in records if record.is_message), None)
+    return first.session_id if first and first.is_sidechain else None
 
 
 def recognise(path: Path) -> bool:
@@ -121,7 +145,7 @@ def collect(path: Path, tasks_dir: Path | None) -> Iterator[Stream]:
     title = side_dir / "custom-title.json"
     if _is_plain_file(title):
         files.append(title)
-    for file in files:
+    for file in (*files, *subagents_beside(path)):
         yield Stream.of_file(file.relative_to(path.parent).as_posix(), file)
     if tasks_dir:
         for file in filter(_is_plain_file, sorted((tasks_dir / path.stem).glob("*.json"))):
@@ -203,6 +227,27 @@ def _may_have_moved(path: Path, cwd: str | None, last_records: list[Record]) -> 
         return False
     last_cwd = next((record.cwd for record in reversed(last_records) if record.cwd), None)
     return last_cwd != cwd and (path.parent.name != folder_name(cwd) or "worktrees" in (last_cwd or ""))
+
+
+def _subagents_by_session(entries: Iterable[os.DirEntry[str]]) -> dict[str, list[Path]]:
+    """Return the subagents' transcripts among a folder's entries. Only their records say whose they are."""
+    files: dict[str, list[Path]] = {}
+    for entry in sorted((entry for entry in entries if SUBAGENT_BESIDE.fullmatch(entry.name)), key=os.fspath):
+        with suppress(OSError, LookupError):
+            if entry.is_file(follow_symlinks=False):
+                session_id, path = _owned_file(entry.path, entry.inode())
+                files.setdefault(session_id, []).append(path)
+    return files
+
+
+@lru_cache(maxsize=1 << 16)
+def _owned_file(file: str, _inode: int) -> tuple[str, Path]:
+    """Return a subagent's session and its path. A file that names none yet raises, so that this is not remembered."""
+    path = Path(file)
+    session_id = parent_session(RECORDS.first(path))
+    if session_id is None or session_id == path.stem:
+        raise LookupError(file)
+    return session_id, path
 
 
 def _names_in(folder: Path) -> set[str]:

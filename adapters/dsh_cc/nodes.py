@@ -16,6 +16,7 @@ from dsh_cc.records import (
     Message,
     Record,
     Sender,
+    SubagentProgress,
     SummarizeMetadata,
     Tokens,
 )
@@ -29,6 +30,7 @@ from dsh_resume.sdk import shaped
 WRONG_SHAPE = (msgspec.DecodeError, UnicodeError, RecursionError)
 
 _SYNTHETIC = "<synthetic>"
+_ONE_HOUR = "ephemeral_1h_input_tokens"
 _FILLERS = ("No response requested.", "(no content)")
 
 _NOT_PEOPLE = frozenset(
@@ -79,6 +81,18 @@ class NodeMaker:
         for item in (item for node in nodes for item in node.working_context if item.kind == "plan-mode"):
             self.plan_mode = item.active
         return nodes
+
+    def subagent_usage(self, record: Record) -> Node | None:
+        """Return an event with the usage that a `progress` record reports of a subagent, unless that is no news."""
+        progress = shaped(record.data, SubagentProgress)
+        if progress is None or (message := progress.message.message).model == _SYNTHETIC:
+            return None
+        usage, thread = _usage(message.usage), progress.agent_id or "sidechain"
+        key = f"{thread}/{message.id}"
+        if usage == self._usage_by_reply.get(key):
+            return None
+        self._usage_by_reply[key] = usage
+        return Node("event", reply=message.id, thread=thread, model=message.model, usage=usage)
 
     def call(self, call_id: str, name: str, tool_input: object) -> ToolCall:
         """Return a call with its action, and remember it for its result."""
@@ -217,9 +231,12 @@ def _is_reference(part: Content) -> bool:
 
 
 def _usage(tokens: Tokens) -> Usage:
+    for_an_hour = tokens.cache_creation.get(_ONE_HOUR) if isinstance(tokens.cache_creation, dict) else None
     return Usage(
         tokens.input_tokens or 0,
         tokens.output_tokens or 0,
         tokens.cache_read_input_tokens or 0,
         tokens.cache_creation_input_tokens or 0,
+        for_an_hour if type(for_an_hour) is int else 0,
+        tokens.speed == "fast",
     )

@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+from dsh_cc.locate import SUBAGENT_BESIDE, parent_session
 from dsh_cc.records import RECORDS
 from dsh_resume.sdk import SideFile, Stream, dump_line
 from dsh_resume.sdk.original import Original, Placement, chunks_of
@@ -16,15 +17,25 @@ def place(original: Original, folder: Path, tasks_dir: Path) -> Placement:
     key = original.session_id
     if not re.fullmatch(_UUID, key):
         raise original.refusal("Claude Code opens only a session whose id is a UUID")
-    original.check_names("[^/]+", _SIDE_FILE)
+    original.check_names("[^/]+", f"{_SIDE_FILE}|{SUBAGENT_BESIDE.pattern}")
     main, *side_streams = original.streams
     path = folder / f"{key}.jsonl"
     files = [SideFile(path, chunks_of(main, *_move(main, key, original.project) if original.moved else ()))]
     for stream in side_streams:
         name = stream.name.partition("/")[2]
         side_path = tasks_dir / key / name.removeprefix("tasks/") if name.startswith("tasks/") else folder / key / name
+        if not name:
+            _check_parent(original, stream)
+            side_path = folder / stream.name
         files.append(SideFile(side_path, chunks_of(stream)))
     return Placement(path, files)
+
+
+def _check_parent(original: Original, subagent: Stream) -> None:
+    """Refuse a file for the project's folder that would pass for another session's, or for a session of its own."""
+    with subagent.open() as file:
+        if parent_session(record for _, _, record in RECORDS.read(file)) != original.session_id:
+            raise original.refusal(f"{subagent.name} is not the transcript of one of its subagents")
 
 
 def _move(transcript: Stream, session_id: str, cwd: Path) -> list[bytes]:

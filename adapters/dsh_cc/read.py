@@ -16,7 +16,7 @@ from dsh_cc.working_context import PLAN_MODE_OFF, PLAN_MODE_ON
 from dsh_resume.ir import Environment, Git, Head, Node, Origin, Report, Subagent
 from dsh_resume.sdk import SKIPPED, Stream, mark_bookkeeping, mark_unknown, parse_time, shaped, title_from
 
-_SUBAGENT = re.compile(r".*/subagents/(?:.*/)?agent-([^/]+)\.jsonl")
+_SUBAGENT = re.compile(r"(?:.*/subagents/(?:.*/)?)?agent-([^/]+)\.jsonl")
 _META_LIMIT = 1 << 20
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 
@@ -186,6 +186,9 @@ class _Reader:
             node.parent, node.time, node.line = parent, parse_time(record.timestamp), line
             parent = node.id
             self._assign(record, node)
+        if record.type == "progress" and (usage := self._maker.subagent_usage(record)):
+            usage.id, usage.parent, usage.time, usage.line = f"{key}/usage", key, nodes[0].time, line
+            nodes.append(usage)
         return nodes
 
     def _take_side_record(self, line: int, record: Record) -> None:

@@ -97,6 +97,7 @@ class Record(Struct, rename="camel", gc=False):
     tool_use_id: str | None = None
     name: Any = None
     input: Raw = _ABSENT
+    data: Raw = _ABSENT
     dsh_origin: Any = None
     dsh_role: Any = None
     dsh_spill: Any = None
@@ -142,6 +143,8 @@ class Tokens(Struct, gc=False):
     output_tokens: int | None = None
     cache_read_input_tokens: int | None = None
     cache_creation_input_tokens: int | None = None
+    cache_creation: Any = None
+    speed: Any = None
 
 
 class Message(Struct, gc=False):
@@ -150,6 +153,23 @@ class Message(Struct, gc=False):
     model: str | None = None
     usage: Tokens | None = None
     stop_reason: Any = None
+
+
+class _ReportedMessage(Struct, gc=False):
+    id: str
+    model: str
+    usage: Tokens
+
+
+class _ReportedRecord(Struct, gc=False):
+    message: _ReportedMessage
+
+
+class SubagentProgress(Struct, rename="camel", gc=False):
+    """The `data` of a `progress` record that repeats a line of a subagent's response."""
+
+    message: _ReportedRecord
+    agent_id: str | None = None
 
 
 class Ending(Struct, gc=False):

@@ -69,7 +69,8 @@ def write(transcript: Transcript, target: Target) -> Iterator[bytes]:
 def side_files(transcript: Transcript, target: Target, tasks_dir: Path) -> Iterator[SideFile]:
     """Yield the files of the task list, and of the subagents, so that they can be opened and continued."""
     for stream in transcript.streams[1:]:
-        if match := _SIDE_FILE.fullmatch(stream.name):
+        is_beside = "/" not in stream.name  # Later releases than 2.0 look for a subagent below its session.
+        if match := _SIDE_FILE.fullmatch(f"./subagents/{stream.name}" if is_beside else stream.name):
             kind, _, name = match[1].partition("/")
             folder = tasks_dir / target.session_id if kind == "tasks" else target.path.with_suffix("") / kind
             yield SideFile(folder / name, _copy_side_file(stream, target.session_id, transcript.received))

@@ -61,7 +61,7 @@ class Codex(Adapter):
     session_variable = "CODEX_THREAD_ID"
     locates_by_folder = False
     memory_files = ("AGENTS.md", "AGENTS.override.md", "memories/*.md", "history.jsonl")
-    version = 3
+    version = 4
     bookkeeping = BOOKKEEPING_LINES
     tested_version = _TESTED_VERSION
 

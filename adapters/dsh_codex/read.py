@@ -83,6 +83,7 @@ class Reader:
         self._provider = DEFAULT_PROVIDER
         self._cwd = self.header.cwd
         self._model: str | None = None
+        self._is_fast = False
         self._name: str | None = None
         self._time: datetime | None = None
         self._total_tokens: records.Tokens | None = None
@@ -327,6 +328,8 @@ class Reader:
             failure = shaped(payload if event.type == "error" else event.error, records.Failure)
             return Node("event", error=failure.message) if failure else None
         if event.type == "thread_settings_applied":
+            # A `turn_context` never names the tier, so there its absence says nothing.
+            self._is_fast = (shaped(event.thread_settings, Settings) or Settings()).service_tier in ("priority", "fast")
             return self._apply_settings(event.thread_settings)
         if event.type == "thread_name_updated":
             self._name = event.thread_name
@@ -374,8 +377,8 @@ class Reader:
         self._total_tokens = info.total_token_usage
         last = info.last_token_usage
         uncached = max(0, last.input_tokens - last.cached_input_tokens - last.cache_write_input_tokens)
-        usage = Usage(uncached, last.output_tokens, last.cached_input_tokens, last.cache_write_input_tokens)
-        return Node("event", model=self._model, usage=usage)
+        counts = uncached, last.output_tokens, last.cached_input_tokens, last.cache_write_input_tokens
+        return Node("event", model=self._model, usage=Usage(*counts, fast=self._is_fast))
 
 
 def _decoded(payload: Raw, kind: type[T]) -> T:

@@ -135,6 +135,7 @@ class Mode(Struct, gc=False):
 class Settings(Struct, gc=False):
     """A `turn_context`, or the settings of a `thread_settings_applied`."""
 
+    service_tier: Any = None
     model: str | None = None
     model_provider_id: str | None = None
     cwd: str | None = None

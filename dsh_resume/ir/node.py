@@ -114,13 +114,16 @@ class ToolResult(Tagged, frozen=True, tag="result"):
 class Usage(Struct, frozen=True, omit_defaults=True, gc=False):
     """The token counts of one model response.
 
-    A later node of the same `reply` may correct them. `input` leaves out cached tokens.
+    A later node of the same `reply` may correct them. `input` leaves out cached tokens. Two things raise the price:
+    `cache_write_1h` is the part of `cache_write` that is kept for an hour, and `fast` marks a priority or fast request.
     """
 
     input: int = 0
     output: int = 0
     cache_read: int = 0
     cache_write: int = 0
+    cache_write_1h: int = 0
+    fast: bool = False
 
 
 class Subagent(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -175,6 +178,7 @@ class Node(Struct, omit_defaults=True, gc=False):
     replace the content of an earlier node with its own parts, or hide it if it has none. `error` is the provider's
     error that ended a turn. `stream` (absent: the main one) and `line` locate the native record.
     `working_context` lists what began or ended here: plan mode, a background job, the use of a skill.
+    An event with a `thread` and a `usage` reports a subagent's response, which its own transcript may hold too.
     `meta["turn"]` is a unique id for the nodes from here on, from an agent whose forks copy that id but not the times.
     `meta["sent"]` is `first` or `last` for context that its agent sends before or after all else between two responses.
     `meta["recorded-parent"]` is a link that the agent wrote by mistake, and that the reader corrected in `parent`.

@@ -7,8 +7,6 @@ from contextlib import contextmanager
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from msgspec import structs
-
 from dsh_resume.convert.pairing import is_unknown
 from dsh_resume.convert.paths import file_outcomes, normal_form, path_below
 from dsh_resume.errors import DshError
@@ -188,7 +186,7 @@ class _LogFacts:
     def _response_facts(self, index: int, node: Node, template: Fact) -> Iterator[Fact]:
         """Yield the facts of a response's node. The nodes of one reply share the keys of its reply and usage."""
         reply_key = self._reply_keys.setdefault((node.thread, node.reply), template.key) if node.reply else template.key
-        if node.usage and (counts := _token_counts(node.usage)):
+        if node.usage and not (node.role == "event" and node.thread) and (counts := _token_counts(node.usage)):
             yield template._replace(key=_digest(reply_key, "usage"), kind="usage", **counts)  # type: ignore[arg-type]
         if node.role != "assistant":
             return
@@ -253,7 +251,7 @@ def _action_name(action: Action | None) -> str:
 
 def _token_counts(usage: Usage) -> dict[str, int] | None:
     """Return the counts, unless they are impossible, or all zero, which an agent writes when it has none."""
-    counts = structs.asdict(usage)
+    counts = {name: getattr(usage, name) for name in ("input", "output", "cache_read", "cache_write")}
     return counts if any(counts.values()) and all(0 <= count < _MAX_TOKENS for count in counts.values()) else None
 
 

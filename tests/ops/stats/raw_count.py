@@ -46,7 +46,8 @@ def _cc_is_prompt(content):
 
 def cc(path):
     prompts, calls, failed, usage = set(), set(), set(), {}
-    for file in (path, *path.with_suffix("").glob("subagents/*.jsonl")):
+    beside = [file for file in path.parent.glob("agent-*.jsonl") if next(records(file))["sessionId"] == path.stem]
+    for file in (path, *path.with_suffix("").glob("subagents/*.jsonl"), *beside):
         for record in records(file):
             message, attachment = record.get("message"), record.get("attachment", {})
             if record["type"] == "assistant":
@@ -105,7 +106,7 @@ def pi(path):
 
 
 def count(corpus):
-    """Count by agent. A subagent's file beside the sessions, as old Claude Code wrote it, is in no snapshot."""
+    """Count by agent. A subagent's file counts with its session."""
     totals = {}
     for agent, count_one in (("cc", cc), ("codex", codex), ("pi", pi)):
         files = (path for path in (corpus / agent).rglob("*.jsonl") if not path.name.startswith("agent-"))
