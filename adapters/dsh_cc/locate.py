@@ -54,7 +54,8 @@ def locate(projects: Path, cwd: Path | None, fixed_name: str | None, *, subagent
         with suppress(OSError), os.scandir(folder) as listing:
             entries = {entry.name: entry for entry in listing}
         beside = _subagents_by_session(entries.values())
-        owned = {file.name for owner, files in beside.items() if f"{owner}.jsonl" in entries for file in files}
+        owners = (owner for owner in beside if f"{owner}.jsonl" in entries and _is_used(folder / f"{owner}.jsonl"))
+        owned = {file.name for owner in owners for file in beside[owner]}
         for name in sorted(name for name in entries if name.endswith(".jsonl") and (subagents or name not in owned)):
             path = folder / name
             with suppress(FileNotFoundError):  # Claude Code may be cleaning up.
@@ -219,6 +220,15 @@ def _is_conversation(node: Node) -> bool:
         isinstance(part, Text) and part.text and not (part.injected or part.supplied) for part in node.parts
     )
     return node.role in ("user", "tool") or has_own_text or bool(node.calls)
+
+
+def _is_used(path: Path) -> bool:
+    """Return whether a session holds a conversation. One that does not is never captured, and so keeps no subagent."""
+    maker = NodeMaker({})
+    with suppress(OSError, *WRONG_SHAPE):
+        messages = (record for record in RECORDS.first(path, _WHOLE_FILE) if record.is_message)
+        return any(_is_conversation(node) for record in messages for node in maker.nodes(record))
+    return False
 
 
 def _may_have_moved(path: Path, cwd: str | None, last_records: list[Record]) -> bool:

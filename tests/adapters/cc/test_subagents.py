@@ -54,7 +54,7 @@ def test_one_that_begins_later_is_a_change_of_its_session_alone(dsh, sessions):
 def test_one_is_still_found_by_its_id_and_saved_without_its_session(dsh, sessions):
     subagent_beside(sessions[0], "a1")
     subagent_beside(sessions[1], "b2")
-    sessions[1].path.unlink()
-    saved = {snapshot["session_id"] for snapshot in dsh.json("capture", "--all")["snapshots"]}
+    sessions[1].path.write_text("")
+    saved = {snapshot["session_id"] for snapshot in dsh.json("capture", "--all")}
     assert saved == {sessions[0].id, "agent-b2"}
     assert dsh.json("capture", "--session", "agent-a1")["session_id"] == "agent-a1"

@@ -3,14 +3,16 @@
 import shutil
 
 from tests.ops.stats import raw_count
-from tests.support.corpus import conversations
+from tests.support.corpus import WITHOUT_CONVERSATION, conversations
 from tests.support.shared import SHARED, needs_shared
 
 pytestmark = needs_shared
 
 
 def test_the_corpus_adds_up_as_its_raw_files_do(dsh):
-    for path in conversations().values():
+    subagents = SHARED.glob("corpus/cc/**/agent-*.jsonl")
+    of_unused_sessions = [path for path in subagents if any(map(path.read_text().count, WITHOUT_CONVERSATION))]
+    for path in (*conversations().values(), *of_unused_sessions):
         dsh.json("capture", "--session", path)
     stats, expected = dsh.json("stats"), raw_count.count(SHARED / "corpus")
     assert {each["name"] for each in stats["agents"]} == {"cc", "codex", "pi"}
