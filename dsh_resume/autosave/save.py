@@ -5,7 +5,8 @@ from datetime import timedelta
 
 from dsh_resume.ops.discovery import DiscoveredSession
 from dsh_resume.ops.runtime import Runtime
-from dsh_resume.ops.snapshot_writer import is_excluded, save_snapshot, workspace_is_current
+from dsh_resume.ops.snapshot_writer import save_snapshot, workspace_is_current
+from dsh_resume.ops.withheld import is_excluded
 from dsh_resume.store import Snapshot
 from dsh_resume.store.events import Forgotten
 from dsh_resume.store.model import TURN_END

@@ -17,6 +17,7 @@ from dsh_resume.ops.guard import AdapterFailed
 from dsh_resume.ops.membership import Project
 from dsh_resume.ops.places import Place, place_of_session, stored_places
 from dsh_resume.ops.runtime import Runtime
+from dsh_resume.ops.withheld import Withheld
 from dsh_resume.sdk import Adapter, Source, Summary
 from dsh_resume.system.files import write_cache
 from dsh_resume.term.wording import local_time, shortened
@@ -165,7 +166,7 @@ def sessions_near(runtime: Runtime, adapter: str, folder: Path) -> Listing:
     """List at least those of an agent's sessions that began in a folder. For most agents, that is quicker than all."""
     agent = runtime.adapters.get(adapter)
     runtime.adapters.check_session_dir(agent)
-    cache, sessions = _SummaryCache(runtime.folders.cache, agent), []
+    cache, sessions = _SummaryCache(runtime, agent), []
     failures: list[DshError] = []
     for source in agent.locate(folder):
         try:
@@ -235,7 +236,7 @@ def _sessions_of(
 
     The folders that are `near` are asked about too, since a project's own settings may say where its sessions are.
     """
-    cache = _SummaryCache(runtime.folders.cache, agent)
+    cache = _SummaryCache(runtime, agent)
     if near and agent.locates_by_folder:
         sources = own = _by_key(source for folder in near for source in agent.locate(folder))
         with runtime.warn_on_error(agent.name):
@@ -455,9 +456,9 @@ def _read_cache(file: Path) -> tuple[str, _CacheEntries]:
 class _SummaryCache:
     """Caches one adapter's session summaries in a file, which may be missing, damaged or unwritable at any time."""
 
-    def __init__(self, folder: Path, adapter: Adapter) -> None:
-        self._adapter = adapter
-        self._file = folder / f"sessions-{adapter.name}.msgpack"
+    def __init__(self, runtime: Runtime, adapter: Adapter) -> None:
+        self._runtime, self._adapter = runtime, adapter
+        self._file = runtime.folders.cache / f"sessions-{adapter.name}.msgpack"
         self._version = f"{_CACHE_VERSION}/{__version__}/{adapter.version}"
         version, entries = _read_cache(self._file)
         self._stored = entries if version == self._version else {}
@@ -475,6 +476,13 @@ class _SummaryCache:
     def save(self, *, complete: bool) -> None:
         """Write the cache if it has changed. After a `complete` listing, sessions that were not seen are dropped."""
         entries = self._seen if complete else self._stored | self._seen
+        if entries != self._stored or self._runtime.settings.exclude:
+            name, withheld = self._adapter.name, Withheld(self._runtime)
+            entries = {
+                key: (marker, summary)
+                for key, (marker, summary) in entries.items()
+                if not (summary and withheld.holds(name, summary.session_id, summary.cwd))
+            }
         if entries != self._stored:
             with suppress(UnicodeError):
                 write_cache(self._file, msgspec.msgpack.encode((self._version, entries)))

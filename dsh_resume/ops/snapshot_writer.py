@@ -1,11 +1,9 @@
 """Saves a discovered session as a snapshot, with its workspace and handoff note, and then reads it."""
 
 import io
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, suppress
 from datetime import timedelta
-from fnmatch import fnmatchcase
-from pathlib import PurePath
 
 from msgspec import Struct, json
 
@@ -153,15 +151,6 @@ def workspace_is_current(
         with suppress(DshError):
             return adapter.live({summary.session_id: source}).get(summary.session_id, False)
     return False
-
-
-def is_excluded(cwd: str | None, patterns: Sequence[str]) -> bool:
-    """Return whether a pattern matches the project's folder or one above it, by its whole path or by its name."""
-    if not cwd:
-        return False
-    folders = [PurePath(cwd), *PurePath(cwd).parents]
-    texts = [text for folder in folders for text in (str(folder), folder.name)]
-    return any(text == pattern or fnmatchcase(text, pattern) for pattern in patterns for text in texts)
 
 
 def trigger_of(session: DiscoveredSession) -> str:

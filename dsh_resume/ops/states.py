@@ -21,6 +21,7 @@ from dsh_resume.ops.discovery import DiscoveredSession
 from dsh_resume.ops.guard import adapter_errors, read_streams
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.ops.traces import Trace, TraceBuilder, trace_of
+from dsh_resume.ops.withheld import Withheld
 from dsh_resume.sdk.reading import read_nodes
 from dsh_resume.system.cache import read_checked, write_checked
 
@@ -215,7 +216,10 @@ class SessionStates:
         return sorted(twins, key=lambda twin: (is_received(twin) == ran_elsewhere, twin in with_workspace))
 
     def _save(self) -> None:
-        write_checked(self._file, self._record)
+        withheld = Withheld(self._runtime)
+        entries = [entry for view in self._record.views.values() for entry in view.entries]
+        if not any(withheld.holds(*self.key, entry.cwd) for entry in entries):  # An entry has the title.
+            write_checked(self._file, self._record)
 
 
 def cache_folder(runtime: Runtime) -> Path:

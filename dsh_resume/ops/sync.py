@@ -16,8 +16,9 @@ from dsh_resume.ops.push import Pushed, push_what_passes
 from dsh_resume.ops.remote import choose_remote
 from dsh_resume.ops.runtime import Runtime, using
 from dsh_resume.ops.secret_scan import SecretPolicy, validate_policy
-from dsh_resume.ops.snapshot_writer import is_excluded, save_snapshot, trigger_of, workspace_is_current
+from dsh_resume.ops.snapshot_writer import save_snapshot, trigger_of, workspace_is_current
 from dsh_resume.ops.states import SessionKey, SessionStates, State
+from dsh_resume.ops.withheld import is_excluded
 from dsh_resume.store.events import Forgotten
 from dsh_resume.store.gc import SessionName
 

@@ -80,6 +80,12 @@ def is_forgotten(db: Database, subject: bytes) -> bool:
     return last is not None and last[0] != RECALL
 
 
+def forgotten_sessions(db: Database) -> set[bytes]:
+    """Return the hash of each session that was forgotten, and has not been recalled since."""
+    subjects = db.run("SELECT DISTINCT subject FROM event WHERE kind = ?", FORGET_SESSION).fetchall()
+    return {subject for (subject,) in subjects if is_forgotten(db, subject)}
+
+
 def recall_or_refuse(db: Database, snapshot_id: str, capture: Capture) -> None:
     """Undo any deletion of a snapshot that is about to be added, or of its session, or else raise `Forgotten`.
 

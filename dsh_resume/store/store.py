@@ -210,6 +210,14 @@ class Store:
                 self._sessions = revision, sessions = self._db.revision(), catalog.stored_sessions(self._db)
             return dict(sessions)
 
+    def forgotten_test(self) -> Callable[[str, str], bool]:
+        """Return a function that tells, from an adapter and an id, whether a session is forgotten as of now."""
+        subjects: set[bytes] = set()
+        if self._db.exists():
+            with self._db.damage_errors(), self._db.reading():
+                subjects = events.forgotten_sessions(self._db)
+        return lambda adapter, session_id: bool(subjects) and events.session_subject(adapter, session_id) in subjects
+
     def pin(self, snapshot_id: str) -> None:
         """Record that a user has captured this snapshot explicitly."""
         with self._db.damage_errors(snapshot_id), self._db.writing():

@@ -1,0 +1,24 @@
+"""A forgotten or excluded session is in no cache, though its agent still has it."""
+
+import pytest
+
+COMMANDS = [("sessions", "--all"), ("status", "--all")]
+
+
+def cached_with(dsh, word):
+    return [file.name for file in (dsh.data / "cache").rglob("*") if file.is_file() and word in file.read_bytes()]
+
+
+@pytest.mark.parametrize("how", ["forgotten", "excluded"])
+def test_its_words_are_in_no_cache(dsh, how):
+    dsh.session("cc", "narwhal", "ok")
+    private = dsh.session("cc", "walrus", "ok", cwd=dsh.home / "private")
+    if how == "forgotten":
+        dsh.json("capture", "--all")
+        dsh.json("forget", "--session", private.id, "--yes")
+    else:
+        dsh.configure("exclude: [private]\n")
+    for command in COMMANDS * 2:
+        assert "walrus" in dsh(*command).out
+    assert cached_with(dsh, b"narwhal")
+    assert cached_with(dsh, b"walrus") == []
