@@ -14,7 +14,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
-COMMANDS = ["capture --adapter cc", "restore latest --adapter codex", "sessions", "inspect latest --transcript"]
+COMMANDS = ["resume --in codex --print", "status", "show"]
 
 
 def python_with_dsh() -> str:

@@ -45,9 +45,8 @@ def test_an_install_runs_the_main_job(tmp_path, source, route):
 
     env = {"HOME": str(tmp_path), "LANG": "C.UTF-8"}
     output = run(programs / "python", "examples/quickstart.py", cwd=tmp_path, env=env)
-    assert "Saved snapshot" in output
     assert "&& codex resume " in output
-    assert "Fix the rounding bug in the cart total (from Claude Code)" in output
+    assert "Fix the rounding bug in the cart total is now in codex." in output
     for name in ("dsh", "dsh-resume"):
         assert run(programs / name, "--version", cwd=tmp_path, env=env).startswith("dsh-resume")
 

@@ -15,6 +15,7 @@ from dsh_resume.errors import DshError
 from dsh_resume.term.notes import note_lines
 from dsh_resume.term.table import cut
 from dsh_resume.term.text import joined, styled
+from dsh_resume.term.wording import without_suffix
 
 if TYPE_CHECKING:
     from dsh_resume.cli.console import Console
@@ -94,7 +95,7 @@ def _choose(console: Console, agent: str, others: Sequence[str], otherwise: str)
 
 
 def _lines(resumed: Resumed, width: int, *, verbose: bool, with_command: bool) -> Iterator[str]:
-    title = styled(cut(resumed.title, max(width - 40, 20)), "bold")
+    title = styled(cut(without_suffix(resumed.title), max(width - 40, 20)), "bold")
     if resumed.action == "open":
         yield joined(title, f" is up to date in {resumed.adapter}.")
     elif resumed.action == "undelete":

@@ -137,6 +137,16 @@ def test_another_home_is_named_in_the_resume_command(tmp_path):
     assert adapter.resume_command(target) == ["env", f"CODEX_HOME={tmp_path}/y", "codex", "resume", target.session_id]
 
 
+def test_without_the_kernels_list_only_a_thread_with_a_lock_file_is_unknown(tmp_path, monkeypatch):
+    def missing():
+        raise FileNotFoundError
+
+    monkeypatch.setattr("dsh_codex.locate._lock_owners", missing)
+    (locks := tmp_path / ".codex/thread-writer-locks").mkdir(parents=True)
+    (locks / f"{THREAD}.lock").touch()
+    assert r.codex(tmp_path).live({THREAD: None, OTHER: None}) == {OTHER: False}
+
+
 def test_only_a_held_lock_means_live(tmp_path):
     adapter, sessions = r.codex(tmp_path), {THREAD: None, OTHER: None}
     assert adapter.live(sessions) == {}
