@@ -10,7 +10,10 @@ from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 
+from benchmarks.support.secret_forms import UNSEEN_KEY_FORMS, UNSEEN_PASSWORD_FORMS
+from dsh_resume.redact.scan import find_secrets
 from tests.support.made_up import made_up
+from tests.support.secret_forms import KEY_FORMS, PASSWORD_FORMS, missed
 from tests.support.shared import SHARED
 
 SEEDS = 10
@@ -54,7 +57,21 @@ def cpu() -> float:
     return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
 
 
+def named_forms() -> None:
+    """Print how many secrets are found by their name, in the forms that the rules were tuned on and in others."""
+    for label, sets in (("tuned", (PASSWORD_FORMS, KEY_FORMS)), ("unseen", (UNSEEN_PASSWORD_FORMS, UNSEEN_KEY_FORMS))):
+        results = [missed(forms, find_secrets, passwords=forms is sets[0], seeds=range(100, 110)) for forms in sets]
+        count, misses = sum(count for count, _ in results), [form for _, cases in results for form, _ in cases]
+        total = sum(map(len, sets))
+        print(
+            f"{label} forms: {1 - len(misses) / count:.1%} of {count} cases; {total - len(set(misses))} of {total} always"
+        )
+        for form, times in Counter(misses).items():
+            print(f"  missed {times} times: {form}")
+
+
 def main() -> None:
+    named_forms()
     scanners: dict[str, Callable[[Path], Hits]] = {"ours": dsh_scanner}
     if shutil.which("detect-secrets"):
         scanners["detect-secrets"] = detect_secrets

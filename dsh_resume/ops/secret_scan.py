@@ -110,7 +110,7 @@ def _refuse_secrets(scanner: Scanner, inputs: Iterable[ScanInput]) -> None:
     """Raise `SecretsFound` if the inputs hold any, and list where each first occurs."""
     locations: dict[str, str] = {}  # by secret
     for location, chunks, unit in inputs:
-        for line, kind, secret in scanner.scan(chunks):
+        for line, kind, secret, _ in scanner.scan(chunks):
             position = f", {unit} {line}" if unit else ""
             locations.setdefault(secret, f"{kind}: {location}{position}")
     if not locations:

@@ -36,12 +36,18 @@ class Redactor:
         self._masks_emails = emails
         self._home_masks = [] if home is None else list(_home_masks(home))
         self._learned_kinds: dict[str, str] = {}  # by secret
+        self._kinds_of_words: dict[str, str] = {}  # by secret, of those that could be a plain word
 
     def learn(self, matches: Iterable[SecretMatch]) -> None:
-        """Remember secrets, to replace them also where no rule sees them. One that could be a plain word is skipped."""
-        for _, kind, secret in matches:
+        """Remember secrets, to replace them also where no rule sees them.
+
+        One that could be a plain word is replaced only where it is a whole value, as in a list of arguments.
+        """
+        for _, kind, secret, _ in matches:
             if len(secret) >= 16 or (len(secret) >= 8 and not secret.isalpha()):
                 self._learned_kinds.setdefault(secret, kind)
+            else:
+                self._kinds_of_words.setdefault(secret, kind)
 
     def digest(self, text: str) -> str:
         """Return the hash of a text under this redactor's key."""
@@ -97,6 +103,8 @@ class Redactor:
             return
         yield from find_secrets(text, self.user_patterns)
         if field_name:
+            if text in self._kinds_of_words:
+                yield Span(0, len(text), self._kinds_of_words[text])
             prefix = f'"{field_name}":"'
             for start, end, kind in find_secrets(f'{prefix}{text}"', self.user_patterns):
                 span = Span(max(0, start - len(prefix)), min(len(text), end - len(prefix)), kind)

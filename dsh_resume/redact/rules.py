@@ -3,8 +3,8 @@ r"""Defines what a secret looks like, in two tables of rules.
 To add a rule:
 
 1. If the issuer starts the secret with a fixed prefix, such as `ghp_`, add a line to `PREFIX_RULES`. If the secret is
-   known by the text before it, such as `password=`, add a line to `CONTEXT_RULES`. The comment above each table says
-   what its patterns must look like.
+   known by its place, such as `mysql -p`, add a line to `CONTEXT_RULES`. The comment above each table says what its
+   patterns must look like. A telling name, such as `password`, belongs in `names.py` instead.
 2. Name its kind with lower-case letters and hyphens. Users see the kind in errors and in placeholders.
 3. Add the shape of an example to `tests/support/made_up.py`. `tests/redact` then tries it in every spelling and format.
 
@@ -12,9 +12,10 @@ Text may be JSON-escaped any number of times, so a quote may follow backslashes,
 repetition that can fail must be bounded or possessive, so that a scan takes linear time whatever the text holds.
 """
 
-import re
 from collections.abc import Callable
 from typing import NamedTuple
+
+from dsh_resume.redact.values import is_filled_in, is_key, is_literal, is_password, is_random
 
 # Each kind maps to a pattern that matches the whole secret. The pattern has no capturing group, and sees only runs of
 # at least 20 letters, digits and `_.+/=-`. Where two patterns match, the earlier one names the kind.
@@ -66,45 +67,16 @@ class ContextRule(NamedTuple):
     accepts: Callable[[bytes], bool]
 
 
-# The checks for `accepts`, and the harmless values that they know.
-
-_STAND_IN = re.compile(rb"(?i)x{6}|\*{3}|\.{3}|redacted|placeholder|your[_-]|[_-]here$|^[$<{%\[(]")
-_EXAMPLE_VALUES = {b"password", b"pass", b"passwd", b"pwd", b"secret", b"token", b"x-oauth-basic"}
-_CODE = re.compile(rb"[A-Za-z_]\w{0,30}(?:\.[A-Za-z_]\w{0,30})+|[A-Z][A-Z0-9]*(?:_[A-Z0-9]+)+|(?:~|\.{0,2})/[a-z._].*")
-_WORDS = re.compile(rb"(?:[A-Z]?[a-z]{2,20}+[_.:/-]?|[A-Z]{2,9}+[_-]?)++")
-
-
-def is_filled_in(value: bytes) -> bool:
-    """Return whether a value is something other than what documentation puts in the place of a secret."""
-    return not _STAND_IN.search(value) and value.lower() not in _EXAMPLE_VALUES
-
-
-def _is_password(value: bytes) -> bool:
-    """Return whether a value has letters and also digits or symbols, and is not a name or a path from code."""
-    if not re.search(rb"[A-Za-z]", value) or not re.search(rb"[\d!@#$%^&*+]", value):
-        return False
-    could_be_base64 = b"/" in value and value.lower() != value
-    if _CODE.fullmatch(value) and not could_be_base64:
-        return False
-    return is_filled_in(value)
-
-
-def _is_key(value: bytes) -> bool:
-    """Return whether a value looks like a password, or is a long mix of upper and lower case that spells no words."""
-    if _is_password(value):
-        return True
-    has_both_cases = value.lower() != value and value.upper() != value
-    if not has_both_cases or len(value) < 20:
-        return False
-    return not _WORDS.fullmatch(value) and not _CODE.fullmatch(value) and is_filled_in(value)
-
-
 # The parts that the patterns of context rules are made of.
 
 _QUOTE = r"""(?:\\{0,15}["'`])"""
 _ASSIGN = rf"{_QUOTE}?\]?[ \t]{{0,20}}(?:=>|:=|[:=])[ \t]{{0,20}}"
-_KEY = rf"{_ASSIGN}{_QUOTE}?([\w+/~.-][\w+/=~.:!@#$%^*-]{{15,}}+)(?![(\[])"
-_PASSWORD = rf"""{_ASSIGN}(?:{_QUOTE}([^\s"'`\\]{{6,200}}+){_QUOTE}|([^\s"'`\\,;()\[\]{{}}<>]{{6,200}}+)(?![(\[]))"""
+_BARE = r"""[^\s"'`\\]"""
+_ARGUMENT = rf"{_QUOTE}?({_BARE}{{4,200}}+)"
+_LITERAL = rf"{_QUOTE}({_BARE}{{4,200}}+){_QUOTE}"
+_USER = rf"{_QUOTE}?[\w.@+$-]{{0,64}}+"
+# The rest of a command up to one of its options. A backslash continues it on the next line.
+_OPTIONS = r"(?:[^\n\\|;&]|\\{1,8}+[\"']|\\\n|\\{3,8}+n){0,200}? "
 
 # The lines of a private key may be numbered, quoted or marked as in a diff. A key that was cut off has no last line.
 _PEM_BODY = r"(?:(?!-----)[^\x00]){0,200}?[a-z0-9+/]{32}"
@@ -113,29 +85,67 @@ _PEM = (
     rf"""((?:(?!-----|"[:,]"|"\}})[^\x00]){{32,14000}}+(?=-----end)|(?:[^\x00]{{0,24}}?[a-z0-9+/=]{{32,}}+)++)"""
 )
 
-# "key" announces a secret only after one of these words, as in `api_key`.
-_KEY_WORDS = ("api", "access", "secret", "private", "account", "auth", "signing", "encryption", "master", "license")
-_AFTER_KEY_WORD = "|".join(f"(?<={word}{gap}key)" for word in _KEY_WORDS for gap in ("", "[_ -]"))
+
+def _is_option_value(value: bytes) -> bool:
+    """Return whether what follows a short option is a password, and not another option or a port."""
+    return not value.startswith(b"-") and bool(value.strip(b"0123456789:.")) and is_literal(value)
+
+
+def _option(program: str, option: str, accepts: Callable[[bytes], bool] = is_key) -> ContextRule:
+    """Return the rule for a program that takes a password after an option whose name does not tell."""
+    return ContextRule("password", rf"{program}(?= ){_OPTIONS}{option}{_ARGUMENT}", accepts)
+
 
 # A pattern sees the text in lower case, and its capturing group is the secret. `accepts` gets that in its true case.
 # Start the pattern with a literal, which `re` finds many times faster than a choice of words.
 CONTEXT_RULES = (
     ContextRule("private-key", _PEM, bool),
     ContextRule("url-password", r"""://[^\s/:@"'\\]{0,200}+:([^\s/"'\\]{3,500})@(?=[\w\[])""", is_filled_in),
-    ContextRule("url-token", r"://([\w-]{20,500}+)(?::x-oauth-basic|:)?@(?=\w)", _is_key),
+    ContextRule("url-token", r"://([\w-]{20,500}+)(?::x-oauth-basic|:)?@(?=\w)", is_key),
     ContextRule("slack-webhook", r"hooks\.slack\.com/(?:services|workflows|triggers)/([a-z0-9/]{30,})", is_filled_in),
     ContextRule("discord-webhook", r"/api/webhooks/\d{15,22}/([\w-]{40,})", is_filled_in),
     ContextRule("telegram-token", r":(?<=\d{8}:)(aa[\w-]{33})(?![\w-])", lambda value: value.startswith(b"AA")),
-    ContextRule("bearer-token", r"bearer ([\w+/=~.-]{16,})", _is_key),
+    ContextRule("bearer-token", r"bearer ([\w+/=~.-]{16,})", is_key),
     ContextRule(
         "authorization", rf"authorization{_ASSIGN}{_QUOTE}?(?:basic|token|bot) ([\w+/=.-]{{12,}})", is_filled_in
     ),
-    ContextRule("registry-login", rf"auth(?<=[\"_]auth){_ASSIGN}{_QUOTE}?([a-z0-9+/]{{16,}}+=*)", _is_key),
-    ContextRule("signed-url", r"sig(?:(?<=[?&]sig)|(?<=-sig)nature)=([\w%+/]{30,})", _is_key),
-    ContextRule("password", rf"pass(?:word|wd|phrase|(?<=_pass)){_PASSWORD}", _is_password),
-    ContextRule("password", r"""--password ["']?([^\s"'`\\]{6,200}+)""", _is_password),
-    ContextRule("named-key", rf"key(?:{_AFTER_KEY_WORD})(?:_base)?{_KEY}", _is_key),
-    ContextRule("named-key", rf"secret{_KEY}", _is_key),
-    ContextRule("named-key", rf"token{_KEY}", _is_key),
-    ContextRule("named-key", rf"credential{_KEY}", _is_key),
+    ContextRule("registry-login", rf"auth(?<=[\"_]auth){_ASSIGN}{_QUOTE}?([a-z0-9+/]{{16,}}+=*)", is_key),
+    ContextRule("signed-url", r"sig(?:(?<=[?&]sig)|(?<=-sig)nature)=([\w%+/]{30,})", is_key),
+    ContextRule("cookie", rf"cookie{_ASSIGN}[^\n\\]{{0,300}}?(?:session|sid)\w{{0,9}}=([\w%+/.=-]{{16,}})", is_random),
+    # Addresses without a scheme, and `.pgpass`.
+    ContextRule("url-password", rf":(?<=\w:)((?:(?!:){_BARE}){{3,200}})@(?:tcp|unix)\(", is_filled_in),
+    ContextRule("url-password", r"sqlplus (?:-\w )?\w{{1,64}}/([^\s@\"'\\]{{3,200}}+)", is_literal),
+    ContextRule("url-password", r"jdbc:oracle:\w{1,9}:\w{1,64}/([^\s@\"'\\]{3,200}+)@", is_literal),
+    ContextRule("password", rf":5432:[\w*-]{{1,64}}:[\w*-]{{1,64}}:({_BARE}{{4,200}}+)", is_literal),
+    # SQL, and calls that take a user and then a password.
+    ContextRule("password", rf"identified (?:with \w{{1,40}} )?by {_LITERAL}", is_literal),
+    ContextRule("password", rf"identified by ({_BARE}{{6,200}}?);", is_password),
+    ContextRule("password", rf"auth\w{{0,12}} ?[=:]? ?[(\[]{_USER}{_QUOTE}?, ?{_LITERAL}", is_key),
+    ContextRule("password", rf"login\({_USER}{_QUOTE}?, ?{_LITERAL}", is_key),
+    ContextRule("password", rf"credentials?(?:\.\w{{1,9}})?\({_USER}{_QUOTE}?, ?{_LITERAL}", is_key),
+    ContextRule("password", rf"getconnection\([^\s,]{{1,200}}+, ?{_USER}{_QUOTE}?, ?{_LITERAL}", is_key),
+    # Commands.
+    ContextRule("password", rf" -(?:u ?|-user[ =]|-proxy-user[ =]|-auth[ =]){_USER}:{_ARGUMENT}", is_key),
+    ContextRule("password", rf"securestring (?:-string )?{_LITERAL}", is_literal),
+    ContextRule(
+        "password",
+        rf"echo (?:-n )?{_QUOTE}?(?:\w{{1,32}}:)?({_BARE}{{4,200}}+){_QUOTE}? ?\| ?"
+        r"(?:sudo -s|(?:sudo )?(?:ch)?passwd|[^\n|]{0,120}?--(?:password-stdin|with-token))",
+        is_literal,
+    ),
+    ContextRule("password", rf" pass:(?!<)({_BARE}{{4,200}}+)", is_literal),
+    _option("curl", rf"-(?:u|-user) {_USER}:", _is_option_value),
+    _option(r"mysql\w{0,8}", "-p", _is_option_value),
+    _option(r"mariadb[\w-]{0,8}", "-p", _is_option_value),
+    _option("sshpass", "-p ?", is_literal),
+    _option("redis-cli", "-a ", is_literal),
+    _option("login", "-p "),
+    _option(r"mongo\w{0,8}", "-p "),
+    _option("mosquitto_[ps]ub", "-p "),
+    _option("sqlcmd", "-p ?"),
+    _option(r"ldap\w{3,8}", "-w "),
+    _option("zip", "-p "),
+    _option("7za?", "-p"),
+    _option("smbclient", rf"-u {_USER}%"),
+    _option("htpasswd", r"-\w{0,4}b\w{0,4} (?:\S{1,200} )??\w{1,64} "),
 )

@@ -15,7 +15,9 @@ from typing import IO, NamedTuple
 
 import zstandard
 
-from dsh_resume.redact.rules import CONTEXT_RULES, PREFIX_RULES, is_filled_in
+from dsh_resume.redact.names import find_named
+from dsh_resume.redact.rules import CONTEXT_RULES, PREFIX_RULES
+from dsh_resume.redact.values import is_filled_in
 
 PLACEHOLDER = re.compile(r"\[REDACTED-[a-z-]+-[0-9a-f]{8}\]")
 """Matches what redaction puts in the place of a secret."""
@@ -38,6 +40,7 @@ _JSON_ESCAPE = re.compile(r"\\\\{0,15}(?:u([0-9a-fA-F]{4})|/)")
 
 _BLOCK_BYTES = 1 << 20
 _OVERLAP_BYTES = 1 << 15  # This is more than the longest secret together with the text that introduces it.
+_BEFORE = 120
 
 _GZIP_MAGIC = b"\x1f\x8b"
 _ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
@@ -57,11 +60,12 @@ class Span(NamedTuple):
 
 
 class SecretMatch(NamedTuple):
-    """A secret in a stream, with the number of its line."""
+    """A secret in a stream, with the number of its line. `before` is the text that leads up to it, after any other."""
 
     line: int
     kind: str
     secret: str
+    before: str = ""
 
 
 class Scanner:
@@ -92,13 +96,14 @@ class Scanner:
         if "\0" in text:  # Without its zero bytes, UTF-16 is plain text.
             views.append(text.replace("\0", ""))
         for view in views:
-            line = position = 0
+            line = position = previous_end = 0
             for start, end, kind in find_secrets(view, self.user_patterns):
                 line += view.count("\n", position, start)
                 position = start
                 continues_in_next_block = end >= len(view) and not is_last_block and start >= len(view) // 2
                 if not continues_in_next_block:
-                    yield SecretMatch(line, kind, view[start:end])
+                    yield SecretMatch(line, kind, view[start:end], view[max(previous_end, start - _BEFORE) : start])
+                previous_end = end
 
 
 def find_secrets(text: str, user_patterns: Sequence[re.Pattern[str]] = ()) -> list[Span]:
@@ -211,6 +216,7 @@ def _find_by_context(data: bytes) -> Iterator[Span]:
             start, end = match.span(match.lastindex or 0)
             if rule.accepts(data[start:end]):
                 yield Span(start, end, rule.kind)
+    yield from map(Span._make, find_named(data, lower_case))
 
 
 def _find_by_user_patterns(text: str, patterns: Sequence[re.Pattern[str]]) -> Iterator[Span]:

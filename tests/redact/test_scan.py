@@ -75,7 +75,7 @@ def test_a_prefix_within_ciphertext_is_chance():
 def test_a_secret_across_the_edge_of_a_block_is_found_whole_on_its_line(offset):
     data = b"\n" * ((1 << 20) + offset) + TOKEN.encode() + b" " * 50_000
     hits = Scanner().scan(data[start : start + 70_000] for start in range(0, len(data), 70_000))
-    assert set(hits) == {((1 << 20) + offset + 1, "github-token", TOKEN)}
+    assert {hit[:3] for hit in hits} == {((1 << 20) + offset + 1, "github-token", TOKEN)}
 
 
 @pytest.mark.parametrize("pack", [gzip.compress, zstandard.compress, lambda data: data.decode().encode("utf-16")])
