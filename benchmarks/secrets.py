@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 
-from benchmarks.support.secret_forms import UNSEEN_KEY_FORMS, UNSEEN_PASSWORD_FORMS
+from benchmarks.support.secret_forms import LATER_KEY_FORMS, LATER_PASSWORD_FORMS
 from dsh_resume.redact.scan import find_secrets
 from tests.support.made_up import made_up
 from tests.support.secret_forms import KEY_FORMS, PASSWORD_FORMS, missed
@@ -58,14 +58,13 @@ def cpu() -> float:
 
 
 def named_forms() -> None:
-    """Print how many secrets are found by their name, in the forms that the rules were tuned on and in others."""
-    for label, sets in (("tuned", (PASSWORD_FORMS, KEY_FORMS)), ("unseen", (UNSEEN_PASSWORD_FORMS, UNSEEN_KEY_FORMS))):
+    """Print how many secrets are found by their name, in the forms that the rules were tuned on and in later ones."""
+    for label, sets in (("first", (PASSWORD_FORMS, KEY_FORMS)), ("later", (LATER_PASSWORD_FORMS, LATER_KEY_FORMS))):
         results = [missed(forms, find_secrets, passwords=forms is sets[0], seeds=range(100, 110)) for forms in sets]
         count, misses = sum(count for count, _ in results), [form for _, cases in results for form, _ in cases]
         total = sum(map(len, sets))
-        print(
-            f"{label} forms: {1 - len(misses) / count:.1%} of {count} cases; {total - len(set(misses))} of {total} always"
-        )
+        always = total - len(set(misses))
+        print(f"{label} forms: {1 - len(misses) / count:.1%} of {count} cases; {always} of {total} always")
         for form, times in Counter(misses).items():
             print(f"  missed {times} times: {form}")
 

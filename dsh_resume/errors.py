@@ -24,6 +24,7 @@ class DshError(Exception):
         super().__init__(message)
         self.message = message
         self.hint = hint
+        self.data: dict[str, object] = {}  # further fields of the error in JSON
 
 
 class NotFound(DshError):

@@ -36,12 +36,13 @@ class SystemPrompt:
         sections = message.sections or {}
         if self.cwd is None and (cwd := sections.get("cwd")):
             self.cwd = cwd.removeprefix("<cwd>\n").removesuffix("\n</cwd>")
+        meta = {"instructions": "APPEND_SYSTEM.md"} if sections.get("addendum") else None
         if "project_context" not in sections:
-            return Node("event")
+            return Node("event", meta=meta)
         loaded = _INSTRUCTIONS.findall(sections["project_context"] or "")
         self._files.update(dict.fromkeys(loaded))
         items = (ContextItem("instructions", path, active=path in loaded) for path in self._files)
-        return Node("event", working_context=tuple(items))
+        return Node("event", meta=meta, working_context=tuple(items))
 
     def additions(self, message: Message, entry_id: str, raw: bytes) -> Iterator[Node]:
         """Yield nodes with ids for the text that is not pi's own. A section's new state hides its earlier one."""

@@ -1,6 +1,6 @@
-"""Forms of secrets that were written after the rules were tuned. Do not fit the rules to them: write new ones first."""
+"""Forms of secrets that were written after the rules were tuned. `docs/secrets.md` has their first result."""
 
-UNSEEN_PASSWORD_FORMS = r"""
+LATER_PASSWORD_FORMS = r"""
 docker run -e POSTGRES_PASSWORD=§ -p 5432:5432 postgres
       - "RABBITMQ_DEFAULT_PASS=§"
 ansible_become_pass: §
@@ -35,7 +35,7 @@ NEO4J_AUTH=neo4j/§
 Password for admin: §
 """.strip().split("\n")
 
-UNSEEN_KEY_FORMS = r"""
+LATER_KEY_FORMS = r"""
 NEXTAUTH_SECRET="§"
 DD_APP_KEY: §
 ARG NPM_TOKEN=§

@@ -120,6 +120,13 @@ _SECRET_OPTIONS = (
     click.option("--redact", is_flag=True, help="Replace likely secrets with placeholders, in a copy."),
     click.option("--allow-secrets", is_flag=True, help="Write likely secrets as they are."),
     click.option(
+        "--allow-finding",
+        "allow_findings",
+        metavar="ID",
+        multiple=True,
+        help="Write the likely secret or private file with this id as it is. May be repeated.",
+    ),
+    click.option(
         "--secret-pattern",
         "secret_patterns",
         metavar="REGEX",

@@ -79,7 +79,8 @@ class Console:
         if self.as_json and as_result:
             listed = [{"id": selector, "description": description} for selector, description in candidates]
             message, hint = error.message, error.hint
-            self._print_json({"error": {"kind": error.kind, "message": message, "hint": hint, "candidates": listed}})
+            fields = {"kind": error.kind, "message": message, "hint": hint, "candidates": listed}
+            self._print_json({"error": fields | error.data})
 
     def choose(self, ambiguity: Ambiguous) -> str:
         """Return the selector of the candidate that the user picks. Without a terminal to ask on, raise the error."""

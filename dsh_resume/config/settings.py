@@ -69,6 +69,7 @@ class RedactionSettings:
     """The `redaction:` section."""
 
     patterns: tuple[str, ...] = ()
+    allow: tuple[str, ...] = ()
     mask_home: bool = False
     mask_emails: bool = False
 

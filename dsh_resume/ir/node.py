@@ -181,6 +181,7 @@ class Node(Struct, omit_defaults=True, gc=False):
     An event with a `thread` and a `usage` reports a subagent's response, which its own transcript may hold too.
     `meta["turn"]` is a unique id for the nodes from here on, from an agent whose forks copy that id but not the times.
     `meta["sent"]` is `first` or `last` for context that its agent sends before or after all else between two responses.
+    `meta["instructions"]` names instructions of the user's that the native record holds, if their path is not known.
     `meta["recorded-parent"]` is a link that the agent wrote by mistake, and that the reader corrected in `parent`.
     """
 

@@ -10,6 +10,7 @@ from msgspec import Meta, Struct
 
 WORKSPACE_VERSION = 1
 Reason = Literal["secret", "submodule", "repository", "unreadable", "name"]
+Privacy = Literal["login", "committed-login", "home", "filter"]
 
 
 class Blob(Struct, frozen=True, omit_defaults=True):
@@ -35,14 +36,17 @@ class Change(Struct, frozen=True, omit_defaults=True):
     staged: Blob | None = None
 
 
-class Skipped(Struct, frozen=True):
+class Skipped(Struct, frozen=True, omit_defaults=True):
     """A path whose changes are not saved.
 
-    The reason `repository` means a nested repository, and `name` a file name that is not UTF-8.
+    The reason `repository` means a nested repository, and `name` a file name that is not UTF-8. `private` says why
+    a `secret` can never be saved: it is an agent's login, perhaps in an unpushed commit; a home folder with its
+    untracked files; or a file under a git filter.
     """
 
     path: str
     reason: Reason
+    private: Privacy | None = None
 
 
 class Repository(Struct, frozen=True, omit_defaults=True):

@@ -55,7 +55,7 @@ def _read_workspace(
     reader = WorkspaceReader(Path(cwd), runtime.user, rules, contents)
     state = reader.read_tree(session.summary.created)  # This comes first, as the agent may soon change the files.
     previous = _previous_workspace(runtime, session)
-    if reader.in_git and _is_too_long_to_reparse(session):
+    if reader.in_git and not reader.home and _is_too_long_to_reparse(session):
         known_paths = [*(previous.touched if previous else ()), *(change.path for change in state.changes)]
         state = reader.add_touched(state, (f"{state.root}/{path}" for path in known_paths))
     else:
@@ -90,18 +90,19 @@ def _paths_in_session(session: DiscoveredSession) -> set[str]:
     def receive(node: Node) -> None:
         for part in node.parts:
             if isinstance(part, ToolCall):
-                paths.update(_paths_of(part.action))
+                paths.update(paths_of(part.action))
             elif isinstance(part, ToolResult):
-                paths.update(path for nested in part.nested for path in _paths_of(nested.call.action))
+                paths.update(path for nested in part.nested for path in paths_of(nested.call.action))
 
     with suppress(DshError):  # Making the IR reports it.
         read_nodes(session.adapter, list(session.adapter.collect(session.source)), receive)
     return paths
 
 
-def _paths_of(action: Action | None) -> list[str]:
+def paths_of(action: Action | None) -> list[str]:
+    """Return the paths of the files that an action reads or changes."""
     if isinstance(action, Patch):
-        return [path for change in action.changes for path in _paths_of(change)]
+        return [path for change in action.changes for path in paths_of(change)]
     if isinstance(action, Move):
         return [action.path, action.to]
     return [action.path] if isinstance(action, Read | Write | Edit | Delete) else []

@@ -14,6 +14,7 @@ from dsh_resume.errors import DshError, os_errors, suggestion
 from dsh_resume.ir import Note, Report, Tally
 from dsh_resume.ir.codec import encode_document
 from dsh_resume.ops.packages import ALL_PARTS, SnapshotPart, package_of, with_dependencies, with_histories
+from dsh_resume.ops.personal import personal_names
 from dsh_resume.ops.refs import resolve_and_check
 from dsh_resume.ops.restore_history import convert_history
 from dsh_resume.ops.runtime import Runtime, StrPath, using
@@ -47,6 +48,9 @@ _SUBAGENT_OMITTED = Tally(
 )
 
 
+_PERSONAL = "This includes your own instructions or memory: {which}. --redact leaves them out."
+
+
 class Exported(Struct, frozen=True):
     """The result of `export`: the ids of the snapshots, and the files that were written."""
 
@@ -73,6 +77,7 @@ def export(
     passphrase: str | None = None,
     redact: bool = False,
     allow_secrets: bool = False,
+    allow_findings: str | Sequence[str] = (),
     secret_patterns: str | Sequence[str] = (),
     mask_home: bool = False,
     mask_emails: bool = False,
@@ -84,12 +89,12 @@ def export(
     snapshots make `path` a folder. Either all files are written or none, and no file is overwritten.
 
     A recipient is an age or SSH public key, or a file of them. A likely secret raises `SecretsFound`, unless `redact`
-    or `allow_secrets` is given.
+    or `allow_secrets` is given, or its id is among `allow_findings`.
     """
     refs = [refs] if isinstance(refs, str) else refs
     recipients = [recipients] if isinstance(recipients, str) else recipients
     patterns = [secret_patterns] if isinstance(secret_patterns, str) else secret_patterns
-    policy = SecretPolicy(redact, allow_secrets, patterns, mask_home, mask_emails)
+    policy = SecretPolicy(redact, allow_secrets, patterns, mask_home, mask_emails, allow_findings)
     with using(runtime) as runtime:
         output_format = _choose_format(format, Path(path))
         encryption = _choose_encryption(runtime, output_format, recipients, passphrase)
@@ -101,6 +106,8 @@ def export(
             snapshots = with_dependencies(runtime, snapshots, report)
         snapshots, notes = scan_snapshots(runtime, snapshots, policy, _PARTS_WRITTEN[output_format])
         report.add(*notes)
+        if not redact:
+            _report_personal(runtime, snapshots, output_format, report)
 
         target = runtime.path(path)
         with os_errors(f"export to {target}"):
@@ -112,6 +119,17 @@ def export(
                 files = _write_all(_separate_files(runtime, snapshots, target, output_format, report))
         ids = tuple(snapshot.id for snapshot in snapshots)
         return Exported(str(target), output_format, ids, files, encryption is not None, report.notes)
+
+
+def _report_personal(
+    runtime: Runtime, snapshots: Sequence[Snapshot], output_format: ExportFormat, report: Report
+) -> None:
+    """Name all of the user's global instructions and memory that the export holds."""
+    hidden = output_format not in _FORMATS_BY_SUFFIX.values()
+    names = list(dict.fromkeys(name for each in snapshots for name in personal_names(runtime, each, hidden=hidden)))
+    if names:
+        message = _PERSONAL.format(which=", ".join(names))
+        report.add(Note("personal-included", message, "warning", len(names), {"which": names}))
 
 
 def _choose_format(requested: ExportFormat | None, path: Path) -> ExportFormat:

@@ -51,6 +51,7 @@ class ScanInput(NamedTuple):
     location: str
     chunks: Iterable[bytes]
     unit: str = "line"
+    snapshot: Snapshot | None = None
 
 
 def with_histories(runtime: Runtime, snapshots: Sequence[Snapshot]) -> list[Snapshot]:

@@ -16,13 +16,17 @@ from dsh_resume.ops.packages import ScanInput, package_of, scan_inputs
 from dsh_resume.ops.remote import Connection, TransferProgress, choose_remote, open_remote, session_key
 from dsh_resume.ops.runtime import Runtime, using
 from dsh_resume.ops.secret_scan import (
+    HINT,
     NOTHING_WRITTEN,
     SecretPolicy,
     SecretsFound,
+    holds_personal_text,
     scan_bytes,
     scan_snapshots,
+    scan_workspace,
     validate_policy,
 )
+from dsh_resume.ops.secret_workspace import WorkspaceChecker
 from dsh_resume.store import Snapshot, SnapshotDamaged
 from dsh_resume.store.events import DELETION_KINDS, RECALL
 from dsh_resume.store.receive import Event
@@ -58,6 +62,7 @@ def push(
     *,
     redact: bool = False,
     allow_secrets: bool = False,
+    allow_findings: str | Sequence[str] = (),
     secret_patterns: str | Sequence[str] = (),
     mask_home: bool = False,
     mask_emails: bool = False,
@@ -72,7 +77,7 @@ def push(
     back: the others are sent, and then `SecretsFound` is raised. A damaged snapshot is skipped with a note.
     """
     patterns = [secret_patterns] if isinstance(secret_patterns, str) else secret_patterns
-    policy = SecretPolicy(redact, allow_secrets, patterns, mask_home, mask_emails)
+    policy = SecretPolicy(redact, allow_secrets, patterns, mask_home, mask_emails, allow_findings)
     with using(runtime) as runtime:
         name, _ = choose_remote(runtime, name)
         validate_policy(runtime, policy)
@@ -98,7 +103,8 @@ def push_what_passes(
         return pushed, None
     return pushed, SecretsFound(
         f"The push to `{name}` is not complete. Snapshots sent: {len(pusher.pushed_ids)}.\n{causes}",
-        hint="Push with --redact to replace them or --allow-secrets to send them, or give the remote recipients.",
+        hint=f"{HINT} A remote with recipients takes secrets, but no private files.",
+        findings=(finding for error in pusher.held_back for finding in error.findings),
     )
 
 
@@ -114,6 +120,7 @@ class _Pusher:
         self._objects, self._logs, self._state = connection
         self._policy = policy
         self._must_scan = policy.redact or not self._objects.encrypts
+        self._workspaces = WorkspaceChecker(runtime)
         self._sharing = runtime.store.sharing()
         self._progress = TransferProgress(runtime, "Pushing")
         self._pieces = Pieces(self._objects, self._state, self._sharing.content, self._progress.advance)
@@ -178,7 +185,7 @@ class _Pusher:
 
     def _push_session(self, snapshots: Sequence[Snapshot]) -> None:
         """Push one session's snapshots up to the first with a secret. Hold back the rest, or push redacted copies."""
-        if self._redacts_everything():
+        if self._redacts_everything() or (self._policy.redact and holds_personal_text(self._runtime, snapshots)):
             self._push_redacted(snapshots)
             return
         clean_count = 0
@@ -253,6 +260,7 @@ class _Pusher:
         missing = [slot for slot in slots if not self._state.piece(slot.blob.sha256)]
         self._progress.start_snapshot(self._finished, self._total, sum(slot.blob.size for slot in missing))
         if scan:
+            scan_workspace(self._runtime, self._workspaces, snapshot, self._policy)
             self._scan(self._unsent_bytes(snapshot, package, missing))
         last_pieces = []
         for slot in slots:
@@ -274,7 +282,7 @@ class _Pusher:
         record = package.record
         texts = [record.title, record.session_id, record.cwd or "", *(file.name for file in record.files)]
         chunks = ["\n".join([*texts, ""]).encode(errors="replace"), msgspec.json.encode(record.observed)]
-        yield ScanInput(f"snapshot {snapshot.id[:SHORT_ID]}, title, paths and environment", chunks)
+        yield ScanInput(f"snapshot {snapshot.id[:SHORT_ID]}, title, paths and environment", chunks, "", snapshot)
         for slot in missing:
             with package.open(slot.blob) as file:
                 base = self._pieces.find_base(slot, file)
@@ -311,7 +319,7 @@ def _new_part(snapshot: Snapshot, label: str, file: IO[bytes], start: int) -> Sc
     earliest = max(0, start - _LOOK_BACK_BYTES)
     line_start = earliest + b"".join(read_blocks(file, earliest, start)).rfind(b"\n") + 1
     part = f"new part of {label}" if line_start else label
-    return ScanInput(f"snapshot {snapshot.id[:SHORT_ID]}, {part}", read_blocks(file, line_start))
+    return ScanInput(f"snapshot {snapshot.id[:SHORT_ID]}, {part}", read_blocks(file, line_start), snapshot=snapshot)
 
 
 def _event_key(event: Event) -> str:

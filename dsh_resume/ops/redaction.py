@@ -1,38 +1,34 @@
 """Makes the redacted copy of a snapshot, with its workspace and handoff note."""
 
 import io
-import re
-import secrets
 import sys
 from collections.abc import Sequence
-from contextlib import closing, suppress
+from contextlib import closing
 from functools import partial
 
 from msgspec import json, structs
 
-from dsh_resume.errors import DshError, os_errors
+from dsh_resume.errors import os_errors
 from dsh_resume.ir import Environment, Image, Node, Note, Part, Reasoning, Report, Tally, ToolResult
 from dsh_resume.ir.codec import encode_head, encode_node
 from dsh_resume.ir.workspace import Blob, Change, Repository, Skipped, Workspace
 from dsh_resume.ops import handoff_storage as handoffs
 from dsh_resume.ops.packages import ALL_PARTS, scan_inputs
+from dsh_resume.ops.personal import PersonalText
 from dsh_resume.ops.runtime import Runtime
+from dsh_resume.ops.secret_findings import CUT_WORD
+from dsh_resume.ops.secret_workspace import Exposure, WorkspaceChecker
 from dsh_resume.ops.snapshot_reader import IR_HEAD, IR_NODES, SnapshotReader, saved_workspace
 from dsh_resume.redact.replace import Redactor
 from dsh_resume.redact.scan import Scanner, as_bytes, as_text, with_decompressed
 from dsh_resume.store import LayerFile, Snapshot, Store
-from dsh_resume.system.files import write_new
 from dsh_resume.system.spool import Spool
 from dsh_resume.workspace import objects
 from dsh_resume.workspace.capture import LayerContents
-from dsh_resume.workspace.notes import workspace_tally
+from dsh_resume.workspace.notes import SKIPPED, workspace_tally
 from dsh_resume.workspace.paths import COMMITS, LAYER, STATE, file_name, index_name, staged_name
 
 _SESSION_PREFIX = "redacted-"
-_KEY_BYTES = 32
-
-# A title that was cut short can end in most of a secret or of a home folder, which no rule recognises any more.
-_CUT_WORD = re.compile(r"(?<![!-~])[!-~]++(?=…$)")
 
 _IS_REDACTED = Note(
     "redacted",
@@ -40,6 +36,12 @@ _IS_REDACTED = Note(
 )
 _SECRETS_REPLACED = Tally(
     "secrets-replaced", "info", "1 value is replaced by a placeholder.", "{n} values are replaced by placeholders."
+)
+_PERSONAL_LEFT_OUT = Tally(
+    "personal-left-out",
+    "info",
+    "Your own instructions or memory are left out: {which}.",
+    "Your own instructions or memory are left out ({n}): {which}.",
 )
 _IMAGES_UNCHECKED = Tally(
     "images-unchecked",
@@ -61,17 +63,12 @@ class _Unredactable(Exception):
 
 
 def redact_snapshots(
-    runtime: Runtime, snapshots: Sequence[Snapshot], scanner: Scanner, *, home: bool, emails: bool
+    runtime: Runtime, snapshots: Sequence[Snapshot], scanner: Scanner, redactor: Redactor
 ) -> tuple[list[Snapshot], tuple[Note, ...]]:
     """Save a redacted copy of each snapshot, and return the copies in the same order, with notes on what changed.
 
-    A secret that is found in one of the snapshots is replaced in all. `home` and `emails` turn on the masks.
+    A secret that is found in one of the snapshots is replaced in all.
     """
-    settings = runtime.settings.redaction
-    masked_home = str(runtime.home) if home or settings.mask_home else None
-    redactor = Redactor(
-        _load_key(runtime), scanner.user_patterns, home=masked_home, emails=emails or settings.mask_emails
-    )
     for index, snapshot in enumerate(snapshots):
         runtime.progress("Scanning for secrets", index, len(snapshots))
         for scan_input in scan_inputs(runtime, snapshot, ALL_PARTS):
@@ -80,32 +77,27 @@ def redact_snapshots(
     report = Report([_IS_REDACTED] if snapshots else [])
     copies: dict[str, Snapshot] = {}  # by the original's id
     image_hashes: set[int] = set()
+    personal_names: dict[str, None] = {}
+    checker = WorkspaceChecker(runtime)
     # The store is not incremental here, so that no byte of a copy is shared with, or compressed against, the original.
     with Store(runtime.store_path, compression=runtime.settings.storage.compression, incremental=False) as store:
         for index, snapshot in enumerate(sorted(snapshots, key=lambda snapshot: snapshot.created)):
             runtime.progress("Redacting", index, len(snapshots))
+            personal = PersonalText(
+                runtime, structs.replace(SnapshotReader(runtime, snapshot).head, adapter=snapshot.adapter)
+            )
             with (
                 os_errors("use a temporary file"),
-                closing(_LayerRedactor(runtime, snapshot, redactor, scanner)) as layers,
+                closing(_LayerRedactor(runtime, snapshot, redactor, scanner, checker.exposure(snapshot))) as layers,
             ):
-                copies[snapshot.id] = _save_copy(runtime, store, snapshot, redactor, layers, image_hashes)
+                copies[snapshot.id] = _save_copy(runtime, store, snapshot, redactor, layers, personal, image_hashes)
                 report.add(*layers.notes)
+            personal_names |= personal.hidden_names | personal.names
+    for name in personal_names:
+        report.count(_PERSONAL_LEFT_OUT, name)
     report.count(_SECRETS_REPLACED, n=len(redactor.placeholders))
     report.count(_IMAGES_UNCHECKED, n=len(image_hashes))
     return [copies[snapshot.id] for snapshot in snapshots], report.notes
-
-
-def _load_key(runtime: Runtime) -> bytes:
-    """Return the key for placeholders. It is made once, so that all exports from this machine agree on them."""
-    path = runtime.folders.data / "redaction.key"
-    with os_errors(f"use {path}"):
-        if not path.exists():
-            with suppress(FileExistsError):
-                write_new(path, [secrets.token_bytes(_KEY_BYTES)])
-        key = path.read_bytes()
-    if len(key) < _KEY_BYTES:
-        raise DshError(f"{path} is damaged.", hint="Remove it. Secrets then get different placeholders than before.")
-    return key
 
 
 def _save_copy(
@@ -114,18 +106,19 @@ def _save_copy(
     snapshot: Snapshot,
     redactor: Redactor,
     layers: "_LayerRedactor",
+    personal: PersonalText,
     image_hashes: set[int],
 ) -> Snapshot:
     """Save the copy in a session of its own, so that the original is neither its parent nor part of its history."""
     session_id = snapshot.session_id
     if not session_id.startswith(_SESSION_PREFIX):
         session_id = _SESSION_PREFIX + redactor.digest(f"{snapshot.adapter} {session_id}")[:16]
-    layer_files = layers.redact()
     head, log = SnapshotReader(runtime, snapshot).session()
-    head = redactor.redact_value(structs.replace(head, origin=None, title=_CUT_WORD.sub("", head.title)))
-    notes = Report([*head.notes, _IS_REDACTED, *layers.notes]).notes
-    head = structs.replace(head, adapter=snapshot.adapter, session_id=session_id, notes=notes)
-    with closing(Spool(_redacted_line(node, redactor, image_hashes) for node in log)) as nodes:
+    head = redactor.redact_value(structs.replace(head, origin=None, title=CUT_WORD.sub("", head.title)))
+    with closing(Spool(_redacted_line(personal.strip(node), redactor, image_hashes) for node in log)) as nodes:
+        layer_files = layers.redact(personal)
+        notes = Report([*head.notes, _IS_REDACTED, *layers.notes]).notes
+        head = structs.replace(head, adapter=snapshot.adapter, session_id=session_id, notes=notes)
         copy, _ = store.save(
             snapshot.adapter,
             session_id,
@@ -162,7 +155,10 @@ def _without_native_data(part: Part) -> Part:
 class _LayerRedactor:
     """Redacts the workspace and handoff layers of one snapshot. The resulting files can be read until it is closed."""
 
-    def __init__(self, runtime: Runtime, snapshot: Snapshot, redactor: Redactor, scanner: Scanner) -> None:
+    def __init__(
+        self, runtime: Runtime, snapshot: Snapshot, redactor: Redactor, scanner: Scanner, exposure: Exposure
+    ) -> None:
+        self._exposure = exposure
         self._runtime = runtime
         self._snapshot = snapshot
         self._redactor = redactor
@@ -175,12 +171,12 @@ class _LayerRedactor:
         """The notes on what `redact` had to leave out."""
         return self._report.notes
 
-    def redact(self) -> dict[str, list[LayerFile]]:
+    def redact(self, personal: PersonalText) -> dict[str, list[LayerFile]]:
         """Return the redacted files of each layer."""
         if workspace := saved_workspace(self._runtime, self._snapshot):
             contents = self._contents[LAYER]
             contents.put(STATE, b"")  # The state must be the layer's first file, but is known only at the end.
-            contents.put(STATE, json.encode(self._redact_workspace(workspace.state), order="deterministic"))
+            contents.put(STATE, json.encode(self._redact_workspace(workspace.state, personal), order="deterministic"))
         for name, _, _ in self._runtime.store.files(self._snapshot.id, handoffs.LAYER):
             redacted_name = self._redactor.redact_text(name)
             self._contents[handoffs.LAYER].put(redacted_name, self._redact_handoff(self._read(name, handoffs.LAYER)))
@@ -199,11 +195,21 @@ class _LayerRedactor:
         except (ValueError, RecursionError):
             return as_bytes(self._redactor.redact_text(as_text(data)))
 
-    def _redact_workspace(self, state: Workspace) -> Workspace:
-        git = self._redact_repository(state.git) if state.git else None
+    def _redact_workspace(self, state: Workspace, personal: PersonalText) -> Workspace:
+        git = self._redact_repository(state.git, personal) if state.git else None
         changes = []
         skipped = list(state.skipped)
         for change in state.changes:
+            privacy = self._exposure.changes.get(change.path)
+            if privacy and not self._redactor.is_allowed(self._exposure.subject(change.path, privacy)):
+                left_out = Skipped("." if privacy == "home" else change.path, "secret", privacy)
+                skipped.append(left_out)
+                self._report.count(SKIPPED[privacy], self._redactor.redact_text(left_out.path))
+                continue
+            if personal.is_personal(f"{state.root}/{change.path}"):
+                skipped.append(Skipped(change.path, "secret"))
+                personal.names[f"{state.root}/{change.path}"] = None
+                continue
             try:
                 changes.append(self._redact_change(change))
             except _Unredactable:
@@ -220,19 +226,23 @@ class _LayerRedactor:
             state,
             git=git,
             changes=(),
-            skipped=tuple(skipped),
+            skipped=tuple(dict.fromkeys(skipped)),
             locks={path: checksum for path, checksum in state.locks.items() if is_intact(path)},
             touched={path: checksum for path, checksum in state.touched.items() if is_intact(path)},
         )
         return structs.replace(self._redactor.redact_value(without_changes), changes=tuple(changes))
 
-    def _redact_repository(self, git: Repository) -> Repository:
+    def _redact_repository(self, git: Repository, personal: PersonalText) -> Repository:
         """Copy the unpushed commits, or leave them all out if any of their objects holds something to redact."""
         if not git.commits:
             return git
         stream = self._read(COMMITS)
         git_objects = list(objects.parse(stream))
-        if not any(self._needs_redaction(git_object.data) for git_object in git_objects):
+        logins = (self._exposure.subject(path, "login") for path in self._exposure.commits)
+        is_private = not all(map(self._redactor.is_allowed, logins)) or any(
+            personal.is_personal(f"{self._exposure.root}/{path}") for path in objects.new_files(git_objects)
+        )
+        if not is_private and not any(self._needs_redaction(git_object.data) for git_object in git_objects):
             self._contents[LAYER].put(COMMITS, stream)
             return git
         self._report.add(_COMMITS_DROPPED)
@@ -271,7 +281,7 @@ class _LayerRedactor:
         return self._contents[LAYER].add(name, [data], blob.mode, link=blob.link)
 
     def _needs_redaction(self, data: bytes) -> bool:
-        if any(self._scanner.scan(with_decompressed([data]))):
+        if not all(self._redactor.is_allowed(match.secret) for match in self._scanner.scan(with_decompressed([data]))):
             return True
         # Without its zero bytes, UTF-16 is plain text.
         texts = (as_text(chunk.replace(b"\0", b"")) for chunk in with_decompressed([data]))

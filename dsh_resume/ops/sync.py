@@ -49,6 +49,7 @@ def sync(
     *,
     redact: bool = False,
     allow_secrets: bool = False,
+    allow_findings: str | Sequence[str] = (),
     secret_patterns: str | Sequence[str] = (),
     mask_home: bool = False,
     mask_emails: bool = False,
@@ -60,7 +61,7 @@ def sync(
     The other options are those of `push`, but a session that is held back for a secret gives a note and no error.
     """
     patterns = [secret_patterns] if isinstance(secret_patterns, str) else secret_patterns
-    policy = SecretPolicy(redact, allow_secrets, patterns, mask_home, mask_emails)
+    policy = SecretPolicy(redact, allow_secrets, patterns, mask_home, mask_emails, allow_findings)
     with using(runtime) as runtime:
         name, _ = choose_remote(runtime, name)
         validate_policy(runtime, policy)

@@ -57,18 +57,18 @@ _KEY_QUALIFIER = re.compile(_KEY_QUALIFIERS)
 _VAGUE_WORDS = frozenset(b"key keys secrets auth authorization salt pepper".split())
 # A key or token with one of these words before it identifies something, and opens nothing.
 _HARMLESS_BEFORE = frozenset(
-    b"public pub publishable site cache foreign partition sort row object idempotency dedup dedupe lookup map group index"
-    b" storage issue project metadata translation unique host gpg page next continuation sync cancellation"
-    b" max".split()
+    b"public pub publishable site cache foreign partition sort row object idempotency dedup dedupe lookup map"
+    b" group index storage issue project metadata translation unique host gpg page next continuation sync"
+    b" cancellation max".split()
 )
 # A name with one of these words after the telling one says something about a secret, and does not hold it.
 _HARMLESS_AFTER = frozenset(
-    b"file files filename path dir directory folder url uri endpoint host server port name names id ids arn ref type kind"
+    b"file files filename path dir directory folder url uri endpoint host server port name names id ids arn ref"
     b" mode method provider source scheme format algorithm alg count length len size limit budget usage min max"
     b" timeout expiry expires expiration lifetime at time date env var header field label prompt hint message error"
     b" policy pattern regex prefix version enabled required user username email domain address helper command"
     b" fingerprint digest sha checksum rate scope scopes status state stdin input reset code vault ttl age text"
-    b" cmd store".split()
+    b" cmd store type kind".split()
 )
 
 # Links
@@ -80,12 +80,12 @@ _GAP = rf"{_BLANK}{{0,40}}+"
 _NEXT_LINE = rf"(?:(?:\r|\\{{1,8}}+r)?(?:\n|\\{{1,8}}+n){_GAP}(?:\d{{1,6}}(?:[?:|-]|{_BLANK}))?[+-]?{_GAP})"
 _SPACE = rf"{_GAP}{_NEXT_LINE}?"
 _NAME_END = rf"{_QUOTE}?(?:\[\d{{0,4}}\]|[\])]|\*\*)?{_GAP}"
-_EQUALS = r"(?:=>|<-|[:?+!]?={1,3}+|:(?!:))"
+_EQUALS = r"(?:=>|<-|(?:[:?+!]|\|\||\?\?)?={1,3}+|:(?!:))"
 _TYPE = r"[&*]?(?:'static )?[a-z][\w.]{1,24}+(?:[\[<][\w, |\[\]]{1,30}[\]>])?\??(?: \| \w{1,12})?"
 _CALL = rf"(?:new )?[\w.:\[\]]{{1,40}}+\({_SPACE}(?:default ?= ?)?"
 _READS_ELSEWHERE = r"(?![\w.:]{0,40}(?:env|get|fetch|read|input|prompt|ask|find|query|select|load|require|var|conf))"
 _STRING = rf"(?=(?:[bruf@]|rb|br)?{_QUOTE})"
-_VALUE_WORD = r"(?:parameter|secret-)?(?:value|default|string|body)"
+_VALUE_WORD = r"(?:parameter|secret-|[a-z]{1,12}:)?(?:value|default|string|body)"
 
 # The first link that leads to a value counts. `assigned` ones are sure to give the name its value.
 _LINKS = {
@@ -112,6 +112,7 @@ _LINKS = {
     ),
     "beside": (
         rf"{_NAME_END}:{_GAP}{_NEXT_LINE}",
+        r" for (?:user )?[\w@.'/:-]{1,60}?(?::| is) ",
         rf"{_NAME_END}(?:\|{_GAP}|(?:(?<=[ \t])|(?<=\\t))(?:(?:is|was|to):? )?)",
     ),
 }

@@ -2,7 +2,7 @@
 
 import hmac
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any, TypeVar, cast
 
 from msgspec import Struct, structs
@@ -13,7 +13,7 @@ from dsh_resume.redact.scan import SecretMatch, Span, find_secrets, merge_spans
 _T = TypeVar("_T")
 
 # These fields of the IR hold one of a few fixed words, and a placeholder there would make it invalid.
-_FIXED_FIELDS = frozenset({"role", "status", "output", "level", "autocrlf", "eol", "reason"})
+_FIXED_FIELDS = frozenset({"role", "status", "output", "level", "autocrlf", "eol", "reason", "private"})
 
 _FOLDER_NAME = r"""[^\s/\\"'`:;,<>|*?()\[\]{}$]+"""
 _HOME_FOLDER_NAME = re.compile(rf"(?:(?<=/home/)|(?<=[/\\]Users/)|(?<=\\Users\\)|(?<=\\Users\\\\)){_FOLDER_NAME}")
@@ -26,10 +26,19 @@ class Redactor:
     """Redacts text and IR values, and collects the `placeholders` that it used.
 
     A placeholder ends in a hash under `key`, so nobody without the key can test a guess against it. If `home` is
-    given, that folder and any other home folder are masked.
+    given, that folder and any other home folder are masked. A value whose id is in `allowed` stays.
     """
 
-    def __init__(self, key: bytes, user_patterns: Sequence[re.Pattern[str]], *, home: str | None, emails: bool) -> None:
+    def __init__(
+        self,
+        key: bytes,
+        user_patterns: Sequence[re.Pattern[str]],
+        *,
+        home: str | None,
+        emails: bool,
+        allowed: Collection[str] = (),
+    ) -> None:
+        self._allowed = allowed
         self.user_patterns = user_patterns
         self.placeholders: set[str] = set()
         self._key = key
@@ -53,6 +62,13 @@ class Redactor:
         """Return the hash of a text under this redactor's key."""
         return hmac.new(self._key, text.encode(errors="surrogatepass"), "sha256").hexdigest()
 
+    def id_of(self, secret: str) -> str:
+        """Return the id by which a finding is shown and allowed. The secret's placeholder ends in it."""
+        return self.digest(secret)[:8]
+
+    def is_allowed(self, secret: str) -> bool:
+        return bool(self._allowed) and self.id_of(secret) in self._allowed
+
     def redact_text(self, text: str, field_name: str = "") -> str:
         """Return the text with its secrets replaced and its masks applied.
 
@@ -62,7 +78,7 @@ class Redactor:
         position = 0
         for start, end, kind in merge_spans(self._find_spans(text, field_name)):
             secret = text[start:end]
-            placeholder = f"[REDACTED-{self._learned_kinds.get(secret, kind)}-{self.digest(secret)[:8]}]"
+            placeholder = f"[REDACTED-{self._learned_kinds.get(secret, kind)}-{self.id_of(secret)}]"
             self.placeholders.add(placeholder)
             pieces += text[position:start], placeholder
             position = end
@@ -98,7 +114,10 @@ class Redactor:
         return value
 
     def _find_spans(self, text: str, field_name: str) -> Iterator[Span]:
-        """Yield the spans to replace, in any order. They may overlap."""
+        """Return the spans to replace, in any order. They may overlap."""
+        return (span for span in self._all_spans(text, field_name) if not self.is_allowed(text[span.start : span.end]))
+
+    def _all_spans(self, text: str, field_name: str) -> Iterator[Span]:
         if not text:
             return
         yield from find_secrets(text, self.user_patterns)

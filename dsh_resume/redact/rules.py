@@ -124,7 +124,9 @@ CONTEXT_RULES = (
     ContextRule("password", rf"login\({_USER}{_QUOTE}?, ?{_LITERAL}", is_key),
     ContextRule("password", rf"credentials?(?:\.\w{{1,9}})?\({_USER}{_QUOTE}?, ?{_LITERAL}", is_key),
     ContextRule("password", rf"getconnection\([^\s,]{{1,200}}+, ?{_USER}{_QUOTE}?, ?{_LITERAL}", is_key),
+    ContextRule("named-key", rf"jwt\.(?:sign|verify|encode|decode)\([^\n;]{{1,200}}?, ?{_LITERAL}", is_key),
     # Commands.
+    ContextRule("named-key", rf"vault login {_ARGUMENT}", is_random),
     ContextRule("password", rf" -(?:u ?|-user[ =]|-proxy-user[ =]|-auth[ =]){_USER}:{_ARGUMENT}", is_key),
     ContextRule("password", rf"securestring (?:-string )?{_LITERAL}", is_literal),
     ContextRule(

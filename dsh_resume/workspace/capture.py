@@ -16,11 +16,12 @@ from typing import BinaryIO, Literal, NamedTuple
 
 from msgspec import structs
 
-from dsh_resume.ir.workspace import WORKSPACE_VERSION, Blob, Change, Reason, Repository, Skipped, Workspace
+from dsh_resume.ir.workspace import WORKSPACE_VERSION, Blob, Change, Privacy, Reason, Repository, Skipped, Workspace
 from dsh_resume.system.spool import Spool
 from dsh_resume.system.user import User
 from dsh_resume.workspace import objects, paths
 from dsh_resume.workspace.git import LINK_MODE, GitRunner, root_of, without_credentials
+from dsh_resume.workspace.private import PrivateFiles, is_within
 
 # The names of package managers' lock files, whose checksums are recorded.
 LOCK_FILES = (
@@ -36,7 +37,6 @@ _FALSE_IN_CONFIG = ("false", "no", "off", "0", "")
 _STATUS_OPTIONS = (
     *("--porcelain=v2", "-z", "--branch", "--no-ahead-behind", "--no-renames"),
     "--ignore-submodules=dirty",  # Looking at a submodule's files would run git there, with the filters it configures.
-    "--untracked-files=all",
 )
 
 
@@ -129,7 +129,7 @@ class WorkspaceReader:
         self._user = user
         self._cwd, self._rules, self._contents = cwd.resolve(), rules, contents
         git_root = root_of(self._cwd)
-        if git_root != self._cwd and git_root == user.home.resolve():
+        if git_root and git_root != self._cwd and _is_home_above(git_root, user.home.resolve(), self._cwd):
             git_root = None  # A repository of dotfiles does not make the home one project.
         self.in_git = git_root is not None
         self._root = git_root or self._cwd
@@ -139,6 +139,9 @@ class WorkspaceReader:
             f"{path.relative_to(self._root).as_posix()}/" for path in private if path.is_relative_to(self._root)
         )
         self._skipped: dict[str, Reason] = {}
+        self._never = PrivateFiles(self._root, user)
+        self._privacy: dict[str, Privacy] = {}
+        self.home = self._never.home if self.in_git else None  # its path in the repository, if it lies there
 
     def read_tree(self, started: datetime | None) -> Workspace:
         """Read the repository, the changed files and the lock files. `started` is when the session began.
@@ -156,7 +159,8 @@ class WorkspaceReader:
     def add_touched(self, state: Workspace, named: Iterable[str]) -> Workspace:
         """Return the state with the checksums of the files that the session `named`, and with all that was skipped.
 
-        The files are spelled as the session spelled them. Outside git, they are also the files that are stored.
+        The files are spelled as the session spelled them. Outside git, they are also the files that are stored, and in
+        a home folder they are the only untracked ones.
         """
         relative = (self._relative(name) for name in named)
         touched_paths = {path for path in relative if path and not (self._root / path).is_dir()}
@@ -164,14 +168,35 @@ class WorkspaceReader:
         if not self.in_git:
             entries = {path: StatusEntry() for path in touched_paths if paths.file_status(self._root, path)}
             changes = self._read_changes(entries, git=None)
+        elif self.home:
+            untracked = self._untracked(touched_paths - {change.path for change in changes}, self.home)
+            added = self._read_changes({path: StatusEntry() for path in untracked}, git=None)
+            changes = tuple(sorted((*changes, *added), key=lambda change: change.path))
+        filtered = self._never.filtered(touched_paths)  # The checksum of a short secret would let it be guessed.
         checksums = {change.path: change.file.sha256 for change in changes if change.file}
         touched = {
             path: checksums.get(path) or paths.checksum(self._root, path)
-            for path in sorted(touched_paths)
-            if not self._is_secret(path) and paths.printable(path) == path
+            for path in sorted(touched_paths - filtered)
+            if not (self._is_secret(path) or self._never.is_login(path)) and paths.printable(path) == path
         }
-        skipped = tuple(Skipped(paths.printable(path), reason) for path, reason in sorted(self._skipped.items()))
+        skipped = tuple(
+            Skipped(paths.printable(path), reason, self._privacy.get(path))
+            for path, reason in sorted(self._skipped.items())
+        )
         return structs.replace(state, changes=changes, skipped=skipped, touched=touched)
+
+    def _untracked(self, candidates: Iterable[str], home: str) -> list[str]:
+        """Return those of these files in the home folder that git neither tracks nor ignores."""
+        names = [
+            f":(literal){path}" for path in candidates if is_within(path, home) and paths.file_status(self._root, path)
+        ]
+        if not names:
+            return []
+        output = GitRunner(self._root).run("ls-files", "-z", "--others", "--exclude-standard", "--", *names)
+        return [path for path in os.fsdecode(output).split("\0") if path and not path.endswith("/")]
+
+    def _skip_private(self, path: str, privacy: Privacy) -> None:
+        self._skipped[path], self._privacy[path] = "secret", self._privacy.get(path, privacy)
 
     def _relative(self, name: str) -> str | None:
         """Return the path in the workspace of a file that the session named, unless it is outside or private."""
@@ -188,10 +213,20 @@ class WorkspaceReader:
         git = GitRunner(self._root)
         with ThreadPoolExecutor(1) as executor:
             future = executor.submit(self._read_commits, git, started, "HEAD")
-            status = read_status(git)
+            status = read_status(git, untracked=self.home != ".")
             commits = future.result()
         if commits.head != status.commit:  # A commit was made meanwhile.
             commits = self._read_commits(git, started, status.commit) if status.commit else _Commits()
+        if logins := self._never.logins_in(list(objects.parse(commits.stream))):
+            commits = _Commits(commits.head, partial=True)
+            for path in logins:
+                self._skip_private(path, "committed-login")
+        if home := self.home:
+            self._skip_private(home, "home")
+            status.entries = {
+                path: entry for path, entry in status.entries.items() if entry.tracked or not is_within(path, home)
+            }
+            status.repositories = [path for path in status.repositories if not is_within(path, home)]
         if commits.stream:
             self._contents.put(paths.COMMITS, commits.stream)
         self._skipped.update(dict.fromkeys(status.submodules, "submodule"))
@@ -217,8 +252,9 @@ class WorkspaceReader:
     def _read_changes(self, entries: Mapping[str, StatusEntry], git: GitRunner | None) -> tuple[Change, ...]:
         """Read the changed files. Tracked ones go first, so that many untracked ones cannot use up the size limit."""
         changes = {}
+        filtered = self._never.filtered(entries)
         for path in sorted(entries, key=lambda path: (not entries[path].tracked, path)):
-            if not self._is_private(path) and (change := self._read_change(path, entries[path])):
+            if not self._is_private(path) and (change := self._read_change(path, entries[path], path in filtered)):
                 changes[path] = change
         staged = {path: staged_object for path in changes if (staged_object := entries[path].staged)}
         if git and staged:
@@ -227,13 +263,16 @@ class WorkspaceReader:
                 changes[path] = self._with_staged(changes[path], chunks, staged[path].mode)
         return tuple(changes[path] for path in sorted(changes))
 
-    def _read_change(self, path: str, entry: StatusEntry) -> Change | None:
+    def _read_change(self, path: str, entry: StatusEntry, is_filtered: bool) -> Change | None:
         """Read one path of the working tree. Return None if it is skipped, or was untracked and is gone."""
         if paths.printable(path) != path or not paths.is_safe(path):
             self._skipped[path] = "name"
             return None
-        if self._is_secret(path) and (entry.present or entry.staged):
+        is_login = self._never.is_login(path)
+        if (is_login or is_filtered or self._is_secret(path)) and (entry.present or entry.staged):
             self._skipped[path] = "secret"
+            if is_login or is_filtered:
+                self._skip_private(path, "login" if is_login else "filter")
             # After `git rm --cached`, the committed secret must not come back.
             return Change(path, "deleted", None, "removed") if entry.removed else None
         try:
@@ -274,10 +313,16 @@ class WorkspaceReader:
         return any(map(self._secret.match, texts)) and not any(map(self._not_secret.match, texts))
 
 
-def read_status(git: GitRunner) -> Status:
+def _is_home_above(root: Path, home: Path, cwd: Path) -> bool:
+    """Return whether `cwd` is in a repository only because that holds the whole home folder."""
+    return home.is_relative_to(root) and cwd.is_relative_to(home)
+
+
+def read_status(git: GitRunner, *, untracked: bool = True) -> Status:
     """Run `git status` and parse its output, and add the submodules that `.gitmodules` lists."""
     status = Status()
-    for line in os.fsdecode(git.run("status", *_STATUS_OPTIONS)).split("\0"):
+    options = (*_STATUS_OPTIONS, f"--untracked-files={'all' if untracked else 'no'}")
+    for line in os.fsdecode(git.run("status", *options)).split("\0"):
         kind, _, rest = line.partition(" ")
         if kind == "#":
             key, _, value = rest.partition(" ")

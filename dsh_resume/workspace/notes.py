@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from dsh_resume.ir import Note, Report, Tally
-from dsh_resume.ir.workspace import Reason, Workspace
+from dsh_resume.ir.workspace import Privacy, Reason, Workspace
 
 
 def workspace_tally(kind: str, sentence: str) -> Tally:
@@ -14,7 +14,13 @@ def workspace_tally(kind: str, sentence: str) -> Tally:
     return Tally(f"workspace-{kind}", "warning", f"{sentence}: {{which}}.", f"{sentence} ({{n}}): {{which}}.")
 
 
-_SKIPPED: dict[Reason, Tally] = {
+_HOME = "The repository is the home folder, so of its untracked files only those that the session used are stored."
+
+SKIPPED: dict[Reason | Privacy, Tally] = {
+    "login": workspace_tally("login", "An agent's login files are never stored"),
+    "committed-login": workspace_tally("login", "The unpushed commits are not stored, as they hold an agent's login"),
+    "home": Tally("workspace-home", "warning", _HOME, _HOME),
+    "filter": workspace_tally("filtered", "Changes to files under a git filter, such as git-crypt, are not stored"),
     "secret": workspace_tally("secret", "Likely secrets are not stored"),
     "submodule": workspace_tally("submodule", "Submodules are not stored; `git submodule update --init` fetches them"),
     "repository": workspace_tally("repository", "Nested repositories are not stored"),
@@ -42,14 +48,14 @@ def report_omissions(state: Workspace) -> Report:
     """Return a report of what a saved workspace lacks."""
     report = Report()
     for skipped in state.skipped:
-        report.count(_SKIPPED[skipped.reason], skipped.path)
+        report.count(SKIPPED[skipped.private or skipped.reason], skipped.path)
     for change in state.changes:
         if any(blob and blob.reference for blob in (change.file, change.staged)):
             report.count(_REFERENCE, change.path)
     if state.git:
         for path in state.git.conflicts:
             report.count(_CONFLICT, path)
-        if state.git.partial:
+        if state.git.partial and all(skipped.private != "committed-login" for skipped in state.skipped):
             report.add(Note("workspace-commits", _PARTIAL, "warning"))
     return report
 

@@ -15,6 +15,7 @@ from dsh_resume.errors import DshError
 from dsh_resume.workspace.git import GitFailed, GitRunner
 
 _MAX_OBJECTS = 5000
+_MAX_PATHS = 500_000  # Received trees may lead in a circle.
 _CHUNK = 1 << 20
 _PACK_TYPES = {b"commit": 1, b"tree": 2, b"blob": 3}
 _HEADER = re.compile(rb"(?P<id>[0-9a-f]{40}|[0-9a-f]{64}) (?P<type>commit|tree|blob) (?P<size>\d{1,15})\n")
@@ -104,6 +105,25 @@ def parents_outside(objects: Sequence[Object]) -> list[str]:
     headers = (obj.data.partition(b"\n\n")[0] for obj in objects if obj.type == b"commit")
     parents = {parent.decode() for header in headers for parent in _PARENT.findall(header)}
     return sorted(parents - {obj.id for obj in objects})
+
+
+def new_files(objects: Sequence[Object]) -> set[str]:
+    """Return the paths under which the commits among these objects have the blobs among them."""
+    by_id = {obj.id: obj for obj in objects}
+    first_lines = (obj.data.partition(b"\n")[0].decode(errors="replace") for obj in objects if obj.type == b"commit")
+    pending = [("", line.removeprefix("tree ")) for line in first_lines]
+    seen: set[tuple[str, str]] = set()
+    files = set()
+    while pending and len(seen) < _MAX_PATHS:
+        path, object_id = entry = pending.pop()
+        if (obj := by_id.get(object_id)) and entry not in seen:
+            seen.add(entry)
+            if obj.type == b"blob":
+                files.add(path.removeprefix("/"))
+            elif obj.type == b"tree":
+                entries = re.findall(rb"(?s)\d+ ([^\0]+)\0(.{%d})" % (len(object_id) // 2), obj.data)
+                pending += ((f"{path}/{os.fsdecode(name)}", key.hex()) for name, key in entries if key.hex() in by_id)
+    return files
 
 
 def add(git: GitRunner, objects: Sequence[Object], algorithm: str) -> None:

@@ -57,6 +57,7 @@ openssl rsa -passin pass:§
 db:5432:shop:app:§
 **Password:** `§`
 the password is §
+Password for admin: §
 """.strip().split("\n")
 
 KEY_FORMS = r"""
@@ -86,6 +87,10 @@ gh secret set DEPLOY_TOKEN --body §
 kubectl create secret generic a --from-literal=token=§
 set -gx MAPS_KEY §
 | API key | § |
+ENV["API_TOKEN"] ||= "§"
+<item app:name="MAPS_API_KEY" app:value="§"/>
+jwt.verify(token, "§")
+vault login §
 Cookie: theme=dark; sessionid=§
 """.strip().split("\n")
 

@@ -28,7 +28,7 @@ def test_no_configured_program_runs(repo):
     notes = repo.build()
 
     assert not marker.exists()
-    assert (repo.target / "a").read_text() == "2"
+    assert (repo.target / "a").read_text() == "1"
     assert "workspace-filter" in notes
     repo.git("status", check=False)
     assert marker.exists()
