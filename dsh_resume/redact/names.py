@@ -44,6 +44,7 @@ _NAME_START = re.compile(rb"[\w.-]*\Z")
 _ESCAPE_TAIL = re.compile(rb"[nrt]|(?:\d*;)*\d*m")
 _WORD = re.compile(rb"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _LONGEST_NAME = 48
+_BINARY = re.compile(rb"[\x01-\x06\x0e-\x1a]")  # Compressed bytes hold every short name by chance.
 
 _PASSWORD_WORD = re.compile(
     rb"\w*(?:passw(?:or)?d|passwort|passphrase|passcode)s?|(?:db|require|store|key|ssh|root|admin|user|smtp|bind)?(?:pass|pwd?)|psk"
@@ -151,6 +152,9 @@ def find_named(data: bytes, lower_case: bytes) -> Iterator[tuple[int, int, str]]
                 continue
             name = _name_around(data, found.start(), match.end("name"))
             position = match.end("name")
+            is_short = found.end() - found.start() < 4 and len(name) < 7
+            if is_short and _BINARY.search(data, max(0, position - 100), position + 100):
+                continue
             if (tells := _tells(name)) and (span := _secret_span(data, match, name, tells)):
                 position = span[1]
                 yield *span, "password" if tells is _Tells.PASSWORD else "named-key"

@@ -1,10 +1,12 @@
 """A secret is found by its telling name, in every usual form, and code that only handles secrets is left alone."""
 
+import base64
 import json
+import random
 
 import pytest
 
-from dsh_resume.redact.scan import find_secrets
+from dsh_resume.redact.scan import Scanner, find_secrets
 from tests.support.secret_forms import HARMLESS, KEY_FORMS, PASSWORD_FORMS, SPELLINGS, filled, made_up_values, missed
 from tests.support.work import CcSession
 
@@ -35,6 +37,11 @@ def test_code_and_examples_are_no_secrets(spelling):
 def test_a_secret_ends_where_its_value_does(form, value):
     text = filled(form, value)
     assert [text[start:end] for start, end, _ in find_secrets(text)] == [value]
+
+
+def test_compressed_bytes_and_their_base64_hold_no_secrets():
+    noise = random.Random(1).randbytes(2_000_000)
+    assert list(Scanner().scan([noise, base64.b64encode(noise[:500_000])])) == []
 
 
 def test_no_form_is_left_in_a_redacted_export(dsh):
