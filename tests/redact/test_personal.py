@@ -84,6 +84,15 @@ def test_a_plain_export_names_them_and_a_redacted_one_lacks_them(dsh, name):
     assert key not in dsh.json("push", "--redact")["snapshots"]
 
 
+@pytest.mark.parametrize("agent", ["codex", "pi"])
+def test_memory_that_moved_to_another_agent_is_left_out_there_too(dsh, agent):
+    CASES["account's memory"](dsh)
+    key = dsh.json("capture", "--session", dsh.json("switch", agent)["path"])["id"]
+    for flags in ((), ("--redact",)):
+        dsh.json("export", key, "--format", "ir", "-o", out := dsh.home / f"out{len(flags)}", *flags)
+        assert [text in written(out) for text in (OWN, "Go on")] == [not flags, True]
+
+
 def test_a_page_names_only_what_it_shows(dsh):
     CASES[".claude/CLAUDE.md"](dsh)
     assert "personal-included" not in kinds(dsh.json("export", dsh.json("capture")["id"], "-o", "page.md"))

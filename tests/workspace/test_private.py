@@ -6,6 +6,7 @@ import shutil
 from contextlib import contextmanager
 
 import pytest
+from pyrage import x25519
 
 from dsh_resume.workspace.private import PrivateFiles
 from tests.redact.test_export import written
@@ -113,6 +114,16 @@ def test_a_filter_of_the_home_repository_counts_in_a_folder_below_it(home_repo):
         repo.session.call("Read", {"file_path": str(repo.root / "notes" / name)})
     assert "workspace-filtered" in kinds(repo.capture())
     assert [change.path for change in repo.saved(ref=repo.capture()["id"]).changes] == ["b"]
+
+
+def test_a_stored_login_is_held_back_from_an_encrypted_remote_too(repo, monkeypatch):
+    repo.write({".claude.json": PRIVATE})
+    with as_first_release(monkeypatch):
+        key = repo.capture()["id"]
+    (share := repo.dsh.home / "share").mkdir()
+    repo.dsh.json("remote", "add", "drive", share, "--recipient", x25519.Identity.generate().to_public())
+    (finding,) = repo.dsh.json("push", code=1)["error"]["findings"]
+    assert repo.dsh.json("push", "--allow-finding", finding["id"])["snapshots"] == [key]
 
 
 @pytest.mark.parametrize("case", ["login", "committed login", "home", "filter"])
