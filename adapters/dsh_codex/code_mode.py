@@ -15,11 +15,9 @@ from dsh_codex.tools import (
     SCRIPT,
     STILL_RUNNING,
     action_of,
-    as_action,
     command_of,
     content_of,
     display_text,
-    format_patch,
 )
 from dsh_resume.ir import (
     Delete,
@@ -38,6 +36,7 @@ from dsh_resume.ir import (
 )
 from dsh_resume.sdk import shaped
 from dsh_resume.sdk.edits import parse_unified
+from dsh_resume.sdk.patches import as_action, format_patch
 
 _STRING = r""""(?:[^"\\\n]++|\\.)*+"|'(?:[^'\\\n]++|\\.)*+'|`(?:[^`\\]++|\\.)*+`"""
 _TOKEN = re.compile(rf"{_STRING}|//[^\n]*|/\*.*?(?:\*/|\Z)|[\w$]+|=>|\S", re.DOTALL)

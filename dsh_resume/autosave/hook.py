@@ -12,7 +12,7 @@ from dsh_resume.autosave.save import autosave
 from dsh_resume.errors import DshError, os_errors
 from dsh_resume.ops.autosave_log import hook_log
 from dsh_resume.ops.cache_feed import feed_caches
-from dsh_resume.ops.discovery import DiscoveredSession
+from dsh_resume.ops.discovery import DiscoveredSession, find_sessions
 from dsh_resume.ops.gc import collector_of, maintenance_steps
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.ops.snapshot_reader import SnapshotReader
@@ -82,15 +82,15 @@ def _parse_event(adapter: Adapter, payload: bytes) -> HookEvent | None:
 
 def _save_and_maintain(runtime: Runtime, adapter: Adapter, event: HookEvent) -> None:
     """Save the session, then maintain it. Only mid-turn events share a snapshot; any other gets its own at once."""
-    _await_line(event.path, event.awaited)
-    locks = SessionLocks(runtime.folders.data, event.path)
+    _await_record(runtime, adapter, event)
+    locks = SessionLocks(runtime.folders.data, event.path or Path(f"{adapter.name}#{event.session_id}"))
     if event.trigger == MID_TURN:
         if not locks.try_acquire(Role.BATCHING):
             return
         time.sleep(_BATCH_SECONDS)
     locks.acquire(Role.SAVING)  # Otherwise a shorter state could be committed after a longer one.
     locks.release(Role.BATCHING)
-    discovered = _discover_session(adapter, event)
+    discovered = _discover_session(runtime, adapter, event)
     snapshot = autosave(runtime, discovered, event.trigger, runtime.env) if discovered else None
     locks.release(Role.SAVING)
     if snapshot is None:
@@ -102,6 +102,21 @@ def _save_and_maintain(runtime: Runtime, adapter: Adapter, event: HookEvent) -> 
         _await_idle(runtime, session)
         locks.release(Role.AWAITING_IDLE)
     _maintain(runtime, session)
+
+
+def _await_record(runtime: Runtime, adapter: Adapter, event: HookEvent) -> None:
+    """Wait briefly for the data of an event that precedes it. A session that is named by its id may not exist yet."""
+    if event.path and event.is_written is None:
+        _await_line(event.path, event.awaited)
+        return
+    deadline = time.monotonic() + _AWAIT_LINE_SECONDS
+    while (event.awaited or event.is_written) and time.monotonic() < deadline:
+        if session := _discover_session(runtime, adapter, event):
+            if event.is_written is None:
+                _await_line(session.source.path, event.awaited)
+            if event.is_written is None or event.is_written(session.source):
+                return
+        time.sleep(0.1)
 
 
 def _await_line(path: Path, pieces: tuple[bytes, ...]) -> None:
@@ -119,9 +134,11 @@ def _await_line(path: Path, pieces: tuple[bytes, ...]) -> None:
         time.sleep(0.02)
 
 
-def _discover_session(adapter: Adapter, event: HookEvent) -> DiscoveredSession | None:
+def _discover_session(runtime: Runtime, adapter: Adapter, event: HookEvent) -> DiscoveredSession | None:
     """Return the event's session, or `None`: an exit before the first prompt leaves no file, or no conversation."""
     path = event.path
+    if path is None:
+        return _session_with_id(runtime, adapter, event.session_id or "")
     if not path.exists():
         return None
     source = adapter.recognise(path, None)
@@ -131,6 +148,15 @@ def _discover_session(adapter: Adapter, event: HookEvent) -> DiscoveredSession |
         return None
     summary = adapter.describe(source)
     return DiscoveredSession(adapter, source, summary) if summary else None
+
+
+def _session_with_id(runtime: Runtime, adapter: Adapter, session_id: str) -> DiscoveredSession | None:
+    """Return the last active copy of a session. A file that cannot be read is an error only if it may be that one."""
+    sessions, failures = find_sessions(runtime, adapter.name, everywhere=True, prefix=session_id)
+    session = next((session for session in sessions if session.summary.session_id == session_id), None)
+    if session is None and failures:
+        raise failures[0]
+    return session
 
 
 def _await_idle(runtime: Runtime, session: SessionName) -> None:

@@ -84,6 +84,8 @@ def test_listing_and_capturing_change_nothing(bench: Bench) -> None:
 
 def test_a_longer_session_extends_a_shorter(bench: Bench) -> None:
     """The main stream is cut at each line. Only the last node may differ, since the cut may fall inside it."""
+    if not bench.adapter.append_only:
+        pytest.skip("the agent changes what it has recorded")
     streams = bench.collected(bench.sample())
     main, data = next(iter(streams.items()))
 

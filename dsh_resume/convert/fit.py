@@ -28,6 +28,7 @@ from dsh_resume.convert.tokens import Size, size_of, tokens_in
 from dsh_resume.ir import OURS, Content, Image, Log, Node, Note, Part, Report, Tally, Text, ToolCall, ToolResult
 from dsh_resume.ir.codec import encode_node
 from dsh_resume.ir.node import SUMMARY_OPENING
+from dsh_resume.sdk.providers import ANY_PROVIDER, Provider
 from dsh_resume.term.wording import counted
 
 
@@ -47,7 +48,7 @@ _AGENT_PROMPT_TOKENS = 25_000  # Set aside for the agent's system prompt, tools 
 _MAX_AGENT_PROMPT_SHARE = _Share(60, 100)  # but no more than this of a small window.
 
 # The goal: what a context that must shrink goes down to, so that the work can continue for a while.
-_GOAL_SHARE = _Share(3, 4)  # Of the room, and of `_MAX_ITEMS`.
+_GOAL_SHARE = _Share(3, 4)  # Of the room, and of the provider's items.
 
 # How long output and text are clipped. Shares are of the goal, unless they say otherwise.
 _MIN_OUTPUT_TOKENS = 300  # Rather than clip old tool output shorter than this, old turns are summarized.
@@ -66,14 +67,6 @@ _MAX_REQUEST_TOKENS = 1000
 _MIN_REQUEST_TOKENS = 40
 _LINE_TOKENS = 4  # A request's number and line end.
 
-# The strictest provider's limits, less space for a few more: a restored session may continue with any provider.
-_MAX_ITEMS = 8000  # Half of what Codex's provider takes.
-_MAX_IMAGES = 90
-_MAX_IMAGES_WITH_A_LARGE_ONE = 18
-_LARGE_IMAGE_PIXELS = 2000
-_MAX_IMAGE_PIXELS = 8000
-_MAX_IMAGE_BYTES = 5 << 20
-_MAX_TOTAL_IMAGE_BYTES = 20 << 20
 _IMAGES_SHARE = _Share(1, 4)  # Of the goal, in a context that must shrink.
 
 # Restored sessions hold these, and `is_shortened` must go on knowing them.
@@ -91,6 +84,12 @@ _TEXT_CLIPPED = Tally(
     "loss",
     "1 very long message or argument is clipped in the middle, to fit the model's window.",
     "{n} very long messages or arguments are clipped in the middle, to fit the model's window.",
+)
+_RESULT_OVER_LIMIT = Tally(
+    "result-clipped",
+    "loss",
+    "1 tool result is longer than the agent sends, and is clipped in the middle.",
+    "{n} tool results are longer than the agent sends, and are clipped in the middle.",
 )
 _IMAGE_LEFT_OUT = Tally(
     "image-over-limit",
@@ -158,7 +157,8 @@ class _ProviderCount(NamedTuple):
 class OutputLog:
     """Collects the converted steps, and shortens them to fit. `log` and `digest` are what would be written now."""
 
-    def __init__(self, now: datetime) -> None:
+    def __init__(self, now: datetime, provider: Provider = ANY_PROVIDER) -> None:
+        self._provider = provider
         self.log, self.digest = Log(), ContentDigest()
         self._last_time = now
         self._context: list[_ContextStep] = []
@@ -182,7 +182,7 @@ class OutputLog:
         """
         sizes = [step.size for step in self._context]
         window_tokens = window or _DEFAULT_WINDOW
-        plan = plan_fit(sizes, self._room(window_tokens) - reserved)
+        plan = plan_fit(sizes, self._room(window_tokens) - reserved, self._provider)
         remaining = list(zip(plan.limits, sizes[plan.summarized :], strict=True))
         if not plan.summarized and not any(limits.exceeded_by(size) for limits, size in remaining):
             return
@@ -291,16 +291,16 @@ def _without_marker(text: str) -> str:
     return text.removeprefix(OURS).lstrip()
 
 
-def plan_fit(sizes: Sequence[Size], room: int) -> FitPlan:
+def plan_fit(sizes: Sequence[Size], room: int, provider: Provider = ANY_PROVIDER) -> FitPlan:
     """Decide, from the sizes of its steps alone, how a context is shortened to fit `room` tokens."""
-    too_many_items = sum(size.items for size in sizes) > _MAX_ITEMS
-    images = _choose_images(sizes)
+    too_many_items = sum(size.items for size in sizes) > provider.items
+    images = _choose_images(sizes, provider)
     tokens = sum(size.tokens + size.image_tokens(stays) for size, stays in zip(sizes, images, strict=True))
     if tokens <= room and not too_many_items:
         return FitPlan([StepLimits(room, room, stays) for stays in images])
 
     goal = max(_GOAL_SHARE.of(room), 4 * _MIN_TEXT_TOKENS)
-    images = _choose_images(sizes, _IMAGES_SHARE.of(goal))
+    images = _choose_images(sizes, provider, _IMAGES_SHARE.of(goal))
     recent = _recent_limits(sizes, images, goal)
     max_text = _MAX_TEXT_SHARE.of(goal)
     min_output = min(_MIN_OUTPUT_TOKENS, max_text)
@@ -316,7 +316,7 @@ def plan_fit(sizes: Sequence[Size], room: int) -> FitPlan:
     costs = [limits.tokens(size) for limits, size in zip(tightest, sizes, strict=True)]
     if sum(costs) <= goal and not too_many_items:
         return FitPlan(limits_for(_largest(min_output, max_text, fits)))
-    summarized = _steps_to_summarize(sizes, costs, goal)
+    summarized = _steps_to_summarize(sizes, costs, goal, provider.items)
     return FitPlan(tightest[summarized:], summarized, summary_tokens=goal - sum(costs[summarized:]))
 
 
@@ -344,7 +344,7 @@ def _largest(low: int, high: int, fits: Callable[[int], bool]) -> int:
     return low + bisect_left(range(low + 1, high + 1), True, key=lambda number: not fits(number))
 
 
-def _steps_to_summarize(sizes: Sequence[Size], costs: Sequence[int], goal: int) -> int:
+def _steps_to_summarize(sizes: Sequence[Size], costs: Sequence[int], goal: int, max_items: int) -> int:
     """Return how many steps the summary replaces: whole turns, unless that would leave little but the summary."""
     tokens_from = list(accumulate(reversed(costs), initial=0))[::-1]
     items_from = list(accumulate((size.items for size in reversed(sizes)), initial=0))[::-1]
@@ -353,7 +353,7 @@ def _steps_to_summarize(sizes: Sequence[Size], costs: Sequence[int], goal: int) 
 
     def is_enough(count: int) -> bool:
         summary = min(_SUMMARY_BASE_SHARE.of(goal) + requests_before[count], _SUMMARY_RESERVE_SHARE.of(goal))
-        return summary + tokens_from[count] <= goal and items_from[count] <= _GOAL_SHARE.of(_MAX_ITEMS)
+        return summary + tokens_from[count] <= goal and items_from[count] <= _GOAL_SHARE.of(max_items)
 
     fewest = next(filter(is_enough, range(1, len(sizes) + 1)))
     next_turn = next((position for position in range(fewest, len(sizes)) if sizes[position].is_prompt), None)
@@ -362,18 +362,18 @@ def _steps_to_summarize(sizes: Sequence[Size], costs: Sequence[int], goal: int) 
     return next_turn
 
 
-def _choose_images(sizes: Sequence[Size], max_tokens: float = inf) -> list[tuple[bool, ...]]:
+def _choose_images(sizes: Sequence[Size], provider: Provider, max_tokens: float = inf) -> list[tuple[bool, ...]]:
     """Return for each step whether each of its images stays. The newest that one request can hold do."""
     newest_first, count, total_bytes, total_tokens, any_large = [], 0, 0, 0, False
     for size in reversed(sizes):
         choices = []
         for image in reversed(size.images):
-            large = any_large or image.side > _LARGE_IMAGE_PIXELS
+            large = any_large or image.side > provider.large_image_pixels
             stays = (
-                image.side <= _MAX_IMAGE_PIXELS
-                and image.length <= min(_MAX_IMAGE_BYTES, _MAX_TOTAL_IMAGE_BYTES - total_bytes)
+                image.side <= provider.image_pixels
+                and image.length <= min(provider.image_bytes, provider.total_image_bytes - total_bytes)
                 and image.tokens <= max_tokens - total_tokens
-                and count < (_MAX_IMAGES_WITH_A_LARGE_ONE if large else _MAX_IMAGES)
+                and count < (provider.images_with_a_large_one if large else provider.images)
             )
             if stays:
                 count, total_bytes, any_large = count + 1, total_bytes + image.length, large
@@ -388,9 +388,28 @@ def clip_text(text: str, max_tokens: int) -> str:
     clipped, length = text, len(text)
     while length and (tokens := tokens_in(clipped)) > max_tokens:  # Again, if its ends are denser than the whole.
         length = min(length * max(max_tokens - _CLIP_NOTICE_TOKENS, 0) // tokens, length - 1)
-        end = _END_SHARE.of(length)
-        clipped = f"{text[: length - end]}\n[… {len(text) - length:,} characters clipped …]\n{text[len(text) - end :]}"
+        clipped = _without_middle(text, length)
     return clipped
+
+
+def _without_middle(text: str, length: int) -> str:
+    end = _END_SHARE.of(length)
+    return f"{text[: length - end]}\n[… {len(text) - length:,} characters clipped …]\n{text[len(text) - end :]}"
+
+
+def clip_results(step: list[Node], max_length: int, report: Report) -> list[Node]:
+    """Clip each result of a paired step to `max_length` characters, where the agent would cut it without a word."""
+    nodes = []
+    for node in step:
+        content = node.results[0].content if node.role == "tool" else ()
+        text = "\n".join(part.text for part in content if isinstance(part, Text))
+        if len(text) > max_length:
+            report.count(_RESULT_OVER_LIMIT)
+            clipped = Text(_without_middle(text, max(max_length - len(_without_middle(text, 0)), 0)))
+            others = (part for part in content if not isinstance(part, Text))
+            node = node.with_parts([structs.replace(node.results[0], content=(clipped, *others))])
+        nodes.append(node)
+    return nodes
 
 
 def is_shortened(text: str) -> bool:

@@ -19,8 +19,6 @@ _MOVE_COMMAND = re.compile(
 )
 """The result that we give a call without one. It is recognized later, so it must not change."""
 
-_VALID_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
-
 _CALL_CLOSED = Tally(
     "call-closed",
     "warning",
@@ -95,8 +93,9 @@ def drop_dangling_reasoning(step: list[Node]) -> list[Node]:
 class CallIds:
     """Makes the call ids of a whole history valid and unique. An id that is `tolerated` may stay in a native record."""
 
-    def __init__(self, tolerated: Callable[[str], bool]) -> None:
+    def __init__(self, tolerated: Callable[[str], bool], max_length: int) -> None:
         self._tolerated = tolerated
+        self._valid = re.compile(rf"[A-Za-z0-9_-]{{1,{max_length}}}")
         self._used: set[str] = set()
 
     def assign(self, step: list[Node]) -> list[Node]:
@@ -122,7 +121,7 @@ class CallIds:
         return nodes
 
     def _choose(self, call_id: str, *, native: bool) -> str:
-        if call_id in self._used or not (_VALID_ID.fullmatch(call_id) or (native and self._tolerated(call_id))):
+        if call_id in self._used or not (self._valid.fullmatch(call_id) or (native and self._tolerated(call_id))):
             call_id = renamed_id(call_id, len(self._used))
         self._used.add(call_id)
         return call_id

@@ -17,6 +17,7 @@ from dsh_resume.ir import (
     ListFiles,
     Move,
     Node,
+    Part,
     Patch,
     Read,
     Reasoning,
@@ -110,8 +111,8 @@ class PathMap:
         return action
 
     def remap_native_step(self, step: list[Node]) -> list[Node]:
-        """Move the paths in an agent's own calls. A response with thinking is signed, so it stays as it is."""
-        if not self._moved or any(isinstance(part, Reasoning) for node in step for part in node.parts):
+        """Move the paths in an agent's own calls. A response that is signed stays as it is."""
+        if not self._moved or any(is_signed(part) for node in step for part in node.parts):
             return step
         nodes = []
         for node in step:
@@ -130,6 +131,11 @@ class PathMap:
         if arguments == call.arguments:
             return call
         return structs.replace(call, arguments=arguments, action=self.remap_action(call.action))
+
+
+def is_signed(part: Part) -> bool:
+    """Return whether a part may have a signature that covers its response: thinking, or a call that says so."""
+    return isinstance(part, Reasoning) or (isinstance(part, ToolCall) and part.signer is not None)
 
 
 def _is_absolute(normal: str) -> bool:

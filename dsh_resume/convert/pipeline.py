@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from msgspec import structs
 
-from dsh_resume.convert.fit import OutputLog
+from dsh_resume.convert.fit import OutputLog, clip_results
 from dsh_resume.convert.notice import MoveInfo, OpenWork, notice_text
 from dsh_resume.convert.pairing import CallIds, drop_dangling_reasoning, pair_calls
 from dsh_resume.convert.paths import PathMap
@@ -52,7 +52,7 @@ def prepare(
     in order. Then the whole is fitted to the model's window, and our notice to the model is added at the end.
     """
     target = destination.target
-    output, open_work = OutputLog(target.now), OpenWork()
+    output, open_work = OutputLog(target.now, target.provider), OpenWork()
     passes = _Passes(destination, spills, open_work)
     started = False
     for segment in segments:
@@ -78,7 +78,7 @@ class _Passes:
 
     def __init__(self, destination: Destination, spills: ToolOutputs, open_work: OpenWork) -> None:
         self._destination, self._spills, self._open_work = destination, spills, open_work
-        self._call_ids = CallIds(destination.adapter.keeps_call_id)
+        self._call_ids = CallIds(destination.adapter.keeps_call_id, destination.target.provider.call_id_length)
 
     def run(self, segment: Segment, report: Report) -> Iterator[tuple[list[Node], bool]]:
         """Yield each converted step of a segment, and whether it is in the context rather than compacted away."""
@@ -154,4 +154,6 @@ class _Passes:
         if "tools" not in capabilities:
             return calls_as_text(step, report)
         # Translation can turn one call into several, so the ids are checked after it.
-        return self._call_ids.assign(translator.translate(step, report))
+        step = self._call_ids.assign(translator.translate(step, report))
+        max_length = self._destination.target.result_length
+        return step if max_length is None else clip_results(step, max_length, report)

@@ -5,12 +5,13 @@ stand for that part, with the original agent's own records.
 """
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from dsh_resume.ir import Branch, Node, Session, Text, ToolCall, ToolResult, Turn, branch_of, turns_of
 from dsh_resume.sdk import Stream
 
+_WITHOUT_IDS = "n"  # It starts a digest that leaves out the call ids.
 _PROMPT_PREFIX_LENGTH = 40  # Prompts are compared by their start, because a long one may have been clipped.
 
 
@@ -35,9 +36,12 @@ class ContentDigest:
     Restored sessions store the digest, so what goes into it must not change.
     """
 
-    def __init__(self, *, supplied: bool = True) -> None:
-        """Without `supplied`, such text is left out, as it was before readers told it from boilerplate."""
-        self._supplied = supplied
+    def __init__(self, *, supplied: bool = True, call_ids: bool = True) -> None:
+        """Without `supplied`, such text is left out, as it was before readers told it from boilerplate.
+
+        Without `call_ids`, a call counts by its name, for an agent that renumbers them.
+        """
+        self._supplied, self._call_ids = supplied, call_ids
         # They are hashed separately, since some formats hold a response's text in one piece, before its calls.
         self._text_hash, self._calls_hash = hashlib.sha256(), hashlib.sha256()
 
@@ -48,19 +52,28 @@ class ContentDigest:
             if isinstance(part, Text) and not part.injected and (self._supplied or not part.supplied):
                 self._text_hash.update("".join(part.text.split()).encode())
             elif isinstance(part, ToolCall):
-                self._calls_hash.update(part.id.encode())
+                self._calls_hash.update((part.id if self._call_ids else part.name).encode())
             elif isinstance(part, ToolResult):
                 # A format that holds one text for a result puts line ends between its parts.
                 text = "".join(piece.text for piece in part.content if isinstance(piece, Text))
                 self._calls_hash.update(text.replace("\n", "").strip().encode())
 
     def copy(self) -> "ContentDigest":
-        other = ContentDigest(supplied=self._supplied)
+        other = ContentDigest(supplied=self._supplied, call_ids=self._call_ids)
         other._text_hash, other._calls_hash = self._text_hash.copy(), self._calls_hash.copy()
         return other
 
     def hex(self) -> str:
-        return hashlib.sha256(self._text_hash.digest() + self._calls_hash.digest()).hexdigest()[:32]
+        digest = hashlib.sha256(self._text_hash.digest() + self._calls_hash.digest()).hexdigest()[:32]
+        return digest if self._call_ids else _WITHOUT_IDS + digest
+
+
+def digest_without_ids(nodes: Iterable[Node]) -> str:
+    """Return the digest of what is written for an agent that renumbers calls."""
+    digest = ContentDigest(call_ids=False)
+    for node in nodes:
+        digest.add(node)
+    return digest.hex()
 
 
 def shared_length(branch: Branch) -> int | None:
@@ -69,7 +82,8 @@ def shared_length(branch: Branch) -> int | None:
     if session.head.origin is None:
         return None
     whole = branch_of(session, leaf=branch.leaf, undo=lambda _: True)
-    digests = ContentDigest(), ContentDigest(supplied=False)
+    call_ids = not session.head.origin.digest.startswith(_WITHOUT_IDS)
+    digests = ContentDigest(call_ids=call_ids), ContentDigest(supplied=False, call_ids=call_ids)
     for step in whole.steps:
         nodes = whole.load(step)
         if nodes[0].ours and any(digest.hex() == session.head.origin.digest for digest in digests):

@@ -8,9 +8,23 @@ from typing import TypeVar
 
 from msgspec import structs
 
-from dsh_resume.convert.images import media_type_of
-from dsh_resume.ir import Content, Image, Node, Opaque, Part, Reasoning, Report, Tally, Text, ToolResult, text_of
+from dsh_resume.convert.paths import is_signed
+from dsh_resume.ir import (
+    Content,
+    Image,
+    Node,
+    Opaque,
+    Part,
+    Reasoning,
+    Report,
+    Tally,
+    Text,
+    ToolCall,
+    ToolResult,
+    text_of,
+)
 from dsh_resume.ir.node import NOTICE_PREFIX
+from dsh_resume.sdk.images import media_type_of
 
 P = TypeVar("P", bound=Part)
 
@@ -41,6 +55,12 @@ _REASONING_DROPPED = Tally(
     "loss",
     "1 thinking block is not sent to the model: only the provider that signed it accepts it.",
     "{n} thinking blocks are not sent to the model: only the provider that signed them accepts them.",
+)
+_SIGNATURE_DROPPED = Tally(
+    "signature-dropped",
+    "info",
+    "1 tool call arrives without its signature, which only its own provider accepts.",
+    "{n} tool calls arrive without their signatures, which only their own provider accepts.",
 )
 _OPAQUE_DROPPED = Tally(
     "content-dropped",
@@ -165,7 +185,7 @@ def _only_blanks_beside_reasoning(node: Node, sanitized: list[Part]) -> bool:
 
     Such a record stays as it is. A change would cost its signature, and its own agent does not send the blanks.
     """
-    if node.native is None or not any(isinstance(part, Reasoning) for part in sanitized):
+    if node.native is None or not any(map(is_signed, sanitized)):
         return False
     return sanitized == [part for part in node.parts if not _is_blank(part)]
 
@@ -178,6 +198,9 @@ def _sanitize_part(part: Part, verifies: _Verifies, report: Report) -> Part | No
     """Return the part in a form that providers accept, or `None` if it is to be removed."""
     if isinstance(part, ToolResult):
         return _sanitize_result(part, report)
+    if isinstance(part, ToolCall) and part.signer and not verifies(part.signer):
+        report.count(_SIGNATURE_DROPPED)
+        return structs.replace(part, signer=None)
     if isinstance(part, Reasoning):
         if verifies(part.signer):
             return part

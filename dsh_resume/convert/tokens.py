@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 from itertools import compress
 from typing import Any, NamedTuple
 
-from dsh_resume.convert.images import dimensions_of
 from dsh_resume.ir import Image, Node, Opaque, Part, Reasoning, Text, ToolCall, ToolResult
+from dsh_resume.sdk.images import dimensions_of
 
 _PART_OVERHEAD = 8  # The tokens of a part's role, type and separators.
 _CALL_OVERHEAD = 30  # The further tokens of a call or a result, which have an id too.

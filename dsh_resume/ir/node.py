@@ -64,7 +64,8 @@ class Opaque(Tagged, frozen=True, tag="opaque"):
 class ToolCall(Tagged, frozen=True, tag="call"):
     """A tool call as it was written, and the action that it means.
 
-    `arguments` is a string if the tool takes free text, or if they are garbled.
+    `arguments` is a string if the tool takes free text, or if they are garbled. `signer` names the provider that
+    can verify the signature on the call, if its native record has one.
     """
 
     id: str
@@ -72,6 +73,7 @@ class ToolCall(Tagged, frozen=True, tag="call"):
     arguments: dict[str, Any] | str
     action: Action | None = None
     namespace: str | None = None
+    signer: str | None = None
 
 
 Content = Text | Image | Opaque

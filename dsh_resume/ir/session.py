@@ -47,6 +47,8 @@ class Head(Struct, omit_defaults=True, kw_only=True):
     conversation. `notes` are the reader's. `overview` is computed from the nodes, so that they need not be read for it.
     `meta["kind"]` is `subagent` if an agent, not a person, gave the prompts.
     `meta["moved-from"]` is the folder that the session left for its `cwd`, such as the main checkout for a worktree.
+    `meta["generation"]` names the format, of an agent that has several.
+    `meta["call-ids"]` is `unstable` if the agent renumbers calls.
     """
 
     title: str = ""

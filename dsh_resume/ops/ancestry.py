@@ -2,6 +2,9 @@
 
 States that said the same have the same positions. But a restore may reword the past, a redaction replaces some of it,
 and a fork may leave its start out. Such a state has a *base*: the position in another state for which its past stands.
+
+An agent that rewrites its files leaves no dead branch when it goes back. But if one file on this machine had first one
+state and then another, the later descends from the earlier all the same.
 """
 
 from collections.abc import Iterator, Sequence
@@ -26,8 +29,9 @@ class _Base(NamedTuple):
 class Ancestry:
     """Compares the states of one conversation."""
 
-    def __init__(self, states: Sequence[State]) -> None:
-        self._states = states
+    def __init__(self, states: Sequence[State], *, revisions: bool = True) -> None:
+        """Without `revisions`, a state that was rewritten stays a head as long as no other holds what it said."""
+        self._states, self._revisions = states, revisions
         self._graphs: dict[State, Graph] = {}
         self._bases: dict[State, _Base | None] = {}
         self._lines: dict[State, set[Position]] = {}
@@ -89,7 +93,24 @@ class Ancestry:
 
     def _has_abandoned(self, state: State, other: State) -> bool:
         """Return whether a rewind left the other's tip on a dead branch, and the other has not done the same to it."""
+        if later := self._later_revision(state, other):
+            return later is state and not self._follows(state, other)
         return self._is_on_dead_branch(other, of=state) and not self._is_on_dead_branch(state, of=other)
+
+    def _later_revision(self, one: State, other: State) -> State | None:
+        """Return the one at whose tip a rewritten file was last, if it was at both and kept its first prompt."""
+        if not self._revisions or self.tip(one) == self.tip(other):
+            return None
+        ours, theirs = self._last_revisions(one), self._last_revisions(other)
+        for file in ours.keys() & theirs.keys():
+            if len(self._line(one) & self._line(other)) > 1:  # A file that was emptied and used again shares `START`.
+                return one if ours[file] > theirs[file] else other
+        return None
+
+    def _last_revisions(self, state: State) -> dict[object, int]:
+        """Return the highest revision of each file among the states that have this one's tip."""
+        revisions = sorted((equal.revision, equal.key) for equal in self._by_tip[self.tip(state)] if equal.revision)
+        return {(key, name): number for (name, number), key in revisions}
 
     def _is_on_dead_branch(self, state: State, *, of: State) -> bool:
         tip = self.tip(state)
@@ -130,7 +151,8 @@ class Ancestry:
         for source in self._states:
             if source is not copy and source.contains(origin.snapshot):
                 cut = self._graph(source).position_of(origin.leaf)
-                if cut is None:  # A reader may end a log with a node that it leaves out once the session has grown.
+                # A reader may end a log with a node that it leaves out, or changes, once the session has grown.
+                if cut is None or source.is_rewritable:
                     with suppress(DshError):
                         cut = source.trace_at(origin.snapshot).graph().position_of(origin.leaf)
                 return None if cut is None else _Base(notice, source, cut)
@@ -171,4 +193,12 @@ def _preference(state: State) -> tuple[object, ...]:
     """Order states with the same tip: the original before a copy, then the fuller one, then the agent's own file."""
     trace = state.trace
     is_original = not trace.is_redacted, not trace.is_untouched_copy
-    return *is_original, trace.depth, bool(state.session), state.has_files, trace.size, state.key
+    return (
+        *is_original,
+        state.revision[1] if state.revision else -1,
+        trace.depth,
+        bool(state.session),
+        state.has_files,
+        trace.size,
+        state.key,
+    )

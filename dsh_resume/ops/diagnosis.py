@@ -7,7 +7,6 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
-from dsh_resume.convert.images import media_type_of
 from dsh_resume.convert.tokens import size_of
 from dsh_resume.ir import Branch, Image, Node, Note, Reasoning, Session, ToolCall, branch_of
 from dsh_resume.ir.branch import MESSAGE_ROLES, Step, recorded_parent
@@ -18,6 +17,7 @@ from dsh_resume.ops.traces import USAGE_LIMIT
 from dsh_resume.sdk import SKIPPED, read_session
 from dsh_resume.sdk.accounting import UNKNOWN
 from dsh_resume.sdk.health import Ending, Finding, Health, Level
+from dsh_resume.sdk.images import media_type_of
 from dsh_resume.sdk.jsonl import SALVAGED, TOO_LARGE, UNFINISHED
 from dsh_resume.system.processes import Process, chain_of
 from dsh_resume.term.wording import counted
@@ -83,7 +83,7 @@ def diagnose(discovered: DiscoveredSession, session: Session | None = None) -> S
     with adapter_errors(adapter.name, f"examine {source.path}"):
         health = adapter.health()
         live = adapter.live({summary.session_id: source}).get(summary.session_id)
-        owner = None if live is False else health.owner(source, summary.session_id)
+        owner = None if live is False else owner_of(discovered)
         active = bool(live) or owner is not None
         session = session or read_session(adapter, adapter.collect(source))
         branch, uncompacted = branch_of(session), branch_of(session, undo=lambda _: True)
@@ -114,6 +114,13 @@ def diagnose(discovered: DiscoveredSession, session: Session | None = None) -> S
         live=live,
         processes=() if owner is None else chain_of(owner),
     )
+
+
+def owner_of(session: DiscoveredSession) -> int | None:
+    """Return the pid of the process that has the session loaded, or its database open."""
+    adapter, source, summary = session
+    owner = adapter.owners({summary.session_id: source}).get(summary.session_id)
+    return owner.pid if owner else adapter.health().owner(source, summary.session_id)
 
 
 def find_loop(branch: Branch, turn: Sequence[Step], health: Health) -> Finding | None:

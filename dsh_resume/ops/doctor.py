@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from dsh_resume.errors import DshError, NotFound
 from dsh_resume.ops.daemon import daemon_status
-from dsh_resume.ops.diagnosis import SessionDiagnosis, diagnose
+from dsh_resume.ops.diagnosis import SessionDiagnosis, diagnose, owner_of
 from dsh_resume.ops.discovery import DiscoveredSession, find_sessions
 from dsh_resume.ops.hooks import hooks_status
 from dsh_resume.ops.refs import select_session, session_notes
@@ -115,7 +115,7 @@ def _sessions_by_owner(runtime: Runtime, adapter: str | None) -> dict[int, list[
     sessions: dict[int, list[DiscoveredSession]] = {}
     for session in find_sessions(runtime, adapter, everywhere=True).sessions:
         with runtime.warn_on_error(session.adapter.name):
-            if pid := session.adapter.health().owner(session.source, session.summary.session_id):
+            if pid := owner_of(session):
                 sessions.setdefault(pid, []).append(session)
     return sessions
 

@@ -72,14 +72,14 @@ def collector_of(runtime: Runtime) -> Collector:
 
 def _prune(runtime: Runtime, collector: Collector, session: SessionName, *, thorough: bool) -> int:
     def heads() -> list[str]:
-        """Return the session's heads. It has several if two machines have each gone on in it."""
+        """Return the session's heads. It has several if two machines have each gone on in it, or after an undo."""
         from dsh_resume.ops.ancestry import Ancestry
         from dsh_resume.ops.states import SessionKey, SessionStates
 
         stored = runtime.store.stored_sessions().get(session)
         states = SessionStates(runtime, SessionKey(*session), None, stored.stamp if stored else "").states
         with suppress(DshError):  # What cannot be read is not known to be continued.
-            states = Ancestry(states).heads(states)
+            states = Ancestry(states, revisions=False).heads(states)
         return [state.snapshot for state in states if state.snapshot]
 
     limit, days = runtime.settings.storage.max_snapshots, runtime.settings.workspace.keep_days

@@ -96,7 +96,7 @@ _MEMBERS = {
     "describe": _Member("read {file}", _checked_summary),
     "collect": _Member("capture {file}", list),
     "read": _Member("read a session"),
-    "live": _Member("tell which sessions are live", dict),
+    **dict.fromkeys(("live", "owners"), _Member("tell which sessions are live", dict)),
     "turn_finished": _Member("tell whether the turn is over"),
     "working_context": _Member("look at the set-up of {agent}", list),
     **dict.fromkeys(("target", "own_target"), _Member("plan a {agent} session")),
@@ -113,7 +113,7 @@ _MEMBERS = {
     "faults": _Member("examine {file}", list),
     "owner": _Member("find a session's process"),
     "edit": _Member("set up the hooks of {agent}"),
-    "limit_files": _Member("set up the hooks of {agent}", dict),
+    **dict.fromkeys(("own_files", "limit_files"), _Member("set up the hooks of {agent}", dict)),
     "event": _Member("read a hook's input"),
 }
 

@@ -5,6 +5,7 @@ import errno
 import os
 import stat
 import sys
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal
@@ -17,7 +18,7 @@ from dsh_resume.ops.autosave_log import hook_log
 from dsh_resume.ops.runtime import Runtime, using
 from dsh_resume.sdk import Adapter
 from dsh_resume.sdk.hooks import HOOK_ARGUMENTS, LIMIT_ARGUMENTS, OWN_FILE, Hooks
-from dsh_resume.system.files import replace_file, write_new
+from dsh_resume.system.files import replace_file, set_mode, write_new
 from dsh_resume.system.user import IS_POSIX
 
 HookState = Literal["installed", "outdated", "absent", "failed"]
@@ -110,8 +111,14 @@ def _apply(runtime: Runtime, action: _Action, adapter: str, hooks: Hooks) -> Hoo
     text = file.text
     if action != "status":
         text = hooks.edit(text, command if action == "install" else None)
-    changed = file.replace(text)
+    own_files = hooks.own_files(command)
+    changed = action == "install" and _write_own_files(own_files)  # They come first, as the settings may name them.
+    changed |= file.replace(text)
+    if action == "uninstall":
+        changed |= _write_own_files(dict.fromkeys(own_files, ""))
     state = _state_of(hooks, text, command)
+    if state == "installed" and any(UserFile(path).text != own for path, own in own_files.items()):
+        state = "outdated"
     notes = []
     if state != "absent" or action == "uninstall":
         notes += _apply_to_limit_files(action, hooks, hook_command(runtime, adapter, LIMIT_ARGUMENTS))
@@ -124,6 +131,19 @@ def _apply(runtime: Runtime, action: _Action, adapter: str, hooks: Hooks) -> Hoo
         errors = hook_log(adapter, runtime.user).recent_errors()
         notes += [Note("hook-error", f"{entry.time}: {entry.message}", "warning") for entry in errors]
     return HookStatus(adapter, state, str(hooks.file), changed, tuple(notes))
+
+
+def _write_own_files(texts: Mapping[Path, str]) -> bool:
+    """Write files that are wholly ours, or remove those with no text, and return whether any has changed."""
+    files = {UserFile(path): text for path, text in texts.items()}
+    foreign = [file for file in files if file.text and OWN_FILE not in file.text]
+    if foreign and any(texts.values()):
+        raise DshError(f"{foreign[0].path} was not written by `dsh`.", hint="Rename it, and install again.")
+    changed = [file for file, text in files.items() if file not in foreign and file.replace(text)]
+    for file in changed:
+        if files[file].startswith("#!"):
+            set_mode(file.path, 0o700)
+    return bool(changed)
 
 
 def _apply_to_limit_files(action: _Action, hooks: Hooks, command: list[str]) -> list[Note]:

@@ -157,7 +157,9 @@ def newer_agent_notes(adapter: Adapter | None, head: Head) -> Iterator[Note]:
     """Yield a warning if a newer release of the agent recorded the session than the adapter was tested with."""
     if adapter is None:
         return
-    used, tested = head.environment.agent_version, adapter.tested_version
+    used = head.environment.agent_version or ""
+    releases = sorted((adapter.tested_version or "").split(", "), key=_version_numbers)
+    tested = next((each for each in releases if _version_numbers(each)[:1] == _version_numbers(used)[:1]), releases[-1])
     if used and tested and _version_numbers(used) > _version_numbers(tested):
         message = (
             f"{adapter.title} {used} is newer than {tested}, the last that was tested; check the restored session."

@@ -28,7 +28,7 @@ from dsh_resume.ops.restore_history import Point, convert_history, point_in
 from dsh_resume.ops.runtime import Runtime, StrPath, using
 from dsh_resume.ops.snapshot_reader import SnapshotReader
 from dsh_resume.ops.snapshot_writer import capture_session
-from dsh_resume.sdk import Adapter, SideFile, Stream, Transcript
+from dsh_resume.sdk import Adapter, SharedFile, SideFile, Stream, Transcript
 from dsh_resume.store import Snapshot, WrittenSession
 from dsh_resume.system.files import NewFiles
 from dsh_resume.system.shell import command_line
@@ -411,7 +411,10 @@ def _write_session(
 def _main_records(output: Iterable[bytes | SideFile], files: NewFiles) -> Iterator[bytes]:
     """Yield the records of the main file from a writer's output, and write the side files among them."""
     for item in output:
-        if isinstance(item, SideFile):
+        if isinstance(item, SharedFile):
+            with suppress(FileExistsError):
+                files.write(*item)
+        elif isinstance(item, SideFile):
             files.write(*item)
         else:
             yield item

@@ -11,10 +11,10 @@ from msgspec import structs
 
 from dsh_resume.convert.notice import MoveInfo, OpenWork
 from dsh_resume.convert.pipeline import Destination, prepare
-from dsh_resume.convert.round_trip import Segment, join_segments, leaf_in_origin, shared_length
+from dsh_resume.convert.round_trip import Segment, digest_without_ids, join_segments, leaf_in_origin, shared_length
 from dsh_resume.convert.tool_outputs import ToolOutputs
 from dsh_resume.errors import DshError, NoConversation, NotFound
-from dsh_resume.ir import Node, Note, Origin, Report, Session, Tally, branch_of, dead_branches, turns_of
+from dsh_resume.ir import Node, Note, Origin, Report, Session, Tally, Text, branch_of, dead_branches, turns_of
 from dsh_resume.ir.branch import OFF_BRANCH
 from dsh_resume.ops.guard import adapter_errors
 from dsh_resume.ops.registry import newer_agent_notes
@@ -23,6 +23,7 @@ from dsh_resume.ops.snapshot_reader import SnapshotReader
 from dsh_resume.sdk import Stream, Transcript
 from dsh_resume.sdk.accounting import UNKNOWN
 from dsh_resume.sdk.jsonl import UNFINISHED
+from dsh_resume.sdk.reading import origin_line
 from dsh_resume.term.wording import SHORT_ID, counted
 
 _COMPACTION_UNDONE = Tally(
@@ -120,9 +121,15 @@ def convert_history(
         prepared = prepare(segments, destination, move, outputs, report)
     # A point in the shared past leaves only the ancestor's segment, but the title and the origin are this snapshot's.
     head, leaf = (reader.head, point.leaf) if point else (last.branch.session.head, last.branch.leaf)
+    digest = digest_without_ids(prepared.log) if adapter.renumbers_calls else prepared.digest
+    origin = Origin(snapshot.adapter, snapshot.session_id, snapshot.id, leaf, digest)
+    if adapter.strips_keys:
+        notice = prepared.log[-1]
+        prepared.log.truncate(len(prepared.log) - 1)
+        prepared.log.append(notice.with_parts([Text(notice.text + origin_line(destination.target.session_id, origin))]))
     transcript = Transcript(
         title=head.title,
-        origin=Origin(snapshot.adapter, snapshot.session_id, snapshot.id, leaf, prepared.digest),
+        origin=origin,
         nodes=prepared.log,
         streams=_native_streams(first, rewound=point is not None and point.is_past),
         received=first.received,
@@ -198,7 +205,10 @@ def _ancestors_up_to_target(start: SnapshotReader, destination: Destination) -> 
 def _is_native(reader: SnapshotReader, destination: Destination) -> bool:
     """Return whether the snapshot has native records that the destination takes."""
     is_own_agent = reader.snapshot.adapter == destination.adapter.name
-    return is_own_agent and "native" in destination.capabilities and bool(reader.streams)
+    if not (is_own_agent and "native" in destination.capabilities and reader.streams):
+        return False
+    generation = destination.target.generation
+    return generation is None or generation == (reader.head.meta or {}).get("generation")
 
 
 def _load_session(reader: SnapshotReader, destination: Destination) -> Session:

@@ -70,7 +70,7 @@ def capture_session(
     if workspace := saved_workspace(runtime, snapshot):
         report.add(*report_omissions(workspace.state).notes)
     if not unchanged:
-        report.add(*_shrinkage_notes(runtime, snapshot))
+        report.add(*_shrinkage_notes(runtime, snapshot) if session.adapter.append_only else ())
         if repository := would_track(runtime.store_path):
             message = f"The store {runtime.store_path} lies in the git repository {repository}; add it to .gitignore."
             runtime.warnings.add(Note("store-in-git", message, "warning"))
@@ -164,7 +164,7 @@ def trigger_of(session: DiscoveredSession) -> str:
 def _shrinkage_notes(runtime: Runtime, snapshot: Snapshot) -> Iterator[Note]:
     """Yield a warning if the main file is shorter than in the parent snapshot.
 
-    Agents only append, so a shorter file has lost something. Under another name, it may only have been compressed.
+    An agent that only appends has then lost something. Under another name, the file may only have been compressed.
     """
     if snapshot.parent is None:
         return

@@ -25,7 +25,7 @@ from dsh_resume.ops.withheld import Withheld
 from dsh_resume.sdk.reading import read_nodes
 from dsh_resume.system.cache import read_checked, write_checked
 
-_CACHE_VERSION = 2
+_CACHE_VERSION = 3
 _NEVER = datetime.fromtimestamp(0, UTC)
 
 _Content = str
@@ -47,6 +47,7 @@ class _Entry(Struct, array_like=True):
     title: str = ""
     cwd: str | None = None
     received: bool = False
+    revision: tuple[str, int] | None = None
 
 
 class _View(Struct, array_like=True):
@@ -77,6 +78,9 @@ class State:
         """The snapshots that have exactly its main file."""
         self.has_files = entry.content not in entry.snapshots
         self.received = entry.received
+        self.revision = entry.revision
+        """For an agent that rewrites its files: the name of its file here, and a number that grew with each change."""
+        self.is_rewritable = owner.is_rewritable
         self.title, self.cwd = entry.title, entry.cwd
         self._owner, self._entry = owner, entry
 
@@ -130,6 +134,7 @@ class SessionStates:
         adapter = None
         with suppress(DshError):
             adapter = runtime.adapters.installed(key.adapter)
+        self.is_rewritable = adapter is not None and not adapter.append_only
         version = f"{_CACHE_VERSION}/{__version__}/{adapter.version if adapter else 0}"
         cached = read_checked(self._file, _Record)
         self._record = cached if cached and cached.version == version else _Record(version)
@@ -180,21 +185,28 @@ class SessionStates:
             lengths[content] = shape.length if shape else 0
         with_workspace = {snapshot_id for snapshot_id, shape in shapes.items() if "workspace" in shape.layers}
 
+        order = {snapshot.id: number for number, snapshot in enumerate(reversed(snapshots))}
+
         def entry(content: _Content, prefixes: Iterable[_Content], *, is_live: bool) -> _Entry:
             twins = self._best_last(by_content.pop(content, []), with_workspace)
             contained = [snapshot_id for prefix in prefixes for snapshot_id in by_content.pop(prefix, ())]
-            return _Entry(content, is_live, twins, contained, received=bool(twins) and store.is_received(twins[-1]))
+            received = bool(twins) and store.is_received(twins[-1])
+            revision = self._revision(twins, order) if self.is_rewritable and lengths.get(content) else None
+            return _Entry(content, is_live, twins, contained, received=received, revision=revision)
 
         if self.session:
             adapter, source, summary = self.session
-            with os_errors(f"read {source.path}"), adapter.collect(source)[0].open() as file:
+            main = adapter.collect(source)[0]
+            with os_errors(f"read {source.path}"), main.open() as file:
                 *prefixes, whole = _prefix_contents(iter(partial(file.read, 1 << 20), b""), lengths.values())
-            yield structs.replace(entry(whole, prefixes, is_live=True), title=summary.title, cwd=summary.cwd)
+            live = entry(whole, prefixes, is_live=True)
+            revision = (main.name, len(order)) if self.is_rewritable and not live.received else live.revision
+            yield structs.replace(live, title=summary.title, cwd=summary.cwd, revision=revision)
         by_id = {snapshot.id: snapshot for snapshot in snapshots}
         while by_content:
             content = max(by_content, key=lengths.__getitem__)
             prefixes = []
-            if len(by_content) > 1 and lengths[content]:
+            if len(by_content) > 1 and lengths[content] and not self.is_rewritable:  # A prefix may be an undo.
                 with suppress(DshError):  # A damaged snapshot contains no other, and is reported when it is read.
                     longest = by_content[content][-1]
                     chunks = store.chunks(longest, store.files(longest)[0][0])
@@ -202,6 +214,14 @@ class SessionStates:
             stored = entry(content, prefixes, is_live=False)
             snapshot = by_id[stored.snapshots[-1]]
             yield structs.replace(stored, title=snapshot.title, cwd=snapshot.cwd)
+
+    def _revision(self, twins: list[str], order: dict[str, int]) -> tuple[str, int] | None:
+        """Return the file that these snapshots were taken of on this machine, and the place of the last among all."""
+        store = self._runtime.store
+        own = [twin for twin in twins if not store.is_received(twin)]
+        with suppress(DshError):
+            return (store.files(own[0])[0][0], max(order[twin] for twin in own)) if own else None
+        return None
 
     def _best_last(self, twins: list[str], with_workspace: set[str]) -> list[str]:
         """Order snapshots of one main file, so that the last is from the machine where its last turn ran.
@@ -229,7 +249,7 @@ def cache_folder(runtime: Runtime) -> Path:
 def _live_trace(session: DiscoveredSession) -> tuple[Trace, int]:
     """Return the trace of the agent's file, and the file's length afterwards."""
     adapter, source, _ = session
-    builder = TraceBuilder()
+    builder = TraceBuilder(call_ids=not adapter.renumbers_calls)
     with adapter_errors(adapter.name, f"read {source.path}"):
         streams = adapter.collect(source)
         trace = builder.finish(read_nodes(adapter, streams, builder.add))

@@ -111,7 +111,9 @@ class _Place(NamedTuple):
 class TraceBuilder:
     """Takes a session's nodes in order, and holds none of their text."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, call_ids: bool = True) -> None:
+        """Without `call_ids`, a call counts by its name and arguments, for an agent that renumbers them."""
+        self._call_ids = call_ids
         self._log = Log()
         self._steps: dict[str, _Step] = {}
         self._summaries: list[tuple[Node, bytes]] = []
@@ -124,7 +126,7 @@ class TraceBuilder:
         if node.thread is not None or node.id in self._steps:
             return
         outline = self._log.outline[-1]
-        self._steps[node.id] = step = _Step(outline, list(_said(node)), _starts_move(node))
+        self._steps[node.id] = step = _Step(outline, list(_said(node, self._call_ids)), _starts_move(node))
         if step.said:
             self._has_said, self._is_untouched = True, False
         elif node.role == "compaction":
@@ -193,20 +195,20 @@ class TraceBuilder:
 
 def trace_of(session: Session) -> Trace:
     """Return the trace of a session that is loaded."""
-    builder = TraceBuilder()
+    builder = TraceBuilder(call_ids="call-ids" not in (session.head.meta or {}))
     for node in session.log:
         builder.add(node)
     return builder.finish(session.head)
 
 
-def _said(node: Node) -> Iterator[bytes]:
+def _said(node: Node, call_ids: bool) -> Iterator[bytes]:
     """Yield a hash for each thing that a node says. Formats divide a response differently, so each call has its own."""
     if node.role == "user":
         yield _hash((node.role, node.text.strip()))
     elif node.role == "assistant" and not (node.calls and all(map(is_move, node.calls))):
         if text := node.text.strip():
             yield _hash((node.role, text))
-        yield from (_hash(("call", call.id)) for call in node.calls)
+        yield from (_hash(("call", call.id if call_ids else (call.name, call.arguments))) for call in node.calls)
 
 
 def _starts_move(node: Node) -> bool:

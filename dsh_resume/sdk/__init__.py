@@ -8,7 +8,19 @@ from dsh_resume.sdk.accounting import mark_bookkeeping, mark_unknown
 from dsh_resume.sdk.adapter import Adapter
 from dsh_resume.sdk.jsonl import MAX_LINE, SALVAGED, SKIPPED, Lines, dump_line
 from dsh_resume.sdk.reading import read_session
-from dsh_resume.sdk.types import Call, Capability, Setup, SideFile, Source, Stream, Summary, Target, Transcript
+from dsh_resume.sdk.types import (
+    Call,
+    Capability,
+    Owner,
+    Setup,
+    SharedFile,
+    SideFile,
+    Source,
+    Stream,
+    Summary,
+    Target,
+    Transcript,
+)
 from dsh_resume.sdk.values import (
     data_url,
     derived_uuid,
@@ -33,7 +45,9 @@ __all__ = [
     "Capability",
     "DshError",
     "Lines",
+    "Owner",
     "Setup",
+    "SharedFile",
     "SideFile",
     "Source",
     "Spool",

@@ -10,7 +10,7 @@ from dsh_resume.errors import DshError
 from dsh_resume.ir import Action, ContextItem, Head, Node, Report, ToolCall, ToolResult
 from dsh_resume.sdk.health import Health
 from dsh_resume.sdk.hooks import Hooks
-from dsh_resume.sdk.types import Call, Capability, Setup, SideFile, Source, Stream, Summary, Target, Transcript
+from dsh_resume.sdk.types import Call, Capability, Owner, Setup, SideFile, Source, Stream, Summary, Target, Transcript
 from dsh_resume.system.files import write_new
 from dsh_resume.system.processes import is_running
 
@@ -36,7 +36,7 @@ class Adapter(ABC):
     """The reader's version. Increase it when `read` returns something new: older snapshots are then read again."""
     capabilities: ClassVar[frozenset[Capability]] = frozenset({"read"})
     tested_version: ClassVar[str | None] = None
-    """The newest release of the agent that the adapter is tested with."""
+    """The newest release of the agent that the adapter is tested with, or of each major version: `1.19, 2.2`."""
     options: ClassVar[tuple[str, ...]] = ()
     """Keys that the adapter's section of the config may have besides `enabled` and `session_dir`."""
     bookkeeping: ClassVar[frozenset[str] | None] = None
@@ -52,6 +52,15 @@ class Adapter(ABC):
 
     They must never match credentials.
     """
+    append_only: ClassVar[bool] = True
+    """Set it to false if the agent changes or deletes what it has recorded, as an undo may.
+
+    A session that has shrunk then raises no alarm, and what it lost counts as abandoned. Its snapshots keep that.
+    """
+    strips_keys: ClassVar[bool] = False
+    """Set it if `transcript.origin` may not survive in the agent's files. Our message to the model then holds it."""
+    renumbers_calls: ClassVar[bool] = False
+    """Set it if the agent may give calls other ids than those that were written, or than it gave them before."""
     restart_hint: ClassVar[str] = ""
     """What a user must do for an agent that is already open to see a new session."""
 
@@ -67,7 +76,8 @@ class Adapter(ABC):
     def locate(self, cwd: Path | None) -> Iterable[Source]:
         """Return the sessions of a project folder, or all sessions if `cwd` is `None`.
 
-        It should be cheap. Returning too many is fine, because the core filters them by `describe`.
+        It should be cheap. Returning too many is fine, because the core filters them by `describe`. Of several copies
+        of one session, the last active counts, and of those the first that is returned.
         """
 
     def locate_id(self, prefix: str) -> Iterable[Source]:
@@ -107,12 +117,17 @@ class Adapter(ABC):
     def read(self, streams: Sequence[Stream], report: Report) -> Generator[Node, None, Head]:
         """Yield the whole history in native order, then return the head. Use nothing but `streams`.
 
-        A longer session must give the same nodes and then more. Links need no repair: the core bridges gaps, and
-        finds parallel calls by `reply` and results by call id. A bad record costs only itself, and leaves a note.
+        If the adapter is `append_only`, a longer session must give the same nodes and then more. Links need no repair:
+        the core bridges gaps, and finds parallel calls by `reply` and results by call id. A bad record costs only
+        itself, and leaves a note.
         """
 
     def live(self, sessions: Mapping[str, Source]) -> Mapping[str, bool]:
         """Return, by session id, whether a process has each session loaded. Leave out those for which it is unknown."""
+        return {key: owner.is_open for key, owner in self.owners(sessions).items() if owner.is_open is not None}
+
+    def owners(self, sessions: Mapping[str, Source]) -> Mapping[str, Owner]:
+        """Return what `live` does, with the pids. It is enough to implement this, with a function of `sdk.liveness`."""
         return {}
 
     def watched_folders(self) -> Iterable[Path]:

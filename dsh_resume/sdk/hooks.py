@@ -1,9 +1,11 @@
 """Defines the `hooks` capability: how an agent is made to call `dsh hook`, and what its calls mean."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple
+
+from dsh_resume.sdk.types import Source
 
 __all__ = ["OWN_FILE", "HookEvent", "Hooks", "Trigger"]
 
@@ -19,14 +21,17 @@ OWN_FILE = "Written by `dsh hooks install`, which replaces any edits. `dsh hooks
 
 
 class HookEvent(NamedTuple):
-    """A request to save the session in `path`.
+    """A request to save the session in `path`, or without a path the one with `session_id`.
 
-    If the agent fires the event before it writes the data, `awaited` are the pieces of the line to wait for.
+    If the agent fires the event before it writes the data, `awaited` are the pieces of the line to wait for. Where the
+    file is not plain lines, `is_written` is asked instead, until it returns true.
     """
 
     trigger: Trigger
-    path: Path
+    path: Path | None
     awaited: tuple[bytes, ...] = ()
+    session_id: str | None = None
+    is_written: Callable[[Source], bool] | None = None
 
 
 class Hooks(ABC):
@@ -49,6 +54,10 @@ class Hooks(ABC):
 
         Raise `ValueError` if the input is malformed.
         """
+
+    def own_files(self, command: Sequence[str]) -> Mapping[Path, str]:
+        """Return further files that the hooks need, each with `OWN_FILE` in its text. One with `#!` is executable."""
+        return {}
 
     def limit_files(self, command: Sequence[str]) -> Mapping[Path, str]:
         """Return files, each with `OWN_FILE` in its text, that make the agent run `command` when a turn has failed.

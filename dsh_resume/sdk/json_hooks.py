@@ -8,22 +8,40 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path, PurePath
 from typing import ClassVar
 
-from dsh_resume.sdk.hooks import HOOK_ARGUMENTS, Hooks, Trigger
+from msgspec import Struct, json
+
+from dsh_resume.sdk.hooks import HOOK_ARGUMENTS, HookEvent, Hooks, Trigger
 from dsh_resume.sdk.json_text import JsonText
 
 __all__ = ["JsonHooks"]
 
 
+class _Input(Struct):
+    hook_event_name: str
+    transcript_path: str | None = None
+    session_id: str | None = None
+
+
 class JsonHooks(Hooks):
-    """Implements `edit` for the shared layout. A subclass sets `triggers` and implements `event`."""
+    """Implements `edit` for the shared layout. A subclass sets `triggers`."""
 
     triggers: ClassVar[Mapping[str, Trigger]]
     """The agent's events to hook, each with the trigger that it means."""
     options: ClassVar[Mapping[str, object]] = {}
     """The fields that each handler has besides `type` and `command`."""
+    comments: ClassVar[bool] = False
+    """Whether the agent takes comments and trailing commas in the file."""
 
     def edit(self, text: str, command: Sequence[str] | None) -> str:
-        return with_handlers(text, self.file, command, self.triggers, HOOK_ARGUMENTS, self.options)
+        return with_handlers(text, self.file, command, self.triggers, HOOK_ARGUMENTS, self.options, self.comments)
+
+    def event(self, payload: bytes) -> HookEvent | None:
+        """Read an input with `hook_event_name`, and `transcript_path` or else `session_id`."""
+        sent = json.decode(payload, type=_Input)
+        trigger = self.triggers.get(sent.hook_event_name)
+        if trigger and sent.transcript_path:
+            return HookEvent(trigger, Path(sent.transcript_path))
+        return HookEvent(trigger, None, session_id=sent.session_id) if trigger and sent.session_id else None
 
 
 def with_handlers(
@@ -33,9 +51,10 @@ def with_handlers(
     events: Collection[str],
     arguments: tuple[str, ...],
     options: Mapping[str, object],
+    comments: bool = False,
 ) -> str:
     """Do what `Hooks.edit` does, for the handlers whose command has these `arguments` after the interpreter."""
-    settings = JsonText(text, file)
+    settings = JsonText(text, file, comments=comments)
     before = settings.text
     wanted_events = events if command else ()
     hooks = settings.get().get("hooks", {})
@@ -76,7 +95,7 @@ def _our_handlers(settings: JsonText, event: str, arguments: tuple[str, ...]) ->
         ["hooks", event, group_index, "hooks", handler_index]
         for group_index, group in enumerate(_as_list(settings.get("hooks", event)))
         for handler_index, handler in enumerate(_as_list(_field(group, "hooks")))
-        if _is_our_command(_field(handler, "command"), arguments)
+        if is_our_command(_field(handler, "command"), arguments)
     ]
 
 
@@ -90,7 +109,8 @@ def _remove_handler(settings: JsonText, handler: list[str | int]) -> None:
             return
 
 
-def _is_our_command(command: object, arguments: tuple[str, ...]) -> bool:
+def is_our_command(command: object, arguments: tuple[str, ...]) -> bool:
+    """Return whether a hook's command line is one of ours with these arguments after the interpreter."""
     try:
         words = shlex.split(command) if isinstance(command, str) else []
     except ValueError:

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
@@ -15,6 +16,10 @@ KeyPath = Sequence[str | int]
 
 _GAP = re.compile(r"[ \t\r\n,:]*")
 _INDENT = re.compile(r"\n([ \t]+)")
+_STRING = r'"(?:[^"\\\n]|\\.)*+"'
+_COMMENT = re.compile(rf"{_STRING}|(//[^\r\n]*|/\*.*?\*/)", re.DOTALL)
+_TRAILING_COMMA = re.compile(rf"{_STRING}|(,)(?=\s*[]}}])")
+_REMARK = re.compile(r"(,)?[ \t]*//[^\r\n]*")
 _SPACE = " \t\r\n"
 
 
@@ -27,25 +32,50 @@ class _Item(NamedTuple):
     end: int
 
 
+def plain_json(text: str) -> str:
+    """Return JSON with spaces in place of its comments and trailing commas, so that all else keeps its offset."""
+    return _TRAILING_COMMA.sub(_blanked, _COMMENT.sub(_blanked, text))
+
+
+_cached_plain_json = lru_cache(maxsize=1)(plain_json)
+
+
+def _margin(space: str) -> str:
+    """Return the indent of the last line."""
+    line = space.rpartition("\n")[2]
+    return line[: len(line) - len(line.lstrip(" \t"))]
+
+
+def _blanked(match: re.Match[str]) -> str:
+    return " " * len(match[0]) if match[1] else match[0]
+
+
 class JsonText:
     """The text of a JSON object, with methods that edit it. Blank text counts as an empty object.
 
-    A `place` is the sequence of keys and indexes that leads to a value.
+    A `place` is the sequence of keys and indexes that leads to a value. With `comments`, the text may have those and
+    trailing commas, and no edit removes a comment.
     """
 
-    def __init__(self, text: str, file: Path) -> None:
+    def __init__(self, text: str, file: Path, *, comments: bool = False) -> None:
+        self._file, self._has_comments = file, comments
         self.text = text if text.strip(_SPACE) else "{}\n"
-        self._file = file
+        if not self._json.strip(_SPACE):
+            self.text += "{}\n" if text.endswith("\n") else "\n{}\n"
         self._decoder = json.JSONDecoder(parse_constant=self._refuse_constant)
         self._newline = "\r\n" if "\r\n" in text else "\n"
         first_indent = _INDENT.search(text)
         self._indent = first_indent[1] if first_indent else "  "
         try:
-            root = self._decoder.decode(self.text)
+            root = self._decoder.decode(self._json)
         except (ValueError, RecursionError) as error:
             self.refuse(f"it is not valid JSON ({error})")
         if not isinstance(root, dict):
             self.refuse("it is not a JSON object")
+
+    @property
+    def _json(self) -> str:
+        return _cached_plain_json(self.text) if self._has_comments else self.text
 
     def refuse(self, cause: str) -> NoReturn:
         """Raise the `DshError` that says why the file cannot be used."""
@@ -53,7 +83,7 @@ class JsonText:
 
     def get(self, *place: str | int) -> Any:
         """Return the decoded value at `place`, by default the whole object."""
-        value, _ = self._decoder.raw_decode(self.text, self._offset_of(place))
+        value, _ = self._decoder.raw_decode(self._json, self._offset_of(place))
         return value
 
     def add(self, place: KeyPath, value: object, key: str | None = None) -> None:
@@ -63,10 +93,15 @@ class JsonText:
         if items:  # Copy the white space that comes before the first item.
             offset, comma = items[-1].end, ","
             lead, tail = self.text[start + 1 : items[0].start], ""
+            if lead.strip(_SPACE):
+                lead = self._newline + _margin(lead) if "\n" in lead else " "
+            if "\n" in lead and (remark := _REMARK.match(self.text, offset)):  # It stays on its line.
+                comma = "" if remark[1] else ","
+                self._splice(offset, offset, comma)
+                offset, comma, tail = remark.end() + len(comma), "", remark[1] or ""
         else:  # Indent one level more than the line of the opening bracket.
             offset, comma = start + 1, ""
-            line = self.text[self.text.rfind("\n", 0, start) + 1 : start]
-            tail = self._newline + line[: len(line) - len(line.lstrip(" \t"))]
+            tail = self._newline + _margin(self.text[:start])
             lead = tail + self._indent
         label = "" if key is None else f"{json.dumps(key)}: "
         self._splice(offset, offset, f"{comma}{lead}{label}{self._format(value, lead)}{tail}")
@@ -81,12 +116,32 @@ class JsonText:
         start = self._offset_of(place[:-1])
         items = self._items(start)
         index = [item.key for item in items].index(place[-1])
-        if len(items) == 1:
+        end = self._skip_gap(items[-1].end)
+        if self.text[start:end] != self._json[start:end]:
+            self._remove_among_comments(items, index, start)
+        elif len(items) == 1:
             self._splice(start + 1, self._skip_gap(items[0].end), "")
         elif index > 0:
             self._splice(items[index - 1].end, items[index].end, "")
         else:
             self._splice(items[0].start, items[1].start, "")
+
+    def _remove_among_comments(self, items: list[_Item], index: int, opening: int) -> None:
+        item, text = items[index], _COMMENT.sub(_blanked, self.text)
+        before = items[index - 1].end if index else opening + 1
+        comma = text.find(",", item.end, self._skip_gap(item.end))
+        comma = text.find(",", before, item.start) if comma < 0 else comma
+        start, end = item.start, item.end + (comma == item.end)
+        space = self.text[before:start][len(self.text[before:start].rstrip(_SPACE)) :]
+        line_break = self._newline + _margin(space)
+        inner = "".join(match[1] + line_break for match in _COMMENT.finditer(self.text, start, end) if match[1])
+        if self.text[end] in "\r\n":  # The item's line goes with it.
+            start, inner = (start, inner.rstrip(_SPACE)) if inner else (start - len(space), "")
+        if comma >= end:
+            self._splice(comma, comma + 1, "")
+        self._splice(start, end, inner)
+        if 0 <= comma < start:
+            self._splice(comma, comma + 1, "")
 
     def _format(self, value: object, lead: str) -> str:
         """Encode a value, on several lines if `lead`, the white space before it, starts a new line."""
@@ -108,22 +163,22 @@ class JsonText:
         """Return the members of the object or array that opens at `start`."""
         items: list[_Item] = []
         offset = self._skip_gap(start + 1)
-        while self.text[offset] not in "]}":
+        while self._json[offset] not in "]}":
             key, value_start = len(items), offset
             if self.text[start] == "{":
-                key, key_end = self._decoder.raw_decode(self.text, offset)
+                key, key_end = self._decoder.raw_decode(self._json, offset)
                 value_start = self._skip_gap(key_end)
             items.append(_Item(key, offset, value_start, self._end_of_value(value_start)))
             offset = self._skip_gap(items[-1].end)
         return items
 
     def _end_of_value(self, start: int) -> int:
-        _, end = self._decoder.raw_decode(self.text, start)
+        _, end = self._decoder.raw_decode(self._json, start)
         return end
 
     def _skip_gap(self, offset: int) -> int:
         """Return the offset after any white space, commas and colons."""
-        gap = _GAP.match(self.text, offset)
+        gap = _GAP.match(self._json, offset)
         return gap.end() if gap else offset
 
     def _splice(self, start: int, end: int, new: str) -> None:

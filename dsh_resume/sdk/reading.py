@@ -1,18 +1,27 @@
 """Runs an adapter's reader, accounts for its records, flags our own messages, and skips too deeply nested calls."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 
-from msgspec import structs
+from msgspec import Raw, json, structs
 
-from dsh_resume.ir import Head, Log, Node, Report, Session, Text, ToolCall, ToolResult
+from dsh_resume.ir import Head, Log, Node, Origin, Report, Session, Text, ToolCall, ToolResult
 from dsh_resume.ir.node import LOST_START, NOTICE_PREFIX, SUMMARY_OPENING
 from dsh_resume.sdk.accounting import Accounts
 from dsh_resume.sdk.adapter import Adapter
 from dsh_resume.sdk.jsonl import TOO_LARGE
 from dsh_resume.sdk.types import Stream
+from dsh_resume.sdk.values import shaped
 
 MAX_DEPTH = 200
 """The deepest nesting of a call's arguments. The parser takes more, but writers recurse too, from a deeper stack."""
+
+
+_ORIGIN_LABEL = "\nFor DSH-Resume only: "
+
+
+def origin_line(session_id: str, origin: Origin) -> str:
+    """Return the last line of our notice to an agent that `strips_keys`. Stored sessions hold it, so it is fixed."""
+    return _ORIGIN_LABEL + json.encode([session_id, origin]).decode()
 
 
 def read_session(adapter: Adapter, streams: Sequence[Stream]) -> Session:
@@ -24,7 +33,7 @@ def read_session(adapter: Adapter, streams: Sequence[Stream]) -> Session:
 def read_nodes(adapter: Adapter, streams: Sequence[Stream], receive: Callable[[Node], None]) -> Head:
     """Read the session in `streams`, pass each node to `receive`, and return the head."""
     report = Accounts(streams[0].name if streams else "", adapter.bookkeeping)
-    nodes = adapter.read(streams, report)
+    nodes = _with_declarations(adapter, streams, report)
     our_prompts: set[str] | None = None
     while True:
         try:
@@ -44,6 +53,30 @@ def read_nodes(adapter: Adapter, streams: Sequence[Stream], receive: Callable[[N
                 node.role = "context" if node.id in our_prompts else "user"
             node.ours = node.role != "user"
         receive(node)
+
+
+def _with_declarations(adapter: Adapter, streams: Sequence[Stream], report: Report) -> Generator[Node, None, Head]:
+    """Return the adapter's reader, with what `strips_keys` and `renumbers_calls` add to its head."""
+    nodes = adapter.read(streams, report)
+    return _completed(adapter, nodes) if adapter.strips_keys or adapter.renumbers_calls else nodes
+
+
+def _completed(adapter: Adapter, nodes: Generator[Node, None, Head]) -> Generator[Node, None, Head]:
+    origins: dict[str | None, Origin] = {}  # By the session that each was written into.
+    while True:
+        try:
+            node = next(nodes)
+        except StopIteration as end:
+            head: Head = end.value
+            break
+        if node.role in ("user", "context") and _is_ours(node):
+            line = node.text.partition(_ORIGIN_LABEL)[2].partition("\n")[0]
+            if recorded := shaped(Raw(line.encode(errors="replace")), tuple[str, Origin]):
+                # A prompt may be a notice that was pasted into another session. Context cannot, so it counts in a fork.
+                origins[recorded[0] if node.role == "user" else None] = recorded[1]
+        yield node
+    meta = {**(head.meta or {}), "call-ids": "unstable"} if adapter.renumbers_calls else head.meta
+    return structs.replace(head, origin=head.origin or origins.get(head.session_id) or origins.get(None), meta=meta)
 
 
 def _calls(node: Node) -> Iterator[ToolCall]:
@@ -85,7 +118,7 @@ def _ours_among_prompts(adapter: Adapter, streams: Sequence[Stream]) -> set[str]
     """
     ids: set[str] = set()
     has_notice = False
-    nodes = adapter.read(streams, Report())
+    nodes = _with_declarations(adapter, streams, Report())
     while True:
         try:
             node = next(nodes)

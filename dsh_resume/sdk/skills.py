@@ -1,9 +1,9 @@
 """Defines the `skills` capability: where an agent looks for skills, and how a new session is shown a handoff note."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 from msgspec import Struct, json
 
@@ -43,10 +43,13 @@ class StartHook(ABC):
 
 
 class JsonStartHook(StartHook):
-    """A start hook in the layout of `JsonHooks`."""
+    """A start hook in the layout of `JsonHooks`, whose `options` and `comments` it has too."""
+
+    options: ClassVar[Mapping[str, object]] = {"timeout": 10}
+    comments: ClassVar[bool] = False
 
     def edit(self, text: str, command: Sequence[str] | None) -> str:
-        return with_handlers(text, self.file, command, ["SessionStart"], START_ARGUMENTS, {"timeout": 10})
+        return with_handlers(text, self.file, command, ["SessionStart"], START_ARGUMENTS, self.options, self.comments)
 
 
 class Skills(NamedTuple):

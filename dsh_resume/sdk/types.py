@@ -9,6 +9,7 @@ from typing import Any, BinaryIO, Literal, NamedTuple
 from msgspec import Struct
 
 from dsh_resume.ir import Git, Node, Origin
+from dsh_resume.sdk.providers import ANY_PROVIDER, Provider
 
 Capability = Literal[
     "read",
@@ -106,6 +107,10 @@ class Target(Struct, frozen=True, kw_only=True):
     continues with the provider that the session used. `spill_dir` is the agent's folder for long tool outputs, if it
     has one. `archive_bytes` limits the history before the last compaction, for an agent that holds a session whole:
     the oldest turns are left out. `options` is for the adapter's own use.
+
+    `provider` has the limits of the model's API. `result_length` is the most characters of one result that the agent
+    sends. `generation` names the format that will be written, for an agent that has several: a session whose
+    `Head.meta["generation"]` is another is converted like another agent's.
     """
 
     session_id: str
@@ -117,6 +122,9 @@ class Target(Struct, frozen=True, kw_only=True):
     spill_dir: Path | None = None
     archive_bytes: int | None = None
     options: Mapping[str, Any] = {}
+    provider: Provider = ANY_PROVIDER
+    result_length: int | None = None
+    generation: str | None = None
 
     def verifies(self, signer: str | None) -> bool:
         """Return whether what `signer` signed or sealed, in a session of this same agent, can be sent again."""
@@ -153,6 +161,19 @@ class SideFile(NamedTuple):
 
     path: Path
     chunks: Iterable[bytes]
+
+
+class SharedFile(SideFile):
+    """A side file that is named after its content, so that other sessions may have it too. If it is there, it stays."""
+
+    __slots__ = ()
+
+
+class Owner(NamedTuple):
+    """Whether a process has a session open, where that is known, and the pid of one that has or may have."""
+
+    is_open: bool | None
+    pid: int | None = None
 
 
 class Call(NamedTuple):

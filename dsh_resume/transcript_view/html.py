@@ -18,8 +18,8 @@ from pygments.lexers import get_lexer_by_name, get_lexer_for_filename
 from pygments.token import Comment, Generic, Keyword, Literal, Name, Operator, String, _TokenType, is_token_subtype
 from pygments.util import ClassNotFound
 
-from dsh_resume.convert.images import media_type_of
 from dsh_resume.ir import Image, Read, Report, Tally
+from dsh_resume.sdk.images import media_type_of
 from dsh_resume.term.text import safe
 from dsh_resume.term.wording import shortened
 from dsh_resume.transcript_view.model import (

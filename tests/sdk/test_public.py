@@ -29,7 +29,7 @@ def test_the_manual_lists_what_a_module_exports(name):
     assert [listed for listed in PUBLIC[name] if not hasattr(module, listed)] == []
 
 
-@pytest.mark.parametrize("sources", ["adapters/*/*.py", "examples/dsh-plaintext/dsh_plaintext/*.py"])
+@pytest.mark.parametrize("sources", ["adapters/*/*.py", "examples/dsh-*/dsh_*/*.py"])
 def test_our_own_adapters_import_only_public_names(sources):
     used = {pair for path in ROOT.glob(sources) for pair in imports_of(path) if pair[0].startswith("dsh_resume")}
     assert used

@@ -3,8 +3,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dsh_codex.code_mode import parse_script
-from dsh_codex.tools import action_of, format_patch, parse_patch
+from dsh_codex.tools import action_of
 from dsh_resume.ir import Delete, Edit, Hunk, Move, Patch, Plan, PlanItem, Read, Replacement, Run, Search, Write
+from dsh_resume.sdk.patches import format_patch, parse_patch
 from tests.adapters.codex import rollouts as r
 
 DIRECT = 'model = "gpt-5.5"\n'

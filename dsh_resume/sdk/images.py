@@ -6,6 +6,8 @@ import struct
 
 from dsh_resume.ir import Image
 
+__all__ = ["dimensions_of", "media_type_of"]
+
 _NOT_BASE64 = re.compile(r"[^A-Za-z0-9+/]")
 
 _SIGNATURES = {b"\x89PNG\r\n\x1a\n": "image/png", b"\xff\xd8\xff": "image/jpeg", b"GIF8": "image/gif"}
