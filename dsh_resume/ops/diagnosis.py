@@ -210,7 +210,8 @@ def _next_step(discovered: DiscoveredSession, state: SessionState, turn: _LastTu
         case "waiting":
             return f"Answer the question in {agent}." if active else f"Resume it in {agent}, and ask again."
         case "failed" if turn.end and USAGE_LIMIT.search(turn.end.error or ""):
-            return f"That is a usage limit. Continue in another agent: `dsh switch AGENT {option}`."
+            session = quote(discovered.summary.session_id)
+            return f"That is a usage limit. Continue in another agent: `dsh resume {session} --in AGENT`."
         case "failed" if turn.end and _CONTEXT_OVERFLOW.search(turn.end.error or ""):
             return f"The context is too long. Trim it to the model's window: `dsh repair {option} --max-tokens N`."
         case "failed":

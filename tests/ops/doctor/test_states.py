@@ -104,7 +104,7 @@ def test_a_cancel_is_healthy(dsh):
     examined(dsh, "healthy", 0)
 
 
-@pytest.mark.parametrize(("error", "step"), [("Usage limit reached", "dsh switch"), ("API Error: 500", "again")])
+@pytest.mark.parametrize(("error", "step"), [("Usage limit reached", "dsh resume"), ("API Error: 500", "again")])
 def test_an_error_counts_until_the_session_gets_over_it(dsh, error, step):
     session = dsh.session("cc", "build")
     extend(session, text("assistant", error), isApiErrorMessage=True)
