@@ -54,6 +54,7 @@ from dsh_resume.ops.status import Status, status
 from dsh_resume.ops.sync import Synced, sync
 from dsh_resume.ops.tag import Tagged, tag, untag
 from dsh_resume.ops.tidy import UnusedSession, tidy
+from dsh_resume.ops.undo import Undone, undo
 from dsh_resume.ops.verify import Verified, verify
 
 __all__ = [
@@ -102,6 +103,7 @@ __all__ = [
     "Synced",
     "Tagged",
     "TranscriptEntry",
+    "Undone",
     "UnusedSession",
     "Verified",
     "adapters",
@@ -150,6 +152,7 @@ __all__ = [
     "tag",
     "tidy",
     "transcript",
+    "undo",
     "uninstall_daemon",
     "uninstall_handoff",
     "uninstall_hooks",

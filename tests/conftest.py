@@ -7,6 +7,7 @@ pytest.register_assert_rewrite("tests.support")
 from tests.support.browser import browser  # noqa: E402, F401
 from tests.support.dsh import dsh  # noqa: E402, F401
 from tests.support.isolation import scratch_home  # noqa: E402, F401
+from tests.support.laptops import laptops  # noqa: E402, F401
 from tests.support.machines import desk  # noqa: E402, F401
 
 

@@ -30,7 +30,12 @@ _EXAMPLES = {
 # The other commands, of which the help gives only the names.
 _SECTIONS = {
     "Save": {"capture": "capture.capture", "hooks": "hooks.hooks", "tag": "tag.tag"},
-    "Continue": {"switch": "restore.switch", "restore": "restore.restore", "handoff": "handoff.handoff"},
+    "Continue": {
+        "switch": "restore.switch",
+        "restore": "restore.restore",
+        "undo": "undo.undo",
+        "handoff": "handoff.handoff",
+    },
     "Find and read": {
         "sessions": "sessions.sessions",
         "list": "list_.list_snapshots",

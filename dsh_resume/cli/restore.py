@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -20,9 +20,10 @@ from dsh_resume.cli.common import (
 )
 from dsh_resume.cli.restore_original import check_flags, exists_already, one_lines, put_back_all, put_back_one
 from dsh_resume.errors import DshError
+from dsh_resume.system.shell import command_line
 from dsh_resume.term.notes import note_lines
 from dsh_resume.term.table import cut, fields
-from dsh_resume.term.text import joined, styled
+from dsh_resume.term.text import joined, one_line, styled
 from dsh_resume.term.wording import SHORT_ID, from_home
 
 if TYPE_CHECKING:
@@ -35,6 +36,10 @@ _ALWAYS_SHOWN = (
     "working-context",
     "rewound",
     "files-not-rewound",
+    "files-differ",
+    "applied",
+    "settings-applied",
+    "files-not-saved",
     "project-found",
     "other-checkout",
     "window-fitted",
@@ -72,14 +77,22 @@ _shared_options = option_group(
 )
 
 
+apply_options = option_group(
+    click.option("--apply", is_flag=True, help="Also bring the files into this checkout. `dsh undo` takes that back."),
+    click.option("--yes", "-y", is_flag=True, help="With --apply, accept received agent settings and hooks unasked."),
+)
+
+
 @command(
     "dsh restore latest --adapter codex",
+    "dsh restore latest --turn -2 --apply",
     "dsh restore 7c1e --turn 2 --workspace ../retry --launch",
     "dsh restore --original --all",
 )
 @click.argument("ref", required=False, shell_complete=complete_ref)
 @adapter_option("The agent to continue in; by default the snapshot's own.")
 @_shared_options
+@apply_options
 @click.option("--fetch", is_flag=True, help="Let --workspace use the repositories that a received snapshot names.")
 @click.option("--original", is_flag=True, help="Put the exact files back, under the same id, if the agent lacks it.")
 @click.option("--all", "all_", is_flag=True, help="With --original and no REF: every saved session that is missing.")
@@ -107,6 +120,9 @@ def restore(
     check_flags(ref, options, original=original, all_=all_, launch=launch)
     _check_launch(console, launch=launch, dry_run=options["dry_run"])
     project = options.pop("project")
+    options["confirm"] = settings_confirmation(
+        console, apply=options["apply"], yes=options.pop("yes"), ask=not options["dry_run"]
+    )
     if original:
         options = {name: options[name] for name in ("adapter", "cwd", "dry_run")}
         if all_:
@@ -172,6 +188,30 @@ def show_and_launch(
     return 0
 
 
+def settings_confirmation(
+    console: Console, *, apply: bool, yes: bool, ask: bool = True
+) -> Callable[[Sequence[str]], bool]:
+    """Return the function that decides whether received agent settings and hooks are applied."""
+    if yes and not apply:
+        raise click.UsageError("--yes goes only with --apply.")
+
+    def confirm(paths: Sequence[str]) -> bool:
+        if yes or not (ask and console.can_ask):
+            return yes
+        console.end_progress()
+        console.aside("These received files can give an agent instructions, permissions or hooks:")
+        console.aside(*(f"  {one_line(path)}" for path in paths))
+        return console.confirm("Apply them too?")
+
+    return confirm
+
+
+def undo_lines(restored: Restored) -> Iterator[str]:
+    """Yield the line that says how to take back what --apply changed, if it changed anything."""
+    if restored.undo and any(note.kind == "applied" and note.count for note in restored.notes):
+        yield joined("To put the files back as they were: ", styled(command_line(["dsh", *restored.undo]), "cyan"))
+
+
 def resume_lines(restored: Restored, hint: str) -> Iterator[str]:
     """Yield the lines that say how to continue the session. The last is the command to paste."""
     yield ""
@@ -212,6 +252,7 @@ def _restored_lines(restored: Restored, width: int, *, verbose: bool) -> Iterato
     label_width = max(map(len, ["  title", *path_fields]))
     yield from fields([("  title", cut(restored.title, width - label_width - 2)), *path_fields.items()])
     yield from report_lines(restored, width, verbose=verbose)
+    yield from undo_lines(restored)
     if restored.written:
         yield from resume_lines(restored, restored.hint)
 

@@ -35,7 +35,7 @@ def check_flags(ref: str | None, options: Mapping[str, Any], *, original: bool, 
     if ref is None and not all_:
         raise click.UsageError("Missing argument 'REF'.")
     given = [name for name in ("turn", "branch", "workspace", "max_tokens") if options[name] is not None]
-    given += ["fetch"] * options["fetch"] + ["layers"] * (options["layers"] != "all")
+    given += [name for name in ("fetch", "apply") if options[name]] + ["layers"] * (options["layers"] != "all")
     if original and given:
         flag = f"--{given[0].replace('_', '-')}"
         raise click.UsageError(f"--original puts a session back as it was, so it does not go with {flag}.")

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from dsh_resume.cli.common import adapter_option, ask_if_ambiguous, command, complete_ref
-from dsh_resume.cli.restore import report_lines, resume_lines
+from dsh_resume.cli.restore import apply_options, report_lines, resume_lines, settings_confirmation, undo_lines
 from dsh_resume.errors import DshError
 from dsh_resume.term.notes import note_lines
 from dsh_resume.term.table import cut
@@ -19,14 +19,18 @@ from dsh_resume.term.wording import without_suffix
 
 if TYPE_CHECKING:
     from dsh_resume.cli.console import Console
+    from dsh_resume.ir import Note
     from dsh_resume.ops.resume import Resumed
     from dsh_resume.ops.runtime import Runtime
 
 
-@command("dsh resume", "dsh resume --in codex", "dsh resume rounding bug --prompt 'Now add a test'")
+@command(
+    "dsh resume", "dsh resume --in codex", "dsh resume --apply", "dsh resume rounding bug --prompt 'Now add a test'"
+)
 @click.argument("words", metavar="[ID | WORDS...]", nargs=-1, shell_complete=complete_ref)
 @adapter_option("The agent to continue in; by default the one that had it last.", "--in")
 @click.option("--prompt", metavar="TEXT", help="The first message to send there.")
+@apply_options
 @click.option("--print", "only_print", is_flag=True, help="Print the command, and launch nothing.")
 @click.option("--cwd", type=click.Path(path_type=Path), metavar="DIR", help="The project's folder, if it has moved.")
 @click.option("--max-tokens", type=int, metavar="N", help="The model's context window; by default as configured.")
@@ -42,6 +46,8 @@ def resume(
     from dsh_resume.ops import resume as ops
     from dsh_resume.ops.discovery import calling_agents
 
+    options["confirm"] = settings_confirmation(console, apply=options["apply"], yes=options.pop("yes"))
+
     def prepare(which: str | None) -> Resumed:
         return ops.resume(words if which is None else which, **options, runtime=runtime)
 
@@ -53,6 +59,8 @@ def resume(
     if options.get("adapter") is None and (
         other := _choose(console, resumed.adapter, resumed.other_agents, "Stay there")
     ):
+        console.aside(*note_lines((note for note in resumed.notes if note.kind == "applied"), console.width))
+        console.aside(*undo_lines(resumed))
         options["adapter"] = other
         resumed = prepare(resumed.session_id)
     while True:
@@ -105,6 +113,11 @@ def _lines(resumed: Resumed, width: int, *, verbose: bool, with_command: bool) -
     if resumed.action == "convert":
         yield from report_lines(resumed, width, verbose=verbose)
     else:
-        yield from note_lines(resumed.notes, width)
+        yield from note_lines((note for note in resumed.notes if verbose or not _is_routine(note)), width)
+    yield from undo_lines(resumed)
     if with_command:
         yield from resume_lines(resumed, resumed.hint)
+
+
+def _is_routine(note: Note) -> bool:
+    return note.kind == "workspace-state" and note.level == "info"

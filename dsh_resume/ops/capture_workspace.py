@@ -18,6 +18,7 @@ from dsh_resume.sdk.reading import read_nodes
 from dsh_resume.store import LayerFile
 from dsh_resume.workspace.capture import CaptureRules, LayerContents, WorkspaceReader
 from dsh_resume.workspace.environment import is_folder_here
+from dsh_resume.workspace.journal import Journal
 from dsh_resume.workspace.paths import STATE
 
 _MB = 1_000_000
@@ -54,6 +55,8 @@ def _read_workspace(
     rules = CaptureRules(settings.all_secrets, settings.not_secrets, int(settings.max_commits_mb * _MB), excluded)
     reader = WorkspaceReader(Path(cwd), runtime.user, rules, contents)
     state = reader.read_tree(session.summary.created)  # This comes first, as the agent may soon change the files.
+    if runtime.undo_path.exists() and Journal(runtime.undo_path, Path(state.root)).is_pending:
+        raise DshError(f"--apply has changed only some of the files in {state.root}. Run it again, or `dsh undo`.")
     previous = _previous_workspace(runtime, session)
     if reader.in_git and not reader.home and _is_too_long_to_reparse(session):
         known_paths = [*(previous.touched if previous else ()), *(change.path for change in state.changes)]

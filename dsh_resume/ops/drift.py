@@ -4,6 +4,7 @@ import hashlib
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
+from itertools import islice
 from pathlib import Path
 
 from dsh_resume.ir import Git, Note
@@ -17,6 +18,11 @@ from dsh_resume.workspace.git import GitRunner
 _MAX_LISTED = 10
 
 _TIME_TOLERANCE = 2  # The coarsest file systems round times to this many seconds.
+
+APPLY_HINT = Note(
+    "files-differ",
+    "The files here are not the conversation's. --apply brings those into this folder, and `dsh undo` takes that back.",
+)
 
 Touched = Mapping[str, bool]
 """Maps the present path of each file that a session changed to whether the file existed when the session ended."""
@@ -88,6 +94,22 @@ def drift_notes(kind: str, sentence: str, names: Sequence[str]) -> Iterator[Note
     if names:
         more = f", and {len(names) - _MAX_LISTED:,} more" if len(names) > _MAX_LISTED else ""
         yield Note(f"drift-{kind}", f"{sentence}: {', '.join(names[:_MAX_LISTED])}{more}.", "warning", len(names))
+
+
+def lacks_changes(state: Workspace, cwd: Path) -> bool:
+    """Return whether a folder is without some of a workspace's work. One that has only gone on from it is not."""
+    root = git.root_of(cwd) if state.git else cwd
+    if root is None:
+        return False
+    commit = state.git.commit if state.git else None
+    query = ("merge-base", "--is-ancestor", "--end-of-options", str(commit), "HEAD")
+    if commit and commit.isalnum() and GitRunner(root, filters=False).attempt(*query) is None:
+        return True
+    differing = (name for name, digest in changed_digests(state).items() if paths.checksum(root, name) != digest)
+    return any(
+        paths.checksum(root, name) is None or _is_committed(state, root, name)
+        for name in islice(differing, _MAX_LISTED)
+    )
 
 
 def changed_digests(state: Workspace) -> dict[str, str | None]:

@@ -88,6 +88,19 @@ class Projects:
         candidates = self._candidates(place_of_session(session.summary, stored))
         return next((candidate for candidate in candidates if is_folder_here(candidate.folder)), None)
 
+    def in_current_clone(self, recorded: str | None) -> ProjectDir | None:
+        """Return the session's place in the current checkout, if it ran in another clone that is on this machine."""
+        current = self._current
+        if not (current and recorded and is_folder_here(recorded)) or current.holds(recorded):
+            return None
+        other = current.checkout_of(recorded)
+        if other is None or not current.is_clone(other):
+            return None
+        subfolder = Path(os.path.realpath(recorded)).relative_to(other.root)
+        if not _stays_inside(Path(current.root), "/".join(subfolder.parts)):
+            return None
+        return ProjectDir(str(current.root / subfolder), "being the current clone of its project")
+
     def repositories(self, recorded: str) -> list[Path]:
         """Return the local repositories that may have the history of the one that was at `recorded`."""
         mapped = mapped_folder(self._runtime, recorded)

@@ -4,10 +4,11 @@ To add an option, give `RestoreOptions` a field, and `restore` and `switch` belo
 """
 
 import os
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Literal, NamedTuple, get_args
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal, NamedTuple, get_args
 
 from msgspec import Struct, structs
 
@@ -34,6 +35,9 @@ from dsh_resume.system.files import NewFiles
 from dsh_resume.system.shell import command_line
 from dsh_resume.term.wording import TITLE_SUFFIX, local_time, shortened
 
+if TYPE_CHECKING:
+    from dsh_resume.ops.apply import AppliedFolder
+
 Layers = Literal["all", "base"]
 
 Grade = Literal["native", "translated", "base"]
@@ -47,7 +51,8 @@ class Restored(Struct, frozen=True):
     """A new session. Unless `written`, it is the one that would have been: a dry run, or a strict one with losses.
 
     `resume_command` is for a shell; `argv` is the same without the `cd`. `hint` is for an agent that is already open.
-    `workspace` is the folder that was built, of which `cwd` may be a subfolder.
+    `workspace` is the folder that was built, of which `cwd` may be a subfolder. `undo` has the arguments for `dsh`
+    that take back what `apply` did to the files.
     """
 
     adapter: str
@@ -63,10 +68,11 @@ class Restored(Struct, frozen=True):
     hint: str
     notes: tuple[Note, ...]
     workspace: str | None = None
+    undo: tuple[str, ...] | None = None
 
 
 class _NotWritten(Exception):
-    """Is raised to remove a rebuilt folder when `--strict` refuses its session."""
+    """Is raised to take the files back when `--strict` refuses its session."""
 
 
 class RestoreOptions(NamedTuple):
@@ -81,6 +87,8 @@ class RestoreOptions(NamedTuple):
     branch: int | None = None
     workspace: StrPath | None = None
     fetch: bool = False
+    apply: bool = False
+    confirm: Callable[[Sequence[str]], bool] | None = None
     allow: Collection[str] = ()
     # Only `dsh resume` sets this: sessions that nobody continued, by the digest of what a restore wrote into them.
     reusable: Mapping[str, DiscoveredSession] = {}
@@ -98,6 +106,8 @@ def restore(
     branch: int | None = None,
     workspace: StrPath | None = None,
     fetch: bool = False,
+    apply: bool = False,
+    confirm: Callable[[Sequence[str]], bool] | None = None,
     max_tokens: int | None = None,
     layers: Layers = "all",
     dry_run: bool = False,
@@ -109,6 +119,8 @@ def restore(
 
     `cwd` is the project's folder, if it has moved. Or `workspace` is a new or empty folder in which to rebuild the
     files; with `fetch`, that may use the repositories that a received snapshot names.
+    `apply` brings the files into the existing checkout instead. Of received ones, it leaves out agent settings and
+    hooks, unless `confirm` returns true for their paths.
     `turn` and `branch` choose the last turn and a dead branch, as `inspect` numbers them.
     `max_tokens` is the model's context window, and `layers="base"` writes plain text only.
     With `dry_run`, or with `strict` if anything would be lost, no session is written and `written` is false.
@@ -120,6 +132,8 @@ def restore(
         branch=branch,
         workspace=workspace,
         fetch=fetch,
+        apply=apply,
+        confirm=confirm,
         max_tokens=max_tokens,
         layers=layers,
         dry_run=dry_run,
@@ -271,6 +285,8 @@ def _check_options(options: RestoreOptions) -> None:
         raise DshError(f"No session fits in {options.max_tokens:,} tokens.", hint=hint)
     if options.workspace is not None and options.cwd is not None:
         raise DshError("--workspace and --cwd both say where the session runs.", hint="Give only one of them.")
+    if options.workspace is not None and options.apply:
+        raise DshError("--workspace and --apply both say where the files go.", hint="Give only one of them.")
 
 
 def restore_into(
@@ -281,9 +297,33 @@ def restore_into(
     reader = SnapshotReader(runtime, snapshot)
     point = point_in(reader, options.turn, options.branch)
     convert_and_write = partial(_convert_and_write, runtime, reader, point, adapter, notes)
-    if options.workspace is None:
-        return convert_and_write(ExistingFolder(runtime, reader, point, options.cwd), options)
-    folder = RebuiltFolder(runtime, reader, point, options.workspace, fetch=options.fetch)
+    if options.workspace is not None:
+        rebuilt = RebuiltFolder(runtime, reader, point, options.workspace, fetch=options.fetch)
+        return _with_files(rebuilt, convert_and_write, options)
+    existing = ExistingFolder(runtime, reader, point, options.cwd, apply=options.apply)
+    if not options.apply:
+        if not options.dry_run:
+            recover_around(runtime, existing.cwd)
+        return convert_and_write(existing, options)
+    from dsh_resume.ops.apply import planned
+
+    with planned(runtime, reader, point, existing.cwd, options, existing.notes) as applied:
+        restored = _with_files(applied, convert_and_write, options)
+        return structs.replace(restored, undo=applied.undo)
+
+
+def recover_around(runtime: Runtime, cwd: Path) -> None:
+    """Put back a change of the checkout around `cwd` that a kill has interrupted, if there is one."""
+    if runtime.undo_path.exists():  # Most restores need not load the module.
+        from dsh_resume.ops.undo import recover_if_pending
+
+        recover_if_pending(runtime, cwd)
+
+
+def _with_files(
+    folder: "RebuiltFolder | AppliedFolder", convert_and_write: Callable[..., Restored], options: RestoreOptions
+) -> Restored:
+    """Bring the files and write the session, both or neither."""
     if options.dry_run or options.strict:
         restored = convert_and_write(folder, options._replace(dry_run=True))
         if options.dry_run or lost_kinds(restored.notes, options.allow):
@@ -291,7 +331,7 @@ def restore_into(
     # The folder is built first: the agent's settings may be among its files, and the model is told what is missing.
     with suppress(_NotWritten), folder.built():
         restored = convert_and_write(folder, options)
-        if not restored.written:
+        if options.strict and lost_kinds(restored.notes, options.allow):
             raise _NotWritten
     return restored
 
@@ -302,7 +342,7 @@ def _convert_and_write(
     point: Point | None,
     adapter: Adapter,
     notes: Sequence[Note],
-    folder: ExistingFolder | RebuiltFolder,
+    folder: "ExistingFolder | RebuiltFolder | AppliedFolder",
     options: RestoreOptions,
 ) -> Restored:
     """Convert the history for the agent, and write it unless this is a dry run or `strict` refuses it."""

@@ -17,8 +17,14 @@ from dsh_resume.errors import DshError
 from dsh_resume.ir import Note, Report, Session, branch_of, turns_of
 from dsh_resume.ir.branch import MESSAGE_ROLES
 from dsh_resume.ir.notes import Level
-from dsh_resume.ir.workspace import Workspace
-from dsh_resume.ops.drift import changed_digests, drift_from_environment, drift_from_workspace, drift_of_references
+from dsh_resume.ops.drift import (
+    APPLY_HINT,
+    changed_digests,
+    drift_from_environment,
+    drift_from_workspace,
+    drift_of_references,
+    lacks_changes,
+)
 from dsh_resume.ops.projects import ProjectDir, Projects
 from dsh_resume.ops.restore_history import Point
 from dsh_resume.ops.runtime import Runtime, StrPath
@@ -36,7 +42,8 @@ _UNDECODED = re.compile("[\udc80-\udcff]")
 
 _FILES_NOT_REWOUND = Note(
     "files-not-rewound",
-    "The files stay as they are now. --workspace DIR builds those of that turn, if they were saved.",
+    "The files stay as they are now. If those of that turn were saved, --apply puts them back here, and "
+    "--workspace DIR builds them in a new folder.",
 )
 
 
@@ -81,8 +88,11 @@ class _Extent(NamedTuple):
 class ExistingFolder:
     """The folder that `--cwd` names, or else the session's own folder on this machine."""
 
-    def __init__(self, runtime: Runtime, reader: SnapshotReader, point: Point | None, cwd: StrPath | None) -> None:
+    def __init__(
+        self, runtime: Runtime, reader: SnapshotReader, point: Point | None, cwd: StrPath | None, *, apply: bool = False
+    ) -> None:
         self._runtime, self._reader, self._point = runtime, reader, point
+        self._has_other_files = False
         if cwd is not None:
             folder = str(runtime.path(cwd))
             if not is_folder_here(folder):
@@ -90,18 +100,22 @@ class ExistingFolder:
             found_by = None if folder == reader.snapshot.cwd else "--cwd"
             self._project = ProjectDir(str(_real_path(folder)), found_by)
         else:
-            self._project = Projects(runtime).find(reader.snapshot)
+            here = Projects(runtime).in_current_clone(reader.snapshot.cwd) if apply else None
+            self._project = here or Projects(runtime).find(reader.snapshot)
         self.cwd = _real_path(self._project.folder)
+        self.notes = list(self._project.notes(reader.snapshot.cwd))
 
     def remarks(self, open_work: OpenWork, report: Report) -> Iterator[str]:
         """Yield sentences about the folder for the model, and add them to `report` as notes for the user."""
-        report.add(*self._project.notes(self._reader.snapshot.cwd))
+        report.add(*self.notes)
         if self._point and self._point.is_past:
             report.add(_FILES_NOT_REWOUND)
             yield "It was rewound but the files were not: they may hold changes from turns that are left out."
         drift = self._drift(open_work)
         report.add(*drift)
         yield from (note.message for note in drift)
+        if self._has_other_files and not (self._point and self._point.is_past):
+            report.add(APPLY_HINT)
 
     def _drift(self, open_work: OpenWork) -> list[Note]:
         """Compare the folder with the workspace that was saved at the point, or else with the recorded environment."""
@@ -113,23 +127,22 @@ class ExistingFolder:
             else:
                 workspace = saved_workspace(runtime, reader.snapshot)
             if workspace:
-                return [*drift_from_workspace(workspace, self.cwd, touched), *self._missing_changes(workspace.state)]
+                drift = [*drift_from_workspace(workspace, self.cwd, touched), *self._missing_changes(workspace)]
+                self._has_other_files = bool(drift) or lacks_changes(workspace.state, self.cwd)
+                return drift
         return list(drift_from_environment(reader.head.environment.git, self.cwd, touched, open_work.last_active))
 
-    def _missing_changes(self, state: Workspace) -> Iterator[Note]:
+    def _missing_changes(self, workspace: SavedWorkspace) -> Iterator[Note]:
         """Yield a warning if this is another checkout, which lacks the session's uncommitted changes.
 
         The drift does not show those that commands made, because they are not among the session's touched files.
         """
-        root = root_of(self.cwd)
-        if not (self._project.found_by and state.git and root):
+        state, root = workspace.state, root_of(self.cwd)
+        if not ((self._project.found_by or workspace.received) and state.git and root):
             return
         missing = [path for path, digest in changed_digests(state).items() if checksum(root, path) != digest]
         if missing:
-            message = (
-                f"This folder lacks the session's uncommitted changes to {counted(len(missing), 'file')}. "
-                "A restore with --workspace DIR brings them."
-            )
+            message = f"This folder lacks the session's uncommitted changes to {counted(len(missing), 'file')}."
             yield Note("changes-left-behind", message, "warning", len(missing))
 
 
@@ -145,11 +158,7 @@ class RebuiltFolder:
         check_target(self.root)
         nearest = nearest_workspace(runtime, reader, point.leaf if point else None)
         if nearest is None:
-            until = f"the end of turn {point.turn:,} of " if point else ""
-            raise DshError(
-                f"No workspace was stored up to {until}snapshot {reader.snapshot.id[:SHORT_ID]}.",
-                hint="Restore it without --workspace. From now on, `dsh hooks install` saves one at each turn's end.",
-            )
+            raise no_workspace_error(reader, point, "--workspace")
         self._nearest, self._state = nearest, nearest.workspace.state
         self.cwd = self.root / self._state.cwd
         self._nearby = Projects(runtime).repositories(self._state.root)
@@ -190,6 +199,14 @@ class RebuiltFolder:
             "such as installed dependencies. Work only in the new folder."
         )
         yield from (note.message for note in notes if note.level != "info")
+
+
+def no_workspace_error(reader: SnapshotReader, point: Point | None, flag: str) -> DshError:
+    until = f"the end of turn {point.turn:,} of " if point else ""
+    return DshError(
+        f"No workspace was stored up to {until}snapshot {reader.snapshot.id[:SHORT_ID]}.",
+        hint=f"Restore it without {flag}. From now on, `dsh hooks install` saves one at each turn's end.",
+    )
 
 
 def nearest_workspace(runtime: Runtime, reader: SnapshotReader, leaf: str | None) -> NearestWorkspace | None:

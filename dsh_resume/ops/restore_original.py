@@ -88,12 +88,12 @@ def restore_originals(
         return originals.restored
 
 
-def undelete(runtime: Runtime, head: State, cwd: StrPath | None) -> Restored | None:
+def undelete(runtime: Runtime, head: State, cwd: StrPath | None, *, dry_run: bool = False) -> Restored | None:
     """Put back a head that only the store has. Return `None` if it was received, or cannot be put back."""
     if head.session or head.received:
         return None
     try:
-        return Originals(runtime).put_back(fullest_snapshot(runtime, head), _folder(runtime, cwd))
+        return Originals(runtime, dry_run=dry_run).put_back(fullest_snapshot(runtime, head), _folder(runtime, cwd))
     except DshError:
         return None  # The caller converts it, which meets any fault that is not particular to the original.
 

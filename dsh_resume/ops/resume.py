@@ -1,9 +1,10 @@
 """Implements `dsh resume`: continues the newest state of a conversation, and does the least that is needed for it."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from datetime import datetime, timedelta
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -14,9 +15,10 @@ from dsh_resume.ir import Note
 from dsh_resume.ops.conversations import Conversation, Conversations
 from dsh_resume.ops.discovery import DiscoveredSession, calling_session, no_session_error
 from dsh_resume.ops.projects import Projects
-from dsh_resume.ops.refs import UNMISTAKABLE, Selection, head_notes, select, snapshot_of
-from dsh_resume.ops.restore import Restored, RestoreOptions, restore_into, writing_adapter
+from dsh_resume.ops.refs import UNMISTAKABLE, Selection, head_notes, select
+from dsh_resume.ops.restore import Restored, RestoreOptions, writing_adapter
 from dsh_resume.ops.restore_original import undelete
+from dsh_resume.ops.resume_files import converted, folder_for, with_files
 from dsh_resume.ops.runtime import Runtime, StrPath, using
 from dsh_resume.ops.states import SessionKey, State
 from dsh_resume.sdk import Adapter, Source, Target
@@ -58,20 +60,23 @@ def resume(
     prompt: str | None = None,
     cwd: StrPath | None = None,
     max_tokens: int | None = None,
+    apply: bool = False,
+    confirm: Callable[[Sequence[str]], bool] | None = None,
     runtime: Runtime | None = None,
 ) -> Resumed:
     """Make the newest state of a conversation ready to continue, and return the command for it. Nothing is launched.
 
     `which` is any id, or words to look for; by default it is the current project's last active conversation. It goes
     on in `adapter`, by default in the agent that had it last. `prompt` is its first message there. If the conversation
-    has several heads, `Ambiguous` lists them.
+    has several heads, `Ambiguous` lists them. `apply` and `confirm` bring its files into the checkout, as in `restore`.
     """
     words = [which] if isinstance(which, str) else list(which)
     with using(runtime) as runtime:
         selection = select_conversation(runtime, words)
         conversation, head = selection.conversation, selection.head(runtime)
         agent = _agent(runtime, adapter, head)
-        action, restored = _prepare(runtime, conversation, head, agent, RestoreOptions(cwd=cwd, max_tokens=max_tokens))
+        options = RestoreOptions(cwd=cwd, max_tokens=max_tokens, apply=apply, confirm=confirm)
+        action, restored = _prepare(runtime, conversation, head, agent, options)
         notes = [*_notes_on_choice(runtime, selection, head), *restored.notes]
         argv = restored.argv
         if prompt and argv:
@@ -181,13 +186,24 @@ def _prepare(
     if head.key.adapter == agent.name and options.max_tokens is None:
         # A repaired copy adds nothing to its origin, but it is the one that the agent can continue.
         repaired = sorted((copy for copy in copies if copy.trace.is_repaired), key=lambda copy: copy.started)
+        cwd = folder_for(runtime, head, options)
         for state in (*reversed(repaired), head):
-            if state.session and (notes := _notes_if_it_stays(runtime, state.session, options.cwd)) is not None:
-                return "open", _opened(runtime, state, state.session, notes)
-        if back := undelete(runtime, head, options.cwd):
+            if state.session and (notes := _notes_if_it_stays(runtime, state.session, cwd)) is not None:
+                opened = _opened(runtime, state, state.session, notes)
+                return "open", with_files(runtime, head, opened, options)
+        # With `apply`, that is only tried at first, since the files may stop it.
+        if back := undelete(runtime, head, cwd, dry_run=options.apply):
+            back = with_files(runtime, head, back, options, partial(_undeleted, runtime, head, cwd))
             return "undelete" if back.written else "open", back
     reusable = {copy.trace.origin.digest: copy.session for copy in copies if copy.session and copy.trace.origin}
-    return "convert", restore_into(runtime, snapshot_of(runtime, head), agent, options._replace(reusable=reusable))
+    return "convert", converted(runtime, head, agent, options._replace(reusable=reusable))
+
+
+def _undeleted(runtime: Runtime, head: State, cwd: StrPath | None) -> Restored:
+    if back := undelete(runtime, head, cwd):
+        return back
+    command = command_line(["dsh", "restore", str(head.snapshot)[:SHORT_ID], "--apply"])
+    raise DshError("The session cannot be put back as it was.", hint=f"`{command}` writes a new one.")
 
 
 def _notes_if_it_stays(runtime: Runtime, session: DiscoveredSession, cwd: StrPath | None) -> list[Note] | None:

@@ -61,6 +61,11 @@ class Runtime:
     def store_path(self) -> Path:
         return self.settings.storage.path or self.folders.data / "store"
 
+    @property
+    def undo_path(self) -> Path:
+        """The folder in which `--apply` saves what it changes in a checkout."""
+        return self.folders.data / "undo"
+
     @cached_property
     def store(self) -> "Store":
         from dsh_resume.store import Store

@@ -249,12 +249,12 @@ class SavedWorkspace:
         self.read_at = datetime.fromtimestamp(snapshot.created / 1000, UTC)
         self.received = runtime.store.is_received(snapshot.id)
         self._runtime = runtime
-        self._chunks = partial(runtime.store.chunks, snapshot.id, layer=LAYER)
+        self.chunks = partial(runtime.store.chunks, snapshot.id, layer=LAYER)
         self._stored_paths = {change.path for change in state.changes if change.file and not change.file.reference}
 
     def content(self, path: str) -> bytes | None:
         """Return a changed file's bytes or a link's target; `None` if unchanged, deleted, skipped or a reference."""
-        return b"".join(self._chunks(file_name(path))) if path in self._stored_paths else None
+        return b"".join(self.chunks(file_name(path))) if path in self._stored_paths else None
 
     def build(self, folder: Path, nearby: Sequence[Path] = (), *, fetch: bool = False) -> tuple[Note, ...]:
         """Rebuild the files in a new or empty folder, as a clone, perhaps of a repository `nearby`.
@@ -264,7 +264,7 @@ class SavedWorkspace:
         from dsh_resume.workspace.rebuild import build
 
         self._runtime.progress("Building the workspace", 0, 0)
-        return build(self.state, self._chunks, folder, nearby, trusted=fetch or not self.received)
+        return build(self.state, self.chunks, folder, nearby, trusted=fetch or not self.received)
 
 
 class _Versioned(Struct):

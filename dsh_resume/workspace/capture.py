@@ -133,7 +133,7 @@ class WorkspaceReader:
             git_root = None  # A repository of dotfiles does not make the home one project.
         self.in_git = git_root is not None
         self._root = git_root or self._cwd
-        self._secret, self._not_secret = _glob_matcher(rules.secrets), _glob_matcher(rules.not_secrets)
+        self._is_secret = secret_matcher(rules.secrets, rules.not_secrets)
         private = (path.resolve() for path in rules.private)
         self._private_prefixes = tuple(
             f"{path.relative_to(self._root).as_posix()}/" for path in private if path.is_relative_to(self._root)
@@ -306,12 +306,6 @@ class WorkspaceReader:
     def _is_private(self, path: str) -> bool:
         return f"{path}/".startswith(self._private_prefixes)
 
-    def _is_secret(self, path: str) -> bool:
-        """Match the patterns against each name in the path, against each folder above it, and against the path."""
-        parts = path.split("/")
-        texts = (*parts, *accumulate(parts, "{}/{}".format))
-        return any(map(self._secret.match, texts)) and not any(map(self._not_secret.match, texts))
-
 
 def _is_home_above(root: Path, home: Path, cwd: Path) -> bool:
     """Return whether `cwd` is in a repository only because that holds the whole home folder."""
@@ -406,6 +400,18 @@ def _eol(git: GitRunner) -> Literal["crlf", "lf", "native"]:
     if setting == "crlf":
         return "crlf"
     return "lf" if setting == "lf" else "native"
+
+
+def secret_matcher(secrets: Sequence[str], not_secrets: Sequence[str]) -> Callable[[str], bool]:
+    """Return a test of these patterns against each name in a path, against each folder above it, and against it."""
+    secret, not_secret = _glob_matcher(secrets), _glob_matcher(not_secrets)
+
+    def is_secret(path: str) -> bool:
+        parts = path.split("/")
+        texts = (*parts, *accumulate(parts, "{}/{}".format))
+        return any(map(secret.match, texts)) and not any(map(not_secret.match, texts))
+
+    return is_secret
 
 
 def _glob_matcher(patterns: Sequence[str]) -> re.Pattern[str]:

@@ -24,7 +24,7 @@ COMMIT = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 _TIMEOUT = 60
 _QUERY_TIMEOUT = 10
 
-_CONFIG_KEYS = r"^(filter\.|remote\..*\.url$|core\.(autocrlf|eol)$)"
+_CONFIG_KEYS = r"^(filter\.|hook\..*\.command$|remote\..*\.url$|core\.(autocrlf|eol)$)"
 
 # Of the user's `GIT_*` variables, only those that start with one of these are passed on.
 _INHERITED = ("GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM", "GIT_EXEC_PATH", "GIT_SS", "GIT_ASKPASS")
@@ -62,7 +62,7 @@ class GitRunner:
     """Runs git in the working tree `root`. `config` has the repository's filters, remotes and line-end settings."""
 
     def __init__(self, root: Path, *, filters: bool = True) -> None:
-        """Read the config, and switch off each filter that it defines.
+        """Read the config, and switch off each filter and hook that it defines.
 
         `filters=False` skips that, which is safe only for commands that read no file of the working tree.
         """
@@ -71,9 +71,16 @@ class GitRunner:
         self.config = self._read_config() if filters else {}
         for driver in {key.rpartition(".")[0] for key in self.config if key.startswith("filter.")}:
             self._settings |= {f"{driver}.{key}": "" for key in ("clean", "smudge", "process", "required")}
+        for hook in (key.removesuffix(".command") for key in self.config if key.startswith("hook.")):
+            self._settings[f"{hook}.enabled"] = "false"  # `core.hooksPath` does not cover a hook in the config.
 
-    def run(self, *arguments: str, stdin: bytes = b"", timeout: float | None = _TIMEOUT, protocols: str = "") -> bytes:
-        """Run a git command and return its output. It may use only the transports in `protocols`, by default none."""
+    def run(
+        self, *arguments: str, stdin: bytes = b"", timeout: float | None = _TIMEOUT, protocols: str = "", allow: int = 0
+    ) -> bytes:
+        """Run a git command and return its output. It may use only the transports in `protocols`, by default none.
+
+        `allow` is an exit code that is no failure.
+        """
         import subprocess  # A list of sessions needs this module, but runs no git.
 
         with self._process(arguments, subprocess.PIPE, subprocess.PIPE, protocols) as process:
@@ -81,7 +88,7 @@ class GitRunner:
                 output, errors = process.communicate(stdin, timeout)
             except subprocess.TimeoutExpired:
                 raise GitFailed(f"`git {arguments[0]}` took more than {timeout} seconds.") from None
-        if process.returncode:
+        if process.returncode not in (0, allow):
             cause = errors.decode(errors="replace").strip().partition("\n")[0].rstrip(".")
             raise GitFailed(f"`git {arguments[0]}` failed: {cause}.", hint="Fix what git reports, and try again.")
         return output

@@ -38,6 +38,12 @@ _AGENT_SETTINGS = re.compile(
     r"|(?!readme|changelog|contributing|license)(?-i:[A-Z]+)(?:\.\w+)?\.md|(?:agents|claude)\.md)$",
     re.IGNORECASE | re.DOTALL,
 )
+# Of the names in capitals, only these are an agent's instructions. The rest, such as TODO.md, it reads only on request.
+_PLAIN_DOCUMENT = re.compile(
+    r"(?:[^./][^/]*/)*(?!(?:agents?|claude|gemini|qwen|codebuddy|copilot|crush|kimi|skill|warp)\.)[^./][^/]*\.md",
+    re.IGNORECASE,
+)
+_OTHER_SETTINGS = re.compile(r"(?:^|/)(?:(?:opencode|kilo|kilocode|crush|mcp)\.jsonc?|lefthook[^/]*)$", re.IGNORECASE)
 _INSIDE_HIDDEN_FOLDER = re.compile(r"((?:^|/)\.[^/]+/).+", re.DOTALL)
 
 _MAX_UNGROUPED = 8  # With more files than this, a note names each hidden folder instead of the files in it.
@@ -58,6 +64,11 @@ def report_omissions(state: Workspace) -> Report:
         if state.git.partial and all(skipped.private != "committed-login" for skipped in state.skipped):
             report.add(Note("workspace-commits", _PARTIAL, "warning"))
     return report
+
+
+def is_agent_setting(path: str) -> bool:
+    """Return whether an agent or git may load this file unasked, for instructions, permissions or hooks."""
+    return bool(_OTHER_SETTINGS.search(path) or (_AGENT_SETTINGS.search(path) and not _PLAIN_DOCUMENT.fullmatch(path)))
 
 
 def agent_settings_notes(paths: Iterable[str]) -> Iterator[Note]:

@@ -31,13 +31,13 @@ _FILTERED = workspace_tally(
 _PROTOCOLS = "file:git:http:https:ssh"
 
 # Matches a URL, an absolute path, or ssh's `host:path`. It does not match an option, or `helper::address`.
-_SAFE_REMOTE = re.compile(r"(?:(?:file|git|https?|ssh)://(?!-)|/|\w[\w.@-]*:(?!:|//))[^\x00-\x1f\x7f]*")
+SAFE_REMOTE = re.compile(r"(?:(?:file|git|https?|ssh)://(?!-)|/|\w[\w.@-]*:(?!:|//))[^\x00-\x1f\x7f]*")
 
 ReadFile = Callable[[str], Iterable[bytes]]
 """Returns the bytes of a file of the workspace layer, given its name."""
 
 
-class _FetchSource(NamedTuple):
+class FetchSource(NamedTuple):
     """A repository to fetch from, and the refspec that says which of its branches become the clone's remote ones."""
 
     address: str
@@ -64,7 +64,7 @@ def build(
     or remote is used just because the state names it.
     """
     check_target(folder)
-    _check_paths(state)
+    check_paths(state)
     report = report_omissions(state)
     originals = [Path(state.root), *nearby] if trusted else nearby
     with os_errors(f"build the workspace in {folder}"), _building(folder) as tree:
@@ -90,18 +90,19 @@ def build(
     return report.notes
 
 
-def _check_paths(state: Workspace) -> None:
+def check_paths(state: Workspace) -> None:
+    """Refuse a state with a path that could lead out of its folder or into `.git`."""
     state_paths = [change.path for change in state.changes]
     if state.cwd != ".":
         state_paths.append(state.cwd)
     for path in state_paths:
         if not paths.is_safe(path):
-            raise _unsafe_path_error(path)
+            raise unsafe_path_error(path)
 
 
-def _unsafe_path_error(path: str) -> DshError:
+def unsafe_path_error(path: str) -> DshError:
     message = f"The stored workspace has the path {path!r}, which could lead out of its folder or into .git."
-    return DshError(message, hint="Nothing was built. Restore it without `--workspace`.")
+    return DshError(message, hint="No file was written. Restore the session without its files.")
 
 
 @contextmanager
@@ -159,14 +160,14 @@ def _clone(
     for key, value, default in (("core.autocrlf", state.autocrlf, "false"), ("core.eol", state.eol, "native")):
         if git.config.get(key, default) != value:
             git.run("config", key, value)
-    remote = state.remote if _SAFE_REMOTE.fullmatch(state.remote or "") else None
+    remote = state.remote if SAFE_REMOTE.fullmatch(state.remote or "") else None
     if remote:
         git.run("remote", "add", "--", "origin", remote)
     elif state.remote:
         message = f"The remote {state.remote!r} is not an ordinary URL or path, so it is not used."
         report.add(Note("workspace-remote", message, "warning"))
     if state.branch:
-        git.run("symbolic-ref", "HEAD", _branch_ref(git, state.branch))
+        git.run("symbolic-ref", "HEAD", branch_ref(git, state.branch))
     if state.commit:
         objects.add(git, saved, algorithm)
         needed = objects.parents_outside(saved) if saved else [state.commit]
@@ -176,7 +177,7 @@ def _clone(
         else:
             sources = _fetch_sources("", _users_address(nearby, remote), nearby, needed)
             advice = f"add --fetch to contact what this received snapshot names: {remote or root}"
-        source = _fetch_history(git, state.commit, sources, needed, f"Run this in an up-to-date clone, or {advice}.")
+        source = fetch_history(git, state.commit, sources, needed, f"Run this in an up-to-date clone, or {advice}.")
         report.add(Note("workspace-cloned", f"Commit {state.commit[:12]} is from {source}."))
         detach = [] if state.branch else ["--no-deref"]
         git.run("update-ref", *detach, "HEAD", state.commit)
@@ -186,7 +187,8 @@ def _clone(
     return git
 
 
-def _branch_ref(git: GitRunner, name: str) -> str:
+def branch_ref(git: GitRunner, name: str) -> str:
+    """Return the full name of a branch that a state names, after checking it."""
     if "\0" in name or git.attempt("check-ref-format", f"refs/heads/{name}") is None:
         message = f"The stored workspace names {name!r}, which is not a valid branch name."
         raise DshError(message, hint="Use another snapshot.")
@@ -205,41 +207,39 @@ def _users_address(nearby: Sequence[Path], remote: str | None) -> str | None:
 
 def _fetch_sources(
     root: str, remote: str | None, nearby: Sequence[Path], needed: Sequence[str]
-) -> Iterator[_FetchSource]:
+) -> Iterator[FetchSource]:
     """Yield the repositories to fetch the `needed` commits from: the local ones of this project, then the remote."""
     recorded = [Path(root)] if Path(root).is_absolute() and os.path.lexists(Path(root, ".git")) else []
     for folder in dict.fromkeys((*recorded, *nearby)):
         # Another project's branches must not become the clone's. A clone that lags behind still spares a download.
         has_needed = bool(needed) and all(has_commit(folder, commit) for commit in needed)
         if has_needed or remote_identity(remote) in remotes_of(folder) or (folder in recorded and not needed):
-            yield _FetchSource(str(folder), "+refs/remotes/origin/*:refs/remotes/origin/*")
+            yield FetchSource(str(folder), "+refs/remotes/origin/*:refs/remotes/origin/*")
     if remote:
-        yield _FetchSource(remote, "+refs/heads/*:refs/remotes/origin/*")
+        yield FetchSource(remote, "+refs/heads/*:refs/remotes/origin/*")
 
 
-def _fetch_history(
-    git: GitRunner, commit: str, sources: Iterator[_FetchSource], needed: Sequence[str], hint: str
-) -> str:
+def fetch_history(git: GitRunner, commit: str, sources: Iterator[FetchSource], needed: Sequence[str], hint: str) -> str:
     """Fetch until the commit's history is complete, and return where it came from.
 
     If the saved commits need nothing else, no source is contacted over the network.
     """
     failures = []
     for address, refspec in sources:
-        if not address.startswith("/") and _has_history(git, commit):
+        if not address.startswith("/") and has_history(git, commit):
             break
         with suppress(GitFailed):  # The branches are a convenience; only the commit is required.
             _fetch(git, address, refspec)
         try:
-            if not _has_history(git, commit):
+            if not has_history(git, commit):
                 _fetch(git, address, *(needed or [commit]))
         except GitFailed as error:
             failures.append(f" From {address}, {error.message}")
-        if _has_history(git, commit):
+        if has_history(git, commit):
             return address
-    if _has_history(git, commit):
+    if has_history(git, commit):
         return "the stored commits"
-    message = f"Cannot build the workspace: commit {commit[:12]} needs history that is not stored.{''.join(failures)}"
+    message = f"Cannot bring the files: commit {commit[:12]} needs history that is not stored.{''.join(failures)}"
     raise DshError(message, hint=hint)
 
 
@@ -248,7 +248,7 @@ def _fetch(git: GitRunner, address: str, *refspecs: str) -> None:
     git.run("fetch", *options, "--", address, *refspecs, timeout=None, protocols=_PROTOCOLS)
 
 
-def _has_history(git: GitRunner, commit: str) -> bool:
+def has_history(git: GitRunner, commit: str) -> bool:
     """Return whether the repository has the commit and every object that it needs."""
     return git.attempt("rev-list", "--objects", "--quiet", f"{commit}^{{commit}}", "--not", "--all", "--") is not None
 
@@ -304,13 +304,13 @@ def _restore_index(git: GitRunner, changes: Iterable[Change], content: ReadFile)
             data = b"".join(content(paths.staged_name(change)))
             object_id = hashlib.new(algorithm, b"blob %d\0%b" % (len(data), data)).hexdigest()
             blobs[object_id] = Object(object_id, b"blob", data)
-            added.append(f"{_git_mode(change.staged)} {object_id}\t{change.path}\0")
+            added.append(f"{git_mode(change.staged)} {object_id}\t{change.path}\0")
     objects.add(git, list(blobs.values()), algorithm)
     if removed or added:
         git.run("update-index", "-z", "--index-info", stdin="".join(removed + added).encode())
 
 
-def _git_mode(blob: Blob) -> str:
+def git_mode(blob: Blob) -> str:
     if blob.link:
         return LINK_MODE
     return "100755" if blob.mode & 0o100 else "100644"
@@ -331,13 +331,13 @@ def _remove(tree: Path, path: str) -> None:
 def _write(tree: Path, path: str, blob: Blob, chunks: Iterable[bytes]) -> None:
     """Create a file or link. It is never written through a link, or over another file."""
     if paths.passes_link(tree, path):
-        raise _unsafe_path_error(path)
+        raise unsafe_path_error(path)
     file = tree / path
     file.parent.mkdir(parents=True, exist_ok=True)
     if blob.link:
         target = b"".join(chunks)
         if b"\0" in target:
-            raise _unsafe_path_error(path)
+            raise unsafe_path_error(path)
         file.symlink_to(os.fsdecode(target))
         return
     with file.open("xb") as output:

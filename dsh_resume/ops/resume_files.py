@@ -1,0 +1,119 @@
+"""Looks after the checkout when `dsh resume` continues a head: brings its files, or says that they differ.
+
+The files of a head are those that were saved where its last turn ran.
+"""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from msgspec import structs
+
+from dsh_resume.errors import DshError
+from dsh_resume.ir import Note
+from dsh_resume.ops.drift import APPLY_HINT, lacks_changes
+from dsh_resume.ops.projects import Projects
+from dsh_resume.ops.refs import resolve, snapshot_of
+from dsh_resume.ops.restore import Restored, RestoreOptions, recover_around, restore_into
+from dsh_resume.ops.runtime import Runtime, StrPath
+from dsh_resume.ops.snapshot_reader import SnapshotReader, saved_workspace
+from dsh_resume.ops.snapshot_writer import save_snapshot
+from dsh_resume.ops.states import State
+from dsh_resume.sdk import Adapter
+from dsh_resume.store import Snapshot
+from dsh_resume.workspace.environment import is_folder_here
+from dsh_resume.workspace.git import root_of
+from dsh_resume.workspace.paths import LAYER
+
+_NOT_SAVED = Note(
+    "files-not-saved",
+    "The last turn ran in this folder, and its files were not saved then. So they stay as they are.",
+)
+
+
+def folder_for(runtime: Runtime, head: State, options: RestoreOptions) -> StrPath | None:
+    """Return the folder in which a head is to go on, if the user has chosen one: by `cwd`, or by applying there."""
+    if options.apply and options.cwd is None and (here := Projects(runtime).in_current_clone(head.cwd)):
+        return here.folder
+    return options.cwd
+
+
+def with_files(
+    runtime: Runtime,
+    head: State,
+    session: Restored,
+    options: RestoreOptions,
+    finish: Callable[[], Restored] | None = None,
+) -> Restored:
+    """Return a session that goes on as it is, with its files if they are to be applied, and else with a hint.
+
+    `finish` puts the session in place once the files are applied. If it fails, they are taken back.
+    """
+    cwd = Path(os.path.realpath(session.cwd))
+    if not options.apply:
+        recover_around(runtime, cwd)
+        return structs.replace(session, notes=(*session.notes, *_hint(runtime, head, cwd)))
+    if _is_only_in(runtime, head, cwd):
+        return _left_as_it_is(runtime, session)
+    from dsh_resume.ops.apply import planned
+
+    reader = SnapshotReader(runtime, _snapshot_with_files(runtime, head))
+    with planned(runtime, reader, None, cwd, options) as applied, applied.built():
+        session = finish() if finish else session
+        return structs.replace(session, notes=(*session.notes, *applied.notes), undo=applied.undo)
+
+
+def converted(runtime: Runtime, head: State, agent: Adapter, options: RestoreOptions) -> Restored:
+    """Write a head as a new session of an agent."""
+    if not options.apply:
+        return restore_into(runtime, snapshot_of(runtime, head), agent, options)
+    cwd = folder_for(runtime, head, options) or head.cwd
+    if cwd and _is_only_in(runtime, head, runtime.path(cwd).resolve()):
+        session = restore_into(runtime, snapshot_of(runtime, head), agent, options._replace(apply=False))
+        return _left_as_it_is(runtime, session)
+    return restore_into(runtime, _snapshot_with_files(runtime, head), agent, options)
+
+
+def _has_files(runtime: Runtime, head: State) -> bool:
+    return bool(head.snapshot and runtime.store.files(head.snapshot, LAYER))
+
+
+def _is_unsaved(runtime: Runtime, head: State) -> bool:
+    """Return whether the head's last turn ran on this machine, in a folder that is still here, and left no files."""
+    ran_here = head.session and not head.received and not head.trace.is_untouched_copy and is_folder_here(head.cwd)
+    return bool(ran_here) and not _has_files(runtime, head)
+
+
+def _is_only_in(runtime: Runtime, head: State, cwd: Path) -> bool:
+    """Return whether nothing but this checkout has the head's files. Those of an earlier turn must not replace them."""
+    if not _is_unsaved(runtime, head):
+        return False
+    ran_in = Path(os.path.realpath(str(head.cwd)))
+    return (root_of(ran_in) or ran_in) == (root_of(cwd) or cwd)
+
+
+def _left_as_it_is(runtime: Runtime, session: Restored) -> Restored:
+    from dsh_resume.ops.undo import record_no_change
+
+    cwd = Path(os.path.realpath(session.cwd))
+    undo = record_no_change(runtime, root_of(cwd) or cwd)
+    return structs.replace(session, notes=(*session.notes, _NOT_SAVED), undo=undo)
+
+
+def _snapshot_with_files(runtime: Runtime, head: State) -> Snapshot:
+    """Return a snapshot of the head. Files that were saved with its last turn are not read again."""
+    if head.session and not head.received:
+        snapshot, _ = save_snapshot(runtime, head.session, with_workspace=_is_unsaved(runtime, head))
+        is_same = head.snapshot and runtime.store.files(head.snapshot) == runtime.store.files(snapshot.id)
+        if not (is_same and _has_files(runtime, head)):
+            return snapshot
+    return resolve(runtime, str(head.snapshot))
+
+
+def _hint(runtime: Runtime, head: State, cwd: Path) -> Iterator[Note]:
+    with suppress(DshError):  # A session can be opened whatever state the store is in.
+        snapshot = runtime.store.get(head.snapshot) if head.snapshot else None
+        workspace = saved_workspace(runtime, snapshot) if snapshot else None
+        if workspace and lacks_changes(workspace.state, cwd):
+            yield APPLY_HINT
