@@ -21,6 +21,7 @@ class RemoteSettings:
     recipients: tuple[str, ...] = ()
     identity: Path | None = None
     auto_push: bool = False
+    auto_sync: bool = False
 
 
 def validate_remote(remote: RemoteSettings, name: str, make_absolute: Callable[[Path], Path]) -> RemoteSettings:

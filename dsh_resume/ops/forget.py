@@ -84,6 +84,19 @@ def clear_caches(runtime: Runtime) -> None:
                     Path(folder, name).unlink(missing_ok=True)
 
 
+def copies_made_from(runtime: Runtime, ids: Sequence[str]) -> Iterator[Note]:
+    """Name the sessions of this machine that were restored from these snapshots, and so still have their text."""
+    with suppress(SnapshotDamaged):
+        yield from _restored_copies(runtime, ids)
+        origins, stored = set(ids), runtime.store.stored_sessions()
+        for written in runtime.store.written():
+            if written.origin in origins and (written.adapter, written.session_id) in stored:
+                command = f"dsh forget --session {written.session_id}"
+                yield _copy_remains(
+                    f"The store has a restored copy, which syncs like any session. `{command}` erases it."
+                )
+
+
 def _split_refs(runtime: Runtime, refs: Sequence[str]) -> tuple[list[str], list[SessionName]]:
     """Return the refs that name a snapshot or nothing, and the sessions that the others name."""
     snapshot_refs, sessions = [], []
@@ -162,11 +175,19 @@ def _erase(runtime: Runtime, ids: list[str], session: SessionName | None) -> For
     notes += _remote_copies(runtime, [events.session_subject(*session).hex()] if session else ids)
     try:
         if session:
-            return Forgotten(collector.forget_session(session), tuple(notes))
+            return Forgotten(collector.forget_session(session, _shared_ids(runtime, session)), tuple(notes))
         collector.forget(ids)
         return Forgotten(ids, tuple(notes))
     finally:
         clear_caches(runtime)  # This comes last, because looking for copies fills the caches.
+
+
+def _shared_ids(runtime: Runtime, session: SessionName) -> set[str]:
+    """Return the ids of the session's snapshots that a remote has, or may have. Some may be pruned here."""
+    ids = set(collector_of(runtime).ids(session)) if runtime.settings.remotes else set()
+    with suppress(DshError):  # `_remote_copies` reports it.
+        ids |= sync_state.transferred_of(runtime.store_path, events.session_subject(*session).hex())
+    return ids
 
 
 def _snapshot_copies(runtime: Runtime, ids: Sequence[str]) -> Iterator[Note]:
@@ -217,7 +238,7 @@ def _remote_copies(runtime: Runtime, subjects: Sequence[str]) -> Iterator[Note]:
     try:
         for url in sorted(sync_state.remotes_holding(runtime.store_path, subjects)):
             if url in names:
-                advice = f"`dsh push {names[url]}` makes other machines erase what they pulled."
+                advice = f"`dsh sync {names[url]}` makes other machines erase what they pulled."
                 yield _copy_remains(f"The remote `{names[url]}` keeps its copy, in {url}. {advice}")
             else:
                 yield _copy_remains(f"A former remote keeps its copy, in {url}.")

@@ -1,35 +1,33 @@
 """`pull`: receives what other machines have pushed. None of it is trusted before it is verified."""
 
 import os
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO, NamedTuple, cast
+from typing import BinaryIO, NamedTuple
 
 from msgspec import Struct, structs
 
 from dsh_resume.errors import DshError, with_hint
 from dsh_resume.ir import Note, Report
 from dsh_resume.ops.conversations import Conversations, conversation_id
-from dsh_resume.ops.forget import clear_caches
-from dsh_resume.ops.gc import collector_of
 from dsh_resume.ops.membership import Project
 from dsh_resume.ops.packages import oldest_first, receive_package
 from dsh_resume.ops.places import place_of
-from dsh_resume.ops.refs import is_valid_name, select
-from dsh_resume.ops.remote import Connection, TransferProgress, choose_remote, open_remote, session_key
+from dsh_resume.ops.pull_events import ReceivedEvent, apply_events
+from dsh_resume.ops.refs import select
+from dsh_resume.ops.remote import Connection, TransferProgress, choose_remote, open_remote, session_key, stamp_store
 from dsh_resume.ops.runtime import Runtime, StrPath, using
 from dsh_resume.ops.snapshot_reader import SnapshotReader
 from dsh_resume.ops.states import SessionKey
-from dsh_resume.store.events import DELETION_KINDS, FORGET_SESSION, FORGET_SNAPSHOT, RECALL, Forgotten, session_subject
-from dsh_resume.store.gc import SessionName
+from dsh_resume.store.events import DELETION_KINDS, Forgotten
 from dsh_resume.store.receive import Event
-from dsh_resume.term.wording import SHORT_ID, counted, without_suffix
+from dsh_resume.term.wording import counted, without_suffix
 from dsh_resume.transfer.age import DecryptionFailed, identity_files
 from dsh_resume.transfer.backend import UnusableObject
+from dsh_resume.transfer.fetch import Fetcher
 from dsh_resume.transfer.record import Blob, Record, Refused, SnapshotPackage, decode_record
-from dsh_resume.transfer.remote_format import EntryAddress, Pieces, slots_of
+from dsh_resume.transfer.remote_format import EntryAddress, Slot, slots_of
 
 NOT_PULLED = "not-pulled"
 """The kind of note about something that was skipped, and that the next pull tries again."""
@@ -58,10 +56,10 @@ class _Offer(NamedTuple):
     address: EntryAddress
     for_our_readers: bool
 
-
-class _ReceivedEvent(NamedTuple):
-    writer: str
-    event: Event
+    @property
+    def files(self) -> list[tuple[Slot, str]]:
+        """Each of its blobs, with its last piece."""
+        return list(zip(slots_of(self.record), self.last_pieces, strict=True))
 
 
 def pull(
@@ -94,8 +92,7 @@ def pull(
             if again:
                 connection.state.mark_logs_unread()
             puller = _Puller(runtime, connection, again=again)
-            puller.read_logs()
-            puller.apply_events()
+            puller.read_logs(name, remote.url)
             puller.receive_snapshots(wanted)
         return Pulled(
             remote=name,
@@ -139,7 +136,7 @@ def _of_project(runtime: Runtime, records: Sequence[Record], folder: Path, typed
 
 
 class _Puller:
-    """Carries out one pull, in three steps: `read_logs`, `apply_events` and `receive_snapshots`."""
+    """Carries out one pull, in two steps: `read_logs` and `receive_snapshots`."""
 
     def __init__(self, runtime: Runtime, connection: Connection, *, again: bool) -> None:
         self.pulled_ids: list[str] = []
@@ -151,77 +148,95 @@ class _Puller:
         self._again = again
         self._sharing = runtime.store.sharing()
         self._progress = TransferProgress(runtime, "Pulling")
-        self._pieces = Pieces(self._objects, self._state, self._sharing.content, self._progress.advance)
+        self._fetcher = Fetcher(self._objects, self._state, self._sharing.content, self._progress.advance)
         self._read_entries: list[EntryAddress] = []
         self._unfinished_entries: set[EntryAddress] = set()
         self._offers: list[_Offer] = []
-        self._events: list[_ReceivedEvent] = []
+        self._events: list[ReceivedEvent] = []
         self._failures: list[DshError] = []
+        self._deleted: set[str] = set()
+        self._pruned: set[str] = set()
 
-    def read_logs(self) -> None:
-        """Collect the events and the snapshots in all unread log entries.
-
-        If no entry of this remote could ever be decrypted, that is an error rather than a note.
-        """
+    def read_logs(self, name: str, url: str) -> None:
+        """Collect the snapshots that the unread log entries offer, and apply their events."""
         writers = self._logs.writers()
-        for index, writer in enumerate(writers):
-            self._runtime.progress("Reading the remote's logs", index, len(writers))
-            for address in self._logs.unread(writer):
-                with self._skip_on_error(address):
-                    self._read_entry(address)
-        never_read = not self._read_entries and not self._state.writers()
-        if never_read and self._failures and all(isinstance(error, DecryptionFailed) for error in self._failures):
-            raise self._failures[0]
-
-    def apply_events(self) -> None:
-        """Merge the received events into the store, and erase what they forget. Repeating this is harmless."""
-        store, collector = self._runtime.store, collector_of(self._runtime)
-        sessions = (
-            {session_subject(*session).hex(): session for session in collector.sessions()} if self._events else {}
-        )
-        ids_to_erase: dict[str, list[str]] = {}  # by the subject of the deletion
-        for writer, event in sorted(self._events, key=lambda received: received.event.at):
-            if event.kind in (FORGET_SNAPSHOT, FORGET_SESSION):
-                session = sessions.get(event.subject)
-                ids = collector.ids(session) if session else collector.ids_starting(event.subject)
-                if not all(map(store.is_received, ids)):
-                    self._decline_deletion(event, session)
-                    continue
-                ids_to_erase[event.subject] = ids
-            elif event.kind != RECALL and not is_valid_name(event.name):
-                self.report.add(Note("name-left-out", f"A name of {event.subject[:SHORT_ID]} is not valid.", "warning"))
-                continue
-            if self._sharing.merge(event, writer):
-                self.event_count += 1
-                if event.kind == RECALL:
-                    self._state.unmark_transferred(event.subject)
-        # A later event may have recalled what an earlier one forgot.
-        forgotten = [ids for subject, ids in ids_to_erase.items() if self._sharing.is_forgotten(subject)]
-        self.erased_ids = sorted({snapshot_id for ids in forgotten for snapshot_id in ids})
-        if self.erased_ids:
-            collector.forget(self.erased_ids, as_event=False)
-            clear_caches(self._runtime)
+        if not writers and self._state.writers():
+            raise DshError(
+                f"The remote `{name}` had snapshots, and is empty now: {url}",
+                hint=f"If it is a drive, mount it. If it was emptied on purpose, `dsh push {name}` fills it again.",
+            )
+        if not writers:
+            self.report.add(Note("remote-empty", f"No machine has pushed to {url} before."))
+        elif not self._state.writers() and self._logs.has_lost_pieces():  # It was emptied after an interrupted push.
+            self._state.reset()
+        self._find_absent()
+        self._read_entries_of(writers)
+        if self._find_absent():
+            self._read_entries_of(writers)
+            self._find_absent()
 
     def receive_snapshots(self, wanted: Callable[[Sequence[Record]], set[str]]) -> None:
         """Receive the wanted snapshots and then their origins, and mark the entries that leave nothing to do."""
         remaining = oldest_first(self._offers, lambda offer: offer.record)
         wanted_ids = wanted([offer.record for offer in remaining])
-        while offers := [offer for offer in remaining if offer.record.id in wanted_ids]:
-            remaining = [offer for offer in remaining if offer.record.id not in wanted_ids]
-            for index, offer in enumerate(offers):
-                self._progress.start_snapshot(index, len(offers), sum(blob.size for blob in offer.record.blobs))
-                with self._skip_on_error(offer.address):
-                    self._receive(offer)
-            wanted_ids = set(self._origin_ids(offers)) if remaining else set()
+        with closing(self._fetcher):
+            while offers := [offer for offer in remaining if offer.record.id in wanted_ids]:
+                remaining = [offer for offer in remaining if offer.record.id not in wanted_ids]
+                self._receive_all(offers)
+                wanted_ids = set(self._origin_ids(offers)) if remaining else set()
         self._unfinished_entries.update(offer.address for offer in remaining)
-        if absent_ids := {offer.record.id for offer in remaining if not self._runtime.store.get(offer.record.id)}:
+        if absent_ids := {offer.record.id for offer in remaining if self._is_lacking(offer.record)}:
             message = f"Snapshots of other projects or sessions were left on the remote: {len(absent_ids):,}."
             self.report.add(Note("left-on-remote", message, "info", len(absent_ids)))
             self._warn_of_continuations([offer.record for offer in remaining if offer.record.id in absent_ids])
+        if self.pulled_ids or self.event_count:
+            stamp_store(self._runtime, self._state)
         with self._state.transaction():
             for address in self._read_entries:
                 if address not in self._unfinished_entries:
                     self._logs.mark_done(address)
+            if not self._failures:
+                self._state.set_fact("pulled", int(self._runtime.now().timestamp() * 1000))
+
+    def _read_entries_of(self, writers: Sequence[str]) -> None:
+        """Read the unread entries that this pull has not tried yet, and apply all events.
+
+        If no entry of this remote could ever be decrypted, that is an error rather than a note.
+        """
+        self._runtime.progress("Reading the remote's logs", 0, 0)
+        tried = self._unfinished_entries.union(self._read_entries)
+        addresses = [address for address in self._logs.unread(writers) if address not in tried]
+        with self._objects.expecting((address.name, 0) for address in addresses):
+            for index, address in enumerate(addresses):
+                self._runtime.progress("Reading the remote's logs", index, len(addresses))
+                with self._skip_on_error(address):
+                    self._read_entry(address)
+        never_read = not self._read_entries and not self._state.writers()
+        if never_read and self._failures and all(isinstance(error, DecryptionFailed) for error in self._failures):
+            raise self._failures[0]
+        if self._offers or self._events:
+            stamp_store(self._runtime, self._state)
+        applied = apply_events(self._runtime, self._state, self._events, self.report)
+        self.event_count += applied.new
+        self.erased_ids += applied.erased
+
+    def _find_absent(self) -> bool:
+        """Work out why the store lacks what the remote has. Return whether the logs must be read again for any of it.
+
+        A snapshot that was pruned stays away until another machine names it. One that was forgotten stays away until
+        it is recalled, and then the names that it was given meanwhile are needed too.
+        """
+        sessions, absent, deleted = self._state.ever_transferred(), self._state.absent(), self._sharing.deleted()
+        self._deleted = {*deleted, *(each for each, session in sessions.items() if session in deleted)}
+        if newly_deleted := [each for each in self._deleted if each not in absent or absent[each]]:
+            self._state.mark_deleted(newly_deleted)
+        self._pruned = sessions.keys() - self._sharing.ids() - absent.keys() - self._deleted
+        wanted = {each for each, is_wanted in absent.items() if not is_wanted} - self._deleted
+        wanted.update(filter(self._sharing.is_named, self._pruned & {each.event.subject for each in self._events}))
+        if wanted:
+            self._state.mark_wanted(wanted)
+            self._pruned -= wanted
+        return bool(wanted)
 
     def _warn_of_continuations(self, left: Sequence[Record]) -> None:
         pulled = set(self.pulled_ids)
@@ -237,7 +252,7 @@ class _Puller:
             name = (
                 "" if event.kind in DELETION_KINDS else event.name
             )  # A deletion has no name, whatever its writer says.
-            self._events.append(_ReceivedEvent(address.writer, Event(event.subject, event.kind, name, event.at)))
+            self._events.append(ReceivedEvent(address.writer, Event(event.subject, event.kind, name, event.at)))
         for_our_readers = entry.readers == self._objects.readers
         for announcement in entry.snapshots:
             with self._skip_on_error(address):
@@ -247,40 +262,49 @@ class _Puller:
                 record = structs.replace(record, names=())  # Names come only as events.
                 self._offers.append(_Offer(record, announcement.pieces, address, for_our_readers))
 
-    def _decline_deletion(self, event: Event, session: SessionName | None) -> None:
-        """Tell the user, once, that another machine's deletion does not erase what was captured here."""
-        key = f"declined {event.subject} {event.at}"
-        if not self._state.has_seen(key):
-            arguments = f"--session {session.session_id}" if session else event.subject[:SHORT_ID]
-            message = f"Another machine forgot what was captured here. It stays until you run `dsh forget {arguments}`."
-            self.report.add(Note("deletion-declined", message, "warning"))
-            self._state.mark_seen(key)
+    def _is_deleted(self, record: Record) -> bool:
+        return record.id in self._deleted or session_key(record) in self._deleted
+
+    def _is_lacking(self, record: Record) -> bool:
+        """Return whether the store should have a snapshot, and does not."""
+        if self._is_deleted(record) or (record.id in self._pruned and not self._again):
+            return False
+        return self._runtime.store.get(record.id) is None
+
+    def _receive_all(self, offers: Sequence[_Offer]) -> None:
+        files = (file for offer in offers if self._is_lacking(offer.record) for file in offer.files)
+        with self._objects.expecting(self._fetcher.plan(files)):
+            for index, offer in enumerate(offers):
+                self._progress.start_snapshot(index, len(offers), sum(blob.size for blob in offer.record.blobs))
+                with self._skip_on_error(offer.address):
+                    self._receive(offer)
 
     def _receive(self, offer: _Offer) -> None:
-        """Store an offered snapshot. One that was transferred before and is gone was pruned, and stays away."""
+        """Store an offered snapshot if it is lacking, and record that the remote has it."""
         record, session = offer.record, session_key(offer.record)
-        if not self._again and self._state.was_transferred(record.id):
-            return
-        is_stored = self._runtime.store.get(record.id) is not None
-        if not is_stored and not any(map(self._sharing.is_forgotten, (record.id, session))):
-            with suppress(Forgotten):
+        is_deleted = self._is_deleted(record)
+        if self._is_lacking(record):
+            try:
                 receive_package(self._runtime, self._package_of(offer))
                 self.pulled_ids.append(record.id)
+            except Forgotten:  # It has been forgotten since the pull began.
+                is_deleted = True
+        if is_deleted:
+            self._state.mark_deleted([record.id])
+        else:
+            self._state.mark_present(record.id)
         # What our recipients may be unable to decrypt is left for the next push to send again, but never unencrypted.
         if offer.for_our_readers or not self._objects.encrypts:
             self._state.mark_transferred(record.id, session)
+        else:
+            self._state.mark_known(record.id, session)
 
     def _package_of(self, offer: _Offer) -> SnapshotPackage:
         """Return an offered snapshot as a package, which fetches each blob when it is opened."""
-        pairs = zip(slots_of(offer.record), offer.last_pieces, strict=True)
-        sources = {slot.blob.sha256: (slot, last_piece) for slot, last_piece in pairs}
+        sources = {slot.blob.sha256: (slot, last_piece) for slot, last_piece in reversed(offer.files)}
 
         def open_blob(blob: Blob) -> BinaryIO:
-            slot, last_piece = sources[blob.sha256]
-            file = tempfile.TemporaryFile()  # noqa: SIM115 (the caller closes it; pieces fill it from the end)
-            self._pieces.fetch(slot, last_piece, file, reusable=offer.for_our_readers)
-            file.seek(0)
-            return cast(BinaryIO, file)
+            return self._fetcher.open(*sources[blob.sha256], reusable=offer.for_our_readers)
 
         return SnapshotPackage(offer.record, open_blob)
 

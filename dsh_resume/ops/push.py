@@ -13,7 +13,7 @@ from dsh_resume.errors import DshError, NotFound
 from dsh_resume.ir import Note, Report
 from dsh_resume.ops.autosave_log import record_held_back
 from dsh_resume.ops.packages import ScanInput, package_of, scan_inputs
-from dsh_resume.ops.remote import Connection, TransferProgress, choose_remote, open_remote, session_key
+from dsh_resume.ops.remote import Connection, TransferProgress, choose_remote, open_remote, session_key, stamp_store
 from dsh_resume.ops.runtime import Runtime, using
 from dsh_resume.ops.secret_scan import (
     HINT,
@@ -91,7 +91,7 @@ def push_what_passes(
     runtime: Runtime, name: str, policy: SecretPolicy, *, again: bool = False
 ) -> tuple[Pushed, SecretsFound | None]:
     """Push to the remote `name`. Return what was sent, and an error that describes what was held back, if any was."""
-    with open_remote(runtime, runtime.settings.remotes[name]) as connection:
+    with open_remote(runtime, runtime.settings.remotes[name], any_drive=again) as connection:
         if again:
             connection.state.reset()
         pusher = _Pusher(runtime, connection, policy)
@@ -129,7 +129,9 @@ class _Pusher:
         self._finished = self._total = 0
 
     def run(self) -> None:
-        self._logs.find_own_end()
+        if not self._logs.find_own_end():
+            message = "The remote lacks files that it had, as if it was emptied, so everything is sent again."
+            self.report.add(Note("remote-emptied", message, "warning"))
         is_first_push = self._state.last_entry() is None
         if is_first_push and (self._unsent_events() or self._unsent_snapshots()) and self._logs.would_expose():
             raise DshError(
@@ -147,20 +149,33 @@ class _Pusher:
         self._announce([event for event in self._unsent_events() if event.name and self._name_passes_scan(event)])
 
     def _unsent_snapshots(self) -> list[Snapshot]:
-        """Return the snapshots of which the remote has neither the original nor a redacted copy, oldest first."""
-        transferred = self._state.transferred()
+        """Return the snapshots of which the remote has neither the original nor a redacted copy, oldest first.
+
+        What another machine has forgotten is left out: no machine would take it, and it may hold a secret.
+        """
+        transferred, deleted = self._state.transferred(), self._sharing.deleted().keys()
         return [
             snapshot
             for snapshot in reversed(self._runtime.store.snapshots())
-            if snapshot.id not in transferred and not self._state.has_seen(_redacted_key(snapshot))
+            if snapshot.id not in transferred
+            and deleted.isdisjoint((snapshot.id, session_key(snapshot)))
+            and not self._state.has_seen(_redacted_key(snapshot))
         ]
 
     def _unsent_events(self) -> list[Event]:
-        """Return this machine's unsent events, but only those about a snapshot or a session that the remote has."""
-        sessions = self._state.transferred() | {record.id: session_key(record) for record, _ in self._batch}
-        subjects = {*sessions.keys(), *sessions.values()}
-        events = self._sharing.own_events()
-        return [event for event in events if event.subject in subjects and not self._state.has_seen(_event_key(event))]
+        """Return the events that the remote lacks: names of what it has, and deletions of what it ever had."""
+        logs = self._state.writers()
+        events = [
+            event
+            for event, log in self._sharing.events()
+            if log not in logs and not self._state.has_seen(_event_key(event))
+        ]
+        if not events:
+            return []
+        present = self._state.transferred().keys() | {record.id for record, _ in self._batch}
+        ever = self._state.ever_transferred()
+        deletable = {*ever.keys(), *ever.values()}
+        return [event for event in events if event.subject in (present if event.name else deletable)]
 
     def _name_passes_scan(self, event: Event) -> bool:
         """Return whether the name in an event may be sent.
@@ -301,6 +316,7 @@ class _Pusher:
             snapshots=tuple(sent.announcement for sent in self._batch),
             events=tuple(msgspec.convert(event._asdict(), RemoteEvent) for event in events),
         )
+        stamp_store(self._runtime, self._state)
         self._logs.append(entry)
         with self._state.transaction():
             for event in events:

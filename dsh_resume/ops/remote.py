@@ -5,7 +5,7 @@ import os
 import re
 import secrets
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -33,6 +33,7 @@ class RemoteInfo(Struct, frozen=True):
     url: str
     encrypted: bool
     auto_push: bool
+    auto_sync: bool = False
 
 
 class Connection(NamedTuple):
@@ -58,13 +59,15 @@ def add_remote(
     recipients: str | Sequence[str] = (),
     identity: StrPath | None = None,
     auto_push: bool = False,
+    auto_sync: bool = False,
     runtime: Runtime | None = None,
 ) -> RemoteInfo:
     """Add a folder, or the string `s3://BUCKET/PREFIX`, to the config as a remote.
 
     A missing folder is created, but a bucket must exist. A remote that cannot be written to is added with a warning,
     as it may still serve pulls. A recipient is an age or SSH public key to encrypt to, or a file of them, and
-    `identity` is the file of the private key that decrypts what is pulled. With `auto_push`, the daemon pushes.
+    `identity` is the file of the private key that decrypts what is pulled. With `auto_push`, the daemon pushes,
+    and with `auto_sync` it pulls too.
     """
     remote = RemoteSettings(
         url=os.fspath(url),
@@ -73,6 +76,7 @@ def add_remote(
         recipients=(recipients,) if isinstance(recipients, str) else tuple(recipients),
         identity=None if identity is None else Path(identity),
         auto_push=auto_push,
+        auto_sync=auto_sync,
     )
     with using(runtime) as runtime:
         remote = _validate_new_remote(runtime, name, remote)
@@ -81,6 +85,9 @@ def add_remote(
                 Path(remote.url).mkdir(mode=0o700, parents=True, exist_ok=True)
         backend = open_backend(remote.url, remote.endpoint, remote.region)
         _update_config(runtime, name, remote)
+        if mount := _mount_of(remote):
+            with runtime.warn_on_error(), os_errors("note the remote's drive"), _open_state(runtime, remote) as state:
+                state.set_fact("mount", mount)
         _warn_if_unwritable(runtime, backend)
         return _describe(name, remote)
 
@@ -109,23 +116,35 @@ def choose_remote(runtime: Runtime, name: str | None) -> tuple[str, RemoteSettin
 
 
 @contextmanager
-def open_remote(runtime: Runtime, remote: RemoteSettings, key_files: Sequence[Path] = ()) -> Iterator[Connection]:
+def open_remote(
+    runtime: Runtime, remote: RemoteSettings, key_files: Sequence[Path] = (), *, any_drive: bool = False
+) -> Iterator[Connection]:
     """Connect to a remote for the length of the block, decrypting with the private keys in `key_files`.
 
-    The transfers of one store take turns. The remote itself has no lock.
+    The transfers of one store take turns. The remote itself has no lock. Without `any_drive`, it is an error if the
+    remote's folder is empty and its drive is no longer mounted.
     """
     recipients = Recipients(remote.recipients, runtime.path) if remote.recipients else None
     backend = open_backend(remote.url, remote.endpoint, remote.region)
     identities = Identities(map(runtime.path, key_files)) if key_files else None
     objects = Objects(backend, recipients, identities)
-    public_keys = sorted(recipients.keys) if recipients else []
-    audience = hashlib.sha256(ascii((remote.endpoint, public_keys)).encode()).hexdigest()
     with (
         os_errors("exchange snapshots"),
-        SyncState.open(runtime.store_path, remote.url, audience) as state,
+        _open_state(runtime, remote) as state,
         file_lock(runtime.store_path / "remotes.lock"),
     ):
-        yield Connection(objects, Logs(objects, state), state)
+        connection = Connection(objects, Logs(objects, state), state)
+        _check_drive(remote, connection, any_drive=any_drive)
+        _notice_replaced_store(runtime, state)
+        yield connection
+
+
+def stamp_store(runtime: Runtime, state: SyncState) -> None:
+    """Give the store and the sync state a new random number, by which any earlier backup of the store is told."""
+    stamp = secrets.randbits(62) + 1
+    state.set_fact("next stamp", stamp)  # After a kill, the store may have either number.
+    runtime.store.sharing().set_stamp(state.remote_id, stamp)
+    state.set_fact("stamp", stamp)
 
 
 def open_backend(url: str, endpoint: str | None = None, region: str | None = None) -> Remote:
@@ -163,8 +182,47 @@ class TransferProgress:
         self._runtime.progress(self._activity, 100 * self._finished + percent, 100 * self._total)
 
 
+def _open_state(runtime: Runtime, remote: RemoteSettings) -> AbstractContextManager[SyncState]:
+    public_keys = sorted(Recipients(remote.recipients, runtime.path).keys) if remote.recipients else []
+    audience = hashlib.sha256(ascii((remote.endpoint, public_keys)).encode()).hexdigest()
+    return SyncState.open(runtime.store_path, remote.url, audience)
+
+
+def _mount_of(remote: RemoteSettings) -> bytes | None:
+    """Return the mount point of the drive that a remote's folder is on. A bucket has none."""
+    if remote.url.startswith(S3_SCHEME):
+        return None
+    folder = Path(os.path.realpath(remote.url))
+    return next((os.fsencode(each) for each in (folder, *folder.parents) if os.path.ismount(each)), None)
+
+
+def _check_drive(remote: RemoteSettings, connection: Connection, *, any_drive: bool) -> None:
+    """Refuse the empty folder that a drive leaves behind when it is not mounted: a push would fill it."""
+    earlier, mount = connection.state.fact("mount"), _mount_of(remote)
+    if mount is None or mount == earlier:
+        return
+    if isinstance(earlier, bytes) and not any_drive and not os.path.ismount(earlier) and not connection.logs.writers():
+        raise DshError(
+            f"The remote's folder {remote.url} is empty, and nothing is mounted at {os.fsdecode(earlier)}.",
+            hint="Mount the drive. To use the folder as it is, run `dsh push --again`.",
+        )
+    connection.state.set_fact("mount", mount)
+
+
+def _notice_replaced_store(runtime: Runtime, state: SyncState) -> None:
+    """If the store is not the one that the last transfer saw, have the next pull take all that it lacks."""
+    sharing, stamp = runtime.store.sharing(), state.fact("stamp")
+    if stamp is None or sharing.stamp(state.remote_id) in (stamp, state.fact("next stamp")):
+        return
+    lost = state.ever_transferred().keys() - sharing.ids()
+    state.mark_wanted(lost)
+    stamp_store(runtime, state)
+    message = "The store was replaced, or put back from a backup. A pull takes from the remote all that it lacks."
+    runtime.warnings.add(Note("store-replaced", message, "warning"))
+
+
 def _describe(name: str, remote: RemoteSettings) -> RemoteInfo:
-    return RemoteInfo(name, remote.url, encrypted=bool(remote.recipients), auto_push=remote.auto_push)
+    return RemoteInfo(name, remote.url, bool(remote.recipients), remote.auto_push, remote.auto_sync)
 
 
 def _validate_new_remote(runtime: Runtime, name: str, remote: RemoteSettings) -> RemoteSettings:
@@ -191,6 +249,7 @@ def _update_config(runtime: Runtime, name: str, remote: RemoteSettings | None) -
 def _warn_if_unwritable(runtime: Runtime, backend: Remote) -> None:
     probe = f"probe-{secrets.token_hex(8)}"
     try:
+        backend.names(probe)  # Some servers would create a mistyped bucket at the first put.
         backend.put(probe, b"")
         backend.delete(probe)
     except DshError as error:

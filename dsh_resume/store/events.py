@@ -15,7 +15,13 @@ RECALL = "recall"  # This undoes either deletion.
 
 DELETION_KINDS = (FORGET_SNAPSHOT, FORGET_SESSION, RECALL)  # the kinds that decide whether a subject is forgotten
 
-_IS_DELETION = f"kind IN {DELETION_KINDS!r}"
+DECLINED = {FORGET_SNAPSHOT: "declined-forget", FORGET_SESSION: "declined-forget-session"}
+"""The kinds under which another machine's deletion is stored if it is about what was captured here.
+
+Such a subject is neither sent nor received any more, but it stays in the store, and autosave goes on saving it.
+"""
+
+_IS_DELETION = f"kind IN {(*DELETION_KINDS, *DECLINED.values())!r}"
 
 
 class Forgotten(DshError):
@@ -76,8 +82,19 @@ def erase_names(db: Database, subject: bytes) -> None:
 
 def is_forgotten(db: Database, subject: bytes) -> bool:
     """Return whether a subject was forgotten, and has not been recalled since."""
+    return last_deletion(db, subject) in (FORGET_SNAPSHOT, FORGET_SESSION)
+
+
+def last_deletion(db: Database, subject: bytes) -> str:
+    """Return the kind of a subject's last deletion, declined or not. It is `RECALL` if none is in force."""
     last = db.one(f"SELECT kind FROM event WHERE subject = ? AND {_IS_DELETION} ORDER BY n DESC LIMIT 1", subject)
-    return last is not None and last[0] != RECALL
+    return str(last[0]) if last else RECALL
+
+
+def deleted(db: Database) -> dict[str, str]:
+    """Return the kind of the deletion, declined or not, that is in force for each subject that has one."""
+    last = dict(db.run(f"SELECT lower(hex(subject)), kind FROM event WHERE {_IS_DELETION} ORDER BY subject, n"))
+    return {subject: kind for subject, kind in last.items() if kind != RECALL}
 
 
 def forgotten_sessions(db: Database) -> set[bytes]:
@@ -93,7 +110,7 @@ def recall_or_refuse(db: Database, snapshot_id: str, capture: Capture) -> None:
     """
     may_recall = capture.received.recall if capture.received else capture.trigger == MANUAL
     for subject in (session_subject(capture.adapter, capture.session_id), bytes.fromhex(snapshot_id)):
-        if is_forgotten(db, subject):
+        if last_deletion(db, subject) != RECALL if capture.received else is_forgotten(db, subject):
             if not may_recall:
                 raise Forgotten(
                     f"Session {capture.session_id}, or this state of it, was forgotten.",

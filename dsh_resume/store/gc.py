@@ -201,13 +201,19 @@ class Collector:
                 catalog.flag_truncations(db, session)
                 catalog.remove(db, session, seqs)
 
-    def forget_session(self, name: SessionName) -> list[str]:
-        """Erase all of a session's snapshots, and return their ids. Even if it has none, autosave skips it from now."""
+    def forget_session(self, name: SessionName, shared_ids: Collection[str] = ()) -> list[str]:
+        """Erase all of a session's snapshots, and return their ids. Even if it has none, autosave skips it from now.
+
+        `shared_ids` are its snapshots that a remote has. Each gets a deletion of its own, so that it stays forgotten
+        if the session is captured again.
+        """
         db = self._db
         with self._erasing():
             ids, session = self.ids(name), self._key(name)
             for snapshot_id in ids:
                 events.erase_names(db, bytes.fromhex(snapshot_id))
+            for snapshot_id in shared_ids:
+                events.record_deletion(db, bytes.fromhex(snapshot_id), events.FORGET_SNAPSHOT)
             catalog.remove(db, session, set(catalog.seqs_of(db, session)))
             db.run("DELETE FROM written WHERE adapter = ? AND session = ?", *map(rows.to_bytes, name))
             events.record_deletion(db, events.session_subject(*name), events.FORGET_SESSION)

@@ -54,6 +54,17 @@ class FileShrank(Exception):
     """The file ended before the size that it had when opened."""
 
 
+class HashedFile(io.BufferedReader):
+    """A file that nothing else can change, and of whose first `length` bytes `sha` has already been fed."""
+
+    def __init__(self, raw: io.RawIOBase, length: int, sha: "hashlib._Hash") -> None:
+        super().__init__(raw)
+        self._length, self._sha = length, sha
+
+    def hash_up_to(self, length: int) -> "hashlib._Hash | None":
+        return self._sha.copy() if length == self._length else None
+
+
 class InputFile:
     """Reads a file in one pass, up to the size that it had when opened.
 
@@ -96,6 +107,10 @@ class InputFile:
         """
         if length > self.size:
             return False
+        if isinstance(self._file, HashedFile) and (sha := self._file.hash_up_to(length)) and sha.digest() == digest:
+            self._file.seek(max(0, length - HISTORY))
+            self._sha, self.position, self._recent = sha, length, self._read(min(length, HISTORY))
+            return True
         while self.position < length:
             self.take(min(CHUNK, length - self.position))
         if self.digest() == digest:

@@ -22,12 +22,16 @@ class Event(NamedTuple):
 
 
 class _EventRow(NamedTuple):
-    """A stored event of one subject. `name` and `machine` are ids of values."""
+    """A stored event of one subject, with the fields that order it first. `machine` is the id of a value."""
 
     at: int
     kind: str
-    name: int
+    name: str
+    stored_kind: str
     machine: int | None
+
+
+_UNDECLINED = {declined: kind for kind, declined in events.DECLINED.items()}
 
 
 class Sharing:
@@ -36,36 +40,71 @@ class Sharing:
     def __init__(self, db: Database) -> None:
         self._db = db
 
-    def own_events(self) -> list[Event]:
-        """Return the events that were made on this machine, oldest first."""
+    def events(self) -> list[tuple[Event, str]]:
+        """Return all events, oldest first, each with the log that it came from. That is empty if it was made here."""
         db = self._db
         if not db.exists():
             return []
-        query = "SELECT lower(hex(subject)), kind, value, at FROM event WHERE machine IS NULL ORDER BY at, n"
+        query = "SELECT lower(hex(subject)), kind, value, at, machine FROM event ORDER BY at, n"
         with db.damage_errors(), db.reading():
-            return [Event(subject, kind, self._text(name), at) for subject, kind, name, at in db.run(query).fetchall()]
+            return [
+                (Event(subject, _UNDECLINED.get(kind, kind), self._text(name), at), self._text(machine or rows.NONE))
+                for subject, kind, name, at, machine in db.run(query).fetchall()
+            ]
 
-    def merge(self, event: Event, machine: str) -> bool:
-        """Add another machine's event. Return False if it is known already, or names a forgotten snapshot.
+    def merge(self, event: Event, machine: str, *, declined: bool = False) -> bool:
+        """Add another machine's event. Return False if it is known already, or is a name that a deletion has erased.
 
         The subject's events are sorted by time, kind and name, so that every machine arrives at the same order.
         """
         db, subject = self._db, bytes.fromhex(event.subject)
         with db.damage_errors(), db.writing():
-            if event.kind in (events.NAME, events.UNNAME) and events.is_forgotten(db, subject):
-                return False
             query = "SELECT at, kind, value, machine FROM event WHERE subject = ? ORDER BY n"
-            history = [_EventRow(*row) for row in db.run(query, subject)]
-            name = rows.intern_value(db, event.name) if event.name else rows.NONE
-            if any((row.at, row.kind, row.name) == (event.at, event.kind, name) for row in history):
+            history = [
+                _EventRow(at, _UNDECLINED.get(kind, kind), self._text(name), kind, source)
+                for at, kind, name, source in db.run(query, subject).fetchall()
+            ]
+            if any(row[:3] == (event.at, event.kind, event.name) for row in history):
                 return False
-            history.append(_EventRow(event.at, event.kind, name, rows.intern_value(db, machine)))
+            stored_kind = events.DECLINED[event.kind] if declined else event.kind
+            new = _EventRow(event.at, event.kind, event.name, stored_kind, rows.intern_value(db, machine))
+            history = _without_erased_names(sorted([*history, new], key=lambda row: row[:3]))
             db.run("DELETE FROM event WHERE subject = ?", subject)
-            history.sort(key=lambda row: (row.at, row.kind, self._text(row.name)))
             insert = "INSERT INTO event VALUES (?, ?, ?, ?, ?, ?)"
             for n, row in enumerate(history, 1):
-                db.run(insert, subject, n, row.kind, row.name, row.at, row.machine)
-        return True
+                name = rows.intern_value(db, row.name) if row.name else rows.NONE
+                db.run(insert, subject, n, row.stored_kind, name, row.at, row.machine)
+        return new in history
+
+    def deleted(self) -> dict[str, str]:
+        """Return the subjects that any machine has forgotten and none has recalled, each with its kind of deletion."""
+        if not self._db.exists():
+            return {}
+        with self._db.reading():
+            return events.deleted(self._db)
+
+    def is_named(self, snapshot_id: str) -> bool:
+        """Return whether a snapshot has a name, whether or not the store has the snapshot."""
+        with self._db.damage_errors(), self._db.reading():
+            return bool(events.names_of(self._db, bytes.fromhex(snapshot_id)))
+
+    def ids(self) -> set[str]:
+        """Return the ids of all snapshots. No row is verified, so damaged ones are included."""
+        if not self._db.exists():
+            return set()
+        with self._db.reading():
+            return {snapshot_id for (snapshot_id,) in self._db.run("SELECT lower(hex(id)) FROM snapshot")}
+
+    def stamp(self, remote_id: int) -> int:
+        """Return the number that the last transfer with a remote left in the store, or 0."""
+        if not self._db.exists():
+            return 0
+        with self._db.reading():
+            return rows.get_flag(self._db, rows.SYNCED, remote_id)
+
+    def set_stamp(self, remote_id: int, stamp: int) -> None:
+        with self._db.writing():
+            rows.set_flag(self._db, rows.SYNCED, remote_id, stamp)
 
     def is_forgotten(self, subject: str) -> bool:
         """Return whether the snapshot with this id, or the session with this hash, is forgotten."""
@@ -91,6 +130,17 @@ class Sharing:
 
     def _text(self, value_id: int) -> str:
         return "" if value_id == rows.NONE else rows.load_text(self._db, value_id)
+
+
+def _without_erased_names(history: list[_EventRow]) -> list[_EventRow]:
+    """Drop a subject's names: all while it is forgotten, and once it is recalled, those from before the deletion."""
+    deletions = [row for row in history if row.kind in events.DELETION_KINDS]
+    if not deletions or deletions[-1].stored_kind in _UNDECLINED:
+        return history
+    if deletions[-1].kind != events.RECALL:
+        return deletions
+    forgotten_at = max((row.at for row in deletions if row.kind != events.RECALL), default=-1)
+    return [row for row in history if row.kind in events.DELETION_KINDS or row.at > forgotten_at]
 
 
 def verify_id(capture: Capture, snapshot_id: str) -> None:

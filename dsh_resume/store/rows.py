@@ -18,6 +18,7 @@ REPACKED = "repacked"  # how many bytes of the subject, a stream, are repacked
 PRE_TRUNCATION = "fuller"  # The session shrank after the subject, a snapshot's seq.
 RECEIVED = "received"  # The subject, a snapshot's seq, came from another store.
 CAPTURED = "captured"  # A user captured the subject, a snapshot's seq. See `catalog.pin` for the number.
+SYNCED = "synced"  # The subject is a remote in the sync state, which has the same random number.
 DAMAGED_SNAPSHOT = "damaged-snapshot"  # The subject, a snapshot's seq, failed the last verification. It has no number.
 DAMAGED_CONTENT = "damaged-content"  # Nothing new may use the subject, a content row. It has no number.
 

@@ -2,6 +2,7 @@
 
 import errno
 import stat
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -37,7 +38,13 @@ class UnusableObject(DshError):
 
 
 class Remote(Protocol):
-    """Stores bytes under names, which are paths with slashes. A failure that outlasts the retries is a `DshError`."""
+    """Stores bytes under names, which are paths with slashes. A failure that outlasts the retries is a `DshError`.
+
+    Several threads may call it at once.
+    """
+
+    look_back: int
+    """How many entries before the last one that was read a log is listed, since one may appear among them late."""
 
     def put(self, name: str, data: bytes) -> None:
         """Store an object, completely or not at all. Repeating a put is harmless."""
@@ -57,6 +64,8 @@ class FolderRemote:
 
     New files and folders get the permissions of `root`, so that the owner of a share decides who can read it.
     """
+
+    look_back = sys.maxsize  # A synced drive may be offline for months, and a folder is listed whole in any case.
 
     def __init__(self, root: Path) -> None:
         self._root = root

@@ -1,15 +1,16 @@
 """Reads and writes the objects on a remote. `docs/formats.md` describes the format.
 
 `Objects` compresses, encrypts and verifies single objects. On top of it, `Pieces` stores each file as a chain of
-pieces, and `Logs` announces snapshots and events, in one log for each writer.
+pieces, and `Logs` announces snapshots and events, in one log for each writer. `fetch.py` reads the pieces back.
 """
 
 import hashlib
 import io
 import re
 import secrets
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
 from typing import IO, Literal, NamedTuple
 
 import msgspec
@@ -20,6 +21,7 @@ from dsh_resume.errors import DshError
 from dsh_resume.store.pack import common_length
 from dsh_resume.transfer import age
 from dsh_resume.transfer.backend import MAX_OBJECT_BYTES, Remote, UnusableObject
+from dsh_resume.transfer.background import ReadAhead, results_of
 from dsh_resume.transfer.record import Blob, Id, Milliseconds, Record, Refused, Sha256, Size
 from dsh_resume.transfer.sync_state import SyncState, Tip
 
@@ -28,7 +30,6 @@ VERSION = 1
 PIECE_BYTES = 8 << 20
 """The most that one piece adds to a file, and so the most that an interruption costs."""
 
-_MAX_FILE_BYTES = 16 << 30
 _MIN_SHARED_BYTES = 512  # A shorter common prefix is not worth a delta.
 _BLOCK_BYTES = 1 << 20
 _COMPRESSION_LEVEL = 6
@@ -117,6 +118,18 @@ class Objects:
         self.bytes_sent = self.bytes_received = 0
         self._recipients = recipients
         self._identities = identities
+        self._get = remote.get
+
+    @contextmanager
+    def expecting(self, plan: Iterable[tuple[str, int]]) -> Iterator[None]:
+        """Get these objects ahead of time in the block. Each is given by its name and its likely size, in order."""
+        ahead = ReadAhead(self.remote.get, plan)
+        self._get = ahead.get
+        try:
+            yield
+        finally:
+            self._get = self.remote.get
+        ahead.finish()
 
     def put(self, prefix: str, content: bytes) -> str:
         """Store an object, and return its digest, which follows `prefix` in its name."""
@@ -132,7 +145,7 @@ class Objects:
 
     def get(self, name: str) -> bytes:
         """Verify an object against its name, and return its content."""
-        data = self.remote.get(name)
+        data = self._get(name)
         self.bytes_received += len(data)
         if not name.endswith(hashlib.sha256(data).hexdigest()):
             raise UnusableObject(name, "is cut short or altered")
@@ -159,7 +172,7 @@ class Objects:
 
 
 class Pieces:
-    """Sends and fetches files as chains of pieces, leaving out the bytes that the other side has.
+    """Sends files as chains of pieces, leaving out the bytes that the remote has.
 
     `on_progress` is called with the number of a file's bytes that each piece carried.
     """
@@ -204,56 +217,6 @@ class Pieces:
                 return piece
             base = DeltaBase(piece, hasher.hexdigest(), position)
 
-    def fetch(self, slot: Slot, last_piece: str, target: IO[bytes], *, reusable: bool) -> None:
-        """Fill the empty `target` with a file's verified bytes, getting only the pieces that this machine lacks.
-
-        `reusable` means that the pieces are encrypted to our own recipients, so that a later push may build on them.
-        """
-        if slot.blob.size > _MAX_FILE_BYTES:
-            raise UnusableObject(f"data/{last_piece}", f"ends a file of more than {_MAX_FILE_BYTES >> 30} GB")
-        whole_file = DeltaBase(last_piece, slot.blob.sha256, slot.blob.size)
-        # The second attempt uses nothing of the local copy, which may be the damaged one.
-        for local_content in (self._local_content, lambda _digest: None):
-            used_remote = self._assemble(whole_file, local_content, target)
-            if Blob.of(read_blocks(target)) == Blob(slot.blob.size, slot.blob.sha256):
-                if reusable and used_remote:
-                    self._state.set_tip(slot.key, Tip(slot.blob.sha256, slot.blob.size, last_piece))
-                return
-            target.truncate(0)
-        raise UnusableObject(f"data/{last_piece}", "does not match the file that was announced")
-
-    def _assemble(self, whole_file: DeltaBase, local_content: ContentLookup, target: IO[bytes]) -> bool:
-        """Write a file from its end backwards, and return whether any piece was read from the remote."""
-        base: DeltaBase | None = whole_file
-        needed = whole_file.shared
-        used_remote = False
-        while base and needed:
-            local_chunks = local_content(base.sha256)
-            if local_chunks is not None:
-                target.seek(0)
-                for chunk in local_chunks:
-                    needed -= target.write(chunk[:needed])
-                break
-            name = f"data/{base.piece}"
-            base, data = self._read_piece(name)
-            used_remote = True
-            shared = base.shared if base else 0
-            if shared + len(data) < needed:
-                raise UnusableObject(name, "is shorter than was announced")
-            if shared < needed:
-                target.seek(shared)
-                self._on_progress(target.write(data[: needed - shared]))
-                needed = shared
-        return used_remote
-
-    def _read_piece(self, name: str) -> tuple[DeltaBase | None, bytes]:
-        """Return a piece's delta base and its own bytes."""
-        header, _, data = self._objects.get(name).partition(b"\n")
-        try:
-            return msgspec.json.decode(header, type=DeltaBase | None), data
-        except (msgspec.MsgspecError, ValueError, RecursionError) as error:
-            raise UnusableObject(name, "is not a piece of a file") from error
-
 
 class Logs:
     """Appends to this store's log on a remote, and reads the logs of all writers."""
@@ -264,22 +227,23 @@ class Logs:
         self._state = state
         self._last_entry: EntryAddress | None = None
 
-    def find_own_end(self) -> None:
-        """Find the end of this store's log, in one request. Call it before `append`.
+    def find_own_end(self) -> bool:
+        """Find the end of this store's log, in one request, and return whether it is there. Call it before `append`.
 
         If our last entry is gone, the remote was emptied, and the sync state is reset. If another writer has continued
         the log, as a copy of this store would, we leave the log to it and start a new one.
         """
         name = self._state.last_entry()
         if name is None:
-            if self._was_emptied():
+            if was_emptied := self._was_emptied():
                 self._state.reset()
-            return
+            return not was_emptied
         last_entry = EntryAddress.parse(name)
         tail = self._list_entries(last_entry.writer, last_entry.number)
         if last_entry not in tail:
             self._state.reset()
         self._last_entry = last_entry if tail == [last_entry] else None
+        return last_entry in tail
 
     def would_expose(self) -> bool:
         """Return whether `append` would start an unencrypted log beside encrypted ones."""
@@ -312,13 +276,23 @@ class Logs:
         """Return the names of the logs on the remote."""
         return sorted(filter(_WRITER_NAME.fullmatch, self._remote.names(_WRITERS_FOLDER)))
 
-    def unread(self, writer: str) -> Iterator[EntryAddress]:
-        """Yield the entries of a writer's log that are not marked as done, in order."""
-        for address in self._list_entries(writer, self._state.cursor(writer)):
-            if self._state.has_seen(address.name):
-                self._advance_cursor(address)
-            else:
-                yield address
+    def unread(self, writers: Sequence[str]) -> list[EntryAddress]:
+        """Return the entries of these logs that are not marked as done, in order.
+
+        A copy of a store continues its log, so a number that was read long ago can gain a second entry.
+        """
+        firsts = [max(0, self._state.cursor(writer) - self._remote.look_back) for writer in writers]
+        calls = [partial(self._list_entries, writer, first) for writer, first in zip(writers, firsts, strict=True)]
+        unread = []
+        for writer, entries in zip(writers, results_of(calls), strict=True):
+            done = self._state.seen_between(entries[0].name, entries[-1].name) if entries else set()
+            cursor = self._state.cursor(writer)
+            for address in entries:
+                if address.name not in done:
+                    unread.append(address)
+                elif address.number > cursor:
+                    self._advance_cursor(address)
+        return unread
 
     def read(self, address: EntryAddress) -> Entry:
         """Fetch and decode an entry. It counts as unread until `mark_done` is called."""
@@ -346,6 +320,10 @@ class Logs:
         present_writers = set(self.writers())
         if known_writers := self._state.writers():
             return not known_writers <= present_writers
+        return self.has_lost_pieces()
+
+    def has_lost_pieces(self) -> bool:
+        """Return whether a piece that the remote should have is gone. It asks for one."""
         try:
             if piece := self._state.any_piece():
                 self._remote.get(f"data/{piece}")

@@ -8,7 +8,7 @@ import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from dsh_resume.errors import DshError
 
@@ -25,7 +25,15 @@ CREATE TABLE IF NOT EXISTS seen (remote INT, key TEXT, PRIMARY KEY (remote, key)
 CREATE TABLE IF NOT EXISTS cursor (remote INT, writer TEXT, n INT, PRIMARY KEY (remote, writer)) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS scanned (remote INT, session TEXT, digest TEXT, length INT, PRIMARY KEY (remote, session))
     WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS had (remote INT, snapshot TEXT, session TEXT, PRIMARY KEY (remote, snapshot)) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS absent (remote INT, subject TEXT, wanted INT, PRIMARY KEY (remote, subject)) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS fact (remote INT, key TEXT, value, PRIMARY KEY (remote, key)) WITHOUT ROWID;
 """
+
+_EVER_HELD = "(SELECT * FROM held UNION SELECT * FROM had)"
+
+Fact = Literal["pulled", "mount", "stamp", "next stamp"]
+"""When the last whole pull ended; where a folder's drive is mounted; the number in the store, and its successor."""
 
 
 class Tip(NamedTuple):
@@ -43,7 +51,7 @@ class SyncState:
         self._db = db
         key = (url.encode(errors="surrogateescape"), audience)
         db.execute("INSERT OR IGNORE INTO remote VALUES (NULL, ?, ?, NULL)", key)
-        (self._remote_id,) = db.execute("SELECT id FROM remote WHERE url = ? AND audience = ?", key).fetchone()
+        (self.remote_id,) = db.execute("SELECT id FROM remote WHERE url = ? AND audience = ?", key).fetchone()
 
     @classmethod
     @contextmanager
@@ -59,8 +67,9 @@ class SyncState:
             yield
 
     def reset(self) -> None:
-        """Forget all that is known about the remote."""
+        """Assume that the remote has nothing. What it once had is remembered, since other machines may have that."""
         with self.transaction():
+            self._run("REPLACE INTO had SELECT * FROM held WHERE remote = ?")
             for table in ("held", "piece", "tip", "seen", "cursor", "scanned"):
                 self._run(f"DELETE FROM {table} WHERE remote = ?")
             self._run("UPDATE remote SET last = NULL WHERE id = ?")
@@ -68,13 +77,17 @@ class SyncState:
     def mark_logs_unread(self) -> None:
         """Make every entry of every log count as unread."""
         with self.transaction():
-            self._run("UPDATE cursor SET n = 0 WHERE remote = ?")
-            self._run("DELETE FROM seen WHERE remote = ? AND key LIKE 'logs/%'")
+            self._mark_logs_unread()
 
     def last_entry(self) -> str | None:
         """Return the name of the log entry that this store last wrote."""
         (name,) = self._run("SELECT last FROM remote WHERE id = ?").fetchone()
         return str(name) if name else None
+
+    def own_log(self) -> str | None:
+        """Return the writer of the log that this store last wrote to."""
+        name = self.last_entry()
+        return name.split("/")[1] if name else None
 
     def set_last_entry(self, name: str) -> None:
         self._run("UPDATE remote SET last = ?2 WHERE id = ?1", name)
@@ -83,14 +96,52 @@ class SyncState:
         """Return the session of each snapshot that was pushed or pulled, whether or not the store still has it."""
         return dict(self._run("SELECT snapshot, session FROM held WHERE remote = ?"))
 
+    def ever_transferred(self) -> dict[str, str]:
+        """Return what `transferred` does, and also the snapshots that the remote may have lost since."""
+        return dict(self._run(f"SELECT snapshot, session FROM {_EVER_HELD} WHERE remote = ?"))
+
+    def absent(self) -> dict[str, bool]:
+        """Return the subjects that the store may lack although it has not pruned them, and whether each is wanted.
+
+        One that is not wanted was erased or refused because of a deletion. It becomes wanted if that is recalled.
+        """
+        return dict(self._run("SELECT subject, wanted FROM absent WHERE remote = ?"))
+
+    def mark_deleted(self, snapshot_ids: Iterable[str]) -> None:
+        with self.transaction():
+            for snapshot_id in snapshot_ids:
+                self._run("REPLACE INTO absent VALUES (?, ?, 0)", snapshot_id)
+
+    def mark_wanted(self, snapshot_ids: Iterable[str]) -> None:
+        """Have the next pull read all logs again, and take these snapshots although they were transferred before."""
+        with self.transaction():
+            for snapshot_id in snapshot_ids:
+                self._run("REPLACE INTO absent VALUES (?, ?, 1)", snapshot_id)
+            self._mark_logs_unread()
+
+    def mark_present(self, snapshot_id: str) -> None:
+        self._run("DELETE FROM absent WHERE remote = ? AND subject = ?", snapshot_id)
+
+    def fact(self, key: Fact) -> object:
+        row = self._run("SELECT value FROM fact WHERE remote = ? AND key = ?", key).fetchone()
+        return row[0] if row else None
+
+    def set_fact(self, key: Fact, value: int | bytes) -> None:
+        self._run("REPLACE INTO fact VALUES (?, ?, ?)", key, value)
+
     def was_transferred(self, snapshot_id: str) -> bool:
         return bool(self._run("SELECT 1 FROM held WHERE remote = ? AND snapshot = ?", snapshot_id).fetchone())
 
     def mark_transferred(self, snapshot_id: str, session: str) -> None:
         self._run("REPLACE INTO held VALUES (?, ?, ?)", snapshot_id, session)
 
+    def mark_known(self, snapshot_id: str, session: str) -> None:
+        """Record a snapshot that the remote has for other recipients, so that a push must still send it."""
+        self._run("REPLACE INTO had VALUES (?, ?, ?)", snapshot_id, session)
+
     def unmark_transferred(self, subject: str) -> None:
-        """Let a snapshot, or all snapshots of a session, be transferred again."""
+        """Let a snapshot, or all snapshots of a session, be pushed again."""
+        self._run("REPLACE INTO had SELECT * FROM held WHERE remote = ? AND ? IN (snapshot, session)", subject)
         self._run("DELETE FROM held WHERE remote = ? AND ? IN (snapshot, session)", subject)
 
     def piece(self, digest: str) -> str | None:
@@ -116,6 +167,10 @@ class SyncState:
     def has_seen(self, key: str) -> bool:
         """Return whether the log entry, event or redacted snapshot with this key has been dealt with."""
         return bool(self._run("SELECT 1 FROM seen WHERE remote = ? AND key = ?", key).fetchone())
+
+    def seen_between(self, low: str, high: str) -> set[str]:
+        """Return the keys in this range that have been dealt with."""
+        return {key for (key,) in self._run("SELECT key FROM seen WHERE remote = ? AND key BETWEEN ? AND ?", low, high)}
 
     def mark_seen(self, key: str) -> None:
         self._run("REPLACE INTO seen VALUES (?, ?)", key)
@@ -143,24 +198,46 @@ class SyncState:
     def set_scanned(self, session: str, digest: str, length: int) -> None:
         self._run("REPLACE INTO scanned VALUES (?, ?, ?, ?)", session, digest, length)
 
+    def _mark_logs_unread(self) -> None:
+        self._run("UPDATE cursor SET n = 0 WHERE remote = ?")
+        self._run("DELETE FROM seen WHERE remote = ? AND key LIKE 'logs/%'")
+
     def _run(self, sql: str, *parameters: object) -> sqlite3.Cursor:
         """Run a statement whose first parameter is this remote's id."""
-        return self._db.execute(sql, (self._remote_id, *parameters))
+        return self._db.execute(sql, (self.remote_id, *parameters))
 
 
 def remotes_holding(folder: Path, subjects: Iterable[str]) -> set[str]:
-    """Return the URLs of the remotes that have any of these snapshots or sessions."""
-    return {url for url, _ in holdings(folder, subjects)}
+    """Return the URLs of the remotes that have, or may still have, any of these snapshots or sessions."""
+    wanted = set(subjects)
+    rows = _query(folder, f"SELECT url, snapshot, session FROM {_EVER_HELD} JOIN remote ON id = remote")
+    return {url.decode(errors="surrogateescape") for url, *held in rows if not wanted.isdisjoint(held)}
 
 
 def holdings(folder: Path, subjects: Iterable[str]) -> set[tuple[str, str]]:
     """Return a remote's URL and the subject for each of these snapshots or sessions that a remote has."""
-    if not (folder / _FILE_NAME).exists():
-        return set()
     wanted = set(subjects)
+    rows = _query(folder, "SELECT url, snapshot, session FROM held JOIN remote ON id = remote")
+    return {(url.decode(errors="surrogateescape"), each) for url, *held in rows for each in held if each in wanted}
+
+
+def transferred_of(folder: Path, session: str) -> set[str]:
+    """Return the ids of a session's snapshots that any remote ever had."""
+    return {each for (each,) in _query(folder, f"SELECT snapshot FROM {_EVER_HELD} WHERE session = ?", session)}
+
+
+def last_pulls(folder: Path) -> dict[str, int]:
+    """Return for each remote's URL when a pull last left nothing there, in milliseconds since the epoch."""
+    query = "SELECT url, max(value) FROM fact JOIN remote ON id = remote WHERE key = 'pulled' GROUP BY url"
+    return {url.decode(errors="surrogateescape"): time for url, time in _query(folder, query)}
+
+
+def _query(folder: Path, sql: str, *parameters: object) -> list[Any]:
+    """Return the rows of a query, without creating the file."""
+    if not (folder / _FILE_NAME).exists():
+        return []
     with _connect(folder) as db:
-        rows = db.execute("SELECT url, snapshot, session FROM held JOIN remote ON id = remote")
-        return {(url.decode(errors="surrogateescape"), each) for url, *held in rows for each in held if each in wanted}
+        return db.execute(sql, parameters).fetchall()
 
 
 @contextmanager
