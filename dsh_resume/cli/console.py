@@ -6,6 +6,7 @@ import shutil
 import sys
 import threading
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from itertools import chain
 from typing import TYPE_CHECKING, TextIO
 
@@ -80,7 +81,8 @@ class Console:
             listed = [{"id": selector, "description": description} for selector, description in candidates]
             message, hint = error.message, error.hint
             fields = {"kind": error.kind, "message": message, "hint": hint, "candidates": listed}
-            self._print_json({"error": fields | error.data})
+            with suppress(DshError):  # Standard error has said it.
+                self._print_json({"error": fields | error.data})
 
     def choose(self, ambiguity: Ambiguous) -> str:
         """Return the selector of the candidate that the user picks. Without a terminal to ask on, raise the error."""
@@ -148,14 +150,31 @@ class Console:
             text = dumps(to_builtins(value), indent=2)
         if not text.isascii() or "\x7f" in text:
             text = _UNSAFE_IN_JSON.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
-        sys.stdout.buffer.write(text.encode() + b"\n")
-        sys.stdout.flush()
+        with output_errors(sys.stdout):
+            sys.stdout.buffer.write(text.encode() + b"\n")
+            sys.stdout.flush()
 
     def _print_lines(self, stream: TextIO, lines: Iterable[str]) -> None:
         for line in _printable(lines, stream):
             self.end_progress()
-            stream.write(line)
-        stream.flush()
+            with output_errors(stream):
+                stream.write(line)
+        with output_errors(stream):
+            stream.flush()
+
+
+@contextmanager
+def output_errors(stream: TextIO) -> Iterator[None]:
+    """Turn a failure to write to a standard stream into a `DshError`, and discard all that is written to it later."""
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())  # Python flushes it again at exit.
+        if stream is not sys.stderr:
+            hint = "The command has run. Send its output to a file on a disk with free space."
+            raise DshError(f"Cannot write the output: {error.strerror}.", hint=hint) from error
 
 
 def _printable(lines: Iterable[str], stream: TextIO) -> Iterator[str]:

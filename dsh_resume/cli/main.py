@@ -1,6 +1,7 @@
 """Defines the `dsh` group, which lists every command and imports only the one that runs."""
 
 import io
+import os
 import sys
 from collections.abc import Iterator, Mapping
 from importlib import import_module
@@ -104,11 +105,19 @@ def cli() -> None:
 
 def run() -> None:
     """Run the command that this process's arguments name, and exit. Without any, a terminal gets the browser."""
+    # Python sets a stream that the caller closed to `None`. A file opened for reading fails each write as that would.
+    sys.stdout = sys.stdout or os.fdopen(os.open(os.devnull, os.O_RDONLY), "w")
+    sys.stderr = sys.stderr or os.fdopen(os.open(os.devnull, os.O_WRONLY), "w")
+    sys.stdin = sys.stdin or os.fdopen(os.open(os.devnull, os.O_RDONLY))
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     arguments = ["browse"] if not sys.argv[1:] and _has_own_screen() else None
-    cli(arguments, prog_name="dsh" if sys.argv[0].endswith("__main__.py") else None)
+    try:
+        cli(arguments, prog_name="dsh" if sys.argv[0].endswith("__main__.py") else None)
+    except OSError as error:  # Click prints the help and the version by itself, and a command reports its own errors.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(f"Error: Cannot write the output: {error.strerror}.\nSend it to a file on a disk with free space.")
 
 
 def _has_own_screen() -> bool:
