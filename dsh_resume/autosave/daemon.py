@@ -33,6 +33,7 @@ from dsh_resume.store.gc import SessionName
 from dsh_resume.system.files import write_cache
 
 _FIRST_RETRY_SECONDS = 2.0
+_PULL_SECONDS = 60
 
 _IDLE_SECONDS = 30
 """How long after a snapshot the maintenance of its session, and a push, are due."""
@@ -404,44 +405,48 @@ class _Maintenance:
 
 
 class _AutoPush:
-    """Pushes to each remote that has `auto_push`: at the start, soon after a snapshot, and once in each interval.
+    """Pushes to each remote that has `auto_push` or `auto_sync`, and pulls from those that have `auto_sync`.
 
-    The last of these sends what hooks and commands have saved.
+    It pushes at the start, soon after a snapshot, and once in each interval, for what hooks and commands have saved.
     """
 
     def __init__(self, settings: Settings, log_error: Callable[[str], None]) -> None:
         self.job = _ChildJob()
-        self._interval, self._log_error = settings.storage.auto_snapshot_interval, log_error
-        self._due = {name: 0.0 for name, remote in settings.remotes.items() if remote.auto_push}
-        self._remote = ""
+        interval, remotes = settings.storage.auto_snapshot_interval, settings.remotes.items()
+        self._intervals, self._log_error = {"pull": min(interval, _PULL_SECONDS), "push": interval}, log_error
+        self._due = {("pull", name): 0.0 for name, remote in remotes if remote.auto_sync}
+        self._due |= {("push", name): 0.0 for name, remote in remotes if remote.auto_push or remote.auto_sync}
+        self._running = ""
 
     def schedule(self) -> None:
-        """Bring each remote's next push forward, since there is a new snapshot."""
-        self._due = {name: min(due, time.monotonic() + _IDLE_SECONDS) for name, due in self._due.items()}
+        """Bring each remote's next transfers forward, since there is a new snapshot."""
+        self._due = {transfer: min(due, time.monotonic() + _IDLE_SECONDS) for transfer, due in self._due.items()}
 
     def step(self) -> None:
-        """Collect a push that has exited, and start the next if one is due."""
+        """Collect a transfer that has exited, and start the next if one is due."""
         if result := self.job.collect():
             self._log_problems(result)
         if self.job.running or not self._due:
             return
-        self._remote = min(self._due, key=lambda name: self._due[name])
-        if self._due[self._remote] > time.monotonic():
+        verb, remote = transfer = min(self._due, key=self._due.__getitem__)
+        if self._due[transfer] > time.monotonic():
             return
-        self._due[self._remote] = time.monotonic() + self._interval
+        self._due[transfer] = time.monotonic() + self._intervals[verb]
+        self._running = f"{verb} {'to' if verb == 'push' else 'from'} `{remote}`"
         try:
-            self.job.start("dsh_resume", ["push", "--json", "--", self._remote], quiet=True)
+            self.job.start("dsh_resume", [verb, "--json", "--", remote], quiet=True)
         except OSError as error:
-            self._log_error(f"Cannot start the push to `{self._remote}`: {error}.")
+            self._log_error(f"Cannot start the {self._running}: {error}.")
 
     def _log_problems(self, result: _JobResult) -> None:
         try:
-            pushed = json.loads(result.output)
+            answer = json.loads(result.output)
         except ValueError:
-            self._log_error(f"The push to `{self._remote}` ended with code {result.exit_code}.")
+            self._log_error(f"The {self._running} ended with code {result.exit_code}.")
             return
-        error = pushed.get("error")
+        error = answer.get("error")
         if error and error["kind"] != "secrets":  # `daemon status` lists those separately, as held back.
-            self._log_error(f"The push to `{self._remote}` failed. {error['message']} {error['hint']}")
-        for note in pushed.get("notes", ()):
-            self._log_error(note["message"])
+            self._log_error(f"The {self._running} failed. {error['message']} {error['hint']}")
+        for note in answer.get("notes", ()):
+            if note["kind"] not in ("remote-empty", "deletion-declined"):  # `status` itself names what was declined.
+                self._log_error(note["message"])

@@ -40,13 +40,21 @@ _MAX_NOTES = 10
     help="Decrypt what is pulled with the private key in this file.",
 )
 @click.option("--auto-push", is_flag=True, help="Have the daemon push automatically.")
+@click.option("--auto-sync", is_flag=True, help="Have the daemon pull and push automatically.")
 def add(runtime: Runtime, console: Console, name: str, url: str, **options: Any) -> None:
     """Add a folder, or s3://BUCKET/PREFIX, to the config."""
     from dsh_resume.ops.remote import add_remote
 
     added = add_remote(name, url, **options, runtime=runtime)
     encryption = "encrypted" if added.encrypted else "not encrypted"
-    lines = [f"Added {name}: {added.url}, {encryption}.", f"`dsh push {name}` sends all snapshots there."]
+    lines = [f"Added {name}: {added.url}, {encryption}."]
+    if not added.encrypted:
+        lines += [
+            "Whoever can read it, such as the provider of a synced drive, can read your conversations and code.",
+            f"To encrypt, run `dsh remote remove {name}`, and add it again with an age or SSH key:",
+            "  --recipient ~/.ssh/id_ed25519.pub --identity ~/.ssh/id_ed25519",
+        ]
+    lines.append(f"`dsh sync {name}` sends the sessions of every project there, and gets those of your other machines.")
     console.result(added, lines)
 
 
@@ -72,7 +80,7 @@ def remove(runtime: Runtime, console: Console, name: str) -> None:
 remote = click.Group(
     "remote",
     [add, list_, remove],
-    help="Set up the folders and buckets that push and pull use.",
+    help="Set up the folders and buckets that sync, push and pull use.",
     epilog="\b\nExamples:\n  dsh remote add drive ~/Dropbox/dsh\n  dsh remote list",
 )
 
@@ -99,12 +107,13 @@ def transfer_note_lines(notes: Sequence[Note]) -> Iterator[str]:
         yield f"… and {len(notes) - _MAX_NOTES:,} more, which --json lists."
 
 
+def _automatic(info: RemoteInfo) -> str:
+    return "daemon, both ways" if info.auto_sync else "daemon" if info.auto_push else "by hand"
+
+
 def _remote_lines(remotes: Sequence[RemoteInfo], width: int) -> Iterator[str]:
     if not remotes:
         yield "There is no remote. `dsh remote add NAME URL` adds a folder or a bucket."
         return
-    rows = [
-        (info.name, "yes" if info.encrypted else "no", "daemon" if info.auto_push else "by hand", info.url)
-        for info in remotes
-    ]
+    rows = [(info.name, "yes" if info.encrypted else "no", _automatic(info), info.url) for info in remotes]
     yield from table(("NAME", "ENCRYPTED", "PUSHED", "URL"), rows, width, elastic=("URL",))

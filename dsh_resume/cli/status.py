@@ -53,7 +53,10 @@ def _lines(result: Status, now: datetime, width: int, *, everywhere: bool) -> It
     if result.unsaved:
         yield f"Not saved yet: {counted(result.unsaved, 'session')}."
     for remote, count in result.unsynced.items():
-        yield f"Not yet on {remote}: {counted(count, 'session')}." if count else f"All of these are on {remote}."
+        advice = f"Run `dsh sync{f' {remote}' if len(result.unsynced) > 1 else ''}`."
+        yield (
+            f"Not yet on {remote}: {counted(count, 'session')}. {advice}" if count else f"All of these are on {remote}."
+        )
     for finding in result.findings:
         colour = "red" if finding.level == "problem" else "yellow"
         yield joined(styled(one_line(finding.message), colour), f" Run `{finding.next}`." if finding.next else "")

@@ -7,6 +7,7 @@ import secrets
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,11 +20,15 @@ from dsh_resume.ops.runtime import Runtime, StrPath, using
 from dsh_resume.store import Snapshot
 from dsh_resume.store.events import session_subject
 from dsh_resume.system.locks import file_lock
+from dsh_resume.system.shell import command_line
+from dsh_resume.term.wording import ago
 from dsh_resume.transfer.age import Identities, Recipients
 from dsh_resume.transfer.backend import S3_SCHEME, FolderRemote, Remote
 from dsh_resume.transfer.record import Record
 from dsh_resume.transfer.remote_format import Logs, Objects
-from dsh_resume.transfer.sync_state import SyncState
+from dsh_resume.transfer.sync_state import SyncState, last_pulls
+
+_RECENT_PULL = timedelta(hours=1)
 
 
 class RemoteInfo(Struct, frozen=True):
@@ -145,6 +150,26 @@ def stamp_store(runtime: Runtime, state: SyncState) -> None:
     state.set_fact("next stamp", stamp)  # After a kill, the store may have either number.
     runtime.store.sharing().set_stamp(state.remote_id, stamp)
     state.set_fact("stamp", stamp)
+
+
+def old_pulls(runtime: Runtime) -> Iterator[tuple[str, str]]:
+    """Yield each remote that may have newer work than the store, with a sentence that says so. None is contacted."""
+    pulls: dict[str, int] = {}
+    with runtime.warn_on_error():
+        pulls = last_pulls(runtime.store_path)
+    for name, remote in runtime.settings.remotes.items():
+        if remote.url not in pulls:
+            yield name, f"No pull from {name} is on record, so another machine may have newer work."
+            continue
+        age = runtime.now() - datetime.fromtimestamp(pulls[remote.url] / 1000, UTC)
+        if abs(age) > _RECENT_PULL:
+            when = f"was {ago(age)}" if age > _RECENT_PULL else "is dated in the future"
+            yield name, f"The last whole pull from {name} {when}, so another machine may have newer work."
+
+
+def sync_command(runtime: Runtime, name: str) -> str:
+    """Return the command that syncs with a remote."""
+    return "dsh sync" if len(runtime.settings.remotes) == 1 else command_line(["dsh", "sync", name])
 
 
 def open_backend(url: str, endpoint: str | None = None, region: str | None = None) -> Remote:

@@ -77,7 +77,7 @@ def resume(
         agent = _agent(runtime, adapter, head)
         options = RestoreOptions(cwd=cwd, max_tokens=max_tokens, apply=apply, confirm=confirm)
         action, restored = _prepare(runtime, conversation, head, agent, options)
-        notes = [*_notes_on_choice(runtime, selection, head), *restored.notes]
+        notes = [*_notes_on_choice(runtime, selection, head), *_notes_on_remotes(runtime), *restored.notes]
         argv = restored.argv
         if prompt and argv:
             argv += tuple(agent.prompt_arguments(prompt))
@@ -164,6 +164,15 @@ def _notes_on_choice(runtime: Runtime, selection: Selection, head: State) -> Ite
         message = f"The conversation went on in {where}, so that newer state is taken. `dsh restore` takes an older."
         yield Note("newer-state-taken", message, "warning")
     yield from head_notes(runtime, conversation, conversation.tip(head))
+
+
+def _notes_on_remotes(runtime: Runtime) -> Iterator[Note]:
+    """Yield a warning for each remote from which the last pull is old."""
+    if runtime.settings.remotes:
+        from dsh_resume.ops.remote import old_pulls, sync_command
+
+        for name, message in old_pulls(runtime):
+            yield Note("pull-old", f"{message} `{sync_command(runtime, name)}` gets it.", "warning")
 
 
 def _agent(runtime: Runtime, name: str | None, head: State) -> Adapter:

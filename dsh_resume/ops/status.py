@@ -41,6 +41,7 @@ def status(*, everywhere: bool = False, runtime: Runtime | None = None) -> Statu
         heads = [head for conversation in conversations for head in conversation.heads]
         autosave, findings = _autosave(runtime, {head.key.adapter for head in heads if head.session})
         findings += _expiring(runtime, heads)
+        findings += _sync_findings(runtime)
         return Status(
             conversations=tuple(conversation.describe() for conversation in conversations),
             autosave=autosave,
@@ -118,9 +119,25 @@ def _unsynced(runtime: Runtime, heads: Sequence[State]) -> dict[str, int]:
     }
 
 
+def _sync_findings(runtime: Runtime) -> Iterator[Finding]:
+    """Yield a warning for each old pull, and for what another machine forgot and this one still has."""
+    if not runtime.settings.remotes:
+        return
+    from dsh_resume.ops.pull_events import declined_deletions
+    from dsh_resume.ops.remote import old_pulls, sync_command
+
+    for name, message in old_pulls(runtime):
+        yield Finding("pull-old", "warning", message, sync_command(runtime, name))
+    with runtime.warn_on_error():
+        for message, command in declined_deletions(runtime):
+            yield Finding("deletion-declined", "warning", message, command)
+
+
 def _next_step(conversations: Sequence[Conversation], findings: Sequence[Finding], *, everywhere: bool) -> str | None:
     if problem := next((finding for finding in findings if finding.level == "problem"), None):
         return problem.next
+    if old_pull := next((finding for finding in findings if finding.kind == "pull-old"), None):
+        return old_pull.next
     if not conversations:
         return None if everywhere else "dsh status --all"
     which = f" {conversations[0].id[:SHORT_ID]}" if everywhere else ""
