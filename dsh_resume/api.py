@@ -21,6 +21,7 @@ from dsh_resume.ops.daemon import (
 from dsh_resume.ops.diff import Comparison, diff
 from dsh_resume.ops.doctor import Checkup, doctor
 from dsh_resume.ops.export import Exported, export
+from dsh_resume.ops.find import FoundConversation, find
 from dsh_resume.ops.forget import ForgetPlan, Forgotten, forget
 from dsh_resume.ops.gc import Collected, gc
 from dsh_resume.ops.handoff import HandoffInfo, SavedHandoff, save_handoff, show_handoff
@@ -73,6 +74,7 @@ __all__ = [
     "FolderHit",
     "ForgetPlan",
     "Forgotten",
+    "FoundConversation",
     "HandoffComponent",
     "HandoffInfo",
     "HookStatus",
@@ -115,6 +117,7 @@ __all__ = [
     "diff",
     "doctor",
     "export",
+    "find",
     "forget",
     "gc",
     "hooks_status",

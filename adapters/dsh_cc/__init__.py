@@ -93,6 +93,14 @@ class ClaudeCode(Adapter):
     def read(self, streams: Sequence[Stream], report: Report) -> Generator[Node, None, Head]:
         return read.read(streams, report)
 
+    def skim(self, source: Source) -> Sequence[Stream] | None:
+        from dsh_cc.skim import skim
+
+        return [skim(source.path)]
+
+    def tail(self, first_line: bytes, rest: bytes) -> bytes | None:
+        return None if b'"explicit"' in rest else rest  # Such a record may rewind to a message before the tail.
+
     def live(self, sessions: Mapping[str, Source]) -> Mapping[str, bool]:
         return locate.live(self._config_dir / "sessions", sessions)
 

@@ -105,6 +105,17 @@ class Codex(Adapter):
         yield from reader.nodes()
         return reader.head()
 
+    def skim(self, source: Source) -> Sequence[Stream] | None:
+        from dsh_codex.skim import skim
+
+        main, *others = self._locator.own_streams(source.path)
+        return [skim(main), *others]
+
+    def tail(self, first_line: bytes, rest: bytes) -> bytes | None:
+        from dsh_codex.skim import tail
+
+        return tail(first_line, rest)
+
     def live(self, sessions: Mapping[str, Source]) -> Mapping[str, bool]:
         return live_threads(self._folder.home, sessions)
 

@@ -83,7 +83,7 @@ class Locator:
         return None
 
     def describe(self, source: Source) -> Summary | None:
-        reader = Reader(self._own_streams(source.path), Report())
+        reader = Reader(self.own_streams(source.path), Report())
         with closing(reader.nodes()) as nodes:
             if not any(node.role in ("user", "assistant", "compaction") for node in nodes):
                 return None
@@ -101,7 +101,7 @@ class Locator:
 
     def collect(self, path: Path) -> list[Stream]:
         """Return the streams of a thread, followed by those of its subagents."""
-        streams = {stream.name: stream for stream in self._own_streams(path)}
+        streams = {stream.name: stream for stream in self.own_streams(path)}
         for child in self._descendants(path):
             streams.setdefault(child.name, stream_of(child))
         return list(streams.values())
@@ -115,7 +115,7 @@ class Locator:
         title = self._title(path, thread)
         return Source.of_file(path, f":{title}" if title else "")
 
-    def _own_streams(self, path: Path) -> list[Stream]:
+    def own_streams(self, path: Path) -> list[Stream]:
         """Return the streams of a thread's file, of the files that hold its past, and of its title."""
         chain = chain_of(stream_of(path), partial(self._find, path))
         streams = [file.stream for file in reversed(chain)]

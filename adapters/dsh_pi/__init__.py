@@ -74,6 +74,9 @@ class Pi(Adapter):
     def read(self, streams: Sequence[Stream], report: Report) -> Generator[Node, None, Head]:
         return read.read(streams, report)
 
+    def tail(self, first_line: bytes, rest: bytes) -> bytes | None:
+        return first_line + rest
+
     def live(self, sessions: Mapping[str, Source]) -> Mapping[str, bool]:
         return locate.live(sessions)
 

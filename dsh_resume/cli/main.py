@@ -14,6 +14,7 @@ from dsh_resume import __version__
 _EVERYDAY = {
     "resume": ("resume.resume", "Continue the newest state of a conversation, in any agent."),
     "status": ("status.status", "Show this project's conversations, and what to do next."),
+    "find": ("find.find", "Find a conversation by what it was about, the best match first."),
     "show": ("show.show", "Read a conversation, some of its turns, or one whole result."),
     "browse": ("browse.browse", "Find, read and resume conversations on a full screen."),
     "sync": ("sync.sync", "Save what changed, and exchange it with your other machines."),
@@ -23,6 +24,7 @@ _EVERYDAY = {
 _EXAMPLES = {
     "dsh resume": "go on where you stopped in this project",
     "dsh resume --in codex": "go on in Codex, as after a usage limit",
+    "dsh find rounding bug": "find that conversation, in any agent and project",
     "dsh show --turn -1": "read the last turn",
     "dsh": "pick a conversation in the browser",
     "dsh daemon install": "turn on autosave",

@@ -26,7 +26,7 @@ _DAY, _FOLDER = click.DateTime(["%Y-%m-%d"]), click.Path(path_type=Path)
 
 _KINDS = click.Choice(["user", "assistant", "reasoning", "tool"])
 
-_NO_HITS = "No snapshot contains that. `dsh capture --all` saves new sessions, and `--in DIR` looks for other traces."
+_NO_HITS = "No snapshot contains that. `dsh find` also looks in unsaved sessions, and `--in DIR` for other traces."
 
 _MAX_FILES = 8
 
@@ -54,7 +54,8 @@ _MISSING_FILE_STATES = {
 @click.option(
     "--depth", type=click.IntRange(0), default=6, metavar="N", help="With --in, go N folders deep (default: 6)."
 )
-@click.option("--recover", nargs=2, metavar="REF PATH", help="Print a missing file that a hit lists as saved.")
+@click.option("--files", is_flag=True, help="List the files that each session wrote, and how to get one back.")
+@click.option("--recover", nargs=2, metavar="REF PATH", help="Print a missing file that --files lists as saved.")
 def search(
     runtime: Runtime,
     console: Console,
@@ -68,11 +69,13 @@ def search(
     limit: int,
     folder: Path | None,
     depth: int,
+    files: bool,
     recover: tuple[str, str] | None,
 ) -> None:
     """Find words in all snapshots, deleted sessions included.
 
-    A hit contains all WORDS, in any case. They are plain text: quote several to find them as a phrase.
+    A hit is one message or title that contains all WORDS, in any case. They are plain text: quote several to find them
+    as a phrase. `dsh find` ranks whole conversations instead.
     """
     from dsh_resume.ops import search as ops
     from dsh_resume.ops.search_folder import search_folder
@@ -102,6 +105,7 @@ def search(
             until=until.date() if until else None,
             kinds=kinds,
             limit=limit + 1,
+            files=files or console.as_json,
             runtime=runtime,
         )
         console.result(hits[:limit], _hit_lines(hits[:limit], console.width))

@@ -30,6 +30,7 @@ from dsh_resume.workspace.environment import is_among, is_folder_here
 
 ResumeAction = Literal["open", "undelete", "convert"]
 
+_MOST_CANDIDATES = 30
 _CLOCK_TOLERANCE = timedelta(minutes=5)
 _DATED_AHEAD = Note(
     "clock-wrong",
@@ -130,13 +131,40 @@ def select_conversation(runtime: Runtime, words: Sequence[str]) -> Selection:
         raise NotFound(no_session_error(runtime, None).message, hint="`dsh status --all` lists those of every project.")
     if len(words) == 1 and (selection := _with_id(runtime, conversations, words[0])):
         return selection
-    wanted = " ".join(words).casefold().split()
-    for scope in (conversations.of_project, conversations.everywhere):
-        if matches := [other for other in scope() if all(word in other.title.casefold() for word in wanted)]:
-            return Selection(_only_one(runtime, matches))
+    if matches := _with_title(conversations, words) or _with_text(runtime, conversations, words):
+        return Selection(_only_one(runtime, matches))
     raise NotFound(
-        f"No conversation has the id or the words `{' '.join(words)}`.", hint="`dsh status --all` lists them."
+        f"No conversation has the id or the words `{' '.join(words)}`.",
+        hint="`dsh find` also lists those that have most of the words, and `dsh status --all` every one.",
     )
+
+
+def _with_title(conversations: Conversations, words: Sequence[str]) -> list[Conversation]:
+    """Return the project's conversations that have all the words in their title, or else those of all projects."""
+    wanted = " ".join(words).casefold().split()
+
+    def fits(title: str) -> bool:
+        return all(word in title.casefold() for word in wanted)
+
+    if here := [other for other in conversations.of_project() if fits(other.title)]:
+        return here
+    keys = [key for key in conversations.keys() if fits(conversations.title_of(key))]  # noqa: SIM118
+    return [other for other in conversations.of_sessions(keys) if fits(other.title)]
+
+
+def _with_text(runtime: Runtime, conversations: Conversations, words: Sequence[str]) -> list[Conversation]:
+    """Return those of `dsh find` that have all the words in the weightiest kind of text that any has, best first.
+
+    If some of them are the project's, the others are left out.
+    """
+    from dsh_resume.ops.find import Wanted, conversation_of, find_hits, project_keys
+
+    hits, _ = find_hits(runtime, Wanted(" ".join(words), limit=_MOST_CANDIDATES))
+    hits = [hit for hit in hits if not hit.missing and not hit.is_caller]
+    hits = [hit for hit in hits if hit.field == min(other.field for other in hits)]
+    here = project_keys(runtime) if hits[1:] else set()
+    hits = [hit for hit in hits if not here.isdisjoint(hit.keys)] or hits
+    return [conversation for hit in hits if (conversation := conversation_of(hit, conversations))]
 
 
 def _with_id(runtime: Runtime, conversations: Conversations, word: str) -> Selection | None:

@@ -1,7 +1,10 @@
 """Finds words in all snapshots through the search index, and recovers the files that a session wrote."""
 
+import math
 import os
+import sqlite3
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
 from datetime import UTC, date, datetime, timedelta
 from itertools import islice
 from pathlib import Path, PurePath
@@ -15,14 +18,20 @@ from dsh_resume.ops.discovery import Survey
 from dsh_resume.ops.refs import resolve_and_check
 from dsh_resume.ops.runtime import Runtime, StrPath, using
 from dsh_resume.ops.snapshot_reader import SavedWorkspace, SnapshotReader, prefix_snapshots, saved_workspace
-from dsh_resume.search_index.database import NOT_INDEXED, FileRow, Index, IndexState, UnusableIndex, Words, open_index
+from dsh_resume.ops.withheld import is_excluded
+from dsh_resume.search_index.connection import UnusableIndex
+from dsh_resume.search_index.database import NOT_INDEXED, FileRow, Index, IndexState, Match, Words, open_index
 from dsh_resume.search_index.passages import PassageKind, files_of, passages_of
 from dsh_resume.store import Snapshot
 from dsh_resume.system.shell import command_line
 from dsh_resume.term.wording import SHORT_ID
 from dsh_resume.workspace.paths import LAYER
 
+HitKind = PassageKind | Literal["title"]
+
 FileSource = Literal["workspace", "write", "write-before-edits"]
+
+_LAST_TIME = datetime(9999, 1, 1, tzinfo=UTC).timestamp()
 
 _MAX_WORKSPACES = 50
 """How many of a session's newest workspaces are searched for a missing file."""
@@ -41,7 +50,10 @@ class SearchHitFile(Struct, frozen=True):
 
 
 class SearchHit(Struct, frozen=True):
-    """A passage that contains the words. `id` is the newest snapshot that has it; `branch` numbers a dead branch."""
+    """A passage that contains the words. `id` is the newest snapshot that has it; `branch` numbers a dead branch.
+
+    A hit of the `kind` `title` stands for a session that has the words only in its title.
+    """
 
     id: str
     adapter: str
@@ -50,7 +62,7 @@ class SearchHit(Struct, frozen=True):
     cwd: str | None
     turn: int | None
     branch: int | None
-    kind: PassageKind
+    kind: HitKind
     time: datetime | None
     excerpt: str
     files: tuple[SearchHitFile, ...]
@@ -77,12 +89,14 @@ def search(
     until: date | None = None,
     kinds: PassageKind | Sequence[PassageKind] = (),
     limit: int = 20,
+    files: bool = True,
     runtime: Runtime | None = None,
 ) -> list[SearchHit]:
     """Find words in all snapshots, deleted sessions included, and return the newest hits first.
 
     A hit contains all `words`, in any case. Each string is plain text, so one with spaces is a phrase.
     `since` and `until` include the whole of a `date`, in local time. A `datetime` is the exact start or end.
+    Without `files`, the hits do not list the files that their sessions wrote, which is quicker.
     """
     words = checked_words(words, limit)
     kinds = [kinds] if isinstance(kinds, str) else kinds
@@ -92,7 +106,11 @@ def search(
     start, end = _time_bound(since), _time_bound(until, end_of_day=True)
     with using(runtime) as runtime:
         folder = None if project is None else runtime.path(project)
-        return find_hits(runtime, Query(words, adapter, folder, start, end, kinds, limit))
+        query = Query(words, adapter, folder, start, end, kinds, limit)
+        try:
+            return _search_index(runtime, query, files=files)
+        except UnusableIndex:
+            return _search_index(runtime, query, files=files)
 
 
 def recover_file(ref: str, path: StrPath, *, runtime: Runtime | None = None) -> bytes:
@@ -110,20 +128,9 @@ def recover_file(ref: str, path: StrPath, *, runtime: Runtime | None = None) -> 
         if file is None or file.content is None:
             raise NotFound(
                 f"Snapshot {snapshot.id[:SHORT_ID]} does not hold the content of {path}.",
-                hint="Give the whole path, as `dsh search` lists it.",
+                hint="Give the whole path, as `dsh search --files` lists it.",
             )
         return file.content.encode(errors="replace")
-
-
-def find_hits(runtime: Runtime, query: Query, *, refresh: bool = True, files: bool = True) -> list[SearchHit]:
-    """Update the index, rebuilding it if it is damaged, and return the query's hits, newest first.
-
-    A caller that searches at every keystroke turns off `files`, and after its first call `refresh` too.
-    """
-    try:
-        return _search_index(runtime, query, refresh=refresh, files=files)
-    except UnusableIndex:
-        return _search_index(runtime, query, refresh=True, files=files)
 
 
 def checked_words(words: str | Sequence[str], limit: int) -> Sequence[str]:
@@ -152,13 +159,24 @@ def _time_bound(when: date | None, *, end_of_day: bool = False) -> datetime | No
     return midnight + timedelta(days=1) if end_of_day else midnight
 
 
-def _search_index(runtime: Runtime, query: Query, *, refresh: bool, files: bool) -> list[SearchHit]:
+def _search_index(runtime: Runtime, query: Query, *, files: bool) -> list[SearchHit]:
+    """Update the index and search it. Excluded projects that were captured by hand are indexed only in memory."""
     # The index is opened before the store is read, so a concurrent `forget` deletes the very file that gets the text.
-    with open_index(index_file(runtime)) as index:
+    with open_index(index_file(runtime)) as index, closing(sqlite3.connect(":memory:", isolation_level=None)) as memory:
         heads = _sessions_to_search(runtime, query)
-        if refresh or not index.session_names():
-            _update_index(runtime, index)
-        return _hits(runtime, index, query, heads, files=files)
+        sessions: dict[str, list[Snapshot]] = {}
+        for snapshot in runtime.store.snapshots():
+            sessions.setdefault(_index_name(snapshot), []).append(snapshot)
+        patterns = runtime.settings.exclude
+        excluded = {name: sessions.pop(name) for name in list(sessions) if is_excluded(sessions[name][0].cwd, patterns)}
+        if not index.session_names().isdisjoint(excluded):
+            raise sqlite3.DatabaseError("it holds an excluded session")  # Deleting its rows would leave its words.
+        _update_index(runtime, index, sessions)
+        hits = _hits(runtime, index, query, {name: heads[name] for name in heads if name in sessions}, files=files)
+        if own := {name: heads[name] for name in heads if name in excluded}:
+            _update_index(runtime, unsaved := Index(memory), {name: excluded[name] for name in own})
+            hits += _hits(runtime, unsaved, query, own, files=files)
+    return sorted(hits, key=lambda hit: hit.time.timestamp() if hit.time else -math.inf, reverse=True)[: query.limit]
 
 
 def _sessions_to_search(runtime: Runtime, query: Query) -> dict[str, Snapshot]:
@@ -183,6 +201,11 @@ def _hits(runtime: Runtime, index: Index, query: Query, heads: dict[str, Snapsho
     since = query.since.timestamp() if query.since else None
     before = query.before.timestamp() if query.before else None
     matches = index.find(words, heads, query.kinds, since=since, before=before, limit=query.limit)
+    for name, head in () if query.kinds else heads.items():
+        time = (head.updated or head.created) / 1000
+        excerpt = words.excerpt(head.title) if (since or 0) <= time < (before or _LAST_TIME) else None
+        if excerpt and not index.find(words, [name], (), since=None, before=None, limit=1):
+            matches.append(Match(name, head.id, "title", None, None, time, excerpt))
     names = {match.session for match in matches} if files else ()
     files_by_session = {name: _session_files(runtime, heads[name], index.files(name)) for name in names}
     return [
@@ -258,13 +281,9 @@ def _index_name(snapshot: Snapshot) -> str:
     return ascii((snapshot.adapter, snapshot.session_id))
 
 
-def _update_index(runtime: Runtime, index: Index) -> None:
+def _update_index(runtime: Runtime, index: Index, sessions: dict[str, list[Snapshot]]) -> None:
     """Bring the index up to date. Each session is a transaction, so an interrupted build goes on where it stopped."""
-    sessions: dict[str, list[Snapshot]] = {}
-    indexed_names = index.session_names()
-    for snapshot in runtime.store.snapshots():
-        sessions.setdefault(_index_name(snapshot), []).append(snapshot)
-    for name in indexed_names - set(sessions):
+    for name in index.session_names() - set(sessions):
         with index.writing():
             index.remove(name)
     for position, (name, snapshots) in enumerate(sessions.items()):

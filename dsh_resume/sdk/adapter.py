@@ -122,6 +122,22 @@ class Adapter(ABC):
         itself, and leaves a note.
         """
 
+    def skim(self, source: Source) -> Sequence[Stream] | None:
+        """Return streams that `read` takes for the session without most of its tool use, or `None` if there are none.
+
+        They let the first `dsh find` answer early. Prompts, replies, turns and the last activity must be as in the
+        whole session, and so must the id of every compaction and of each node up to the first call.
+        """
+        return None
+
+    def tail(self, first_line: bytes, rest: bytes) -> bytes | None:
+        """Return a main stream that `read` takes, by itself, for the end of a session, or `None` if there is none.
+
+        `rest` is the real stream from a prompt's line on. It spares `dsh find` the reading of all that came before.
+        The core reads the whole session after all if the nodes link to earlier ones, or hold a rewind or a compaction.
+        """
+        return None
+
     def live(self, sessions: Mapping[str, Source]) -> Mapping[str, bool]:
         """Return, by session id, whether a process has each session loaded. Leave out those for which it is unknown."""
         return {key: owner.is_open for key, owner in self.owners(sessions).items() if owner.is_open is not None}

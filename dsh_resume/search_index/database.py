@@ -4,19 +4,19 @@ The index only narrows the search: a hit must contain each word literally.
 """
 
 import hashlib
-import os
 import re
 import sqlite3
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import zstandard
-from msgspec import MsgspecError, json
+from msgspec import json
 
-from dsh_resume.errors import DshError, os_errors
+from dsh_resume.search_index.connection import connected, ensure_tables, transaction
 from dsh_resume.search_index.passages import Passage, PassageKind, WrittenFile
+from dsh_resume.search_index.tokens import split_camel_case, split_unspaced, storable
 
 _VERSION = 2
 """Raise it when the tables, the passages or the tokens change: an index of another version is rebuilt."""
@@ -30,27 +30,13 @@ _SCHEMA = (
     "CREATE TABLE file (session INT, path TEXT, snapshot TEXT, recorded INT, edited INT, PRIMARY KEY (session, path))",
     "CREATE VIRTUAL TABLE word USING fts5(text, whole, content='', columnsize=0)",
     "INSERT INTO word (word, rank) VALUES ('hashsize', 16777216)",
-    f"PRAGMA user_version = {_VERSION}",
 )
-
-_NOT_DAMAGE = ("BUSY", "LOCKED", "FULL", "IOERR", "READONLY", "CANTOPEN", "PERM", "NOMEM")
-
-# Scripts without spaces between words get a token for each character, so that a word of any length is a phrase.
-_UNSPACED = re.compile(
-    "[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\uf900-\ufaff\uff66-\uff9f\U00020000-\U000323af]"
-)
-
-_CAMEL_CASE_BOUNDARY = re.compile("[A-Z](?<=[a-z0-9].)|[A-Z](?<=[A-Z].)(?=[a-z])")
 
 _FROM_FIRST_CAPITAL = re.compile("[A-Z][A-Za-z0-9]*")
 
 _LOWER_CASE_AND_DIGITS = frozenset("abcdefghijklmnopqrstuvwxyz0123456789")
 
 _EXCERPT_BEFORE, _EXCERPT_AFTER = 50, 130  # characters
-
-
-class UnusableIndex(DshError):
-    """The file is damaged or of another version. It has been deleted, so the next attempt starts afresh."""
 
 
 class IndexState(NamedTuple):
@@ -73,7 +59,7 @@ class Match(NamedTuple):
 
     session: str
     snapshot: str
-    kind: PassageKind
+    kind: PassageKind | Literal["title"]
     turn: int | None
     branch: int | None
     time: float | None
@@ -93,7 +79,7 @@ class Words:
     """The words of a query. No character in them is an operator, and a word may contain spaces."""
 
     def __init__(self, words: Iterable[str]) -> None:
-        normalized = (" ".join(_storable(word).split()) for word in words)
+        normalized = (" ".join(storable(word).split()) for word in words)
         self.words = [word for word in normalized if word]
         self._patterns = [re.compile(r"\s+".join(map(re.escape, word.split())), re.IGNORECASE) for word in self.words]
 
@@ -115,19 +101,8 @@ class Words:
 @contextmanager
 def open_index(file: Path) -> Iterator["Index"]:
     """Open or create the index. If the block meets damage, delete the file and raise `UnusableIndex`."""
-    with os_errors(f"open the search index {file}"):
-        file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        os.close(os.open(file, os.O_CREAT | os.O_RDWR, 0o600))
-    try:
-        with closing(sqlite3.connect(file, timeout=600, isolation_level=None)) as connection:
-            yield Index(connection)
-    except (sqlite3.DatabaseError, zstandard.ZstdError, MsgspecError) as error:
-        message = f"Cannot use the search index {file}: {error}."
-        if any(cause in getattr(error, "sqlite_errorname", "") for cause in _NOT_DAMAGE):
-            raise DshError(message, hint="Check that disk's space and permissions, and try again.") from error
-        with os_errors(f"delete the search index {file}"):
-            file.unlink(missing_ok=True)
-        raise UnusableIndex(message, hint="Try again.") from error
+    with connected(file, patience=600) as connection:
+        yield Index(connection)
 
 
 class Index:
@@ -138,15 +113,10 @@ class Index:
         self._compress = zstandard.ZstdCompressor(level=1, write_checksum=True).compress
         self._decompress = zstandard.ZstdDecompressor().decompress
         self._run("PRAGMA synchronous = NORMAL")
-        if self._version() != _VERSION:
-            self._create_tables()
+        ensure_tables(connection, _SCHEMA, _VERSION)
 
-    @contextmanager
-    def writing(self) -> Iterator[None]:
-        """Run the block as one transaction, which holds the write lock from its start."""
-        self._run("BEGIN IMMEDIATE")
-        with self._connection:
-            yield
+    def writing(self) -> AbstractContextManager[None]:
+        return transaction(self._connection, writes=True)
 
     def session_names(self) -> set[str]:
         return {name for (name,) in self._run("SELECT name FROM session")}
@@ -160,7 +130,7 @@ class Index:
         """Index a snapshot's passages and files. Those that the session already has now point to this snapshot."""
         session = self._session_key(name)
         for passage in passages:
-            text = _storable(passage.text)
+            text = storable(passage.text)
             digest = hashlib.sha256(f"{passage.node!a} {passage.kind} {text}".encode()).digest()[:16]
             row = (snapshot, passage.kind, passage.turn, passage.branch, passage.time, session, digest)
             update = "UPDATE place SET (snapshot, kind, turn, branch, time) = (?, ?, ?, ?, ?)"
@@ -170,7 +140,7 @@ class Index:
                 self._run("INSERT INTO body VALUES (?, ?)", (key, self._compress(text.encode())))
                 self._run("INSERT INTO word (rowid, text, whole) VALUES (?, ?, ?)", (key, *_token_columns(text)))
         for path, file in files.items():
-            values = (session, _storable(path), snapshot, file.content is not None, file.edited)
+            values = (session, storable(path), snapshot, file.content is not None, file.edited)
             self._run("REPLACE INTO file VALUES (?, ?, ?, ?, ?)", values)
 
     def set_state(self, name: str, state: IndexState) -> None:
@@ -230,18 +200,6 @@ class Index:
         query = "SELECT path, snapshot, recorded, edited FROM file JOIN session ON id = session WHERE name = ?"
         return [FileRow._make(row) for row in self._run(f"{query} ORDER BY path", (name,))]
 
-    def _version(self) -> int:
-        return int(self._run("PRAGMA user_version").fetchone()[0])
-
-    def _create_tables(self) -> None:
-        with self.writing():
-            version = self._version()  # Another process may have created them while we waited for the lock.
-            if version == 0:
-                for statement in _SCHEMA:
-                    self._run(statement)
-            elif version != _VERSION:
-                raise sqlite3.DatabaseError("it is of another version")
-
     def _session_key(self, name: str) -> int:
         self._run("INSERT OR IGNORE INTO session (name) VALUES (?)", (name,))
         return int(self._run("SELECT id FROM session WHERE name = ?", (name,)).fetchone()[0])
@@ -251,11 +209,6 @@ class Index:
         if row is None or not isinstance(row[0], bytes):
             raise sqlite3.DatabaseError("a text is missing")
         return self._decompress(row[0]).decode()
-
-
-def _storable(text: str) -> str:
-    """Replace lone surrogates, which SQLite refuses, and NUL, at which it ends a query."""
-    return text.encode(errors="replace").decode().replace("\0", " ")
 
 
 def _token_columns(text: str) -> tuple[str, str]:
@@ -270,13 +223,13 @@ def _token_columns(text: str) -> tuple[str, str]:
         while start and text[start - 1] in _LOWER_CASE_AND_DIGITS:
             start -= 1
         word = text[start : match.end()]
-        split = _split_camel_case(word)
+        split = split_camel_case(word)
         if split == word:
             return match[0]
         whole_words[word] = None
         return split[match.start() - start :]
 
-    return _split_unspaced(_FROM_FIRST_CAPITAL.sub(split_word, text)), " ".join(whole_words)
+    return split_unspaced(_FROM_FIRST_CAPITAL.sub(split_word, text)), " ".join(whole_words)
 
 
 def _word_expression(word: str) -> str:
@@ -284,9 +237,9 @@ def _word_expression(word: str) -> str:
 
     It matches the word's parts as a phrase, or else its tokens anywhere, if the text has one of them in camel case.
     """
-    split = _split_unspaced(_split_camel_case(word))
+    split = split_unspaced(split_camel_case(word))
     phrase = '"' + split.replace('"', " ") + '"*'
-    tokens = re.findall(r"[^\W_]+", _split_unspaced(word))
+    tokens = re.findall(r"[^\W_]+", split_unspaced(word))
     parts = re.findall(r"[^\W_]+", split)
     if len(parts) == 1 or not any(map(str.isascii, tokens)):
         return phrase
@@ -294,11 +247,3 @@ def _word_expression(word: str) -> str:
     terms = [*leading, f"{last}*"]
     in_camel_case = " OR ".join(f"whole:{term}" for term in terms)
     return f"({phrase} OR (({in_camel_case}) AND {' AND '.join(terms)}))"
-
-
-def _split_unspaced(text: str) -> str:
-    return text if text.isascii() else _UNSPACED.sub(r" \g<0> ", text)
-
-
-def _split_camel_case(text: str) -> str:
-    return _CAMEL_CASE_BOUNDARY.sub(r" \g<0>", text)

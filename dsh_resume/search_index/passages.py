@@ -36,7 +36,7 @@ def passages_of(session: Session) -> Iterator[Passage]:
     positions = _positions(session)
     for index, node in enumerate(session.log):
         texts: dict[PassageKind, list[str]] = {}
-        for kind, text in _texts(node):
+        for kind, text in texts_of(node):
             if text:
                 texts.setdefault(kind, []).append(text)
         turn, branch = positions.get(index, (None, None))
@@ -53,13 +53,13 @@ def files_of(session: Session) -> dict[str, WrittenFile]:
     files: dict[str, WrittenFile] = {}
     unknown = WrittenFile(None, edited=False)
     for change in _file_changes(session):
-        path = _absolute(cwd, change.path)
+        path = absolute_path(cwd, change.path)
         if isinstance(change, Write):
             files[path] = WrittenFile(change.content, edited=False)
         elif isinstance(change, Edit):
             files[path] = files.get(path, unknown)._replace(edited=True)
         elif isinstance(change, Move):
-            files[_absolute(cwd, change.to)] = files.pop(path, unknown)
+            files[absolute_path(cwd, change.to)] = files.pop(path, unknown)
     return files
 
 
@@ -77,8 +77,10 @@ def _positions(session: Session) -> dict[int, tuple[int | None, int | None]]:
     return positions
 
 
-def _texts(node: Node) -> Iterator[tuple[PassageKind, str]]:
-    yield "assistant", node.error or ""
+def texts_of(node: Node) -> Iterator[tuple[PassageKind, str]]:
+    """Yield each text of a node that is worth finding."""
+    if node.error:
+        yield "assistant", node.error
     for part in node.parts:
         if isinstance(part, Reasoning):
             yield "reasoning", part.text
@@ -86,7 +88,7 @@ def _texts(node: Node) -> Iterator[tuple[PassageKind, str]]:
             yield "tool", _call_text(part)
         elif isinstance(part, ToolResult):
             blocks = [*part.content, *(block for nested in part.nested for block in nested.content)]
-            yield from (("tool", block.text) for block in blocks if isinstance(block, Text | Opaque))
+            yield from (("tool", block.text) for block in blocks if isinstance(block, (Text, Opaque)))
         elif isinstance(part, Text) and part.supplied:
             yield "tool", part.text
         elif isinstance(part, Opaque) or (isinstance(part, Text) and not part.injected):
@@ -108,7 +110,7 @@ def _call_text(call: ToolCall) -> str:
     return "\n".join(texts)
 
 
-def _absolute(cwd: str, path: str) -> str:
+def absolute_path(cwd: str, path: str) -> str:
     has_drive = path[1:2] == ":"
     return path if has_drive else posixpath.normpath(posixpath.join(cwd, path))
 
@@ -120,7 +122,10 @@ def _file_changes(session: Session) -> Iterator[FileChange]:
         actions: list[Action | None] = [call.action for call in node.calls if call.id not in failed_ids]
         actions += (nested.call.action for result in node.results for nested in result.nested if not nested.is_error)
         for action in actions:
-            if isinstance(action, Patch):
-                yield from action.changes
-            elif isinstance(action, Write | Edit | Delete | Move):
-                yield action
+            yield from changes_in(action)
+
+
+def changes_in(action: Action | None) -> tuple[FileChange, ...]:
+    if isinstance(action, Patch):
+        return action.changes
+    return (action,) if isinstance(action, (Write, Edit, Delete, Move)) else ()

@@ -62,13 +62,11 @@ class Choice(NamedTuple):
         hit = row.hit
         if hit is None:
             return cls.of(row)
+        match = hit.match
         entry = row.entry or next(
-            each for each in row.conversation.entries if each.key == (hit.adapter, hit.session_id)
+            each for each in row.conversation.entries if each.key == (match.adapter, match.session_id)
         )
-        whole = cls.of(row._replace(entry=entry))
-        if hit.branch is None and entry.snapshots and hit.id == entry.snapshots[0].id:
-            return whole._replace(turn=hit.turn)
-        return whole._replace(snapshot=hit.id, turn=hit.turn, branch=hit.branch)
+        return cls(entry, match.snapshot, entry.key.adapter, hit.turn, match.branch)
 
     def command(self) -> str:
         """Return the shell command that does what `restore` does."""

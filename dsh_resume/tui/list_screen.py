@@ -1,6 +1,5 @@
 """Shows the first screen, which lists the conversations, and filters them as the user types."""
 
-from collections.abc import Iterator
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import PureWindowsPath
@@ -14,8 +13,8 @@ from textual.screen import Screen
 from textual.widgets import Footer, Input, Static
 
 from dsh_resume.errors import DshError
+from dsh_resume.ops.find import Hit, Wanted, find_hits, update_in_stages
 from dsh_resume.ops.refs import SnapshotInfo
-from dsh_resume.ops.search import Query, SearchHit, find_hits
 from dsh_resume.term.wording import SHORT_ID, SHORT_SESSION_ID, counted, local_time
 from dsh_resume.tui.choice import Choice, Resume
 from dsh_resume.tui.jobs import JobRunner
@@ -38,7 +37,7 @@ from dsh_resume.tui.widgets import (
     error_text,
 )
 
-_MOST_HITS = 1000
+_MOST_HITS = 100
 
 _SHORTEST_QUERY = 2  # One letter is in nearly every text.
 
@@ -86,7 +85,7 @@ class ListScreen(Screen[None], inherit_bindings=False):
         self._is_complete = False
         self._rows: list[Row] = []
         self._words: list[str] = []
-        self._hits: list[SearchHit] = []
+        self._hits: list[Hit] = []
         self._expanded: set[tuple[object, ...]] = set()
         self._list = Rows(self._draw, name="sessions", focusable=False)
         self._preview = Preview()
@@ -94,7 +93,7 @@ class ListScreen(Screen[None], inherit_bindings=False):
         self._indexing = JobRunner(self, self._search_failed)
         self._searching = JobRunner(self, self._search_failed)
         self._search_error: DshError | None = None
-        self._is_index_wanted = True
+        self._is_index_wanted, self._lacks_output = True, False
 
     @property
     def busy(self) -> bool:
@@ -152,24 +151,25 @@ class ListScreen(Screen[None], inherit_bindings=False):
     def _search(self) -> None:
         """Search the text for the words. The index is brought up to date when they are first typed."""
         self._searching.cancel()
-        if len("".join(self._words)) >= _SHORTEST_QUERY and any(entry.snapshots for entry in self._entries()):
+        if len("".join(self._words)) >= _SHORTEST_QUERY:
             if self._is_index_wanted and not self._indexing.busy:
                 self._is_index_wanted = False
-                self._indexing.start(partial(find_hits, query=Query(()), files=False), lambda _: self._search())
-            query = Query(self._words, limit=_MOST_HITS)
-            self._searching.start(partial(find_hits, query=query, refresh=False, files=False), self._found)
+                self._indexing.start_stages(update_in_stages, self._indexed, self._search)
+            wanted = Wanted(" ".join(self._words), limit=_MOST_HITS)
+            self._searching.start(lambda runtime: find_hits(runtime, wanted, update=False)[0], self._found)
         self._fill()
 
-    def _found(self, hits: list[SearchHit]) -> None:
+    def _indexed(self, is_complete: bool) -> None:
+        self._lacks_output = not is_complete
+        self._search()
+
+    def _found(self, hits: list[Hit]) -> None:
         self._hits, self._search_error = hits, None
         self._fill()
 
     def _search_failed(self, error: DshError) -> None:
         self._search_error = error
         self._fill()
-
-    def _entries(self) -> Iterator[Entry]:
-        return (entry for conversation in self._conversations or () for entry in conversation.entries)
 
     @property
     def _row(self) -> Row | None:
@@ -213,7 +213,7 @@ class ListScreen(Screen[None], inherit_bindings=False):
         """Show the preview of the row under the cursor, and the command that Enter runs."""
         row, caveat = self._row, self._caveat()
         self.query_one(CommandLine).show(Resume.of(row).command() if row else "dsh status --all")
-        self._preview.show(row, self._words)
+        self._preview.show(row)
         self.query_one("#caveat", Static).update(caveat)
         self.query_one("#caveat").display = bool(caveat)
 
@@ -223,11 +223,10 @@ class ListScreen(Screen[None], inherit_bindings=False):
             return Text()
         if self._search_error:
             return error_text(self._search_error)
+        if self._lacks_output:
+            return Text("Titles, prompts and replies are searched. Tool output is still to come.", YELLOW)
         if len(self._hits) >= _MOST_HITS:
-            return Text(f"Only the newest {_MOST_HITS:,} matches count: add a word.", YELLOW)
-        if unsaved := [entry for entry in self._entries() if not entry.snapshots]:
-            sessions = counted(len(unsaved), "session")
-            return Text(f"The text of {sessions} is not searched until `dsh capture --all`.", YELLOW)
+            return Text(f"Only the best {_MOST_HITS} matches in the text are listed: add a word.", YELLOW)
         return Text()
 
     def _draw(self, index: int, width: int) -> Text:
@@ -269,7 +268,7 @@ class ListScreen(Screen[None], inherit_bindings=False):
 
     def action_read(self) -> None:
         if (row := self._row) and (row.hit or self._is_one_state(row)):
-            self.app.push_screen(ReadScreen(Choice.at_hit(row), self._words if row.hit else []), self._returned)
+            self.app.push_screen(ReadScreen(Choice.at_hit(row), row.hit.match.words if row.hit else []), self._returned)
 
     def action_restore(self) -> None:
         if (row := self._row) and self._is_one_state(row):

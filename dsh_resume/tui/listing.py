@@ -9,10 +9,10 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 from dsh_resume.ops.conversations import Conversation, Conversations, conversation_id
+from dsh_resume.ops.find import Hit
 from dsh_resume.ops.list_ import list_snapshots
 from dsh_resume.ops.refs import SnapshotInfo
 from dsh_resume.ops.runtime import Runtime
-from dsh_resume.ops.search import SearchHit
 from dsh_resume.ops.sessions import list_sessions
 from dsh_resume.ops.states import SessionKey, State
 
@@ -65,7 +65,7 @@ class Row(NamedTuple):
     conversation: ListedConversation
     entry: Entry | None = None
     snapshot: SnapshotInfo | None = None
-    hit: SearchHit | None = None
+    hit: Hit | None = None
 
     @property
     def key(self) -> tuple[object, ...]:
@@ -104,17 +104,22 @@ def list_in_stages(runtime: Runtime) -> Iterator[Stage]:
 def rows_of(
     conversations: Sequence[ListedConversation],
     words: Sequence[str],
-    hits: Sequence[SearchHit],
+    hits: Sequence[Hit],
     expanded: Collection[tuple[object, ...]],
 ) -> Iterator[Row]:
-    """Yield the conversations whose description has all the words, and then those that have them in their text.
+    """Yield the conversations whose description has all the words, and then those that `dsh find` finds, by rank.
 
     A row whose key is `expanded` is followed by the level below it.
     """
-    newest_hits = {SessionKey(hit.adapter, hit.session_id): hit for hit in reversed(hits)}
+    by_session = {SessionKey(hit.match.adapter, hit.match.session_id): hit for hit in hits}
+    ranks = {key: rank for rank, key in enumerate(by_session)}
+
+    def rank_of(conversation: ListedConversation) -> int:
+        return min(ranks.get(entry.key, len(ranks)) for entry in conversation.entries)
+
     by_description, by_text = [], []
-    for conversation in conversations:
-        hit = next((newest_hits[entry.key] for entry in conversation.entries if entry.key in newest_hits), None)
+    for conversation in sorted(conversations, key=rank_of) if hits else conversations:
+        hit = next((by_session[entry.key] for entry in conversation.entries if entry.key in by_session), None)
         if _matches_description(conversation, words):
             by_description.append(Row(conversation, hit=hit))
         elif hit:
@@ -122,7 +127,7 @@ def rows_of(
     for row in by_description + by_text:
         yield row
         for entry in row.conversation.entries if row.key in expanded else ():
-            yield (session := Row(row.conversation, entry, hit=newest_hits.get(entry.key)))
+            yield (session := Row(row.conversation, entry, hit=by_session.get(entry.key)))
             if session.key in expanded:
                 yield from (Row(row.conversation, entry, snapshot) for snapshot in entry.snapshots)
 

@@ -1,6 +1,6 @@
 """Shows what the row under the cursor is, and how its conversation ends or where a search found it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple
 
@@ -10,8 +10,8 @@ from textual.containers import Vertical
 from textual.widgets import Static
 
 from dsh_resume.errors import DshError
+from dsh_resume.ops.find import Hit
 from dsh_resume.ops.runtime import Runtime
-from dsh_resume.ops.search import SearchHit
 from dsh_resume.term.text import one_line, safe
 from dsh_resume.term.wording import SHORT_ID, counted, from_home
 from dsh_resume.transcript_view.model import CallBlock, TextBlock
@@ -58,8 +58,8 @@ class Preview(Vertical):
         """Have each excerpt read again."""
         self._read, self._wanted = {}, None
 
-    def show(self, row: Row | None, words: Sequence[str]) -> None:
-        self._facts.update(Text("\n").join(_fact_lines(row, words)) if row else "")
+    def show(self, row: Row | None) -> None:
+        self._facts.update(Text("\n").join(_fact_lines(row)) if row else "")
         choice = Choice.at_hit(row) if row else None
         wanted = choice and (choice.entry.key, choice.snapshot, choice.branch, choice.turn)
         if wanted == self._wanted:
@@ -104,7 +104,7 @@ def _ending_text(ending: TextBlock) -> Text:
     return Text("\n".join(lines), RED if ending.kind == "error" else "")
 
 
-def _fact_lines(row: Row, words: Sequence[str]) -> Iterator[Text]:
+def _fact_lines(row: Row) -> Iterator[Text]:
     conversation, heads = row.conversation, row.conversation.heads
     entry = row.entry or conversation.entries[0]
     snapshots = [
@@ -118,7 +118,7 @@ def _fact_lines(row: Row, words: Sequence[str]) -> Iterator[Text]:
     facts += [from_home(entry.cwd or ""), entry.key.session_id if row.entry else ""]
     yield Text(one_line(" · ".join(filter(None, facts))), DIM)
     if row.hit:
-        yield _match_line(row.hit, words)
+        yield _match_line(row.hit)
     if row.snapshot or (heads and not entry.is_head):
         yield Text("Enter continues the newest state. Ctrl+R restores this very one.", YELLOW)
     elif row.entry is None and len(heads) > 1:
@@ -127,11 +127,17 @@ def _fact_lines(row: Row, words: Sequence[str]) -> Iterator[Text]:
         yield Text("It stopped at a usage limit. Enter offers the other installed agents.", YELLOW)
 
 
-def _match_line(hit: SearchHit, words: Sequence[str]) -> Text:
+def _match_line(hit: Hit) -> Text:
     """Return where a hit is, and its excerpt from shortly before the first word on."""
-    location = [f"dead branch {hit.branch}" if hit.branch else "", f"turn {hit.turn}" if hit.turn else "", hit.kind]
-    text = one_line(hit.excerpt)
-    start = text.lower().find(words[0].lower()) - _CHARACTERS_BEFORE_MATCH
+    match, text = hit.match, one_line(hit.excerpt)
+    location = [
+        f"dead branch {match.branch}" if match.branch else "",
+        f"turn {hit.turn}" if hit.turn else "",
+        match.kind,
+    ]
+    location.append(f"lacks {one_line(' '.join(hit.missing))}" if hit.missing else "")
+    start = text.find(match.words[0]) - _CHARACTERS_BEFORE_MATCH if match.words else 0
     excerpt = Text(f"…{text[start:]}" if start > 1 else text)
-    excerpt.highlight_words(words, f"bold {YELLOW}", case_sensitive=False)
+    if match.words:
+        excerpt.highlight_words(match.words, f"bold {YELLOW}")
     return Text.assemble((", ".join(filter(None, location)) + "  ", BLUE), excerpt)

@@ -132,7 +132,8 @@ def test_written_files_come_back_by_the_listed_command(dsh):
         (False, "workspace"),
     ]
     assert [dsh(*shlex.split(each["command"])[1:]).out for each in files[1:]] == ["written\n", "on disk\n"]
-    assert files[1]["command"] in dsh("search", "walrus").out
+    assert files[1]["command"] in dsh("search", "walrus", "--files").out
+    assert "it's gone" not in dsh("search", "walrus").out
     assert "does not hold" in dsh("search", "--recover", "latest", "other").refusal()
 
 
@@ -152,3 +153,13 @@ def test_a_session_is_named_as_sessions_and_log_name_it(dsh):
     session, _ = capture(dsh, "Hello", "Hi")
     for command in (["search", "hello"], ["sessions"], ["log"]):
         assert session.id[:13] in dsh(*command).out.replace(":", " ").split(), command
+
+
+def test_a_title_is_a_hit_unless_a_message_is(dsh):
+    session = dsh.session("cc", "narwhal", "ok")
+    session.append(json.dumps({"type": "custom-title", "customTitle": "narwhal and walrus"}).encode() + b"\n")
+    key = dsh.json("capture")["id"]
+    assert [(hit["id"], hit["kind"], hit["turn"]) for hit in dsh.json("search", "walrus")] == [(key, "title", None)]
+    assert hits(dsh, "narwhal") == [(key, 1)]
+    for option in [("--kind", "user"), ("--until", "2025-01-01"), ("--adapter", "pi")]:
+        assert hits(dsh, "walrus", *option) == []

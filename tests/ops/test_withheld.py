@@ -20,5 +20,20 @@ def test_its_words_are_in_no_cache(dsh, how):
         dsh.configure("exclude: [private]\n")
     for command in COMMANDS * 2:
         assert "walrus" in dsh(*command).out
+    done = dsh("find", "walrus", "--json")
+    assert (done.out, "1 session that you forgot or excluded" in done.err) == ("[]\n", True)
     assert cached_with(dsh, b"narwhal")
+    assert cached_with(dsh, b"walrus") == []
+
+
+@pytest.mark.parametrize("command", ["find", "search"])
+def test_a_project_that_is_excluded_later_leaves_the_index(dsh, command):
+    dsh.session("cc", "narwhal", "ok")
+    dsh.session("cc", "Hello", "The zwalrus sleeps", cwd=dsh.home / "private")
+    dsh.json("capture", "--all")
+    assert len(dsh.json(command, "zwalrus")) == 1
+    assert cached_with(dsh, b"walrus")
+    dsh.configure("exclude: [private]\n")
+    assert len(dsh.json(command, "zwalrus")) == (command == "search")  # It finds all that was captured by hand.
+    assert len(dsh.json(command, "narwhal")) == 1
     assert cached_with(dsh, b"walrus") == []

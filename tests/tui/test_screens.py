@@ -99,7 +99,6 @@ def test_typing_finds_titles_and_text_and_opens_the_match(dsh):
     _, found, previewed, opened, _, none = browse(">checkout.py", "down", "ctrl+o", "escape escape", ">zebra")
     assert "2 of 3 conversations" in found
     assert found.index("Tidy checkout.py") < found.index("Fix the rounding bug")
-    assert "The text of 1 session is not searched" in found
     assert "Turn 2, 4 calls ┃ Fix it, and keep the receipts" in previewed
     assert "turn 2 of 4" in opened
     assert "▌  │ checkout.py:52" in opened
@@ -113,8 +112,12 @@ def test_a_match_on_a_dead_branch_opens_and_restores_that_branch(dsh):
     session.turn("Try the walrus way")
     session._last = fork
     session.turn("Try another way")
-    short_id = dsh.json("capture")["id"][:12]
+    *_, opened = browse(">walrsu", "ctrl+o")
+    assert "┃ Try the walrus way" in opened
+    assert re.search(r"\$ dsh switch cc --from cc --session \S+\s+--branch 1", opened)
 
+    short_id = dsh.json("capture")["id"][:12]
+    session.path.unlink()
     *_, opened = browse(">walrus", "ctrl+o")
     assert "┃ Try the walrus way" in opened
     assert f"$ dsh restore {short_id} --adapter cc --branch 1" in opened

@@ -1,0 +1,152 @@
+"""Measures `dsh find` beside fast-resume: the first answer, an answer after one more turn, and the ranking."""
+
+import json
+import os
+import uuid
+from collections.abc import Callable
+from datetime import UTC, datetime
+from functools import partial
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+from benchmarks.support.corpus import SHARED, corpus_home
+from benchmarks.support.installs import pypi_program
+from benchmarks.support.measure import DSH, Cost, Home, judge, medians, scratch_home, show
+from benchmarks.support.sessions import MB, Session
+from dsh_resume.api import Runtime, find
+from dsh_resume.sdk import dump_line, format_time
+from dsh_resume.system.locks import file_lock
+
+QUERIES = {
+    "first": SHARED / "finding" / "queries.json",
+    "second": Path(__file__).with_name("support") / "find_queries.json",
+}
+WORD = "goreleaser"
+
+
+def main() -> None:
+    peer = pypi_program("fast-resume", "2.14.0", "fr")
+    with corpus_home(30) as small, corpus_home(300) as home:
+        first_answer(home, small, peer)
+        one_more_turn(home)
+    with corpus_home(300) as home:
+        ranking(home, peer)
+    with scratch_home() as home:
+        long_session(home)
+
+
+def listed(home: Home) -> list[dict[str, Any]]:
+    sessions: list[dict[str, Any]] = json.loads((home.path / "sessions.json").read_text())
+    return sessions
+
+
+def first_answer(home: Home, small: Home, peer: Path) -> None:
+    def found(where: Home, *command: str | Path) -> Cost:
+        cost = where.run(*command)
+        assert "config-review" in cost.output, f"{command} did not find the session"
+        return cost
+
+    def cold(where: Home, *command: str | Path) -> Cost:
+        where.clear("dsh", ".cache")
+        return found(where, *command)
+
+    def early() -> Cost:
+        home.clear("dsh")
+        (home.data / "cache").mkdir(parents=True)
+        with file_lock(home.data / "cache" / "find.lock"):  # So no process is left to add the tool output.
+            return cold(home, DSH, "find", WORD)
+
+    cases = {
+        "fast-resume": partial(cold, home, peer, "--list", WORD),
+        "dsh find": early,
+        "dsh find --wait, 30 MB": partial(cold, small, DSH, "find", "--wait", WORD),
+        "dsh find --wait": partial(cold, home, DSH, "find", "--wait", WORD),
+    }
+    costs = medians(3, cases)
+    judge("Nothing to the first find / fast-resume", costs["dsh find"].cpu / costs["fast-resume"].cpu, 4)
+    judge("The whole index, 300 MB / 30 MB", costs["dsh find --wait"].cpu / costs["dsh find --wait, 30 MB"].cpu, 12)
+    judge("Peak memory", max(cost.memory for name, cost in costs.items() if "dsh" in name), 400, "MiB")
+    for name, cost in costs.items():
+        show(name, cost)
+    print(f"  The index has {(home.data / 'cache' / 'find.sqlite').stat().st_size / MB:.0f} MB")
+
+
+def add_turn(path: Path, prompt: str) -> None:
+    """Append a prompt and its answer to a Claude Code session."""
+    with path.open("rb") as file:
+        file.seek(max(path.stat().st_size - MB, 0))
+        records = map(json.loads, reversed(file.readlines()[1:]))
+        last = next(record for record in records if record.get("uuid") and not record.get("isSidechain"))
+    with path.open("ab") as file:
+        for role, text in (("user", prompt), ("assistant", "Done.")):
+            links = {"type": role, "uuid": str(uuid.uuid4()), "parentUuid": last["uuid"]}
+            last = links | {"sessionId": last["sessionId"], "cwd": last["cwd"]}
+            message = {"role": role, "content": [{"type": "text", "text": text}]}
+            file.write(dump_line(last | {"timestamp": format_time(datetime.now(UTC)), "message": message}))
+
+
+def after_a_turn(home: Home, path: Path) -> Cost:
+    word = f"w{uuid.uuid4().hex}"
+    add_turn(path, f"Now look into {word}")
+    cost = home.run(DSH, "find", word)
+    assert word in cost.output, "the new turn was not found"
+    return cost
+
+
+def one_more_turn(home: Home) -> None:
+    """The turn goes to the longest Claude Code session."""
+    longest = max((each for each in listed(home) if each["agent"] == "cc"), key=lambda each: int(each["size"]))
+    cases = {
+        "sessions --all": partial(home.run, DSH, "sessions", "--all"),
+        "find after one more turn": partial(after_a_turn, home, home.path / longest["file"]),
+        "find, a rare word": partial(home.run, DSH, "find", WORD),
+        "find, a typo": partial(home.run, DSH, "find", "goreleasr"),
+        "find, five common words": partial(home.run, DSH, "find", "fix", "the", "failing", "test", "error"),
+    }
+    for title in ("never captured", "all captured"):
+        costs = medians(7, cases)
+        judge(
+            f"One more turn / sessions --all, {title}",
+            costs["find after one more turn"].cpu / costs["sessions --all"].cpu,
+            2,
+        )
+        for name, cost in costs.items():
+            show(name, cost)
+        if title == "never captured":
+            home.run(DSH, "capture", "--all")
+
+
+def long_session(home: Home) -> None:
+    session = Session(home).grow(500 * MB)
+    cost = home.run(DSH, "find", "getaddrinfo").then(home.run(DSH, "find", "getaddrinfo"))
+    judge("Peak memory, one session of 500 MB", cost.memory, 400, "MiB")
+    show("its whole index", cost)
+    show("find after one more turn", after_a_turn(home, session.path))
+
+
+def ranking(home: Home, peer: Path) -> None:
+    """Count the queries whose right session is among the first three: with the reworded copies, and without them.
+
+    A copy that still has a query's words is as good an answer as its original, so both counts are given.
+    """
+    sessions = listed(home)
+    for title in ("with copies", "originals only"):
+        with Runtime(home=home.path, env={"DSH_RESUME_HOME": os.fspath(home.path / "ranking")}) as runtime:
+            tools: dict[str, Callable[[str], str]] = {
+                "dsh": lambda query: repr([row.heads for row in find(query, limit=3, wait=True, runtime=runtime)]),
+                "fast-resume": lambda query: " ".join(home.run(peer, "--list", query).output.splitlines()[2:5]),
+            }
+            for (name, file), (tool, top_three) in product(QUERIES.items(), tools.items()):
+                queries, originals, relatives = json.loads(file.read_text()), 0, 0
+                for query in queries:
+                    rows = top_three(query["query"])
+                    rounds = {
+                        each["round"] for each in sessions if each["source"] == query["source"] and each["id"] in rows
+                    }
+                    originals, relatives = originals + (0 in rounds), relatives + bool(rounds)
+                print(f"Top 3, {title}, {name} set, {tool}: {originals} of {len(queries)} (or a copy: {relatives})")
+        for each in sessions:
+            if each["round"]:
+                (home.path / each["file"]).unlink(missing_ok=True)
+        home.clear("ranking", ".cache")
