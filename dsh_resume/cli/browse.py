@@ -26,7 +26,7 @@ def browse(runtime: Runtime, console: Console) -> int:
     if console.as_json:
         raise click.UsageError("`browse` has no JSON result. Use `dsh status --all --json` or `dsh list --json`.")
     if not has_terminal():
-        hint = "In a script, use `dsh status --all`, `dsh search`, `dsh show` and `dsh resume`."
+        hint = "In a script, use `dsh status --all`, `dsh find`, `dsh show` and `dsh resume`."
         raise DshError("`dsh browse` needs a terminal that can show a full screen.", hint=hint)
 
     from dsh_resume.cli.restore import show_and_launch
