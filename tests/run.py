@@ -9,6 +9,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 # The slow tests lie together, so idle workers must take them over.
 PARALLEL = ["-n", "auto", "--maxprocesses", "4", "--dist", "worksteal"]
+SELECTION = ["-m", "not corpus and not thorough and not more_agents"]  # A later `-m` replaces it.
 
 if __name__ == "__main__":
     python = ROOT / ".venv" / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
@@ -16,5 +17,5 @@ if __name__ == "__main__":
         venv.create(ROOT / ".venv", with_pip=True)
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each of the tests' many processes compiles the package again
     install = [python, "-m", "pip", "install", "-q", "--disable-pip-version-check", "-e", ".[dev]"]
-    test = [python, "-m", "pytest", "-q", *PARALLEL, *sys.argv[1:]]
+    test = [python, "-m", "pytest", "-q", *PARALLEL, *SELECTION, *sys.argv[1:]]
     sys.exit(subprocess.call(install, cwd=ROOT) or subprocess.call(test, cwd=ROOT))

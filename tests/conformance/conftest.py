@@ -6,10 +6,21 @@ from functools import partial
 
 import pytest
 
+from tests.conformance.agents import MORE_DRIVERS
 from tests.conformance.install import Unavailable
 from tests.conformance.recordings import Recordings
 from tests.conformance.scenarios import trial
 from tests.conformance.world import World
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Mark the real runs of an agent beyond the first four: its own files, and tests that have it as a parameter."""
+    for item in items:
+        values = item.callspec.params.values() if hasattr(item, "callspec") else ()
+        named = any(f"{item.path.stem}_".startswith(f"test_{key}_") or key in values for key in MORE_DRIVERS)
+        if named and item.get_closest_marker("conformance"):
+            item.add_marker("more_agents")
 
 
 @pytest.hookimpl(wrapper=True)

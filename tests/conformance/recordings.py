@@ -24,8 +24,8 @@ class Recordings:
         return self._recorded(name) / "my project"
 
     def copy_to(self, agent: Agent) -> Recording:
-        """Put the agent's marked session into its world, whose project must be `project(agent.name)`."""
-        folder = self._recorded(agent.name)
+        """Put the agent's marked session into its world, whose project must be `project(agent.key)`."""
+        folder = self._recorded(agent.key)
         shutil.rmtree(folder / "my project")
         shutil.copytree(folder / "as recorded", folder / "my project")
         home = folder / "home"

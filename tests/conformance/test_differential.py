@@ -20,12 +20,12 @@ CASES = [
 def test_every_piece_of_text_is_accounted_for(world, name, feature):
     source = world.agent(name, **feature.options)
     session = feature.record(source)
-    snapshot = world.dsh_json("capture", "--adapter", name, "--session", session)["id"]
+    snapshot = world.dsh_json("capture", "--adapter", source.name, "--session", session)["id"]
     own = source.resume(session)
     assert [text for text in feature.sent if not own.mentions(text)] == []
     for target_name in (name, "cc" if name == "codex" else "codex"):
         target = source if target_name == name else world.agent(target_name)
-        restored = world.dsh_json("restore", snapshot, "--adapter", target_name)
+        restored = world.dsh_json("restore", snapshot, "--adapter", target.name)
         moved = target.resume(restored["session_id"])
         assert moved.problems == []
         assert [text for text in feature.sent if not moved.mentions(text)] == []

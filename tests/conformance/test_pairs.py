@@ -32,8 +32,7 @@ def assert_errors_flagged(request):
     assert flags in ({name: name == "cellar.txt" for name in flags}, dict.fromkeys(flags))
 
 
-@each_pair
-def test_the_target_continues_the_session(recorded, source_name, target_name):
+def assert_continues(recorded, source_name, target_name):
     source, session = recorded(source_name)
     target = source.world.agent(target_name)
     before = source.stored(session.id)
@@ -61,6 +60,11 @@ def test_the_target_continues_the_session(recorded, source_name, target_name):
         assert request.reasoning == []
         assert [text for text in (marked.THINKING, *source.injects) if request.mentions(text)] == []
     assert source.stored(session.id) == before
+
+
+@each_pair
+def test_the_target_continues_the_session(recorded, source_name, target_name):
+    assert_continues(recorded, source_name, target_name)
 
 
 def test_a_session_grows_on_a_tour_of_all_agents(recorded):

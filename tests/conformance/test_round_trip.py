@@ -3,15 +3,13 @@
 import pytest
 
 from tests.conformance import marked
-from tests.conformance.agents import DRIVERS
 from tests.conformance.mocks import Reply
-from tests.conformance.moves import MOVED, capture, restore
+from tests.conformance.moves import MOVED, RING, capture, restore
 from tests.conformance.request import Call, Reasoning
 
 pytestmark = pytest.mark.conformance
 
 QUESTION, REPLY = "How many steps are there?", "I counted them."
-NAMES = list(DRIVERS)
 
 
 def made(request):
@@ -19,8 +17,7 @@ def made(request):
     return [item for item in request.items if isinstance(item, Reasoning | Call)]
 
 
-@pytest.mark.parametrize(("home_name", "away_name"), list(zip(NAMES, [*NAMES[1:], NAMES[0]], strict=True)))
-def test_the_original_blocks_return_unchanged_before_the_new_turn(recorded, home_name, away_name):
+def assert_returns(recorded, home_name, away_name):
     home, session = recorded(home_name)
     away = home.world.agent(away_name)
     capture(home)
@@ -49,3 +46,8 @@ def test_the_original_blocks_return_unchanged_before_the_new_turn(recorded, home
     said = "\n".join(back.texts("user", "assistant"))
     assert (said.count(QUESTION), said.count(MOVED)) == (1, 1)
     assert said.index(marked.ANSWER) < said.index(QUESTION) < said.index(REPLY) < said.index(MOVED)
+
+
+@pytest.mark.parametrize(("home_name", "away_name"), RING)
+def test_the_original_blocks_return_unchanged_before_the_new_turn(recorded, home_name, away_name):
+    assert_returns(recorded, home_name, away_name)

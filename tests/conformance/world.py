@@ -1,6 +1,7 @@
 """One scratch home and project folder, shared by the real agents, the mock model and `dsh`."""
 
 import json
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -10,7 +11,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, Self
 
-from tests.conformance.agents import DRIVERS, Agent
+from tests.conformance.agents import ALL_DRIVERS, DRIVERS, Agent
 from tests.conformance.install import Unavailable
 from tests.conformance.mocks import MockModel
 from tests.conformance.network import Network
@@ -47,20 +48,26 @@ class World:
             self.cleanup = cleanup.pop_all()
 
     def _link_programs(self) -> None:
-        for driver in DRIVERS.values():
-            programs = _installed(driver)
-            if isinstance(programs, Unavailable):
+        """Put the first four agents on PATH. Any other is installed only when a test asks for it."""
+        for key, driver in ALL_DRIVERS.items():
+            if key in DRIVERS and not isinstance(programs := _installed(driver), Unavailable):
+                self._link(programs)
+            elif key in DRIVERS or shutil.which(driver.command, path=self.env["PATH"]):
                 # Shadow the name, so that nothing falls through to a copy that the machine has.
-                programs = {driver.command: Path("/usr/bin/false")}
-            for name, program in programs.items():
-                (self.bin / name).unlink(missing_ok=True)
-                (self.bin / name).symlink_to(program)
+                self._link({driver.command: Path("/usr/bin/false")})
 
-    def agent(self, name: str, **options: Any) -> Agent:
+    def _link(self, programs: dict[str, Path]) -> None:
+        for name, program in programs.items():
+            (self.bin / name).unlink(missing_ok=True)
+            (self.bin / name).symlink_to(program)
+
+    def agent(self, key: str, **options: Any) -> Agent:
         """Configure an agent for the mock model and return its driver. Asking again replaces the configuration."""
-        if isinstance(failure := _installed(DRIVERS[name]), Unavailable):
-            raise failure
-        agent = DRIVERS[name](self, **options)
+        if isinstance(programs := _installed(ALL_DRIVERS[key]), Unavailable):
+            raise programs
+        if key not in DRIVERS:
+            self._link(programs)
+        agent = ALL_DRIVERS[key](self, **options)
         agent.configure()
         return agent
 

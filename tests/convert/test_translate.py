@@ -10,10 +10,10 @@ import pytest
 
 from dsh_resume.ir import Edit, Replacement, Run, text_of
 from tests.adapters.codex import rollouts as r
+from tests.support.registry import capable
 from tests.support.work import CcSession, branch, kinds, words
 
-AGENTS = ("cc", "codex", "pi", "synapse")
-OTHERS = AGENTS[1:]
+OTHERS = ("codex", "pi", "synapse")
 
 
 def move(dsh, session, target, *options):
@@ -80,8 +80,9 @@ def test_the_report_is_the_same_without_writing_and_a_missing_agent_is_named_onc
     ]
 
 
-@pytest.mark.parametrize("target", AGENTS)
+@pytest.mark.parametrize("target", capable("write"))
 def test_the_base_layer_is_plain_text(dsh, target):
+    dsh.prepare(target)
     nodes = sent(dsh, move(dsh, busy(dsh), target, "--layers", "base"))
     assert not any(node.calls or node.results for node in nodes)
     assert "[Called Bash: make all]\n[Result of Bash]\nbuilt" in words(nodes)

@@ -8,8 +8,6 @@ from dsh_resume.ir import Image, Reasoning, Text, ToolCall, ToolResult, text_of
 from dsh_resume.ir.codec import decode_document
 from tests.faults.records import line
 
-TARGETS = ("cc", "codex", "pi", "synapse")
-
 
 class Moved(NamedTuple):
     """A restored session. `nodes` run from its last compaction on, as written: reading has repaired nothing."""

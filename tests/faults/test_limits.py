@@ -9,6 +9,7 @@ import zstandard
 
 from dsh_resume.sdk.jsonl import MAX_LINE
 from dsh_resume.sdk.reading import MAX_DEPTH
+from tests.support.registry import capable
 
 
 def captured(dsh, path):
@@ -37,7 +38,8 @@ def test_deep_arguments_never_stop_a_restore(dsh, depth):
     session.append(json.dumps(record).replace('"ARGUMENTS"', '{"a":' * depth + "1" + "}" * depth).encode() + b"\n")
     snapshot, losses = captured(dsh, session.path)
     assert (snapshot["messages"], losses) == ((3, []) if depth <= MAX_DEPTH else (2, ["record-too-large"]))
-    for agent in ("cc", "pi", "synapse"):
+    dsh.prepare(*capable("write"))
+    for agent in capable("write"):
         assert dsh.json("restore", snapshot["id"], "--adapter", agent)["written"]
 
 

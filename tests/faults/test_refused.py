@@ -68,6 +68,7 @@ def test_a_developer_message_does_not_part_a_pair(move):
     assert (moved.outputs, moved.warnings) == (["the output"], set())
 
 
+@pytest.mark.needs("compaction")
 def test_a_compaction_does_not_part_a_pair(move):
     *start, output, last = with_call("pi", "the output")
     entry = {"type": "compaction", "id": "k", "parentId": "a", "timestamp": TIME, "summary": "So far"}
@@ -146,6 +147,7 @@ def test_the_newest_images_within_the_limits_are_sent(move, count, side, most):
     assert moved.warnings
 
 
+@pytest.mark.needs("images")
 def test_an_image_that_is_not_base64_leaves_a_placeholder(move):
     moved = move([cc("m0", None, "user", text("See"), image("[REDACTED]"))])
     assert (moved.images, moved.warnings) == ([], {"image-invalid"})

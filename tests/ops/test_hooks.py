@@ -3,10 +3,13 @@
 import json
 import shlex
 import subprocess
+from contextlib import suppress
 
 import pytest
 
+from dsh_resume.sdk import Setup
 from tests.support.dsh import COMMAND
+from tests.support.registry import ADAPTERS, capable
 
 THEIRS = {"type": "command", "command": "say 'done"}
 SETTINGS = {"name": "灯塔 }],", "hooks": {"Stop": [{"hooks": [THEIRS]}], "Other": [], "Odd": 3}, "limit": 1.5}
@@ -45,6 +48,27 @@ def test_install_is_idempotent_and_uninstall_gives_back_every_byte(dsh, settings
     assert installed.count(b"\r\n") == (installed.count(b"\n") if layout == "windows" else 0)
     assert [hooks(dsh, "uninstall"), hooks(dsh, "uninstall")] == [("absent", True), ("absent", False)]
     assert settings.read_bytes() == before
+
+
+@pytest.mark.parametrize("adapter", capable("hooks"))
+def test_every_agents_hooks_come_and_go(dsh, adapter):
+    dsh.prepare(adapter)
+    before = dsh.files()
+    assert [hooks(dsh, "install", adapter), hooks(dsh, "install", adapter)] == [
+        ("installed", True),
+        ("installed", False),
+    ]
+    assert any(b"dsh_resume" in data for data in dsh.files().values())
+    assert hooks(dsh, "status", adapter) == ("installed", False)
+    assert [hooks(dsh, "uninstall", adapter), hooks(dsh, "uninstall", adapter)] == [("absent", True), ("absent", False)]
+    assert {path: data for path, data in dsh.files().items() if data.strip() != b"{}"} == before
+
+
+@pytest.mark.parametrize("adapter", capable("hooks"))
+@pytest.mark.parametrize("payload", [b"", b"\xff", b"[]", b"{}", b'{"hook_event_name": [], "session_id": {}}'])
+def test_a_malformed_event_is_refused_or_ignored(dsh, adapter, payload):
+    with suppress(ValueError):
+        assert ADAPTERS[adapter](Setup(dsh.home)).hooks().event(payload) is None
 
 
 def test_a_link_and_a_mode_stay(dsh, settings):

@@ -7,29 +7,32 @@ from pathlib import Path
 
 
 def apply(name, arguments, project):
+    """A tool is known by its arguments, which agents spell with underscores or capitals."""
     if name == "exec":
         name, literal = re.fullmatch(r"text\(await tools\.(\w+)\((.*)\)\);", arguments, re.DOTALL).groups()
         arguments = json.loads(literal)
-    if name in ("Bash", "bash", "execute", "exec_command"):
-        subprocess.run(["bash", "-c", arguments.get("command") or arguments["cmd"]], cwd=project, check=True)
-        return
-    if name == "apply_patch":
-        _, header, *body, _ = arguments.removesuffix("\n").split("\n")
+    if isinstance(arguments, str):
+        arguments = {"patchtext": arguments}
+    given = {key.replace("_", "").lower(): value for key, value in arguments.items()}
+    named = given.get("filepath") or given.get("path")
+    if "patchtext" in given:
+        _, header, *body, _ = given["patchtext"].removesuffix("\n").split("\n")
         path = Path(header.partition(": ")[2])
         _put(path, _patched("" if header.startswith("*** Add") else _text(path), body))
-        return
-    named = arguments.get("file_path") or arguments["path"]
-    path = project / named.lstrip("/") if name in ("write_file", "edit_file", "patch") else Path(named)
-    if name in ("Write", "write", "write_file"):
-        _put(path, arguments["content"])
-    elif name == "patch":
-        _put(path, _patched(_text(path), arguments["patch"].removesuffix("\n").split("\n")))
-    elif name == "edit":
-        _put(path, _edited_at_once(_text(path), arguments["edits"]))
-    else:
-        assert name in ("Edit", "edit_file")
-        assert arguments.get("replace_all") or _text(path).count(arguments["old_string"]) == 1
-        _put(path, _text(path).replace(arguments["old_string"], arguments["new_string"]))
+    elif named is None:
+        subprocess.run(["bash", "-c", given.get("command") or given["cmd"]], cwd=project, check=True)
+    else:  # Synapse's paths start at the project.
+        path = project / named.lstrip("/") if "intent" in given else project / named
+        _put(path, given["content"] if "content" in given else _changed(_text(path), given))
+
+
+def _changed(text, given):
+    if "patch" in given:
+        return _patched(text, given["patch"].removesuffix("\n").split("\n"))
+    if "edits" in given:
+        return _edited_at_once(text, given["edits"])
+    assert given.get("replaceall") or given.get("allowmultiple") or text.count(given["oldstring"]) == 1
+    return text.replace(given["oldstring"], given["newstring"])
 
 
 def _text(path):

@@ -3,10 +3,11 @@
 import pytest
 
 from dsh_resume.contract.conftest import bench  # noqa: F401
-from dsh_resume.ir import Report
-from dsh_resume.sdk.registry import installed_adapters
+from tests.support.registry import ADAPTERS, capable, needs
 
 
-@pytest.fixture(params=["cc", "codex", "pi", "synapse"])
+@pytest.fixture(params=capable("write"))
 def kind(request):
-    return installed_adapters(Report())[request.param]
+    if request.param not in capable(*needs(request.node)):
+        pytest.skip(f"{request.param} does not write such content")
+    return ADAPTERS[request.param]

@@ -1,6 +1,5 @@
 """Whatever happens to a session's record types or to its end, its content arrives or a loss is reported."""
 
-import json
 import re
 from pathlib import Path
 from random import Random
@@ -15,6 +14,7 @@ from dsh_resume.errors import DshError
 from dsh_resume.ir import Run, ToolCall, branch_of
 from dsh_resume.ops.restore import restore
 from dsh_resume.sdk import read_session
+from tests.properties.records import Records
 from tests.properties.strategies import seeded
 from tests.properties.test_damage import slots
 from tests.support.work import words
@@ -28,7 +28,8 @@ def move(bench):
     """`move(data)` restores a main stream into another agent, and returns the marks that arrive and the losses."""
     nodes = [node("user", "Mark0x", IMAGE), node("assistant", "Mark1x"), node("context", "Mark2x")]
     for at in range(10, 40, 10):
-        calls = [ToolCall(f"c{at + n}", "tool", {}, Run(f"echo Mark{at + n}x")) for n in (1, 2)]
+        commands = {f"c{at + n}": f"echo Mark{at + n}x" for n in (1, 2)}
+        calls = [ToolCall(key, "tool", {"command": command}, Run(command)) for key, command in commands.items()]
         nodes += [node("user", f"Mark{at}x"), node("assistant", f"Mark{at + 3}x", *calls)]
         nodes += [result(f"c{at + n}", f"Mark{at + 3 + n}x") for n in (1, 2)]
         nodes.append(node("assistant", f"Mark{at + 6}x"))
@@ -47,23 +48,23 @@ def move(bench):
         losses = {note.kind for note in restored.notes if note.level == "loss"}
         return set(_MARK.findall(words(branch_of(session).context()))), losses
 
-    run.data = streams[main]
+    run.data, run.records = streams[main], Records(streams[main])
     return run
 
 
-def test_a_renamed_type_arrives_or_is_a_loss(move):
+def test_a_renamed_type_arrives_or_is_a_loss(move, kind):
     whole, losses = move(move.data)
-    assert (len(whole), losses) == (25, set())
+    assert (len(whole), losses) == (24 + ("images" in kind.capabilities), set())
     outcomes = set()
 
     @seeded(60)
     @given(st.integers(0, 2**32).map(Random))
     def check(random):
-        records = [json.loads(line) for line in move.data.splitlines()]
+        records = move.records.values()
         spots = [(holder, key) for holder, key in slots(records) if key in _TYPE_KEYS and isinstance(holder[key], str)]
         for holder, key in random.sample(spots, random.choice([1, 1, 1, 2])):
             holder[key] += "_v2"
-        arrived, losses = move("".join(json.dumps(record) + "\n" for record in records).encode())
+        arrived, losses = move(move.records.encoded(records))
         assert arrived == whole or losses, whole - arrived
         outcomes.add(bool(losses))
 
@@ -72,13 +73,15 @@ def test_a_renamed_type_arrives_or_is_a_loss(move):
 
 
 def test_a_cut_file_gives_its_whole_records_and_a_loss_for_the_last(move):
+    text, packed = move.records.text, move.records.packed
+
     @seeded(20)
     @given(st.integers(0, 2**32).map(Random))
     def check(random):
-        cut = move.data[: random.randrange(1, len(move.data))]
+        cut = text[: random.randrange(1, len(text))]
         whole_lines, _, rest = cut.rpartition(b"\n")
-        arrived, losses = move(cut)
-        assert arrived >= move(whole_lines + b"\n")[0]
-        assert losses or not rest or move.data[len(cut) :].startswith(b"\n")
+        arrived, losses = move(packed(cut))
+        assert arrived >= move(packed(whole_lines + b"\n"))[0]
+        assert losses or not rest or text[len(cut) :].startswith(b"\n")
 
     check()

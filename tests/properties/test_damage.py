@@ -1,6 +1,5 @@
 """No damage to a session's records ends in a traceback or a failed adapter."""
 
-import json
 from contextlib import suppress
 from copy import deepcopy
 from random import Random
@@ -13,6 +12,7 @@ from dsh_resume.contract.samples import IMAGE, actions, node, result
 from dsh_resume.errors import DshError
 from dsh_resume.ir import ToolCall
 from dsh_resume.ops.restore import restore
+from tests.properties.records import Records
 from tests.properties.strategies import seeded
 
 _ODD = st.sampled_from([None, True, -1, 1e300, 2**70, "", "x", "\ud800", [], [None], [{}], {}, {"type": "text"}])
@@ -26,16 +26,16 @@ def slots(value):
         yield from slots(value[key])
 
 
-def reshaped(data, pick, odd):
+def reshaped(stream, pick, odd):
     """Return the data as valid JSON still, but with values of the wrong type and fields missing."""
-    records = [json.loads(line) for line in data.splitlines()]
+    records = stream.values()
     spots = list(slots(records))
     for value in odd:
         holder, key = spots[pick(len(spots))]
         holder[key] = deepcopy(value)
         if isinstance(holder, dict) and not pick(4):
             del holder[key]
-    return "".join(json.dumps(record) + "\n" for record in records).encode()
+    return stream.encoded(records)
 
 
 def garbled(data, pick, junk):
@@ -50,11 +50,12 @@ def test_a_damaged_session_is_restored_or_refused(bench):
         nodes += [node("assistant", "Next", ToolCall(f"c{at}", "tool", {}, action)), result(f"c{at}", "ok")]
     streams = bench.collected(bench.find(bench.write(nodes)))
     main, runtime, restored = next(iter(streams)), bench.runtime, []
+    stream = Records(streams[main])
 
     @seeded(20)
     @given(_PICK, st.lists(_ODD, max_size=8), st.none() | st.binary(max_size=4))
     def check(pick, odd, junk):
-        data = reshaped(streams[main], pick, odd)
+        data = reshaped(stream, pick, odd)
         contents = in_memory(streams | {main: data if junk is None else garbled(data, pick, junk)})
         about = {"title": "Damaged", "cwd": str(bench.project), "updated": None, "observed": b"{}"}
         snapshot, _ = runtime.store.save(bench.adapter.name, "damaged", contents, **about)

@@ -10,13 +10,15 @@ from dsh_resume.contract.samples import node
 from dsh_resume.convert.paths import PathMap
 from dsh_resume.convert.translate import Translator
 from dsh_resume.ir import Edit, Hunk, Replacement, Report, ToolCall, ToolResult, Write
-from dsh_resume.sdk import Setup
+from dsh_resume.sdk import Adapter, Setup
 from dsh_resume.sdk.edits import exact_hunks
-from dsh_resume.sdk.registry import installed_adapters
 from tests.properties.appliers import apply
 from tests.properties.strategies import seeded
+from tests.support.registry import ADAPTERS, capable
 
-TARGETS = [("cc", ""), ("pi", ""), ("synapse", ""), ("codex", "gpt-6"), ("codex", "gpt-5.5"), ("codex", "no-patches")]
+MODELS = {"codex": ["gpt-6", "gpt-5.5", "no-patches"]}  # Its tools differ by model.
+WITH_OWN_TOOLS = [name for name in capable("write", "tools") if ADAPTERS[name].express is not Adapter.express]
+TARGETS = [(name, model) for name in WITH_OWN_TOOLS for model in MODELS.get(name, [""])]
 NAME = "it's a file.txt"
 _WORDS = st.sampled_from(["x", "", " ", "\t", "EOF", "$(x) `y` \\n", "'\"", "@@", "*** End Patch", "-", "é\u2028"])
 _TEXTS = st.lists(_WORDS | st.just("\n"), max_size=4).map("".join)
@@ -69,9 +71,10 @@ def patches(draw):
 
 @pytest.mark.parametrize(("name", "model"), TARGETS)
 def test_the_file_ends_up_the_same(tmp_path, name, model):
-    (tmp_path / ".codex").mkdir()
+    options = ADAPTERS[name].contract_setup(tmp_path, tmp_path)
+    (tmp_path / ".codex").mkdir(exist_ok=True)
     (tmp_path / ".codex/config.toml").write_text(f'model = "{model}"')
-    adapter = installed_adapters(Report())[name](Setup(tmp_path))
+    adapter = ADAPTERS[name](Setup(tmp_path, options=options))
     translator = Translator(adapter, adapter.target(tmp_path, datetime.now(UTC)), PathMap(None, tmp_path))
 
     @seeded(20)

@@ -2,6 +2,7 @@
 
 import re
 
+import pytest
 from hypothesis import example, given
 
 from dsh_resume.contract import samples
@@ -55,6 +56,7 @@ def comparable(nodes):
     return texts, calls, results
 
 
+@pytest.mark.needs("tools")
 def test_any_conversation_is_written_valid_and_reads_back(bench, monkeypatch):
     adapter, write, written_nodes = bench.adapter, bench.adapter.write, []
 

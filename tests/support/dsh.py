@@ -14,6 +14,7 @@ import pytest
 from click.testing import CliRunner
 
 from tests.support.isolation import move_home
+from tests.support.registry import ADAPTERS
 from tests.support.sessions import write_session
 
 COMMAND = (sys.executable, "-m", "dsh_resume")
@@ -81,6 +82,12 @@ class Dsh:
 
     def configure(self, text):
         self.config_file.write_bytes(text if isinstance(text, bytes) else text.encode())
+
+    def prepare(self, *adapters):
+        """Sets the home and the config up for these adapters, as the contract suite does."""
+        sections = {name: dict(ADAPTERS[name].contract_setup(self.home, self.project)) for name in set(adapters)}
+        if any(sections.values()):
+            self.configure(json.dumps({"adapters": sections}, default=os.fspath))
 
     def program(self, name, script):
         """Puts a shell script on PATH."""

@@ -5,10 +5,13 @@ import os
 import platformdirs
 import pytest
 
+from tests.support.registry import ADAPTERS
+
 _PERSONAL = (
     *("HOME", "USERPROFILE", "APPDATA", "LOCALAPPDATA", "XDG_", "DSH_", "GIT_"),
     *("AI_AGENT", "CLAUDE", "ANTHROPIC_", "CODEX_", "OPENAI_", "PI_", "SYNAPSE_"),
     *("NO_COLOR", "FORCE_COLOR", "COLUMNS", "LINES", "TMUX"),
+    *(name for kind in ADAPTERS.values() for name in (*kind.variables, kind.session_variable) if name),
 )
 _USERS_OWN = {name: value for name, value in os.environ.items() if name.startswith(_PERSONAL)}
 _AGENT_CACHE = os.environ.get("DSH_RESUME_TEST_CACHE") or platformdirs.user_cache_dir("dsh-resume-tests")

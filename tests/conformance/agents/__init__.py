@@ -1,13 +1,16 @@
-"""One driver per agent. A module added to this folder is found by itself, and joins every pair."""
+"""One driver per agent. A module added to this folder is found by itself, and joins `test_more_agents.py`."""
 
 import importlib
 import pkgutil
 
-from tests.conformance.agents.base import Agent, Recording
+from tests.conformance.agents.base import ALL_DRIVERS, Agent, Recording
 
 for _module in pkgutil.iter_modules(__path__):
     importlib.import_module(f"{__name__}.{_module.name}")
 
-DRIVERS: dict[str, type[Agent]] = {driver.name: driver for driver in Agent.__subclasses__()}
+DRIVERS = {key: ALL_DRIVERS[key] for key in ("cc", "codex", "pi", "synapse")}
+"""The agents that run in every pair and every scenario."""
 
-__all__ = ["DRIVERS", "Agent", "Recording"]
+MORE_DRIVERS = {key: ALL_DRIVERS[key] for key in sorted(ALL_DRIVERS) if key not in DRIVERS}
+
+__all__ = ["ALL_DRIVERS", "DRIVERS", "MORE_DRIVERS", "Agent", "Recording"]

@@ -24,8 +24,12 @@ class Recording:
     path: Path
 
 
+ALL_DRIVERS: dict[str, type["Agent"]] = {}
+
+
 class Agent(ABC):
     name: ClassVar[str]  # also the name of its adapter
+    key: ClassVar[str]  # for `world.agent`: its name, unless it is a second driver for one adapter
     command: ClassVar[str]
     version: ClassVar[str]
     session_files: ClassVar[tuple[str, ...]]  # globs under the home: all that it takes to move sessions by hand
@@ -40,6 +44,11 @@ class Agent(ABC):
     rewinds: ClassVar[bool] = True
     summarises_aside: ClassVar[bool] = True  # if not, its request for a summary takes a reply from the script
     sees_images = True  # if not, the agent keeps images in the session but out of the request
+
+    def __init_subclass__(cls) -> None:
+        if key := vars(cls).get("key") or vars(cls).get("name"):
+            cls.key = key
+            assert ALL_DRIVERS.setdefault(key, cls) is cls, f"Two drivers are called {key}."
 
     def __init__(self, world: "World") -> None:
         self.world = world
