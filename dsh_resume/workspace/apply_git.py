@@ -19,6 +19,7 @@ from dsh_resume.workspace.checkout import (
     Entry,
     blob_id,
     describe,
+    filters_among,
     parents_of,
     read_file,
 )
@@ -89,9 +90,7 @@ class GitPlan(Plan):
         stale = {path for path in dirty if path in self._known.versions}
         names = sorted(self._moving | stale | self._others.keys())
         self._ignored = self._checkout.ignored(names)
-        # A state has the real content of an LFS file that was changed, so that one needs no filter.
-        drivers = self._checkout.filters(names).items()
-        self._filters = {path: driver for path, driver in drivers if driver != "lfs" or path not in self._changes}
+        self._filters = self._needed_filters(names)
         self._skipped = {skipped.path for skipped in self._request.state.skipped}
         local = self._read_all(names)
         self._from_commit = {
@@ -106,6 +105,13 @@ class GitPlan(Plan):
         self._spare_ignored()
         own = (path for path in dirty.difference(names) if not self._request.is_private(path))
         self.left |= dict.fromkeys(own, "local")
+
+    def _needed_filters(self, names: Sequence[str]) -> dict[str, str]:
+        """Return the filter of each path that has one, here or by attributes that arrive with it."""
+        drivers = self._history.filters(self._commit, names) | filters_among(self._checkout.git, names)
+        # A state has the real content of an LFS file that was changed. One that it lacks may only never have arrived.
+        saved = {path for path, change in self._changes.items() if change.file}
+        return {path: driver for path, driver in drivers.items() if driver != "lfs" or path not in saved}
 
     def _is_saved(self, path: str) -> bool:
         """Return whether a path is to become as the state has saved it, rather than as its commit has it."""
@@ -149,7 +155,7 @@ class GitPlan(Plan):
         if why := self._untouchable(path, local):
             if file_differs and entry and found_entry is None and local.blob and why != "large":
                 self.conflicts[path] = "is not tracked here, and the conversation tracks it"
-            elif file_differs:
+            elif file_differs or (why == "filter" and local.blob and path in self._changes):
                 self.left[path] = why
             if path in self._arriving or not self._is_own_staging(path, entry):
                 self._change_entry(path, entry)

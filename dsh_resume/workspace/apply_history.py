@@ -13,7 +13,17 @@ from typing import NamedTuple
 from dsh_resume.errors import DshError
 from dsh_resume.ir.workspace import Repository, Workspace
 from dsh_resume.workspace import objects, paths, rebuild
-from dsh_resume.workspace.checkout import BRANCHES, HEAD, Checkout, Entry, Refs, ignored_among, joined, split
+from dsh_resume.workspace.checkout import (
+    BRANCHES,
+    HEAD,
+    Checkout,
+    Entry,
+    Refs,
+    filters_among,
+    ignored_among,
+    joined,
+    split,
+)
 from dsh_resume.workspace.git import COMMIT, GitRunner, remote_identity
 from dsh_resume.workspace.objects import Object
 
@@ -148,6 +158,11 @@ class History:
         if commit and names:
             self.git.run("read-tree", commit)
             self.git.run("checkout-index", "-fz", "--stdin", stdin=joined(names), timeout=None)
+
+    def filters(self, commit: str | None, names: Iterable[str]) -> dict[str, str]:
+        """Return the name of the filter of each of these paths to which a commit's attributes give one."""
+        self.git.run("read-tree", commit or "--empty")
+        return filters_among(self.git, names, "--cached")
 
     def ignored_under(self, rules: Mapping[str, bytes], names: Iterable[str]) -> set[str]:
         """Return those of these paths that would be ignored with these `.gitignore` files."""

@@ -117,12 +117,6 @@ class Checkout:
         """Return those of these paths that are untracked and ignored."""
         return ignored_among(self.git, [name for name in names if not behind_obstacle(self.root, name)])
 
-    def filters(self, names: Iterable[str]) -> dict[str, str]:
-        """Return the name of the filter of each of these paths that has one."""
-        fields = split(self.git.run("check-attr", "-z", "--stdin", "filter", stdin=joined(names)))
-        drivers = zip(fields[::3], fields[2::3], strict=True)
-        return {path: driver for path, driver in drivers if driver not in ("unspecified", "unset")}
-
     def object_ids(self, files: Mapping[str, Blob]) -> dict[str, str]:
         """Return the id that `git add` would give each of these files and links."""
         ids = {
@@ -258,6 +252,13 @@ def ignored_among(git: GitRunner, names: Iterable[str]) -> set[str]:
     request = joined(f"./{name}" for name in names)  # A leading colon would be read as magic.
     output = git.run("check-ignore", "-z", "--stdin", stdin=request, allow=1) if request else b""
     return {name.removeprefix("./") for name in split(output)}
+
+
+def filters_among(git: GitRunner, names: Iterable[str], *options: str) -> dict[str, str]:
+    """Return the name of the filter of each of these paths that has one. `options` are those of `git check-attr`."""
+    fields = split(git.run("check-attr", "-z", "--stdin", *options, "filter", stdin=joined(names)))
+    drivers = zip(fields[::3], fields[2::3], strict=True)
+    return {path: driver for path, driver in drivers if driver not in ("unspecified", "unset")}
 
 
 def blob_id(data: bytes, algorithm: str) -> str:

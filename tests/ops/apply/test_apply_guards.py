@@ -3,6 +3,7 @@
 import errno
 
 from dsh_resume.ops import restore
+from dsh_resume.workspace.private import PrivateFiles
 from tests.support.laptops import exact, tree, work
 from tests.support.work import kinds
 
@@ -67,6 +68,31 @@ def test_ignored_files_and_those_that_were_not_saved_stay(laptops):
     laptops.apply()
     # The other laptop never had `note`, and nothing tells that from a deletion.
     assert {path for path in before if tree(laptops.root).get(path) != before[path]} == {".gitignore", "note"}
+
+
+def test_what_git_stores_for_a_filtered_file_does_not_pass_for_its_content(laptops):
+    configure = "git config filter.lfs.clean cat"
+    laptops.turn(
+        f"{configure}; echo '*.bin filter=lfs' > .gitattributes; echo pointer > old.bin; git add -A; "
+        "git commit -qm Large; echo content > new.bin"
+    )
+    laptops.travel()
+    laptops.sh(configure)
+    assert which(laptops.apply(), "apply-filter") == ["old.bin"]
+    assert laptops.sh("ls *.bin; cat new.bin").split() == ["new.bin", "content"]
+    laptops.turn("echo edited > new.bin")
+    laptops.travel()
+    assert which(laptops.apply(), "apply-filter") == ["old.bin"]
+    assert laptops.sh("cat old.bin new.bin").split() == ["pointer", "edited"]
+
+
+def test_a_login_is_not_replaced_by_a_state_that_has_one(laptops, monkeypatch):
+    with monkeypatch.context() as patch:  # Release 0.1.0 saved such files.
+        patch.setattr(PrivateFiles, "is_login", lambda *_: False)
+        laptops.turn("echo theirs > .claude.json")
+    laptops.sh("rm .claude.json")
+    assert which(laptops.rewind(1), "apply-private") == [".claude.json"]
+    assert not (laptops.root / ".claude.json").exists()
 
 
 def test_a_commit_does_not_take_over_an_ignored_file(laptops):
