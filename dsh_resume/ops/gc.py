@@ -44,6 +44,8 @@ def gc(*, runtime: Runtime | None = None) -> Collected:
             for position, session in enumerate(sessions):
                 runtime.progress("Repacking", position, len(sessions))
                 with _skip_if_damaged(report, f"Session {session.session_id} was not fully repacked"):
+                    for stream in collector.hasty(session):
+                        collector.recompress(stream)
                     for block in collector.pending(session, thorough=True):
                         collector.repack(block)
         runtime.progress("Giving space back", 0, 0)
@@ -60,6 +62,9 @@ def maintenance_steps(runtime: Runtime, collector: Collector, session: SessionNa
         collector.sweep()
         yield
     if runtime.settings.storage.compression:
+        for stream in collector.hasty(session):
+            collector.recompress(stream)
+            yield
         for block in collector.pending(session, thorough=False):
             collector.repack(block)
             yield

@@ -272,13 +272,20 @@ def record_capture(db: Database, key: SnapshotKey, capture: Capture) -> Snapshot
         rows.update(db, key.seq, cause=rows.intern_value(db, capture.trigger))
     if capture.name is not None:
         events.give_name(db, row.id, capture.name)
-    # The tick is a counter rather than the time, since clocks can tie and step back.
     if capture.as_latest:
-        query = "REPLACE INTO latest SELECT ?, ?, ?, coalesce(max(tick), 0) + 1 FROM latest"
-    else:
-        query = "INSERT OR IGNORE INTO latest SELECT ?, ?, ?, coalesce(min(tick), 0) - 1 FROM latest"
+        return make_latest(db, key)
+    query = "INSERT OR IGNORE INTO latest SELECT ?, ?, ?, coalesce(min(tick), 0) - 1 FROM latest"
     db.run(query, row.cwd, key.adapter, key.seq)
     return describe(db, [key.seq])[0]
+
+
+def make_latest(db: Database, key: SnapshotKey) -> Snapshot:
+    """Make a snapshot the one that was captured last, and return it."""
+    snapshot = describe(db, [key.seq])[0]
+    # The tick is a counter rather than the time, since clocks can tie and step back.
+    tick = "SELECT coalesce(max(tick), 0) + 1 FROM latest"
+    db.run(f"REPLACE INTO latest SELECT cwd, adapter, seq, ({tick}) FROM snapshot WHERE seq = ?", key.seq)
+    return snapshot
 
 
 def flag_truncations(db: Database, session: SessionKey) -> None:

@@ -111,8 +111,8 @@ def base_for_file(db: Database, prefix: FilePrefix | None, parent: int | None, s
         stream = parent
         if stream is None and prefix:
             stream = prefix.closest_stream(db)
-        if stream is not None and (bases := _bases_of(db, stream)):
-            stream = None if _bases_of(db, bases[0]) else bases[0]
+        if stream is not None and (bases := bases_of(db, stream)):
+            stream = None if bases_of(db, bases[0]) else bases[0]
         if row := db.one("SELECT id, length FROM stream WHERE id = ?", stream):
             require_integers(*row)
             return DeltaBase(db, *row)
@@ -130,16 +130,16 @@ def base_for_ir(db: Database, main_stream: int, reader: int) -> DeltaBase | None
         WHERE layer = 0 AND follows = 0 AND stream = ? AND seq >= since AND seq < until AND reader = ?
         ORDER BY 2 DESC LIMIT 1"""
     with suppress(Damage, SnapshotDamaged), db.reading():
-        for file_base in _bases_of(db, main_stream):
+        for file_base in bases_of(db, main_stream):
             if row := db.one(query, file_base, reader):
                 stream, length = row
-                if not any(_bases_of(db, base) for base in _bases_of(db, stream)):
+                if not any(bases_of(db, base) for base in bases_of(db, stream)):
                     require_integers(stream, length)
                     return DeltaBase(db, stream, length)
     return None
 
 
-def _bases_of(db: Database, stream: int) -> list[int]:
+def bases_of(db: Database, stream: int) -> list[int]:
     """Return the streams that a stream's bytes are compressed against, including the bytes it takes from a parent."""
     query = """
         WITH RECURSIVE line (id, until) AS (

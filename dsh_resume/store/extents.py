@@ -174,6 +174,11 @@ def compress(data: bytes, dictionary: bytes, *, bulk: bool) -> bytes:
     return _frame(data, dictionary, level=3, enable_ldm=len(data) > BULK)
 
 
+def compress_fast(data: bytes) -> bytes:
+    """Compress at the cost of a few passes of hashing, for bytes that are saved in haste."""
+    return _frame(data, b"", level=1)
+
+
 def compress_best(data: bytes, dictionary: bytes) -> bytes:
     """Compress at a high level, for repacking. This manages only a few megabytes a second."""
     return _frame(data, dictionary, level=19, enable_ldm=len(data) > BULK)

@@ -10,7 +10,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from dsh_resume.errors import DshError
-from dsh_resume.store import catalog, events, ir_cache, manifest, repack, rows, verify
+from dsh_resume.store import catalog, events, haste, ir_cache, manifest, repack, rows, verify
 from dsh_resume.store.db import Database
 from dsh_resume.store.extents import Span, Unpacker
 from dsh_resume.store.manifest import SessionKey, SnapshotKey
@@ -124,6 +124,18 @@ class Collector:
         with self._db.damage_errors(), self._db.writing():
             _check_references(self._db)
             _sweep(self._db, erase=False)
+
+    def hasty(self, name: SessionName) -> list[int]:
+        """Return a session's streams to `recompress`, which comes before repacking."""
+        db = self._db
+        with db.damage_errors(), db.reading():
+            streams = db.run(f"{_SESSION_STREAMS} SELECT id FROM held ORDER BY id", *self._key(name)).fetchall()
+            return [stream for (stream,) in streams if rows.has_flag(db, rows.HASTY, stream)]
+
+    def recompress(self, stream: int) -> None:
+        """Give a stream that was saved in haste its delta base, or its fingerprints."""
+        with self._db.damage_errors():
+            haste.recompress(self._db, stream)
 
     def pending(self, name: SessionName, *, thorough: bool) -> list[Span]:
         """Return a session's blocks to `repack`. One that has barely grown since its repacking needs `thorough`."""
@@ -389,6 +401,7 @@ def _sweep(db: Database, *, erase: bool) -> None:
             db.run("DELETE FROM extent WHERE stream = ?", stream)
             db.run("DELETE FROM stream WHERE id = ?", stream)
             rows.drop_flag(db, rows.REPACKED, stream)
+            rows.drop_flag(db, rows.HASTY, stream)
             changed = True
     if changed:
         db.run("DELETE FROM landmark WHERE stream NOT IN (SELECT id FROM stream)")

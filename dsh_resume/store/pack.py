@@ -9,14 +9,27 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from dsh_resume.store.db import Database
-from dsh_resume.store.delta import MIN_FILE_SIZE, PREFIX_SIZE, STRIDE, DeltaBase, FilePrefix
-from dsh_resume.store.extents import BLOCK, BULK, CHUNK, EXTENT_COLUMNS, HISTORY, Extent, Span, Unpacker, compress
+from dsh_resume.store.delta import MIN_FILE_SIZE, PREFIX_SIZE, STRIDE, DeltaBase, FilePrefix, base_for_file
+from dsh_resume.store.extents import (
+    BLOCK,
+    BULK,
+    CHUNK,
+    EXTENT_COLUMNS,
+    HISTORY,
+    Extent,
+    Span,
+    Unpacker,
+    compress,
+    compress_fast,
+)
 from dsh_resume.store.model import Damage
-from dsh_resume.store.rows import require_integers
+from dsh_resume.store.rows import HASTY, require_integers, set_flag
 from dsh_resume.system.spool import Spool
 
 _MERGED = 128 << 10  # Small appends join the last extent up to this size. A row for each would take a fifth more space.
 _WORTH_SHARING = 256  # A shorter common start saves less than it costs to depend on another stream.
+
+_HASTY_EXTENT = BLOCK // 16  # Buffers of this size stay in the processor's cache, and are used again.
 
 
 class SpooledExtent(NamedTuple):
@@ -36,6 +49,7 @@ class Packed(NamedTuple):
     shared: int
     extents: list[SpooledExtent]
     prefix: FilePrefix | None = None  # the source of the stream's fingerprints, if it is to get any
+    hasty: bool = False
 
 
 class ExtentPlan(NamedTuple):
@@ -230,6 +244,32 @@ class Packer:
             extents.append(SpooledExtent(extent, self._spool_frame(frame), len(frame)))
         return Packed(source.size, source.digest(), parent if shared else None, shared, extents)
 
+    def pack_file(self, source: InputFile, parent: int | None, *, with_base: bool) -> Packed:
+        """Compress the rest of a file. With `with_base`, a stored stream that resembles it is its delta base."""
+        tail = self.mergeable_tail(source, parent)
+        if tail and tail.base is not None:  # Compressed again with the new bytes, it would lose its base.
+            tail = None
+        prefix, delta_base = None, None
+        if self._compression and with_base and source.position < source.size:
+            prefix = source.prefix()
+            delta_base = base_for_file(self._db, prefix, parent, source.position)
+        packed = self.pack(source, parent, tail, delta_base=delta_base)
+        if any(spooled.extent.base is not None for spooled in packed.extents):
+            return packed
+        # Only a stream without a base may become a base, so only such a stream gets fingerprints.
+        return packed._replace(prefix=prefix)
+
+    def pack_in_haste(self, source: InputFile) -> Packed:
+        """Compress a whole file at a fast level and against nothing else. `haste.py` makes up for that later."""
+        extents = []
+        while source.position < source.size:
+            start = source.position
+            data = source.take(min(_HASTY_EXTENT, source.size - start))
+            frame = compress_fast(data)
+            extent = Extent(start, len(data), 0, None, None, None, crc=None)
+            extents.append(SpooledExtent(extent, self._spool_frame(frame), len(frame)))
+        return Packed(source.size, source.digest(), None, 0, extents, hasty=True)
+
     def store(self, packed: Packed) -> int:
         """Insert the extents, and return a stream that begins with the packed bytes. The caller holds the write lock.
 
@@ -248,12 +288,19 @@ class Packer:
             stream = db.insert(
                 "INSERT INTO stream VALUES (NULL, ?, ?, ?)", packed.length, parent if start else None, start
             )
+        self.insert_extents(stream, packed)
+        return stream
+
+    def insert_extents(self, stream: int, packed: Packed) -> None:
+        """Give a stream the packed extents and fingerprints. The caller holds the write lock."""
+        db = self._db
+        if packed.hasty:
+            set_flag(db, HASTY, stream, 1)
         if packed.prefix:
             packed.prefix.record_fingerprints(db, stream)
         for extent, offset, frame_size in packed.extents:
             frame = self._spool.read(offset, frame_size)
             db.run("INSERT INTO extent VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", stream, *extent, frame)
-        return stream
 
     def _spool_frame(self, frame: bytes) -> int:
         """Append a frame to the spool, and return its offset."""

@@ -15,6 +15,7 @@ NONE = 0  # the id that stands for no value
 SWEEPS = "sweeps"  # how often streams were cut or removed, or a snapshot was renumbered; it has no subject
 UNSCRUBBED = "unscrubbed"  # how many erasures may have left bytes in free space; it has no subject
 REPACKED = "repacked"  # how many bytes of the subject, a stream, are repacked
+HASTY = "hasty"  # The subject, a stream, was saved without looking for a delta base. It has no number.
 PRE_TRUNCATION = "fuller"  # The session shrank after the subject, a snapshot's seq.
 RECEIVED = "received"  # The subject, a snapshot's seq, came from another store.
 CAPTURED = "captured"  # A user captured the subject, a snapshot's seq. See `catalog.pin` for the number.

@@ -1,6 +1,7 @@
 """Defines `Store`, through which the rest of the program uses this package."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, Self
 
@@ -88,6 +89,22 @@ class Store:
         """
         capture = Capture(adapter, session_id, title, cwd, updated, observed, trigger, name, as_latest=as_latest)
         return self._writer.save(capture, ordered_files(files, layers or {}), or_newest)
+
+    def confirm(self, snapshot_ids: Iterable[str]) -> list[Snapshot | None]:
+        """Do what saving these snapshots again in this order would do, without their files, and return them.
+
+        One that is gone or flagged as damaged gives `None`, and needs a real `save`.
+        """
+        return self._writer.confirm(snapshot_ids)
+
+    @contextmanager
+    def in_haste(self, active: bool = True) -> Iterator[None]:
+        """Save new files and IRs for speed in this block. They take more space until they are repacked."""
+        before, self._writer.in_haste = self._writer.in_haste, active or self._writer.in_haste
+        try:
+            yield
+        finally:
+            self._writer.in_haste = before
 
     def receive(self, capture: Capture, layers: Mapping[str, Iterable[LayerFile]]) -> tuple[Snapshot, bool]:
         """Save a snapshot from another store, as `save` does. The files must hash to the id in `capture.received`."""

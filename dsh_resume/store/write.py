@@ -30,10 +30,24 @@ class Writer:
         self._db, self._reader = db, reader
         self._compression, self._incremental = compression, incremental
         self._sweeps_at_start = 0
+        self.in_haste = False
 
     def save(self, capture: Capture, files: dict[FileKey, Opener], or_newest: bool) -> tuple[Snapshot, bool]:
         """Save the files as a snapshot. Return it, and whether the store already had it intact."""
         return self._restart_after_sweep(lambda: self._save(capture, files, or_newest))
+
+    def confirm(self, snapshot_ids: Iterable[str]) -> list[Snapshot | None]:
+        """Make each snapshot the `latest` in turn, and return it. One that is gone or damaged gives `None`."""
+        db = self._db
+
+        def confirmed(snapshot_id: str) -> Snapshot | None:
+            with suppress(Damage):
+                if (key := catalog.find(db, snapshot_id)) and not verify.is_damaged(db, key):
+                    return catalog.make_latest(db, key)
+            return None
+
+        with db.writing():
+            return [confirmed(snapshot_id) for snapshot_id in snapshot_ids]
 
     def put_ir(self, snapshot_id: str, reader: int, nodes: BinaryIO, head: bytes) -> None:
         """Store the IR of an existing snapshot, in a transaction of its own."""
@@ -129,7 +143,10 @@ class Writer:
             self._reader.not_found_if_removed(snapshot_id),
             closing(Packer(db, compression=self._compression)) as packer,
         ):
-            packed = ir_cache.pack(db, packer, nodes, main if self._compression else None, previous, reader)
+            if previous is None and self._may_hurry(source := InputFile(nodes)):
+                packed = packer.pack_in_haste(source)
+            else:
+                packed = ir_cache.pack(db, packer, nodes, main if self._compression else None, previous, reader)
             with db.writing():
                 self._require_no_sweep()
                 stored_head = ir_cache.store_head(db, head, previous if self._compression else None)
@@ -182,28 +199,18 @@ class Writer:
         for _ in range(_READ_ATTEMPTS):
             with suppress(FileShrank), opener() as file:
                 source = InputFile(file)
+                if previous is None and self._may_hurry(source):
+                    return packer.pack_in_haste(source)
                 if previous is None:
-                    return self._pack_rest(packer, source, parent=None)
+                    return packer.pack_file(source, None, with_base=self._incremental)
                 only_appended = source.skip_known(previous.length, previous.digest)
                 if not only_appended:
                     source.skip_common(self._db, previous.stream)
-                return self._pack_rest(packer, source, previous.stream)
+                return packer.pack_file(source, previous.stream, with_base=self._incremental)
         raise DshError(f"{name} shrank each time it was read.", hint="Try again when its agent is idle.")
 
-    def _pack_rest(self, packer: Packer, source: InputFile, parent: int | None) -> Packed:
-        """Pack the rest of `source`, against a delta base if a stored stream resembles it."""
-        tail = packer.mergeable_tail(source, parent)
-        if tail and tail.base is not None:  # Compressed again with the new bytes, it would lose its base.
-            tail = None
-        prefix, delta_base = None, None
-        if self._compression and self._incremental and source.position < source.size:
-            prefix = source.prefix()
-            delta_base = delta.base_for_file(self._db, prefix, parent, source.position)
-        packed = packer.pack(source, parent, tail, delta_base=delta_base)
-        if any(spooled.extent.base is not None for spooled in packed.extents):
-            return packed
-        # Only a stream without a base may become a base, so only such a stream gets fingerprints.
-        return packed._replace(prefix=prefix)
+    def _may_hurry(self, source: InputFile) -> bool:
+        return self.in_haste and self._compression and self._incremental and source.size >= delta.MIN_FILE_SIZE
 
 
 def ordered_files(
