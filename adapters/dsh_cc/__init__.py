@@ -86,9 +86,11 @@ class ClaudeCode(Adapter):
         return locate.describe(source.path)
 
     def collect(self, source: Source) -> Sequence[Stream]:
-        projects = source.path.absolute().parent.parent
-        tasks_dir = projects.with_name("tasks") if projects.name == "projects" else None
-        return list(locate.collect(source.path, tasks_dir))
+        return list(locate.collect(source.path, locate.tasks_dir_of(source.path)))
+
+    def inputs(self, source: Source) -> Iterable[Path]:
+        tasks_dir = locate.tasks_dir_of(source.path)
+        return [source.path.parent, tasks_dir] if tasks_dir else [source.path.parent]
 
     def read(self, streams: Sequence[Stream], report: Report) -> Generator[Node, None, Head]:
         return read.read(streams, report)

@@ -153,6 +153,12 @@ def collect(path: Path, tasks_dir: Path | None) -> Iterator[Stream]:
             yield Stream.of_file(f"{path.stem}/tasks/{file.name}", file)
 
 
+def tasks_dir_of(path: Path) -> Path | None:
+    """Return the folder of task lists that belongs to a transcript, if that lies in a config folder."""
+    projects = path.absolute().parent.parent
+    return projects.with_name("tasks") if projects.name == "projects" else None
+
+
 def turn_finished(path: Path) -> bool:
     """Return whether the last turn has ended.
 

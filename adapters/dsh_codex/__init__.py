@@ -100,6 +100,9 @@ class Codex(Adapter):
     def collect(self, source: Source) -> Sequence[Stream]:
         return self._locator.collect(source.path)
 
+    def inputs(self, source: Source) -> Iterable[Path]:
+        return self._locator.inputs(source.path)
+
     def read(self, streams: Sequence[Stream], report: Report) -> Generator[Node, None, Head]:
         reader = Reader(streams, report)
         yield from reader.nodes()

@@ -6,6 +6,7 @@ Only the files are read, never Codex's databases.
 import io
 import os
 import re
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
 from datetime import UTC, datetime, timedelta
@@ -27,6 +28,7 @@ _RECOGNISE_WITHIN = 10
 _SETTINGS_TYPE = re.compile(rb'"(?:turn_context|thread_settings_applied)"')
 _SEARCH_STEP = 1 << 17
 _LONGEST_TURN = 16 << 20  # In bytes. Of a longer last turn, a listing shows the folder in which the thread began.
+_CLOCK_TICK_NS = 2_000_000_000  # A folder that was modified this recently may change again and keep its time.
 _INDEX_ENTRIES = Lines(IndexEntry)
 _LINES = Lines(Line)
 
@@ -41,6 +43,13 @@ class _Titles(NamedTuple):
 
     marker: str
     by_thread: dict[str, str]
+
+
+class _Listing(NamedTuple):
+    """The threads below some folders, and when each of those was last modified."""
+
+    modified: dict[str, int]
+    threads: list[_Rollout]
 
 
 class Folder(NamedTuple):
@@ -68,6 +77,7 @@ class Locator:
         self._folder = folder
         self._titles: dict[Path, _Titles] = {}
         self._parents: dict[Path, str | None] = {}
+        self._listings: dict[Folder, _Listing] = {}
 
     def threads(self) -> Iterator[Source]:
         for name, path in _newest_per_thread(self._folder.rollouts()):
@@ -105,6 +115,12 @@ class Locator:
         for child in self._descendants(path):
             streams.setdefault(child.name, stream_of(child))
         return list(streams.values())
+
+    def inputs(self, path: Path) -> list[Path]:
+        """Return the places of all rollouts and titles, since any new rollout may be a subagent of this thread."""
+        folders = dict.fromkeys((self._folder_of(path), self._folder))
+        names = ("archived_sessions", "session_index.jsonl")
+        return [place for folder in folders for place in (folder.sessions, *(folder.home / name for name in names))]
 
     def home_of(self, path: Path) -> Path:
         """Return the Codex home that has a rollout. For a file that lies in none, that is this one."""
@@ -162,9 +178,7 @@ class Locator:
         if header is None:
             return []
         since = _earliest_child_day(path)
-        candidates = _newest_per_thread(
-            rollout for rollout in self._folder_of(path).rollouts() if rollout.name.day >= since
-        )
+        candidates = [rollout for rollout in self._threads_in(self._folder_of(path)) if rollout.name.day >= since]
         family = {header.id}
         descendants: list[Path] = []
         while children := [
@@ -175,6 +189,18 @@ class Locator:
             family.update(child.name.thread for child in children)
             descendants += [child.path for child in children]
         return sorted(descendants, key=lambda descendant: descendant.name)
+
+    def _threads_in(self, folder: Folder) -> list[_Rollout]:
+        """Return each thread's newest file. Capturing all threads asks once for each, so the answer is cached."""
+        listing = self._listings.get(folder)
+        if listing is None or any(_modified(name) != moment for name, moment in listing.modified.items()):
+            tops, settled = (folder.sessions, folder.home / "archived_sessions"), time.time_ns() - _CLOCK_TICK_NS
+            walked = (name for top in tops for name, _ in islice(_walk(top), 1 if folder.loose else None))
+            modified = {name: _modified(name) for name in (*map(str, tops), *walked)}
+            listing = _Listing(modified, _newest_per_thread(folder.rollouts()))
+            if max(modified.values()) < settled:
+                self._listings[folder] = listing
+        return listing.threads
 
     def _parent(self, path: Path) -> str | None:
         if path not in self._parents:
@@ -239,6 +265,14 @@ def _walk(top: Path) -> Iterator[tuple[str, list[str]]]:
             seen.add(identity)
             subfolders.sort()
             yield folder, names
+
+
+def _modified(folder: str) -> int:
+    try:
+        status = os.stat(folder)  # noqa: PTH116 (a path would cost more than the call)
+    except OSError:
+        return 0
+    return max(status.st_mtime_ns, status.st_ctime_ns)
 
 
 def _identity(folder: str | Path) -> tuple[int, int] | None:

@@ -71,6 +71,9 @@ class Pi(Adapter):
     def collect(self, source: Source) -> Sequence[Stream]:
         return locate.collect(source.path)
 
+    def inputs(self, source: Source) -> Iterable[Path]:
+        return locate.inputs(source.path)
+
     def read(self, streams: Sequence[Stream], report: Report) -> Generator[Node, None, Head]:
         return read.read(streams, report)
 

@@ -74,6 +74,11 @@ def collect(path: Path) -> list[Stream]:
     return [Stream.of_file(path.name, path), *_spill_streams(path)]
 
 
+def inputs(path: Path) -> list[Path]:
+    """Return a session's file and the spills that it names, also those that are gone."""
+    return [path, *(spill for _, spill in spills_named_in(_lines_with(path, _SPILL_KEY)) if spill.is_absolute())]
+
+
 def spills_named_in(lines: Iterable[bytes]) -> Iterator[tuple[str, Path]]:
     """Yield the stream's name and the path of each spill that these lines of a session name."""
     for line in lines:

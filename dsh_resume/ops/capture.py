@@ -1,14 +1,21 @@
 """Implements `dsh capture`: saves a session's bytes first, and parses them second."""
 
 import os
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 
 from msgspec import Struct
 
 from dsh_resume.errors import DshError
-from dsh_resume.ops.discovery import find_sessions
-from dsh_resume.ops.refs import check_name, continuation_notes, resolve, select_session
-from dsh_resume.ops.runtime import Runtime, StrPath, using
-from dsh_resume.ops.snapshot_writer import Captured, capture_session
+from dsh_resume.ops.capture_stamps import CaptureStamps
+from dsh_resume.ops.discovery import DiscoveredSession, find_sessions
+from dsh_resume.ops.held import holding
+from dsh_resume.ops.runtime import Progress, Runtime, StrPath, using
+from dsh_resume.ops.snapshot_writer import Captured, capture_session, read_saved, save_snapshot, saves_workspace
+from dsh_resume.store import Snapshot
+
+_BACKLOG_BYTES = 16 << 20
+"""Sessions of more bytes than this together are saved in haste, and read by several processes."""
 
 
 class CapturedAll(Struct, frozen=True):
@@ -31,7 +38,9 @@ def capture(
     The snapshot becomes the `latest`. The workspace is saved too if the session is live or has just finished,
     or `with_workspace`.
     """
-    with using(runtime) as runtime:
+    from dsh_resume.ops.refs import check_name, continuation_notes, resolve, select_session  # `--all` needs none.
+
+    with using(runtime) as runtime, holding(runtime):
         if name is not None:
             check_name(name)
         discovered = select_session(runtime, adapter, None if session is None else os.fspath(session))
@@ -50,16 +59,66 @@ def capture_all(
     """
     with using(runtime) as runtime:
         sessions, failures = find_sessions(runtime, adapter, everywhere=True)
-        snapshots, progress = [], runtime.progress
-        runtime.progress = lambda _doing, _done, _total: None  # One bar counts the sessions, not the steps of each.
-        try:
-            for index, session in enumerate(reversed(sessions)):
-                progress("Capturing sessions", index, len(sessions))
-                try:
-                    snapshots.append(capture_session(runtime, session, with_workspace=with_workspace))
-                except DshError as error:
-                    if all(error.message != failure.message for failure in failures):
-                        failures.append(error)
+        progress, runtime.progress = runtime.progress, lambda _doing, _done, _total: None
+        try:  # One bar counts the sessions, not the steps of each.
+            snapshots = _capture_each(runtime, sessions[::-1], with_workspace, progress, failures)
         finally:
             runtime.progress = progress
         return CapturedAll(tuple(snapshots), tuple(failures))
+
+
+def _capture_each(
+    runtime: Runtime,
+    sessions: Sequence[DiscoveredSession],
+    with_workspace: bool,
+    progress: Progress,
+    failures: list[DshError],
+) -> list[Captured]:
+    """Capture the sessions that may have changed, and return all in their order. Errors go to `failures`."""
+    stamps = CaptureStamps(runtime, sessions, with_workspace=with_workspace)
+    results = stamps.unchanged()
+    changed = {index: session for index, session in enumerate(sessions) if index not in results}
+    is_backlog = sum(map(_size, changed.values())) > _BACKLOG_BYTES
+
+    @contextmanager
+    def collecting_errors() -> Iterator[None]:
+        try:
+            yield
+        except DshError as error:
+            if all(error.message != failure.message for failure in failures):
+                failures.append(error)
+
+    saved: dict[int, tuple[Snapshot, bool]] = {}
+    with runtime.store.in_haste(is_backlog), ExitStack() as stack:
+        workers = None
+        if is_backlog and len(changed) > 1:
+            from dsh_resume.ops.capture_workers import started_workers
+
+            workers = stack.enter_context(started_workers(runtime))
+        for done, (index, session) in enumerate(changed.items()):
+            progress("Capturing sessions", done, len(changed))
+            with collecting_errors():
+                if workers is None:
+                    results[index] = capture_session(runtime, session, with_workspace=with_workspace)
+                else:
+                    with_files = with_workspace or saves_workspace(runtime, session)
+                    saved[index] = save_snapshot(runtime, session, with_workspace=with_files)
+                    workers.make_ir(saved[index][0])
+        for done, (index, (snapshot, unchanged)) in enumerate(saved.items()):
+            progress("Reading sessions", done, len(saved))
+            with collecting_errors():
+                snapshot = workers.wait_for(snapshot) if workers else snapshot
+                results[index] = read_saved(runtime, sessions[index], snapshot, unchanged)
+    snapshots = [results[index] for index in sorted(results)]
+    if changed and len(changed) < len(sessions):
+        with collecting_errors():  # The session that was last active is the `latest`, changed or not.
+            runtime.store.confirm(captured.id for captured in snapshots)
+    stamps.remember(results)
+    return snapshots
+
+
+def _size(session: DiscoveredSession) -> int:
+    """Return the size of a session's main file, or 0 if it has none of its own."""
+    with suppress(OSError):
+        return 0 if session.source.thread else session.source.path.stat().st_size
+    return 0

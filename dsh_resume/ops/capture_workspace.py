@@ -62,7 +62,7 @@ def _read_workspace(
         known_paths = [*(previous.touched if previous else ()), *(change.path for change in state.changes)]
         state = reader.add_touched(state, (f"{state.root}/{path}" for path in known_paths))
     else:
-        state = reader.add_touched(state, _paths_in_session(session))
+        state = reader.add_touched(state, _paths_in_session(runtime, session))
     if not (state.git or state.touched or state.skipped):
         return None
     if previous and structs.replace(previous, variables={}) == state:
@@ -86,7 +86,7 @@ def _is_too_long_to_reparse(session: DiscoveredSession) -> bool:
     return session.source.thread is None and session.source.path.stat().st_size > _MAX_REPARSED_BYTES
 
 
-def _paths_in_session(session: DiscoveredSession) -> set[str]:
+def _paths_in_session(runtime: Runtime, session: DiscoveredSession) -> set[str]:
     """Return the paths that the session's file tools read or changed."""
     paths: set[str] = set()
 
@@ -98,7 +98,12 @@ def _paths_in_session(session: DiscoveredSession) -> set[str]:
                 paths.update(path for nested in part.nested for path in paths_of(nested.call.action))
 
     with suppress(DshError):  # Making the IR reports it.
-        read_nodes(session.adapter, list(session.adapter.collect(session.source)), receive)
+        held, streams = runtime.holder.hold(session) if runtime.holder else (None, None)
+        if held and held.files:
+            for node in held.parsed().log:
+                receive(node)
+        else:
+            read_nodes(session.adapter, streams or session.adapter.collect(session.source), receive)
     return paths
 
 

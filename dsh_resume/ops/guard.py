@@ -95,6 +95,7 @@ _MEMBERS = {
     "sessions_in": _Member("read {file}", _checked_sources),
     "describe": _Member("read {file}", _checked_summary),
     "collect": _Member("capture {file}", list),
+    "inputs": _Member("capture {file}", list),
     "read": _Member("read a session"),
     **dict.fromkeys(("live", "owners"), _Member("tell which sessions are live", dict)),
     "turn_finished": _Member("tell whether the turn is over"),

@@ -21,6 +21,7 @@ from dsh_resume.ir import Note, Origin, Report
 from dsh_resume.ops.conversations import Conversation, Conversations
 from dsh_resume.ops.discovery import DiscoveredSession, calling_session, choose_session, no_session_error
 from dsh_resume.ops.handoff_storage import handoff_remarks
+from dsh_resume.ops.held import holding
 from dsh_resume.ops.refs import NEWER_STATE, continuation_notes, resolve, snapshot_of
 from dsh_resume.ops.relatives import remember_written
 from dsh_resume.ops.restore_context import context_remarks
@@ -195,10 +196,11 @@ def switch_session(
 ) -> Restored:
     """Do what `switch` does, with the options as one value."""
     writer = writing_adapter(runtime, adapter)
-    snapshot, notes = _snapshot_to_switch(runtime, source, session, writer.name)
-    if not options.dry_run:
-        runtime.store.pin(snapshot.id)
-    return restore_into(runtime, snapshot, writer, options, notes)
+    with holding(runtime, for_restore=True, target=writer.name):
+        snapshot, notes = _snapshot_to_switch(runtime, source, session, writer.name)
+        if not options.dry_run:
+            runtime.store.pin(snapshot.id)
+        return restore_into(runtime, snapshot, writer, options, notes)
 
 
 def _snapshot_to_switch(

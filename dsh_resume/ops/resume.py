@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from datetime import datetime, timedelta
 from functools import partial
 from pathlib import Path
@@ -14,6 +14,7 @@ from dsh_resume.errors import Ambiguous, DshError, NotFound
 from dsh_resume.ir import Note
 from dsh_resume.ops.conversations import Conversation, Conversations
 from dsh_resume.ops.discovery import DiscoveredSession, calling_session, no_session_error
+from dsh_resume.ops.held import holding
 from dsh_resume.ops.projects import Projects
 from dsh_resume.ops.refs import UNMISTAKABLE, Selection, head_notes, select
 from dsh_resume.ops.restore import Restored, RestoreOptions, writing_adapter
@@ -72,7 +73,7 @@ def resume(
     has several heads, `Ambiguous` lists them. `apply` and `confirm` bring its files into the checkout, as in `restore`.
     """
     words = [which] if isinstance(which, str) else list(which)
-    with using(runtime) as runtime:
+    with using(runtime) as runtime, _holding_for(runtime, adapter):
         selection = select_conversation(runtime, words)
         conversation, head = selection.conversation, selection.head(runtime)
         agent = _agent(runtime, adapter, head)
@@ -102,6 +103,11 @@ def resume(
             other_agents=others,
             live=live,
         )
+
+
+def _holding_for(runtime: Runtime, adapter: str | None) -> AbstractContextManager[object]:
+    """Share one parse among the steps. Without another agent, the session is mostly opened, and needs none kept."""
+    return holding(runtime, for_restore=bool(adapter), target=runtime.adapters.canonical(adapter) if adapter else None)
 
 
 def limit_reached(runtime: Runtime, resumed: Resumed) -> datetime | None:

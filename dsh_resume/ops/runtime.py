@@ -18,6 +18,7 @@ from dsh_resume.sdk import Setup
 from dsh_resume.system.user import User
 
 if TYPE_CHECKING:
+    from dsh_resume.ops.held import Holder
     from dsh_resume.store import Store
 
 StrPath = str | PathLike[str]
@@ -47,6 +48,7 @@ class Runtime:
         self._cwd = None if cwd is None else self.user.expand(cwd)
         self.progress = progress
         self.warnings = Report()
+        self.holder: Holder | None = None
         self.folders = Folders.find(self.user)
         self.settings = load_settings(self.folders.config_file, self.user)
 

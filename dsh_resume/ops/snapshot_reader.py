@@ -41,6 +41,9 @@ T = TypeVar("T")
 IR_NODES, IR_HEAD = ".dsh-ir/nodes.jsonl", ".dsh-ir/head.json"
 """The files of a snapshot that has only an IR. They let it have a workspace, and an id that covers both."""
 
+LARGE = 8 << 20
+"""A restore of a live session of more bytes than this saves it in haste, and leaves its IR for the first use."""
+
 
 class Ancestor(NamedTuple):
     """An origin as a restored session records it, and a reader of its snapshot if the store has that."""
@@ -60,6 +63,8 @@ class SnapshotReader:
         self._unstored_ir: tuple[bytes, Spool] | None = None  # The head and nodes that a read-only store refused.
         self._refusal: StoreDenied | None = None
         self._log: Log | None = None
+        self._held = runtime.holder.saved_as(snapshot.id) if runtime.holder else None
+        self._deferred_head: bytes | None = None  # The head of an IR that is left for its first use.
 
     @cached_property
     def adapter(self) -> Adapter | None:
@@ -76,6 +81,8 @@ class SnapshotReader:
     @cached_property
     def streams(self) -> list[Stream]:
         """Return the native streams. Each is unpacked and verified as a whole when it is first opened."""
+        if self._held and self._held.files:
+            return self._held.streams
         files = () if self.files_are_ir else self._store.files(self.snapshot.id)
         return [Stream(name, partial(self._open, name, size)) for name, size, _ in files]
 
@@ -101,12 +108,16 @@ class SnapshotReader:
     def store_ir(self) -> None:
         """Make sure that the store has an IR, for a caller that reads it from there."""
         _ = self.head
+        if self._deferred_head and self.adapter:
+            self._make_ir(self.adapter, may_defer=False)
         if self._refusal and self.snapshot.reader is None:
             raise self._refusal
 
     def session(self) -> Session:
         """Return the whole session. It is loaded from the IR only once, and not at all if this reader made the IR."""
         head = self.head
+        if self._log is None and self._held and self._held.is_parsed:
+            self._log = _if_complete(self._held.as_ir().log)
         if self._log is None:
             self._runtime.progress("Loading the conversation", 0, 0)
             try:
@@ -119,12 +130,15 @@ class SnapshotReader:
     @property
     def is_loaded(self) -> bool:
         """Return whether `session` costs nothing now."""
-        return self._log is not None
+        return self._log is not None or bool(self._held and self._held.is_parsed)
 
     def native_session(self, adapter: Adapter) -> Session:
-        """Parse the native streams again, so that each node carries its native record."""
+        """Parse the native streams, so that each node carries its native record."""
         self._runtime.progress("Reading the conversation", 0, 0)
-        head, log = read_streams(adapter, self.streams, f"snapshot {self.snapshot.id}")
+        if self._held and self._held.keeps_records:
+            head, log = self._held.parsed(self.streams)
+        else:
+            head, log = read_streams(adapter, self.streams, f"snapshot {self.snapshot.id}")
         return Session(self._complete_head(head), log)
 
     def ancestors(self) -> Iterator[Ancestor]:
@@ -143,6 +157,8 @@ class SnapshotReader:
             yield Ancestor(origin, reader)
 
     def _load_head(self) -> Head:
+        if self._deferred_head:
+            return decode_head(self._deferred_head)
         return decode_head(self._unstored_ir[0] if self._unstored_ir else self._store.ir_head(self.snapshot.id))
 
     def _load_log(self) -> Log:
@@ -200,10 +216,10 @@ class SnapshotReader:
             with self._runtime.warn_on_error():  # The old IR stays until a new one is made.
                 self._make_ir(adapter)
 
-    def _make_ir(self, adapter: Adapter) -> None:
-        """Parse the native streams, and store the result in the IR cache."""
+    def _make_ir(self, adapter: Adapter, *, may_defer: bool = True) -> None:
+        """Parse the native streams, unless that is done, and store the result in the IR cache."""
         self._runtime.progress("Reading the conversation", 0, 0)
-        log, nodes = Log(), Spool()
+        held, holder, nodes, log = self._held, self._runtime.holder, Spool(), Log()
 
         def receive(node: Node) -> None:
             node = structs.replace(node, native=None)
@@ -212,11 +228,24 @@ class SnapshotReader:
             log.append(node, line)
 
         with adapter_errors(adapter.name, f"read snapshot {self.snapshot.id}"):
-            head = read_nodes(adapter, self.streams, receive)
+            if held and holder and (held.files or holder.for_restore):
+                head, log = held.parsed(self.streams)
+                if may_defer and holder.for_restore and self._can_wait(head) and _if_complete(log):
+                    self._deferred_head = encode_head(head)
+                    return
+                nodes = Spool(encode_node(node) + b"\n" for node in log)
+            else:
+                held, head = None, read_nodes(adapter, self.streams, receive)
             encoded = encode_head(structs.replace(head, overview=overview_of(Session(head, log))))
         self._keep_ir(adapter.version, encoded, nodes)
-        if all(node.id for node in log.outline):  # Otherwise, loading gives the nodes their ids.
-            self._log = log
+        self._deferred_head = None
+        if held is None:
+            self._log = _if_complete(log)
+
+    def _can_wait(self, head: Head) -> bool:
+        """Return whether storing the IR is slow, and can wait. Only a stored head protects its origin from pruning."""
+        size = sum(length for _, length, _ in self._store.files(self.snapshot.id))
+        return size > LARGE and head.origin is None and self.snapshot.reader is None
 
     def _complete_head(self, head: Head) -> Head:
         """Add what the capture knew besides the bytes, such as a title from the agent's index."""
@@ -320,6 +349,11 @@ def _prefix_digests(chunks: Iterable[bytes], lengths: Iterable[int]) -> Iterator
             yield position, sha.hexdigest()
         sha.update(unhashed)
         position += len(unhashed)
+
+
+def _if_complete(log: Log) -> Log | None:
+    """Return the log, unless its reader gave some node no id. Loading the IR fills those in."""
+    return log if all(node.id for node in log.outline) else None
 
 
 def _lines(chunks: Iterable[bytes]) -> Iterator[bytes]:

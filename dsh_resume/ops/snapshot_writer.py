@@ -14,9 +14,10 @@ from dsh_resume.ops import handoff_storage
 from dsh_resume.ops.cache_feed import feed_caches
 from dsh_resume.ops.discovery import DiscoveredSession
 from dsh_resume.ops.guard import AdapterFailed, adapter_errors
+from dsh_resume.ops.held import holding
 from dsh_resume.ops.registry import newer_agent_notes
 from dsh_resume.ops.runtime import Runtime
-from dsh_resume.ops.snapshot_reader import SnapshotReader, saved_workspace
+from dsh_resume.ops.snapshot_reader import LARGE, SnapshotReader, saved_workspace
 from dsh_resume.store import LayerFile, Snapshot, SnapshotDamaged
 from dsh_resume.store.model import MANUAL, MID_TURN, TURN_END
 from dsh_resume.term.wording import SHORT_ID
@@ -25,7 +26,9 @@ from dsh_resume.workspace.git import would_track
 from dsh_resume.workspace.notes import report_omissions
 from dsh_resume.workspace.paths import LAYER
 
-_JUST_FINISHED = timedelta(minutes=5)
+JUST_FINISHED = timedelta(minutes=5)
+
+SOURCE_SHRANK = "source-shrank"
 
 
 class Captured(Struct, frozen=True):
@@ -53,8 +56,21 @@ def capture_session(
     feed: bool = False,
 ) -> Captured:
     """Save a snapshot of a discovered session, make its IR, and report what both steps found."""
-    with_workspace = with_workspace or workspace_is_current(runtime, session, _JUST_FINISHED, or_live=True)
-    snapshot, unchanged = save_snapshot(runtime, session, name=name, with_workspace=with_workspace, handoff=handoff)
+    with holding(runtime):
+        with_workspace = with_workspace or saves_workspace(runtime, session)
+        saved = save_snapshot(runtime, session, name=name, with_workspace=with_workspace, handoff=handoff)
+        return read_saved(runtime, session, *saved, feed=feed)
+
+
+def saves_workspace(runtime: Runtime, session: DiscoveredSession) -> bool:
+    """Return whether a capture saves the session's workspace without being asked to."""
+    return workspace_is_current(runtime, session, JUST_FINISHED, or_live=True)
+
+
+def read_saved(
+    runtime: Runtime, session: DiscoveredSession, snapshot: Snapshot, unchanged: bool, *, feed: bool = False
+) -> Captured:
+    """Do the second step of a capture. With `feed`, the caches get the nodes that it reads."""
     reader, report, messages, turns = SnapshotReader(runtime, snapshot), Report(), 0, 0
     try:
         head = reader.head
@@ -118,10 +134,13 @@ def save_snapshot(
             layers[handoff_storage.LAYER] = [LayerFile(handoff_storage.NAME, lambda: io.BytesIO(handoff_bytes))]
         # The store opens and reads the streams, which runs the adapter's code.
         stack.enter_context(adapter_errors(adapter.name, f"capture {source.path}"))
-        return store.save(
+        held, streams = runtime.holder.hold(session) if runtime.holder else (None, adapter.collect(source))
+        if held and runtime.holder and runtime.holder.for_restore:
+            stack.enter_context(store.in_haste(not held.files or sum(len(data) for _, data in held.files) > LARGE))
+        snapshot, unchanged = store.save(
             adapter.name,
             summary.session_id,
-            adapter.collect(source),
+            streams,
             title=summary.title,
             cwd=summary.cwd,
             updated=int(summary.updated.timestamp() * 1000) if summary.updated else None,
@@ -133,6 +152,9 @@ def save_snapshot(
             # Both the hook and the daemon report a turn's end. The workspace that was read first is nearer to it.
             or_newest=handoff_unchanged and (trigger != MANUAL or not layers.get(LAYER)),
         )
+    if held:
+        held.snapshot_id = snapshot.id
+    return snapshot, unchanged
 
 
 def workspace_is_current(
@@ -173,4 +195,4 @@ def _shrinkage_notes(runtime: Runtime, snapshot: Snapshot) -> Iterator[Note]:
         parent_name, parent_size, _ = runtime.store.files(snapshot.parent)[0]
         if name == parent_name and size < parent_size:
             message = f"The session has shrunk since snapshot {snapshot.parent[:SHORT_ID]}, which holds more."
-            yield Note("source-shrank", message, "warning")
+            yield Note(SOURCE_SHRANK, message, "warning")

@@ -154,7 +154,7 @@ class SessionStates:
         if entry.content not in self._record.traces:
             self._runtime.progress("Reading the conversation", 0, 0)
             if entry.is_live and self.session:
-                trace, length = _live_trace(self.session)
+                trace, length = self._live_trace(self.session, entry)
                 if not entry.content.startswith(f"{length}:"):  # The file has grown since it was hashed.
                     return trace
             else:
@@ -162,6 +162,22 @@ class SessionStates:
             self._record.traces[entry.content] = trace
             self._save()
         return self._record.traces[entry.content]
+
+    def _live_trace(self, session: DiscoveredSession, entry: _Entry) -> tuple[Trace, int]:
+        """Return the trace of the agent's file, and the file's length afterwards. A restore shares this parse."""
+        adapter, source, _ = session
+        holder, builder = self._runtime.holder, TraceBuilder(call_ids=not adapter.renumbers_calls)
+        with adapter_errors(adapter.name, f"read {source.path}"):
+            saved = next(filter(None, map(holder.saved_as, entry.snapshots)), None) if holder else None
+            if saved and saved.is_parsed:
+                return trace_of(saved.parsed()), int(entry.content.partition(":")[0])
+            held, streams = holder.hold(session) if holder and holder.wants(session) else (None, None)
+            if held and held.files:
+                return trace_of(held.parsed()), len(held.files[0][1])
+            streams = streams or adapter.collect(source)
+            trace = builder.finish(read_nodes(adapter, streams, builder.add))
+            with streams[0].open() as file:
+                return trace, file.seek(0, 2)
 
     def load(self, snapshot_id: str) -> Session:
         from dsh_resume.ops.snapshot_reader import SnapshotReader  # With a warm cache, no snapshot is read.
@@ -244,17 +260,6 @@ class SessionStates:
 
 def cache_folder(runtime: Runtime) -> Path:
     return runtime.folders.cache / "conversations"
-
-
-def _live_trace(session: DiscoveredSession) -> tuple[Trace, int]:
-    """Return the trace of the agent's file, and the file's length afterwards."""
-    adapter, source, _ = session
-    builder = TraceBuilder(call_ids=not adapter.renumbers_calls)
-    with adapter_errors(adapter.name, f"read {source.path}"):
-        streams = adapter.collect(source)
-        trace = builder.finish(read_nodes(adapter, streams, builder.add))
-        with streams[0].open() as file:
-            return trace, file.seek(0, 2)
 
 
 def _prefix_contents(chunks: Iterable[bytes], lengths: Iterable[int]) -> Iterator[_Content]:

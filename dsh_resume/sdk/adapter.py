@@ -113,6 +113,13 @@ class Adapter(ABC):
         """
         return [Stream.of_file(source.path.name, source.path)]
 
+    def inputs(self, source: Source) -> Iterable[Path]:
+        """Return the files and folders, present or not, outside which nothing can change what `collect` gives.
+
+        While they and the marker are unchanged, `capture --all` skips the session. Without any, it calls `collect`.
+        """
+        return ()
+
     @abstractmethod
     def read(self, streams: Sequence[Stream], report: Report) -> Generator[Node, None, Head]:
         """Yield the whole history in native order, then return the head. Use nothing but `streams`.

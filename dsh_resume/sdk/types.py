@@ -95,6 +95,12 @@ class Stream(NamedTuple):
         return cls(name, partial(_open_binary, path))
 
 
+def file_of(stream: Stream) -> Path | None:
+    """Return the file that a stream reads, if `Stream.of_file` made it."""
+    opener = stream.open
+    return opener.args[0] if isinstance(opener, partial) and opener.func is _open_binary else None
+
+
 def _open_binary(path: Path) -> BinaryIO:
     return path.open("rb")
 

@@ -1,5 +1,6 @@
 """Looks at the processes of this machine. psutil is slow to import, so each function does that when it is called."""
 
+import os
 from contextlib import suppress
 
 from msgspec import Struct
@@ -49,3 +50,8 @@ def listeners(port: int) -> list[int]:
     if pids == {None}:
         raise DshError(f"The process that listens on port {port} cannot be seen.", hint=hint)
     return sorted(pid for pid in pids if pid is not None)
+
+
+def usable_cores() -> int:
+    """Return how many cores this process may run on."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
