@@ -78,8 +78,10 @@ class NodeMaker:
             return [self._message(blocks_in(record.content), raw, typed=False)]
         else:
             return [Node("event", native=raw)]
-        for item in (item for node in nodes for item in node.working_context if item.kind == "plan-mode"):
-            self.plan_mode = item.active
+        for node in nodes:
+            for item in node.working_context:
+                if item.kind == "plan-mode":
+                    self.plan_mode = item.active
         return nodes
 
     def subagent_usage(self, record: Record) -> Node | None:
@@ -104,9 +106,9 @@ class NodeMaker:
 
     def _reply(self, record: Record, raw: bytes | None) -> Node:
         message = _decode_message(record.message)
-        parts = tuple(
-            part for block in blocks_of(message.content) for part in self._reply_parts(block, record, message)
-        )
+        parts: tuple[Part, ...] = ()
+        for block in blocks_of(message.content):
+            parts += (*self._reply_parts(block, record, message),)
         if record.is_api_error_message:
             return Node("event", error=text_of(parts) or "API error", native=raw)
         model = None if message.model == _SYNTHETIC else message.model
@@ -149,7 +151,7 @@ class NodeMaker:
             if call and not record.dsh_role:
                 items += items_of_result(call, result, record.tool_use_result)
         # The provider refuses a reference to a tool that the new session lacks, so such a record is not reused.
-        has_reference = any(_is_reference(part) for result in results for part in result.content)
+        has_reference = [part for result in results for part in result.content if _is_reference(part)]
         return Node("tool", tuple(results), native=None if has_reference else raw, working_context=tuple(items))
 
     def _user_node(self, record: Record, blocks: list[Block], raw: bytes | None) -> Node:

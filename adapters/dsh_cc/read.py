@@ -217,7 +217,9 @@ class _Reader:
         self._previous = node.id
         if node.role == "user" and record.type == "user":
             self._started_calls.clear()
-        if record.permission_mode or any(item.kind == "plan-mode" for item in node.working_context):
+        if record.permission_mode or (
+            node.working_context and "plan-mode" in [item.kind for item in node.working_context]
+        ):
             self._mode_changed_at = None
 
     def unrecorded_calls(self, parent: str | None) -> Iterator[Node]:

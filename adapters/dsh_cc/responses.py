@@ -1,12 +1,13 @@
 """Tells which `assistant` lines are one response, also where a proxy gave many responses the same `message.id`."""
 
 from collections.abc import Callable, Collection
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from dsh_cc.records import Message, Record
 
 
-class _Line(NamedTuple):
+class _Line(Struct, gc=False):
     """An `assistant` line. `results` and `inputs` count the user's lines before it, with and without a result."""
 
     request_id: object
@@ -44,9 +45,8 @@ class Responses:
             return None
         if record.uuid and record.uuid in self._by_uuid:
             return self._by_uuid[record.uuid]
-        is_call = not isinstance(message.content, str) and any(
-            block.type == "tool_use" for block in message.content[:1]
-        )
+        content = message.content
+        is_call = not isinstance(content, str) and bool(content) and content[0].type == "tool_use"
         tokens = message.usage.input_tokens if message.usage and message.stop_reason else None
         line = _Line(
             record.request_id, record.api_block_index, message.stop_reason, tokens, is_call, self._results, self._inputs

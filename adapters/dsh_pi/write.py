@@ -52,20 +52,17 @@ class _Chain:
         self.provider: str | None = None
         self._now = now
         self._count = 0
+        self._last_id: str | None = None
+        self._next_id = f"{1:08x}"
         self._characters = 0  # The length of the context so far.
         self._new_ids: dict[str | None, str] = {}
         self._calls: dict[str, ToolCall] = {}
 
-    @property
-    def _next_id(self) -> str:
-        return f"{self._count + 1:08x}"
-
     def line(self, fields: _Fields, time: datetime | None = None) -> bytes:
-        parent = f"{self._count:08x}" if self._count else None
-        links = {"id": self._next_id, "parentId": parent, "timestamp": format_time(time or self._now)}
+        links = {"id": self._next_id, "parentId": self._last_id, "timestamp": format_time(time or self._now)}
         self._count += 1
-        body = {key: value for key, value in fields.items() if key not in links}
-        return dump_line({"type": fields["type"], **links, **body})
+        self._last_id, self._next_id = self._next_id, f"{self._count + 1:08x}"
+        return dump_line({"type": None, **links, **fields, **links})  # The links come first, and replace a record's.
 
     def lines(self, node: Node) -> Iterator[bytes]:
         if node.role == "assistant":
@@ -170,11 +167,13 @@ def _whole_responses(nodes: Iterable[Node]) -> Iterator[Node]:
 
 def _length(parts: Iterable[Part]) -> int:
     """Count the characters of text, in results too."""
-    return sum(
-        len(part.text) if isinstance(part, Text) else _length(part.content)
-        for part in parts
-        if isinstance(part, Text | ToolResult)
-    )
+    length = 0
+    for part in parts:
+        if type(part) is Text:
+            length += len(part.text)
+        elif type(part) is ToolResult:
+            length += _length(part.content)
+    return length
 
 
 def _blocks(parts: Iterable[Part]) -> list[_Fields]:

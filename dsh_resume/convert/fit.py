@@ -22,7 +22,6 @@ from msgspec import structs
 
 from dsh_resume.convert.call_text import plan_text
 from dsh_resume.convert.notice import OpenWork
-from dsh_resume.convert.round_trip import ContentDigest
 from dsh_resume.convert.sanitize import strip_agent_content
 from dsh_resume.convert.tokens import Size, size_of, tokens_in
 from dsh_resume.ir import OURS, Content, Image, Log, Node, Note, Part, Report, Tally, Text, ToolCall, ToolResult
@@ -139,12 +138,14 @@ class FitPlan(NamedTuple):
     summary_tokens: int = 0
 
 
+_UNMEASURED = size_of([])
+
+
 class _ContextStep(NamedTuple):
-    """A step that the model is sent: where it starts in the log, the digest of all before it, and its size."""
+    """A step that the model is sent, by its range in the log."""
 
     start: int
-    digest: ContentDigest
-    size: Size
+    end: int
 
 
 class _ProviderCount(NamedTuple):
@@ -155,11 +156,11 @@ class _ProviderCount(NamedTuple):
 
 
 class OutputLog:
-    """Collects the converted steps, and shortens them to fit. `log` and `digest` are what would be written now."""
+    """Collects the converted steps, and shortens them to fit. `log` is what would be written now."""
 
-    def __init__(self, now: datetime, provider: Provider = ANY_PROVIDER) -> None:
+    def __init__(self, now: datetime, provider: Provider = ANY_PROVIDER, log: Log | None = None) -> None:
         self._provider = provider
-        self.log, self.digest = Log(), ContentDigest()
+        self.log = Log() if log is None else log
         self._last_time = now
         self._context: list[_ContextStep] = []
         self._provider_count: _ProviderCount | None = None
@@ -172,7 +173,7 @@ class OutputLog:
                 if intact and node.role in ("assistant", "event") and (usage := node.usage):
                     tokens = usage.input + usage.cache_read + usage.cache_write
                     self._provider_count = _ProviderCount(len(self._context), tokens)
-            self._context.append(_ContextStep(len(self.log), self.digest.copy(), size_of(step)))
+            self._context.append(_ContextStep(len(self.log), len(self.log) + len(step)))
         self._append(step)
 
     def fit(self, window: int | None, reserved: int, open_work: OpenWork, report: Report, *, compacts: bool) -> None:
@@ -180,9 +181,9 @@ class OutputLog:
 
         If the target `compacts`, the summarized steps stay in the log, whole, before the summary.
         """
-        sizes = [step.size for step in self._context]
         window_tokens = window or _DEFAULT_WINDOW
-        plan = plan_fit(sizes, self._room(window_tokens) - reserved, self._provider)
+        sizes = self._sizes(window_tokens)
+        plan = plan_fit(sizes, self._room(window_tokens, sizes) - reserved, self._provider)
         remaining = list(zip(plan.limits, sizes[plan.summarized :], strict=True))
         if not plan.summarized and not any(limits.exceeded_by(size) for limits, size in remaining):
             return
@@ -197,11 +198,9 @@ class OutputLog:
             steps.insert(0, [self._summary(plan, open_work, report, compacts=compacts)])
         # Take the old form of those steps out of the log, and append the new one.
         if plan.summarized and not compacts:
-            self.log, self.digest = Log(), ContentDigest()
+            self.log = Log()
         elif remaining:
-            first = self._context[plan.summarized]
-            self.digest = first.digest
-            self.log.truncate(first.start)
+            self.log.truncate(self._context[plan.summarized].start)
         for step in steps:
             self._append(step)
 
@@ -226,16 +225,32 @@ class OutputLog:
         if (summary := log[compaction]).ours:
             parts = (Text(_without_marker(summary.text)),)
             nodes[compaction - first] = structs.replace(summary.with_parts(parts), ours=False)
-        self.log, self.digest = Log(), ContentDigest()
+        self.log = Log()
         self._append(nodes)
 
     def _append(self, nodes: Iterable[Node]) -> None:
         for node in nodes:
             self._last_time = node.time or self._last_time
-            self.digest.add(node)
             self.log.append(node if node.time else structs.replace(node, time=self._last_time))
 
-    def _room(self, window: int) -> int:
+    def _sizes(self, window: int) -> list[Size]:
+        """Return the size of each step of the context.
+
+        Once the newer steps overflow the window however they are clipped, all older ones are summarized. Of those, only
+        the prompts matter to the plan, so the others are not measured.
+        """
+        may_all_stay = self._provider_count is not None and self._provider_count.tokens <= window
+        outline, tightest = self.log.outline, StepLimits(_MIN_TEXT_TOKENS, _MIN_TEXT_TOKENS, ())
+        newest_first, least = [], 0
+        for start, end in reversed(self._context):
+            if may_all_stay or least <= window or "user" in [node.role for node in outline[start:end]]:
+                newest_first.append(size_of([self.log[index] for index in range(start, end)]))
+                least += tightest.tokens(newest_first[-1])
+            else:
+                newest_first.append(_UNMEASURED)
+        return newest_first[::-1]
+
+    def _room(self, window: int, sizes: Sequence[Size]) -> int:
         """Return how many tokens the context may take.
 
         A context that its own provider has counted, and found to fit, is not shortened for our cautious estimate.
@@ -244,7 +259,7 @@ class OutputLog:
         room = usable - min(_AGENT_PROMPT_TOKENS, _MAX_AGENT_PROMPT_SHARE.of(window))
         count, ample = self._provider_count, 0
         if count is not None:
-            estimates = [step.size.tokens + step.size.image_tokens(repeat(True)) for step in self._context]
+            estimates = [size.tokens + size.image_tokens(repeat(True)) for size in sizes]
             credible = count.tokens * 10 >= sum(estimates[: count.position]) * 7  # At least 70% of our estimate.
             if credible and count.tokens + sum(estimates[count.position :]) <= usable:
                 ample = 2 * sum(estimates)

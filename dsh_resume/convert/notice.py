@@ -42,7 +42,8 @@ class OpenWork:
                 self._failed = True
             elif node.role in ("user", "assistant", "tool"):
                 self._last_role, self._failed = node.role, False
-                self.last_active = max(filter(None, (self.last_active, node.time)), default=None)
+                if node.time and (self.last_active is None or node.time > self.last_active):
+                    self.last_active = node.time
                 if node.role == "user":
                     self._unknown_calls, self.last_prompt, self._asked_for_move = [], node.time, False
                 elif self._plan_is_inherited:

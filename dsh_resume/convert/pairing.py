@@ -46,11 +46,14 @@ def pair_calls(step: list[Node], report: Report) -> list[Node]:
         return step
     response = [node for node in step if node.role == "assistant"]
     tool_nodes = step[len(response) :]
+    calls = [part for node in response for part in node.parts if type(part) is ToolCall]
+    answered = [part.call_id if type(part) is ToolResult else None for node in tool_nodes for part in node.parts]
+    if answered == [call.id for call in calls] and [len(node.parts) for node in tool_nodes] == [1] * len(calls):
+        return step  # Nearly every step is paired already.
     unclaimed: dict[str, list[_Answer]] = {}
     for node in tool_nodes:
         for result in node.results:
             unclaimed.setdefault(result.call_id, []).append((node, result))
-    calls = [call for node in response for call in node.calls]
     paired = []
     for index, call in enumerate(calls):
         answers = unclaimed.pop(call.id, [])
@@ -65,8 +68,8 @@ def pair_calls(step: list[Node], report: Report) -> list[Node]:
 
 def pairs_of(step: list[Node]) -> list[tuple[ToolCall, Node]]:
     """Return each call of a paired step, with the tool node that answers it."""
-    calls = (call for node in step if node.role == "assistant" for call in node.calls)
-    return list(zip(calls, (node for node in step if node.role == "tool"), strict=True))
+    calls = [part for node in step if node.role == "assistant" for part in node.parts if type(part) is ToolCall]
+    return list(zip(calls, [node for node in step if node.role == "tool"], strict=True))
 
 
 def is_move(call: ToolCall) -> bool:
@@ -76,10 +79,9 @@ def is_move(call: ToolCall) -> bool:
 
 def is_unknown(result: ToolResult) -> bool:
     """Return whether we made up this result, for a call that had none."""
-    match result.content:
-        case (Text(text=text),):
-            return text.endswith(_UNKNOWN_OUTCOME)  # An agent without an error flag has a sentence before it.
-    return False
+    only = result.content[0] if len(result.content) == 1 else None
+    # An agent without an error flag has a sentence before it.
+    return isinstance(only, Text) and only.text.endswith(_UNKNOWN_OUTCOME)
 
 
 def drop_dangling_reasoning(step: list[Node]) -> list[Node]:

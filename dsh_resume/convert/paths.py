@@ -80,12 +80,18 @@ class PathMap:
         self._old = normal_form(old).rstrip("/") if old else None
         self._windows = bool(self._old and _WINDOWS.match(self._old))
         self._new = new
+        self._known: dict[str, str] = {}
         self._moved = self._old not in (None, normal_form(str(new)).rstrip("/"))
         self._moves = [(old, new)] if old else []
         if self._old and subfolder and all(folder.endswith(f"/{subfolder}") for folder in (self._old, str(new))):
             self._moves.append((self._old.removesuffix(subfolder), Path(str(new).removesuffix(subfolder))))
 
     def __call__(self, path: str) -> str:
+        if path not in self._known:
+            self._known[path] = self._moved_path(path)
+        return self._known[path]
+
+    def _moved_path(self, path: str) -> str:
         normal = normal_form(path)
         if path.startswith("~"):
             return path

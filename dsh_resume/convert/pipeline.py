@@ -9,7 +9,7 @@ from dsh_resume.convert.fit import OutputLog, clip_results
 from dsh_resume.convert.notice import MoveInfo, OpenWork, notice_text
 from dsh_resume.convert.pairing import CallIds, drop_dangling_reasoning, pair_calls
 from dsh_resume.convert.paths import PathMap
-from dsh_resume.convert.round_trip import Segment
+from dsh_resume.convert.round_trip import ContentDigest, Segment
 from dsh_resume.convert.sanitize import conversation_only, sanitize, strip_agent_content, strip_thinking
 from dsh_resume.convert.tokens import tokens_in
 from dsh_resume.convert.tool_outputs import ToolOutputs
@@ -52,7 +52,9 @@ def prepare(
     in order. Then the whole is fitted to the model's window, and our notice to the model is added at the end.
     """
     target = destination.target
-    output, open_work = OutputLog(target.now, target.provider), OpenWork()
+    # The converted nodes share their texts with the originals, so they take little memory if those are in it.
+    in_memory = all(segment.branch.session.log.in_memory for segment in segments)
+    output, open_work = OutputLog(target.now, target.provider, Log(budget=None) if in_memory else Log()), OpenWork()
     passes = _Passes(destination, spills, open_work)
     started = False
     for segment in segments:
@@ -70,7 +72,10 @@ def prepare(
     if target.archive_bytes is not None:
         output.limit_archive(target.archive_bytes, report)
     output.add([Node("context", (Text(notice),), target.now, ours=True)])
-    return Prepared(output.log, output.digest.hex(), open_work.context.plan_mode)
+    digest = ContentDigest()
+    for node in output.log:
+        digest.add(node)
+    return Prepared(output.log, digest.hex(), open_work.context.plan_mode)
 
 
 class _Passes:

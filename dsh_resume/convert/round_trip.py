@@ -55,13 +55,8 @@ class ContentDigest:
                 self._calls_hash.update((part.id if self._call_ids else part.name).encode())
             elif isinstance(part, ToolResult):
                 # A format that holds one text for a result puts line ends between its parts.
-                text = "".join(piece.text for piece in part.content if isinstance(piece, Text))
-                self._calls_hash.update(text.replace("\n", "").strip().encode())
-
-    def copy(self) -> "ContentDigest":
-        other = ContentDigest(supplied=self._supplied, call_ids=self._call_ids)
-        other._text_hash, other._calls_hash = self._text_hash.copy(), self._calls_hash.copy()
-        return other
+                text = "".join([piece.text for piece in part.content if isinstance(piece, Text)])
+                self._calls_hash.update(text.strip().encode().replace(b"\n", b""))
 
     def hex(self) -> str:
         digest = hashlib.sha256(self._text_hash.digest() + self._calls_hash.digest()).hexdigest()[:32]

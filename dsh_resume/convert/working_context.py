@@ -51,8 +51,9 @@ class WorkingContext:
             self._set(ContextItem(item.kind, name, item.active, item.about))
             if item.kind == "plan-mode":
                 self._plan_mode_is_inherited = False
-        for server in filter(None, map(_mcp_server, node.calls)):
-            self._set(ContextItem("mcp", server))
+        for part in node.parts:
+            if type(part) is ToolCall and (server := _mcp_server(part)):
+                self._set(ContextItem("mcp", server))
 
     def pass_notice(self, text: str) -> None:
         """Take in the notice of an earlier restore. It has told of the jobs, and it may be all that says plan mode."""

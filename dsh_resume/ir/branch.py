@@ -56,7 +56,9 @@ class Branch(NamedTuple):
 
     def load(self, step: Step) -> list[Node]:
         """Return the whole nodes of a step, with their amendments applied."""
-        return [self._amended(self.session.log[index]) for index in step]
+        log = self.session.log
+        nodes = [log[index] for index in step]
+        return [self._amended(node) for node in nodes] if self.amendments else nodes
 
     def history(self) -> Iterator[Node]:
         """Yield every node of the branch, also events and what was compacted away."""
@@ -76,6 +78,8 @@ class Branch(NamedTuple):
         def rank(step: Step) -> int:
             return _SENT_RANKS.get((outline[step[0]].meta or {}).get("sent"), 0)
 
+        if not any(node.meta and "sent" in node.meta for node in outline):
+            return self
         halves = self.steps[: self.start], self.steps[self.start :]
         runs = (run for half in halves for _, run in groupby(half, is_fixed))
         return self._replace(steps=[step for run in runs for step in sorted(run, key=rank)])
@@ -136,11 +140,11 @@ def branch_of(
     # Left out are the nodes that an amendment hides, the amendments themselves, and the undone compactions.
     amendments = {target: index for index in path if (target := outline[index].amends)}
     excluded = {index_by_id.get(target) for target, index in amendments.items() if not outline[index].parts}
-    excluded.update(index for index in path if outline[index].amends)
+    excluded.update(index for index in (path if amendments else ()) if outline[index].amends)
     excluded.update(index for index in path if outline[index].role == "compaction" and undo(outline[index]))
     compacted, context = _split_at_compaction(outline, index_by_id, path, excluded)
 
-    for node in (outline[index] for index in context if recorded_parent(outline[index])):
+    for node in (outline[index] for index in context if outline[index].meta and recorded_parent(outline[index])):
         report.count(_GAP_BRIDGED, f"line {node.line}" if node.line else node.id, line=node.line)
 
     off_path = _OffPathNodes(outline, set(main_indexes).difference(path, context))
@@ -290,7 +294,7 @@ class _StepBuilder:
         self._open_step = None if node.reply else step
         nodes, results = self._steps[step]
         nodes.extend(members)
-        for call in (call for member in members for call in self._outline[member].calls):
+        for call in node.calls if len(members) == 1 else [call for at in members for call in self._outline[at].calls]:
             self._step_by_call_id[call.id] = step
             if call.id in self._early_results:
                 _, early = self._steps[self._early_results.pop(call.id)]
@@ -302,8 +306,10 @@ class _StepBuilder:
     def _add_results(self, index: int, node: Node) -> None:
         self._open_step = None
         call_ids = [result.call_id for result in node.results]
-        step = next((self._step_by_call_id[call_id] for call_id in call_ids if call_id in self._step_by_call_id), None)
-        if step is None:
+        for call_id in call_ids:
+            if (step := self._step_by_call_id.get(call_id)) is not None:
+                break
+        else:
             self._early_results.update(dict.fromkeys(call_ids, len(self._steps)))
             self._steps.append(([], [index]))
             return

@@ -20,10 +20,10 @@ class Log:
     """A list of nodes that may be larger than memory.
 
     `log[i]` is a whole node, which may have to be read from the spool. `log.outline[i]` is always in memory; it has the
-    node's links and call ids, but may lack its body.
+    node's links and call ids, but may lack its body. Without a `budget`, all nodes stay in memory.
     """
 
-    def __init__(self, nodes: Iterable[Node] = (), *, budget: int = _MEMORY_BUDGET) -> None:
+    def __init__(self, nodes: Iterable[Node] = (), *, budget: int | None = _MEMORY_BUDGET) -> None:
         self.outline: list[Node] = []
         self._budget_left = budget
         self._spooled: dict[int, tuple[int, int, int | None]] = {}  # The offset, and the lengths of JSON and record.
@@ -33,7 +33,7 @@ class Log:
 
     def append(self, node: Node, encoded: bytes | None = None) -> None:
         """Add a node. A caller that already has it as JSON passes that as `encoded`, so it is not encoded again."""
-        if node.parts or node.native:
+        if self._budget_left is not None and (node.parts or node.native):
             native = node.native
             if self._budget_left >= 0:
                 self._budget_left -= (len(encoded) if encoded else _estimated_size(node.parts)) + len(native or b"")
@@ -54,8 +54,12 @@ class Log:
             self._spooled.pop(index, None)
         del self.outline[length:]
 
+    @property
+    def in_memory(self) -> bool:
+        return not self._spooled
+
     def __getitem__(self, index: int) -> Node:
-        if -len(self.outline) <= index < 0:
+        if index < 0 and -len(self.outline) <= index:
             index += len(self.outline)
         if index not in self._spooled:
             return self.outline[index]
@@ -66,7 +70,7 @@ class Log:
         return node
 
     def __iter__(self) -> Iterator[Node]:
-        return (self[index] for index in range(len(self)))
+        return iter(self.outline[:]) if self.in_memory else (self[index] for index in range(len(self)))
 
     def __len__(self) -> int:
         return len(self.outline)
@@ -89,9 +93,9 @@ def _estimated_size(parts: Iterable[Part]) -> int:
 def _without_bodies(parts: Iterable[Part]) -> Iterator[Part]:
     """Yield an empty stand-in for each part, with only what is needed to pair calls and to find turns."""
     for part in parts:
-        if isinstance(part, ToolCall):
+        if type(part) is ToolCall:
             yield ToolCall(part.id, part.name, "")
-        elif isinstance(part, ToolResult):
+        elif type(part) is ToolResult:
             yield ToolResult(part.call_id, is_error=part.is_error)
         elif isinstance(part, Text) and part.injected:
             yield _EMPTY_INJECTED_TEXT

@@ -214,11 +214,12 @@ class Node(Struct, omit_defaults=True, gc=False):
 
     @property
     def calls(self) -> list[ToolCall]:
-        return [part for part in self.parts if isinstance(part, ToolCall)]
+        # These run many times for each node, and a Struct's metaclass makes a failing `isinstance` six times slower.
+        return [part for part in self.parts if type(part) is ToolCall]
 
     @property
     def results(self) -> list[ToolResult]:
-        return [part for part in self.parts if isinstance(part, ToolResult)]
+        return [part for part in self.parts if type(part) is ToolResult]
 
     @property
     def text(self) -> str:
@@ -230,4 +231,4 @@ class Node(Struct, omit_defaults=True, gc=False):
 
 def text_of(parts: Iterable[Part]) -> str:
     """Join the text parts that are not injected, with a blank line between them."""
-    return "\n\n".join(part.text for part in parts if isinstance(part, Text) and not part.injected)
+    return "\n\n".join([part.text for part in parts if type(part) is Text and not part.injected])

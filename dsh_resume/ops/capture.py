@@ -98,7 +98,7 @@ def _capture_each(
         for done, (index, session) in enumerate(changed.items()):
             progress("Capturing sessions", done, len(changed))
             with collecting_errors():
-                if workers is None:
+                if workers is None or not workers.would_take(_size(session)):
                     results[index] = capture_session(runtime, session, with_workspace=with_workspace)
                 else:
                     with_files = with_workspace or saves_workspace(runtime, session)

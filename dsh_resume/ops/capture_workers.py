@@ -1,4 +1,4 @@
-"""Makes the IRs of a backlog in child processes, one for each core.
+"""Makes the IRs of a backlog in child processes, one for each core but the one that the capture uses.
 
 They only fill the store's IR cache. Whatever one of them fails to do, the capture then does itself, and reports.
 """
@@ -19,7 +19,8 @@ from dsh_resume.ops.snapshot_reader import SnapshotReader
 from dsh_resume.store import Snapshot
 from dsh_resume.system.processes import usable_cores
 
-_MAX_WORKERS = 4
+_MAX_WORKERS = 3
+_QUEUED_EACH = 4  # This keeps a child busy while the capture reads a long session itself.
 _MAX_BYTES = 24 << 20  # A larger session is left to the capture, so that only one such is in memory at a time.
 
 _Child = subprocess.Popen[bytes]
@@ -32,12 +33,20 @@ class Workers:
         self._store, self._threads = runtime.store, threads
         self._jobs: dict[str, Future[None]] = {}
         self._idle: SimpleQueue[_Child] = SimpleQueue()
+        self._open_jobs: list[Future[None]] = []
+        self._max_open_jobs = _QUEUED_EACH * len(children)
         for child in children:
             self._idle.put(child)
+
+    def would_take(self, size: int) -> bool:
+        """Return whether a child would soon get to a session of this size."""
+        self._open_jobs = [job for job in self._open_jobs if not job.done()]
+        return size <= _MAX_BYTES and len(self._open_jobs) < self._max_open_jobs
 
     def make_ir(self, snapshot: Snapshot) -> None:
         if sum(length for _, length, _ in self._store.files(snapshot.id)) <= _MAX_BYTES:
             self._jobs[snapshot.id] = self._threads.submit(self._run, snapshot.id)
+            self._open_jobs.append(self._jobs[snapshot.id])
 
     def wait_for(self, snapshot: Snapshot) -> Snapshot:
         """Return the snapshot as it is once its child has finished with it."""
@@ -57,12 +66,12 @@ class Workers:
 @contextmanager
 def started_workers(runtime: Runtime) -> Iterator[Workers | None]:
     """Yield the workers, or `None` if there is only one core or no process can be started."""
-    count, children = min(usable_cores(), _MAX_WORKERS), []
+    count, children = min(usable_cores() - 1, _MAX_WORKERS), []
     with ExitStack() as stack:
-        threads = ThreadPoolExecutor(count)
+        threads = ThreadPoolExecutor(max(count, 1))
         stack.callback(threads.shutdown, cancel_futures=True)
         with suppress(OSError):
-            for _ in range(count if count > 1 else 0):
+            for _ in range(count):
                 pipe, command = subprocess.PIPE, [sys.executable, "-P", "-m", __name__]
                 child = subprocess.Popen(command, bufsize=0, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL)
                 stack.callback(_end, child)

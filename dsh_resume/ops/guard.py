@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from types import GeneratorType
 from typing import Any, NamedTuple, TypeVar, cast
 
 from dsh_resume.errors import DshError, os_errors, with_hint
@@ -148,7 +149,7 @@ class _Guard:
 
     def _result(self, name: str, result: Any, member: _Member, arguments: tuple[Any, ...]) -> Any:
         """Return the result, guarded in turn if using it will run more of the adapter's code."""
-        if isinstance(result, Generator):
+        if isinstance(result, GeneratorType):
             return self._generator(result, member, arguments)
         if name in ("health", "hooks"):
             return _Guard(result, self._adapter, self._agent)

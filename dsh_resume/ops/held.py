@@ -5,7 +5,7 @@ session that has changed between two of those steps is held, and parsed, anew.
 """
 
 import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, BinaryIO
@@ -47,8 +47,11 @@ class HeldSession:
     def parsed(self, stored: Sequence[Stream] = ()) -> Session:
         """Return the session, with its native records if it `keeps_records`. One without `files` reads the `stored`."""
         if self._parsed is None:
-            adapter, log = self.session.adapter, Log()
-            receive = log.append if self.keeps_records else lambda node: log.append(_without_record(node))
+            adapter, log = self.session.adapter, self._new_log()
+
+            def receive(node: Node) -> None:
+                log.append(node if self.keeps_records else _without_record(node))
+
             with adapter_errors(adapter.name, f"read {self.session.source.path}"):
                 self._parsed = Session(read_nodes(adapter, self.streams or stored, receive), log)
         return self._parsed
@@ -57,8 +60,11 @@ class HeldSession:
         """Return the session without native records."""
         head, log = session = self.parsed(stored)
         if self.keeps_records and self._without_records is None:
-            self._without_records = Session(head, Log(map(_without_record, log)))
+            self._without_records = Session(head, self._new_log(map(_without_record, log)))
         return self._without_records or session
+
+    def _new_log(self, nodes: Iterable[Node] = ()) -> Log:
+        return Log(nodes, budget=None) if self.files else Log(nodes)
 
 
 class Holder:
@@ -76,6 +82,7 @@ class Holder:
             files = _read_files(streams, held.files or [] if held else [])
         if not (held and files and held.files == files and held.session.adapter is adapter):
             self._held = held = HeldSession(session, files, keeps_records=adapter.name == self._target)
+        held.session = session
         return held, held.streams or streams
 
     def wants(self, session: "DiscoveredSession") -> bool:

@@ -212,9 +212,13 @@ class SessionStates:
 
         if self.session:
             adapter, source, summary = self.session
-            main = adapter.collect(source)[0]
-            with os_errors(f"read {source.path}"), main.open() as file:
-                *prefixes, whole = _prefix_contents(iter(partial(file.read, 1 << 20), b""), lengths.values())
+            holder, main = self._runtime.holder, adapter.collect(source)[0]
+            held = next(filter(None, map(holder.saved_as, shapes)), None) if holder else None
+            if held and held.session is self.session and len(by_content) == 1:  # It has just been hashed and saved.
+                *prefixes, whole = by_content
+            else:
+                with os_errors(f"read {source.path}"), main.open() as file:
+                    *prefixes, whole = _prefix_contents(iter(partial(file.read, 1 << 20), b""), lengths.values())
             live = entry(whole, prefixes, is_live=True)
             revision = (main.name, len(order)) if self.is_rewritable and not live.received else live.revision
             yield structs.replace(live, title=summary.title, cwd=summary.cwd, revision=revision)

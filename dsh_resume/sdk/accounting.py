@@ -85,7 +85,7 @@ class Accounts(Report):
 
     def settle(self, location: _Location) -> None:
         stream, line = location
-        flags = self._settled.setdefault(stream, bytearray())
+        flags = self._settled.get(stream) or self._settled.setdefault(stream, bytearray())
         if line >= len(flags):
             flags.extend(bytes(line + 1024 - len(flags)))
         flags[line] = True

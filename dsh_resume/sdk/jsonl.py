@@ -62,9 +62,10 @@ class Lines(Generic[T]):
         So is each record that the reader does not account for; `name` must be the name of the stream for that.
         """
         report = report or Report()
+        register = report.register if isinstance(report, Accounts) else None
         for record in self._records(file, name, report):
-            if isinstance(report, Accounts):
-                report.register(name, record[0], record[2])
+            if register:
+                register(name, record[0], record[2])
             yield record
 
     def _records(self, file: BinaryIO, name: str, report: Report) -> Iterator[tuple[int, bytes, T]]:

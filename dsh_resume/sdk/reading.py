@@ -1,6 +1,6 @@
 """Runs an adapter's reader, accounts for its records, flags our own messages, and skips too deeply nested calls."""
 
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 
 from msgspec import Raw, json, structs
 
@@ -43,7 +43,7 @@ def read_nodes(adapter: Adapter, streams: Sequence[Stream], receive: Callable[[N
             report.close(head.leaf)
             return structs.replace(head, adapter=adapter.name, notes=report.notes)
         report.receive(node)
-        if any(_is_too_deep(call.arguments) for call in _calls(node)):
+        if node.parts and _has_too_deep_call(node):
             report.count(TOO_LARGE, f"line {node.line}" if node.line else node.id, line=node.line)
             node = structs.replace(node.with_parts(()), role="event")  # Its links still hold the chain together.
         if node.role in ("user", "context", "compaction") and _is_ours(node):
@@ -79,18 +79,19 @@ def _completed(adapter: Adapter, nodes: Generator[Node, None, Head]) -> Generato
     return structs.replace(head, origin=head.origin or origins.get(head.session_id) or origins.get(None), meta=meta)
 
 
-def _calls(node: Node) -> Iterator[ToolCall]:
+def _has_too_deep_call(node: Node) -> bool:
     for part in node.parts:
-        if isinstance(part, ToolCall):
-            yield part
-        elif isinstance(part, ToolResult):
-            yield from (nested.call for nested in part.nested)
+        if type(part) is ToolCall and _is_too_deep(part.arguments):
+            return True
+        if type(part) is ToolResult and part.nested and any(_is_too_deep(each.call.arguments) for each in part.nested):
+            return True
+    return False
 
 
 def _is_too_deep(arguments: object) -> bool:
     level = [arguments]
     for _ in range(MAX_DEPTH):
-        level = [child for parent in level for child in _children(parent) if isinstance(child, dict | list)]
+        level = [child for parent in level for child in _children(parent) if isinstance(child, (dict, list))]
         if not level:
             return False
     return True

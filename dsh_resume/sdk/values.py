@@ -5,9 +5,10 @@ import re
 import shlex
 import uuid
 from codecs import BOM_UTF8
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
-from typing import TypeVar
+from functools import lru_cache
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -25,11 +26,21 @@ def shaped(value: object, kind: type[T]) -> T | None:
     """Convert `value` (decoded JSON, or `msgspec.Raw`) to a `kind`. Return `None` if it has another shape."""
     try:
         if isinstance(value, msgspec.Raw):
-            data = memoryview(value)  # A whole file may start with an editor's byte order mark.
-            return msgspec.json.decode(data[3:] if bytes(data[:3]) == BOM_UTF8 else data, type=kind, strict=False)
+            data = memoryview(value)
+            if not data:  # Most optional fields are absent, and an exception is slow.
+                return None
+            if data[0] == BOM_UTF8[0] and bytes(data[:3]) == BOM_UTF8:  # An editor may have saved a whole file so.
+                data = data[3:]
+            decoded: T = _decoder(kind)(data)  # type: ignore[arg-type]
+            return decoded
         return msgspec.convert(value, kind, strict=False)
     except (msgspec.DecodeError, UnicodeError, RecursionError):
         return None
+
+
+@lru_cache(maxsize=1024)
+def _decoder(kind: type) -> Callable[[memoryview], Any]:
+    return msgspec.json.Decoder(kind, strict=False).decode
 
 
 def parse_time(value: object) -> datetime | None:
@@ -37,6 +48,8 @@ def parse_time(value: object) -> datetime | None:
     try:
         if isinstance(value, str):
             time = datetime.fromisoformat(value)
+            if time.tzinfo is UTC:
+                return time
             return time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)
         if isinstance(value, int | float) and not isinstance(value, bool):
             return datetime.fromtimestamp(value / 1000, UTC)
@@ -47,7 +60,8 @@ def parse_time(value: object) -> datetime | None:
 
 def format_time(time: datetime) -> str:
     """Format a time as JavaScript does: `2026-01-05T10:00:00.000Z`."""
-    return time.astimezone(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+    text: str = msgspec.to_builtins(time.astimezone(UTC))  # This is several times faster than `isoformat`.
+    return f"{text[:23]}Z" if time.microsecond else f"{text[:19]}.000Z"
 
 
 def derived_uuid(session_id: str, key: object) -> str:
