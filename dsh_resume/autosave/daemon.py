@@ -16,6 +16,7 @@ from typing import IO, NamedTuple
 
 import msgspec
 
+from dsh_resume.autosave.backlog import Backlog
 from dsh_resume.autosave.save import autosave
 from dsh_resume.autosave.watcher import Watcher
 from dsh_resume.config import Settings
@@ -98,6 +99,7 @@ class _Daemon:
         self._maintenance = _Maintenance(self._interval, logger.error)
         self._pushes = _AutoPush(runtime.settings, logger.error)
         self._caught_up = False
+        self._backlog = Backlog(runtime, ())
         self._next_full_scan = self._next_retry = 0.0
         self._retry_delay = _FIRST_RETRY_SECONDS
 
@@ -130,36 +132,56 @@ class _Daemon:
         if not self._scanner.failing:
             self._retry_delay = _FIRST_RETRY_SECONDS
             self._next_retry = time.monotonic() + _FIRST_RETRY_SECONDS
-        self._maintenance.step()
-        self._pushes.step()
+        if self._caught_up or self._catch_up():
+            self._maintenance.step()
+            self._pushes.step()
 
     def _full_scan(self) -> None:
         """Scan every adapter, for the changes that file events missed."""
         self._logger.allow_repeats()
-        self._scan(self._adapters)
+        if self._next_full_scan:
+            self._scan(self._adapters)
+        else:
+            self._backlog = Backlog(self._runtime, self._changed(self._adapters))
+        self._checkpoint()
+        self._next_full_scan = time.monotonic() + self._interval
+
+    def _catch_up(self) -> bool:
+        """Save some of the backlog, and return whether that was all."""
+        self._backlog.work(self._save, self._should_stop)
+        if not self._backlog and not self._should_stop():
+            self._checkpoint()
+            self._logger.info("Caught up.")
+            self._caught_up = True
+        return self._caught_up
+
+    def _checkpoint(self) -> None:
         self._markers.save()
         for note in self._runtime.warnings.notes:
             self._logger.error(note.message)
-        if not self._caught_up and not self._should_stop():
-            self._logger.info("Caught up.")
-        self._caught_up = True
-        self._next_full_scan = time.monotonic() + self._interval
 
     def _scan(self, adapters: Iterable[Adapter]) -> None:
-        """Save the changed sessions, oldest first, so that the one that was last active becomes `latest`."""
+        """Save the changed sessions, other than those of the backlog."""
+        for session in self._changed(adapters):
+            if not self._should_stop() and (snapshot := self._save(session)):
+                self._backlog.overtaken_by(snapshot)
+
+    def _changed(self, adapters: Iterable[Adapter]) -> list[DiscoveredSession]:
+        """Return the changed sessions, oldest first, so that the one that was last active becomes `latest`."""
         changed: list[DiscoveredSession] = []
         for adapter in adapters:
             for source in self._scanner.changed_sources(adapter):
-                if self._should_stop():
-                    return
+                if self._should_stop() or self._backlog.keeps(adapter.name, source):
+                    continue
                 if session := self._scanner.describe(adapter, source, self._watcher.is_busy):
                     changed.append(session)
-        for session in sorted(changed, key=lambda session: session.updated):
-            if self._should_stop():
-                return
-            if snapshot := self._scanner.save(session):
-                self._maintenance.schedule([SessionName(snapshot.adapter, snapshot.session_id)])
-                self._pushes.schedule()
+        return sorted(changed, key=lambda session: session.updated)
+
+    def _save(self, session: DiscoveredSession) -> Snapshot | None:
+        if snapshot := self._scanner.save(session):
+            self._maintenance.schedule([SessionName(snapshot.adapter, snapshot.session_id)])
+            self._pushes.schedule()
+        return snapshot
 
     def _reload_if_changed(self) -> Runtime | None:
         """Return a new runtime if the settings have changed, or the store's folder was removed.

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 
 from msgspec import Struct
 
@@ -11,11 +11,16 @@ from dsh_resume.ops.capture_stamps import CaptureStamps
 from dsh_resume.ops.discovery import DiscoveredSession, find_sessions
 from dsh_resume.ops.held import holding
 from dsh_resume.ops.runtime import Progress, Runtime, StrPath, using
-from dsh_resume.ops.snapshot_writer import Captured, capture_session, read_saved, save_snapshot, saves_workspace
+from dsh_resume.ops.snapshot_writer import (
+    Captured,
+    capture_session,
+    is_backlog,
+    main_size,
+    read_saved,
+    save_snapshot,
+    saves_workspace,
+)
 from dsh_resume.store import Snapshot
-
-_BACKLOG_BYTES = 16 << 20
-"""Sessions of more bytes than this together are saved in haste, and read by several processes."""
 
 
 class CapturedAll(Struct, frozen=True):
@@ -78,7 +83,7 @@ def _capture_each(
     stamps = CaptureStamps(runtime, sessions, with_workspace=with_workspace)
     results = stamps.unchanged()
     changed = {index: session for index, session in enumerate(sessions) if index not in results}
-    is_backlog = sum(map(_size, changed.values())) > _BACKLOG_BYTES
+    is_large = is_backlog(changed.values())
 
     @contextmanager
     def collecting_errors() -> Iterator[None]:
@@ -89,16 +94,16 @@ def _capture_each(
                 failures.append(error)
 
     saved: dict[int, tuple[Snapshot, bool]] = {}
-    with runtime.store.in_haste(is_backlog), ExitStack() as stack:
+    with runtime.store.in_haste(is_large), ExitStack() as stack:
         workers = None
-        if is_backlog and len(changed) > 1:
+        if is_large and len(changed) > 1:
             from dsh_resume.ops.capture_workers import started_workers
 
             workers = stack.enter_context(started_workers(runtime))
         for done, (index, session) in enumerate(changed.items()):
             progress("Capturing sessions", done, len(changed))
             with collecting_errors():
-                if workers is None or not workers.would_take(_size(session)):
+                if workers is None or not workers.would_take(main_size(session)):
                     results[index] = capture_session(runtime, session, with_workspace=with_workspace)
                 else:
                     with_files = with_workspace or saves_workspace(runtime, session)
@@ -115,10 +120,3 @@ def _capture_each(
             runtime.store.confirm(captured.id for captured in snapshots)
     stamps.remember(results)
     return snapshots
-
-
-def _size(session: DiscoveredSession) -> int:
-    """Return the size of a session's main file, or 0 if it has none of its own."""
-    with suppress(OSError):
-        return 0 if session.source.thread else session.source.path.stat().st_size
-    return 0

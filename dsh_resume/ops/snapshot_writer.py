@@ -1,7 +1,7 @@
 """Saves a discovered session as a snapshot, with its workspace and handoff note, and then reads it."""
 
 import io
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, suppress
 from datetime import timedelta
 
@@ -27,6 +27,7 @@ from dsh_resume.workspace.notes import report_omissions
 from dsh_resume.workspace.paths import LAYER
 
 JUST_FINISHED = timedelta(minutes=5)
+_BACKLOG_BYTES = 16 << 20
 
 SOURCE_SHRANK = "source-shrank"
 
@@ -60,6 +61,18 @@ def capture_session(
         with_workspace = with_workspace or saves_workspace(runtime, session)
         saved = save_snapshot(runtime, session, name=name, with_workspace=with_workspace, handoff=handoff)
         return read_saved(runtime, session, *saved, feed=feed)
+
+
+def is_backlog(sessions: Iterable[DiscoveredSession]) -> bool:
+    """Return whether these sessions are so large together that they should be saved in haste."""
+    return sum(map(main_size, sessions)) > _BACKLOG_BYTES
+
+
+def main_size(session: DiscoveredSession) -> int:
+    """Return the size of a session's main file, or 0 if it has none of its own."""
+    with suppress(OSError):
+        return 0 if session.source.thread else session.source.path.stat().st_size
+    return 0
 
 
 def saves_workspace(runtime: Runtime, session: DiscoveredSession) -> bool:

@@ -79,6 +79,8 @@ def collect(store, limit=50):
         gc.prune(session, limit)
     gc.sweep()
     for session in gc.sessions():
+        for stream in gc.hasty(session):
+            gc.recompress(stream)
         for block in gc.pending(session, thorough=True):
             gc.repack(block)
     gc.shrink()
