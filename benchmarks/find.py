@@ -2,8 +2,9 @@
 
 import json
 import os
+import statistics
+import time
 import uuid
-from collections.abc import Callable
 from datetime import UTC, datetime
 from functools import partial
 from itertools import product
@@ -29,9 +30,14 @@ def main() -> None:
     peer = pypi_program("fast-resume", "2.14.0", "fr")
     with corpus_home(30) as small, corpus_home(300) as home:
         first_answer(home, small, peer)
+        ranking(home, peer, "with copies")
         one_more_turn(home)
+        without_index(home)
     with corpus_home(300) as home:
-        ranking(home, peer)
+        for each in listed(home):
+            if each["round"]:
+                (home.path / each["file"]).unlink()
+        ranking(home, peer, "originals only")
     with scratch_home() as home:
         long_session(home)
 
@@ -42,34 +48,48 @@ def listed(home: Home) -> list[dict[str, Any]]:
 
 
 def first_answer(home: Home, small: Home, peer: Path) -> None:
+    """It leaves the whole index of both programs in `home`."""
+
     def found(where: Home, *command: str | Path) -> Cost:
         cost = where.run(*command)
         assert "config-review" in cost.output, f"{command} did not find the session"
         return cost
 
-    def cold(where: Home, *command: str | Path) -> Cost:
-        where.clear("dsh", ".cache")
+    def cold(where: Home, cache: str, *command: str | Path) -> Cost:
+        where.clear(cache)
         return found(where, *command)
 
-    def early() -> Cost:
-        home.clear("dsh")
-        (home.data / "cache").mkdir(parents=True)
-        with file_lock(home.data / "cache" / "find.lock"):  # So no process is left to add the tool output.
-            return cold(home, DSH, "find", WORD)
+    def early(where: Home) -> Cost:
+        where.clear("dsh")
+        (where.data / "cache").mkdir(parents=True)
+        with file_lock(where.data / "cache" / "find.lock"):  # So no process is left to add the tool output.
+            return found(where, DSH, "find", WORD)
 
     cases = {
-        "fast-resume": partial(cold, home, peer, "--list", WORD),
-        "dsh find": early,
-        "dsh find --wait, 30 MB": partial(cold, small, DSH, "find", "--wait", WORD),
-        "dsh find --wait": partial(cold, home, DSH, "find", "--wait", WORD),
+        "fast-resume": partial(cold, home, ".cache", peer, "--list", WORD),
+        "first find, 30 MB": partial(early, small),
+        "first find": partial(early, home),
     }
     costs = medians(3, cases)
-    judge("Nothing to the first find / fast-resume", costs["dsh find"].cpu / costs["fast-resume"].cpu, 4)
-    judge("The whole index, 300 MB / 30 MB", costs["dsh find --wait"].cpu / costs["dsh find --wait, 30 MB"].cpu, 12)
-    judge("Peak memory", max(cost.memory for name, cost in costs.items() if "dsh" in name), 400, "MiB")
+    for name, where in (("whole index, 30 MB", small), ("whole index", home)):
+        costs[name] = cold(where, "dsh", DSH, "find", "--wait", WORD)
+    judge("Nothing to the first find / fast-resume", costs["first find"].cpu / costs["fast-resume"].cpu, 4)
+    for name in ("first find", "whole index"):
+        judge(f"300 MB / 30 MB, {name}", costs[name].cpu / costs[f"{name}, 30 MB"].cpu, 12)
+    judge("Peak memory", max(cost.memory for name, cost in costs.items() if name != "fast-resume"), 400, "MiB")
     for name, cost in costs.items():
         show(name, cost)
     print(f"  The index has {(home.data / 'cache' / 'find.sqlite').stat().st_size / MB:.0f} MB")
+
+
+def without_index(home: Home) -> None:
+    """A folder in the index's place stands for a cache that cannot be written."""
+    home.clear("dsh")
+    (home.data / "cache" / "find.sqlite").mkdir(parents=True)
+    show("no index can be written", home.run(DSH, "find", WORD))
+    cost = home.run(DSH, "find", "--wait", WORD)
+    show("the same with --wait", cost)
+    judge("Peak memory, index in memory", cost.memory, 400, "MiB")
 
 
 def add_turn(path: Path, prompt: str) -> None:
@@ -105,7 +125,7 @@ def one_more_turn(home: Home) -> None:
         "find, five common words": partial(home.run, DSH, "find", "fix", "the", "failing", "test", "error"),
     }
     for title in ("never captured", "all captured"):
-        costs = medians(7, cases)
+        costs = medians(5, cases)
         judge(
             f"One more turn / sessions --all, {title}",
             costs["find after one more turn"].cpu / costs["sessions --all"].cpu,
@@ -125,28 +145,28 @@ def long_session(home: Home) -> None:
     show("find after one more turn", after_a_turn(home, session.path))
 
 
-def ranking(home: Home, peer: Path) -> None:
-    """Count the queries whose right session is among the first three: with the reworded copies, and without them.
+def ranking(home: Home, peer: Path, title: str) -> None:
+    """Count the queries whose right session is among the first three, and time the function in a warm process.
 
-    A copy that still has a query's words is as good an answer as its original, so both counts are given.
+    A reworded copy that still has a query's words is as good an answer as its original, so both counts are given.
     """
-    sessions = listed(home)
-    for title in ("with copies", "originals only"):
-        with Runtime(home=home.path, env={"DSH_RESUME_HOME": os.fspath(home.path / "ranking")}) as runtime:
-            tools: dict[str, Callable[[str], str]] = {
-                "dsh": lambda query: repr([row.heads for row in find(query, limit=3, wait=True, runtime=runtime)]),
-                "fast-resume": lambda query: " ".join(home.run(peer, "--list", query).output.splitlines()[2:5]),
-            }
-            for (name, file), (tool, top_three) in product(QUERIES.items(), tools.items()):
-                queries, originals, relatives = json.loads(file.read_text()), 0, 0
-                for query in queries:
-                    rows = top_three(query["query"])
-                    rounds = {
-                        each["round"] for each in sessions if each["source"] == query["source"] and each["id"] in rows
-                    }
-                    originals, relatives = originals + (0 in rounds), relatives + bool(rounds)
-                print(f"Top 3, {title}, {name} set, {tool}: {originals} of {len(queries)} (or a copy: {relatives})")
-        for each in sessions:
-            if each["round"]:
-                (home.path / each["file"]).unlink(missing_ok=True)
-        home.clear("ranking", ".cache")
+    sessions, times = listed(home), []
+
+    def ours(query: str) -> str:
+        start = time.process_time()
+        with Runtime(home=home.path, env={"DSH_RESUME_HOME": os.fspath(home.data)}) as runtime:
+            rows = find(query, limit=3, wait=True, runtime=runtime)
+        times.append(time.process_time() - start)
+        return repr([row.heads for row in rows])
+
+    def theirs(query: str) -> str:
+        return " ".join(home.run(peer, "--list", query).output.splitlines()[2:5])
+
+    for (name, file), (tool, top_three) in product(QUERIES.items(), (("dsh", ours), ("fast-resume", theirs))):
+        queries, originals, relatives = json.loads(file.read_text()), 0, 0
+        for query in queries:
+            rows = top_three(query["query"])
+            rounds = {each["round"] for each in sessions if each["source"] == query["source"] and each["id"] in rows}
+            originals, relatives = originals + (0 in rounds), relatives + bool(rounds)
+        print(f"Top 3, {title}, {name} set, {tool}: {originals} of {len(queries)} (or a copy: {relatives})")
+    print(f"  A warm call of the function takes {statistics.median(times):.3f} s")
