@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from datetime import datetime
 from pathlib import PureWindowsPath
 from typing import TYPE_CHECKING
@@ -78,18 +76,15 @@ def _finish_in_background(runtime: Runtime) -> None:
     """Index the tool output in a detached process. Where there can be none, the next command does it."""
     from dsh_resume.ops.find_index import finish_index, is_being_finished
     from dsh_resume.ops.runtime import Runtime
-    from dsh_resume.system.detach import detach
+    from dsh_resume.system.detach import run_in_background
 
-    if not (hasattr(os, "fork") and os.access(runtime.folders.cache, os.W_OK)) or is_being_finished(runtime):
-        return
-    runtime.store.close()  # A connection must not cross a fork.
-    with suppress(OSError):
-        if detach():
-            try:
-                with Runtime() as own:
-                    finish_index(own)
-            finally:
-                os._exit(0)
+    def finish() -> None:
+        with Runtime() as own:
+            finish_index(own)
+
+    if not is_being_finished(runtime):
+        runtime.store.close()  # A connection must not cross a fork.
+        run_in_background(finish)
 
 
 def _nothing(by_file: bool, is_filtered: bool) -> Iterator[str]:

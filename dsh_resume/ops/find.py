@@ -127,7 +127,7 @@ def find(
     with using(runtime) as runtime:
         start = None if since is None else start_of(since, runtime.now())
         hits, finder = find_hits(runtime, Wanted(text, path, here, start, adapter, limit, wait))
-        return [row for hit in hits if (row := _row(hit, finder))]
+        return [row for hit in hits if (row := row_of(hit, finder))]
 
 
 def find_hits(runtime: Runtime, wanted: Wanted, *, update: bool = True) -> tuple[list[Hit], Conversations]:
@@ -321,7 +321,7 @@ def conversation_of(hit: Hit, finder: Conversations) -> Conversation | None:
     return Conversation(states) if states else None
 
 
-def _row(hit: Hit, finder: Conversations) -> FoundConversation | None:
+def row_of(hit: Hit, finder: Conversations) -> FoundConversation | None:
     """Describe a hit's conversation. Most are one state of one session, of which the index knows enough."""
     facts = hit.entries[0].facts
     if len(hit.entries) == 1 and not facts.is_copy:

@@ -37,6 +37,7 @@ _PATIENCE = 4  # seconds
 _BATCH = 2_000_000  # characters in the sessions of one transaction
 _BATCH_SESSIONS = 200
 _MEMORY_BASE = 1 << 30
+_MOST_IN_MEMORY = 150_000_000  # bytes of a shelf in memory, beyond which it gets no more old tool output
 
 _SKIM_FROM = 20_000_000
 """Of more bytes of new sessions than this, the prompts and replies are indexed first."""
@@ -94,8 +95,8 @@ def with_index(runtime: Runtime, use: Callable[["FindIndex"], T]) -> T:
     with _memory_lock:
         memory = _memory_shelf(file)
         with suppress(UnavailableIndex), connected(file, patience=_PATIENCE, read_only=True) as connection:
-            return use(FindIndex(runtime, [Shelf(connection), memory], is_rebuilt=True))
-        return use(FindIndex(runtime, [memory], is_rebuilt=True))
+            return use(FindIndex(runtime, [Shelf(connection), memory], is_rebuilt=True, in_memory=True))
+        return use(FindIndex(runtime, [memory], is_rebuilt=True, in_memory=True))
 
 
 def finish_index(runtime: Runtime) -> None:
@@ -132,8 +133,10 @@ class FindIndex:
     `withheld` counts the sessions that are left out as forgotten or excluded, and `live` has those in the agents.
     """
 
-    def __init__(self, runtime: Runtime, shelves: Sequence[Shelf], *, is_rebuilt: bool = False) -> None:
-        self.shelves, self.withheld = shelves, 0
+    def __init__(
+        self, runtime: Runtime, shelves: Sequence[Shelf], *, is_rebuilt: bool = False, in_memory: bool = False
+    ) -> None:
+        self.shelves, self.withheld, self._in_memory = shelves, 0, in_memory
         self.live: dict[SessionKey, DiscoveredSession] = {}
         self._runtime, self._shelf, self._is_rebuilt = runtime, shelves[-1], is_rebuilt
         self._listed: dict[SessionKey, _Listed] | None = None
@@ -171,25 +174,29 @@ class FindIndex:
         self._write([_Change(key, entries[key], []) for key in gone])
         stale = [key for key in listed if key not in entries or entries[key][0].facts.stamp != listed[key].stamp]
         new = [key for key in stale if key not in entries]
-        self.has_just_skimmed = may_skim and _size([listed[key] for key in new]) > _SKIM_FROM
+        self.has_just_skimmed = (may_skim or self._in_memory) and _size([listed[key] for key in new]) > _SKIM_FROM
         skimmed = {key for key in stale if key in entries and entries[key][0].facts.is_skimmed}
         self._take_in(stale, skimmed.union(new if self.has_just_skimmed else ()), "Indexing conversations")
 
     def finish(self, *, oldest_first: bool = False) -> None:
-        """After an update, index all that it left for later."""
+        """After an update, index all that it left for later, or the newest of it that memory has room for."""
         keys = [
             key
             for key, own in self.entries().items()
             if own[0].shelf is self._shelf and any(entry.facts.is_skimmed for entry in own)
         ]
-        self._take_in(keys[::-1] if oldest_first else keys, (), "Indexing tool output")
+        self._take_in(keys[::-1] if oldest_first else keys, (), "Indexing tool output", may_stop=self._in_memory)
         while self._shelf.backlog():
             self._runtime.progress("Indexing tool output", 0, 0)
             self._shelf.index_some_backlog()
 
-    def _take_in(self, keys: Sequence[SessionKey], to_skim: Collection[SessionKey], doing: str) -> None:
+    def _take_in(
+        self, keys: Sequence[SessionKey], to_skim: Collection[SessionKey], doing: str, *, may_stop: bool = False
+    ) -> None:
         batch, characters = [], 0
         for done, key in enumerate(keys):
+            if may_stop and self._shelf.size() > _MOST_IN_MEMORY:
+                break
             self._runtime.progress(doing, done, len(keys))
             if change := self._read(key, skim=key in to_skim):
                 batch.append(change)
@@ -255,7 +262,7 @@ class FindIndex:
                     states.append(read(old))
             except DshError as error:
                 errors.append(error)
-        for failure in errors:
+        for failure in (*errors, *(each for state in states if isinstance(state, Reading) for each in state.errors)):
             if not isinstance(failure.__cause__, FileNotFoundError):
                 message = f"Some of {key.adapter} session {key.session_id} is not searched. {with_hint(failure)}"
                 self._runtime.warnings.add(Note("not-searched", message.strip(), "warning"))
@@ -284,7 +291,7 @@ class FindIndex:
             content = f"{listed.reader} {state.snapshot}"
             if old and old.content == content:
                 return structs.replace(old)
-            reading = read_stored(state, skim=skim)
+            reading = read_stored(self._runtime, state, skim=skim)
             reading.facts.content = content
             return reading
 

@@ -1,24 +1,28 @@
 """Reads one state of a session for the index of `dsh find`: its passages, and the facts that a row shows.
 
-Of a file that has only grown, it reads from the last prompt on, if the adapter can and nothing was rewound.
+Of a file that has only grown, it reads from the last prompt on, if the adapter can, nothing was rewound, and
+the session's other files are as they were.
 """
 
 import io
 import zlib
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 from functools import partial
 from typing import BinaryIO, NamedTuple
 
 from msgspec import Struct, structs
 
+from dsh_resume.errors import DshError
 from dsh_resume.ir import Branch, Head, Node, Session, branch_of
 from dsh_resume.ir.branch import MESSAGE_ROLES
 from dsh_resume.ops.discovery import DiscoveredSession
 from dsh_resume.ops.guard import adapter_errors
+from dsh_resume.ops.runtime import Runtime
 from dsh_resume.ops.states import SessionKey, State
 from dsh_resume.ops.traces import USAGE_LIMIT, TraceBuilder
-from dsh_resume.sdk import Stream
+from dsh_resume.sdk import Adapter, Stream
 from dsh_resume.sdk.reading import read_nodes
 from dsh_resume.search_index.documents import PassageBuilder, digest_of
 
@@ -28,13 +32,17 @@ _LONGEST_TAIL = 32 << 20
 
 
 class Anchor(Struct, array_like=True):
-    """The last prompt of a file, with its line, its turn and a digest, when the file had this length and CRC-32."""
+    """The last prompt of a file, with its line, its turn and a digest, when the file had this length and CRC-32.
+
+    `others` is a digest of the names and sizes of the session's other files.
+    """
 
     line: int
     turn: int
     digest: int
     length: int
     checksum: int
+    others: int
 
 
 class Facts(Struct, array_like=True):
@@ -64,17 +72,24 @@ class Facts(Struct, array_like=True):
 
 
 class Reading(NamedTuple):
-    """A state's facts, and its passages from a line on."""
+    """A state's facts, and its passages from a line on. `errors` are those of subagents that cannot be read."""
 
     facts: Facts
     passages: PassageBuilder
     from_line: int = 0
+    errors: Sequence[DshError] = ()
 
 
-def read_stored(state: State, *, skim: bool) -> Reading:
+def read_stored(runtime: Runtime, state: State, *, skim: bool) -> Reading:
     reader, session = _Reader(skim), state.load()
     for node in session.log:
         reader.add(node)
+    if session.head.subagents and (snapshot := runtime.store.get(str(state.snapshot))):
+        from dsh_resume.ops.snapshot_reader import SnapshotReader  # It is slow to import.
+
+        stored = SnapshotReader(runtime, snapshot)
+        if stored.adapter:
+            reader.add_subagents(stored.adapter, session.head, stored.streams)
     reading = reader.finish(session.head, state.key, state.title, state.cwd, _NEVER)
     reading.facts.snapshot = state.snapshot
     reading.facts.is_export = reading.facts.is_export and not state.received
@@ -89,14 +104,16 @@ def read_live(session: DiscoveredSession, before: Facts | None, *, skim: bool) -
     def read(streams: Sequence[Stream]) -> tuple[_Reader, Reading]:
         reader = _Reader(skim)
         head = read_nodes(adapter, streams, reader.add)
+        reader.add_subagents(adapter, head, streams)
         return reader, reader.finish(head, key, summary.title, summary.cwd, session.updated)
 
     with adapter_errors(adapter.name, f"read {source.path}"):
         if skim:
             return read(adapter.skim(source) or adapter.collect(source))[1]
         streams = adapter.collect(source)
+        others = digest_of(ascii([(stream.name, _size(stream)) for stream in streams[1:]]).encode())
         with streams[0].open() as file:
-            length, checksum, offset = _scan(file, anchor)
+            length, checksum, offset = _scan(file, anchor if anchor and anchor.others == others else None)
             tail = _tail(file, offset, adapter.tail) if offset and length - offset <= _LONGEST_TAIL else None
         reading = None
         if before and anchor and tail is not None and before.cwd == summary.cwd:
@@ -104,8 +121,14 @@ def read_live(session: DiscoveredSession, before: Facts | None, *, skim: bool) -
             reading = reader.as_continuation(part, before, anchor)
         if reading is None:
             reader, reading = read(streams)
-    reading.facts.anchor = reader.anchor(length, checksum)
+    reading.facts.anchor = reader.anchor(length, checksum, others)
     return reading
+
+
+def _size(stream: Stream) -> int:
+    with suppress(FileNotFoundError), stream.open() as file:  # An agent deletes the files of finished tasks.
+        return file.seek(0, io.SEEK_END)
+    return 0
 
 
 def _scan(file: BinaryIO, anchor: Anchor | None) -> tuple[int, int, int]:
@@ -143,6 +166,7 @@ class _Reader:
         self._turns: list[Node] = []  # The prompts of the live branch.
         self._is_straight = False
         self._lines_before = self._turns_before = 0
+        self._errors: list[DshError] = []
 
     def add(self, node: Node) -> None:
         self._passages.add(node)
@@ -158,6 +182,16 @@ class _Reader:
             is_seed = self._has_turn_id = True
         if is_seed:
             self._trace.add(node)
+
+    def add_subagents(self, adapter: Adapter, head: Head, streams: Sequence[Stream]) -> None:
+        by_name = {stream.name: stream for stream in streams}
+        for subagent in () if self._skim else head.subagents:
+            if stream := by_name.get(subagent.stream):
+                try:
+                    with adapter_errors(adapter.name, f"read {stream.name}"):
+                        read_nodes(adapter, [stream], self._passages.subagent(subagent))
+                except DshError as error:
+                    self._errors.append(error)
 
     def finish(self, head: Head, key: SessionKey, title: str, cwd: str | None, listed_time: datetime) -> Reading:
         session = Session(head, self._passages.log)
@@ -184,7 +218,7 @@ class _Reader:
             is_skimmed=self._skim,
         )
         self._passages.finish(branch, title, cwd)
-        return Reading(facts, self._passages)
+        return Reading(facts, self._passages, errors=self._errors)
 
     def as_continuation(self, part: Reading, before: Facts, anchor: Anchor) -> Reading | None:
         """Return a tail's reading as that of the whole file, or `None` unless it goes straight on from the anchor."""
@@ -203,13 +237,13 @@ class _Reader:
         )
         return Reading(facts, part.passages, anchor.line)
 
-    def anchor(self, length: int, checksum: int) -> Anchor | None:
+    def anchor(self, length: int, checksum: int, others: int) -> Anchor | None:
         """Return where the next reading may begin. Until there is a call, the session may still gain a seed."""
         last = self._turns[-1] if self._turns else None
         if not (last and last.line and last.stream is None and self._has_call):
             return None
         line, turn = last.line + self._lines_before, len(self._turns) + self._turns_before
-        return Anchor(line, turn, self._prompts[last.id], length, checksum)
+        return Anchor(line, turn, self._prompts[last.id], length, checksum, others)
 
 
 def _is_activity(node: Node) -> bool:

@@ -1,6 +1,7 @@
 """Implements `dsh resume`: continues the newest state of a conversation, and does the least that is needed for it."""
 
 import re
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
 from datetime import datetime, timedelta
@@ -12,7 +13,7 @@ from msgspec import structs
 
 from dsh_resume.errors import Ambiguous, DshError, NotFound
 from dsh_resume.ir import Note
-from dsh_resume.ops.conversations import Conversation, Conversations
+from dsh_resume.ops.conversations import Conversation, ConversationInfo, Conversations
 from dsh_resume.ops.discovery import DiscoveredSession, calling_session, no_session_error
 from dsh_resume.ops.held import holding
 from dsh_resume.ops.projects import Projects
@@ -31,7 +32,8 @@ from dsh_resume.workspace.environment import is_among, is_folder_here
 
 ResumeAction = Literal["open", "undelete", "convert"]
 
-_MOST_CANDIDATES = 30
+_MOST_CANDIDATES = 10
+_LIKE_AN_ID = re.compile(f"[0-9a-f]{{{UNMISTAKABLE}}}[0-9a-f-]*")
 _CLOCK_TOLERANCE = timedelta(minutes=5)
 _DATED_AHEAD = Note(
     "clock-wrong",
@@ -159,17 +161,24 @@ def _with_title(conversations: Conversations, words: Sequence[str]) -> list[Conv
 
 
 def _with_text(runtime: Runtime, conversations: Conversations, words: Sequence[str]) -> list[Conversation]:
-    """Return those of `dsh find` that have all the words in the weightiest kind of text that any has, best first.
+    """Return the conversation of `dsh find` that has all the words in the weightiest kind of text that any has.
 
-    If some of them are the project's, the others are left out.
+    If some of those are the project's, the others are left out. If that leaves several, an error lists the best.
     """
-    from dsh_resume.ops.find import Wanted, conversation_of, find_hits, project_keys
+    from dsh_resume.ops.find import Wanted, conversation_of, find_hits, project_keys, row_of
 
-    hits, _ = find_hits(runtime, Wanted(" ".join(words), limit=_MOST_CANDIDATES))
+    text = " ".join(words)
+    if _LIKE_AN_ID.fullmatch(text.strip()):  # A conversation that mentions an id is not the one that had it.
+        return []
+    hits, _ = find_hits(runtime, Wanted(text, limit=sys.maxsize))
     hits = [hit for hit in hits if not hit.missing and not hit.is_caller]
-    hits = [hit for hit in hits if hit.field == min(other.field for other in hits)]
+    field = min((hit.field for hit in hits), default=None)
+    hits = [hit for hit in hits if hit.field == field]
     here = project_keys(runtime) if hits[1:] else set()
     hits = [hit for hit in hits if not here.isdisjoint(hit.keys)] or hits
+    if hits[1:]:
+        rows = [row for hit in hits[:_MOST_CANDIDATES] if (row := row_of(hit, conversations))]
+        raise _several(runtime, rows, len(hits))
     return [conversation for hit in hits if (conversation := conversation_of(hit, conversations))]
 
 
@@ -185,9 +194,14 @@ def _with_id(runtime: Runtime, conversations: Conversations, word: str) -> Selec
 
 def _only_one(runtime: Runtime, matches: Sequence[Conversation]) -> Conversation:
     if len(matches) > 1:
-        listed = [(other.id[:SHORT_ID], f"{ago(runtime.now() - other.updated)}: {other.title}") for other in matches]
-        raise Ambiguous(f"{len(matches)} conversations have these words.", listed, hint="Give the id of one.")
+        raise _several(runtime, matches, len(matches))
     return matches[0]
+
+
+def _several(runtime: Runtime, best: Sequence[Conversation | ConversationInfo], count: int) -> Ambiguous:
+    listed = [(other.id[:SHORT_ID], f"{ago(runtime.now() - other.updated)}: {other.title}") for other in best]
+    hint = "Give the id of one." + (" These fit best; `dsh find` shows more." if len(best) < count else "")
+    return Ambiguous(f"{count} conversations have these words.", listed, hint=hint)
 
 
 def _notes_on_choice(runtime: Runtime, selection: Selection, head: State) -> Iterator[Note]:

@@ -1,13 +1,15 @@
 """Cuts one state of a session into the passages that `dsh find` ranks, as its nodes come."""
 
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from enum import IntEnum
+from functools import cached_property
+from typing import NamedTuple
 
 import zstandard
 from msgspec import Struct
 
-from dsh_resume.ir import Branch, Log, Node, dead_branches
+from dsh_resume.ir import Branch, Log, Node, Subagent, dead_branches
 from dsh_resume.ir.actions import Move
 from dsh_resume.search_index.passages import absolute_path, changes_in, texts_of
 from dsh_resume.system.spool import Spool
@@ -49,6 +51,16 @@ class Passage(Struct, gc=False):
     branch: int | None = None
 
 
+class _Start(NamedTuple):
+    """Where a passage begins: the index of a node, or -1, and its line, which is 0 outside the main file."""
+
+    node: int
+    line: int
+
+
+_WHOLE_SESSION = _Start(-1, END)
+
+
 def digest_of(data: bytes) -> int:
     """Return a number that tells a text from the others of its session."""
     return (zlib.adler32(data) >> 1) << 32 | zlib.crc32(data)
@@ -67,58 +79,74 @@ class PassageBuilder:
         self._whole_bytes_left = _WHOLE_NODES
         self._seen: set[str] = set()
         self._output: list[str] = []
-        self._output_start = self._output_length = 0
-        self._changes: dict[str, tuple[int, list[str]]] = {}  # The node and the paths, by the id of the call.
+        self._output_start, self._output_length = _WHOLE_SESSION, 0
+        self._thread: str | None = None  # That of the last node.
+        self._changes: dict[tuple[str | None, str], tuple[_Start, list[str]]] = {}  # By the subagent and the call.
 
     def add(self, node: Node) -> None:
-        index = len(self.log.outline)
+        start = _Start(len(self.log.outline), 0 if node.stream else node.line or 0)
         if node.parts or node.error:
             if node.id not in self._seen:  # Agents append some records again.
                 self._seen.add(node.id)
-                self.log.outline.append(node)
-                self._add_texts(index, node)
+                self._add_texts(start, node)
                 if self._with_output:
-                    self._add_changes(index, node)
-                self.log.outline.pop()
+                    self._add_changes(start, node)
             self._whole_bytes_left -= len(node.native) if node.native else _CHUNK
         if self._whole_bytes_left > 0 or not (node.parts or node.native):
             self.log.outline.append(node)
         else:
             self.log.append_outline(node)
 
+    def subagent(self, subagent: Subagent) -> Callable[[Node], None]:
+        """Return what takes a subagent's nodes, after the session's own. They are output of the call that began it."""
+        self._end_output()
+        start = _Start(self._nodes_by_call.get(subagent.call_id or "", -1), 0)
+
+        def add(node: Node) -> None:
+            for _, text in texts_of(node):
+                self._add_output(start, text)
+            self._add_changes(start, node, subagent.stream)
+
+        return add
+
+    @cached_property
+    def _nodes_by_call(self) -> dict[str, int]:
+        return {call.id: index for index, node in enumerate(self.log.outline) for call in node.calls}
+
     def finish(self, branch: Branch, title: str, cwd: str | None) -> None:
         """Add what is known only at the end, and give each passage its turn. `branch` has no compactions."""
         self._end_output()
-        for index, paths in self._changes.values():
+        for start, paths in self._changes.values():
             for path in paths:
-                self._add(Kind.FILE, index, absolute_path(cwd or "", path))
+                self._add(Kind.FILE, start, absolute_path(cwd or "", path))
         places = dict(_places(branch))
         for passage in self.passages:
             passage.turn, passage.branch = places.get(passage.node, (None, None))
-        self._add(Kind.TITLE, -1, title)
-        self._add(Kind.FOLDER, -1, (cwd or "").replace("\\", "/").rstrip("/").rpartition("/")[2])
+        self._add(Kind.TITLE, _WHOLE_SESSION, title)
+        self._add(Kind.FOLDER, _WHOLE_SESSION, (cwd or "").replace("\\", "/").rstrip("/").rpartition("/")[2])
         self.log, self._seen = Log(), set()  # The passages may wait in a batch, and need none of the nodes.
 
     def body(self, passage: Passage) -> bytes:
         return self._bodies.read(passage.offset, passage.length)
 
-    def _add_texts(self, index: int, node: Node) -> None:
-        if node.role == "user" or (self._output and self.log.outline[self._output_start].thread != node.thread):
+    def _add_texts(self, start: _Start, node: Node) -> None:
+        if node.role == "user" or node.thread != self._thread:
             self._end_output()
+        self._thread = node.thread
         for kind, text in () if node.ours else texts_of(node):
             if kind == "user" and node.thread is None:  # A subagent's prompts are not the user's.
-                self._add(Kind.LONG_PROMPT if len(text) > _LONG_PROMPT else Kind.PROMPT, index, text)
+                self._add(Kind.LONG_PROMPT if len(text) > _LONG_PROMPT else Kind.PROMPT, start, text)
             elif kind == "assistant" and node.thread is None:
-                self._add(Kind.REPLY, index, text)
+                self._add(Kind.REPLY, start, text)
             elif self._with_output and kind == "reasoning":
-                self._add(Kind.REASONING, index, text)
+                self._add(Kind.REASONING, start, text)
             elif self._with_output:
-                self._add_output(index, text)
+                self._add_output(start, text)
 
-    def _add_output(self, index: int, text: str) -> None:
+    def _add_output(self, start: _Start, text: str) -> None:
         """Gather the tool output of one turn into fewer and longer passages, which are quicker to index."""
         if not self._output:
-            self._output_start = index
+            self._output_start = start
         self._output.append(text)
         self._output_length += len(text)
         if self._output_length >= _CHUNK:
@@ -128,27 +156,26 @@ class PassageBuilder:
         self._add(Kind.OUTPUT, self._output_start, "\n".join(self._output))
         self._output, self._output_length = [], 0
 
-    def _add_changes(self, index: int, node: Node) -> None:
+    def _add_changes(self, start: _Start, node: Node, subagent: str | None = None) -> None:
         """Note the files that the node's calls change, and take back those of a call that has failed."""
         calls = node.calls
         for result in node.results:
             if result.is_error:
-                self._changes.pop(result.call_id, None)
+                self._changes.pop((subagent, result.call_id), None)
             calls += (nested.call for nested in result.nested if not nested.is_error)
         for call in calls:
             if changes := changes_in(call.action):
                 paths = [change.path for change in changes]
                 paths += (change.to for change in changes if isinstance(change, Move))
-                self._changes[call.id if node.role == "assistant" else f"{index}/{call.id}"] = index, paths
+                name = call.id if node.role == "assistant" else f"{node.id}/{call.id}"
+                self._changes[subagent, name] = start, paths
 
-    def _add(self, kind: Kind, index: int, text: str) -> None:
+    def _add(self, kind: Kind, start: _Start, text: str) -> None:
         if not text or text.isspace():
             return
-        node = self.log.outline[index] if index >= 0 else None
-        line = END if node is None else 0 if node.stream else node.line or 0
         self.characters += len(text)
         body = self._compress(text.encode(errors="replace"))
-        self.passages.append(Passage(kind, index, line, digest_of(body), self._bodies.append(body), len(body)))
+        self.passages.append(Passage(kind, *start, digest_of(body), self._bodies.append(body), len(body)))
 
 
 def _places(branch: Branch) -> Iterator[tuple[int, tuple[int | None, int | None]]]:

@@ -17,7 +17,7 @@ from dsh_resume.search_index.connection import ensure_tables, transaction
 from dsh_resume.search_index.documents import Kind, PassageBuilder
 from dsh_resume.search_index.tokens import split_camel_case, split_unspaced
 
-_VERSION = 1
+_VERSION = 2
 """Raise it when the tables, the passages or the tokens change: an index of another version is rebuilt."""
 
 TOKENIZER = "unicode61 remove_diacritics 2"
@@ -74,6 +74,10 @@ class Shelf:
 
     def reading(self) -> AbstractContextManager[None]:
         return transaction(self._connection, writes=False)
+
+    def size(self) -> int:
+        """Return how many bytes the database has."""
+        return int(self._run("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size").fetchone()[0])
 
     def documents(self, name: str | None = None) -> list[Document]:
         """Return all documents, or those of one session."""

@@ -3,6 +3,7 @@
 import os
 import select
 import time
+from collections.abc import Callable
 
 
 def read_stdin(seconds: float) -> bytes:
@@ -37,6 +38,20 @@ def detach() -> bool:
         os._exit(1)
     os.closerange(3, 256)
     return True
+
+
+def run_in_background(work: Callable[[], None]) -> None:
+    """Call `work` in a detached process of low priority. Where there can be none, it is not called."""
+    try:
+        is_detached = hasattr(os, "fork") and detach()
+    except OSError:
+        return
+    if is_detached:
+        try:
+            lower_priority()
+            work()
+        finally:
+            os._exit(0)
 
 
 def lower_priority() -> None:

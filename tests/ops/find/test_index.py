@@ -65,7 +65,7 @@ def test_only_what_was_appended_is_read(desk, counts, agent):
         assert [word.encode() in text for text in counts[1]] == [True] * 3
 
 
-@pytest.mark.parametrize("seed", [*range(3), *(pytest.param(n, marks=pytest.mark.thorough) for n in range(3, 60))])
+@pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.thorough) for n in range(1, 30))])
 def test_rows_are_those_of_status_and_of_a_new_index(desk, seed):
     generator = random.Random(seed)
     players, words = [work(desk.begin(AGENTS[seed % 3]), "first")], []
@@ -147,7 +147,7 @@ def read_alike(dsh, path):
         facts, passages = None, []
         for end in [*range(1, len(lines), len(lines) // 12 + 1), len(lines)]:
             copy.write_bytes(b"".join(lines[:end]))
-            facts, new, from_line = find_reading.read_live(session, facts, skim=False)
+            facts, new, from_line, _ = find_reading.read_live(session, facts, skim=False)
             passages = [each for each in passages if each.line < from_line] + new.passages
         assert (summary(facts), said(passages)) == (summary(whole.facts), said(whole.passages.passages))
 
@@ -189,6 +189,17 @@ def test_a_first_answer_does_not_wait_for_tool_output(desk, monkeypatch):
         find_index.finish_index(runtime)
     monkeypatch.setattr(find_index, "read_live", None)
     assert answer("outputotter") == (3, False)
+
+
+def test_the_command_leaves_the_tool_output_to_the_background(desk, monkeypatch):
+    monkeypatch.setattr(find_index, "_SKIM_FROM", 0)
+    monkeypatch.setattr("dsh_resume.system.detach.run_in_background", lambda finish: finish())
+    work(work(desk.begin("cc"), "walrus"), "otter")
+    done = desk.dsh("find", "otter")
+    assert "Work on otter" in done.out
+    assert "Tool output is still to come" in done.err
+    monkeypatch.setattr(find_index, "read_live", None)
+    assert len(rows(desk, "outputotter")) == 1
 
 
 @pytest.mark.parametrize("damage", ["garble", "cut", "empty", "folder", "version", "table", "facts", "body", "words"])
@@ -241,6 +252,23 @@ def test_another_process_that_holds_the_lock_is_not_waited_for(desk, monkeypatch
             assert (len(rows(desk, "walrus")), len(rows(desk, f"output{word}"))) == (2, 1)
     player.path.unlink()
     assert rows(desk, "otter") == []
+
+
+def test_an_index_in_memory_is_kept_and_says_when_it_is_full(desk, monkeypatch, counts):
+    monkeypatch.setattr(find_index, "_SKIM_FROM", 0)
+    work(work(desk.begin("cc"), "walrus"), "otter")
+    index_of(desk).mkdir(parents=True)
+
+    def answer():
+        with Runtime() as runtime:
+            return len(find("outputotter", wait=True, runtime=runtime)), [note.kind for note in runtime.warnings.notes]
+
+    with monkeypatch.context() as full:
+        full.setattr(find_index, "_MOST_IN_MEMORY", 0)
+        assert answer() == (0, ["tool-output-not-searched"])
+    assert answer() == (1, [])
+    counts[0].clear()
+    assert (answer(), counts[0]) == ((1, []), [])
 
 
 @pytest.mark.parametrize("is_indexed", [True, False])

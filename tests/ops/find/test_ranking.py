@@ -191,6 +191,50 @@ def test_resume_takes_the_only_best_and_lists_equals(dsh):
     assert "dsh find" in dsh("resume", "walrus", "tusks", "zebra").refusal()
 
 
+def test_resume_counts_all_that_fit_and_prefers_the_project_at_any_rank(dsh):
+    for _ in range(12):
+        begin(dsh, "Hello", "walrus", "walrus", cwd=dsh.home / "other")
+    error = json.loads(dsh("resume", "walrus", "--json").out)["error"]
+    assert (error["message"], len(error["candidates"])) == ("12 conversations have these words.", 10)
+    here = begin(dsh, "Hello", "walrus", days_ago=300)
+    assert dsh.json("resume", "walrus")["session_id"] == here.id
+
+
+def test_resume_does_not_take_a_conversation_that_only_mentions_an_id(dsh):
+    gone = "3f9a51c0-7d1e-4b7a-9c55-0e2f6a8b1d34"
+    mentions = use_tool(begin(dsh, "Hello"), output=f"Removed {gone}")
+    for typed in (gone, gone[:8]):
+        assert "No conversation has the id" in dsh("resume", typed).refusal()
+        assert found(dsh, typed) == [mentions.id]
+
+
+def test_what_a_subagent_did_is_found_at_the_turn_that_began_it(dsh):
+    session = use_tool(begin(dsh, "Hello", "Delegate"), "Task", prompt="Go").turn("Later")
+    call = next(word for word in session.path.read_text().split('"') if word.startswith("call"))
+    assert found(dsh, "delegate") == [session.id]
+    helper = begin(dsh, "A task")
+    for word in ("walrus", "otter"):  # The session's own file does not change.
+        use_tool(helper, "Write", output=word, file_path=f"{word}.py", content="")
+        file = session.path.with_suffix("") / "subagents" / "agent-a1.jsonl"
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.with_suffix(".meta.json").write_text(json.dumps({"toolUseId": call}))
+        records = (json.loads(line) | {"isSidechain": True} for line in helper.path.read_text().splitlines())
+        file.write_text("".join(json.dumps(record) + "\n" for record in records))
+        assert session.id in found(dsh, word)
+    helper.path.unlink()
+
+    def turns():
+        queries = (["walrus"], ["otter"], ["--file", "walrus.py"])
+        return [(row["turn"], row["turns"]) for query in queries for row in rows(dsh, *query)]
+
+    assert turns() == [(2, 3)] * 3
+    session.turn("More")
+    assert turns() == [(2, 4)] * 3
+    dsh.json("capture", "--session", session.path)
+    session.path.unlink()
+    assert turns() == [(2, 4)] * 3
+
+
 @pytest.mark.parametrize(("arguments", "said"), [({"words": " "}, "no words"), ({"words": "a", "limit": 0}, "0 conv")])
 def test_the_function_refuses_what_can_find_nothing(dsh, arguments, said):
     with pytest.raises(dsh_resume.DshError, match=said):
