@@ -115,15 +115,17 @@ class Simulation:
         for machine in others:
             names = {snapshot.id: snapshot.names for snapshot in machine.snapshots()}
             spared = {key: () for key in machine.pruned if key in everything}
-            assert spared | names == everything, f"snapshots and names of {machine.root.name}"
+            differing = (spared | names).items() ^ everything.items()
+            assert not differing, f"{machine.root.name} alone has {differing - everything.items()}, of {differing}"
             assert machine.heads() == new.heads(), f"heads of {machine.root.name}"
             deleted = machine.runtime.store.sharing().deleted().keys()
             assert deleted.isdisjoint([*everything, *map(session_key, new.snapshots())]), "deletions"
             assert deleted >= new.runtime.store.sharing().deleted().keys(), f"deletions of {machine.root.name}"
         lost = {key for key, session in self._pushed.items() if key not in everything}
-        assert not {key for key in lost if not {key, self._pushed[key]} & self._forgotten}, "a snapshot was lost"
+        lost = {key for key in lost if not {key, self._pushed[key]} & self._forgotten}
+        assert not lost, f"lost: {lost}"
         must_go = self._must_go.union(*(machine.forgot for machine in others)) - self._captured
-        assert not must_go & everything.keys(), "a forgotten snapshot is back"
+        assert not must_go & everything.keys(), f"forgotten, and back: {must_go & everything.keys()}"
 
     def close(self):
         for machine in self.machines:
@@ -134,8 +136,10 @@ class Simulation:
     def work(self, machine):
         if not machine.players or self.random.random() < 0.2:
             agent = PLAYERS[self.random.choice(["cc", "pi"])]
-            machine.players.append(agent.begin(machine.home, _PROJECT, self._now))
-        return self.random.choice(machine.players).turn(f"Turn {len(self.story)} " + "and so on " * 30).id
+            machine.players.append(player := agent.begin(machine.home, _PROJECT, self._now))
+        else:
+            player = self.random.choice(machine.players)
+        return player.turn(f"Turn {len(self.story)} " + "and so on " * 30).id
 
     def resume(self, machine):
         with suppress(Ambiguous):
