@@ -195,7 +195,7 @@ class _Puller:
             for address in self._read_entries:
                 if address not in self._unfinished_entries:
                     self._logs.mark_done(address)
-            if not self._failures:
+            if not self._failures and not absent_ids:
                 self._state.set_fact("pulled", int(self._runtime.now().timestamp() * 1000))
 
     def _read_entries_of(self, writers: Sequence[str]) -> None:

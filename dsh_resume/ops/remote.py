@@ -159,7 +159,7 @@ def old_pulls(runtime: Runtime) -> Iterator[tuple[str, str]]:
         pulls = last_pulls(runtime.store_path)
     for name, remote in runtime.settings.remotes.items():
         if remote.url not in pulls:
-            yield name, f"No pull from {name} is on record, so another machine may have newer work."
+            yield name, f"No whole pull from {name} is on record, so another machine may have newer work."
             continue
         age = runtime.now() - datetime.fromtimestamp(pulls[remote.url] / 1000, UTC)
         if abs(age) > _RECENT_PULL:

@@ -5,6 +5,7 @@ import random
 import resource
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -180,3 +181,14 @@ def test_an_export_onto_a_file_names_it_once(dsh):
     refusal = dsh("export", "latest", "-o", "taken.dsh").refusal()
     assert "taken.dsh: File exists." in refusal
     assert refusal.count("taken.dsh") == 1
+
+
+@pytest.mark.parametrize(
+    ("redirection", "arguments"),
+    [(">/dev/full", ["list", "--json"]), (">/dev/full", ["--help"]), (">&-", ["list"])],
+)
+def test_output_that_cannot_be_written(dsh, redirection, arguments):
+    if "full" in redirection and not Path("/dev/full").exists():
+        pytest.skip("This system has no /dev/full.")
+    message = dsh.process(*arguments, prefix=["sh", "-c", f'"$@" {redirection}', "sh"]).refusal()
+    assert "Cannot write the output" in message

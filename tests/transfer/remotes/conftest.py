@@ -3,6 +3,7 @@ import os
 import pytest
 
 from tests.conformance.install import Unavailable
+from tests.transfer.remotes.homes import Machine
 from tests.transfer.remotes.seaweed import Seaweed
 
 
@@ -20,3 +21,18 @@ def seaweed(tmp_path_factory):
         yield server
     finally:
         server.close()
+
+
+@pytest.fixture
+def share(dsh):
+    return dsh.home / "share"
+
+
+@pytest.fixture
+def machine(dsh, monkeypatch, share):
+    def make(name, *options):
+        added = Machine(dsh, monkeypatch, name)
+        added.json("remote", "add", "team", share, *options)
+        return added
+
+    return make

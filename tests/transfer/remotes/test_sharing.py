@@ -1,10 +1,7 @@
 """Tests push and pull between homes, over a folder."""
 
 import hashlib
-import json
-import random
 import shutil
-from functools import partial
 from unittest.mock import Mock
 
 import pyrage
@@ -12,74 +9,14 @@ import pytest
 import zstandard
 
 from dsh_resume.errors import DshError
-from dsh_resume.store import Store
 from dsh_resume.transfer import remote_format
 from dsh_resume.transfer.backend import FolderRemote
 from dsh_resume.transfer.remote_format import Logs
 from tests.conformance.processes import wait_until
 from tests.support.made_up import made_up
+from tests.transfer.remotes.homes import Machine, noise, objects, unpacked
 
 SECRET = made_up()["Anthropic"]
-
-
-class Machine:
-    """Runs `dsh` with a store and a config of its own. The agents' sessions are common to all machines."""
-
-    def __init__(self, dsh, patch, name):
-        self._dsh, self._patch, self.data = dsh, patch, dsh.data / name
-
-    def __call__(self, *args):
-        self._patch.setenv("DSH_RESUME_HOME", str(self.data))
-        return self._dsh(*args)
-
-    def json(self, *args, code=0):
-        done = self(*args, "--json")
-        assert done.code == code, done
-        return json.loads(done.out)
-
-    def capture(self, session, *args):
-        return self.json("capture", "--session", session.path, *args)["id"]
-
-    def names(self):
-        with Store(self.data / "store") as store:
-            return {snapshot.id: snapshot.names for snapshot in store.snapshots()}
-
-    def save(self, data, trigger="manual"):
-        (file := self.data / "file").write_bytes(data)
-        with Store(self.data / "store") as store:
-            about = {"title": "", "cwd": None, "updated": None, "observed": b"", "trigger": trigger}
-            return store.save("none", "s", [("f", partial(file.open, "rb"))], **about)[0].id
-
-    def content(self, key):
-        with Store(self.data / "store") as store:
-            return b"".join(store.chunks(key, "f"))
-
-
-@pytest.fixture
-def share(dsh):
-    return dsh.home / "share"
-
-
-@pytest.fixture
-def machine(dsh, monkeypatch, share):
-    def make(name, *options):
-        added = Machine(dsh, monkeypatch, name)
-        added.json("remote", "add", "team", share, *options)
-        return added
-
-    return make
-
-
-def objects(share):
-    return [path for path in share.rglob("*") if path.is_file() and path.stat().st_size]
-
-
-def unpacked(share):
-    return b"".join(zstandard.decompress(path.read_bytes()) for path in objects(share))
-
-
-def noise(size, seed=0):
-    return random.Random(seed).randbytes(size)
 
 
 def test_two_machines_that_continue_a_session_both_get_both_forks(dsh, machine):
