@@ -51,11 +51,13 @@ def _lines(result: Status, now: datetime, width: int, *, everywhere: bool) -> It
         ways += [f"hooks in {', '.join(hooks)}"] if hooks else []
         yield f"Autosave: {'; '.join(ways)}."
     if result.unsaved:
-        yield f"Not saved yet: {counted(result.unsaved, 'session')}."
+        withheld = f", {result.withheld:,} of them forgotten or excluded" if result.withheld else ""
+        yield f"Not saved yet: {counted(result.unsaved, 'session')}{withheld}."
     for remote, count in result.unsynced.items():
-        advice = f"Run `dsh sync{f' {remote}' if len(result.unsynced) > 1 else ''}`."
+        command = f"dsh sync {remote}" if len(result.unsynced) > 1 else "dsh sync"
+        advice = f" Run `{command}`." if count > result.withheld else ""
         yield (
-            f"Not yet on {remote}: {counted(count, 'session')}. {advice}" if count else f"All of these are on {remote}."
+            f"Not yet on {remote}: {counted(count, 'session')}.{advice}" if count else f"All of these are on {remote}."
         )
     for finding in result.findings:
         colour = "red" if finding.level == "problem" else "yellow"

@@ -34,6 +34,10 @@ class DeclinedDeletion(NamedTuple):
     message: str
     command: str
 
+    @property
+    def note(self) -> Note:
+        return Note("deletion-declined", f"{self.message} It stays until you run `{self.command}`.", "warning")
+
 
 def apply_events(runtime: Runtime, state: SyncState, received: Sequence[ReceivedEvent], report: Report) -> Applied:
     """Merge events into the store, and erase what they forget. Repeating this is harmless.
@@ -71,9 +75,7 @@ def apply_events(runtime: Runtime, state: SyncState, received: Sequence[Received
         report.add(*copies_made_from(runtime, erased))
         collector.forget(erased, as_event=False)
         clear_caches(runtime)
-    for message, command in declined_deletions(runtime):
-        if (message, command) not in declined_before:
-            report.add(Note("deletion-declined", f"{message} It stays until you run `{command}`.", "warning"))
+    report.add(*(each.note for each in declined_deletions(runtime) if each not in declined_before))
     return Applied(new, erased)
 
 

@@ -12,6 +12,7 @@ from dsh_resume.ops.daemon import daemon_status
 from dsh_resume.ops.hooks import hooks_status
 from dsh_resume.ops.runtime import Runtime, using
 from dsh_resume.ops.states import State
+from dsh_resume.ops.withheld import Withheld
 from dsh_resume.sdk.health import Finding
 from dsh_resume.term.wording import SHORT_ID, counted
 
@@ -22,7 +23,8 @@ class Status(Struct, frozen=True):
     """The conversations, last active first, and what is known of their safety.
 
     `autosave` names what saves sessions: `daemon`, or an agent that has hooks. `unsaved` counts the heads that no
-    snapshot has whole, and `unsynced` those that each remote lacks. `next` is a command.
+    snapshot has whole, and `unsynced` those that each remote lacks. `withheld` counts the unsaved ones that
+    `sync` and autosave skip, because they are forgotten or excluded. `next` is a command.
     """
 
     conversations: tuple[ConversationInfo, ...]
@@ -31,6 +33,7 @@ class Status(Struct, frozen=True):
     unsynced: dict[str, int]
     findings: tuple[Finding, ...]
     next: str | None
+    withheld: int = 0
 
 
 def status(*, everywhere: bool = False, runtime: Runtime | None = None) -> Status:
@@ -49,7 +52,13 @@ def status(*, everywhere: bool = False, runtime: Runtime | None = None) -> Statu
             unsynced=_unsynced(runtime, heads),
             findings=tuple(findings),
             next=_next_step(conversations, findings, everywhere=everywhere),
+            withheld=_count_withheld(runtime, heads),
         )
+
+
+def _count_withheld(runtime: Runtime, heads: Sequence[State]) -> int:
+    withheld = Withheld(runtime)
+    return sum(withheld.holds(*head.key, head.cwd) for head in heads if head.snapshot is None)
 
 
 def _autosave(runtime: Runtime, agents: set[str]) -> tuple[tuple[str, ...], list[Finding]]:

@@ -12,6 +12,7 @@ from dsh_resume.ops.conversations import ConversationInfo, Conversations
 from dsh_resume.ops.discovery import DiscoveredSession, find_sessions
 from dsh_resume.ops.gc import collector_of
 from dsh_resume.ops.pull import Pulled, pull
+from dsh_resume.ops.pull_events import declined_deletions
 from dsh_resume.ops.push import Pushed, push_what_passes
 from dsh_resume.ops.remote import choose_remote
 from dsh_resume.ops.runtime import Runtime, using
@@ -69,7 +70,7 @@ def sync(
         saved = list(_save_changed(runtime, report))
         pulled = pull(name, runtime=runtime)
         pushed, held_back = push_what_passes(runtime, name, policy)
-        report.add(*pulled.notes, *pushed.notes)
+        report.add(*pulled.notes, *pushed.notes, *(each.note for each in declined_deletions(runtime)))
         if held_back:
             report.add(Note(HELD_BACK, f"{held_back.message}\n{held_back.hint}", "warning"))
         finder = Conversations(runtime)

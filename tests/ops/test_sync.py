@@ -64,6 +64,23 @@ def test_sync_does_not_save_a_forgotten_or_excluded_session(dsh, desk):
     desk.begin("pi", "Three")
     desk.configure(f"exclude: ['{dsh.project}']")
     assert dsh.json("sync")["saved"] == []
+    status = dsh("status").out
+    assert "2 sessions, 2 of them forgotten or excluded." in status
+    assert "dsh sync" not in status
+
+
+def test_each_sync_says_that_a_session_forgotten_elsewhere_no_longer_leaves(dsh, desk):
+    player = desk.begin("cc", "One")
+    dsh.json("sync")
+    desk.go_to("home")
+    dsh.json("sync")
+    dsh.json("forget", "--session", player.id, "--yes")
+    dsh.json("sync")
+    desk.go_to("office")
+    for prompt in ("Two", "Three"):
+        player.turn(prompt)
+        synced = dsh.json("sync")
+        assert (len(synced["saved"]), synced["sent"], kinds(synced["notes"])) == (1, [], ["deletion-declined"])
 
 
 def test_the_daemon_pulls_and_pushes(dsh, desk):
