@@ -13,7 +13,7 @@ from dsh_cc import locate, read, tools, write
 from dsh_cc.records import BOOKKEEPING, SIGNER
 from dsh_cc.settings import Settings
 from dsh_resume.ir import Action, ContextItem, Head, Node, Report
-from dsh_resume.sdk import Adapter, Call, SideFile, Source, Stream, Summary, Target, Transcript, is_running
+from dsh_resume.sdk import Adapter, Call, Owner, SideFile, Source, Stream, Summary, Target, Transcript, is_running
 from dsh_resume.sdk.health import Health
 from dsh_resume.sdk.hooks import Hooks
 
@@ -103,8 +103,8 @@ class ClaudeCode(Adapter):
     def tail(self, first_line: bytes, rest: bytes) -> bytes | None:
         return None if b'"explicit"' in rest else rest  # Such a record may rewind to a message before the tail.
 
-    def live(self, sessions: Mapping[str, Source]) -> Mapping[str, bool]:
-        return locate.live(self._config_dir / "sessions", sessions)
+    def owners(self, sessions: Mapping[str, Source]) -> Mapping[str, Owner]:
+        return locate.owners(self._config_dir / "sessions", sessions)
 
     def hooks(self) -> Hooks:
         from dsh_cc.hooks import ClaudeHooks
@@ -151,7 +151,7 @@ class ClaudeCode(Adapter):
         )
 
     def express(self, action: Action, target: Target) -> Call | None:
-        return tools.express(action, target.cwd)
+        return tools.TOOLS.express(action, target.cwd)
 
     def write(self, transcript: Transcript, target: Target) -> Iterator[bytes | SideFile]:
         yield from write.side_files(transcript, target, self._config_dir / "tasks")

@@ -69,10 +69,6 @@ class ClaudeHealth(Health):
     def outcome(self, call: ToolCall, result: ToolResult) -> object:
         return None if call.name in _POLLING_TOOLS else result.content
 
-    def owner(self, source: Source, session_id: str) -> int | None:
-        process = locate.process_of(self._config_dir / "sessions", session_id)
-        return process.pid if process else None
-
     def expires(self, source: Source) -> datetime | None:
         if not source.path.is_relative_to(self._session_dir):
             return None

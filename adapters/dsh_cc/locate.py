@@ -17,7 +17,7 @@ from dsh_cc.read import SessionMetadata, is_subagent
 from dsh_cc.records import RECORDS, Ending, Record
 from dsh_cc.settings import load_json
 from dsh_resume.ir import Node, Text
-from dsh_resume.sdk import Source, Stream, Summary, parse_time, shaped
+from dsh_resume.sdk import Owner, Source, Stream, Summary, parse_time, shaped
 
 SUBAGENT_BESIDE = re.compile(r"agent-[\w-]+\.jsonl")
 
@@ -28,7 +28,6 @@ _WHOLE_FILE = sys.maxsize
 _MOVES = ("relocated", "worktree-state")
 _FIXED_NAME = re.compile(r"(?!(con|prn|aux|nul|com\d|lpt\d)$)[\w-]{1,64}", re.ASCII | re.IGNORECASE)
 _SELF = Path("/proc/self")
-_START_SLACK_SECONDS = 5
 
 
 class _Process(Struct, rename="camel"):
@@ -173,28 +172,25 @@ def turn_finished(path: Path) -> bool:
     return False
 
 
-def live(registry: Path, session_ids: Iterable[str]) -> dict[str, bool]:
-    """Return whether a process has each session loaded, leaving out those for which that is unknown.
+def owners(registry: Path, session_ids: Iterable[str]) -> dict[str, Owner]:
+    """Return the process that has each session loaded, leaving out those for which that is unknown.
 
     Old releases have no registry, and a process in another container cannot be seen.
     """
+    from dsh_resume.sdk.liveness import by_pid
+
     if not registry.is_dir():
         return {}
-    processes = [process for path in registry.glob("*.json") if (process := load_json(path, _Process))]
+    processes = _registered(registry)
     unseen = {process.session_id for process in processes if _is_elsewhere(process)}
-    running = {process.session_id for process in processes if not _is_elsewhere(process) and _is_running(process)}
-    return {
-        session_id: session_id in running
-        for session_id in session_ids
-        if session_id in running or session_id not in unseen
-    }
+    claims = (claim for process in processes if not _is_elsewhere(process) and (claim := _claim(process)))
+    return {key: owner for key, owner in by_pid(session_ids, claims).items() if owner.is_open or key not in unseen}
 
 
 def process_of(registry: Path, session_id: str) -> _Process | None:
     """Return the running process that has this session loaded."""
-    processes = (load_json(path, _Process) for path in registry.glob("*.json"))
-    owners = (process for process in processes if process and process.session_id == session_id)
-    return next((process for process in owners if not _is_elsewhere(process) and _is_running(process)), None)
+    pid = owners(registry, [session_id]).get(session_id, Owner(None)).pid
+    return next((each for each in _registered(registry) if (each.pid, each.session_id) == (pid, session_id)), None)
 
 
 def fixed_folder_name(env: Mapping[str, str]) -> str | None:
@@ -290,21 +286,17 @@ def _is_elsewhere(process: _Process) -> bool:
     return False
 
 
-def _is_running(process: _Process) -> bool:
-    """Return whether a registered process still runs.
+def _registered(registry: Path) -> list[_Process]:
+    return [process for path in registry.glob("*.json") if (process := load_json(path, _Process))]
 
-    A killed process leaves its file behind, and its pid may be given to another.
-    """
-    import psutil  # It is slow to import, and often there is no process to look at.
 
-    try:
-        actual = psutil.Process(process.pid)
-        if actual.status() == psutil.STATUS_ZOMBIE:
-            return False
-        if process.proc_start and _SELF.exists():
-            # The start time is field 22. Field 2, the name, may hold spaces.
-            fields = Path(f"/proc/{process.pid}/stat").read_bytes().rpartition(b")")[2].split()
-            return fields[19].decode() == process.proc_start
-        return process.started_at is None or actual.create_time() <= process.started_at / 1000 + _START_SLACK_SECONDS
-    except (psutil.Error, OSError, ValueError, OverflowError):
-        return False
+def _claim(process: _Process) -> tuple[str, int, float | None] | None:
+    """Return a process's claim to its session, or `None` if the kernel shows that another process has its pid now."""
+    if not (process.proc_start and _SELF.exists()):
+        return process.session_id, process.pid, None if process.started_at is None else process.started_at / 1000
+    with suppress(OSError):
+        # The start time is field 22. Field 2, the name, may hold spaces.
+        fields = Path(f"/proc/{process.pid}/stat").read_bytes().rpartition(b")")[2].split()
+        if fields[19].decode() == process.proc_start:
+            return process.session_id, process.pid, None
+    return None

@@ -2,8 +2,7 @@
 
 import re
 import shlex
-from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 from msgspec import Struct, field
 
@@ -24,40 +23,14 @@ from dsh_resume.ir import (
     Write,
     text_of,
 )
-from dsh_resume.sdk import Call, in_folder, shaped, title_from
-from dsh_resume.sdk.edits import replacements_of
+from dsh_resume.sdk import shaped, title_from
+from dsh_resume.sdk.tools import Tool, ToolMap
 
-_IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".webp")
 _GREP_OUTPUT: dict[str, Literal["lines", "files", "count"]] = {"content": "lines", "count": "count"}
 _RG_OUTPUT = {"lines": "-n", "files": "-l", "count": "-c"}
 _GLOB = re.compile(r"\S*\{\S*\}\S*|[^\s,]+")  # `Grep` takes a list, but does not split a glob with braces at commas.
 _Status = Literal["pending", "in_progress", "completed"]
 _CREATED = re.compile(r"Task #(\d{1,9}) created")
-
-
-class _Bash(Struct):
-    command: str
-    description: str | None = None
-
-    def action(self) -> Action:
-        return Run(self.command, description=self.description)
-
-
-class _Read(Struct):
-    file_path: str
-    offset: int | None = None
-    limit: int | None = None
-
-    def action(self) -> Action:
-        return Read(self.file_path, self.offset or None, self.limit, self.file_path.lower().endswith(_IMAGE_SUFFIXES))
-
-
-class _Write(Struct):
-    file_path: str
-    content: str
-
-    def action(self) -> Action:
-        return Write(self.file_path, self.content)
 
 
 class Change(Struct, kw_only=True):
@@ -69,16 +42,6 @@ class Change(Struct, kw_only=True):
 
     def replacement(self) -> Replacement:
         return Replacement(self.old_string, self.new_string, self.replace_all)
-
-
-class _Edit(Change):
-    file_path: str
-
-    def action(self) -> Action:
-        """Return the edit, or a write if nothing is replaced: that is how the tool creates a file."""
-        if not self.old_string:
-            return Write(self.file_path, self.new_string)
-        return Edit(self.file_path, (self.replacement(),))
 
 
 class _MultiEdit(Struct):
@@ -130,49 +93,6 @@ class _Grep(Struct):
         return Run(shlex.join([*words, "-e", self.pattern, *([self.path] if self.path else [])]))
 
 
-class _Glob(Struct):
-    pattern: str
-    path: str | None = None
-
-    def action(self) -> Action:
-        return ListFiles(self.path, self.pattern)
-
-
-class _List(Struct):
-    path: str
-
-    def action(self) -> Action:
-        return ListFiles(self.path)
-
-
-class _WebFetch(Struct):
-    url: str
-    prompt: str | None = None
-
-    def action(self) -> Action:
-        return Fetch(self.url, self.prompt)
-
-
-class _Agent(Struct):
-    prompt: str
-    description: str | None = None
-
-    def action(self) -> Action:
-        return Delegate(self.prompt, self.description)
-
-
-class _Todo(Struct):
-    content: str
-    status: _Status
-
-
-class _TodoWrite(Struct):
-    todos: list[_Todo]
-
-    def action(self) -> Action:
-        return Plan(tuple(PlanItem(todo.content, todo.status) for todo in self.todos))
-
-
 class _TaskCreate(Struct):
     subject: str
     description: str | None = None
@@ -185,51 +105,31 @@ class _TaskUpdate(Struct, rename="camel"):
     status: _Status | Literal["deleted"] | None = None
 
 
-_Arguments = _Bash | _Read | _Write | _Edit | _MultiEdit | _Grep | _Glob | _List | _WebFetch | _Agent | _TodoWrite
-
-_TOOLS: dict[str, type[_Arguments]] = {
-    "Bash": _Bash,
-    "Read": _Read,
-    "Write": _Write,
-    "Edit": _Edit,
-    "MultiEdit": _MultiEdit,
-    "Grep": _Grep,
-    "Glob": _Glob,
-    "LS": _List,
-    "WebFetch": _WebFetch,
-    "Agent": _Agent,
-    "Task": _Agent,
-    "TodoWrite": _TodoWrite,
-}
-
-
-def action_of(name: str, arguments: object) -> Action | None:
-    """Return what a call means, or `None` for an unknown tool or for arguments that do not fit."""
-    tool = shaped(arguments, _TOOLS[name]) if name in _TOOLS else None
-    return tool.action() if tool else None
-
-
-def express(action: Action, cwd: Path) -> Call | None:
-    """Return the call that performs an action, or `None` if no default tool does.
-
-    Glob, Grep, WebFetch and the plan tools are not offered by default.
-    """
-    match action:
-        case Run():
-            command = action.command
-            if action.cwd and action.cwd != str(cwd):
-                command = in_folder(command, action.cwd)
-            return _call("Bash", command=command, description=action.description)
-        case Read():
-            return _call("Read", file_path=action.path, offset=_positive(action.first), limit=_positive(action.limit))
-        case Write():
-            return _call("Write", file_path=action.path, content=action.content)
-        case Edit():
-            return _express_edit(action)
-        case Delegate():
-            return _call("Agent", description=action.description or title_from(action.task), prompt=action.task)
-        case _:
-            return None
+TOOLS = ToolMap(
+    Tool("Bash", Run, {"command": "command", "description": "description"}),
+    Tool("Read", Read, {"file_path": "path", "offset": "first", "limit": "limit"}),
+    Tool("Write", Write, {"file_path": "path", "content": "content"}),
+    Tool(
+        "Edit",
+        Edit,
+        {"file_path": "path", "old_string": "old", "new_string": "new", "replace_all": "everywhere"},
+        defaults={"replace_all": False},
+    ),
+    Tool(
+        "Agent",
+        Delegate,
+        {"description": "description", "prompt": "task"},
+        defaults={"description": lambda delegate: title_from(delegate.task)},
+    ),
+    Tool("Task", Delegate, {"description": "description", "prompt": "task"}, offered=False),
+    Tool("MultiEdit", Edit, shape=_MultiEdit, offered=False),
+    Tool("Grep", Search, shape=_Grep, offered=False),
+    Tool("Glob", ListFiles, {"pattern": "glob", "path": "path"}, required=["glob"], offered=False),
+    Tool("LS", ListFiles, {"path": "path"}, required=["path"], offered=False),
+    Tool("WebFetch", Fetch, {"url": "url", "prompt": "question"}, offered=False),
+    Tool("TodoWrite", Plan, {"todos": "items"}, offered=False),
+)
+action_of = TOOLS.action_of
 
 
 class Tasks:
@@ -279,21 +179,3 @@ class Tasks:
             if earlier is not None and earlier != result.call_id:
                 self._items.pop(earlier, None)
             self._call_by_number[number] = result.call_id
-
-
-def _express_edit(edit: Edit) -> Call | None:
-    replacements = replacements_of(edit) or ()
-    if len(replacements) != 1:
-        return None
-    (change,) = replacements
-    return _call(
-        "Edit", file_path=edit.path, old_string=change.old, new_string=change.new, replace_all=change.everywhere
-    )
-
-
-def _positive(number: int | None) -> int | None:
-    return number if number and number > 0 else None
-
-
-def _call(name: str, **arguments: Any) -> Call:
-    return Call(name, {key: value for key, value in arguments.items() if value is not None})

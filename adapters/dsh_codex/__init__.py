@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING
 
 from dsh_codex import tools
 from dsh_codex.config import ask_codex, read_layers
-from dsh_codex.locate import Folder, Locator, live_threads, turn_finished
+from dsh_codex.locate import Folder, Locator, owners, turn_finished
 from dsh_codex.read import Reader
 from dsh_codex.record_types import BOOKKEEPING_LINES
 from dsh_codex.refusals import RELAY
 from dsh_codex.settings import config_of
 from dsh_codex.write import Writer
 from dsh_resume.ir import Action, ContextItem, Head, Node, Note, Report, ToolCall, ToolResult
-from dsh_resume.sdk import Adapter, Call, Source, Stream, Summary, Target, Transcript, is_running, write_new
+from dsh_resume.sdk import Adapter, Call, Owner, Source, Stream, Summary, Target, Transcript, is_running, write_new
 from dsh_resume.sdk.health import Health
 from dsh_resume.sdk.hooks import Hooks
 
@@ -119,8 +119,8 @@ class Codex(Adapter):
 
         return tail(first_line, rest)
 
-    def live(self, sessions: Mapping[str, Source]) -> Mapping[str, bool]:
-        return live_threads(self._folder.home, sessions)
+    def owners(self, sessions: Mapping[str, Source]) -> Mapping[str, Owner]:
+        return owners(self._folder.home, sessions)
 
     def watched_folders(self) -> Iterable[Path]:
         return [self.session_dir, *self._folder.linked_folders()]

@@ -7,7 +7,6 @@ from contextlib import closing
 from functools import cached_property
 from pathlib import Path
 
-from dsh_codex import locate
 from dsh_codex.config import Layers, newest_database, read_layers
 from dsh_codex.records import Item, Line
 from dsh_codex.refusals import DEFAULT_PROVIDER, RELAY, has_plain_content, is_refusal
@@ -66,9 +65,6 @@ class CodexHealth(Health):
         if listens or call.name in _POLLING_TOOLS:
             return None
         return [_VARYING.sub("", part.text) if isinstance(part, Text) else part for part in result.content]
-
-    def owner(self, source: Source, session_id: str) -> int | None:
-        return locate.lock_owner(self._home, session_id)
 
     def setup(self, sessions: Mapping[str, Source]) -> Iterator[Finding]:
         config = self._config

@@ -21,7 +21,7 @@ from dsh_codex.read import TITLE_STREAM, Reader
 from dsh_codex.records import Event, IndexEntry, Line, Settings
 from dsh_codex.rollout import FileName, chain_of, header_of, lines_of, parse_name, stream_of
 from dsh_resume.ir import Report
-from dsh_resume.sdk import Lines, Source, Stream, Summary, dump_line, parse_time, shaped
+from dsh_resume.sdk import Lines, Owner, Source, Stream, Summary, dump_line, parse_time, shaped
 
 _LINE_TYPES = ("response_item", "event_msg", "turn_context")
 _RECOGNISE_WITHIN = 10
@@ -223,36 +223,12 @@ def turn_finished(path: Path) -> bool:
     return False
 
 
-def live_threads(home: Path, threads: Iterable[str]) -> dict[str, bool]:
-    """Return whether a process has each thread loaded, and leave out those of which that is unknown.
+def owners(home: Path, threads: Iterable[str]) -> dict[str, Owner]:
+    """Return the process that holds each thread's lock. Nothing is known of a release that keeps no locks."""
+    from dsh_resume.sdk.liveness import by_lock
 
-    A thread without a lock file is closed, unless the release keeps no locks at all. A lock file outlives a killed
-    holder, so the locks themselves are checked. They are read from the kernel's list, where there is one, because even
-    trying a lock for a moment could make Codex fail to get it.
-    """
     folder = home / "thread-writer-locks"
-    try:
-        names = {file.name for file in folder.iterdir()}
-    except OSError:
-        return {}
-    locks = {thread: folder / f"{thread}.lock" for thread in threads}
-    states = {thread: False for thread, lock in locks.items() if lock.name not in names}
-    with suppress(OSError):
-        held = _lock_owners()
-        for thread in locks.keys() - states.keys():
-            try:
-                states[thread] = str(locks[thread].stat().st_ino) in held
-            except FileNotFoundError:
-                states[thread] = False
-    return states
-
-
-def lock_owner(home: Path, thread: str) -> int | None:
-    """Return the pid of the process that has this thread loaded."""
-    with suppress(OSError):
-        inode = (home / "thread-writer-locks" / f"{thread}.lock").stat().st_ino
-        return _lock_owners().get(str(inode)) or None
-    return None
+    return by_lock({thread: folder / f"{thread}.lock" for thread in threads}) if os.path.isdir(folder) else {}  # noqa: PTH112 (never raises)
 
 
 def _walk(top: Path) -> Iterator[tuple[str, list[str]]]:
@@ -331,16 +307,3 @@ def _cwd_among(lines: Iterable[Line]) -> str | None:
             settings = shaped(event.thread_settings if event else line.payload, Settings)
             cwd = (settings.cwd if settings else None) or cwd
     return cwd
-
-
-def _lock_owners() -> dict[str, int]:
-    """Return the pid that holds each exclusive lock, by inode.
-
-    The device is ignored: on overlays and btrfs, the kernel's list names a different one than `stat` does.
-    """
-    owners = {}
-    for line in Path("/proc/locks").read_text("ascii").splitlines():
-        match line.split():
-            case [_, "FLOCK", _, "WRITE", pid, device_and_inode, *_]:
-                owners[device_and_inode.rpartition(":")[2]] = max(0, int(pid))
-    return owners

@@ -15,7 +15,7 @@ from msgspec import Raw, json
 from dsh_codex.app_server import RequestFailed, request
 from dsh_codex.config import newest_database, read_layers
 from dsh_codex.install import register
-from dsh_codex.locate import Folder, live_threads
+from dsh_codex.locate import Folder, owners
 from dsh_codex.read import TITLE_STREAM
 from dsh_codex.records import IndexEntry, Line
 from dsh_codex.rollout import ChainFile, FileName, chain_of, header_of, lines_of, parse_name, raw_lines, stream_of
@@ -43,7 +43,7 @@ class SavedThread:
     def placement(self, report: Report) -> Placement:
         """Place each rollout that Codex lacks. It finds one by the id in its name, also if archived or compressed."""
         original = self._original
-        if live_threads(self._folder.home, [self._id]).get(self._id):
+        if any(owner.is_open for owner in owners(self._folder.home, [self._id]).values()):
             raise original.refusal("Codex still has the thread open")
         streams = {
             self._names[stream.name].rollout: stream for stream in original.streams if stream.name in self._names

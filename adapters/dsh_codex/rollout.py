@@ -6,40 +6,19 @@ from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple
 
 from msgspec import Raw
 
 from dsh_codex.records import Header, HistoryBase, Line
-from dsh_resume.ir import Report, Tally
-from dsh_resume.sdk import MAX_LINE, SALVAGED, DshError, Lines, Stream, shaped
+from dsh_resume.ir import Report
+from dsh_resume.sdk import SALVAGED, Lines, Stream, shaped
+from dsh_resume.sdk.zstd import ZstdLines, decompressed
 
-if TYPE_CHECKING:
-    from _typeshed import WriteableBuffer
-
-_MAX_EXPANSION = 1000
-"""A compressed file may expand to this many times its size, plus one longest line. Conversations stay far below."""
-
-_COMPRESSION_DAMAGED = Tally(
-    "packing-damaged",
-    "loss",
-    "A compressed file is damaged or cut off ({which}); only its start could be read.",
-    "{n} compressed files are damaged or cut off ({which}); only their starts could be read.",
-)
-
-_EXPANDS_TOO_FAR = Tally(
-    "packing-too-large",
-    "loss",
-    "A compressed file expands to more than any conversation would ({which}); only its start is read.",
-    "{n} compressed files expand to more than any conversation would ({which}); only their starts are read.",
-)
-
-_ZSTD_MAGIC = re.compile(rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18")  # A frame, or one that is to be skipped.
-_COMPRESSED_CHUNK = 512  # It expands to at most 16 MiB.
 _NAME = re.compile(r"rollout-(\d{4}-\d\d-\d\d)T\d\d-\d\d-\d\d-([\w-]+?)(?:_([\w-]+))?\.jsonl(?:\.zst)?", re.ASCII)
 _HEADER_WITHIN = 3
 _SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
-_LINES = Lines(Line)
+_LINES = ZstdLines(Line)
 _OBJECTS = Lines(dict)
 
 
@@ -79,29 +58,14 @@ def stream_of(path: Path) -> Stream:
 def lines_of(stream: Stream, report: Report | None = None) -> Generator[tuple[int, bytes, Line], None, None]:
     """Yield the number, bytes and value of each line, decompressing the file if need be."""
     with stream.open() as file:
-        compressed = _ZSTD_MAGIC.match(file.read(4))
-        file.seek(0)
-        if not compressed:
-            yield from _read(file, stream.name, report)
-            return
-        try:
-            yield from _read(io.BufferedReader(_Decompressed(file)), stream.name, report)
-        except _Unreadable as error:
-            if report:
-                report.count(error.tally, stream.name)
+        yield from _read(file, stream.name, report)
 
 
 def raw_lines(stream: Stream) -> Iterator[bytes]:
     """Yield every line as it is, also a damaged one, but decompressed and with a line end."""
     with stream.open() as file:
-        compressed = _ZSTD_MAGIC.match(file.read(4))
-        file.seek(0)
-        try:
-            for line in io.BufferedReader(_Decompressed(file)) if compressed else file:
-                yield line if line.endswith(b"\n") else line + b"\n"
-        except _Unreadable:
-            hint = "Without --original, `dsh restore` writes what can be read as a new session."
-            raise DshError(f"{stream.name} cannot be decompressed to its end.", hint=hint) from None
+        for line in decompressed(file, stream.name):
+            yield line if line.endswith(b"\n") else line + b"\n"
 
 
 def header_of(stream: Stream) -> Header | None:
@@ -134,55 +98,6 @@ def chain_of(main: Stream, find: Callable[[str], Stream | None]) -> list[ChainFi
             break
         chain.insert(0, ChainFile(stream, header_of(stream), base.end_ordinal_exclusive))
     return chain
-
-
-class _Unreadable(Exception):
-    """The rest of a compressed file cannot be read. `tally` says why."""
-
-    def __init__(self, tally: Tally) -> None:
-        self.tally = tally
-
-
-class _Decompressed(io.RawIOBase):
-    """Decompresses a file of any number of frames. The library's own reader ends quietly inside a frame."""
-
-    def __init__(self, file: BinaryIO) -> None:
-        self._chunks = _decompress(file)
-        self._pending = memoryview(b"")
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: "WriteableBuffer") -> int:
-        view = memoryview(buffer)
-        self._pending = self._pending or memoryview(next(self._chunks, b""))
-        size = min(len(view), len(self._pending))
-        view[:size], self._pending = self._pending[:size], self._pending[size:]
-        return size
-
-
-def _decompress(file: BinaryIO) -> Iterator[bytes]:
-    """Yield a file's content in pieces, none of them empty. Raise `_Unreadable` unless its last frame ends."""
-    import zstandard  # Only an old thread is compressed, and every listing loads this module.
-
-    remaining = MAX_LINE + _MAX_EXPANSION * file.seek(0, io.SEEK_END)
-    file.seek(0)
-    decompressor = zstandard.ZstdDecompressor()
-    frame = decompressor.decompressobj()
-    while compressed := (frame.eof and frame.unused_data) or file.read(_COMPRESSED_CHUNK):
-        if frame.eof:
-            frame = decompressor.decompressobj()
-        try:
-            chunk = frame.decompress(compressed)
-        except zstandard.ZstdError as error:
-            raise _Unreadable(_COMPRESSION_DAMAGED) from error
-        remaining -= len(chunk)
-        if remaining < 0:
-            raise _Unreadable(_EXPANDS_TOO_FAR)
-        if chunk:
-            yield chunk
-    if not frame.eof:
-        raise _Unreadable(_COMPRESSION_DAMAGED)
 
 
 def _read(file: BinaryIO, name: str, report: Report | None) -> Iterator[tuple[int, bytes, Line]]:

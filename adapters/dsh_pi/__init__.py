@@ -14,7 +14,7 @@ from msgspec import structs
 from dsh_pi import locate, read, tools, write
 from dsh_pi.settings import Model, Settings
 from dsh_resume.ir import Action, ContextItem, Head, Node, Report, ToolCall, ToolResult
-from dsh_resume.sdk import Adapter, Call, Source, Stream, Summary, Target, Transcript, format_time
+from dsh_resume.sdk import Adapter, Call, Owner, Source, Stream, Summary, Target, Transcript, format_time
 from dsh_resume.sdk.health import Health
 from dsh_resume.sdk.hooks import Hooks
 
@@ -80,21 +80,20 @@ class Pi(Adapter):
     def tail(self, first_line: bytes, rest: bytes) -> bytes | None:
         return first_line + rest
 
-    def live(self, sessions: Mapping[str, Source]) -> Mapping[str, bool]:
-        return locate.live(sessions)
+    def owners(self, sessions: Mapping[str, Source]) -> Mapping[str, Owner]:
+        return locate.owners(sessions)
 
     def hooks(self) -> Hooks:
         from dsh_pi.hooks import PiHooks
 
-        return PiHooks(Settings(self.setup).agent_dir / "extensions" / "dsh-resume.js")
+        return PiHooks(Settings(self.setup).agent_dir / "extensions")
 
     def skills(self) -> "Skills":
-        from dsh_pi.hooks import PiStartHook
+        from dsh_pi.hooks import start_hook
         from dsh_resume.sdk.skills import Skills
 
         folder = Settings(self.setup).agent_dir
-        start = PiStartHook(folder / "extensions" / "dsh-handoff.js")
-        return Skills(folder / "skills", (self.setup.home / ".agents/skills",), start)
+        return Skills(folder / "skills", (self.setup.home / ".agents/skills",), start_hook(folder / "extensions"))
 
     def health(self) -> Health:
         from dsh_pi.health import PiHealth
@@ -137,7 +136,7 @@ class Pi(Adapter):
         return structs.replace(target, signer=None) if meta.get("thinking") == "refused" else target
 
     def express(self, action: Action, target: Target) -> Call | None:
-        return tools.express(action, target.cwd)
+        return tools.TOOLS.express(action, target.cwd)
 
     def present(self, call: ToolCall, result: ToolResult, target: Target) -> ToolResult:
         return tools.present(result)

@@ -29,6 +29,3 @@ class PiHealth(Health):
         if has_links and foreign_line:
             message = f"The last line has no id: pi would silently lose all {branch.messages:,} messages."
             yield Finding("last-line-foreign", "problem", message, line=foreign_line)
-
-    def owner(self, source: Source, session_id: str) -> int | None:
-        return locate.owner(session_id, source)

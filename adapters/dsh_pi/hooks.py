@@ -3,13 +3,7 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from msgspec import Struct, json
-
-from dsh_resume.sdk import DshError
-from dsh_resume.sdk.hooks import OWN_FILE, HookEvent, Hooks, Trigger
-from dsh_resume.sdk.skills import StartHook
-
-_HEADER = f"// {OWN_FILE}"
+from dsh_resume.sdk.plugin_hooks import PluginHooks, PluginStartHook, plugin_text
 
 _EXTENSION = """
 import { spawn } from "node:child_process";
@@ -53,8 +47,6 @@ export default function (pi) {
 }
 """
 
-_START_HEADER = "// Written by `dsh handoff install`, which replaces any edits. `dsh handoff uninstall` removes it."
-
 _START_EXTENSION = """
 import { spawnSync } from "node:child_process";
 
@@ -73,38 +65,16 @@ export default function (pi) {
 """
 
 
-class _Input(Struct):
-    trigger: Trigger
-    file: str
-
-
-class PiHooks(Hooks):
+class PiHooks(PluginHooks):
     """Installs and reads the extension that runs `dsh hook`."""
 
-    def edit(self, text: str, command: Sequence[str] | None) -> str:
-        return _edit_extension(text, self.file, command, _HEADER, _EXTENSION)
-
-    def event(self, payload: bytes) -> HookEvent | None:
-        hook_input = json.decode(payload, type=_Input)
-        return HookEvent(hook_input.trigger, Path(hook_input.file))
+    def __init__(self, folder: Path) -> None:
+        super().__init__(folder / "dsh-resume.js", _EXTENSION)
 
     def limit_files(self, command: Sequence[str]) -> Mapping[Path, str]:
-        file = self.file.with_name("dsh-limit.js")
-        return {file: _edit_extension("", file, command, _HEADER, _LIMIT_EXTENSION)}
+        return {self.file.with_name("dsh-limit.js"): plugin_text(_LIMIT_EXTENSION, command)}
 
 
-class PiStartHook(StartHook):
-    """Installs the extension that gives a new session the handoff note."""
-
-    def edit(self, text: str, command: Sequence[str] | None) -> str:
-        return _edit_extension(text, self.file, command, _START_HEADER, _START_EXTENSION)
-
-
-def _edit_extension(text: str, file: Path, command: Sequence[str] | None, header: str, source: str) -> str:
-    """Return the new text of an extension's file, as `Hooks.edit` does. The file is ours if it starts with `header`."""
-    foreign = bool(text) and not text.startswith(header)
-    if command is None:
-        return text if foreign else ""
-    if foreign:
-        raise DshError(f"{file} was not written by `dsh`.", hint="Rename it, and try again.")
-    return header + source.replace("COMMAND", json.encode(command).decode())
+def start_hook(folder: Path) -> PluginStartHook:
+    """Return the extension that gives a new session the handoff note."""
+    return PluginStartHook(folder / "dsh-handoff.js", _START_EXTENSION)

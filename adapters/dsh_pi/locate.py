@@ -8,7 +8,6 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
 from msgspec import Raw
 
@@ -16,18 +15,12 @@ from dsh_pi.messages import spill_stream_name
 from dsh_pi.read import Reader
 from dsh_pi.records import ENTRIES, Entry, Message
 from dsh_resume.ir import Report
-from dsh_resume.sdk import MAX_LINE, Source, Stream, Summary, parse_time, shaped
+from dsh_resume.sdk import MAX_LINE, Owner, Source, Stream, Summary, parse_time, shaped
 
 _ROLES = ("system", "user", "assistant", "toolResult", "bashExecution")
 _SPILL_KEY = b'"fullOutputPath"'
 _SPILL_FIELD = re.compile(_SPILL_KEY + rb'\s*:\s*("(?:[^"\\]|\\.){1,4096}")')
 PROCESS_NAMES = ("pi", "pi-rpc")
-
-
-class _Process(NamedTuple):
-    started: float
-    pid: int
-    cwd: str
 
 
 def locate(root: Path, cwd: Path | None) -> Iterator[Source]:
@@ -97,34 +90,15 @@ def turn_finished(path: Path) -> bool:
     return False
 
 
-def live(sessions: Mapping[str, Source]) -> dict[str, bool]:
-    """Return whether each session is open, leaving out those for which that is unknown.
+def owners(sessions: Mapping[str, Source]) -> dict[str, Owner]:
+    """Tell which sessions are open from where pi runs, since it leaves no other trace."""
+    from dsh_resume.sdk.liveness import by_folder
 
-    A session is closed if no pi runs in its folder. It is open if it is the last one written there since such a pi
-    started.
-    """
-    started = _running()
-    if not started:
-        return dict.fromkeys(sessions, False)
-    states = {}
-    for session_id, source in sessions.items():
-        with suppress(OSError):
-            summary = describe(source.path)
-            if summary is None or summary.cwd is None:
-                continue
-            if summary.cwd not in started:
-                states[session_id] = False
-            elif _was_written_last(source.path, since=started[summary.cwd]):
-                states[session_id] = True
-    return states
+    def cwd_of(path: Path) -> str | None:
+        summary = describe(path)
+        return summary.cwd if summary else None
 
-
-def owner(session_id: str, source: Source) -> int | None:
-    """Return the pid of the oldest pi in the folder of an open session."""
-    summary = describe(source.path) if live({session_id: source}).get(session_id) else None
-    if summary is None:
-        return None
-    return next((process.pid for process in sorted(_processes()) if process.cwd == summary.cwd), None)
+    return by_folder({session_id: source.path for session_id, source in sessions.items()}, cwd_of, names=PROCESS_NAMES)
 
 
 def folder_name(cwd: Path) -> str:
@@ -169,25 +143,3 @@ def _lines_with(path: Path, needle: bytes) -> Iterator[bytes]:
     """Yield the lines that contain `needle`. Searching the bytes is many times faster than decoding them."""
     with path.open("rb") as file:
         yield from (line for line in iter(partial(file.readline, MAX_LINE), b"") if needle in line)
-
-
-def _running() -> dict[str, float]:
-    """Return when the oldest pi in each folder started."""
-    return {process.cwd: process.started for process in sorted(_processes(), reverse=True)}
-
-
-def _processes() -> list[_Process]:
-    """Return the pi processes that are running."""
-    import psutil  # It is slow to import, and most commands never need it.
-
-    processes = []
-    for process in psutil.process_iter():
-        with suppress(psutil.Error):
-            if process.name() in PROCESS_NAMES:
-                processes.append(_Process(process.create_time(), process.pid, process.cwd()))
-    return processes
-
-
-def _was_written_last(path: Path, since: float) -> bool:
-    written = path.stat().st_mtime
-    return written >= since and all(other.stat().st_mtime <= written for other in path.parent.glob("*.jsonl"))

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from dsh_resume.ir import Branch, Node, Reasoning, Session
 from dsh_resume.sdk import Setup, Source
 from dsh_resume.sdk.health import Ending, Finding, Health
-from dsh_synapse import locate
 from dsh_synapse.blocks import content_of, is_text_and_images
 from dsh_synapse.messages import section
 from dsh_synapse.records import unpack
@@ -26,9 +25,6 @@ class GraphHealth(Health):
 
     def ending(self, source: Source, session: Session, guess: Ending) -> Ending:
         return _ENDINGS.get((session.head.meta or {}).get("state", ""), guess)
-
-    def owner(self, source: Source, session_id: str) -> int | None:
-        return locate.owner_of(source.path)
 
 
 class SynapseHealth(GraphHealth):

@@ -7,7 +7,7 @@ from pathlib import Path
 from string import Template
 
 from dsh_resume.ir import Head, Node, Report
-from dsh_resume.sdk import Adapter, DshError, Source, Stream, Summary, Target, Transcript
+from dsh_resume.sdk import Adapter, DshError, Owner, Source, Stream, Summary, Target, Transcript
 from dsh_resume.sdk.health import Health
 from dsh_resume.sdk.original import Original, Placement
 from dsh_synapse import collect, database, locate, read, repair, write
@@ -60,8 +60,8 @@ class LangGraph(Adapter):
     def read(self, streams: Sequence[Stream], report: Report) -> Generator[Node, None, Head]:
         return read.read(streams, report, virtual=False)
 
-    def live(self, sessions: Mapping[str, Source]) -> Mapping[str, bool]:
-        return locate.live(sessions)
+    def owners(self, sessions: Mapping[str, Source]) -> Mapping[str, Owner]:
+        return locate.owners(sessions)
 
     def health(self) -> Health:
         from dsh_synapse.health import GraphHealth

@@ -9,14 +9,13 @@ from zlib import crc32
 
 from msgspec import json
 
-from dsh_resume.sdk import DshError, Setup, Source
+from dsh_resume.sdk import DshError, Owner, Setup, Source
 from dsh_synapse import collect, database, goals
 from dsh_synapse.database import columns, is_database, reading
 from dsh_synapse.records import Checkpoint, ThreadInfo
 from dsh_synapse.settings import FOLDER, Settings
 
 SYNAPSE_METADATA = {"ls_integration": "deepagents", "lc_agent_name": "coding-agent"}
-_PROCESSES = Path("/proc")
 
 
 def threads_in(path: Path, thread: str | None = None, *, synapse: bool | None = None, prefix: str = "") -> list[Source]:
@@ -103,19 +102,11 @@ def info_of(setup: Setup, source: Source) -> ThreadInfo:
     return info
 
 
-def live(sessions: Mapping[str, Source]) -> dict[str, bool]:
-    """Return as closed the threads whose database no process has open. Only Linux can tell."""
-    if not (_PROCESSES / "self/fd").is_dir():
-        return {}
-    held = _open_files()
-    paths = {source.path for source in sessions.values()}
-    closed = {path for path in paths if os.path.realpath(path) not in held}
-    return {session_id: False for session_id, source in sessions.items() if source.path in closed}
+def owners(sessions: Mapping[str, Source]) -> dict[str, Owner]:
+    """Return as closed the threads whose database no process has open."""
+    from dsh_resume.sdk.liveness import by_open_file
 
-
-def owner_of(path: Path) -> int | None:
-    """Return the pid of a process that has this database open."""
-    return _open_files().get(os.path.realpath(path)) if _PROCESSES.is_dir() else None
+    return by_open_file({session_id: source.path for session_id, source in sessions.items()})
 
 
 def _exported_thread(path: Path, thread: str | None, synapse: bool | None) -> list[Source]:
@@ -169,16 +160,3 @@ def _read_list(path: Path, prefix: str) -> dict[str, ThreadInfo]:
 def _title(title: str, thread: str) -> str:
     placeholder = title == thread or title.lower() in ("untitled", "new session", f"session {thread}")
     return "" if placeholder else title
-
-
-def _open_files() -> dict[str, int]:
-    """Return each open file's path, with the pid of a process that has it open."""
-    owners = {}
-    for process in _PROCESSES.iterdir():
-        if not process.name.isdigit():
-            continue
-        with suppress(OSError):
-            for descriptor in (process / "fd").iterdir():
-                with suppress(OSError):
-                    owners[str(descriptor.readlink())] = int(process.name)
-    return owners

@@ -92,7 +92,7 @@ def whole_head(db: sqlite3.Connection, source: Source) -> Checkpoint:
 @contextmanager
 def _opened(source: Source, dry_run: bool) -> Iterator[sqlite3.Connection]:
     """Open the database for a repair, read-only for a dry run. Otherwise refuse while a process has it open."""
-    if not dry_run and locate.owner_of(source.path) is not None:
+    if not dry_run and any(owner.pid for owner in locate.owners({"": source}).values()):
         raise DshError(
             f"A process has {source.path} open, and a turn that is running looks like one that crashed.",
             hint="Close the agent in this project, and repair again. `dsh restore latest` writes a repaired copy now.",

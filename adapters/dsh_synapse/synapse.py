@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from dsh_resume.ir import Action, ContextItem, Head, Node, Report, ToolCall, ToolResult
-from dsh_resume.sdk import Adapter, Call, DshError, Source, Stream, Summary, Target, Transcript
+from dsh_resume.sdk import Adapter, Call, DshError, Owner, Source, Stream, Summary, Target, Transcript
 from dsh_resume.sdk.health import Health
 from dsh_resume.sdk.original import Original, Placement
 from dsh_synapse import collect, database, locate, read, register, repair, side_files, tools, write
@@ -68,8 +68,8 @@ class Synapse(Adapter):
     def read(self, streams: Sequence[Stream], report: Report) -> Generator[Node, None, Head]:
         return read.read(streams, report, virtual=True)
 
-    def live(self, sessions: Mapping[str, Source]) -> Mapping[str, bool]:
-        return locate.live(sessions)
+    def owners(self, sessions: Mapping[str, Source]) -> Mapping[str, Owner]:
+        return locate.owners(sessions)
 
     def watched_folders(self) -> Iterable[Path]:
         """Return only Synapse's own folders: a database that was put elsewhere may be at the top of a large tree."""

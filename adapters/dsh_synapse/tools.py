@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal
 
-from msgspec import Struct, structs
+from msgspec import Struct
 
 from dsh_resume.ir import (
     Action,
@@ -19,14 +19,13 @@ from dsh_resume.ir import (
     Replacement,
     Run,
     Search,
-    Text,
     ToolCall,
     ToolResult,
     Write,
-    text_of,
 )
 from dsh_resume.sdk import Call, in_folder, shaped, title_from
 from dsh_resume.sdk.edits import format_unified, parse_unified, replacements_of
+from dsh_resume.sdk.tools import with_failure_text
 
 Paths = Callable[[str], str]
 _IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".webp")
@@ -119,12 +118,7 @@ def express(action: Action, cwd: Path) -> Call | None:
 
 def present(call: ToolCall, result: ToolResult) -> ToolResult:
     """Add the exit code to a failed command's text, as Synapse does, since most providers are not sent `status`."""
-    if call.name != "execute" or not result.is_error or not result.exit_code:
-        return result
-    if re.search(rf"code:? {result.exit_code}\b", text_of(result.content), re.IGNORECASE):
-        return result
-    failed = Text(f"\n[Command failed with exit code {result.exit_code}]")
-    return structs.replace(result, content=(*result.content, failed))
+    return with_failure_text(result, "\n[Command failed with exit code {code}]") if call.name == "execute" else result
 
 
 def exit_code_in(text: str) -> int | None:

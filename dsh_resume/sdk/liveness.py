@@ -35,7 +35,7 @@ def by_lock(locks: Mapping[str, Path]) -> dict[str, Owner]:
             inodes[session_id] = str(lock.stat().st_ino)
         except FileNotFoundError:
             owners[session_id] = _CLOSED
-        except OSError:
+        except (OSError, ValueError):  # The id may be no valid name.
             continue
     with suppress(OSError):
         held = _lock_holders() if inodes else {}

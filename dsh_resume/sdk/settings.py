@@ -6,6 +6,7 @@ from typing import TypeVar
 
 from msgspec import Raw
 
+from dsh_resume.sdk.json_text import plain_json
 from dsh_resume.sdk.values import shaped
 
 __all__ = ["load_settings"]
@@ -25,7 +26,5 @@ def load_settings(path: Path, kind: type[T]) -> T | None:
             import tomllib
 
             return shaped(tomllib.loads(text), kind)
-        from dsh_resume.sdk.json_text import plain_json
-
         return shaped(Raw(text.encode()), kind) or shaped(Raw(plain_json(text).encode()), kind)
     return None

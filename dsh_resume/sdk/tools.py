@@ -1,7 +1,7 @@
 """Maps an agent's tools to actions, and actions back to calls, from one table."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, Protocol
@@ -22,6 +22,7 @@ from dsh_resume.ir import (
     Write,
     text_of,
 )
+from dsh_resume.sdk.edits import replacements_of
 from dsh_resume.sdk.types import Call
 from dsh_resume.sdk.values import in_folder, shaped
 
@@ -59,7 +60,8 @@ class Tool:
     with `content` and `status`.
 
     `fixed` are fields that every call of the tool has, such as `{"image": True}`. `defaults` are the arguments that a
-    written call gets if the action has no value for them: each a value, or a function of the action.
+    written call gets if the action has no value for them: each a value, or a function of the action. `required`
+    names the fields that the tool needs although an action may lack them.
 
     Where that cannot say it, `shape` is a Struct of the arguments with a method `action()`, and `write` returns the
     arguments for an action, or `None`. A tool that is not `offered` by default is only read.
@@ -73,13 +75,14 @@ class Tool:
         *,
         fixed: Mapping[str, object] | None = None,
         defaults: Mapping[str, object] | None = None,
+        required: Collection[str] = (),
         shape: type[_Arguments] | None = None,
         write: Callable[[Any], dict[str, Any] | None] | None = None,
         offered: bool = True,
     ) -> None:
         self.name, self.kind, self.offered = name, kind, offered
         self._arguments, self._fixed, self._defaults = arguments or {}, fixed or {}, defaults or {}
-        self._shape, self._write = shape, write
+        self._required, self._shape, self._write = set(required), shape, write
         self._fields = {*self._arguments.values(), *self._fixed}
         if unknown := self._fields.difference(kind.__struct_fields__, _FLAT_FIELDS.get(kind, ())):
             raise TypeError(f"the row of `{name}` names fields that {kind.__name__} lacks: {sorted(unknown)}")
@@ -92,6 +95,8 @@ class Tool:
         if fields is None:
             return None
         values = structs.asdict(fields)
+        if self._required and any(values[field] is None for field in self._required):
+            return None
         values.update(self._fixed)
         return _action(self.kind, values)
 
@@ -102,7 +107,7 @@ class Tool:
         if values is None or any(values.get(field) != value for field, value in self._fixed.items()):
             return None
         needed = {field for field, value in values.items() if value != self._unset.get(field)}
-        if not needed <= self._fields | _OPTIONAL_FIELDS:
+        if not self._required <= needed <= self._fields | _OPTIONAL_FIELDS:
             return None  # The call would do something else than the action.
         arguments = {name: values[field] if field in needed else None for name, field in self._arguments.items()}
         for name, default in self._defaults.items():
@@ -200,8 +205,6 @@ def _values(action: Action, fields: set[str], cwd: Path) -> _Values | None:
             end = {"last": limit and (first or 1) + limit - 1} if "last" in fields else {"limit": limit}
             return {"path": path, "image": image, **start, **end}
         case Edit():
-            from dsh_resume.sdk.edits import replacements_of
-
             match replacements_of(action):
                 case [Replacement(old, new, everywhere)] if old:
                     return {"path": action.path, "old": old, "new": new, "everywhere": everywhere}

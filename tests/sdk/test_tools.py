@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from dsh_resume.ir import Edit, Plan, PlanItem, Read, Replacement, Run, Search, Text, ToolResult, Write
+from dsh_resume.ir import Edit, ListFiles, Plan, PlanItem, Read, Replacement, Run, Search, Text, ToolResult, Write
 from dsh_resume.sdk.tools import Tool, ToolMap, with_failure_text
 
 CWD = Path("/p")
@@ -12,6 +12,7 @@ TOOLS = ToolMap(
     Tool("cat", Read, {"file": "path", "offset": "skip", "to": "last"}),
     Tool("sub", Edit, {"file": "path", "a": "old", "b": "new"}),
     Tool("rg", Search, {"re": "pattern", "-i": "ignore_case"}),
+    Tool("find", ListFiles, {"glob": "glob", "in": "path"}, required=["glob"]),
     Tool("todo", Plan, {"todos": "items"}),
     Tool("put", Write, {"file": "path", "text": "content"}, offered=False),
 )
@@ -43,6 +44,7 @@ def test_one_row_serves_both_directions(action, name, arguments):
         Edit("/p/a", (Replacement("x", "y", everywhere=True),)),
         Edit("/p/a", (Replacement("x", "y"), Replacement("z", "y"))),
         Write("/p/a", ""),
+        ListFiles("/p"),
     ],
 )
 def test_no_call_is_written_that_would_do_something_else(action):
@@ -60,6 +62,7 @@ def test_a_folder_goes_into_the_command_and_a_default_fills_a_gap():
         ("sh", '{"cmd": "ls"}', {"cmd": "ls"}, Run("ls")),
         ("sh", '{"cmd": "l', '{"cmd": "l', None),
         ("sh", {"cmd": 1}, {"cmd": 1}, None),
+        ("find", {"in": "a"}, {"in": "a"}, None),
         ("other", None, {}, None),
         ("sub", {"file": "a", "a": "", "b": "new"}, {"file": "a", "a": "", "b": "new"}, Write("a", "new")),
     ],

@@ -141,7 +141,7 @@ def test_without_the_kernels_list_only_a_thread_with_a_lock_file_is_unknown(tmp_
     def missing():
         raise FileNotFoundError
 
-    monkeypatch.setattr("dsh_codex.locate._lock_owners", missing)
+    monkeypatch.setattr("dsh_resume.sdk.liveness._lock_holders", missing)
     (locks := tmp_path / ".codex/thread-writer-locks").mkdir(parents=True)
     (locks / f"{THREAD}.lock").touch()
     assert r.codex(tmp_path).live({THREAD: None, OTHER: None}) == {OTHER: False}

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from dsh_pi.tools import action_of, express, present
+from dsh_pi.tools import TOOLS, action_of, present
 from dsh_resume.ir import Delete, Edit, Hunk, ListFiles, Plan, Read, Replacement, Run, Search, Text, ToolResult, Write
 from dsh_resume.sdk.edits import apply_replacements
 from tests.adapters.pi.helpers import PI
@@ -21,7 +21,7 @@ CWD = Path("/p")
     ],
 )
 def test_an_action_survives_as_a_call(action):
-    assert action_of(*express(action, CWD)) == action
+    assert action_of(*TOOLS.express(action, CWD)) == action
 
 
 @pytest.mark.parametrize(
@@ -59,13 +59,13 @@ def test_edits_of_the_original_file_are_ordered_to_have_the_same_effect():
     ],
 )
 def test_what_no_default_tool_can_do(action):
-    assert express(action, CWD) is None
+    assert TOOLS.express(action, CWD) is None
 
 
 @pytest.mark.parametrize("size", [1, 63, 64, 65, 200_000])
 def test_replacements_that_may_overlap_by_any_length_are_not_one_call(size):
     def is_one_call(written, sought):
-        return express(Edit("/p/a", (Replacement("x", written), Replacement(sought, "y"))), CWD) is not None
+        return TOOLS.express(Edit("/p/a", (Replacement("x", written), Replacement(sought, "y"))), CWD) is not None
 
     shared, written, sought = "o" * size, "w" * 1_000_000, "s" * 1_000_000
     assert not is_one_call(written + shared, shared + sought)
@@ -75,12 +75,12 @@ def test_replacements_that_may_overlap_by_any_length_are_not_one_call(size):
 
 def test_hunks_stand_in_for_a_replacement_everywhere():
     edit = Edit("/p/a", (Replacement("a", "b", everywhere=True),), (Hunk((" x", "-a a", "+b b")),))
-    assert express(edit, CWD).arguments["edits"] == [{"oldText": "x\na a", "newText": "x\nb b"}]
+    assert TOOLS.express(edit, CWD).arguments["edits"] == [{"oldText": "x\na a", "newText": "x\nb b"}]
 
 
 @pytest.mark.parametrize(("cwd", "command"), [("/p", "ls"), ("/p/a b", "cd '/p/a b' && ls")])
 def test_a_command_goes_to_its_folder(cwd, command):
-    assert express(Run("ls", cwd), CWD).arguments == {"command": command}
+    assert TOOLS.express(Run("ls", cwd), CWD).arguments == {"command": command}
 
 
 def test_a_failed_command_says_so_once():
