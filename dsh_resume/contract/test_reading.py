@@ -13,7 +13,7 @@ from dsh_resume.ir import Report, branch_of
 from dsh_resume.ops.discovery import choose_session
 from dsh_resume.ops.sessions import list_sessions
 from dsh_resume.sdk import DshError, read_session
-from dsh_resume.sdk.registry import installed_adapters
+from dsh_resume.sdk.registry import declared_traces, installed_adapters, registered_adapters
 
 
 def test_it_loads(registered: str) -> None:
@@ -32,6 +32,15 @@ def test_a_session_is_listed_with_its_project(bench: Bench) -> None:
     assert summary.title
     assert summary.cwd == str(bench.project)
     assert summary.session_id in bench.sessions(everywhere=True)
+
+
+def test_its_traces_show_that_it_has_a_session(bench: Bench) -> None:
+    name = bench.adapter.name
+    bench.sample()
+    assert bench.runtime.adapters.may_have_sessions(name, ()), f"{name}.traces names nothing that exists now"
+    if traces := declared_traces(name, registered_adapters()[name]):
+        named = {trace[1:].partition("/")[0] for trace in traces if trace.startswith("$")}
+        assert named >= set(bench.adapter.variables), f"{name}.traces must name each of `variables`"
 
 
 def test_a_session_is_recognised_under_any_name(bench: Bench, tmp_path: Path) -> None:

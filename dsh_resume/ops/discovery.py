@@ -205,11 +205,23 @@ def warn_of_failures(runtime: Runtime, failures: Sequence[DshError]) -> None:
             raise error
 
 
+def agents_in_use(runtime: Runtime, adapter: str | None = None, near: Sequence[Path] = ()) -> list[Adapter]:
+    """Return the named adapter, or else those whose agents may have sessions, or had some at the last listing.
+
+    The others are not even imported, so that an adapter costs nothing where its agent is not used.
+    """
+
+    def is_used(name: str) -> bool:
+        return os.path.exists(_cache_file(runtime, name)) or runtime.adapters.may_have_sessions(name, near)  # noqa: PTH110 (never raises)
+
+    return runtime.adapters.select(adapter, is_used)
+
+
 def _list(runtime: Runtime, adapter: str | None, *, near: Sequence[Path] = (), prefix: str = "") -> Listing:
     """List every file's session, last active first."""
     sessions: list[DiscoveredSession] = []
     failures: list[DshError] = []
-    for agent in runtime.adapters.select(adapter):
+    for agent in agents_in_use(runtime, adapter, near):
         try:
             runtime.adapters.check_session_dir(agent)
             sessions += _sessions_of(runtime, agent, near, prefix, failures)
@@ -317,7 +329,8 @@ def calling_session(runtime: Runtime, adapter: str | None = None) -> DiscoveredS
 def _unnamed_caller(runtime: Runtime, adapter: str | None) -> DiscoveredSession | None:
     """Return the likeliest session of an agent that names only itself, as pi does to a command that the user types."""
     name = runtime.env.get(_AGENT_VARIABLE)
-    agent = next((agent for agent in runtime.adapters.select(adapter) if agent.name == name), None)
+    agents = runtime.adapters.select(adapter, lambda registered: registered == name)
+    agent = next((agent for agent in agents if agent.name == name), None)
     if agent is None or calling_agents(runtime):
         return None
     sessions = project_sessions(runtime, Survey(runtime, agent.name))
@@ -332,7 +345,7 @@ def _unnamed_caller(runtime: Runtime, adapter: str | None) -> DiscoveredSession 
 
 def calling_agents(runtime: Runtime, adapter: str | None = None) -> list[Adapter]:
     """Return the agents inside which this command runs, as their environment variables tell."""
-    return [agent for agent in runtime.adapters.select(adapter) if runtime.env.get(agent.session_variable or "")]
+    return [agent for agent in agents_in_use(runtime, adapter) if runtime.env.get(agent.session_variable or "")]
 
 
 def _latest_session(runtime: Runtime, adapter: str | None) -> DiscoveredSession:
@@ -446,6 +459,10 @@ def _raise_first(failures: Sequence[DshError]) -> None:
         raise failures[0]
 
 
+def _cache_file(runtime: Runtime, adapter: str) -> Path:
+    return runtime.folders.cache / f"sessions-{adapter}.msgpack"
+
+
 def _read_cache(file: Path) -> tuple[str, _CacheEntries]:
     """Return the version and the entries of a summary cache, which are empty if it cannot be read."""
     with suppress(OSError, ValueError, msgspec.DecodeError):
@@ -458,7 +475,7 @@ class _SummaryCache:
 
     def __init__(self, runtime: Runtime, adapter: Adapter) -> None:
         self._runtime, self._adapter = runtime, adapter
-        self._file = runtime.folders.cache / f"sessions-{adapter.name}.msgpack"
+        self._file = _cache_file(runtime, adapter.name)
         self._version = f"{_CACHE_VERSION}/{__version__}/{adapter.version}"
         version, entries = _read_cache(self._file)
         self._stored = entries if version == self._version else {}

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,7 +13,7 @@ from dsh_resume.errors import DshError, NotFound, closest, os_errors, suggestion
 from dsh_resume.ir import Head, Note, Report
 from dsh_resume.ops.guard import adapter_errors, guarded, warn_on_error
 from dsh_resume.sdk import Adapter, Setup
-from dsh_resume.sdk.registry import load_adapter, registered_adapters
+from dsh_resume.sdk.registry import declared_traces, load_adapter, registered_adapters
 
 
 class AdapterInfo(Struct, frozen=True):
@@ -74,16 +74,25 @@ class AdapterRegistry:
             self._adapters[name] = self._instance(adapter_class, setup)
         return self._adapters.get(name)
 
-    def select(self, name: str | None) -> list[Adapter]:
-        """Return the named adapter, or else all that are enabled and work."""
+    def select(self, name: str | None, only: Callable[[str], bool] | None = None) -> list[Adapter]:
+        """Return the named adapter, or else all that are enabled and work. Those that `only` refuses stay unloaded."""
         if name is not None:
             return [self.get(name)]
         adapters: list[Adapter] = []
-        for enabled_name in filter(self.is_enabled, self._entries):
+        for enabled_name in filter(only, filter(self.is_enabled, self._entries)):
             with warn_on_error(self._warnings, enabled_name):
                 if adapter := self.installed(enabled_name):
                     adapters.append(adapter)
         return adapters
+
+    def may_have_sessions(self, name: str, folders: Sequence[Path]) -> bool:
+        """Return false if the agent has left none of its declared traces, in the home or in these project folders."""
+        section = self._sections[name]
+        if section.session_dir or section.options:
+            return True
+        traces = declared_traces(name, self._entries[name])
+        folders = [self._setup.cwd or self._setup.home, *folders]
+        return traces is None or any(_is_found(trace, self._setup, folders) for trace in traces)
 
     def select_including_disabled(self, name: str | None) -> list[Adapter]:
         """Return what `select` would, and disabled adapters, whose hooks and skills must stay visible and removable."""
@@ -165,6 +174,25 @@ def newer_agent_notes(adapter: Adapter | None, head: Head) -> Iterator[Note]:
             f"{adapter.title} {used} is newer than {tested}, the last that was tested; check the restored session."
         )
         yield Note("agent-newer", message, "warning")
+
+
+def _is_found(trace: str, setup: Setup, folders: Sequence[Path]) -> bool:
+    """Return whether a lone `$VARIABLE` is set, or a path exists. What cannot be looked at may be there."""
+    first, _, rest = trace.partition("/")
+    if first.startswith("$"):
+        value = setup.env.get(first[1:])
+        if not value or not rest or not Path(value).is_absolute():
+            return bool(value)
+        return _may_exist(Path(value, rest))
+    return _may_exist(setup.home / rest) if first == "~" else any(_may_exist(folder / trace) for folder in folders)
+
+
+def _may_exist(path: Path) -> bool:
+    try:
+        path.lstat()
+    except OSError as error:
+        return not isinstance(error, FileNotFoundError)
+    return True
 
 
 def _version_numbers(version: str) -> list[int]:

@@ -15,6 +15,7 @@ from dsh_resume.ops.discovery import (
     DiscoveredSession,
     Listing,
     Survey,
+    agents_in_use,
     find_sessions,
     project_sessions,
     sessions_near,
@@ -63,7 +64,7 @@ class Relatives:
         self.stored = {SessionKey(*key): session for key, session in survey.stored.items()}
         self._stored_in_project = set(stored)
         self._learn(Listing(survey.everywhere, survey.failures))
-        self._listed.update((agent.name, None) for agent in self._runtime.adapters.select(adapter))
+        self._listed.update((agent.name, None) for agent in agents_in_use(self._runtime, adapter))
         stored = [key for key in stored if adapter in (None, key.adapter)]
         return [*stored, *map(self.add, project_sessions(self._runtime, survey, needed=not stored))]
 
@@ -76,7 +77,7 @@ class Relatives:
 
     def everywhere(self) -> list[SessionKey]:
         """Return every session that an agent or the store has."""
-        for adapter in self._runtime.adapters.select(None):
+        for adapter in agents_in_use(self._runtime):
             self._list(adapter.name)
         warn_of_failures(self._runtime, self._failures)
         return list({**self.stored, **self._live})
@@ -115,8 +116,9 @@ class Relatives:
 
     def neighbours(self, key: SessionKey) -> list[SessionKey]:
         """Return the other sessions of any agent in the session's folder."""
-        adapters = [adapter.name for adapter in self._runtime.adapters.select(None)] if self._with_agents else []
-        return self._in_same_folder(key, adapters)
+        near = [Path(folder) for folder in self._folders_of(key) if folder]
+        agents = agents_in_use(self._runtime, near=near) if self._with_agents else []
+        return self._in_same_folder(key, [agent.name for agent in agents])
 
     def likely_forks(self, key: SessionKey, compacted_at: Callable[[], list[datetime]]) -> Iterator[SessionKey]:
         """Yield the neighbours of the same agent that have the session's title, or begin with one of its messages.
@@ -139,12 +141,14 @@ class Relatives:
             ):
                 yield other
 
-    def _in_same_folder(self, key: SessionKey, adapters: list[str]) -> list[SessionKey]:
+    def _folders_of(self, key: SessionKey) -> set[str | None]:
         session, stored = self.live(key), self.stored.get(key)
         folders = {session.summary.cwd} if session else set()
-        folders |= {stored.cwd} if stored else set()
+        return folders | ({stored.cwd} if stored else set())
+
+    def _in_same_folder(self, key: SessionKey, adapters: list[str]) -> list[SessionKey]:
         found: list[SessionKey] = []
-        for folder in folders:
+        for folder in self._folders_of(key):
             for adapter in adapters:
                 self._list(adapter, folder)
             found += (*self._live_by_folder.get(folder, ()), *self._stored_by_folder.get(folder, ()))

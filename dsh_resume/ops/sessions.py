@@ -95,13 +95,15 @@ def _only_in_store(
         for error in listing.failures
         if isinstance(error, DiscoveryFailed) and not isinstance(error, UnreadableSession)
     }
-    searched = {agent.name for agent in runtime.adapters.select(adapter)} - failed
     held = survey.everywhere if survey else listing.sessions
     present = {(session.adapter.name, session.summary.session_id) for session in held}
     only = None
     if survey:
         only = {survey.stored[key].newest for key in survey.stored_members() if key not in present}
-    for snapshot in runtime.store.sessions(only=only):
+    snapshots = runtime.store.sessions(only=only)
+    stored = {snapshot.adapter for snapshot in snapshots}
+    searched = {agent.name for agent in runtime.adapters.select(adapter, stored.__contains__)} - failed
+    for snapshot in snapshots:
         if snapshot.adapter in searched and (snapshot.adapter, snapshot.session_id) not in present:
             updated = None
             with suppress(ValueError, OverflowError, OSError):  # A session's own clock can say anything.

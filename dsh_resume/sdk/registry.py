@@ -44,6 +44,16 @@ def load_adapter(name: str, entries: Sequence[str], report: Report) -> type[Adap
     return loaded
 
 
+def declared_traces(name: str, entries: Sequence[str]) -> list[str] | None:
+    """Return the lines of `NAME.traces` in an adapter's package, or `None` if it has none. Nothing is imported."""
+    package = PathFinder.find_spec(re.split(r"[.:\s]", entries[0])[0]) if len(entries) == 1 else None
+    for folder in (package.submodule_search_locations if package else None) or ():
+        with suppress(OSError):
+            lines = map(str.strip, Path(folder, f"{name}.traces").read_text("utf-8-sig", "replace").splitlines())
+            return [line for line in lines if line and not line.startswith("#")] or None
+    return None
+
+
 def installed_adapters(report: Report) -> dict[str, type[Adapter]]:
     """Import every adapter class, and return those that load by their names."""
     loaded = {name: load_adapter(name, entries, report) for name, entries in registered_adapters().items()}

@@ -1,6 +1,6 @@
 """A DSH-Resume adapter for Quill, a made-up agent with tools. `records.py` describes its format.
 
-Every listing imports this module, so it imports the others only where they are used.
+Wherever Quill is used, each listing imports this module, so it imports the others only when needed.
 """
 
 import re
