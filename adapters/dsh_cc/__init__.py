@@ -16,6 +16,7 @@ from dsh_resume.ir import Action, ContextItem, Head, Node, Report
 from dsh_resume.sdk import Adapter, Call, Owner, SideFile, Source, Stream, Summary, Target, Transcript, is_running
 from dsh_resume.sdk.health import Health
 from dsh_resume.sdk.hooks import Hooks
+from dsh_resume.sdk.providers import ANTHROPIC, ANY_PROVIDER
 
 if TYPE_CHECKING:
     from dsh_resume.sdk.original import Original, Placement
@@ -148,6 +149,7 @@ class ClaudeCode(Adapter):
             window=settings.window,
             signer="*" if settings.has_other_endpoint else SIGNER,
             spill_dir=folder / session_id / "tool-results",
+            provider=ANY_PROVIDER if settings.has_other_endpoint else ANTHROPIC,
         )
 
     def express(self, action: Action, target: Target) -> Call | None:

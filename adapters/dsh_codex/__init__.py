@@ -13,13 +13,14 @@ from dsh_codex.config import ask_codex, read_layers
 from dsh_codex.locate import Folder, Locator, owners, turn_finished
 from dsh_codex.read import Reader
 from dsh_codex.record_types import BOOKKEEPING_LINES
-from dsh_codex.refusals import RELAY
+from dsh_codex.refusals import DEFAULT_PROVIDER, RELAY
 from dsh_codex.settings import config_of
 from dsh_codex.write import Writer
 from dsh_resume.ir import Action, ContextItem, Head, Node, Note, Report, ToolCall, ToolResult
 from dsh_resume.sdk import Adapter, Call, Owner, Source, Stream, Summary, Target, Transcript, is_running, write_new
 from dsh_resume.sdk.health import Health
 from dsh_resume.sdk.hooks import Hooks
+from dsh_resume.sdk.providers import ANY_PROVIDER, RESPONSES
 
 if TYPE_CHECKING:
     from dsh_resume.sdk.original import Original, Placement
@@ -166,6 +167,7 @@ class Codex(Adapter):
             window=config.window,
             signer=config.provider,
             options={"config": config},
+            provider=RESPONSES if layers.provider == DEFAULT_PROVIDER and not layers.uses_relay else ANY_PROVIDER,
         )
 
     def express(self, action: Action, target: Target) -> Call | None:

@@ -112,6 +112,17 @@ def test_plain_text_gets_the_summary_as_a_message(dsh):
     assert "Rename the cart" in words(written.context())
 
 
+@pytest.mark.parametrize(
+    ("target", "settings", "kept"),
+    [("codex", "", 31), ("codex", 'openai_base_url = "https://gateway.invalid/v1"', 18), ("pi", "", 18)],
+)
+def test_the_limits_on_images_are_those_of_the_targets_provider(dsh, target, settings, kept):
+    (dsh.home / ".codex").mkdir()
+    (dsh.home / ".codex/config.toml").write_text(settings)
+    CcSession(dsh).user([{"type": "text", "text": "Look"}, *map(image, [10] * 30 + [2500])])
+    assert words(branch(dsh, restore(dsh, target, "--max-tokens", 10**6)).context()).count("<image>") == kept
+
+
 def test_the_number_of_items_is_limited_whatever_the_window(dsh):
     session = CcSession(dsh)
     for number in range(2500):
