@@ -170,9 +170,12 @@ def select_session(runtime: Runtime, adapter: str | None, selector: str | None) 
 
 def _session_meant(runtime: Runtime, adapter: str | None, ref: str) -> SessionKey | None:
     """Return the session that any id or name selects, if it is one of `adapter`."""
+    conversations = Conversations(runtime)
     if snapshot := find_snapshot(runtime, ref) if ref != LATEST else None:
         key = SessionKey(snapshot.adapter, snapshot.session_id)
-    elif selection := select_by_session(runtime, Conversations(runtime), ref):
+    elif not re.fullmatch("[0-9a-f]+", ref) and not any(key.session_id.startswith(ref) for key in conversations.stored):
+        return None  # Only a conversation's id is a reason to list every agent's sessions.
+    elif selection := select_by_session(runtime, conversations, ref):
         key = selection.session or selection.named(runtime).key
     else:
         return None

@@ -124,7 +124,7 @@ def _missing_state(runtime: Runtime, conversations: Conversations, key: SessionK
         return next((head for head in Conversation(states).heads if not head.session), None)
     for _, error in conversations.unreadable[known_failures:]:
         raise error  # That state may be the newest.
-    if not states:  # It was only ever a redacted copy.
+    if all(state.is_export for state in states):
         return None
     head = _own_head(runtime, conversations, key)
     origin = head.trace.origin

@@ -55,7 +55,7 @@ def test_help_leads_with_the_everyday_commands_as_they_describe_themselves_and_n
     shown = dsh("--help").out
     everyday, _, rest = " ".join(shown.split()).partition("Examples:")
     described = [name for name, each in cli.commands.items() if f" {name} {each.get_short_help_str(70)} " in everyday]
-    assert described == ["resume", "status", "show", "browse", "daemon"]
+    assert described == ["resume", "status", "find", "show", "browse", "sync", "daemon"]
     assert {*described, *rest.partition("More commands:")[2].replace(",", "").split()} >= set(cli.commands)
     assert len(shown.splitlines()) <= 36
 

@@ -118,7 +118,7 @@ def test_a_written_thread_is_listed_shown_and_keeps_its_origin_after_a_turn(dsh)
     source = Thread.of(dsh.project).chat("Session one").add(calling("a", command="ls"), result("a", "x"))
     thread = restored(dsh, source)
     [(title,)] = sql(thread.path.with_name("sessions.sqlite"), "SELECT title FROM sessions")
-    assert title == "Restored: Session one (from Synapse)"
+    assert title == "Restored: Session one"
     transcript = thread.path.with_name("transcript.sqlite")
     assert sql(transcript, "SELECT kind, turn_seq FROM transcript_events") == [("user", 1), ("tools", 1), ("user", 2)]
     assert sql(transcript, "SELECT source_checkpoint_id FROM transcript_meta") == [(thread.head,)]
