@@ -93,6 +93,7 @@ class _Daemon:
         self._interval = runtime.settings.storage.auto_snapshot_interval
         self._config_mtime: int | None = -1  # No file has this time: the config may have changed since it was read.
         self._adapters = runtime.adapters.select(None)
+        self._store_watch = runtime.store.replacement_watch()
         self._markers = _MarkerCache(runtime)
         self._scanner = _Scanner(runtime, self._markers, logger.error)
         self._watcher = Watcher([runtime.store_path, runtime.folders.data, runtime.folders.cache], logger.error)
@@ -104,7 +105,7 @@ class _Daemon:
         self._retry_delay = _FIRST_RETRY_SECONDS
 
     def run(self) -> Runtime | None:
-        """Run until told to stop. If the config changes or the store is removed, return the runtime to restart with."""
+        """Run until told to stop. If the config changes or the store is replaced, return the runtime to go on with."""
         for adapter in self._adapters:
             self._scanner.update_folders(adapter)
         with suppress(DshError):  # The first capture reports what is wrong with the store.
@@ -116,6 +117,8 @@ class _Daemon:
                     self._markers.save()
                     return reloaded
                 self._step(due)
+                if self._caught_up:
+                    self._store_watch.release()
         self._markers.save()
         return None
 
@@ -184,12 +187,15 @@ class _Daemon:
         return snapshot
 
     def _reload_if_changed(self) -> Runtime | None:
-        """Return a new runtime if the settings have changed, or the store's folder was removed.
+        """Return a new runtime if the settings have changed, or the store was removed or replaced.
 
         A config with a mistake leaves the previous one in force.
         """
         config_mtime = _mtime(self._runtime.folders.config_file)
         store_is_gone = _mtime(self._pid_file) is None
+        if not store_is_gone and self._store_watch.was_replaced():
+            self._logger.info("The store was replaced. All sessions that it lacks are saved again.")
+            return self._runtime
         if config_mtime == self._config_mtime and not store_is_gone:
             return None
         self._config_mtime = config_mtime

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from dsh_resume.cli.common import PROBLEMS, ask_if_ambiguous, command
-from dsh_resume.cli.remote import erased_lines, transfer_note_lines, transferred_amount
+from dsh_resume.cli.remote import erased_lines, healed_lines, transfer_note_lines, transferred_amount
 
 if TYPE_CHECKING:
     from dsh_resume.cli.console import Console
@@ -44,11 +44,12 @@ def pull(runtime: Runtime, console: Console, name: str | None, **options: Any) -
 
 def _pulled_lines(pulled: Pulled) -> Iterator[str]:
     yield from erased_lines(pulled.erased)
+    yield from healed_lines(pulled.healed)
     yield from transfer_note_lines(pulled.notes)
     if pulled.snapshots or pulled.events:
         amount = transferred_amount(len(pulled.snapshots), pulled.events)
         yield f"Pulled {amount} from {pulled.remote}, in {pulled.bytes / 1000:,.1f} kB."
-    else:
+    elif not pulled.healed:
         yield f"Nothing new from {pulled.remote}."
     if pulled.snapshots:
         yield "`dsh status --all` shows the conversations, and `dsh resume` continues one."

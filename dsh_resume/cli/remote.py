@@ -100,6 +100,11 @@ def erased_lines(ids: Sequence[str]) -> Iterator[str]:
         yield f"Erased {counted(len(ids), 'snapshot')} that another machine forgot."
 
 
+def healed_lines(ids: Sequence[str]) -> Iterator[str]:
+    if ids:
+        yield f"Healed {counted(len(ids), 'damaged snapshot')}."
+
+
 def transfer_note_lines(notes: Sequence[Note]) -> Iterator[str]:
     """Yield the first notes of a push or a pull, and say how many more there are."""
     yield from (line for note in notes[:_MAX_NOTES] for line in note.message.split("\n"))

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from dsh_resume.cli.common import PROBLEMS, ask_if_ambiguous, command, secret_options
-from dsh_resume.cli.remote import erased_lines, transfer_note_lines, transferred_amount
+from dsh_resume.cli.remote import erased_lines, healed_lines, transfer_note_lines, transferred_amount
 from dsh_resume.term.table import table
 from dsh_resume.term.text import joined, styled
 from dsh_resume.term.wording import SHORT_ID, counted
@@ -43,6 +43,7 @@ def sync(runtime: Runtime, console: Console, name: str | None, **secret_policy: 
 def _lines(synced: Synced, width: int, *, failed: bool) -> Iterator[str]:
     yield from _moved_lines(synced, width)
     yield from erased_lines(synced.pulled.erased)
+    yield from healed_lines(synced.pulled.healed)
     yield from transfer_note_lines(synced.notes)
     amounts = [
         f"{verb} {amount}"

@@ -173,6 +173,10 @@ def _erase(runtime: Runtime, ids: list[str], session: SessionName | None) -> For
     with suppress(SnapshotDamaged):
         notes += _restored_copies(runtime, ids)
     notes += _remote_copies(runtime, [events.session_subject(*session).hex()] if session else ids)
+    notes += (
+        _copy_remains(f"What was left of a damaged or replaced store may hold it too: {folder}")
+        for folder in runtime.store.folders_set_aside()
+    )
     try:
         if session:
             return Forgotten(collector.forget_session(session, _shared_ids(runtime, session)), tuple(notes))

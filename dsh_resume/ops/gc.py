@@ -105,4 +105,4 @@ def _skip_if_damaged(report: Report, consequence: str) -> Iterator[None]:
     try:
         yield
     except SnapshotDamaged as error:
-        report.add(Note(error.kind, f"{consequence}. {error.message} Run `dsh verify`.", "warning"))
+        report.add(Note(error.kind, f"{consequence}. {error.message} Run `dsh verify --repair`.", "warning"))

@@ -1,7 +1,7 @@
 """`pull`: receives what other machines have pushed. None of it is trusted before it is verified."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
@@ -37,7 +37,8 @@ class Pulled(Struct, frozen=True):
     """The result of `pull`.
 
     `snapshots` are the ids that are new here, and `erased` those that another machine's deletion erased. `events`
-    counts the new names and deletions, and `bytes` what was read from the remote.
+    counts the new names and deletions, and `bytes` what was read from the remote. `healed` are the ids that `verify`
+    had found damaged, and that are intact again.
     """
 
     remote: str
@@ -46,6 +47,7 @@ class Pulled(Struct, frozen=True):
     events: int
     bytes: int
     notes: tuple[Note, ...]
+    healed: tuple[str, ...] = ()
 
 
 class _Offer(NamedTuple):
@@ -75,7 +77,8 @@ def pull(
 
     `name` may be left out if there is only one remote. `project`, a folder, and `session`, any id or the start of one,
     limit the pull to those sessions and the snapshots that they were restored from. `identity` is the file of a private
-    key, or several such files. With `again`, snapshots that were pruned here come back too.
+    key, or several such files. With `again`, snapshots that were pruned here come back too. Those that `verify`
+    has found damaged are always fetched again.
 
     What cannot be read or verified is skipped with a note of the kind "not-pulled", and is tried again next time.
     """
@@ -101,7 +104,20 @@ def pull(
             events=puller.event_count,
             bytes=connection.objects.bytes_received,
             notes=puller.report.notes,
+            healed=puller.healed_ids,
         )
+
+
+def pull_sessions(runtime: Runtime, name: str, sessions: Collection[tuple[str, str]]) -> list[Note]:
+    """Pull only these sessions, each given by its adapter and id. Return the notes that tell of a problem."""
+    remote = runtime.settings.remotes[name]
+    with open_remote(runtime, remote, identity_files(remote.identity)) as connection:
+        puller = _Puller(runtime, connection, again=False)
+        puller.read_logs(name, remote.url)
+        puller.receive_snapshots(
+            lambda records: {each.id for each in records if (each.adapter, each.session_id) in sessions}
+        )
+    return [note for note in puller.report.notes if note.level != "info"]
 
 
 def _with_id(runtime: Runtime, records: Sequence[Record], ref: str) -> set[str]:
@@ -141,6 +157,7 @@ class _Puller:
     def __init__(self, runtime: Runtime, connection: Connection, *, again: bool) -> None:
         self.pulled_ids: list[str] = []
         self.erased_ids: list[str] = []
+        self.healed_ids: tuple[str, ...] = ()
         self.event_count = 0
         self.report = Report()
         self._runtime = runtime
@@ -156,6 +173,7 @@ class _Puller:
         self._failures: list[DshError] = []
         self._deleted: set[str] = set()
         self._pruned: set[str] = set()
+        self._damaged = runtime.store.damaged_ids()
 
     def read_logs(self, name: str, url: str) -> None:
         """Collect the snapshots that the unread log entries offer, and apply their events."""
@@ -169,6 +187,8 @@ class _Puller:
             self.report.add(Note("remote-empty", f"No machine has pushed to {url} before."))
         elif not self._state.writers() and self._logs.has_lost_pieces():  # It was emptied after an interrupted push.
             self._state.reset()
+        if self._damaged and not self._damaged.isdisjoint(self._state.ever_transferred()):
+            self._state.mark_logs_unread()
         self._find_absent()
         self._read_entries_of(writers)
         if self._find_absent():
@@ -184,6 +204,10 @@ class _Puller:
                 remaining = [offer for offer in remaining if offer.record.id not in wanted_ids]
                 self._receive_all(offers)
                 wanted_ids = set(self._origin_ids(offers)) if remaining else set()
+        if self._damaged:  # One snapshot's bytes may have healed others.
+            self.healed_ids = tuple(
+                sorted((self._damaged - self._runtime.store.verify_damaged()) - set(self.erased_ids))
+            )
         self._unfinished_entries.update(offer.address for offer in remaining)
         if absent_ids := {offer.record.id for offer in remaining if self._is_lacking(offer.record)}:
             message = f"Snapshots of other projects or sessions were left on the remote: {len(absent_ids):,}."
@@ -266,10 +290,11 @@ class _Puller:
         return record.id in self._deleted or session_key(record) in self._deleted
 
     def _is_lacking(self, record: Record) -> bool:
-        """Return whether the store should have a snapshot, and does not."""
+        """Return whether the store should have a snapshot, and does not have it intact."""
         if self._is_deleted(record) or (record.id in self._pruned and not self._again):
             return False
-        return self._runtime.store.get(record.id) is None
+        store = self._runtime.store
+        return (record.id in self._damaged and record.id in store.damaged_ids()) or store.get(record.id) is None
 
     def _receive_all(self, offers: Sequence[_Offer]) -> None:
         files = (file for offer in offers if self._is_lacking(offer.record) for file in offer.files)
@@ -286,7 +311,8 @@ class _Puller:
         if self._is_lacking(record):
             try:
                 receive_package(self._runtime, self._package_of(offer))
-                self.pulled_ids.append(record.id)
+                if record.id not in self._damaged:
+                    self.pulled_ids.append(record.id)
             except Forgotten:  # It has been forgotten since the pull began.
                 is_deleted = True
         if is_deleted:

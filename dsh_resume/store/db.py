@@ -3,17 +3,23 @@
 import errno
 import os
 import sqlite3
+import time
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from dsh_resume.errors import DshError
 from dsh_resume.store.model import Damage, SnapshotDamaged, StoreDenied
 from dsh_resume.system.files import publish, sync_folder, temporary_beside
+from dsh_resume.system.locks import folder_lock
 
 _APPLICATION_ID = int.from_bytes(b"DSHR")
-_PAGE_SIZE = 1024  # With the default of 4096, the empty tables alone would be larger than many compressed sessions.
+PAGE_SIZE = 1024  # With the default of 4096, the empty tables alone would be larger than many compressed sessions.
+
+REPAIR_HINT = "Run `dsh verify --repair`: it keeps the damaged file, and rebuilds the store from all that is left."
+
+_SET_ASIDE_PREFIX = "damaged-"
 
 # `docs/store.md` explains each table. The code calls a `landmark` a fingerprint, and a `mark` a flag.
 _TABLES = """
@@ -57,7 +63,7 @@ def _create_tables(connection: sqlite3.Connection) -> None:
 MIGRATIONS: list[Callable[[sqlite3.Connection], None]] = [_create_tables]
 
 # These settings must be made before the first table is created.
-_LAYOUT = f"""PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA page_size = {_PAGE_SIZE};
+_LAYOUT = f"""PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA page_size = {PAGE_SIZE};
     PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL"""
 
 
@@ -76,15 +82,15 @@ _DENIED = _Explanation(
     "it is read-only or access is denied", f"Check its permissions and mount options, or {_ELSEWHERE}."
 )
 _LOCKED = _Explanation("another process keeps it locked", "Wait for that process to finish, then try again.")
-_FOREIGN = _Explanation("it is not a DSH-Resume store, or its start is overwritten", f"Move it aside, or {_ELSEWHERE}.")
 _OTHER = _Explanation("the operating system reported an error", _CHECK_DISK)
+
+_NO_HEADER = "its start is overwritten, or it is not a DSH-Resume store"
 
 _BY_SQLITE_CODE = {
     sqlite3.SQLITE_FULL: _FULL,
     sqlite3.SQLITE_READONLY: _DENIED,
     sqlite3.SQLITE_PERM: _DENIED,
     sqlite3.SQLITE_CANTOPEN: _DENIED,
-    sqlite3.SQLITE_NOTADB: _FOREIGN,
     sqlite3.SQLITE_BUSY: _LOCKED,
     sqlite3.SQLITE_PROTOCOL: _LOCKED,
     sqlite3.SQLITE_IOERR: _Explanation("the disk is full or failing", _CHECK_DISK),
@@ -101,12 +107,20 @@ _BY_ERRNO = {
 
 
 class Database:
-    """Holds one connection, which is opened on first use. Queries belong inside `reading()` or `writing()`."""
+    """Holds one connection, which is opened on first use. Queries belong inside `reading()` or `writing()`.
+
+    If the file is moved away or replaced, `exists` and `writing` turn to the one that has its name now.
+    """
 
     def __init__(self, folder: Path, timeout: float) -> None:
         self.folder = folder
         self.file = folder / "store.db"
-        self._timeout = timeout
+        self.log = folder / "store.db-wal"
+        self.log_index = folder / "store.db-shm"
+        self.recovery_file = folder / "store.db-recovery"
+        self.replacements = 0  # how often another file than before was opened
+        self.timeout = timeout
+        self._identity: tuple[int, int] | None = None
         self._connection: sqlite3.Connection | None = None
 
     def close(self) -> None:
@@ -116,8 +130,9 @@ class Database:
 
     def exists(self) -> bool:
         """Return whether there is a store to read, and open it if so. This never creates one."""
-        if self._connection is None:
-            with self.system_errors():
+        with self.system_errors():
+            self._leave_if_replaced()
+            if self._connection is None:
                 self._open(create=False)
         return self._connection is not None
 
@@ -162,11 +177,50 @@ class Database:
         The block is one transaction: it takes effect wholly or not at all, and is durable once it has ended.
         """
         with self.system_errors():
-            if self._connection is None:
-                self._open(create=True)
-            with self._transaction("IMMEDIATE"):
-                self._version()  # This fails if a newer release has migrated the store since we opened it.
-                yield
+            while True:
+                self._leave_if_replaced()
+                if self._connection is None:
+                    self._open(create=True)
+                self._before_writing()
+                with self._transaction("IMMEDIATE"):
+                    if self.identity() != self._identity:  # A repair replaced the file while we waited for its lock.
+                        continue
+                    self._version()  # This fails if a newer release has migrated the store since we opened it.
+                    with self._around_write():
+                        yield
+                    return
+
+    def lock_until_closed(self) -> None:
+        """Take the write lock, to keep all writers waiting. Nothing is committed."""
+        with self.system_errors():
+            self.run("BEGIN IMMEDIATE")
+
+    def identity(self) -> tuple[int, int] | None:
+        """Return the device and the inode of the file that has the store's name now, if there is one."""
+        try:
+            status = self.file.stat()
+        except FileNotFoundError:
+            return None
+        return status.st_dev, status.st_ino
+
+    def set_aside(self) -> Path:
+        """Create a folder for files that a repair or a new store displaces, and return it."""
+        from tempfile import mkdtemp
+
+        return Path(mkdtemp(prefix=f"{_SET_ASIDE_PREFIX}{time.strftime('%Y-%m-%d')}-", dir=self.folder))
+
+    def folders_set_aside(self) -> list[Path]:
+        return sorted(self.folder.glob(f"{_SET_ASIDE_PREFIX}*/"))
+
+    def _before_writing(self) -> None:
+        """Prepare the connection for a write. This and `_around_write` are for a subclass."""
+
+    def _around_write(self) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def _leave_if_replaced(self) -> None:
+        if self._connection and not self._connection.in_transaction and self.identity() != self._identity:
+            self.close()
 
     @contextmanager
     def system_errors(self) -> Iterator[None]:
@@ -184,7 +238,8 @@ class Database:
                 raise
             if explanation := _BY_SQLITE_CODE.get(_primary_code(error)):
                 raise self._failure(explanation, error) from error
-            raise self._damaged(error) from error
+            cause = Damage(_NO_HEADER) if _primary_code(error) == sqlite3.SQLITE_NOTADB else error
+            raise self._damaged(cause) from cause
 
     @contextmanager
     def damage_errors(self, snapshot_id: str | None = None) -> Iterator[None]:
@@ -203,10 +258,7 @@ class Database:
 
     def _damaged(self, cause: Exception, snapshot_id: str | None = None) -> SnapshotDamaged:
         what = f"Snapshot {snapshot_id} in the store" if snapshot_id else "The store"
-        return SnapshotDamaged(
-            f"{what} {self.file} is damaged: {cause}.",
-            hint="Run `dsh verify`: it lists the intact snapshots, and says what to do about the others.",
-        )
+        return SnapshotDamaged(f"{what} {self.file} is damaged: {cause}.", hint=REPAIR_HINT)
 
     def _failure(self, explanation: _Explanation, detail: object) -> DshError:
         error = StoreDenied if explanation is _DENIED else DshError
@@ -231,18 +283,12 @@ class Database:
                 return
             self._create_file()
         else:  # SQLite would take a file of one byte or none for a new one, overwrite it and delete its log.
-            if size == 1:
-                raise self._failure(_FOREIGN, "it has one byte")
-            if size == 0:
-                damage = Damage("its file was cut to zero bytes")
+            if size <= 1:
+                damage = Damage(_NO_HEADER if size else "its file was cut to zero bytes")
                 raise self._damaged(damage) from damage
-        self._connection = sqlite3.connect(self._uri(), uri=True, timeout=self._timeout, isolation_level=None)
         try:
-            self.run("PRAGMA synchronous = FULL")
-            self.run("PRAGMA fullfsync = ON")  # On macOS, a plain fsync stops at the drive's cache.
-            self.run(f"PRAGMA journal_size_limit = {4 << 20}")
-            with self._transaction("DEFERRED"):
-                version = self._version()
+            with folder_lock(self.folder, shared=True):  # The file and its log must not be replaced one by one now.
+                version = self._connect()
             if version == 0 and not create:
                 self.close()  # Its first writer has not committed yet.
             elif version < len(MIGRATIONS):
@@ -251,11 +297,22 @@ class Database:
             self.close()
             raise
 
+    def _connect(self) -> int:
+        """Open the file and its log, and return the file's format."""
+        previous, self._identity = self._identity, self.identity()
+        self.replacements += previous not in (None, self._identity)
+        self._connection = sqlite3.connect(self._uri(), uri=True, timeout=self.timeout, isolation_level=None)
+        self.run("PRAGMA synchronous = FULL")
+        self.run("PRAGMA fullfsync = ON")  # On macOS, a plain fsync stops at the drive's cache.
+        self.run(f"PRAGMA journal_size_limit = {4 << 20}")
+        with self._transaction("DEFERRED"):
+            return self._version()
+
     def _uri(self) -> str:
         """Return the URI to connect to. A read-only store without a log is opened as immutable."""
         uri = self.file.absolute().as_uri()
         writable = os.access(self.folder, os.W_OK) and os.access(self.file, os.W_OK)
-        if writable or self.file.with_name("store.db-wal").exists():
+        if writable or self.log.exists():
             return f"{uri}?mode=rw"
         # Reading in WAL mode needs side files. Here they cannot be made, or would stay behind read-only and block
         # later writes. With no log, the file is the whole store.
@@ -268,10 +325,19 @@ class Database:
         it world-readable, and gives its side files the same mode.
         """
         self.make_folder()
-        with temporary_beside(self.file) as temporary:
+        with temporary_beside(self.file) as temporary, folder_lock(self.folder):
+            if self.file.exists():  # Another process created it first.
+                return
+            # What a store that was moved away left behind is the rest of that store, and would damage a new one.
+            self.log_index.unlink(missing_ok=True)
+            if left := [file for file in (self.log, self.recovery_file) if file.exists() and file.stat().st_size]:
+                kept = self.set_aside()
+                for file in left:
+                    file.rename(kept / file.name)
+            self.log.unlink(missing_ok=True)
             with closing(sqlite3.connect(temporary, isolation_level=None)) as connection:
                 connection.executescript(_LAYOUT)
-            with suppress(FileExistsError):  # Another process created it first.
+            with suppress(FileExistsError):
                 publish(temporary, self.file)
         sync_folder(self.folder)
 
@@ -281,6 +347,9 @@ class Database:
         if version == 0 and not self.one("SELECT 1 FROM sqlite_master"):
             return 0
         if version < 1 or self.one("PRAGMA application_id")[0] != _APPLICATION_ID:
+            if self.one("SELECT 1 FROM sqlite_master WHERE name = 'content_digest' AND tbl_name = 'content'"):
+                damage = Damage("its header is garbled")
+                raise self._damaged(damage) from damage
             raise DshError(f"{self.file} is not a DSH-Resume store.", hint=f"Move it aside, or {_ELSEWHERE}.")
         if version > len(MIGRATIONS):
             raise DshError(

@@ -6,6 +6,7 @@ delta base), if it has one, followed by the bytes of its own stream that precede
 
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
 import zstandard
@@ -199,6 +200,18 @@ def decompress(frame: bytes, dictionary: bytes, length: int) -> bytes:
         return zstandard.ZstdDecompressor(dict_data=_raw_dictionary(dictionary)).decompress(frame)
     except zstandard.ZstdError as error:
         raise Damage("a compressed piece fails its checksum") from error
+
+
+def decompress_start(frame: bytes, dictionary: bytes, length: int) -> bytes:
+    """Return what a damaged frame gives before decoding fails, up to about `length` bytes. It may be wrong."""
+    decompressor = zstandard.ZstdDecompressor(dict_data=_raw_dictionary(dictionary)).decompressobj()
+    data, step = bytearray(), 256
+    with suppress(zstandard.ZstdError):
+        for start in range(0, len(frame), step):
+            data += decompressor.decompress(frame[start : start + step])
+            if len(data) >= length:
+                break
+    return bytes(data)
 
 
 def _frame(data: bytes, dictionary: bytes, level: int, **options: int) -> bytes:

@@ -10,7 +10,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from dsh_resume.errors import DshError
-from dsh_resume.store import catalog, events, haste, ir_cache, manifest, repack, rows, verify
+from dsh_resume.store import catalog, events, haste, ir_cache, manifest, recovery, repack, rows, verify
 from dsh_resume.store.db import Database
 from dsh_resume.store.extents import Span, Unpacker
 from dsh_resume.store.manifest import SessionKey, SnapshotKey
@@ -120,10 +120,12 @@ class Collector:
         return len(surplus)
 
     def sweep(self) -> None:
-        """Delete the bytes that nothing uses."""
+        """Delete the bytes that nothing uses, unless an unfinished repair may still find sessions in them."""
         with self._db.damage_errors(), self._db.writing():
+            if rows.has_flag(self._db, rows.REPAIRING, 0):
+                return
             _check_references(self._db)
-            _sweep(self._db, erase=False)
+            sweep_unused(self._db, erase=False)
 
     def hasty(self, name: SessionName) -> list[int]:
         """Return a session's streams to `recompress`, which comes before repacking."""
@@ -152,6 +154,7 @@ class Collector:
     def shrink(self) -> None:
         """Give free pages back to the file system, and finish an erasure that was interrupted."""
         db = self._db
+        recovery.compact(db)
         with db.system_errors():
             for _ in range(0, db.one("PRAGMA freelist_count")[0], _PAGES_AT_ONCE):
                 db.script(f"PRAGMA incremental_vacuum({_PAGES_AT_ONCE})")
@@ -237,7 +240,7 @@ class Collector:
         db = self._db
         with db.damage_errors(), db.writing():
             yield
-            _sweep(db, erase=True)
+            sweep_unused(db, erase=True)
             rows.increment_flag(db, rows.UNSCRUBBED)
         self._scrub()
 
@@ -384,7 +387,7 @@ def _check_references(db: Database) -> None:
             raise Damage("a row refers to bytes that are not there")
 
 
-def _sweep(db: Database, *, erase: bool) -> None:
+def sweep_unused(db: Database, *, erase: bool) -> None:
     """Delete unused contents, streams and values, and cut each stream to its longest use.
 
     With `erase`, bytes go even if other streams are compressed against them. Those streams are rewritten first.
@@ -402,6 +405,7 @@ def _sweep(db: Database, *, erase: bool) -> None:
             db.run("DELETE FROM stream WHERE id = ?", stream)
             rows.drop_flag(db, rows.REPACKED, stream)
             rows.drop_flag(db, rows.HASTY, stream)
+            rows.drop_flag(db, rows.COPIED, stream)
             changed = True
     if changed:
         db.run("DELETE FROM landmark WHERE stream NOT IN (SELECT id FROM stream)")

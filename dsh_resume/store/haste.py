@@ -33,7 +33,7 @@ def recompress(db: Database, stream: int) -> None:
         with closing(spool), closing(Packer(db, compression=True)) as packer:
             packed = _pack(db, packer, stream, spool.open())
             with db.writing():
-                if rows.get_flag(db, rows.SWEEPS) == sweeps and _length(db, stream) == length:
+                if rows.sweep_count(db) == sweeps and _length(db, stream) == length:
                     _replace(db, packer, stream, packed)
     except Damage:
         if rows.sweep_count(db) == sweeps:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from enum import IntFlag
 from typing import BinaryIO, NamedTuple
 
 from dsh_resume.errors import DshError
@@ -124,6 +125,14 @@ class Verification(NamedTuple):
     damaged: list[DamageReport]
     structure: list[str]  # damage to the file that no single snapshot accounts for
     unrecorded: str | None = None  # why the damage could not be flagged in the store
+
+
+class Gaps(IntFlag):
+    """What a rebuilt store may lack, beyond the snapshots that it lists as damaged."""
+
+    NONE = 0
+    CATALOG = 1  # It may have had snapshots that it no longer lists.
+    DELETIONS = 2  # It may no longer know of all names, or of all that was forgotten.
 
 
 class SnapshotDamaged(DshError):

@@ -82,7 +82,7 @@ def repack(db: Database, block: Span) -> None:
             raise
         return
     with db.writing():
-        if rows.get_flag(db, rows.SWEEPS) != sweeps or overlapping_extents(db, stream, block.start, block.end) != old:
+        if rows.sweep_count(db) != sweeps or overlapping_extents(db, stream, block.start, block.end) != old:
             return
         for recoded in new:
             replace_extents(db, stream, recoded)

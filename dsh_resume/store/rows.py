@@ -23,6 +23,10 @@ SYNCED = "synced"  # The subject is a remote in the sync state, which has the sa
 DAMAGED_SNAPSHOT = "damaged-snapshot"  # The subject, a snapshot's seq, failed the last verification. It has no number.
 DAMAGED_CONTENT = "damaged-content"  # Nothing new may use the subject, a content row. It has no number.
 
+RECOVERY = "recovery"  # a random number that each write changes, and the recovery file repeats; it has no subject
+COPIED = "copied"  # how many bytes of the subject, a stream, the recovery file has a copy of
+REPAIRING = "repairing"  # A repair is unfinished. It has no subject, and its number is a `Gaps`.
+
 SNAPSHOT_FLAGS = (PRE_TRUNCATION, RECEIVED, CAPTURED)  # the kinds that are renumbered and deleted with their snapshot
 
 
@@ -49,6 +53,8 @@ class SnapshotRow(NamedTuple):
     head_delta: bytes | None = None
 
 
+NO_IR: dict[str, Any] = SnapshotRow._field_defaults  # the IR's columns, in a snapshot that has none
+
 _COLUMNS = ", ".join(SnapshotRow._fields)
 
 
@@ -58,21 +64,21 @@ def load(db: Database, seq: int) -> SnapshotRow:
     if columns is None:
         raise Damage("a snapshot's row is missing")
     crc, row = columns[0], SnapshotRow(*columns[1:])
-    if _crc(row) != crc:
+    if checksum(row) != crc:
         raise Damage("a snapshot's row fails its checksum")
     return row
 
 
 def add(db: Database, row: SnapshotRow) -> None:
     """Insert a snapshot's row with its checksum."""
-    db.run(f"INSERT INTO snapshot (crc, {_COLUMNS}) VALUES (?{', ?' * len(row)})", _crc(row), *row)
+    db.run(f"INSERT INTO snapshot (crc, {_COLUMNS}) VALUES (?{', ?' * len(row)})", checksum(row), *row)
 
 
 def update(db: Database, seq: int, **columns: Any) -> None:
     """Change columns of a snapshot's row. The row is verified first, or the new checksum would hide old damage."""
     row = load(db, seq)._replace(**columns)
     assignments = "".join(f", {column} = ?" for column in columns)
-    db.run(f"UPDATE snapshot SET crc = ?{assignments} WHERE seq = ?", _crc(row), *columns.values(), seq)
+    db.run(f"UPDATE snapshot SET crc = ?{assignments} WHERE seq = ?", checksum(row), *columns.values(), seq)
 
 
 def next_seq(db: Database) -> int:
@@ -154,14 +160,17 @@ def increment_flag(db: Database, kind: str) -> None:
 
 
 def sweep_count(db: Database) -> int:
-    """Return the flag `SWEEPS`. While it stays the same, all bytes that were read from streams are still there."""
+    """Return a number that changes with the flag `SWEEPS`, and when the store is replaced.
+
+    While it stays the same, all bytes that were read from streams are still there.
+    """
     if not db.exists():
         return 0
     with db.reading():
-        return get_flag(db, SWEEPS)
+        return get_flag(db, SWEEPS) + (db.replacements << 32)
 
 
-def _crc(row: SnapshotRow) -> int:
+def checksum(row: SnapshotRow) -> int:
     """Return a row's checksum, as the format defines it. NULLs do not count, so a new column leaves old rows valid."""
     fields = [f"x{field.hex()}" if isinstance(field, bytes) else field for field in row]
     return zlib.crc32("".join(f"{n}={field};" for n, field in enumerate(fields) if field is not None).encode())

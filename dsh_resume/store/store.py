@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, Self
 
 from dsh_resume.errors import DshError, NotFound
-from dsh_resume.store import catalog, events, ir_cache, rows, verify
-from dsh_resume.store.db import Database
+from dsh_resume.store import catalog, events, ir_cache, recovery, rows, verify
+from dsh_resume.store.db import REPAIR_HINT, Database
 from dsh_resume.store.model import (
     MANUAL,
     NATIVE,
@@ -25,10 +25,12 @@ from dsh_resume.store.model import (
 )
 from dsh_resume.store.read import VerifyingReader
 from dsh_resume.store.receive import Sharing
+from dsh_resume.store.watch import ReplacementWatch
 from dsh_resume.store.write import Writer, ordered_files
 
 if TYPE_CHECKING:
     from dsh_resume.store.gc import Collector, OriginOf
+    from dsh_resume.store.repair import Repairer
 
 _Query = Callable[[Database], list[int]]
 """Selects snapshots, and returns their seqs."""
@@ -43,7 +45,7 @@ class Store:
 
     def __init__(self, path: Path, *, compression: bool = True, incremental: bool = True, timeout: float = 60) -> None:
         self.path = path
-        self._db = Database(path, timeout)
+        self._db = recovery.CopiedDatabase(path, timeout)
         self._reader = VerifyingReader(self._db)
         self._writer = Writer(self._db, self._reader, compression=compression, incremental=incremental)
         self._sessions: tuple[object, dict[tuple[str, str], StoredSession]] = None, {}
@@ -57,6 +59,7 @@ class Store:
         self.close()
 
     def close(self) -> None:
+        """Let go of the store's files. The next call opens them again."""
         self._db.close()
 
     # Saving
@@ -316,6 +319,35 @@ class Store:
 
         return Collector(self._db, origin_of)
 
+    def repairer(self) -> "Repairer":
+        """Return the means to rebuild a damaged store, and to heal its snapshots."""
+        from dsh_resume.store.repair import Repairer
+
+        self._reader.clear_cache()
+        return Repairer(self._db, self._reader)
+
+    def damaged_ids(self) -> set[str]:
+        """Return the ids of the snapshots that failed the last verification, and have not been healed since."""
+        if not self._db.exists():
+            return set()
+        query = "SELECT lower(hex(id)) FROM mark CROSS JOIN snapshot ON seq = subject WHERE kind = ?"
+        with self._db.reading():
+            return {snapshot_id for (snapshot_id,) in self._db.run(query, rows.DAMAGED_SNAPSHOT)}
+
+    def verify_damaged(self) -> set[str]:
+        """Verify only the snapshots that failed the last verification, and return the ids of those that still do."""
+        if self.damaged_ids():
+            verify.verify(self._db, lambda _done, _total: None, only_flagged=True)
+        return self.damaged_ids()
+
+    def folders_set_aside(self) -> list[Path]:
+        """Return the folders with the files that a repair or a new store has displaced. No erasure reaches those."""
+        return self._db.folders_set_aside()
+
+    def replacement_watch(self) -> ReplacementWatch:
+        """Return a watch that tells when another file takes the place of this store's."""
+        return ReplacementWatch(self._db)
+
     def sharing(self) -> Sharing:
         """Return the access to events and contents that a push or a pull needs."""
         return Sharing(self._db)
@@ -343,5 +375,5 @@ class Store:
                     snapshots += catalog.describe(self._db, [seq])
                 except Damage:
                     message = f"A damaged snapshot of the store {self._db.file} is left out."
-                    self.on_unlisted(SnapshotDamaged(message, hint="`dsh verify` names it."))
+                    self.on_unlisted(SnapshotDamaged(message, hint=REPAIR_HINT))
         return snapshots

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 from dsh_resume.errors import DshError
-from dsh_resume.store import catalog, ir_cache, manifest, rows
+from dsh_resume.store import catalog, ir_cache, manifest, recovery, rows
 from dsh_resume.store.db import Database
 from dsh_resume.store.extents import Unpacker
 from dsh_resume.store.manifest import SnapshotKey
@@ -15,6 +15,8 @@ from dsh_resume.store.model import Damage, DamageReport, SnapshotDamaged, Verifi
 from dsh_resume.store.rows import DAMAGED_CONTENT, DAMAGED_SNAPSHOT
 
 _MAX_INTEGRITY_ERRORS = 3
+
+UNFINISHED_REPAIR = "its repair was interrupted"
 
 
 class _Claim(NamedTuple):
@@ -45,14 +47,21 @@ class _SnapshotCheck:
         self.ir_problems: list[str] = []
 
 
-def verify(db: Database, progress: Callable[[int, int], None]) -> Verification:
-    """Verify the store, and flag what is damaged. A store that cannot be written still gets its report."""
+def verify(
+    db: Database, progress: Callable[[int, int], None], *, only_flagged: bool = False, record: bool = True
+) -> Verification:
+    """Verify the store, and with `record` flag what is damaged. A store that cannot be written still gets its report.
+
+    With `only_flagged`, it reads only the snapshots that failed last time, to learn which of them are healed.
+    """
     try:
         if not db.exists():
-            return Verification(0, damaged=[], structure=[])
+            return Verification(0, damaged=[], structure=["it is missing"] if db.recovery_file.exists() else [])
     except SnapshotDamaged as error:
         return Verification(0, damaged=[], structure=[str(error.__cause__)])
-    verification, faults = _check_store(db, progress)
+    verification, faults = _check_store(db, progress, only_flagged=only_flagged)
+    if not record:
+        return verification
     has_faults = bool(faults.snapshots or faults.contents or faults.irs)
     try:
         with db.reading():
@@ -60,6 +69,8 @@ def verify(db: Database, progress: Callable[[int, int], None]) -> Verification:
         if needs_write:
             with db.writing():
                 _record_faults(db, faults)
+        if not only_flagged and not verification.structure and not recovery.is_intact(db):
+            recovery.compact(db)
     except DshError as error:
         return verification._replace(unrecorded=error.message if has_faults else None)
     return verification
@@ -101,8 +112,22 @@ def repair_contents(db: Database, intact_ids: Iterable[int]) -> None:
         failures = _failed_claims(db, claims.values())
         for content_id, claim in claims.items():
             if claim not in failures:
-                db.run("UPDATE content SET stream = ? WHERE id = ?", stream, content_id)
-                rows.drop_flag(db, DAMAGED_CONTENT, content_id)
+                move_content(db, content_id, stream)
+
+
+def move_content(db: Database, content_id: int, stream: int) -> None:
+    """Point a damaged content at a stream that begins with its bytes, and with it what was compressed against them."""
+    old, length = db.one("SELECT stream, length FROM content WHERE id = ?", content_id)
+    db.run("UPDATE content SET stream = ? WHERE id = ?", stream, content_id)
+    rows.drop_flag(db, DAMAGED_CONTENT, content_id)
+    # A stream that depends on others might come to depend on itself.
+    if old != stream and not db.one(
+        "SELECT 1 FROM stream WHERE id = ?1 AND parent NOT NULL"
+        " UNION ALL SELECT 1 FROM extent WHERE stream = ?1 AND base NOT NULL",
+        stream,
+    ):
+        db.run("UPDATE extent SET base = ? WHERE base = ? AND base_start + base_length <= ?", stream, old, length)
+        db.run("UPDATE stream SET parent = ? WHERE parent = ? AND shared <= ?", stream, old, length)
 
 
 def reinstate_or_delete(db: Database, key: SnapshotKey) -> bool:
@@ -120,7 +145,9 @@ def reinstate_or_delete(db: Database, key: SnapshotKey) -> bool:
     return False
 
 
-def _check_store(db: Database, progress: Callable[[int, int], None]) -> tuple[Verification, _Faults]:
+def _check_store(
+    db: Database, progress: Callable[[int, int], None], *, only_flagged: bool
+) -> tuple[Verification, _Faults]:
     """Check the file's structure, then every snapshot's rows, then every stream that those rows refer to.
 
     All of it happens in one read transaction, so that a concurrent gc does not look like damage.
@@ -132,12 +159,15 @@ def _check_store(db: Database, progress: Callable[[int, int], None]) -> tuple[Ve
     faults, damaged = _Faults(snapshots=[], contents=set(), irs=[]), []
     with _collect_damage(structure), db.reading():
         with _collect_damage(structure), db.system_errors():
-            lines = db.run(f"PRAGMA integrity_check({_MAX_INTEGRITY_ERRORS})")
+            lines = () if only_flagged else db.run(f"PRAGMA integrity_check({_MAX_INTEGRITY_ERRORS})")
             structure += (" ".join(str(line).split()) for (line,) in lines if line != "ok")
 
         with _collect_damage(structure), db.system_errors():
+            if rows.has_flag(db, rows.REPAIRING, 0):
+                structure.append(UNFINISHED_REPAIR)
             for *key, snapshot_id in db.run("SELECT session, adapter, seq, lower(hex(id)) FROM snapshot"):
-                checks.append(_check_rows(db, SnapshotKey(*key), snapshot_id, claims))
+                if not only_flagged or is_damaged(db, SnapshotKey(*key)):
+                    checks.append(_check_rows(db, SnapshotKey(*key), snapshot_id, claims))
 
         claims_by_stream = defaultdict(list)
         for claim in claims:
@@ -258,7 +288,7 @@ def _record_faults(db: Database, faults: _Faults) -> None:
             db.run("INSERT INTO mark VALUES (?, ?, NULL)", kind, subject)
     for seq in faults.irs:
         with suppress(Damage):  # The snapshot may have been deleted since it was checked.
-            rows.update(db, seq, reader=None, nodes=0, nodes_length=0, nodes_check=b"", head=0, head_delta=None)
+            rows.update(db, seq, **rows.NO_IR)
 
 
 def _has_damage_flags(db: Database) -> bool:

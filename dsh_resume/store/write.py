@@ -63,7 +63,10 @@ class Writer:
             receive.verify_id(capture, snapshot_id)
             with db.damage_errors(snapshot_id), db.writing():
                 if existing := catalog.find(db, snapshot_id):
-                    return self._finish(existing, capture, new=False), True
+                    if not verify.is_damaged(db, existing):
+                        return self._finish(existing, capture, new=False), True
+                    rows.drop_flag(db, rows.DAMAGED_SNAPSHOT, existing.seq)
+                    catalog.remove(db, existing.session_key, {existing.seq})
                 key = catalog.add(db, snapshot_id, capture, file_count=0)
                 stream = packer.store(packed)
                 ir_cache.attach(db, key, reader, stream, packed, ir_cache.store_head(db, head, previous=None))
@@ -169,7 +172,7 @@ class Writer:
 
     def _require_no_sweep(self) -> None:
         """Fail, so that the write starts over, if there was a sweep since it began. The caller holds the write lock."""
-        if rows.get_flag(self._db, rows.SWEEPS) != self._sweeps_at_start:
+        if rows.sweep_count(self._db) != self._sweeps_at_start:
             raise Damage("the bytes that it builds on were removed")
 
     def _newest_with_workspace(self, capture: Capture, packed_files: dict[FileKey, Packed]) -> SnapshotKey | None:

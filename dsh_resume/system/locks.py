@@ -3,7 +3,7 @@
 import errno
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 
@@ -13,6 +13,19 @@ def file_lock(path: Path, *, timeout: float = -1) -> Iterator[None]:
     from filelock import FileLock  # It is slow to import, and a hook does not need it.
 
     with FileLock(path, timeout=timeout, mode=0o600):
+        yield
+
+
+@contextmanager
+def folder_lock(folder: Path, *, shared: bool = False) -> Iterator[None]:
+    """Lock a folder itself, which leaves no file behind. Windows and some file systems cannot, and go without."""
+    with ExitStack() as stack:
+        with suppress(ImportError, OSError):
+            import fcntl
+
+            descriptor = os.open(folder, os.O_RDONLY)
+            stack.callback(os.close, descriptor)
+            fcntl.flock(descriptor, fcntl.LOCK_SH if shared else fcntl.LOCK_EX)
         yield
 
 

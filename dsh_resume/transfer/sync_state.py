@@ -5,7 +5,7 @@ snapshot: the next push and pull do their work again.
 """
 
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -224,6 +224,14 @@ def holdings(folder: Path, subjects: Iterable[str]) -> set[tuple[str, str]]:
 def transferred_of(folder: Path, session: str) -> set[str]:
     """Return the ids of a session's snapshots that any remote ever had."""
     return {each for (each,) in _query(folder, f"SELECT snapshot FROM {_EVER_HELD} WHERE session = ?", session)}
+
+
+def want_again(folder: Path, is_lost: Callable[[str], bool]) -> None:
+    """Have the next pull from each remote take the snapshots that the store has lost, as opposed to pruned."""
+    for url, audience in _query(folder, "SELECT url, audience FROM remote"):
+        with SyncState.open(folder, url.decode(errors="surrogateescape"), audience) as state:
+            if lost := list(filter(is_lost, state.ever_transferred())):
+                state.mark_wanted(lost)
 
 
 def last_pulls(folder: Path) -> dict[str, int]:

@@ -128,3 +128,17 @@ def test_a_failed_push_is_logged_and_tried_again(dsh, start):
     share.unlink()
     unmounted.rename(share)
     wait_until(lambda: {path.relative_to(share) for path in share.rglob("*")} > before, lambda: "No push.", 30)
+
+
+def test_it_refills_a_store_whose_file_was_moved_away_and_leaves_that_one_whole(dsh, start):
+    session = dsh.session("pi")
+    start()
+    wait_for_bytes(dsh, session)
+    moved = dsh.home / "moved"
+    moved.mkdir()
+    wait_until(lambda: not (dsh.store / "store.db-wal").exists(), lambda: "It keeps the store open.", 30)
+    (dsh.store / "store.db").rename(moved / "store.db")
+    wait_for_bytes(dsh, session)
+    for folder in (moved, dsh.store):
+        with Store(folder) as store:
+            assert store.verify() == (1, [], [], None)

@@ -101,7 +101,7 @@ def test_a_damaged_row_is_found_and_repaired(dsh, ids, statement):
 def test_a_list_leaves_a_damaged_row_out_and_says_so(dsh, ids):
     sql(dsh, "UPDATE snapshot SET created = 5 WHERE seq = 2")
     assert [each["id"] for each in dsh.json("list")] == ids[:1]
-    assert "`dsh verify` names it" in dsh("list").err
+    assert "dsh verify --repair" in dsh("list").err
     assert dsh("restore", "latest").code == 1
 
 

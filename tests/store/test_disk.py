@@ -58,7 +58,7 @@ def test_only_the_owner_has_access_whatever_the_umask(store):
     finally:
         os.umask(umask)
     modes = {path.name: stat.S_IMODE(path.stat().st_mode) for path in (store.path, *store.path.iterdir())}
-    assert modes == {"store": 0o700, "store.db": 0o600, "store.db-wal": 0o600, "store.db-shm": 0o600}
+    assert modes == {"store": 0o700} | {f"store.db{end}": 0o600 for end in ("", "-wal", "-shm", "-recovery")}
 
 
 @pytest.mark.parametrize(("folder_mode", "file_mode"), [(0o500, 0o400), (0o500, 0o600), (0o700, 0o400)])
@@ -133,10 +133,11 @@ def make_newer(store):
 def test_a_newer_or_foreign_file_is_refused_and_untouched(tmp_path, prepare, words):
     with Store(tmp_path) as store:
         prepare(store)
-        before = (tmp_path / "store.db").read_bytes()
+        store.close()
+        before = {path.name: path.read_bytes() for path in tmp_path.iterdir()}
         assert words in refusal(store.snapshots)
         assert words in refusal(save, store, b"y")
-    assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == {"store.db": before}
+    assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 
 def test_a_store_migrated_while_open_is_not_written(store):

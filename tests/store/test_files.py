@@ -60,7 +60,7 @@ def test_a_file_grows_and_is_rewritten_across_blocks(store):
     assert [read(store, id_) == state for id_, state in zip(ids, states, strict=True)] == [True] * 4
     assert payload(store) < len(data) * 1.01
     store.close()
-    assert [path.name for path in store.path.iterdir()] == ["store.db"]
+    assert sorted(path.name for path in store.path.iterdir()) == ["store.db", "store.db-recovery"]
 
 
 def test_without_compression_bytes_are_stored_as_they_are(tmp_path):

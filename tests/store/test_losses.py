@@ -15,7 +15,7 @@ SESSION = SessionName("cc", "s1")
 def test_a_store_cut_to_nothing_is_reported_and_left_as_it_is(store):
     saved_id(store, b"one")
     store.close()
-    files = {"store.db": b"", "store.db-wal": b"what a rescue may need"}
+    files = {"store.db": b"", "store.db-wal": b"what a rescue may need", "store.db-recovery": b"and this too"}
     for name, data in files.items():
         (store.path / name).write_bytes(data)
     for use in (store.snapshots, lambda: saved_id(store, b"two")):
