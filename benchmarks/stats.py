@@ -1,12 +1,53 @@
-"""Measures what `stats` costs as the store grows: in sessions, in snapshots of a session, and in the size of one."""
+"""Measures `stats` beside ccusage, and what it costs as the store grows in sessions, snapshots and size."""
 
 import json
+from pathlib import Path
 
-from benchmarks.support.measure import DSH, Cost, Home, judge, scratch_home, show
+from benchmarks.support.corpus import corpus_home
+from benchmarks.support.installs import npm_program
+from benchmarks.support.measure import DSH, Cost, Home, judge, medians, scratch_home, show
 from benchmarks.support.sessions import MB, Session
+
+CCUSAGE = "20.0.24"
+
+
+def ccusage_program() -> Path:
+    """Return ccusage's own binary, so that the time of its Node.js launcher does not flatter us."""
+    packages = npm_program("ccusage", CCUSAGE, "ccusage").parents[1]
+    program = next(packages.glob("@ccusage/*/bin/ccusage"))
+    program.chmod(0o755)
+    return program
+
+
+def beside_ccusage() -> None:
+    peer = ccusage_program()
+    with corpus_home(300) as home:
+        home.run(DSH, "capture", "--all")
+        cold = home.run(DSH, "stats", "--json")
+        show("dsh stats, without its cache", cold)
+        cases = {
+            "dsh stats": lambda: home.run(DSH, "stats", "--json"),
+            f"ccusage {CCUSAGE}": lambda: home.run(peer, "daily", "--offline", "--json"),
+        }
+        costs = medians(3, cases)
+        for label, cost in costs.items():
+            show(label, cost)
+        ours, theirs = costs.values()
+        assert ours.output == cold.output
+        own, other = json.loads(ours.output)["totals"], json.loads(theirs.output)["totals"]
+        print(f"  tokens: {own['tokens']['total']:,} and {other['totalTokens']:,}")
+        print(f"  dollars: {own['cost']['usd']:,.2f} and {other['totalCost']:,.2f}")
+        home.run(DSH, "capture", "--session", Session(home).grow(MB).path)
+        changed = home.run(DSH, "stats", "--json")
+        show("dsh stats, after one more session of 1 MB", changed)
+        judge("tokens that differ from ccusage's", abs(own["tokens"]["total"] - other["totalTokens"]), 0, "tokens")
+        judge("warm stats to ccusage", ours.cpu / theirs.cpu, 1)
+        judge("after one more session, to ccusage", changed.cpu / theirs.cpu, 1)
+        judge("memory", max(cold.memory, ours.memory), 400, "MiB")
 
 
 def counted(home: Home, label: str, sessions: int) -> Cost:
+    home.clear("dsh/cache")
     cost = home.run(DSH, "stats", "--json")
     assert json.loads(cost.output)["totals"]["sessions"] == sessions
     show(label, cost)
@@ -42,6 +83,7 @@ def large_session() -> None:
 
 
 def main() -> None:
+    beside_ccusage()
     many_sessions()
     many_snapshots()
     large_session()

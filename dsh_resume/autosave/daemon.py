@@ -263,8 +263,13 @@ class _MarkerCache:
         self._dirty = True
 
     def save(self) -> None:
-        if self._dirty and write_cache(self._file, msgspec.msgpack.encode(self._sources)):
-            self._dirty = False
+        """Write the sources that have a snapshot. The path of an excluded session belongs in no cache."""
+        if self._dirty:
+            saved = {
+                adapter: {key: entry for key, entry in entries.items() if entry.snapshot_id}
+                for adapter, entries in self._sources.items()
+            }
+            self._dirty = not write_cache(self._file, msgspec.msgpack.encode(saved))
 
 
 def _source_key(source: Source) -> bytes:

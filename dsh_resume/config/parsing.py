@@ -11,7 +11,7 @@ import yaml
 from pydantic import TypeAdapter, ValidationError
 
 from dsh_resume.config.remotes import RemoteSettings, validate_remote
-from dsh_resume.config.settings import AdapterSettings, Settings, StorageSettings
+from dsh_resume.config.settings import AdapterSettings, PriceSettings, Settings, StorageSettings
 from dsh_resume.errors import DshError, suggestion
 from dsh_resume.system.user import User
 
@@ -48,6 +48,8 @@ def parse_settings(data: bytes, file: Path, user: User) -> Settings:
             tree["path_map"] = {old: _path_map_target(old, new, file, user) for old, new in path_map.items()}
         if isinstance(remotes := tree.get("remotes"), dict):
             tree["remotes"] = {name: _remote_section(name, section, file) for name, section in remotes.items()}
+        if isinstance(prices := tree.get("prices"), dict):
+            tree["prices"] = _prices_section(prices, file)
     return _with_absolute_paths(_validate(tree, file), file, user)
 
 
@@ -112,6 +114,23 @@ def _remote_section(name: object, section: object, file: Path) -> object:
     if isinstance(cleaned, dict) and "url" not in cleaned:
         raise DshError(f"In {file}, the remote `{name}` has no `url`.", hint="Give a folder, or s3://BUCKET/PREFIX.")
     return cleaned
+
+
+def _prices_section(prices: dict[object, object], file: Path) -> dict[str, object]:
+    """Return the entries by their models' names in lower case."""
+    entries: dict[str, object] = {}
+    for model, section in prices.items():
+        name, subject = str(model).strip().lower(), f"In {file}, `prices.{model}`"
+        if name in entries:
+            raise DshError(f"{subject} is given twice.", hint="Remove one of them.")
+        # Within braces, YAML reads `input: 1,25` as the price 1 and a key 25.
+        if isinstance(section, dict) and any(str(key)[:1].isdigit() for key in section):
+            raise DshError(f"{subject} has a number with a comma.", hint="Write it with a point, such as 1.25.")
+        entries[name] = entry = _clean_section(section, PriceSettings(), f"prices.{model}.", file)
+        if not entry or (isinstance(entry, dict) and any(isinstance(price, bool) for price in entry.values())):
+            hint = "Give US dollars for a million tokens, such as {input: 3, output: 15, cache_read: 0.3}."
+            raise DshError(f"{subject} lacks a price.", hint=hint)
+    return entries
 
 
 def _validate(tree: object, file: Path) -> Settings:

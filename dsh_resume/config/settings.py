@@ -9,6 +9,8 @@ from dsh_resume.system.user import User
 
 _APP = "dsh-resume"
 
+_PRICE = {"ge": 0, "le": 1_000_000}
+
 _SECRET_FILE_PATTERNS = (
     *(".env", ".env.*", "*.env", ".envrc", ".netrc", ".npmrc", ".pypirc", ".pgpass", ".git-credentials", ".htpasswd"),
     *("*.pem", "*.key", "*.p12", "*.pfx", "*.jks", "*.keystore", "*.kdbx", "*.tfvars", "*.tfstate", "*.tfstate.*"),
@@ -75,6 +77,17 @@ class RedactionSettings:
 
 
 @dataclass(frozen=True)
+class PriceSettings:
+    """An entry under `prices:`, in US dollars for a million tokens. Tokens of a kind that is left out are unpriced."""
+
+    input: float | None = field(default=None, metadata=_PRICE)
+    output: float | None = field(default=None, metadata=_PRICE)
+    cache_read: float | None = field(default=None, metadata=_PRICE)
+    cache_write: float | None = field(default=None, metadata=_PRICE)
+    cache_write_1h: float | None = field(default=None, metadata=_PRICE)
+
+
+@dataclass(frozen=True)
 class AdapterSettings:
     """An entry under `adapters:`. `options` holds its other keys, which the adapter must declare."""
 
@@ -94,3 +107,4 @@ class Settings:
     path_map: dict[str, Path] = field(default_factory=dict)
     remotes: dict[str, RemoteSettings] = field(default_factory=dict)
     adapters: dict[str, AdapterSettings] = field(default_factory=dict)
+    prices: dict[str, PriceSettings] = field(default_factory=dict)

@@ -10,6 +10,7 @@ from msgspec import MsgspecError, json
 from dsh_resume.errors import DshError
 from dsh_resume.ir import Environment, Git, IRError
 from dsh_resume.ops.runtime import Runtime
+from dsh_resume.ops.withheld import is_excluded
 from dsh_resume.sdk import Summary
 from dsh_resume.system.cache import read_checked, write_checked
 from dsh_resume.workspace.environment import Observation
@@ -111,7 +112,8 @@ def stored_places(runtime: Runtime, stored: Mapping[tuple[str, str], "StoredSess
                 if snapshot := runtime.store.get(session.newest):
                     place = place_of_snapshot(runtime, snapshot)
         places[key] = place
-        if (place.cwd or "").isprintable():  # A name that is not valid text cannot be cached.
+        # A name that is not valid text cannot be cached.
+        if (place.cwd or "").isprintable() and not is_excluded(place.cwd, runtime.settings.exclude):
             entries[stamp] = place
     if entries.keys() != cached.keys():
         write_checked(file, entries)

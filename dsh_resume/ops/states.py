@@ -21,7 +21,7 @@ from dsh_resume.ops.discovery import DiscoveredSession
 from dsh_resume.ops.guard import adapter_errors, read_streams
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.ops.traces import Trace, TraceBuilder, trace_of
-from dsh_resume.ops.withheld import Withheld
+from dsh_resume.ops.withheld import Withheld, is_excluded
 from dsh_resume.sdk.reading import read_nodes
 from dsh_resume.system.cache import read_checked, write_checked
 
@@ -148,6 +148,9 @@ class SessionStates:
             wanted = {name for entry in entries for name in (entry.content, *entry.prefixes)}
             self._record.traces = {name: trace for name, trace in traces.items() if name in wanted}
             self._save()
+        if any(is_excluded(entry.cwd, runtime.settings.exclude) for entry in view.entries):
+            with suppress(OSError):  # It may have been cached before its project was excluded.
+                self._file.unlink()
         self.states = [State(self, entry) for entry in view.entries]
 
     def trace(self, entry: _Entry) -> Trace:

@@ -9,7 +9,9 @@ from dsh_resume.ops.stats_model import (
     Activity,
     ActivityGroup,
     CallOutcomes,
+    Cost,
     EditedFile,
+    Period,
     SessionLengthBucket,
     SessionLengths,
     Stats,
@@ -29,7 +31,7 @@ _PAGE_TITLE = "Session statistics"
 
 _PAGE_BARS = 20
 
-_PAGE_WEEKS = 104
+_PAGE_PERIODS = 104
 
 
 class Bar(NamedTuple):
@@ -51,17 +53,33 @@ class Chart(NamedTuple):
 
 
 def headline(totals: Activity) -> list[tuple[str, str]]:
-    """Return the label and the formatted value of each of the four main figures."""
+    """Return the label and the formatted value of each of the five main figures."""
     return [
         ("Sessions", f"{totals.sessions:,}"),
         ("Turns", f"{totals.turns:,}"),
         ("Tool calls", f"{totals.calls:,}"),
         ("Tokens", _token_total(totals)),
+        ("Cost", _dollars(totals.cost)),
     ]
 
 
-def charts(stats: Stats, limit: int) -> list[Chart]:
-    """Return the charts that have any bars. A ranking is cut to its first `limit` bars, and the weeks to their last."""
+def price_remark(stats: Stats) -> str:
+    """Return the sentence that says what kind of figure the cost is."""
+    as_of = f" as known on {stats.cost.prices_date}" if stats.cost else ""
+    return f"Cost is at API list prices{as_of}, and is not what a subscription bills."
+
+
+def period_chart(stats: Stats, by: Period) -> Chart:
+    """Return the chart of every day, week or month, whose bars show the cost."""
+    bars = [
+        Bar(group.name or _UNKNOWN, (*_group_cells(group), _dollars(group.cost)), group.cost.usd)
+        for group in stats.periods(by)
+    ]
+    return Chart(f"By {by}", ("sessions", "turns", "tokens", "cost"), bars)
+
+
+def charts(stats: Stats, limit: int, by: Period = "week") -> list[Chart]:
+    """Return the charts that have any bars. A ranking is cut to its first `limit` bars, and periods to their last."""
     failing = sorted((tool for tool in stats.tools if tool.failed), key=lambda tool: -tool.failed)
     tool_bars = [_failure_bar(tool) for tool in failing[:limit]]
     action_bars = [Bar(action.name, (_rate(action), f"{action.calls:,}"), action.calls) for action in stats.actions]
@@ -72,7 +90,7 @@ def charts(stats: Stats, limit: int) -> list[Chart]:
         _ranking("By agent", stats.agents, limit),
         _ranking("By model", stats.models, limit),
         _ranking("By project", stats.projects, limit)._replace(paths=True),
-        _group_chart("By week", stats.weeks[-limit:], _cut_remark("last", limit, stats.weeks)),
+        _group_chart(f"By {by}", stats.periods(by)[-limit:], _cut_remark("last", limit, stats.periods(by))),
         Chart("Tokens by kind", ("tokens",), _token_bars(stats.totals.tokens)),
         _length_chart("Turns in a session", stats.session_turns, integers=True),
         _length_chart("Active minutes", stats.session_minutes, integers=False),
@@ -84,9 +102,9 @@ def charts(stats: Stats, limit: int) -> list[Chart]:
     return [chart for chart in candidates if chart.bars]
 
 
-def stats_page(stats: Stats, now: datetime) -> Iterator[str]:
+def stats_page(stats: Stats, now: datetime, by: Period) -> Iterator[str]:
     """Yield the pieces of the HTML page."""
-    return page(_PAGE_TITLE, _page_body(stats, now), stylesheet("stats.css"))
+    return page(_PAGE_TITLE, _page_body(stats, now, by), stylesheet("stats.css"))
 
 
 def _ranking(title: str, groups: Sequence[ActivityGroup], limit: int) -> Chart:
@@ -94,11 +112,15 @@ def _ranking(title: str, groups: Sequence[ActivityGroup], limit: int) -> Chart:
 
 
 def _group_chart(title: str, groups: Iterable[ActivityGroup], remark: str) -> Chart:
-    bars = [
-        Bar(group.name or _UNKNOWN, (f"{group.sessions:,}", _token_total(group), f"{group.turns:,}"), group.turns)
-        for group in groups
-    ]
-    return Chart(title, ("sessions", "tokens", "turns"), bars, remark)
+    bars = []
+    for group in groups:
+        sessions, turns, tokens = _group_cells(group)
+        bars.append(Bar(group.name or _UNKNOWN, (sessions, tokens, _dollars(group.cost), turns), group.turns))
+    return Chart(title, ("sessions", "tokens", "cost", "turns"), bars, remark)
+
+
+def _group_cells(group: Activity) -> tuple[str, str, str]:
+    return f"{group.sessions:,}", f"{group.turns:,}", _token_total(group)
 
 
 def _length_chart(title: str, lengths: SessionLengths | None, *, integers: bool) -> Chart:
@@ -166,6 +188,17 @@ def _token_total(activity: Activity) -> str:
     return f"≥{total}" if activity.turns_without_usage else total
 
 
+def _dollars(cost: Cost) -> str:
+    """Format a cost in at most eight characters. An amount that is not zero never looks like it."""
+    if cost.usd is None:
+        return "unpriced" if cost.unpriced_tokens else _UNKNOWN
+    if 0 < cost.usd < 0.005:
+        return ">$0.00" if cost.is_lower_bound else "<$0.01"
+    amount = f"{cost.usd:.2f}" if cost.usd < 999.995 else f"{cost.usd:,.0f}"
+    amount = amount if len(amount) <= 6 else _abbreviated(cost.usd)
+    return f"≥${amount}" if cost.is_lower_bound else f"${amount}"
+
+
 def _abbreviated(count: float) -> str:
     """Format a number like `950` or `34.6k`."""
     for unit in ("", "k", "M", "G"):
@@ -175,7 +208,7 @@ def _abbreviated(count: float) -> str:
     return f"{count:,.1f}T"
 
 
-def _page_body(stats: Stats, now: datetime) -> Iterator[str]:
+def _page_body(stats: Stats, now: datetime, by: Period) -> Iterator[str]:
     yield f"<main>\n<h1>{_PAGE_TITLE}</h1>\n"
     yield f'<p class="muted">As of {local_time(now)}. What snapshots, forks and copies share is counted once.</p>\n'
     yield from (f"<p>{escape(note.message)}</p>\n" for note in stats.notes)
@@ -184,32 +217,32 @@ def _page_body(stats: Stats, now: datetime) -> Iterator[str]:
         return
     yield "<dl>"
     yield from (f'<div><dt class="muted">{label}</dt><dd>{value}</dd></div>' for label, value in headline(stats.totals))
-    yield '</dl>\n<div class="charts">\n'
-    if weeks := _consecutive_weeks(stats.weeks, _PAGE_WEEKS):
-        turn_bars = [Bar(week.name or "", (f"{week.turns:,}",), week.turns) for week in weeks]
-        yield from _column_plot("Turns each week", turn_bars)
+    yield f'</dl>\n<p class="muted">{price_remark(stats)}</p>\n<div class="charts">\n'
+    if periods := _consecutive(stats.periods(by), by):
+        yield from _column_plot("Turns", by, [Bar(name, (f"{each.turns:,}",), each.turns) for name, each in periods])
         if stats.totals.tokens:
-            token_bars = [
-                Bar(week.name or "", (_token_total(week),), week.tokens.total if week.tokens else None)
-                for week in weeks
+            bars = [
+                Bar(name, (_token_total(each),), each.tokens.total if each.tokens else None) for name, each in periods
             ]
-            yield from _column_plot("Tokens each week", token_bars)
+            yield from _column_plot("Tokens", by, bars)
+        if stats.totals.cost.usd:
+            bars = [Bar(name, (_dollars(each.cost),), each.cost.usd) for name, each in periods]
+            yield from _column_plot("Dollars", by, bars)
     yield '</div>\n<div class="tables">\n'
-    for chart in charts(stats, _PAGE_BARS):
+    for chart in charts(stats, _PAGE_BARS, by):
         yield from _table(chart)
     yield "</div>\n</main>\n"
 
 
-def _consecutive_weeks(weeks: Sequence[ActivityGroup], limit: int) -> list[ActivityGroup]:
-    """Return the last `limit` weeks, including those in which nothing happened."""
-    by_monday = {date.fromisoformat(week.name): week for week in weeks if week.name}
-    if not by_monday:
-        return []
-    first, last = min(by_monday), max(by_monday)
-    count = min(limit, (last - first).days // 7 + 1)
-    mondays = [last - timedelta(weeks=back) for back in reversed(range(count))]
-    no_tokens = TokenCounts(0, 0, 0, 0, 0)
-    return [by_monday.get(monday) or ActivityGroup(tokens=no_tokens, name=monday.isoformat()) for monday in mondays]
+def _consecutive(groups: Sequence[ActivityGroup], by: Period) -> list[tuple[str, Activity]]:
+    """Return the name and the activity of the last periods, including those in which nothing happened."""
+    by_name = {group.name: group for group in groups if group.name}
+    names = sorted(by_name)[-1:]
+    while names and names[-1] > min(by_name) and len(names) < _PAGE_PERIODS:
+        start = date.fromisoformat(f"{names[-1]}-01" if by == "month" else names[-1])
+        names.append((start - timedelta(7 if by == "week" else 1)).isoformat()[: len(names[-1])])
+    idle = Activity(tokens=TokenCounts(0, 0, 0, 0, 0), cost=Cost(0))
+    return [(name, by_name.get(name, idle)) for name in reversed(names)]
 
 
 def _table(chart: Chart) -> Iterator[str]:
@@ -226,8 +259,9 @@ def _table(chart: Chart) -> Iterator[str]:
     yield "</tbody></table></section>\n"
 
 
-def _column_plot(title: str, bars: Sequence[Bar]) -> Iterator[str]:
+def _column_plot(subject: str, by: Period, bars: Sequence[Bar]) -> Iterator[str]:
     """Draw a column for each bar, over an axis that starts at zero. An unknown value is a dotted outline."""
+    title, caption = f"{subject} each {by}", "Week of " if by == "week" else ""
     left, top, plot_width, plot_height = 52, 10, 500, 140
     spacing = plot_width / len(bars)
     width = min(spacing * 0.8, 48)
@@ -244,7 +278,7 @@ def _column_plot(title: str, bars: Sequence[Bar]) -> Iterator[str]:
         x, y = middle - width / 2, top + plot_height - height
         box = f'x="{x:.1f}" y="{y:.1f}" width="{width:.1f}" height="{height:.1f}"'
         css_class = ' class="unknown"' if bar.value is None else ""
-        yield f"<rect {box}{css_class}><title>Week of {bar.label}: {bar.cells[0]}</title></rect>\n"
+        yield f"<rect {box}{css_class}><title>{caption}{bar.label}: {bar.cells[0]}</title></rect>\n"
         if position % columns_per_label == 0:
             yield f'<text x="{min(middle, 520):.1f}" y="170" text-anchor="middle">{bar.label}</text>\n'
     yield "</svg></section>\n"

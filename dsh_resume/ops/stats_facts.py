@@ -4,7 +4,6 @@ import hashlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from dsh_resume.convert.pairing import is_unknown
@@ -19,9 +18,7 @@ from dsh_resume.ir import (
     Node,
     Patch,
     Reasoning,
-    Report,
     Session,
-    Tally,
     ToolCall,
     ToolResult,
     Usage,
@@ -31,26 +28,12 @@ from dsh_resume.ir.node import NOTICE_PREFIX
 from dsh_resume.ops.guard import read_streams
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.ops.snapshot_reader import SnapshotReader, prefix_snapshots
+from dsh_resume.ops.stats_prices import Tokens, price_table
 from dsh_resume.ops.stats_table import Fact, FactKind, FactTable
 from dsh_resume.store import Snapshot
 from dsh_resume.store.model import LAYERS, NATIVE
-from dsh_resume.term.wording import SHORT_ID
 
 _MAX_TOKENS = 1 << 36  # No response has more, and sums of such counts fit in 64 bits.
-
-_UNREADABLE = Tally(
-    "unreadable",
-    "warning",
-    "Snapshot {which} cannot be read, so what only it holds is not counted. `dsh inspect` says why.",
-    "{n} snapshots ({which}) cannot be read, so what only they hold is not counted. `dsh inspect` says why.",
-)
-
-_SUBAGENTS_UNREAD = Tally(
-    "subagents-unread",
-    "info",
-    "1 subagent's transcript is missing from a snapshot ({which}) or cannot be read; it adds nothing.",
-    "{n} subagents' transcripts are missing from snapshots ({which}) or cannot be read; they add nothing.",
-)
 
 
 class _Position(NamedTuple):
@@ -60,48 +43,61 @@ class _Position(NamedTuple):
     number: int
 
 
-def read_facts(runtime: Runtime, number: int, snapshots: Sequence[Snapshot], table: FactTable, report: Report) -> int:
-    """Add the facts of the session `number` to the table, and return the size of all its snapshots' files.
+class FactReader:
+    """Adds sessions' facts to a table. Its attributes gather what `CountedSession` has of the same names."""
 
-    `snapshots` are newest first. One whose files a newer one contains is not read.
-    """
-    size, unread = 0, {}
-    for snapshot in snapshots:
-        with _note_failure(report, _UNREADABLE, snapshot):
-            layers = {layer: runtime.store.files(snapshot.id, layer) for layer in LAYERS}
-            size += sum(length for files in layers.values() for _, length, _ in files)
-            unread[snapshot.id] = layers[NATIVE]
-    for snapshot in snapshots:
-        if unread.pop(snapshot.id, None) is not None:
-            with _note_failure(report, _UNREADABLE, snapshot):
-                reader = SnapshotReader(runtime, snapshot)
-                session = None if _is_subagent(reader.head) else number
-                table.add(session, snapshot.adapter, snapshot.cwd, _snapshot_facts(runtime, reader, report))
-                for contained_id in prefix_snapshots(runtime.store, snapshot, unread):
-                    del unread[contained_id]
-    return size
+    def __init__(self, runtime: Runtime, table: FactTable) -> None:
+        self._runtime, self._table = runtime, table
+        self.plain_bytes, self.is_final = 0, True
+        self.origins: dict[str, bool] = {}
+        self.unread: list[tuple[str, str]] = []
 
+    def read(self, number: int, snapshots: Sequence[Snapshot]) -> None:
+        """Add the facts of the session `number`.
 
-@contextmanager
-def _note_failure(report: Report, tally: Tally, snapshot: Snapshot) -> Iterator[None]:
-    try:
-        yield
-    except DshError:
-        report.count(tally, snapshot.id[:SHORT_ID])
+        `snapshots` are newest first. One whose files a newer one contains is not read.
+        """
+        store, pending = self._runtime.store, {}
+        for snapshot in snapshots:
+            with self._note_failure("unreadable", snapshot):
+                layers = {layer: store.files(snapshot.id, layer) for layer in LAYERS}
+                self.plain_bytes += sum(length for files in layers.values() for _, length, _ in files)
+                pending[snapshot.id] = layers[NATIVE]
+        for snapshot in snapshots:
+            if pending.pop(snapshot.id, None) is not None:
+                with self._note_failure("unreadable", snapshot):
+                    reader = SnapshotReader(self._runtime, snapshot)
+                    session = None if _is_subagent(reader.head) else number
+                    self._table.add(session, snapshot.adapter, snapshot.cwd, self._snapshot_facts(reader))
+                    for contained_id in prefix_snapshots(store, snapshot, pending):
+                        del pending[contained_id]
 
+    @contextmanager
+    def _note_failure(self, kind: str, snapshot: Snapshot) -> Iterator[None]:
+        try:
+            yield
+        except DshError:
+            self.unread.append((kind, snapshot.id))
+            self.is_final = False
 
-def _snapshot_facts(runtime: Runtime, reader: SnapshotReader, report: Report) -> Iterator[Fact]:
-    """Yield the facts of a snapshot and its subagents. A restored past is left to its origin, if that is stored."""
-    session = reader.session()
-    head, cwd, restored_length = session.head, reader.snapshot.cwd, _restored_length(session)
-    facts = _LogFacts(session.log, cwd, is_subagent=_is_subagent(head))
-    if not (head.origin and runtime.store.get(head.origin.snapshot)):
-        yield from facts.between(0, restored_length, copied=True)
-    yield from facts.between(restored_length, len(session.log), copied=_may_be_copy(session, restored_length))
-    for subagent in head.subagents:
-        with _note_failure(report, _SUBAGENTS_UNREAD, reader.snapshot):
-            log = _subagent_log(reader, subagent.stream)
-            yield from _LogFacts(log, cwd, is_subagent=True).between(0, len(log))
+    def _snapshot_facts(self, reader: SnapshotReader) -> Iterator[Fact]:
+        """Yield the facts of a snapshot and its subagents. A restored past is left to its origin, if that is stored."""
+        session = reader.session()
+        head, cwd, restored_length = session.head, reader.snapshot.cwd, _restored_length(session)
+        facts = _LogFacts(session.log, cwd, is_subagent=_is_subagent(head))
+        if head.origin:
+            self.origins[head.origin.snapshot] = bool(self._runtime.store.get(head.origin.snapshot))
+        if not (head.origin and self.origins[head.origin.snapshot]):
+            yield from facts.between(0, restored_length, copied=True)
+        yield from facts.between(restored_length, len(session.log), copied=_may_be_copy(session, restored_length))
+        for subagent in head.subagents:
+            streams = [stream for stream in reader.streams if stream.name == subagent.stream]
+            if reader.adapter is None or not streams:
+                self.unread.append(("subagents-unread", reader.snapshot.id))
+                continue
+            with self._note_failure("subagents-unread", reader.snapshot):
+                log = read_streams(reader.adapter, streams, subagent.stream).log
+                yield from _LogFacts(log, cwd, is_subagent=True).between(0, len(log))
 
 
 def _restored_length(session: Session) -> int:
@@ -125,13 +121,6 @@ def _may_be_copy(session: Session, restored_length: int) -> bool:
     """
     is_redacted = any(note.kind == "redacted" for note in session.head.notes)
     return is_redacted or (session.head.origin is not None and restored_length == 0)
-
-
-def _subagent_log(reader: SnapshotReader, name: str) -> Log:
-    streams = [stream for stream in reader.streams if stream.name == name]
-    if reader.adapter is None or not streams:
-        raise DshError(f"Snapshot {reader.snapshot.id} has no readable {name}.")
-    return read_streams(reader.adapter, streams, name).log
 
 
 class _LogFacts:
@@ -162,7 +151,7 @@ class _LogFacts:
             if is_prompt or not turn_key:
                 turn_key, moment = key, _digest(_time_or_id(node))
             time = node.time.timestamp() if node.time else None
-            fact = Fact(key, "prompt", turn_key, moment, copied, time, _week(node.time), node.model)
+            fact = Fact(key, "prompt", turn_key, moment, copied, time, node.model)
             if is_prompt:
                 self._reply_keys.clear()
                 yield fact
@@ -177,7 +166,7 @@ class _LogFacts:
         """
         reasoning = [part.text for part in node.parts if isinstance(part, Reasoning)]
         reply = None if node.reply == node.id else node.reply
-        usage = None if node.parts else node.usage
+        usage = None if node.parts or not node.usage else _counts(node.usage)
         content = node.role, node.text, reasoning, [call.id for call in node.calls], reply, bool(node.parts), usage
         digest = _digest(turn_id or _time_or_id(node), content)
         self._occurrences[digest] += 1
@@ -186,8 +175,8 @@ class _LogFacts:
     def _response_facts(self, index: int, node: Node, template: Fact) -> Iterator[Fact]:
         """Yield the facts of a response's node. The nodes of one reply share the keys of its reply and usage."""
         reply_key = self._reply_keys.setdefault((node.thread, node.reply), template.key) if node.reply else template.key
-        if node.usage and not (node.role == "event" and node.thread) and (counts := _token_counts(node.usage)):
-            yield template._replace(key=_digest(reply_key, "usage"), kind="usage", **counts)  # type: ignore[arg-type]
+        if node.usage and _is_plausible(node.usage):
+            yield self._usage_fact(node, node.usage, template._replace(key=_digest(reply_key, "usage"), kind="usage"))
         if node.role != "assistant":
             return
         if node.model or node.text or node.calls:  # Otherwise the agent made it up, to close a turn.
@@ -198,6 +187,16 @@ class _LogFacts:
             for ordinal, (kind, name, failed) in enumerate(self._call_facts(call, result)):
                 key = _digest(template.key, number, ordinal, kind, name)
                 yield template._replace(key=key, kind=kind, name=name, failed=failed)
+
+    def _usage_fact(self, node: Node, usage: Usage, fact: Fact) -> Fact:
+        tokens = Tokens.of(usage)
+        usd, lacks_surcharge = price_table().cost(node.model, node.time, tokens, fast=usage.fast) or (None, False)
+        fact = fact._replace(**tokens._asdict(), usd=usd, lacks_surcharge=lacks_surcharge)
+        if not (node.reply and (node.thread or self._is_subagent)):
+            return fact
+        fact = fact._replace(response=_digest("response", node.reply))
+        is_reported = node.role == "event" and node.thread is not None
+        return fact._replace(key=_digest(node.thread, node.reply), reported=True) if is_reported else fact
 
     def _call_facts(self, call: ToolCall, result: ToolResult | None) -> Iterator[tuple[FactKind, str, bool | None]]:
         """Yield the kind, name and failure of the call, of each action in it, and of each file that it changed."""
@@ -249,10 +248,14 @@ def _action_name(action: Action | None) -> str:
     return str(action.__struct_config__.tag) if action else "other"
 
 
-def _token_counts(usage: Usage) -> dict[str, int] | None:
-    """Return the counts, unless they are impossible, or all zero, which an agent writes when it has none."""
-    counts = {name: getattr(usage, name) for name in ("input", "output", "cache_read", "cache_write")}
-    return counts if any(counts.values()) and all(0 <= count < _MAX_TOKENS for count in counts.values()) else None
+def _counts(usage: Usage) -> tuple[int, ...]:
+    return usage.input, usage.output, usage.cache_read, usage.cache_write
+
+
+def _is_plausible(usage: Usage) -> bool:
+    """Return whether the counts are possible, and not all zero, which an agent writes when it has none."""
+    counts = _counts(usage)
+    return any(counts) and all(0 <= count < _MAX_TOKENS for count in counts)
 
 
 def _time_or_id(node: Node) -> int | str:
@@ -260,17 +263,6 @@ def _time_or_id(node: Node) -> int | str:
     if node.time is None:
         return node.id
     return int(node.time.replace(microsecond=0).timestamp()) * 1000 + node.time.microsecond // 1000
-
-
-def _week(time: datetime | None) -> str | None:
-    """Return the date of that week's Monday, in local time."""
-    if time is None:
-        return None
-    try:
-        day = time.astimezone().date()
-        return (day - timedelta(day.weekday())).isoformat()
-    except (OverflowError, ValueError, OSError):
-        return None
 
 
 def _digest(*values: object) -> bytes:

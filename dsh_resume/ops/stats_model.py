@@ -1,8 +1,13 @@
 """Defines the figures that `stats` returns. `None` stands for a value that no agent recorded, and never for zero."""
 
+from datetime import date
+from typing import Literal
+
 from msgspec import Struct
 
 from dsh_resume.ir import Note
+
+Period = Literal["day", "week", "month"]
 
 
 class TokenCounts(Struct, frozen=True):
@@ -15,6 +20,25 @@ class TokenCounts(Struct, frozen=True):
     total: int
 
 
+class Cost(Struct, frozen=True):
+    """What the tokens cost in US dollars at list prices. `usd` leaves out `unpriced_tokens`, and is `None` if all are.
+
+    It `is_lower_bound` if a price, a surcharge or a turn's usage is unknown.
+    """
+
+    usd: float | None = None
+    unpriced_tokens: int = 0
+    is_lower_bound: bool = False
+
+
+class TotalCost(Cost, frozen=True, kw_only=True):
+    """The cost of everything, with the models that lack a price, and the source and date of the price table."""
+
+    unpriced_models: tuple[str | None, ...]
+    prices_source: str
+    prices_date: date
+
+
 class Activity(Struct, frozen=True):
     """Counts of work. `turns_without_usage` were answered, but their tokens are not recorded, and not in `tokens`."""
 
@@ -23,10 +47,14 @@ class Activity(Struct, frozen=True):
     calls: int = 0
     tokens: TokenCounts | None = None
     turns_without_usage: int = 0
+    cost: Cost = Cost()
 
 
 class ActivityGroup(Activity, frozen=True, kw_only=True):
-    """The activity of one group. `name` is an adapter, a model, a project's folder, or the Monday of a week."""
+    """The activity of one group. `name` is an adapter, a model, a project's folder, or a period.
+
+    A day is named like `2026-01-07`, a week by its Monday, and a month like `2026-01`.
+    """
 
     name: str | None
 
@@ -96,3 +124,10 @@ class Stats(Struct, frozen=True):
     files: tuple[EditedFile, ...]
     space: StoreSpace
     notes: tuple[Note, ...]
+    days: tuple[ActivityGroup, ...] = ()
+    months: tuple[ActivityGroup, ...] = ()
+    cost: TotalCost | None = None
+
+    def periods(self, by: Period) -> tuple[ActivityGroup, ...]:
+        """Return `days`, `weeks` or `months`."""
+        return {"day": self.days, "week": self.weeks, "month": self.months}[by]

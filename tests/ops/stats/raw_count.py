@@ -53,6 +53,9 @@ def cc(path):
             if record["type"] == "assistant":
                 usage[message["id"]] = message.get("usage") or {}  # The last line has the final count.
                 calls.update(block["id"] for block in message["content"] if block["type"] == "tool_use")
+            elif record["type"] == "progress" and record["data"].get("message", {}).get("type") == "assistant":
+                reported = record["data"]["message"]["message"]  # The subagent's own file, if any, is read later.
+                usage[reported["id"]] = reported["usage"]
             elif record["type"] == "user":
                 failed.update(block["tool_use_id"] for block in _blocks(message["content"]) if block.get("is_error"))
                 aside = any(map(record.get, ("isSidechain", "isMeta", "isCompactSummary")))

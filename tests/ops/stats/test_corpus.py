@@ -17,7 +17,8 @@ def test_the_corpus_adds_up_as_its_raw_files_do(dsh):
     stats, expected = dsh.json("stats"), raw_count.count(SHARED / "corpus")
     assert {each["name"] for each in stats["agents"]} == {"cc", "codex", "pi"}
     # Codex records the usage of a review in the reviewer's own thread.
-    assert [(note["kind"], note["count"]) for note in stats["notes"]] == [("usage-unknown", 2)]
+    assert (stats["notes"][0]["kind"], stats["notes"][0]["count"]) == ("usage-unknown", 2)
+    assert [note["kind"] for note in stats["notes"][1:]] == ["surcharge-unknown"]  # Every model has a price.
     for agent in stats["agents"]:
         found = {name: agent[name] for name in ("sessions", "turns", "calls")} | agent["tokens"]
         del found["total"]

@@ -23,7 +23,7 @@ def odd(dsh):
     return dsh
 
 
-@pytest.mark.parametrize("width", [60, 80])
+@pytest.mark.parametrize("width", [90, 100])
 def test_the_bars_fit_and_are_in_proportion(odd, monkeypatch, width):
     monkeypatch.setenv("COLUMNS", str(width))
     out = odd("stats").out
@@ -31,6 +31,8 @@ def test_the_bars_fit_and_are_in_proportion(odd, monkeypatch, width):
     assert "\x1b" not in out
     bars = [line.count("█") for line in out.splitlines() if line.startswith("  2026-")]
     assert bars == [width // 4, width // 4 // 3]
+    monkeypatch.setenv("COLUMNS", "60")
+    assert max(map(cell_len, odd("stats").out.splitlines())) <= 60
 
 
 def test_the_page_shows_names_as_text_and_loads_nothing(odd, browser):
@@ -43,7 +45,7 @@ def test_the_page_shows_names_as_text_and_loads_nothing(odd, browser):
     assert (browser.requests, browser.problems, browser.each("img, b, script")) == ([], [], [])
     assert sum(MARKUP in label for label in browser.each("tbody th")) == 3
     assert browser.js("document.documentElement.scrollWidth") == 400
-    assert browser.each("dd") == ["1", "4", "5", "≥34.6k"]
+    assert browser.each("dd") == ["1", "4", "5", "≥34.6k", "unpriced"]
     heights = browser.each("[aria-label='Turns each week'] rect", "e.getBBox().height")
     assert heights == pytest.approx([3 * heights[2], 0, heights[2]])
     tokens = [title.partition(": ")[2] for title in browser.each("[aria-label='Tokens each week'] title")]
