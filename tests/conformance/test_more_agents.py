@@ -10,8 +10,8 @@ pytestmark = [pytest.mark.conformance, pytest.mark.more_agents]
 
 
 def neighbour(key):
-    """The nearest agent of another adapter before this one, in a ring that starts at pi."""
-    ring = ["pi", *MORE_DRIVERS]
+    """The nearest agent of another adapter before this one, in a ring that goes on from the first four."""
+    ring = ["codex", "pi", *MORE_DRIVERS]
     return next(each for each in reversed(ring[: ring.index(key)]) if ALL_DRIVERS[each].name != ALL_DRIVERS[key].name)
 
 
