@@ -291,7 +291,8 @@ def _modification_time(
     behind the sessions that were active after it, other than those that are about to be deleted themselves.
     """
     adapter, source, _ = session
-    expires, now = adapter.health().expires(source), source.path.stat().st_mtime
+    health, now = adapter.health(), source.path.stat().st_mtime
+    expires = health.expires(source) if health.expires_by_file_time else None
     if expires is None:
         return original.updated.timestamp()
     life = expires.timestamp() - now

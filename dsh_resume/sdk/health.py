@@ -51,6 +51,8 @@ class Health:
     """The names of the agent's processes."""
     limits_images: ClassVar[bool] = True
     """Whether the agent's model may be one that limits the number and size of images."""
+    expires_by_file_time: ClassVar[bool] = True
+    """Whether `expires` follows the time of the session's file, and not a time that the session records."""
 
     def ending(self, source: Source, session: Session, guess: Ending) -> Ending:
         """Return how the last turn ended. `guess` is what the nodes alone suggest."""
