@@ -49,6 +49,8 @@ def _texts(request: Request, *, calls: bool = True) -> Iterator[str]:
 def _system_prompt_length(body: dict) -> int:
     if "system" in body:
         return len(parts(body["system"]))
+    if "contents" in body:
+        return len(body["systemInstruction"]["parts"])
     if "input" in body:
         return bool(body.get("instructions"))
     first = body["messages"][0]

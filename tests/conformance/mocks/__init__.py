@@ -1,6 +1,6 @@
-"""Strict stand-ins for three model APIs.
+"""Strict stand-ins for four model APIs.
 
-`anthropic`, `responses` and `chat` each have the same pure functions:
+`anthropic`, `responses`, `chat` and `gemini` each have the same pure functions:
 
 - `problems(body)`: why the provider would refuse the request; empty if it would not.
 - `items(body)`, `tools(body)`: the request in neutral terms.

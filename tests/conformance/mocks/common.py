@@ -1,4 +1,4 @@
-"""What the three protocols share: scripted replies, signatures and rules for names and images."""
+"""What the protocols share: scripted replies, signatures and rules for names and images."""
 
 import base64
 import hashlib

@@ -1,6 +1,7 @@
-"""One HTTP server that speaks all three protocols, keeps what it receives and answers from a script."""
+"""One HTTP server that speaks all four protocols, keeps what it receives and answers from a script."""
 
 import json
+import re
 import socket
 import threading
 from collections import deque
@@ -9,11 +10,12 @@ from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import ModuleType
 
-from tests.conformance.mocks import anthropic, chat, responses
+from tests.conformance.mocks import anthropic, chat, gemini, responses
 from tests.conformance.mocks.common import Reply
 from tests.conformance.request import Request
 
 ROUTES = {"/v1/messages": anthropic, "/v1/responses": responses, "/v1/chat/completions": chat}
+GEMINI_ROUTE = re.compile(r"/v1\w*/models/([^:]+):(generateContent|streamGenerateContent)\b")
 DEFAULT_REPLY = Reply("The mock model has nothing to add.")
 TOKENS_PER_IMAGE = 1000
 
@@ -73,8 +75,8 @@ class MockModel:
             if reply.error_type:
                 failure["error"] |= {"type": reply.error_type, "code": reply.error_type}
             return reply.status, failure
-        if protocol is chat and not body.get("stream"):
-            return 200, chat.completion(body, reply, reply.tokens or tokens)
+        if protocol in (chat, gemini) and not body.get("stream"):
+            return 200, protocol.completion(body, reply, reply.tokens or tokens)
         return 200, list(protocol.events(body, reply, reply.tokens or tokens))
 
     def _next_reply(self, request: Request) -> Reply:
@@ -106,7 +108,10 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self) -> None:
         data = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         protocol = ROUTES.get(self.path.partition("?")[0])
-        if protocol is None:
+        if route := GEMINI_ROUTE.match(self.path):
+            body = json.loads(data) | {"model": route[1], "stream": route[2].startswith("stream")}
+            self._send(*self.server.model.answer(gemini, body))
+        elif protocol is None:
             self.do_GET()
         else:
             self._send(*self.server.model.answer(protocol, json.loads(data)))
