@@ -55,7 +55,7 @@ def assert_continues(recorded, source_name, target_name):
     assert target.run("true").name in request.tools, "the agent lost its tools"
     if source_name == target_name:
         # The mock has checked the signature against this text.
-        assert [reasoning.text for reasoning in request.reasoning] == [marked.THINKING]
+        assert [reasoning.text for reasoning in request.reasoning] == [marked.THINKING] * target.sends_thinking
     else:
         assert request.reasoning == []
         assert [text for text in (marked.THINKING, *source.injects) if request.mentions(text)] == []

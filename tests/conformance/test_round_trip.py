@@ -30,7 +30,7 @@ def assert_returns(recorded, home_name, away_name):
 
     assert (back.problems, back.refused) == ([], 0)
     call, result = back.calls[-1], back.results[-1]
-    assert own.reasoning
+    assert bool(own.reasoning) == home.sends_thinking
     assert made(back) == [*made(own), call]
     assert back.images == own.images
     # Parallel results return in the order of their calls. Synapse's picture moves to where every provider takes it.

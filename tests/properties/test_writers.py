@@ -71,7 +71,8 @@ def test_any_conversation_is_written_valid_and_reads_back(bench, monkeypatch):
     @example([samples.node("user", "Go"), samples.node("assistant", "Before ", ToolCall("a", "tool", {}), " after")])
     def check(nodes):
         restored = bench.write(nodes)
-        (source,) = (source for source in adapter.locate(bench.project) if restored.session_id in f"{source}")
+        sources = (source for source in adapter.locate(bench.project) if str(source.path) == restored.path)
+        (source,) = (source for source in sources if source.thread is None or restored.session_id in source.thread)
         branch = branch_of(read_session(adapter, adapter.collect(source)))
         sent = [node for node in branch.context() if node.role != "event"]
         start = max((at for at, node in enumerate(written_nodes) if node.role == "compaction"), default=0)
