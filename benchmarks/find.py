@@ -23,7 +23,7 @@ QUERIES = {
     "first": SHARED / "finding" / "queries.json",
     "second": Path(__file__).with_name("support") / "find_queries.json",
 }
-WORD = "goreleaser"
+WORD, TITLE = "BadZipFile", "been a while"  # Both homes have this session.
 
 
 def main() -> None:
@@ -52,7 +52,7 @@ def first_answer(home: Home, small: Home, peer: Path) -> None:
 
     def found(where: Home, *command: str | Path) -> Cost:
         cost = where.run(*command)
-        assert "config-review" in cost.output, f"{command} did not find the session"
+        assert TITLE in cost.output, f"{command} did not find the session"
         return cost
 
     def cold(where: Home, cache: str, *command: str | Path) -> Cost:

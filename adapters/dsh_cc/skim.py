@@ -65,7 +65,7 @@ def _kept_lines(file: BinaryIO) -> Iterator[bytes]:
         ):
             parents[record.uuid] = record.parent_uuid
             last = (line, record) if is_tool_use and not record.is_sidechain else last
-        elif record.uuid or record.type in ("", "last-prompt") or not has_call:
+        elif record.uuid or record.type in ("", "last-prompt", "relocated", "worktree-state") or not has_call:
             if last and (record.message is None or record.is_sidechain):
                 parents.pop(last[1].uuid or "", None)
                 yield _relinked(*last, parents)

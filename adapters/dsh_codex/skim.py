@@ -23,6 +23,7 @@ class _Item(Struct, gc=False):
 
 class _Payload(Struct, gc=False):
     type: str = ""
+    role: str | None = None
     item: _Item | None = None
 
 
@@ -51,7 +52,7 @@ def tail(first_line: bytes, rest: bytes) -> bytes | None:
 def _kept_lines(file: BinaryIO) -> Iterator[bytes]:
     """Yield all up to the first call, and from there on the rest.
 
-    Of the items that are left out, the last before any other record stays, since it may be the last activity.
+    Of the items that are left out, the last before anything but a reply stays, since it may be the last activity.
     """
     last, has_call, left_out = b"", False, 0
     while line := file.readline(MAX_LINE):
@@ -63,7 +64,7 @@ def _kept_lines(file: BinaryIO) -> Iterator[bytes]:
         if has_call and _is_tool_use(record, line):
             last, left_out = line if is_item else last, left_out + 1
             continue
-        if last and not is_item:
+        if last and record.payload.role != "assistant":
             yield last
             left_out -= 1
         if record.type == "compacted":  # Its line's number is its id, by which a fork is known.

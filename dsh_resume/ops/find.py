@@ -229,7 +229,7 @@ def _search(runtime: Runtime, index: FindIndex, wanted: Wanted, scope: _Scope) -
     with index.reading():
         sessions = index.entries()
         scope.check(list(sessions))
-        groups = list(_conversations([entry for own in sessions.values() for entry in own]))
+        groups = list(_conversations([entry for key in sorted(sessions) for entry in sessions[key]]))
         entries = {entry.document.id: entry for group in groups for entry in group}
         group_of = {entry.document.id: number for number, group in enumerate(groups) for entry in group}
         changes = _changes(runtime, index, wanted.file, group_of) if wanted.file else {}
@@ -278,7 +278,13 @@ def _conversations(entries: Sequence[Entry]) -> Iterator[list[Entry]]:
                 if remaining.pop(other, False) is None:
                     group.append(other)
         if not all(entries[member].facts.is_export for member in group):
-            yield sorted((entries[member] for member in group), key=lambda entry: entry.facts.updated, reverse=True)
+            yield sorted((entries[member] for member in group), key=_newness, reverse=True)
+
+
+def _newness(entry: Entry) -> tuple[datetime, bool, bool, SessionKey]:
+    """Order a conversation's states, in whatever order they were indexed. An untouched copy is as old as its origin."""
+    facts = entry.facts
+    return facts.updated, not facts.is_copy, facts.snapshot is None, facts.key
 
 
 def _changes(runtime: Runtime, index: FindIndex, typed: str, group_of: dict[int, int]) -> dict[int, tuple[bool, int]]:

@@ -17,6 +17,7 @@ from dsh_resume.ops.traces import trace_of
 from dsh_resume.sdk.reading import read_session
 from dsh_resume.search_index import shelf
 from dsh_resume.search_index.documents import Kind
+from tests.adapters.synapse.threads import Thread
 from tests.support.sessions import AGENTS
 from tests.support.shared import shared_files
 
@@ -166,6 +167,17 @@ def test_deleted_and_rewritten_sessions_are_found_while_the_store_has_them(desk)
     ]
     assert (rows(desk, "otter"), rows(desk, "walrus")[0]["heads"][0]["in_agent"]) == ([], False)
     assert desk.dsh.json("resume", "outputwalrus")["action"] == "undelete"
+
+
+def test_the_threads_of_one_database_are_found_apart(dsh):
+    def found(word):
+        return [row["heads"][0]["session_id"] for row in dsh.json("find", word)]
+
+    first = Thread.of(dsh.project, "one").chat("walrus", "Done.")
+    Thread.of(dsh.project, "two").chat("otter", "Done.")
+    assert (found("walrus"), found("otter")) == (["one"], ["two"])
+    first.chat("walrus", "Done.", "Go on", "A beluga")
+    assert found("beluga") == ["one"]
 
 
 def test_a_first_answer_does_not_wait_for_tool_output(desk, monkeypatch):
