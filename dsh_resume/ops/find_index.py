@@ -173,7 +173,9 @@ class FindIndex:
         self._listed = listed
         self._write([_Change(key, entries[key], []) for key in gone])
         stale = [key for key in listed if key not in entries or entries[key][0].facts.stamp != listed[key].stamp]
-        new = [key for key in stale if key not in entries]
+        below = {key for key in stale if key in entries and entries[key][0].shelf is not self._shelf}
+        stale = [key for key in stale if key not in below or not self._was_only_saved(key, listed[key], entries[key])]
+        new = [key for key in stale if key not in entries or key in below]
         self.has_just_skimmed = (may_skim or self._in_memory) and _size([listed[key] for key in new]) > _SKIM_FROM
         skimmed = {key for key in stale if key in entries and entries[key][0].facts.is_skimmed}
         self._take_in(stale, skimmed.union(new if self.has_just_skimmed else ()), "Indexing conversations")
@@ -189,6 +191,12 @@ class FindIndex:
         while self._shelf.backlog():
             self._runtime.progress("Indexing tool output", 0, 0)
             self._shelf.index_some_backlog()
+
+    def _was_only_saved(self, key: SessionKey, listed: _Listed, entries: Sequence[Entry]) -> bool:
+        """Return whether the agent's file is as it was indexed, and its snapshots have nothing else."""
+        errors: list[DshError] = []
+        is_same = [entry.facts.content for entry in entries] == [listed.marker]
+        return is_same and len(list(self._readers(key, listed, errors, skim=False))) == 1 and not errors
 
     def _take_in(
         self, keys: Sequence[SessionKey], to_skim: Collection[SessionKey], doing: str, *, may_stop: bool = False

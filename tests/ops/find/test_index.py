@@ -266,6 +266,18 @@ def test_another_process_that_holds_the_lock_is_not_waited_for(desk, monkeypatch
     assert rows(desk, "otter") == []
 
 
+def test_a_capture_makes_nothing_be_read_into_memory(desk, monkeypatch, counts):
+    monkeypatch.setattr(find_index, "_PATIENCE", 0)
+    player = work(desk.begin("cc"), "walrus")
+    before = rows(desk, "outputwalrus")
+    desk.autosave(player)
+    counts[0].clear()
+    with closing(sqlite3.connect(index_of(desk), isolation_level=None)) as other:
+        other.execute("BEGIN IMMEDIATE")
+        monkeypatch.setattr(find_index, "read_live", None)
+        assert (rows(desk, "outputwalrus"), len(before), counts[0]) == (before, 1, [])
+
+
 def test_an_index_in_memory_is_kept_and_says_when_it_is_full(desk, monkeypatch, counts):
     monkeypatch.setattr(find_index, "_SKIM_FROM", 0)
     work(work(desk.begin("cc"), "walrus"), "otter")
