@@ -139,7 +139,7 @@ def one_more_turn(home: Home) -> None:
 
 def long_session(home: Home) -> None:
     session = Session(home).grow(500 * MB)
-    cost = home.run(DSH, "find", "getaddrinfo").then(home.run(DSH, "find", "getaddrinfo"))
+    cost = home.run(DSH, "find", "--wait", "getaddrinfo")
     judge("Peak memory, one session of 500 MB", cost.memory, 400, "MiB")
     show("its whole index", cost)
     show("find after one more turn", after_a_turn(home, session.path))
