@@ -253,13 +253,16 @@ def _write_all(db: Database, file: BinaryIO, *, skip_damage: bool) -> None:
         keys.update(_base_extents(db, Span(base, 0, end)))
     for changes in _frames(db, *sorted(keys), skip_damage=skip_damage):
         file.write(_record([changes], _NO_STAMP, 0))
+    is_whole = True
     for name in sorted(tables_of(db).keys() - {"extent", "landmark"}):
         if db.one(f"PRAGMA quick_check({name})") != ("ok",):
             raise Damage("a table is garbled")
         cursor = db.run(f"SELECT * FROM {name}")
         while batch := cursor.fetchmany(_ROWS_IN_A_RECORD):
-            file.write(_record([_Changes(name, _to_copy(name, batch, skip_damage=skip_damage))], _NO_STAMP, 0))
-    file.write(_record([], _stamp(db), file.tell()))
+            intact = _to_copy(name, batch, skip_damage=skip_damage)
+            is_whole = is_whole and len(intact) == len(batch)
+            file.write(_record([_Changes(name, intact)], _NO_STAMP, 0))
+    file.write(_record([], _stamp(db) if is_whole else _NO_STAMP, file.tell()))
 
 
 def _to_copy(table: str, found: list[Row], *, skip_damage: bool) -> list[Row]:

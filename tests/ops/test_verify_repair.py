@@ -197,6 +197,23 @@ def test_without_the_recovery_file_a_session_is_found_by_its_bytes(dsh, agent):
     assert dsh.json("restore", found["id"], "--adapter", "pi")["written"]
 
 
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "UPDATE snapshot SET created = 5 WHERE seq = 2",
+        "UPDATE value SET crc = 0 WHERE id = (SELECT session FROM snapshot WHERE seq = 2)",
+    ],
+)
+def test_a_recovery_file_that_was_made_after_the_damage_vouches_for_nothing(dsh, ids, statement):
+    delete_agents_files(dsh)
+    (dsh.store / "store.db-recovery").unlink()
+    sql(dsh, statement)
+    assert dsh("verify").code == 3
+    repaired = dsh.json("verify", "--repair", code=3)
+    assert [each["kind"] for each in repaired["findings"]] == ["catalog-incomplete"]
+    assert sources(repaired) == {ids[1]: "pages"}
+
+
 def test_what_was_forgotten_stays_so_and_forget_names_the_kept_file(dsh, ids):
     dsh.json("forget", "--session", talk(dsh, 2, 2).id)
     (dsh.store / "store.db").write_bytes(b"")
