@@ -25,7 +25,7 @@ from dsh_resume.system.locks import folder_lock
 _Rows = dict[tuple[Any, ...], Row]
 
 _TYPES = {"INT": int, "INTEGER": int, "BLOB": bytes, "TEXT": str}
-_LISTING_TABLES = ("value", "content", "snapshot", "entry")
+_LISTING_TABLES = ("content", "snapshot", "entry")  # A lost value shows by the rows that refer to it.
 _SCHEMA_ROOT = 1
 
 
@@ -95,7 +95,7 @@ def _fill(
                 _insert(new, name, row)
     _restore_streams(new)
     _restore_frames(new, copy.tables["extent"].values())
-    _restore_values(new, adapters)
+    gaps |= _restore_values(new, adapters)
     _restore_counters(new)
     _restore_latest(new)
     rows.increment_flag(new, rows.SWEEPS)
@@ -274,17 +274,24 @@ def _decodes(unpacker: Unpacker, span: Span) -> bool:
     return False
 
 
-def _restore_values(db: Database, adapters: Collection[str]) -> None:
-    """Leave no reference to a lost value, whose id a new one could take. A snapshot stays if only a label is lost."""
+def _restore_values(db: Database, adapters: Collection[str]) -> Gaps:
+    """Leave no reference to a lost value, whose id a new one could take, and return what that has cost.
+
+    A snapshot stays if only a label is lost.
+    """
     lost = "NOT IN (SELECT id FROM value)"
     for (adapter,) in db.run(f"SELECT DISTINCT adapter FROM snapshot WHERE adapter {lost}").fetchall():
         _guess_adapter(db, adapter, adapters)
-    for table in ("snapshot", "entry"):
-        db.run(f"DELETE FROM {table} WHERE session {lost} OR adapter {lost}")
-    db.run(f"DELETE FROM entry WHERE name {lost}")
-    db.run(f"DELETE FROM event WHERE value != 0 AND value {lost}")
-    db.run(f"DELETE FROM event WHERE kind IN (?, ?) AND machine {lost}", events.NAME, events.UNNAME)
-    db.run(f"DELETE FROM snapshot WHERE NOT files AND head {lost}")
+    deletions = [
+        (Gaps.CATALOG, f"snapshot WHERE session {lost} OR adapter {lost} OR (NOT files AND head {lost})"),
+        (Gaps.CATALOG, f"entry WHERE session {lost} OR adapter {lost} OR name {lost}"),
+        (Gaps.DELETIONS, f"event WHERE value != 0 AND value {lost}"),
+        (Gaps.DELETIONS, f"event WHERE kind IN {(events.NAME, events.UNNAME)!r} AND machine {lost}"),
+    ]
+    gaps = Gaps.NONE
+    for gap, selection in deletions:
+        if db.run(f"DELETE FROM {selection}").rowcount:
+            gaps |= gap
     # Every reference is checked before the first new value is stored.
     labels = {"cause": MANUAL, "title": "", "observed": "{}"}
     patches = [
@@ -300,6 +307,8 @@ def _restore_values(db: Database, adapters: Collection[str]) -> None:
             rows.update(db, seq, **rows.NO_IR)
         else:
             rows.update(db, seq, **{column: rows.intern_value(db, labels[column]) if column in labels else rows.NONE})
+            gaps |= Gaps.CATALOG
+    return gaps
 
 
 def _guess_adapter(db: Database, value_id: int, names: Collection[str]) -> None:

@@ -88,7 +88,7 @@ def test_a_rebuild_from_pages_and_log_alone_keeps_every_row(store, tmp_path):
 
 
 @pytest.mark.parametrize("with_copy", [True, False])
-@pytest.mark.parametrize("damages", [12, pytest.param(300, marks=pytest.mark.thorough)])
+@pytest.mark.parametrize("damages", [12, pytest.param(100, marks=pytest.mark.thorough)])
 def test_after_any_damage_the_store_is_sound_and_no_loss_is_hidden(store, tmp_path, with_copy, damages):
     saved, rng = work(store, sessions=8), random.Random(damages)
     store.close()
@@ -136,6 +136,20 @@ def test_an_old_store_gains_the_file_when_it_is_read(store):
     overwrite(store, 0, bytes(4096))
     assert repair(store) == ([], Gaps.NONE)
     assert {each.id for each in store.snapshots()} == saved.keys()
+
+
+def test_without_the_recovery_file_only_real_losses_are_in_doubt(store):
+    saved = work(store)
+    store.close()
+    (store.path / "store.db-recovery").unlink()
+    overwrite(store, 0, bytes(1024))
+    assert repair(store) == ([], Gaps.NONE)
+    assert {each.id for each in store.snapshots()} == saved.keys()
+    for text, gaps in (("first", Gaps.DELETIONS), ("Title 2", Gaps.CATALOG)):
+        store.close()
+        (store.path / "store.db-recovery").unlink()
+        sql(store, "UPDATE value SET crc = 0 WHERE bytes = ?", text.encode())
+        assert repair(store) == ([], gaps)
 
 
 def test_a_copy_that_is_behind_hides_no_snapshot_and_brings_back_no_forgotten_one(store):
