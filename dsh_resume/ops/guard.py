@@ -103,6 +103,7 @@ _MEMBERS = {
     "working_context": _Member("look at the set-up of {agent}", list),
     **dict.fromkeys(("target", "own_target"), _Member("plan a {agent} session")),
     "target": _Member("plan a {agent} session"),
+    "opens": _Member("tell how to resume"),
     "prompt_arguments": _Member("tell how to resume", tuple),
     "resume_command": _Member("tell how to resume", tuple),
     **dict.fromkeys(("express", "present", "lacks", "keeps_call_id"), _Member("convert a tool call")),

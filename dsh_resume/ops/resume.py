@@ -238,9 +238,10 @@ def _prepare(
         if state.key.adapter == agent.name
         and state.trace.is_untouched_copy
         and not state.trace.notes
+        and not _is_stranded(state, agent)
         and conversation.tip(state) == conversation.tip(head)
     ]
-    if head.key.adapter == agent.name and options.max_tokens is None:
+    if head.key.adapter == agent.name and options.max_tokens is None and not _is_stranded(head, agent):
         # A repaired copy adds nothing to its origin, but it is the one that the agent can continue.
         repaired = sorted((copy for copy in copies if copy.trace.is_repaired), key=lambda copy: copy.started)
         cwd = folder_for(runtime, head, options)
@@ -254,6 +255,11 @@ def _prepare(
             return "undelete" if back.written else "open", back
     reusable = {copy.trace.origin.digest: copy.session for copy in copies if copy.session and copy.trace.origin}
     return "convert", converted(runtime, head, agent, options._replace(reusable=reusable))
+
+
+def _is_stranded(state: State, agent: Adapter) -> bool:
+    """Return whether the agent has the session, but in a form that its installed release does not open."""
+    return state.session is not None and not agent.opens(state.session.source)
 
 
 def _undeleted(runtime: Runtime, head: State, cwd: StrPath | None) -> Restored:

@@ -230,6 +230,10 @@ class Adapter(ABC):
         """
         raise self._read_only()
 
+    def opens(self, source: Source) -> bool:
+        """Return whether the installed agent can continue a session where it lies. If not, `dsh resume` converts it."""
+        return True
+
     def prompt_arguments(self, prompt: str) -> Sequence[str]:
         """Return what to append to `resume_command` so that the agent starts with this message; empty if it cannot.
 

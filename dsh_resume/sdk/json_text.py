@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, NoReturn
 
 from dsh_resume.errors import DshError
 
-__all__ = ["JsonText"]
+__all__ = ["JsonText", "plain_json"]
 
 KeyPath = Sequence[str | int]
 """The keys and indexes that lead to a value."""

@@ -43,6 +43,8 @@ class SqliteAdapter(BaseAdapter):
 
     tables: ClassVar[Mapping[str, str]]
     """The only tables that are captured and written, each with its column of the session's id. Some may be absent."""
+    shared_tables: ClassVar[tuple[str, ...]] = ()
+    """Tables of content that sessions share, for `rows` to pick from. A row that is there stays, also in `remove`."""
     append_only = False
     locates_by_folder = False
 
@@ -68,7 +70,7 @@ class SqliteAdapter(BaseAdapter):
             return []
         with reading(self.database) as db:
             if not self._tables_in(db) and db.execute("SELECT 1 FROM sqlite_master").fetchone():
-                raise self._unknown_schema("it has none of the tables that are known")
+                raise self.unknown_schema("it has none of the tables that are known")
             return self._sources(db, self.database)
 
     def locate_id(self, prefix: str) -> Iterable[Source]:
@@ -104,7 +106,7 @@ class SqliteAdapter(BaseAdapter):
 
         if original.moved:
             raise original.refusal("it ran in another folder, and its adapter cannot move it")
-        self._require_database()
+        self.require_database()
         inserting = partial(self._inserting, original.streams[0], original.session_id, original.project)
         return Placement(self.database, transaction=inserting)
 
@@ -113,28 +115,34 @@ class SqliteAdapter(BaseAdapter):
             for table, key in reversed(self._tables_in(db).items()):
                 db.execute(f"DELETE FROM {_quoted(table)} WHERE {_quoted(key)} = ?", [session_id])
 
-    @contextmanager
-    def _inserting(self, stream: Stream, session_id: str, cwd: Path, report: Report) -> Iterator[None]:
-        """Insert a new session's rows, and commit them when the block ends."""
-        self._require_database()
-        with writing(self.database) as db, stream.open() as lines:
-            keys = self._tables_in(db)
-            for table, key in keys.items():
-                if db.execute(f"SELECT 1 FROM {_quoted(table)} WHERE {_quoted(key)} = ?", [session_id]).fetchone():
-                    message = f"{self.database} already has rows of session {session_id}."
-                    raise DshError(message, hint="No session is ever replaced. `dsh restore` writes a new one.")
-            known = {table: columns(db, table) for table in keys}
+    def insert(self, db: sqlite3.Connection, stream: Stream, session_id: str, cwd: Path) -> None:
+        """Insert the rows of a session that the database lacks, in the caller's transaction."""
+        keys = self._tables_in(db)
+        for table, key in keys.items():
+            if db.execute(f"SELECT 1 FROM {_quoted(table)} WHERE {_quoted(key)} = ?", [session_id]).fetchone():
+                message = f"{self.database} already has rows of session {session_id}."
+                raise DshError(message, hint="No session is ever replaced. `dsh restore` writes a new one.")
+        known = {table: found for table in (*keys, *self.shared_tables) if (found := columns(db, table))}
+        with stream.open() as lines:
             for table, values in map(_stored_values, lines):
                 if table not in known:
-                    raise self._unknown_schema(f"it has no table `{table}` for sessions")
+                    raise self.unknown_schema(f"it has no table `{table}` for sessions")
                 if missing := values.keys() - known[table]:
-                    raise self._unknown_schema(f"its table `{table}` has no column `{min(missing)}`")
-                if values.get(keys[table]) != session_id:
+                    raise self.unknown_schema(f"its table `{table}` has no column `{min(missing)}`")
+                if table in keys and values.get(keys[table]) != session_id:
                     message = f"Session {session_id} has a row of `{table}` that belongs to another session."
                     raise DshError(message, hint="Nothing was written. `dsh restore` writes it as a new session.")
                 names, marks = ", ".join(map(_quoted, values)), ", ".join("?" * len(values))
-                db.execute(f"INSERT INTO {_quoted(table)} ({names}) VALUES ({marks})", [*values.values()])
-            self.complete(db, session_id, cwd)
+                verb = "INSERT" if table in keys else "INSERT OR IGNORE"
+                db.execute(f"{verb} INTO {_quoted(table)} ({names}) VALUES ({marks})", [*values.values()])
+        self.complete(db, session_id, cwd)
+
+    @contextmanager
+    def _inserting(self, stream: Stream, session_id: str, cwd: Path, report: Report) -> Iterator[None]:
+        """Insert a new session's rows, and commit them when the block ends."""
+        self.require_database()
+        with writing(self.database) as db:
+            self.insert(db, stream, session_id, cwd)
             yield
 
     def _tables_in(self, db: sqlite3.Connection) -> dict[str, str]:
@@ -144,12 +152,14 @@ class SqliteAdapter(BaseAdapter):
         markers = self.markers(db) if self._tables_in(db) else {}
         return [Source(path, marker, session_id) for session_id, marker in markers.items()]
 
-    def _require_database(self) -> None:
+    def require_database(self) -> None:
+        """Refuse to go on if the agent has never run."""
         if not self.database.is_file():
             message = f"{self.title} has no database yet: {self.database} does not exist."
             raise DshError(message, hint=f"Start {self.title} once, and try again.")
 
-    def _unknown_schema(self, cause: str) -> DshError:
+    def unknown_schema(self, cause: str) -> DshError:
+        """Return the error for a database whose tables are not the expected ones."""
         hint = f"Nothing in it was changed. Upgrade DSH-Resume, or start the newest {self.title} once."
         return DshError(f"{self.database} is of a version of {self.title} that is not known: {cause}.", hint=hint)
 
