@@ -137,3 +137,10 @@ def age() -> Path:
     if found := shutil.which("age"):
         return Path(found).parent
     return cached("age", partial(_from_conda_forge, "age>=1.1", "age")) / "bin"
+
+
+def ripgrep() -> Path:
+    """The program `rg`, which some agents would otherwise download."""
+    if found := shutil.which("rg"):
+        return Path(found)
+    return cached("ripgrep", partial(_from_conda_forge, "ripgrep", "ripgrep")) / "bin/rg"

@@ -9,7 +9,7 @@ from tests.conformance.request import Call, Request, Result, Text
 
 MODULES = modules()
 CASES = [
-    pytest.param(name, feature, id=f"{name}-{feature.name}")
+    pytest.param(name, feature, id=f"{name}-{feature.name}", marks=[pytest.mark.thorough] * feature.thorough)
     for name, module in MODULES.items()
     for feature in module.FEATURES
 ]

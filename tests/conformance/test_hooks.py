@@ -12,9 +12,9 @@ from tests.support.hooks import end_hooks, wait_for_hooks
 pytestmark = [pytest.mark.conformance, pytest.mark.parametrize("name", ["cc", "codex", "pi"])]
 
 
-def hooked(world, name):
+def hooked(world, name, key=None):
     """The agent's own environment names another folder than the one that the hooks were installed with."""
-    agent, home = world.agent(name), world.root / """it's "my" $store"""
+    agent, home = world.agent(key or name), world.root / """it's "my" $store"""
     world.env["DSH_RESUME_HOME"] = str(home)
     world.dsh_json("hooks", "install", "--adapter", name)
     if name == "codex":

@@ -58,7 +58,8 @@ def assert_continues(recorded, source_name, target_name):
         assert [reasoning.text for reasoning in request.reasoning] == [marked.THINKING] * target.sends_thinking
     else:
         assert request.reasoning == []
-        assert [text for text in (marked.THINKING, *source.injects) if request.mentions(text)] == []
+        foreign = [text for text in (marked.THINKING, *source.injects) if text not in target.explains]
+        assert [text for text in foreign if request.mentions(text)] == []
     assert source.stored(session.id) == before
 
 

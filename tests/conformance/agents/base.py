@@ -35,6 +35,7 @@ class Agent(ABC):
     session_files: ClassVar[tuple[str, ...]]  # globs under the home: all that it takes to move sessions by hand
     ready: ClassVar[str]  # on the screen once the TUI takes a prompt
     injects: ClassVar[tuple[str, ...]] = ()  # text that this agent, and no other, adds to a conversation
+    explains: ClassVar[tuple[str, ...]] = ()  # what others inject, and its own system prompt or tools speak of
     fillers: ClassVar[tuple[str, ...]] = ()  # the lines that it puts around a summary, or between two user messages
     marks_open_sessions: ClassVar[bool] = True  # with a lock or a pid file; if not, liveness can be unknown
     shares_one_file: ClassVar[bool] = False  # among a project's sessions, so that no one of them is seen to be open

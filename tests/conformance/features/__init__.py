@@ -16,6 +16,7 @@ class Feature(NamedTuple):
 
     `sent` must be in both agents' requests, which shows that the feature really ran. `told` must be in our notice for
     another agent. `losses` are the kinds of loss that are right there, and `lost` the lines that they stand for.
+    A `thorough` one is left out of the default run.
     """
 
     name: str
@@ -25,6 +26,7 @@ class Feature(NamedTuple):
     losses: tuple[str, ...] = ()
     lost: tuple[str, ...] = ()
     options: Mapping[str, object] = {}
+    thorough: bool = False
 
 
 def modules():
