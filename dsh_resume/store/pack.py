@@ -173,10 +173,12 @@ class Packer:
     """Compresses the files of one write, and holds their frames until its commit.
 
     The frames wait in a spool: first in memory, then in a nameless file in the store's folder.
+    With `fast_appends`, even a short append is compressed for speed: most of its cost is to index the history.
     """
 
-    def __init__(self, db: Database, *, compression: bool) -> None:
+    def __init__(self, db: Database, *, compression: bool, fast_appends: bool = False) -> None:
         self._db = db
+        self._fast_appends = fast_appends
         self._compression = compression
         self._spool = Spool(folder=self._spool_folder)
 
@@ -216,7 +218,7 @@ class Packer:
         length and base. `delta_base` replaces that base for as long as it halves the size of each frame.
         """
         shared = source.position
-        bulk = source.size - shared > BULK
+        bulk = source.size - shared > BULK or (self._fast_appends and shared > 0)
         extents = []
         while source.position < source.size:
             start = source.position

@@ -76,7 +76,8 @@ class Writer:
         """Make one attempt at `save`: pack the files, compute the id from their digests, and commit."""
         db = self._db
         previous_files = self._previous_files(capture.adapter, capture.session_id)
-        with closing(Packer(db, compression=self._compression)) as packer:
+        is_received = capture.received is not None  # A pull brings a file's versions by the hundred.
+        with closing(Packer(db, compression=self._compression, fast_appends=is_received)) as packer:
             packed_files = {}
             for file, opener in files.items():
                 previous = previous_files.get(file.layer, {}).get(file.name)
