@@ -57,6 +57,10 @@ def _run(function: Callable[..., int | None], as_json: bool, options: dict[str, 
     except DshError as error:
         console.fail(error)
         return FAILED
+    except click.UsageError as error:
+        from dsh_resume.system.shell import with_own_command
+
+        raise click.UsageError(with_own_command(error.message), error.ctx) from error
 
 
 def ask_if_ambiguous(console: "Console", attempt: Callable[[Any], T], selector: str | None) -> T:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, TextIO
 
 from dsh_resume.errors import Ambiguous, DshError
 from dsh_resume.ir import Report
+from dsh_resume.system.shell import with_own_command
 from dsh_resume.term.table import cut
 from dsh_resume.term.text import Styled, joined, safe, styled
 
@@ -22,6 +23,8 @@ _COLOUR = re.compile("\x1b\\[\\d+m")
 
 # JSON allows these raw, but a terminal would act on them.
 _UNSAFE_IN_JSON = re.compile("[\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
+
+_ADVICE_IN_JSON = re.compile(r'^( *"(?:hint|message|next|command)": )(".*dsh.*")', re.MULTILINE)
 
 _MAX_CANDIDATES = 10
 
@@ -43,27 +46,31 @@ class Console:
     def can_ask(self) -> bool:
         return not self.as_json and sys.stdin.isatty() and sys.stderr.isatty()
 
-    def result(self, value: object, lines: Iterable[str]) -> None:
-        """Print `value` as JSON, or else `lines`. Warnings come first, so that the result ends the output."""
+    def result(self, value: object, lines: Iterable[str], *, verbatim: bool = False) -> None:
+        """Print `value` as JSON, or else `lines`. Warnings come first, so that the result ends the output.
+
+        Our commands get the name that runs us here. A result that quotes a session is `verbatim`, and left as it is.
+        """
         self.show_warnings()
         if self.as_json:
-            self._print_json(value)
+            self._print_json(value, verbatim=verbatim)
         else:
-            self._print_lines(sys.stdout, lines)
+            self._print_lines(sys.stdout, lines if verbatim else map(_runnable, lines))
 
     def page(self, value: object, lines: Iterable[str], *, use_pager: bool = True) -> None:
         """Print as `result` does, but on a terminal through the user's pager. The reader may stop at any line."""
         try:
             if use_pager and self.can_ask and sys.stdout.isatty() and os.environ.get("PAGER") != "":
-                self._print_to_pager(chain(list(self._new_warnings()), lines))  # It would hide what came before it.
+                warnings = list(map(_runnable, self._new_warnings()))  # It would hide what came before it.
+                self._print_to_pager(chain(warnings, lines))
             else:
-                self.result(value, lines)
+                self.result(value, lines, verbatim=True)
         except BrokenPipeError:
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes it again at exit.
 
     def aside(self, *lines: str) -> None:
         """Print lines to standard error."""
-        self._print_lines(sys.stderr, lines)
+        self._print_lines(sys.stderr, map(_runnable, lines))
 
     def show_warnings(self) -> None:
         """Print the warnings that have not been printed yet."""
@@ -138,7 +145,7 @@ class Console:
         if len(candidates) > _MAX_CANDIDATES:
             self.aside(f"  … and {len(candidates) - _MAX_CANDIDATES} more")
 
-    def _print_json(self, value: object) -> None:
+    def _print_json(self, value: object, *, verbatim: bool = False) -> None:
         from json import dumps
 
         from msgspec import json, to_builtins
@@ -148,6 +155,8 @@ class Console:
             text = json.format(json.encode(value), indent=2).decode()
         except UnicodeEncodeError:  # A file name that is not UTF-8 holds surrogates, which JSON can escape.
             text = dumps(to_builtins(value), indent=2)
+        if not verbatim and "dsh" in text:
+            text = _ADVICE_IN_JSON.sub(lambda match: match[1] + _json_runnable(match[2]), text)
         if not text.isascii() or "\x7f" in text:
             text = _UNSAFE_IN_JSON.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
         with output_errors(sys.stdout):
@@ -175,6 +184,17 @@ def output_errors(stream: TextIO) -> Iterator[None]:
         if stream is not sys.stderr:
             hint = "The command has run. Send its output to a file on a disk with free space."
             raise DshError(f"Cannot write the output: {error.strerror}.", hint=hint) from error
+
+
+def _runnable(line: str) -> str:
+    return type(line)(with_own_command(line))  # A styled line stays so.
+
+
+def _json_runnable(literal: str) -> str:
+    from json import dumps, loads
+
+    text = loads(literal)
+    return literal if with_own_command(text) == text else dumps(with_own_command(text))
 
 
 def _printable(lines: Iterable[str], stream: TextIO) -> Iterator[str]:

@@ -40,7 +40,7 @@ def diff(runtime: Runtime, console: Console, a: str, b: str) -> None:
     # Each ref is resolved first, as the user may have to be asked about either.
     old, new = (ask_if_ambiguous(console, lambda selector: resolve(runtime, selector), ref) for ref in (a, b))
     comparison = ops.diff(old.id, new.id, runtime=runtime)
-    console.result(comparison, _comparison_lines(comparison, console.width))
+    console.result(comparison, _comparison_lines(comparison, console.width), verbatim=True)
 
 
 def _comparison_lines(comparison: Comparison, width: int) -> Iterator[str]:

@@ -65,7 +65,7 @@ def find(
     )
     is_filtered = bool(here or since or adapter or (file and words))
     lines = _lines(found[:limit], runtime.now(), console.width) if found else _nothing(bool(file), is_filtered)
-    console.result(found[:limit], lines)
+    console.result(found[:limit], lines, verbatim=bool(found))
     if found[limit:]:
         console.aside("There are more. Add a word, or raise --limit.")
     if ops.OUTPUT_TO_COME in runtime.warnings.notes:

@@ -113,7 +113,7 @@ def show(runtime: Runtime, console: Console, ref: str | None, root: str | None) 
     from dsh_resume.ops.handoff import show_handoff
 
     info = ask_if_ambiguous(console, lambda selector: show_handoff(selector, root=root, runtime=runtime), ref)
-    console.result(info, _handoff_lines(info, runtime.now(), console.width))
+    console.result(info, _handoff_lines(info, runtime.now(), console.width), verbatim=True)
 
 
 @command("dsh handoff install", "dsh handoff install --start-hook --adapter cc")

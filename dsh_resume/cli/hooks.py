@@ -41,7 +41,10 @@ def hook(agent: str, variables: tuple[str, ...]) -> None:
     It returns at once and prints nothing: a detached process saves the session, with these variables set.
     """
     # An agent's call never gets here: `__main__` dispatches it before the command line is loaded.
-    raise click.UsageError("`dsh hook` reads an agent's event from a pipe. To set that up, run `dsh hooks install`.")
+    from dsh_resume.system.shell import with_own_command
+
+    message = "`dsh hook` reads an agent's event from a pipe. To set that up, run `dsh hooks install`."
+    raise click.UsageError(with_own_command(message))
 
 
 def _status_lines(statuses: Sequence[HookStatus], action: str) -> Iterator[str]:

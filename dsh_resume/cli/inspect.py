@@ -45,13 +45,13 @@ def inspect(runtime: Runtime, console: Console, ref: str, transcript: bool, whol
         return
     if console.as_json:
         nodes = [entry.node for entry in ops.transcript(inspection.id, runtime=runtime)]
-        console.result({**structs.asdict(inspection), "transcript": nodes}, ())
+        console.result({**structs.asdict(inspection), "transcript": nodes}, (), verbatim=True)
         return
     from dsh_resume.ops.show import read_state
     from dsh_resume.transcript_view.terminal import turn_lines
 
     reading = read_state(runtime, inspection.id)
-    console.result(None, chain(lines, turn_lines(reading.view, reading.turns(None), reading.id)))
+    console.result(None, chain(lines, turn_lines(reading.view, reading.turns(None), reading.id)), verbatim=True)
 
 
 def _inspection_lines(inspection: Inspection, width: int, *, whole: bool) -> Iterator[str]:

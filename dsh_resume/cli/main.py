@@ -81,6 +81,15 @@ class _LazyCommands(Mapping[str, click.Command]):
         return len(self._paths)
 
 
+class _HelpFormatter(click.HelpFormatter):
+    """Writes the examples with the name that runs this program here."""
+
+    def getvalue(self) -> str:
+        from dsh_resume.system.shell import with_own_command
+
+        return with_own_command(super().getvalue())
+
+
 class _SectionedGroup(click.Group):
     """Lists the commands in sections, without importing any."""
 
@@ -114,6 +123,7 @@ def run() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
+    click.Context.formatter_class = _HelpFormatter
     arguments = ["browse"] if not sys.argv[1:] and _has_own_screen() else None
     try:
         cli(arguments, prog_name="dsh" if sys.argv[0].endswith("__main__.py") else None)

@@ -94,7 +94,7 @@ def search(
     # One hit more than the limit tells whether there are others.
     if folder:
         folder_hits = search_folder(words, folder, adapter=adapter, depth=depth, limit=limit + 1, runtime=runtime)
-        console.result(folder_hits[:limit], _folder_hit_lines(folder_hits[:limit]))
+        console.result(folder_hits[:limit], _folder_hit_lines(folder_hits[:limit]), verbatim=bool(folder_hits))
         has_more = len(folder_hits) > limit
     else:
         hits = ops.search(
@@ -108,7 +108,7 @@ def search(
             files=files or console.as_json,
             runtime=runtime,
         )
-        console.result(hits[:limit], _hit_lines(hits[:limit], console.width))
+        console.result(hits[:limit], _hit_lines(hits[:limit], console.width), verbatim=bool(hits))
         has_more = len(hits) > limit
     if has_more:
         console.aside("There are more hits. Raise --limit to see them.")
@@ -122,7 +122,9 @@ def _print_file(runtime: Runtime, console: Console, ref: str, path: str) -> None
 
     content = ask_if_ambiguous(console, lambda selector: recover_file(selector, path, runtime=runtime), ref)
     if console.as_json or sys.stdout.isatty():
-        console.result({"path": path, "base64": b64encode(content).decode()}, [content.decode(errors="replace")])
+        console.result(
+            {"path": path, "base64": b64encode(content).decode()}, [content.decode(errors="replace")], verbatim=True
+        )
     else:
         sys.stdout.buffer.write(content)
         sys.stdout.flush()

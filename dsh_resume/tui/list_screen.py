@@ -15,6 +15,7 @@ from textual.widgets import Footer, Input, Static
 from dsh_resume.errors import DshError
 from dsh_resume.ops.find import Hit, Wanted, find_hits, update_in_stages
 from dsh_resume.ops.refs import SnapshotInfo
+from dsh_resume.system.shell import command_line, with_own_command
 from dsh_resume.term.wording import SHORT_ID, SHORT_SESSION_ID, counted, local_time
 from dsh_resume.tui.choice import Choice, Resume
 from dsh_resume.tui.jobs import JobRunner
@@ -187,7 +188,7 @@ class ListScreen(Screen[None], inherit_bindings=False):
         elif not self._is_complete:
             self._show_message(Text("Looking for conversations…"))
         elif not self._conversations:
-            self._show_message(Text(_NO_CONVERSATIONS))
+            self._show_message(Text(with_own_command(_NO_CONVERSATIONS)))
         else:
             is_searching = self._indexing.busy or self._searching.busy
             self._show_message(Text("Searching…" if is_searching else "Nothing holds all these words."))
@@ -212,7 +213,7 @@ class ListScreen(Screen[None], inherit_bindings=False):
     def _show_details(self) -> None:
         """Show the preview of the row under the cursor, and the command that Enter runs."""
         row, caveat = self._row, self._caveat()
-        self.query_one(CommandLine).show(Resume.of(row).command() if row else "dsh status --all")
+        self.query_one(CommandLine).show(Resume.of(row).command() if row else command_line(["dsh", "status", "--all"]))
         self._preview.show(row)
         self.query_one("#caveat", Static).update(caveat)
         self.query_one("#caveat").display = bool(caveat)

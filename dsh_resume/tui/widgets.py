@@ -14,6 +14,7 @@ from textual.strip import Strip
 from textual.widgets import Input, Static
 
 from dsh_resume.errors import DshError
+from dsh_resume.system.shell import with_own_command
 from dsh_resume.term.text import one_line, safe
 
 THEME = "tokyo-night"
@@ -34,7 +35,7 @@ def cell(text: str, width: int, style: str = "") -> Text:
 
 def error_text(error: DshError) -> Text:
     """Return an error's message in red, followed by its hint."""
-    return Text.assemble((safe(error.message), RED), " ", safe(error.hint))
+    return Text.assemble((safe(error.message), RED), " ", safe(with_own_command(error.hint)))
 
 
 class CommandLine(Static):
