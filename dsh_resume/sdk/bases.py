@@ -61,6 +61,10 @@ class BaseAdapter(Adapter):
         tools = self.tool_map(target)
         return tools.express(action, target.cwd) if tools else None
 
+    def summary_streams(self, source: Source) -> Sequence[Stream]:
+        """Return the streams that `describe` reads. Override this to spare a listing such side files as images."""
+        return self.collect(source)
+
     def describe(self, source: Source) -> Summary | None:
         """Read the whole session. Override this if an index or the ends of a file tell the same."""
         times: list[datetime] = []
@@ -73,7 +77,7 @@ class BaseAdapter(Adapter):
             if node.time and (node.role != "event" or node.error is not None):
                 times.append(node.time)
 
-        head = read_nodes(self, self.collect(source), receive)
+        head = read_nodes(self, self.summary_streams(source), receive)
         if not has_conversation:
             return None
         return Summary(
