@@ -34,7 +34,6 @@ SHAPES = {
     "prompts": Shape(1, 1, collected=True),
     "short": Shape(2, 8_000, collected=False),
     "short-gc": Shape(2, 8_000, collected=True),
-    "long-gc": Shape(5, 30_000, collected=True),
 }
 
 
