@@ -7,6 +7,7 @@ from functools import partial
 from benchmarks.support.corpus import corpus_home
 from benchmarks.support.installs import pypi_program
 from benchmarks.support.measure import DSH, Cost, Home, judge, medians, show
+from dsh_resume.ops.guard import AdapterFailed
 
 AGENTSVIEW_OFFLINE = {
     "AGENTSVIEW_NO_DAEMON": "1",
@@ -22,7 +23,8 @@ def first_capture(home: Home) -> Cost:
     expected = json.loads((home.path / "sessions.json").read_bytes())
     snapshots = json.loads(cost.output)
     assert len(snapshots) == len(expected), "sessions were left out"
-    assert all(snapshot["messages"] and not snapshot["unchanged"] for snapshot in snapshots)
+    assert not any(snapshot["unchanged"] for snapshot in snapshots)
+    assert AdapterFailed.kind not in {note["kind"] for snapshot in snapshots for note in snapshot["notes"]}
     return cost._replace(output=f"{time.monotonic() - start:.1f} s of wall time")
 
 

@@ -30,13 +30,16 @@ def installed() -> Path:
     return folder / "bin"
 
 
-def compare(title: str, runs: int, cases: Mapping[str, Callable[[], Cost]], rivals: tuple[str, ...] = ()) -> None:
-    """Compare `dsh` with the fastest of the `rivals`, by default all the others."""
+def compare(
+    title: str, runs: int, cases: Mapping[str, Callable[[], Cost]], rivals: tuple[str, ...] = ()
+) -> dict[str, Cost]:
+    """Compare `dsh` with the fastest of the `rivals`, by default all the others, and return the costs."""
     costs = medians(runs, cases)
     fastest = min(costs[name].cpu for name in rivals or costs if name != "dsh")
     judge(f"{title} / the fastest Python peer", costs["dsh"].cpu / fastest, 1)
     for name, cost in costs.items():
         show(name, cost)
+    return costs
 
 
 def start(home: Home, peers: Path) -> None:
@@ -88,7 +91,8 @@ def conversion(home: Home, peers: Path) -> None:
         "seshport (Rust, to Codex)": [[peers / "seshport", session.path, "codex"]],
     }
     runs = {name: partial(converted, *commands) for name, commands in cases.items()}
-    compare("50 MB to pi", 3, runs, rivals=("session-migrate", "unisessions"))
+    costs = compare("50 MB to pi", 3, runs, rivals=("session-migrate", "unisessions"))
+    judge("dsh switch / unisessions", costs["dsh switch"].cpu / costs["unisessions"].cpu, 1.3)
 
 
 def main() -> None:

@@ -1,5 +1,6 @@
 """Implements `dsh capture`: saves a session's bytes first, and parses them second."""
 
+import gc
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -109,6 +110,7 @@ def _capture_each(
                     with_files = with_workspace or saves_workspace(runtime, session)
                     saved[index] = save_snapshot(runtime, session, with_workspace=with_files)
                     workers.make_ir(saved[index][0])
+            gc.collect(1)  # A reader's cycles hold its session's bytes, and the command line collects seldom.
         for done, (index, (snapshot, unchanged)) in enumerate(saved.items()):
             progress("Reading sessions", done, len(saved))
             with collecting_errors():

@@ -105,6 +105,7 @@ def main() -> None:
                 if snapshot := runtime.store.get(snapshot_id):
                     SnapshotReader(runtime, snapshot).store_ir()
             os.write(answers, b"\n")
+            gc.collect(1)
 
 
 if __name__ == "__main__":
