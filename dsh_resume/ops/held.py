@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from dsh_resume.ops.runtime import Runtime
 
 _MAX_HELD_BYTES = 64 << 20
+_COMPRESSED = b"\x28\xb5\x2f\xfd", b"\x1f\x8b"  # How Zstandard and gzip begin.
 
 _Files = list[tuple[str, bytes]]
 
@@ -64,7 +65,9 @@ class HeldSession:
         return self._without_records or session
 
     def _new_log(self, nodes: Iterable[Node] = ()) -> Log:
-        return Log(nodes, budget=None) if self.files else Log(nodes)
+        """Return a log that stays in memory if the held bytes bound its size, which compressed ones do not."""
+        is_bounded = self.files and not any(data.startswith(_COMPRESSED) for _, data in self.files)
+        return Log(nodes, budget=None) if is_bounded else Log(nodes)
 
 
 class Holder:

@@ -4,8 +4,10 @@ import subprocess
 from pathlib import Path
 
 import pytest
+import zstandard
 
 from dsh_cc import read
+from dsh_resume.ir import Log
 from dsh_resume.ops import held, restore, snapshot_reader, snapshot_writer
 from dsh_resume.store import Store
 
@@ -65,3 +67,15 @@ def test_a_session_that_changes_after_its_trace_is_parsed_again(dsh, parses, mon
     monkeypatch.setattr(restore, "snapshot_of", change_first)
     assert "Gone." in Path(dsh.json("switch", "pi")["path"]).read_text()
     assert len(parses) == 2
+
+
+@pytest.mark.parametrize("compressed", [False, True])
+def test_a_compressed_file_may_unpack_to_any_size_so_its_nodes_are_spooled(dsh, monkeypatch, compressed):
+    path = dsh.session("codex", "One", "Done.").path
+    if compressed:
+        path.with_name(f"{path.name}.zst").write_bytes(zstandard.compress(path.read_bytes()))
+        path.unlink()
+    logs = []
+    monkeypatch.setattr(held, "Log", lambda nodes, budget=0: logs.append(Log(nodes, budget=budget)) or logs[-1])
+    assert dsh.json("capture")["messages"] == 2
+    assert {log.in_memory for log in logs} == {not compressed}
