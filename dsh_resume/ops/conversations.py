@@ -129,6 +129,10 @@ class Conversation:
         newest = newest or self.ancestry.heads([state for state in self.states if state.key == key])
         return newest[0] if len(newest) == 1 else next((state for state in newest if state.session), None)
 
+    def copies_of(self, head: State) -> list[State]:
+        """Return the restored copies of a head that nobody has continued."""
+        return [state for state in self.states if state.trace.is_untouched_copy and self.tip(state) == self.tip(head)]
+
     def state_with(self, snapshot_id: str) -> State | None:
         """Return the state that is a snapshot, or that the snapshot has grown into."""
         return next((state for state in self.states if state.contains(snapshot_id)), None)

@@ -1,7 +1,7 @@
 """Finds the folder on this machine in which a session continues. `membership` says which project it belongs to."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -100,6 +100,16 @@ class Projects:
         if not _stays_inside(Path(current.root), "/".join(subfolder.parts)):
             return None
         return ProjectDir(str(current.root / subfolder), "being the current clone of its project")
+
+    def chosen_before(self, recorded: str | None, copies: Iterable[str | None]) -> str | None:
+        """Return the folder of a restored copy in the current checkout, if the session itself ran outside of that.
+
+        The user has brought the conversation here then, by `--cwd` or `--workspace`, and need not say so again.
+        """
+        current = self._current
+        if current is None or (recorded and current.holds(recorded)):
+            return None
+        return next((folder for folder in copies if folder and is_folder_here(folder) and current.holds(folder)), None)
 
     def repositories(self, recorded: str) -> list[Path]:
         """Return the local repositories that may have the history of the one that was at `recorded`."""

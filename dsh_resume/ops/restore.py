@@ -22,6 +22,7 @@ from dsh_resume.ops.conversations import Conversation, Conversations
 from dsh_resume.ops.discovery import DiscoveredSession, calling_session, choose_session, no_session_error
 from dsh_resume.ops.handoff_storage import handoff_remarks
 from dsh_resume.ops.held import holding
+from dsh_resume.ops.projects import Projects
 from dsh_resume.ops.refs import NEWER_STATE, continuation_notes, resolve, snapshot_of
 from dsh_resume.ops.relatives import remember_written
 from dsh_resume.ops.restore_context import context_remarks
@@ -30,6 +31,7 @@ from dsh_resume.ops.restore_history import Point, convert_history, point_in
 from dsh_resume.ops.runtime import Runtime, StrPath, using
 from dsh_resume.ops.snapshot_reader import SnapshotReader
 from dsh_resume.ops.snapshot_writer import capture_session
+from dsh_resume.ops.states import State
 from dsh_resume.sdk import Adapter, SharedFile, SideFile, Stream, Transcript
 from dsh_resume.store import Snapshot, WrittenSession
 from dsh_resume.system.files import NewFiles
@@ -197,16 +199,16 @@ def switch_session(
     """Do what `switch` does, with the options as one value."""
     writer = writing_adapter(runtime, adapter)
     with holding(runtime, for_restore=True, target=writer.name):
-        snapshot, notes = _snapshot_to_switch(runtime, source, session, writer.name)
+        snapshot, notes, options = _snapshot_to_switch(runtime, source, session, writer.name, options)
         if not options.dry_run:
             runtime.store.pin(snapshot.id)
         return restore_into(runtime, snapshot, writer, options, notes)
 
 
 def _snapshot_to_switch(
-    runtime: Runtime, source: str | None, selector: str | None, target: str
-) -> tuple[Snapshot, list[Note]]:
-    """Save the state that `switch` takes, and return it with the warnings about newer ones."""
+    runtime: Runtime, source: str | None, selector: str | None, target: str, options: RestoreOptions
+) -> tuple[Snapshot, list[Note], RestoreOptions]:
+    """Save the state that `switch` takes. Return it, the warnings about newer ones, and the options for it."""
     session = None
     if selector is None:
         session = calling_session(runtime, source)
@@ -218,10 +220,10 @@ def _snapshot_to_switch(
                 snapshot = resolve(runtime, selector)
             except NotFound:
                 raise error from None
-            return snapshot, continuation_notes(runtime, snapshot)
+            return snapshot, continuation_notes(runtime, snapshot), options
     if session:
         snapshot = resolve(runtime, capture_session(runtime, session).id)
-        return snapshot, continuation_notes(runtime, snapshot, session)
+        return snapshot, continuation_notes(runtime, snapshot, session), options
     agent = runtime.adapters.get(source).name if source else None
     try:
         conversation = _latest_conversation(runtime, agent, target)
@@ -235,7 +237,17 @@ def _snapshot_to_switch(
     if agent and agent not in up_to_date:
         message = f"The conversation went on in {head.key.adapter} after {agent}, so that newer state is taken."
         notes.append(Note("newer-state-taken", message, "warning"))
-    return snapshot_of(runtime, head), notes
+    return snapshot_of(runtime, head), notes, in_chosen_folder(runtime, conversation, head, options)
+
+
+def in_chosen_folder(
+    runtime: Runtime, conversation: Conversation, head: State, options: RestoreOptions
+) -> RestoreOptions:
+    """Return the options with the folder to which the user has already brought this head, unless they name one."""
+    if options.cwd is not None or options.workspace is not None:
+        return options
+    folders = [copy.cwd for copy in conversation.copies_of(head) if copy.session and copy is not head]
+    return options._replace(cwd=Projects(runtime).chosen_before(head.cwd, folders)) if folders else options
 
 
 def _latest_conversation(runtime: Runtime, source: str | None, target: str) -> Conversation:

@@ -18,7 +18,7 @@ from dsh_resume.ops.discovery import DiscoveredSession, calling_session, no_sess
 from dsh_resume.ops.held import holding
 from dsh_resume.ops.projects import Projects
 from dsh_resume.ops.refs import UNMISTAKABLE, Selection, head_notes, select
-from dsh_resume.ops.restore import Restored, RestoreOptions, writing_adapter
+from dsh_resume.ops.restore import Restored, RestoreOptions, in_chosen_folder, writing_adapter
 from dsh_resume.ops.restore_original import undelete
 from dsh_resume.ops.resume_files import converted, folder_for, with_files
 from dsh_resume.ops.runtime import Runtime, StrPath, using
@@ -234,13 +234,10 @@ def _prepare(
 ) -> tuple[ResumeAction, Restored]:
     copies = [
         state
-        for state in conversation.states
-        if state.key.adapter == agent.name
-        and state.trace.is_untouched_copy
-        and not state.trace.notes
-        and not _is_stranded(state, agent)
-        and conversation.tip(state) == conversation.tip(head)
+        for state in conversation.copies_of(head)
+        if state.key.adapter == agent.name and not state.trace.notes and not _is_stranded(state, agent)
     ]
+    options = in_chosen_folder(runtime, conversation, head, options)
     if head.key.adapter == agent.name and options.max_tokens is None and not _is_stranded(head, agent):
         # A repaired copy adds nothing to its origin, but it is the one that the agent can continue.
         repaired = sorted((copy for copy in copies if copy.trace.is_repaired), key=lambda copy: copy.started)

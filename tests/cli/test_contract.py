@@ -151,6 +151,7 @@ def test_strict_without_losses_and_base_layers(dsh):
 def test_each_flag_of_a_restore_is_a_keyword_and_reaches_its_options(monkeypatch, name):
     flags = {option.name for option in cli.commands[name].params} - {"agent", "ref", "launch", "verbose", "as_json"}
     flags -= {"original", "all_", "project"}  # These choose `restore_original` and `restore_originals`.
+    flags = {"confirm" if flag == "yes" else flag for flag in flags}
     function = getattr(dsh_resume, name)
     keywords = set(list(inspect.signature(function).parameters)[1:]) - {"runtime"}
     assert flags == keywords

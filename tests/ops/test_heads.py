@@ -241,3 +241,14 @@ def test_each_published_session_is_a_conversation_with_one_head_and_no_warning(d
     done = dsh("status", "--all", "--json")
     rows = [[head["session_id"] for head in row["heads"]] for row in json.loads(done.out)["conversations"]]
     assert (sorted(rows), done.err) == (sorted([key] for key in keys if not key.startswith(SUBAGENTS)), "")
+
+
+@pytest.mark.parametrize("command", [["switch", "pi"], ["resume", "--in", "pi"], ["resume"]])
+@pytest.mark.parametrize("is_gone", [True, False])
+def test_a_conversation_stays_in_the_folder_to_which_it_was_brought(dsh, tmp_path, command, is_gone):
+    elsewhere = tmp_path / "elsewhere"
+    if not is_gone:
+        elsewhere.mkdir()
+    session = dsh.session("cc", cwd=str(elsewhere))
+    dsh.json("switch", "codex", "--session", session.id, "--cwd", ".")
+    assert dsh.json(*command)["cwd"] == str(dsh.project)
