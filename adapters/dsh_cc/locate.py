@@ -8,9 +8,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import lru_cache
+from itertools import islice
 from pathlib import Path
 
-from msgspec import Struct
+from msgspec import Raw, Struct
 
 from dsh_cc.nodes import WRONG_SHAPE, NodeMaker
 from dsh_cc.read import SessionMetadata, is_subagent
@@ -94,8 +95,11 @@ def parent_session(records: Iterable[Record]) -> str | None:
 def recognise(path: Path) -> bool:
     """Return whether a file holds records of Claude Code.
 
-    Other agents also have a `type`, but none has these types together with a `uuid` or a `sessionId`.
+    Other agents also have a `type`, but only Qwen Code has these together with a `uuid`. Its messages have `parts`.
     """
+    messages = (record.message for record in RECORDS.first(path, _RECOGNISE_WITHIN) if record.type == "user")
+    if any("parts" in (shaped(message, dict[str, Raw]) or ()) for message in islice(messages, 1)):
+        return False
     for record in RECORDS.first(path, _RECOGNISE_WITHIN):
         if record.type in ("user", "assistant", "attachment", "system", "progress") and record.uuid:
             return True

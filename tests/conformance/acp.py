@@ -13,30 +13,34 @@ ACP_SECONDS = 240  # only a hang takes this long
 
 
 @contextmanager
-def acp_session(world, *command):
-    """Start an agent, and yield the client of a new session."""
+def acp_session(world, *command, session=None):
+    """Start an agent, and yield the client of this session, or of a new one."""
     process = world.spawn(command, stderr=subprocess.DEVNULL)
     watchdog = threading.Timer(ACP_SECONDS, kill_tree, [process.pid])
     watchdog.start()
     try:
-        yield Client(process, world)
+        yield Client(process, world, session)
         process.communicate()
     finally:
         watchdog.cancel()
 
 
 class Client:
-    def __init__(self, process, world):
+    def __init__(self, process, world, session):
         self._process, self._model, self._numbers = process, world.model, count(1)
         self.call("initialize", protocolVersion=1, clientCapabilities={})
-        self.session = self.call("session/new", cwd=str(world.project), mcpServers=[])["sessionId"]
+        where = {"cwd": str(world.project), "mcpServers": []}
+        self.session = session or self.call("session/new", **where)["sessionId"]
+        if session:
+            self.call("session/load", sessionId=session, **where)
 
     def call(self, method, **params):
         number = next(self._numbers)
         self._send({"id": number, "method": method, "params": params})
         for message in (json.loads(line) for line in self._process.stdout if line.startswith("{")):
-            assert "method" not in message or "id" not in message, f"The agent asks: {message}"
-            if message.get("id") == number:
+            if "method" in message and "id" in message:
+                self._send({"id": message["id"], "error": {"code": -32601, "message": "Method not found"}})
+            elif message.get("id") == number:
                 assert "result" in message, message
                 return message["result"]
         raise AssertionError(f"The agent ended during {method}.")

@@ -4,6 +4,7 @@ A mark counts only in its proper place: a call as a structured call, a result as
 No mark occurs twice in the session, so a command cannot stand in for its output.
 """
 
+import re
 import struct
 import zlib
 
@@ -111,4 +112,6 @@ def png(width: int, height: int) -> bytes:
 
 
 def _size(image: Image) -> tuple[int, ...] | None:
+    if image.data.startswith(b"\xff\xd8") and (frame := re.search(rb"(?s)\xff[\xc0\xc2]\0\x11\x08(....)", image.data)):
+        return struct.unpack(">HH", frame[1])[::-1]
     return struct.unpack(">II", image.data[16:24]) if image.data.startswith(b"\x89PNG") else None

@@ -18,7 +18,7 @@ BOILERPLATE = [
     r"\ACommand execution was interrupted or cancelled before completion\..*",
 ]
 
-HOOK = """echo '{"hookSpecificOutput": {"additionalContext": "The ticket is due on Friday."}}'"""
+HOOK = """grep -qv Mend || echo '{"hookSpecificOutput": {"additionalContext": "The ticket is due on Friday."}}'"""
 SETTINGS = {
     "hooks": {"BeforeAgent": [{"hooks": [{"type": "command", "command": HOOK}]}]},
     "mcpServers": {"stock": {"command": sys.executable, "args": ["-c", MCP_SERVER, "stock"]}},
