@@ -42,6 +42,22 @@ def workspace_layer(runtime: Runtime, session: DiscoveredSession, env: Mapping[s
         yield files
 
 
+def has_changed_since_saved(runtime: Runtime, session: DiscoveredSession) -> bool:
+    """Return whether the session has a saved workspace, and its folder's commit or changes now differ from that."""
+    previous, settings = _previous_workspace(runtime, session), runtime.settings.workspace
+    if previous is None:
+        return False
+    contents = LayerContents(int(settings.max_file_mb * _MB), int(settings.max_total_mb * _MB))
+    with closing(contents), suppress(DshError, OSError):  # The next capture reports why it cannot be read.
+        now = _read_workspace(runtime, session, contents, {})
+        return now is not None and _work_of(now) != _work_of(previous)
+    return False
+
+
+def _work_of(state: Workspace) -> object:
+    return state.git and state.git.commit, state.changes
+
+
 def _read_workspace(
     runtime: Runtime, session: DiscoveredSession, contents: LayerContents, env: Mapping[str, str]
 ) -> Workspace | None:

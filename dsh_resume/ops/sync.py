@@ -1,6 +1,6 @@
 """Implements `dsh sync`: saves what changed, pulls, pushes, and says which conversations moved."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import timedelta
 
@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from dsh_resume.errors import DshError, with_hint
 from dsh_resume.ir import Note, Report
+from dsh_resume.ops.capture_workspace import has_changed_since_saved
 from dsh_resume.ops.conversations import ConversationInfo, Conversations
 from dsh_resume.ops.discovery import DiscoveredSession, find_sessions
 from dsh_resume.ops.gc import collector_of
@@ -22,6 +23,7 @@ from dsh_resume.ops.states import SessionKey, SessionStates, State
 from dsh_resume.ops.withheld import is_excluded
 from dsh_resume.store.events import Forgotten
 from dsh_resume.store.gc import SessionName
+from dsh_resume.system.shell import command_line
 
 NOT_SAVED, HELD_BACK = "not-saved", "held-back"
 """The kinds of notes about a session that could not be saved, and about those that were not pushed for a secret."""
@@ -84,11 +86,14 @@ def _save_changed(runtime: Runtime, report: Report) -> Iterator[str]:
     stored, collector = runtime.store.stored_sessions(), collector_of(runtime)
     changed: list[tuple[DiscoveredSession, bool]] = []
     taken_folders: set[str | None] = set()
+    seen_folders: set[str | None] = set()
     for index, session in enumerate(sessions):
         runtime.progress("Looking for changes", index, len(sessions))
         key, folder = SessionKey(session.adapter.name, session.summary.session_id), session.summary.cwd
         try:
             state = SessionStates(runtime, key, session, stored[key].stamp if key in stored else "").states[0]
+            is_last_active = folder not in seen_folders
+            seen_folders.add(folder)
             if _only_arrived(state):
                 continue
             has_the_files = folder not in taken_folders and workspace_is_current(runtime, session, _SAME_DAY)
@@ -97,9 +102,21 @@ def _save_changed(runtime: Runtime, report: Report) -> Iterator[str]:
                 continue
             if state.snapshot is None:
                 changed.append((session, has_the_files))
+            elif has_the_files and is_last_active:
+                report.add(*_later_edits(runtime, session))
         except DshError as error:
             failures.append(error)
-    for session, with_workspace in reversed(changed):
+    yield from _save(runtime, reversed(changed), failures)
+    for failure in failures:
+        if not isinstance(failure.__cause__, FileNotFoundError):  # Agents move and delete their files.
+            report.add(Note(NOT_SAVED, f"Not saved: {with_hint(failure)}", "warning"))
+
+
+def _save(
+    runtime: Runtime, sessions: Iterable[tuple[DiscoveredSession, bool]], failures: list[DshError]
+) -> Iterator[str]:
+    """Save each session, with or without its workspace, and yield the ids of the new snapshots."""
+    for session, with_workspace in sessions:
         try:
             snapshot, existed = save_snapshot(
                 runtime, session, trigger=trigger_of(session), with_workspace=with_workspace
@@ -110,9 +127,17 @@ def _save_changed(runtime: Runtime, report: Report) -> Iterator[str]:
             pass
         except DshError as error:
             failures.append(error)
-    for failure in failures:
-        if not isinstance(failure.__cause__, FileNotFoundError):  # Agents move and delete their files.
-            report.add(Note(NOT_SAVED, f"Not saved: {with_hint(failure)}", "warning"))
+
+
+def _later_edits(runtime: Runtime, session: DiscoveredSession) -> Iterator[Note]:
+    """Yield a warning if files have changed since the session's last turn was saved. They may be another task's."""
+    if has_changed_since_saved(runtime, session):
+        command = command_line(["dsh", "capture", "--session", session.summary.session_id, "--with-workspace"])
+        message = (
+            f"Files in {session.summary.cwd} have changed since the last turn there, and those changes are not sent. "
+            f"To send them, run `{command}` and sync again."
+        )
+        yield Note("files-not-sent", message, "warning")
 
 
 def _only_arrived(state: State) -> bool:

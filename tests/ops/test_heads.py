@@ -203,7 +203,7 @@ def test_a_fork_whose_earlier_file_was_deleted_is_not_opened_without_a_warning(d
     header["payload"]["history_base"] = {"thread_id": source.id, "end_ordinal_exclusive": 3}
     fork.path.write_text(json.dumps(header) + "\n")
     fork.turn("Second")
-    assert [note["kind"] for note in desk.dsh.json("resume")["notes"]] == ["agent-missing"]
+    assert set(kinds(desk.dsh.json("resume"))) == {"pull-old", "agent-missing"}
     source.path.unlink()
     assert "session-damaged" in kinds(desk.dsh.json("resume"))
 

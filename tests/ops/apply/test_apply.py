@@ -254,3 +254,16 @@ def test_random_work_arrives_rewinds_and_undoes(laptops, seed):
     assert work(laptops.root)[0] == states[turn][0]
     laptops.dsh.json(*rewound["undo"])
     assert exact(laptops.root) == before
+
+
+@pytest.mark.parametrize("edit", ["echo by hand >> src/b.txt", "git commit -qam Mine"])
+def test_sync_warns_of_work_done_after_the_last_turn_and_its_advice_sends_it(laptops, edit):
+    laptops.turn("echo one >> src/a.txt")
+    assert warnings(laptops.dsh.json("sync")) == {}
+    laptops.sh(edit)
+    advice = warnings(laptops.dsh.json("sync"))["files-not-sent"].split("`")[1]
+    laptops.dsh.json(*advice.split()[1:])
+    assert warnings(laptops.dsh.json("sync")) == {}
+    laptops.travel()
+    laptops.apply()
+    assert work(laptops.root) == work(laptops.other)
