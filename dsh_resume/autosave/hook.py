@@ -156,7 +156,7 @@ def _session_with_id(runtime: Runtime, adapter: Adapter, session_id: str) -> Dis
     session = next((session for session in sessions if session.summary.session_id == session_id), None)
     if session is None and failures:
         raise failures[0]
-    return session
+    return None if session is None or session.summary.subagent else session  # A subagent is saved with its parent.
 
 
 def _await_idle(runtime: Runtime, session: SessionName) -> None:

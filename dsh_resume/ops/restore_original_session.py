@@ -102,6 +102,9 @@ class Originals:
     def already_there(self, session: DiscoveredSession, snapshot_id: str, notes: Sequence[Note] = ()) -> Restored:
         """Return the result for a session that needs no putting back."""
         adapter, source, summary = session
+        if not adapter.opens(source):
+            message = f"{adapter.title} has this session in {source.path}, in a form that its release does not open."
+            raise LeftAlone(message, hint="`dsh resume` writes it as a new session.")
         report = Report([*notes, Note("session-exists", f"{adapter.title} has this session already.")])
         target = self._target(summary.session_id, source.path, Path(summary.cwd) if summary.cwd else None)
         return _result(adapter, target, snapshot_id, summary.title, report, written=False)
