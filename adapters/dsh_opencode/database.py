@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from msgspec import Raw, Struct, json
 
 from dsh_resume.sdk import Source, Spool, Stream, Summary, parse_time, shaped
+from dsh_resume.sdk.resources import up_to_repository
 from dsh_resume.sdk.sqlite import Row, columns, reading, select
 
 MAIN = r"rows\.jsonl"
@@ -183,17 +184,7 @@ def complete(db: sqlite3.Connection, session_id: str, cwd: Path) -> None:
     generation = generation_of(db, session_id)
     if generation is None:
         raise sqlite3.IntegrityError("the session's own row is missing")
-    table, folder = _TABLES[generation].session, cwd.as_posix()
-    is_at_home = f"SELECT 1 FROM {table} s JOIN project p ON p.id = project_id WHERE s.id = ? AND directory = ?"
-    if not _value(db, f"{is_at_home} AND p.id != 'global'", session_id, folder):
-        # The program moves a session of the project `global` to the right one when it next starts in that folder.
-        neighbours = f"SELECT project_id, path FROM {table} WHERE directory = ? AND id != ? ORDER BY time_updated DESC"
-        project, path = db.execute(neighbours, [folder, session_id]).fetchone() or ("global", None)
-        fields = "project (id, worktree, sandboxes, time_created, time_updated)"
-        db.execute(f"INSERT OR IGNORE INTO {fields} VALUES (?, '/', '[]', 0, 0)", [project])
-        place = "project_id = ?, directory = ?" + (", path = ?" if "path" in columns(db, table) else "")
-        values = [project, folder, path][: place.count("?")]
-        db.execute(f"UPDATE {table} SET {place} WHERE id = ?", [*values, session_id])
+    _place(db, _TABLES[generation].session, session_id, cwd)
     if generation == "2":
         # Its server continues a suspended turn by itself. Without a sequence, a session never answers.
         db.execute("UPDATE session_v2 SET time_suspended = NULL WHERE id = ?", [session_id])
@@ -203,6 +194,31 @@ def complete(db: sqlite3.Connection, session_id: str, cwd: Path) -> None:
             f"INSERT INTO event_sequence (aggregate_id, seq) SELECT ?1, max(seq) FROM ({used}) WHERE TRUE"
             " ON CONFLICT DO UPDATE SET seq = max(seq, excluded.seq)",
             [session_id],
+        )
+
+
+def _place(db: sqlite3.Connection, table: str, session_id: str, cwd: Path) -> None:
+    """Put a session into the project that the program lists in `cwd`, unless its own project is there.
+
+    If the program has never run in the repository, that is `global`. It moves such sessions from the top folder itself.
+    """
+    folder, top = cwd.as_posix(), up_to_repository(cwd)[-1]
+    own = _value(db, f"SELECT project_id FROM {table} WHERE id = ? AND directory = ?", session_id, folder)
+    if own != "global" and _value(db, "SELECT 1 FROM project WHERE id = ?", own):
+        return
+    others = f"SELECT project_id FROM {table} WHERE directory = ? AND id != ? AND project_id != 'global'"
+    homes = "SELECT id FROM project WHERE id != 'global' AND (worktree = ?1 OR instr(sandboxes, json_quote(?1)))"
+    project = (
+        _value(db, f"{others} ORDER BY time_updated DESC", folder, session_id)
+        or _value(db, f"{homes} ORDER BY time_updated DESC", top.as_posix())
+        or "global"
+    )
+    fields = "id, worktree, sandboxes, time_created, time_updated"
+    db.execute(f"INSERT OR IGNORE INTO project ({fields}) VALUES (?, '/', '[]', 0, 0)", [project])
+    if project != own:
+        path = ", path = NULL" if "path" in columns(db, table) else ""  # The program then goes by `directory`.
+        db.execute(
+            f"UPDATE {table} SET project_id = ?, directory = ?{path} WHERE id = ?", [project, folder, session_id]
         )
 
 

@@ -33,6 +33,7 @@ from dsh_resume.ir import (
     Opaque,
     Reasoning,
     Report,
+    Role,
     Spill,
     Subagent,
     Text,
@@ -234,7 +235,9 @@ class _Reader:
             is_typed = entry.kind == "user" and ORIGIN_KEY not in metadata  # Only a prompt can hold images.
             is_whole = not any(file.uri for file in message.files)
             whole = json.encode(Native([record])) if is_whole else None
-            yield Node("user" if is_typed else "context", _as_context(parts, is_typed), native=whole)
+            skills = _skills([record] if entry.kind == "skill" else message.skills)
+            role: Role = "user" if is_typed else "context"
+            yield Node(role, _as_context(parts, is_typed), native=whole, working_context=skills)
 
     def _compaction(self, summary: Iterable[Text], first_kept: object, message: Message) -> Node:
         ids = self.session.ids
@@ -261,11 +264,13 @@ class _Reader:
         usage, count = message.tokens.usage() if message.tokens else None, 0
         model = None if message.model_name == IMPORTED else message.model_name or None
         for number, step in enumerate(filter(None, steps)):
-            parts = tuple(_response_part(piece.part, message.signer) for piece in step)
+            parts = tuple(_response_part(piece, message.signer) for piece in step)
             if not is_sent:
                 yield Node("event", parts)
                 continue
-            native = json.encode(Native([{**record, "state": None} for _, _, record in step], message.signer))
+            is_damaged = Opaque("damaged") in parts  # The program would refuse the whole session for it.
+            own = Native([{**record, "state": None} for _, _, record in step], message.signer)
+            native = None if is_damaged else json.encode(own)
             yield Node("assistant", parts, reply=f"{entry.id}:{number}", model=model, usage=usage, native=native)
             usage, count = None, count + 1
             for piece, call in zip(step, parts, strict=True):
@@ -290,7 +295,9 @@ class _Reader:
         result = ToolResult(call.id, tuple(content), failed or bool(code), code, spill=self._spill(content))
         is_whole = not any(file.uri.startswith("media:") for file in files)
         time = parse_time(state.time.get("end") or (piece.part.time or {}).get("completed"))
-        return Node("tool", (result,), time, native=json.encode(piece.record["state"]) if is_whole else None)
+        native = json.encode(piece.record["state"]) if is_whole else None
+        skills = _skills([call.arguments] if call.name == "skill" and not failed else [])
+        return Node("tool", (result,), time, native=native, working_context=skills)
 
     def _spill(self, content: list[Content]) -> Spill | None:
         paths = _SAVED_TO.findall(text_of(content)) if self._names else []
@@ -332,6 +339,11 @@ def _piece(part_id: str, data: Raw) -> _Piece | None:
     return _Piece(part_id, part, record) if part and record else None
 
 
+def _skills(records: Iterable[object]) -> tuple[ContextItem, ...]:
+    names = (record.get("name") or record.get("id") for record in records if isinstance(record, dict))
+    return tuple(ContextItem("skill", name) for name in names if isinstance(name, str))
+
+
 def _supplied(text: str) -> Text:
     return Text(text, injected=True) if _PLAN_REMINDER.match(text) else Text(text, supplied=True)
 
@@ -343,9 +355,14 @@ def _as_context(parts: list[Content], is_typed: bool) -> tuple[Content, ...]:
     )
 
 
-def _response_part(part: Part, signer: str) -> IrPart:
-    if part.type == "tool" and part.state:
-        return read_call(part.call_id or part.id, part.tool or part.name, part.state.input)
+def _response_part(piece: _Piece, signer: str) -> IrPart:
+    _, part, record = piece
+    if part.type == "tool":
+        if part.state is None:
+            return Opaque("damaged")
+        call = read_call(part.call_id or part.id, part.tool or part.name, part.state.input)
+        is_signed = b'ignature"' in json.encode(record.get("metadata") or record.get("native"))
+        return structs.replace(call, signer=signer) if is_signed else call
     if part.type == "reasoning":
         return Reasoning(part.text, signer)
     return Text(part.text) if part.type == "text" else Opaque(part.type)

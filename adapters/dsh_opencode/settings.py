@@ -12,6 +12,7 @@ from dsh_opencode.records import IMPORTED, Model
 from dsh_resume.ir import ContextItem
 from dsh_resume.sdk import Setup, Target, shaped
 from dsh_resume.sdk.json_text import plain_json
+from dsh_resume.sdk.resources import instructions_in, skills_in
 from dsh_resume.sdk.settings import load_settings
 from dsh_resume.sdk.sqlite import columns, reading
 
@@ -58,13 +59,13 @@ class Settings:
 
     def working_context(self) -> Iterator[ContextItem]:
         home, folders = self._setup.home, self._project_folders
-        in_project = ([folder / name for folder in folders] for name in ("AGENTS.md", "CLAUDE.md", "CONTEXT.md"))
-        files = next(filter(None, (list(filter(os.path.isfile, paths)) for paths in in_project)), [])
-        personal = list(filter(os.path.isfile, (self.config_dir / "AGENTS.md", home / ".claude/CLAUDE.md")))[:1]
-        yield from (ContextItem("instructions", str(file)) for file in (*personal, *files))
+        yield from list(instructions_in([self.config_dir], ["AGENTS.md"])) or instructions_in(
+            [home / ".claude"], ["CLAUDE.md"]
+        )
+        in_project = (list(instructions_in(folders, [name])) for name in ("AGENTS.md", "CLAUDE.md", "CONTEXT.md"))
+        yield from next(filter(None, in_project), ())
         roots = [folder / f".{name}" for folder in (home, *folders) for name in (self._name, "agents", "claude")]
-        skills = (file for root in (self.config_dir, *roots) for file in sorted(root.glob("skill*/*/SKILL.md")))
-        yield from (ContextItem("skill", name) for name in dict.fromkeys(file.parent.name for file in skills))
+        yield from skills_in(root / name for root in (self.config_dir, *roots) for name in ("skill", "skills"))
         servers = {name: server for config in self._configs for name, server in config.mcp.items()}
         servers = shaped(servers.get("servers"), dict[str, dict[str, Any]]) or servers  # Version 2 may nest them.
         for name, server in servers.items():

@@ -78,7 +78,7 @@ def test_a_deleted_session_comes_back_under_its_own_id(recorded, key):
 
 @each_program("opencode2")
 def test_a_restore_into_a_new_repository_is_listed_and_has_calls_that_fit(world, key):
-    """The project is a subfolder of a repository in which the program has never run."""
+    """The project is a subfolder of a repository. At the first restore, the program has never run there."""
     assert world.run("git", "init", "..").returncode == 0
     world.run("git", "-c", "user.name=A", "-c", "user.email=a@example.com", "commit", "--allow-empty", "-m", "Start")
     for name, text in FILES.items():
@@ -88,16 +88,16 @@ def test_a_restore_into_a_new_repository_is_listed_and_has_calls_that_fit(world,
     calls = [source.run("cat door.txt"), source.write("upkeep.md", "Polish the lens.\n"), *source.chores().values()]
     source.record("Survey the lighthouse.", [Reply(calls=[call]) for call in calls])
 
-    restored = move(source, target)
+    snapshot = capture(source)["id"]
 
-    assert restored["session_id"] in target.listed()
     for model, writes in (("mock-1", {"write", "edit"}), ("gpt-9", {target.patch})):
         target = world.agent(key, model=model)
-        session_id = world.dsh_json("restore", restored["snapshot"], "--adapter", target.name)["session_id"]
+        session_id = world.dsh_json("restore", snapshot, "--adapter", target.name)["session_id"]
         request = target.resume(session_id)
         assert (request.problems, list(misfits(request)), request.body["model"]) == ([], [], model)
         assert {call.name for call in request.calls} >= {target.shell, "read", *writes}
         assert request.mentions(CHORES["write"].arguments[1])
+    assert session_id in target.listed()
 
 
 @each_program()

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from dsh_opencode import OpenCode
+from dsh_resume.autosave import hook
 from dsh_resume.sdk import Setup, sqlite
 from tests.adapters.opencode.helpers import ID, START, Database, assistant, response, text, tool, user
 
@@ -88,6 +89,7 @@ def test_a_session_of_the_other_version_is_not_put_back_where_nothing_opens_it(d
     db = Database(dsh, "1", "2")
     db.first(*CHAT)
     snapshot = dsh.json("capture")["id"]
+    assert "does not open" in dsh("restore", snapshot, "--original").refusal()
     for table in ("part", "message", "session"):
         db.sql(f"DELETE FROM {table}")
     assert "version 2 is in use" in dsh("restore", snapshot, "--original").refusal()
@@ -215,3 +217,62 @@ def test_a_marker_changes_with_a_part_and_not_with_another_session(dsh):
     assert marker() == before
     db.sql("UPDATE part SET time_updated = time_updated + 1 WHERE message_id = 'msg_1'")
     assert marker() != before
+
+
+def test_a_damaged_part_is_not_written_back(dsh):
+    db = Database(dsh, "2")
+    db.second(SECOND_CHAT[0], response(text("So."), {"type": "tool"}, {"type": 7}))
+    dsh.json("capture")
+    session = dsh.json("restore", "latest", "--adapter", "opencode")
+    assert db.sent(session["session_id"])[1] == ("assistant", "So.")
+    assert [note["count"] for note in session["notes"] if note["level"] == "loss"] == [2]
+
+
+@pytest.mark.parametrize(
+    ("own", "other", "expected"),
+    [("global", None, ("global", "own")), ("gone", None, ("global", None)), ("gone", "shop", ("shop", None))],
+)
+def test_a_session_comes_back_into_a_project_that_exists(dsh, own, other, expected):
+    db = Database(dsh, "1")
+    db.first(*CHAT, project_id=own, path="own")
+    snapshot = dsh.json("capture")["id"]
+    for table in ("part", "message", "session", "project"):
+        db.sql(f"DELETE FROM {table}")
+    if other:
+        db.first(*CHAT, session_id="ses_other", project_id=other, path="other")
+    dsh.json("restore", snapshot, "--original")
+    assert db.sql("SELECT project_id, path FROM session WHERE id = ?", ID) == [expected]
+
+
+def test_a_hook_saves_a_session_by_its_id_but_no_subagent_alone(dsh):
+    db = Database(dsh, "1")
+    db.first(*CHAT)
+    db.first(*CHAT, session_id="ses_c", parent_id=ID)
+    for session_id in ("ses_c", ID):
+        hook.handle_event("opencode", json.dumps({"trigger": "exit", "session_id": session_id}).encode())
+    assert [each["session_id"] for each in dsh.json("list")] == [ID]
+
+
+def test_the_working_context_is_what_the_program_loads(dsh):
+    files = {
+        "my project/AGENTS.md": "",
+        "my project/CLAUDE.md": "",
+        ".claude/CLAUDE.md": "",
+        ".claude/skills/money/SKILL.md": "",
+        ".config/opencode/opencode.json": '{"mcp": {"stock": {}, "off": {"enabled": false}}}',
+    }
+    for name, content in files.items():
+        (dsh.home / name).parent.mkdir(parents=True, exist_ok=True)
+        (dsh.home / name).write_text(content)
+    names = [item.name for item in OpenCode(Setup(dsh.home)).working_context(dsh.project)]
+    assert names == [str(dsh.home / ".claude/CLAUDE.md"), str(dsh.project / "AGENTS.md"), "money", "stock"]
+
+
+@pytest.mark.parametrize("is_worktree", [False, True])
+def test_a_session_in_a_subfolder_gets_the_project_of_its_repository(dsh, is_worktree):
+    db, top = Database(dsh, "1"), str(dsh.home)
+    (dsh.home / ".git").mkdir()
+    places = ("/elsewhere", json.dumps([top])) if is_worktree else (top, "[]")
+    db.sql("INSERT INTO project VALUES ('shop', ?, ?, 0, 0)", *places)
+    restored(dsh)
+    assert db.sql("SELECT project_id FROM session") == [("shop",)]

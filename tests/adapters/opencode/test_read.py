@@ -191,3 +191,11 @@ def test_recorded_sessions_have_no_unknown_record(dsh):
     for path in (*exports, *SAMPLES.glob("storage/session/*/*"), SAMPLES.parent / "minimal-foreign-v2.json"):
         saved = dsh.json("capture", "--session", path)
         assert (saved["messages"] > 1, [note for note in saved["notes"] if note["level"] == "loss"]) == (True, [])
+
+
+def test_a_call_tells_of_its_skill_and_its_signature(db):
+    skill = {**tool("a", input={"name": "money"}), "tool": "skill", "metadata": {"google": {"thoughtSignature": "x"}}}
+    db.first(CHAT[0], assistant(skill, tool("b")))
+    log = db.read().log
+    assert [call.signer for node in log for call in node.calls] == ["acme/m1", None]
+    assert [(item.kind, item.name) for node in log for item in node.working_context] == [("skill", "money")]
