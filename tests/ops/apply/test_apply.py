@@ -87,7 +87,7 @@ def test_a_turn_that_was_not_saved_is_not_replaced_by_the_one_before(laptops, ag
 
 def test_without_apply_the_hint_names_it(laptops):
     laptops.turn("echo one > src/a.txt")
-    assert laptops.dsh.json("resume")["notes"] == []
+    assert set(kinds(laptops.dsh.json("resume"))) == {"pull-old"}
     laptops.travel()
     assert "--apply" in laptops.dsh("resume", "--cwd", ".").out
     laptops.apply()
