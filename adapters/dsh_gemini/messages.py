@@ -12,7 +12,7 @@ from msgspec import json, structs
 from dsh_gemini.records import API_ERROR, CANCELLED, SIGNER, Record, Tokens, is_dropped, unguarded
 from dsh_gemini.tools import TOOLS
 from dsh_resume.ir import ContextItem, Node, Part, Reasoning, Text, ToolResult, Usage, text_of
-from dsh_resume.sdk import parse_time
+from dsh_resume.sdk import parse_time, shaped
 from dsh_resume.sdk.blocks import from_gemini
 from dsh_resume.sdk.gemini_style import ACKNOWLEDGEMENT, classified, is_plain, role_of
 
@@ -52,7 +52,9 @@ def response(record: Record) -> Node:
     calls = [
         {"functionCall": {"id": call.id, "name": call.name, "args": call.args}} for call in record.tool_calls or ()
     ]
-    node = Node("assistant", (), parse_time(record.timestamp), model=record.model, usage=_usage(record.tokens))
+    node = Node(
+        "assistant", (), parse_time(record.timestamp), model=record.model, usage=_usage(shaped(record.tokens, Tokens))
+    )
     return with_response(structs.replace(node, native=json.encode(thoughts + calls)), record.content)
 
 

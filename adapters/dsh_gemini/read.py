@@ -16,7 +16,7 @@ from dsh_gemini import messages
 from dsh_gemini.projects import MARKER, project_hash
 from dsh_gemini.records import RECORDS, CallRecord, Ours, Record, as_lines
 from dsh_gemini.tools import TOOLS, context_of
-from dsh_resume.ir import Head, Node, Report, Subagent, Text, ToolResult, text_of
+from dsh_resume.ir import Head, Node, Part, Reasoning, Report, Subagent, Text, ToolCall, ToolResult, text_of
 from dsh_resume.sdk import SKIPPED, Stream, parse_time, shaped
 from dsh_resume.sdk.blocks import from_gemini
 from dsh_resume.sdk.builder import SessionBuilder
@@ -47,7 +47,7 @@ class _Replay:
         self._hash = ""
         self._listed: dict[str, None] = {}  # Gemini CLI's own list. The builder's also has what was compacted away.
         self._callers: dict[str, str] = {}  # The message of each call.
-        self._originals: dict[str, str] = {}  # The message that each of a compaction's copies stands for.
+        self._originals: dict[str, list[str]] = {}  # The messages that each of a compaction's copies stands for.
         self._summary: str | None = None
         self._subagents: dict[str, Subagent] = {}
 
@@ -128,9 +128,9 @@ class _Replay:
             self.session.ignore()
 
     def _update(self, update: Record) -> None:
-        message_id = self._originals.get(update.id, update.id)
+        *joined, message_id = self._originals.get(update.id, [update.id])
         nodes = self.session.get(message_id)
-        if nodes and update.content is not None:
+        if nodes and update.content is not None and not joined:
             if nodes[0].role == "assistant" or (nodes[0].meta or {}).get("kind") in ("acknowledgement", "interrupted"):
                 response = messages.with_response(nodes[0], update.content)
                 self._callers.update((call.id, message_id) for call in response.calls)
@@ -155,7 +155,7 @@ class _Replay:
     def _answer(self, result: ToolResult, time: datetime | None, display: object = None) -> bool:
         """Put a result with its call, and return whether there is one."""
         message_id = self._callers.get(result.call_id, "")
-        if message_id not in self._listed and message_id not in self._kept().values():
+        if message_id not in self._listed and message_id not in self._kept():
             return False
         response, *answers = self.session.get(message_id)
         calls = {call.id: call for call in response.calls}
@@ -181,11 +181,11 @@ class _Replay:
         self._listed = listed
         if self._summary in listed:
             summary, *rest = self.session.get(self._summary)
-            self._put(self._summary, structs.replace(summary, keeps=tuple(self._kept().values())), *rest)
+            self._put(self._summary, structs.replace(summary, keeps=tuple(self._kept())), *rest)
         self.session.arrange(listed)
 
-    def _kept(self) -> dict[str, str]:
-        return {copy: original for copy, original in self._originals.items() if copy in self._listed}
+    def _kept(self) -> list[str]:
+        return [old for copy, originals in self._originals.items() if copy in self._listed for old in originals]
 
     def _find_compaction(self, ids: dict[str, None]) -> None:
         """Make the first of these messages a compaction, if the fixed reply follows it."""
@@ -194,30 +194,40 @@ class _Replay:
             case [(key, Node(role="user" | "context") as summary), (_, Node(meta={"kind": "acknowledgement"}))]:
                 self._summary = key
                 self.session.put(key, structs.replace(summary, role="compaction", native=None, meta=None))
-                removed = [self._originals.get(old, old) for old in self._listed if old not in ids]
+                removed = [each for old in self._listed if old not in ids for each in self._originals.get(old, [old])]
                 self._match_copies([new for new in ids if new != key and self._gist(new)], removed)
 
     def _match_copies(self, copies: list[str], removed: list[str]) -> None:
-        """Let the removed messages stand for their copies, so that the history has each once, with its time."""
-        candidates, originals = reversed(removed), {}
+        """Let the last removed messages stand for their copies, so that the history has each once, with its time.
+
+        Neighbours of one role are copied as one message. If any copy differs, all of them stay.
+        """
+        candidates, originals = [old for old in removed if self._gist(old)], {}
         for copy in reversed(copies):
-            gist = self._gist(copy)
-            if (original := next((old for old in candidates if self._gist(old) == gist), None)) is None:
+            rest, run = self._gist(copy), list[str]()
+            while candidates and rest.endswith(gist := self._gist(candidates[-1])):
+                rest = rest.removesuffix(gist)
+                run.insert(0, candidates.pop())
+            if rest:
                 return
-            originals[copy] = original
+            originals[copy] = run
         for copy in copies:
             copied, *answers = self.session.get(copy)
             self._originals[copy] = originals[copy]
+            self._callers.update((call.id, originals[copy][-1]) for call in copied.calls)
             if copied.calls and copied.native:  # Only the copy has the signatures.
                 self._update(Record(id=copy, content=json.decode(copied.native)))
             for answer in answers:  # A compaction may shorten them.
                 self._answer(answer.results[0], answer.time)
             self.session.put(copy)
 
-    def _gist(self, message_id: str) -> list[object]:
+    def _gist(self, message_id: str) -> str:
         """Return what a message shares with its copy. It is empty unless the message is sent."""
-        return [
-            (node.role == "assistant", text_of(node.parts), [call.id for call in node.calls])
-            for node in self.session.get(message_id)[:1]
-            if node.role != "event"
-        ]
+        parts = (part for node in self.session.get(message_id)[:1] for part in node.parts)
+        return "".join(map(_gist, parts))
+
+
+def _gist(part: Part) -> str:
+    if isinstance(part, Text):
+        return "".join(part.text.replace("\u200b", "").split())
+    return "" if isinstance(part, Reasoning) else part.id if isinstance(part, ToolCall) else type(part).__name__

@@ -81,7 +81,7 @@ class Record(Base):
     content: Any = None
     thoughts: list[Thought] | None = None
     tool_calls: list[CallRecord] | None = None
-    tokens: Tokens | None = None
+    tokens: Any = None  # An odd count must not cost the message.
     model: str | None = None
     dsh: Any = None  # It is `Ours`, unless something has changed it.
 

@@ -121,7 +121,7 @@ class _Reader:
             yield from self._event(record)
         elif record.type == "assistant":
             for node in self._response(record.message or Message()):
-                yield structs.replace(node, model=record.model, usage=_usage(record.usage_metadata))
+                yield structs.replace(node, model=record.model, usage=_usage(shaped(record.usage_metadata, Tokens)))
         elif record.type in ("user", "tool_result") and record.message and record.message.parts is not None:
             role: Role | None = "context" if record.subtype in _NOT_TYPED or record.type != "user" else None
             if ours.role:

@@ -55,7 +55,7 @@ class Record(Base):
     is_sidechain: bool = False
     model: str | None = None
     message: Message | None = None
-    usage_metadata: Tokens | None = None
+    usage_metadata: Any = None  # An odd count must not cost the message.
     tool_call_result: Outcome | None = None
     system_payload: Any = None
     dsh: Any = None  # It is `Ours`, unless something has changed it.

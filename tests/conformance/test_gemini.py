@@ -8,7 +8,9 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from tests.conformance import marked
+from tests.conformance.acp import acp_session
 from tests.conformance.compare import misfits
+from tests.conformance.mocks import Reply
 from tests.conformance.moves import capture, restore
 from tests.conformance.scenarios import troubled
 from tests.conformance.test_hooks import hooked, kept
@@ -103,3 +105,25 @@ def test_the_terminal_shows_a_restored_session_and_opening_it_changes_nothing(re
         assert [session["live"] for session in world.dsh_json("sessions", "--adapter", "gemini")] == [True]
     (row,) = world.dsh_json("status")["conversations"]
     assert [head["adapter"] for head in row["heads"]] == ["cc"]
+
+
+@pytest.mark.thorough
+def test_a_compaction_that_joins_our_notice_to_a_prompt_keeps_them_apart_for_the_next_agent(world):
+    world.agent("gemini")
+    copy = move_in(world, "Start the shop.", " ".join(f"Shelf {n} holds {n * n} jars." for n in range(300)))
+    world.model.aside = Reply("<state_snapshot>The shop has its shelves.</state_snapshot>")
+    with acp_session(world, "gemini", "--acp", "--yolo", session=copy) as client:
+        client.turn("Add a till.", Reply("It is added.", tokens=990_000))
+        client.turn("Add a door.", Reply("The door is hung."))
+    assert "The shop has its shelves." in world.dsh("show", copy).stdout
+
+    request = world.agent("pi").resume(world.dsh_json("resume", "--in", "pi")["session_id"])
+
+    said = "\n".join(request.texts("user"))
+    assert [said.count(text) for text in ("its shelves.", "Add a till.", "was moved", "Start the shop.")] == [
+        1,
+        1,
+        1,
+        0,
+    ]
+    assert [row["turns"] for row in world.dsh_json("status")["conversations"]] == [4]

@@ -97,6 +97,19 @@ def test_the_copies_of_a_compaction_can_be_changed_and_rewound():
     assert context(*TURNS, *FIRST, {"$rewindTo": "u2b"}, user("u3", "Three?")) == ["In short.", "Three?"]
 
 
+def test_one_copy_may_stand_for_several_neighbours():
+    notice = user("n", "[DSH-Resume] This session was moved.") | {"dsh": {"role": "context"}}
+    copies = [user("b", "[DSH-Resume] This session was moved.", "Two?"), model("mb", "Two.")]
+    records = [*TURNS[:2], notice, *TURNS[2:], *compaction(1, "In short.", ["u1", "m1", "n", "u2", "m2"], *copies)]
+    branch = branch_of(read(*records, patch(id="b", content=copies[0]["content"])))
+    assert [(node.role, node.ours) for node in branch.context()][1:3] == [("context", True), ("user", False)]
+    assert (branch.turns, said(branch.context())[2:]) == (2, ["Two?", "Two."])
+
+
+def test_an_odd_count_of_tokens_costs_no_message():
+    assert context(user("u", "Go."), model("m", "Yes.", tokens={"input": None})) == ["Go.", "Yes."]
+
+
 def test_a_copy_that_matches_nothing_stays_and_a_summary_alone_compacts_nothing():
     changed = compaction(1, "In short.", ["u1", "m1", "u2", "m2"], user("u2b", "Two, cut."))
     assert context(*TURNS, *changed) == ["In short.", "Two, cut."]

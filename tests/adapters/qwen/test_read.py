@@ -85,6 +85,10 @@ def test_calls_have_their_actions_and_results_their_outcomes():
     assert [each.call_id for each in session.head.subagents] == ["c5"]
 
 
+def test_an_odd_count_of_tokens_costs_no_message():
+    assert context(user("Go."), model("Yes.", usageMetadata={"promptTokenCount": "n/a"})) == ["Go.", "Yes."]
+
+
 def test_only_the_error_of_a_turn_ends_it():
     error = system("ui_telemetry", uiEvent={"event.name": "qwen-code.api_error", "error_message": "429 quota"})
     assert [node.error for node in read(user("Go."), error).log] == [None, "429 quota"]
