@@ -12,7 +12,7 @@ from msgspec import structs
 
 from dsh_deepseek import files
 from dsh_deepseek.records import BOOKKEEPING, FORMAT, header_of, last_reason
-from dsh_deepseek.settings import Settings, find_program
+from dsh_deepseek.settings import Settings, find_program, is_from_pypi
 from dsh_resume.ir import ContextItem, Head, Node, Note, Report, ToolCall, ToolResult
 from dsh_resume.sdk import Owner, SideFile, Source, Stream, Summary, Target, Transcript, parse_time
 from dsh_resume.sdk.bases import FileAdapter
@@ -52,7 +52,7 @@ class DeepSeek(FileAdapter):
     session_variable = "DSH_SESSION_ID"
     memory_files = ("AGENTS.md", "CLAUDE.md", "AGENTS.local.md", "CLAUDE.local.md")
     bookkeeping = BOOKKEEPING
-    restart_hint = "In the web app of DeepSeek Harness, open the session by its title. A new one is under Ungrouped."
+    restart_hint = "The web app lists a new session under Ungrouped. With `headless`, type a message and press Ctrl+D."
     layout = "{project}/{id}/{file}"
 
     @cached_property
@@ -143,10 +143,15 @@ class DeepSeek(FileAdapter):
         return place(original, self.session_dir, self._settings.objects, report)
 
     def resume_command(self, target: Target) -> Sequence[str]:
-        """Return the command of the web app, its only interactive one. A bare `dsh` might be ours."""
+        """Return the command with the program's full path, since a bare `dsh` might be ours.
+
+        The web app is its only interactive interface. The build on PyPI lacks a part of that, so it takes one message
+        from standard input. It also has no default for its home.
+        """
         program = self.program()
-        command = [program, "web"] if program else ["npx", "@deepseek-ai/dsh", "web"]
-        # The program from PyPI has no default for its home.
+        if program is None or not is_from_pypi(program):
+            return [program, "web"] if program else ["npx", "@deepseek-ai/dsh", "web"]
+        command = [program, "--profile", "headless", "--session-id", target.session_id, "-"]
         return command if self.setup.env.get("DSH_HOME") else ["env", f"DSH_HOME={self._settings.home}", *command]
 
     def hooks(self) -> Hooks:

@@ -32,11 +32,21 @@ def find_program(env: Mapping[str, str]) -> str | None:
 
     for folder in filter(os.path.isabs, env.get("PATH", "").split(os.pathsep)):
         if program := shutil.which("dsh", path=folder):
-            with suppress(OSError), Path(program).open("rb") as file:
-                text = os.fsencode(os.path.realpath(program)) + file.read(_LAUNCHER_BYTES)
-                if b"dsh_resume." not in text and (b"@deepseek-ai" in text or b"deepseek_harness" in text):
-                    return program
+            text = _launcher(program)
+            if b"dsh_resume." not in text and (b"@deepseek-ai" in text or is_from_pypi(program)):
+                return program
     return None
+
+
+def is_from_pypi(program: str) -> bool:
+    return b"deepseek_harness_runtime" in _launcher(program)
+
+
+def _launcher(program: str) -> bytes:
+    """Return a program's real path and the start of its content, one of which names its package."""
+    with suppress(OSError), Path(program).open("rb") as file:
+        return os.fsencode(os.path.realpath(program)) + file.read(_LAUNCHER_BYTES)
+    return b""
 
 
 def parse_patches(text: str) -> Any:

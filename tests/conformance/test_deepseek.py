@@ -19,12 +19,14 @@ def test_a_restored_session_is_listed_and_goes_on_with_calls_that_fit(recorded):
     source, _ = recorded("cc")
     target = source.world.agent("deepseek")
     restored = move(source, target)
-    assert restored["argv"] == [str(source.world.bin / "dsh"), "web"]
-    target.say("First.", restored["session_id"])
+    del source.world.env["DSH_HOME"]
+    printed = source.world.dsh_json("resume", "--in", "deepseek", "--print")["resume_command"]
+    source.world.run("sh", "-c", printed, stdin="First.")
+    target.configure()
     assert target.listed() == [restored["session_id"]]
     request = target.resume(restored["session_id"])
     assert_whole(request, target)
-    assert list(compare.misfits(request)) == []
+    assert (list(compare.misfits(request)), "First." in request.texts("user")) == ([], True)
 
 
 @pytest.mark.thorough

@@ -4,6 +4,7 @@ import hashlib
 import json
 import shlex
 import subprocess
+from fnmatch import fnmatch
 from pathlib import Path
 
 import pytest
@@ -212,17 +213,24 @@ def test_the_settings_move_the_store_and_give_the_window(dsh):
     assert (target.path.parents[2], target.path.name, target.window) == (dsh.home / "logs", "session.v4.jsonl", 9000)
 
 
-def test_the_printed_command_reaches_the_harness_behind_ours(dsh, monkeypatch):
+@pytest.mark.parametrize(
+    ("package", "expected"),
+    [
+        ("@deepseek-ai/dsh", "theirs web "),
+        ("deepseek_harness_runtime", "theirs --profile headless --session-id * - */.dsh"),
+    ],
+)
+def test_the_printed_command_reaches_the_harness_behind_ours(dsh, monkeypatch, package, expected):
     dsh.program("dsh", "# from dsh_resume.__main__ import main\necho ours")
     assert adapter(dsh, PATH=str(dsh.bin)).program() is None
     (theirs := dsh.home / "other bin/dsh").parent.mkdir()
-    theirs.write_text('#!/bin/sh\n# deepseek_harness_runtime\necho "theirs $* $DSH_HOME"\n')
+    theirs.write_text(f'#!/bin/sh\n# {package}\necho "theirs $* $DSH_HOME"\n')
     theirs.chmod(0o755)
     monkeypatch.setenv("PATH", f"{dsh.bin}:{theirs.parent}:/usr/bin:/bin")
     dsh.session("cc", "Hello", "Hi")
     command = dsh("switch", "deepseek").out.splitlines()[-1]
     assert shlex.quote(str(theirs)) in command
-    assert subprocess.check_output(["sh", "-c", command], text=True) == f"theirs web {dsh.home}/.dsh\n"
+    assert fnmatch(subprocess.check_output(["sh", "-c", command], text=True), expected + "\n")
 
 
 @pytest.mark.parametrize(

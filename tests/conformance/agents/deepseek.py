@@ -79,7 +79,7 @@ class DeepSeek(Agent):
             if image:
                 data = base64.b64encode(image.read_bytes()).decode()
                 blocks.append({"type": "image", "mimeType": "image/png", "data": data})
-            call("session/prompt", _is_idle, sessionId=session_id, contentBlocks=blocks)
+            call("session/prompt", _has_answered(session_id, prompt), sessionId=session_id, contentBlocks=blocks)
 
         with json_rpc(self.world, "dsh", "--profile", "sdk") as call:
             call("initialize", cwd=str(self.world.project), provider="mock", model="mock-1")
@@ -108,5 +108,15 @@ class DeepSeek(Agent):
         raise NotImplementedError
 
 
-def _is_idle(message):
-    return message.get("method") == "session.status" and message["params"].get("status") == "idle"
+def _has_answered(session_id, prompt):
+    """A subagent becomes idle too, and its report makes a turn of its own."""
+    taken = False
+
+    def until(message):
+        nonlocal taken
+        params = message.get("params") or {}
+        event = params.get("event") or {}
+        taken = taken or (event.get("type") == "user/message" and event["data"]["content"][0].get("text") == prompt)
+        return taken and (params.get("sessionId"), params.get("status")) == (session_id, "idle")
+
+    return until
