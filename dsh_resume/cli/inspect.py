@@ -51,7 +51,9 @@ def inspect(runtime: Runtime, console: Console, ref: str, transcript: bool, whol
     from dsh_resume.transcript_view.terminal import turn_lines
 
     reading = read_state(runtime, inspection.id)
-    console.result(None, chain(lines, turn_lines(reading.view, reading.turns(None), reading.id)), verbatim=True)
+    console.result(
+        None, chain(lines, turn_lines(reading.view, reading.turns(None), reading.call_command)), verbatim=True
+    )
 
 
 def _inspection_lines(inspection: Inspection, width: int, *, whole: bool) -> Iterator[str]:

@@ -23,7 +23,10 @@ if TYPE_CHECKING:
 @click.argument("ref", metavar="[ID]", required=False, shell_complete=complete_ref)
 @click.option("--turn", metavar="N[:M]", help="Only turn N, or N to M. -1 is the last; an end may be left open.")
 @click.option("--call", metavar="CALL_ID", help="Only this tool call, with its whole result.")
-def show(runtime: Runtime, console: Console, ref: str | None, turn: str | None, call: str | None) -> None:
+@click.option("--branch", type=int, metavar="N", help="Read this dead branch, as `dsh inspect` numbers them.")
+def show(
+    runtime: Runtime, console: Console, ref: str | None, turn: str | None, call: str | None, branch: int | None
+) -> None:
     """Read a conversation, some of its turns, or one whole result.
 
     A conversation's ID means its newest state, and a session's or a snapshot's that very state. Without one, it is the
@@ -41,13 +44,13 @@ def show(runtime: Runtime, console: Console, ref: str | None, turn: str | None, 
     # An agent may give its commands a terminal too, and would wait for the pager to end.
     use_pager = sys.stdout.isatty() and not calling_agents(runtime)
     if call is None and not console.as_json:  # The text is made a step at a time, so a huge session fits in memory.
-        reading = ask_if_ambiguous(console, lambda selector: ops.read_state(runtime, selector), ref)
+        reading = ask_if_ambiguous(console, lambda selector: ops.read_state(runtime, selector, branch), ref)
         numbers = reading.turns(turn)
         reading.report_omissions(numbers)
         runtime.warnings.add(*reading.report.notes)
         console.page(None, _lines(reading, numbers, console.width if use_pager else None), use_pager=use_pager)
         return
-    shown = ops.show(ref, turn=turn, call=call, runtime=runtime)
+    shown = ops.show(ref, turn=turn, call=call, branch=branch, runtime=runtime)
     runtime.warnings.add(*shown.notes)
     lines: Iterator[str] = iter(())
     if shown.call and shown.result:
@@ -68,4 +71,4 @@ def _lines(reading: Reading, turns: Sequence[int], width: int | None) -> Iterato
     ]
     yield styled(one_line(title_of(view)), "bold")
     yield styled(one_line(" · ".join(filter(None, facts))), "dim")
-    yield from turn_lines(view, turns, reading.id, width)
+    yield from turn_lines(view, turns, reading.call_command, width)

@@ -8,19 +8,21 @@
 3. Old outputs are clipped to that minimum, and a summary replaces the oldest turns.
 
 `_clip_step` applies the plan to a step, and `clip_text` cuts each text. All sizes are estimates, from tokens.py.
+Each cut and the summary give the command that prints the whole, from look_back.py.
 """
 
 import re
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime
-from itertools import accumulate, pairwise, repeat
+from itertools import accumulate, groupby, pairwise, repeat
 from math import inf
 from typing import Any, NamedTuple
 
 from msgspec import structs
 
 from dsh_resume.convert.call_text import plan_text
+from dsh_resume.convert.look_back import StepSource, TurnPlace
 from dsh_resume.convert.notice import OpenWork
 from dsh_resume.convert.sanitize import strip_agent_content
 from dsh_resume.convert.tokens import Size, size_of, tokens_in
@@ -56,7 +58,7 @@ _RECENT_STEPS_SHARE = _Share(1, 4)  # The last steps are not clipped as long as 
 _LAST_STEP_SHARE = _Share(1, 2)  # If the very last step alone takes more than that, it is clipped to this,
 _MIN_TEXT_TOKENS = 30  # but none of its texts below this. An image's placeholder is also counted as this much.
 _END_SHARE = _Share(1, 3)  # Of what stays of a clipped text, this comes from its end, and the rest from its start.
-_CLIP_NOTICE_TOKENS = 12  # The line that stands for the middle.
+_CLIP_NOTICE_TOKENS = 12  # The line that stands for the middle, without a command.
 
 # The summary of old turns.
 _SUMMARY_BASE_SHARE = _Share(1, 6)  # It gets this much of the goal besides what its requests need,
@@ -146,6 +148,12 @@ class _ContextStep(NamedTuple):
 
     start: int
     end: int
+    source: StepSource | None
+
+
+class _Request(NamedTuple):
+    text: str
+    place: TurnPlace | None
 
 
 class _ProviderCount(NamedTuple):
@@ -165,7 +173,9 @@ class OutputLog:
         self._context: list[_ContextStep] = []
         self._provider_count: _ProviderCount | None = None
 
-    def add(self, step: list[Node], *, in_context: bool = True, intact: bool = False) -> None:
+    def add(
+        self, step: list[Node], source: StepSource | None = None, *, in_context: bool = True, intact: bool = False
+    ) -> None:
         """Append a step. `intact` says that the context up to it is the very one that its provider was sent."""
         if in_context:
             for node in step:
@@ -173,11 +183,11 @@ class OutputLog:
                 if intact and node.role in ("assistant", "event") and (usage := node.usage):
                     tokens = usage.input + usage.cache_read + usage.cache_write
                     self._provider_count = _ProviderCount(len(self._context), tokens)
-            self._context.append(_ContextStep(len(self.log), len(self.log) + len(step)))
+            self._context.append(_ContextStep(len(self.log), len(self.log) + len(step), source))
         self._append(step)
 
-    def fit(self, window: int | None, reserved: int, open_work: OpenWork, report: Report, *, compacts: bool) -> None:
-        """Shorten the context so that it fits `window` with `reserved` tokens to spare. Call it only once.
+    def fit(self, window: int | None, reserved: int, open_work: OpenWork, report: Report, *, compacts: bool) -> bool:
+        """Make the context fit `window` with `reserved` tokens to spare, and return whether text was cut. Call it once.
 
         If the target `compacts`, the summarized steps stay in the log, whole, before the summary.
         """
@@ -186,13 +196,15 @@ class OutputLog:
         plan = plan_fit(sizes, self._room(window_tokens, sizes) - reserved, self._provider)
         remaining = list(zip(plan.limits, sizes[plan.summarized :], strict=True))
         if not plan.summarized and not any(limits.exceeded_by(size) for limits, size in remaining):
-            return
-        if plan.summarized or any(limits.tokens(size) < size.tokens for limits, size in remaining):
+            return False
+        is_cut = bool(plan.summarized) or any(limits.tokens(size) < size.tokens for limits, size in remaining)
+        if is_cut:
             report.add(_window_note(window_tokens, assumed=not window))
 
+        sources = (step.source for step in self._context[plan.summarized :])
         steps = [
-            _clip_step(step, limits, report) if limits.exceeded_by(size) else step
-            for step, (limits, size) in zip(self._steps_from(plan.summarized), remaining, strict=True)
+            _clip_step(step, source, limits, report) if limits.exceeded_by(size) else step
+            for step, source, (limits, size) in zip(self._steps_from(plan.summarized), sources, remaining, strict=True)
         ]
         if plan.summarized:
             steps.insert(0, [self._summary(plan, open_work, report, compacts=compacts)])
@@ -203,6 +215,7 @@ class OutputLog:
             self.log.truncate(self._context[plan.summarized].start)
         for step in steps:
             self._append(step)
+        return is_cut
 
     def limit_archive(self, max_bytes: int, report: Report) -> None:
         """Drop the oldest turns until the history before the last compaction fits `max_bytes`. Call it after `fit`."""
@@ -242,7 +255,7 @@ class OutputLog:
         may_all_stay = self._provider_count is not None and self._provider_count.tokens <= window
         outline, tightest = self.log.outline, StepLimits(_MIN_TEXT_TOKENS, _MIN_TEXT_TOKENS, ())
         newest_first, least = [], 0
-        for start, end in reversed(self._context):
+        for start, end, _ in reversed(self._context):
             if may_all_stay or least <= window or "user" in [node.role for node in outline[start:end]]:
                 newest_first.append(size_of([self.log[index] for index in range(start, end)]))
                 least += tightest.tokens(newest_first[-1])
@@ -284,7 +297,8 @@ class OutputLog:
             _SUMMARIZED, n=_count_messages(self._role_of(start, end) for start, end in pairwise([*starts, end]))
         )
         indexes = (at for at in range(starts[0], end) if outline[at].role in ("user", "compaction", "assistant"))
-        text = _summary_text((self.log[index] for index in indexes), open_work, plan.summary_tokens)
+        nodes = ((self.log[at], self._context[bisect_right(starts, at) - 1].source) for at in indexes)
+        text = _summary_text(nodes, open_work, plan.summary_tokens)
         time = outline[end - 1].time
         if compacts:
             return Node("compaction", (Text(text),), time, ours=True)
@@ -398,21 +412,32 @@ def _choose_images(sizes: Sequence[Size], provider: Provider, max_tokens: float 
     return newest_first[::-1]
 
 
-def clip_text(text: str, max_tokens: int) -> str:
-    """Return the text with so much of its middle cut out that it takes about `max_tokens` at most."""
+def clip_text(text: str, max_tokens: int, command: str | None = None) -> str:
+    """Return the text with so much of its middle cut out that it takes about `max_tokens` at most.
+
+    The cut names the `command` that prints the whole, if there is room for that.
+    """
+    notice_tokens = tokens_in(_clip_notice(len(text), command)) if command else _CLIP_NOTICE_TOKENS
+    if notice_tokens >= max_tokens:
+        command, notice_tokens = None, _CLIP_NOTICE_TOKENS
     clipped, length = text, len(text)
     while length and (tokens := tokens_in(clipped)) > max_tokens:  # Again, if its ends are denser than the whole.
-        length = min(length * max(max_tokens - _CLIP_NOTICE_TOKENS, 0) // tokens, length - 1)
-        clipped = _without_middle(text, length)
+        length = min(length * max(max_tokens - notice_tokens, 0) // tokens, length - 1)
+        clipped = _without_middle(text, length, command)
     return clipped
 
 
-def _without_middle(text: str, length: int) -> str:
+def _without_middle(text: str, length: int, command: str | None) -> str:
     end = _END_SHARE.of(length)
-    return f"{text[: length - end]}\n[… {len(text) - length:,} characters clipped …]\n{text[len(text) - end :]}"
+    return text[: length - end] + _clip_notice(len(text) - length, command) + text[len(text) - end :]
 
 
-def clip_results(step: list[Node], max_length: int, report: Report) -> list[Node]:
+def _clip_notice(count: int, command: str | None) -> str:
+    way_back = f"; `{command}` prints it all" if command else ""
+    return f"\n[… {count:,} characters clipped{way_back} …]\n"
+
+
+def clip_results(step: list[Node], max_length: int, report: Report, source: StepSource | None = None) -> list[Node]:
     """Clip each result of a paired step to `max_length` characters, where the agent would cut it without a word."""
     nodes = []
     for node in step:
@@ -420,7 +445,9 @@ def clip_results(step: list[Node], max_length: int, report: Report) -> list[Node
         text = "\n".join(part.text for part in content if isinstance(part, Text))
         if len(text) > max_length:
             report.count(_RESULT_OVER_LIMIT)
-            clipped = Text(_without_middle(text, max(max_length - len(_without_middle(text, 0)), 0)))
+            command = source.call_command(step, node.results[0].call_id) if source else None
+            command = command if len(_clip_notice(len(text), command)) < max_length else None
+            clipped = Text(_without_middle(text, max(max_length - len(_clip_notice(len(text), command)), 0), command))
             others = (part for part in content if not isinstance(part, Text))
             node = node.with_parts([structs.replace(node.results[0], content=(clipped, *others))])
         nodes.append(node)
@@ -432,9 +459,9 @@ def is_shortened(text: str) -> bool:
     return bool(_CLIP_NOTICE.search(text)) or _IMAGE_PLACEHOLDER in text
 
 
-def _clip_step(step: list[Node], limits: StepLimits, report: Report) -> list[Node]:
+def _clip_step(step: list[Node], source: StepSource | None, limits: StepLimits, report: Report) -> list[Node]:
     """Apply the limits to a step that has been through all passes. The result is still fit for a writer."""
-    clipper = _Clipper(limits, report)
+    clipper = _Clipper(step, source, limits, report)
     nodes, response_changed = [], False
     for node in step:
         parts = node.parts if node.role == "event" else tuple(map(clipper.clip_part, node.parts))
@@ -450,11 +477,15 @@ def _clip_step(step: list[Node], limits: StepLimits, report: Report) -> list[Nod
 class _Clipper:
     """Clips the parts of one step, which it must be given in order."""
 
-    def __init__(self, limits: StepLimits, report: Report) -> None:
-        self._limits, self._report = limits, report
+    def __init__(self, step: list[Node], source: StepSource | None, limits: StepLimits, report: Report) -> None:
+        self._step, self._source, self._limits, self._report = step, source, limits, report
+        self._call_id: str | None = None  # Of the part that is being clipped.
         self._image_stays = iter(limits.images)
 
     def clip_part(self, part: Part) -> Part:
+        self._call_id = (
+            part.call_id if isinstance(part, ToolResult) else part.id if isinstance(part, ToolCall) else None
+        )
         if isinstance(part, ToolResult):
             content = tuple(self._content(piece, self._limits.output, _OUTPUT_CLIPPED) for piece in part.content)
             return structs.replace(part, content=content)
@@ -478,21 +509,28 @@ class _Clipper:
         return self._text(value, self._limits.text, _TEXT_CLIPPED) if isinstance(value, str) else value
 
     def _text(self, text: str, max_tokens: int, tally: Tally) -> str:
-        clipped = clip_text(text, max_tokens)
-        if clipped != text:
-            self._report.count(tally)
-        return clipped
+        if not text or tokens_in(text) <= max_tokens:
+            return text
+        self._report.count(tally)
+        return clip_text(text, max_tokens, self._command())
+
+    def _command(self) -> str | None:
+        if self._source is None:
+            return None
+        command = None if self._call_id is None else self._source.call_command(self._step, self._call_id)
+        return command or self._source.turn_command()
 
 
-def _summary_text(nodes: Iterable[Node], open_work: OpenWork, max_tokens: int) -> str:
+def _summary_text(nodes: Iterable[tuple[Node, StepSource | None]], open_work: OpenWork, max_tokens: int) -> str:
     """Summarize old turns without a model. The user's requests matter most, and get all that the rest leaves."""
     earlier_summary = last_answer = ""
     requests = []
-    for node in nodes:
+    for node, source in nodes:
         if node.role == "compaction":
             earlier_summary = node.text.removeprefix(SUMMARY_OPENING).strip()
         elif node.role == "user":
-            requests.append(clip_text(node.text, _MAX_REQUEST_TOKENS) or "[An image]")
+            text = clip_text(node.text, _MAX_REQUEST_TOKENS) or "[An image]"
+            requests.append(_Request(text, source.turn() if source else None))
         elif node.role == "assistant":
             last_answer = node.text or last_answer
     section_tokens = _SECTION_SHARE.of(max_tokens)
@@ -502,12 +540,12 @@ def _summary_text(nodes: Iterable[Node], open_work: OpenWork, max_tokens: int) -
         clip_text(plan_text(open_work.plan), section_tokens) if open_work.plan and open_work.plan.items else "",
         _section("The last thing that the assistant said in that part:", last_answer, section_tokens),
     ]
-    tokens_left = max_tokens - sum(map(tokens_in, [SUMMARY_OPENING, *closing])) - 3 * _MIN_REQUEST_TOKENS
-    request_tokens = sum(tokens_in(request) + _LINE_TOKENS for request in requests)
+    headings = map(_requests_heading, {_command_of(request) for request in requests})
+    tokens_left = max_tokens - sum(map(tokens_in, [SUMMARY_OPENING, *headings, *closing])) - 3 * _MIN_REQUEST_TOKENS
+    request_tokens = sum(tokens_in(request.text) + _LINE_TOKENS for request in requests)
     earlier_tokens = max(tokens_left - request_tokens, tokens_left // 3)
     earlier = _section("The summary that it began with:", earlier_summary, earlier_tokens)
-    lines = _numbered_requests(requests, tokens_left - tokens_in(earlier))
-    listing = "\n".join(["The user's requests, in order:", *lines]) if lines else ""
+    listing = "\n".join(_numbered_requests(requests, tokens_left - tokens_in(earlier)))
     return "\n\n".join(filter(None, [SUMMARY_OPENING, earlier, listing, *closing]))
 
 
@@ -515,9 +553,21 @@ def _section(heading: str, text: str, max_tokens: int) -> str:
     return f"{heading}\n{clip_text(text, max(max_tokens, 0))}" if text else ""
 
 
-def _numbered_requests(requests: Sequence[str], max_tokens: int) -> list[str]:
-    """Return a line for each request. The longest are clipped first; then those after the first are left out."""
-    sizes = [tokens_in(request) + _LINE_TOKENS for request in requests]
+def _command_of(request: _Request) -> str | None:
+    return request.place.command if request.place else None
+
+
+def _requests_heading(command: str | None) -> str:
+    way_back = f" (`{command} N` prints turn N, with its calls and answers)" if command else ""
+    return f"The user's requests, in order{way_back}:"
+
+
+def _numbered_requests(requests: Sequence[_Request], max_tokens: int) -> Iterator[str]:
+    """Yield a line for each request. The longest are clipped first; then those after the first are left out.
+
+    Each has its turn's number in the snapshot that the heading above it names. After a round trip, there are several.
+    """
+    sizes = [tokens_in(request.text) + _LINE_TOKENS for request in requests]
     limit = _MAX_REQUEST_TOKENS + _LINE_TOKENS
     while limit > _MIN_REQUEST_TOKENS and sum(min(size, limit) for size in sizes) > max_tokens:
         limit = max(limit * 4 // 5, _MIN_REQUEST_TOKENS)
@@ -525,11 +575,10 @@ def _numbered_requests(requests: Sequence[str], max_tokens: int) -> list[str]:
     while total > max_tokens and omitted < len(requests) - 2:
         omitted += 1
         total -= min(sizes[omitted], limit)
-    lines = [
-        f"{index + 1}. {clip_text(request, limit - _LINE_TOKENS)}"
-        for index, request in enumerate(requests)
-        if index == 0 or index > omitted
-    ]
-    if omitted:
-        lines.insert(1, f"[{counted(omitted, 'request')} left out]")
-    return lines
+    for command, group in groupby(enumerate(requests), lambda numbered: _command_of(numbered[1])):
+        yield _requests_heading(command)
+        for index, (text, place) in group:
+            if index == 0 or index > omitted:
+                yield f"{place.number if place else index + 1}. {clip_text(text, limit - _LINE_TOKENS)}"
+            elif index == 1:
+                yield f"[{counted(omitted, 'request')} left out]"

@@ -5,11 +5,13 @@ from datetime import datetime
 from typing import NamedTuple
 
 from dsh_resume.convert.call_text import call_line
+from dsh_resume.convert.look_back import TurnPlace
 from dsh_resume.convert.pairing import MOVE_SUCCEEDED, is_unknown, pairs_of
 from dsh_resume.convert.paths import PathMap, file_outcomes
 from dsh_resume.convert.working_context import WorkingContext
 from dsh_resume.ir import Node, Plan, ToolCall
 from dsh_resume.ir.node import NOTICE_PREFIX
+from dsh_resume.system.shell import own_command, unmistakable_command
 from dsh_resume.term.wording import ago, shortened
 
 REPAIR_OPENING = f"{NOTICE_PREFIX} to a repaired copy."
@@ -124,3 +126,13 @@ def notice_text(move: MoveInfo, open_work: OpenWork, now: datetime) -> str:
     sentences += move.remarks(open_work)
     sentences += list(open_work.sentences()) or ["Nothing was left pending."]
     return " ".join(sentences)
+
+
+def look_back_text(compacted: TurnPlace | None) -> str:
+    """Return what the notice adds if the context lacks something. `compacted` is the last turn of a summary."""
+    text = "What is clipped or summarized above can be read again with the commands given there."
+    if compacted and compacted.number:
+        text = f"Turns 1 to {compacted.number} are summarized above; `{compacted.command} N` prints turn N."
+    if own_command() != "dsh":
+        return text
+    return f"{text} If `dsh` is missing or another program, use `{unmistakable_command()}` in its place."

@@ -99,6 +99,11 @@ class CallIds:
         self._tolerated = tolerated
         self._valid = re.compile(rf"[A-Za-z0-9_-]{{1,{max_length}}}")
         self._used: set[str] = set()
+        self._originals: dict[str, str] = {}
+
+    def original(self, call_id: str) -> str:
+        """Return the id that a call had before `assign`."""
+        return self._originals.get(call_id, call_id)
 
     def assign(self, step: list[Node]) -> list[Node]:
         """Return a paired step in which each call that needs a new id has one, and its result too."""
@@ -124,7 +129,8 @@ class CallIds:
 
     def _choose(self, call_id: str, *, native: bool) -> str:
         if call_id in self._used or not (self._valid.fullmatch(call_id) or (native and self._tolerated(call_id))):
-            call_id = renamed_id(call_id, len(self._used))
+            original, call_id = call_id, renamed_id(call_id, len(self._used))
+            self._originals[call_id] = original
         self._used.add(call_id)
         return call_id
 

@@ -6,7 +6,8 @@ from typing import NamedTuple
 from msgspec import structs
 
 from dsh_resume.convert.fit import OutputLog, clip_results
-from dsh_resume.convert.notice import MoveInfo, OpenWork, notice_text
+from dsh_resume.convert.look_back import StepSource
+from dsh_resume.convert.notice import MoveInfo, OpenWork, look_back_text, notice_text
 from dsh_resume.convert.pairing import CallIds, drop_dangling_reasoning, pair_calls
 from dsh_resume.convert.paths import PathMap
 from dsh_resume.convert.round_trip import ContentDigest, Segment
@@ -58,17 +59,20 @@ def prepare(
     passes = _Passes(destination, spills, open_work)
     started = False
     for segment in segments:
-        for step, in_context in passes.run(segment, report):
+        for step, source, in_context in passes.run(segment, report):
             if not started and step[0].role != "event":
                 started = True
                 if step[0].role == "assistant":  # Providers want the user to speak first.
                     opening = Node("context", (Text(LOST_START),), step[0].time, ours=True)
                     output.add([opening], in_context=in_context)
-            output.add(step, in_context=in_context, intact=segment.intact)
+            output.add(step, source, in_context=in_context, intact=segment.intact)
 
     # The notice is composed before fitting, which must leave room for it, and added after, so that it is never clipped.
     notice = notice_text(move, open_work, target.now)
-    output.fit(target.window, tokens_in(notice), open_work, report, compacts="compaction" in destination.capabilities)
+    look_back = look_back_text(passes.compacted.turn() if passes.compacted else None)
+    reserved, compacts = tokens_in(notice + look_back), "compaction" in destination.capabilities
+    if output.fit(target.window, reserved, open_work, report, compacts=compacts) or passes.compacted:
+        notice = f"{notice} {look_back}"
     if target.archive_bytes is not None:
         output.limit_archive(target.archive_bytes, report)
     output.add([Node("context", (Text(notice),), target.now, ours=True)])
@@ -84,9 +88,11 @@ class _Passes:
     def __init__(self, destination: Destination, spills: ToolOutputs, open_work: OpenWork) -> None:
         self._destination, self._spills, self._open_work = destination, spills, open_work
         self._call_ids = CallIds(destination.adapter.keeps_call_id, destination.target.provider.call_id_length)
+        self.compacted: StepSource | None = None
+        """The last step that an agent's summary has replaced."""
 
-    def run(self, segment: Segment, report: Report) -> Iterator[tuple[list[Node], bool]]:
-        """Yield each converted step of a segment, and whether it is in the context rather than compacted away."""
+    def run(self, segment: Segment, report: Report) -> Iterator[tuple[list[Node], StepSource, bool]]:
+        """Yield each converted step of a segment, its source, and whether it is in the context or compacted away."""
         destination = self._destination
         branch = segment.branch if segment.native else segment.branch.as_sent()  # An agent reorders its own records.
         environment = branch.session.head.environment
@@ -107,6 +113,8 @@ class _Passes:
             # sent it, so the changes to it are not reported.
             in_context = position >= branch.start
             step_report = report if in_context else discarded
+            source = StepSource(segment.archive, indexes, self._call_ids.original)
+            self.compacted = self.compacted if in_context else source
 
             # Every later pass relies on each call having exactly one result. The notice and the summary tell of the
             # whole history, so `OpenWork` also sees the steps that are dropped next.
@@ -127,9 +135,9 @@ class _Passes:
             if segment.native:
                 step = self._convert_native(step, segment, paths, step_report)
             else:
-                step = self._convert_foreign(step, segment, translator, step_report)
+                step = self._convert_foreign(step, segment, source, translator, step_report)
             if step:
-                yield step, in_context
+                yield step, source, in_context
 
     def _convert_native(self, step: list[Node], segment: Segment, paths: PathMap, report: Report) -> list[Node]:
         """Convert a step that the target's own agent recorded."""
@@ -144,7 +152,7 @@ class _Passes:
         return drop_dangling_reasoning(step)
 
     def _convert_foreign(
-        self, step: list[Node], segment: Segment, translator: Translator, report: Report
+        self, step: list[Node], segment: Segment, source: StepSource, translator: Translator, report: Report
     ) -> list[Node]:
         """Convert a step that has no native records for the target, using only the target's capabilities."""
         capabilities = self._destination.capabilities
@@ -161,4 +169,4 @@ class _Passes:
         # Translation can turn one call into several, so the ids are checked after it.
         step = self._call_ids.assign(translator.translate(step, report))
         max_length = self._destination.target.result_length
-        return step if max_length is None else clip_results(step, max_length, report)
+        return step if max_length is None else clip_results(step, max_length, report, source)

@@ -8,6 +8,7 @@ import hashlib
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+from dsh_resume.convert.look_back import Archive
 from dsh_resume.ir import Branch, Node, Session, Text, ToolCall, ToolResult, Turn, branch_of, turns_of
 from dsh_resume.sdk import Stream
 
@@ -25,6 +26,7 @@ class Segment(NamedTuple):
     branch: Branch
     native: bool
     streams: Mapping[str, Stream]
+    archive: Archive
     intact: bool = False
     received: bool = False
     notice: str = ""

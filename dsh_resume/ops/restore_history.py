@@ -18,6 +18,7 @@ from dsh_resume.ir import Node, Note, Origin, Report, Session, Tally, Text, bran
 from dsh_resume.ir.branch import OFF_BRANCH
 from dsh_resume.ops.guard import adapter_errors
 from dsh_resume.ops.registry import newer_agent_notes
+from dsh_resume.ops.restore_look_back import SnapshotArchive
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.ops.snapshot_reader import SnapshotReader
 from dsh_resume.sdk import Stream, Transcript
@@ -235,7 +236,8 @@ def _segment(cut: _Cut, session: Session, destination: Destination, report: Repo
     report.add(*(note for note in branch_report.notes if cut.leaf is None or note.kind != OFF_BRANCH.kind))
     report.count(_COMPACTION_UNDONE, n=len(unverifiable))
     streams = {stream.name: stream for stream in reader.streams}
-    return Segment(branch, native, streams, intact=native and not unverifiable, received=reader.received)
+    archive = SnapshotArchive(reader.snapshot.id, session, cut.leaf)
+    return Segment(branch, native, streams, archive, intact=native and not unverifiable, received=reader.received)
 
 
 def _as_restore_note(note: Note, *, at_end: bool) -> Note:

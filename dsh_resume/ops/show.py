@@ -7,9 +7,11 @@ from msgspec import Struct, structs
 
 from dsh_resume.convert.fit import is_shortened
 from dsh_resume.errors import DshError, NotFound
-from dsh_resume.ir import Node, Note, Report, Session, Text, ToolCall, ToolResult, turns_of
+from dsh_resume.ir import Node, Note, Report, Session, Text, ToolCall, ToolResult, dead_branches, turns_of
 from dsh_resume.ops.conversations import Conversations
+from dsh_resume.ops.discovery import calling_agents
 from dsh_resume.ops.refs import (
+    NEWER_STATE,
     Selection,
     continuation_notes,
     find_snapshot,
@@ -24,6 +26,7 @@ from dsh_resume.sdk import Stream
 from dsh_resume.system.shell import command_line
 from dsh_resume.term.wording import SHORT_ID, counted
 from dsh_resume.transcript_view.model import TranscriptView
+from dsh_resume.transcript_view.terminal import call_command
 
 _NUMBER = r"\s*(-?[0-9]{1,9})?\s*"
 _TURNS = re.compile(f"{_NUMBER}(?:(:){_NUMBER})?")
@@ -59,13 +62,13 @@ class Reading:
     """One state of a conversation, loaded. `id` selects it, and `report` has what its reader should be told."""
 
     def __init__(
-        self, runtime: Runtime, ref: str, session: Session, streams: Sequence[Stream], notes: Sequence[Note]
+        self, runtime: Runtime, ref: str, record: Record, notes: Sequence[Note], branch: int | None = None
     ) -> None:
-        faults = Report(session.head.notes)
-        self._runtime, self.id = runtime, ref
-        self.view = TranscriptView(session, report=faults)
-        self.record = Record(self.view, streams)
-        self.report = Report([*notes, *(note for note in faults.notes if note.level != "info")])
+        self._runtime, self.id, self.branch = runtime, ref, branch
+        self.record, self.view, self.report = record, record.view, Report(notes)
+
+    def call_command(self, label: str) -> str:
+        return call_command(self.id, label, self.branch)
 
     def turns(self, selector: int | str | None) -> list[int]:
         """Return the numbers of the turns that `N` or `N:M` selects. A range is cut to the turns that there are."""
@@ -116,17 +119,23 @@ class Reading:
 
 
 def show(
-    ref: str | None = None, *, turn: int | str | None = None, call: str | None = None, runtime: Runtime | None = None
+    ref: str | None = None,
+    *,
+    turn: int | str | None = None,
+    call: str | None = None,
+    branch: int | None = None,
+    runtime: Runtime | None = None,
 ) -> Shown:
     """Return the turns of a conversation, compacted ones included, or with `call` that call and its whole result.
 
     `ref` is any id; by default it is the calling agent's session, or else the current project's last active
-    conversation. `turn` is a number or a range, such as `3`, `-1`, `"2:5"` or `"-3:"`. It works on a read-only store.
+    conversation. `turn` is a number or a range, such as `3`, `-1`, `"2:5"` or `"-3:"`. `branch` is the number of a
+    dead branch. It works on a read-only store.
     """
     if turn is not None:
         parse_turns(turn)
     with using(runtime) as runtime:
-        reading = read_state(runtime, ref)
+        reading = read_state(runtime, ref, branch)
         view, numbers = reading.view, reading.turns(turn)
         found = None
         if call is None:
@@ -160,24 +169,24 @@ def parse_turns(selector: int | str) -> tuple[int | None, int | None]:
     )
 
 
-def read_state(runtime: Runtime, ref: str | None) -> Reading:
+def read_state(runtime: Runtime, ref: str | None, branch: int | None = None) -> Reading:
     """Load the snapshot, the session or the conversation's only head that an id names."""
     if ref is None:
         from dsh_resume.ops.resume import select_conversation  # It brings in all that a restore needs.
 
-        return _read_selection(runtime, select_conversation(runtime, ()))
+        return _read_selection(runtime, select_conversation(runtime, ()), branch)
     if snapshot := find_snapshot(runtime, ref):
         reader = SnapshotReader(runtime, snapshot)
         session, notes = reader.session(), continuation_notes(runtime, snapshot)
-        return Reading(runtime, snapshot.id[:SHORT_ID], session, reader.streams, notes)
+        return _reading(runtime, snapshot.id[:SHORT_ID], session, reader.streams, notes, branch)
     if selection := select_by_session(runtime, Conversations(runtime), ref):
-        return _read_selection(runtime, selection)
+        return _read_selection(runtime, selection, branch)
     raise NotFound(
         f"No conversation, session or snapshot has the id `{ref}`.", hint="`dsh status --all` lists the conversations."
     )
 
 
-def _read_selection(runtime: Runtime, selection: Selection) -> Reading:
+def _read_selection(runtime: Runtime, selection: Selection, branch: int | None) -> Reading:
     conversation, state = selection.conversation, selection.named(runtime)
     notes = head_notes(runtime, conversation, conversation.tip(state))
     runtime.progress("Reading the conversation", 0, 0)
@@ -188,7 +197,29 @@ def _read_selection(runtime: Runtime, selection: Selection) -> Reading:
     else:
         snapshot = resolve(runtime, str(state.snapshot))
         ref, streams = snapshot.id[:SHORT_ID], SnapshotReader(runtime, snapshot).streams
-    return Reading(runtime, ref, session, streams, notes)
+    return _reading(runtime, ref, session, streams, notes, branch)
+
+
+def _reading(
+    runtime: Runtime, ref: str, session: Session, streams: Sequence[Stream], notes: Sequence[Note], branch: int | None
+) -> Reading:
+    view, faults = view_of(session, ref, branch)
+    # A model that looks back from the newer state must not be advised to resume its own session.
+    callers = {runtime.env[agent.session_variable or ""] for agent in calling_agents(runtime)} if notes else ()
+    notes = [note for note in notes if note.kind != NEWER_STATE or note.data["session_id"] not in callers]
+    return Reading(runtime, ref, Record(view, streams), [*notes, *faults], branch)
+
+
+def view_of(session: Session, ref: str, branch: int | None) -> tuple[TranscriptView, list[Note]]:
+    """Return the live branch, or the dead one with this number, and the warnings about damage in it."""
+    leaf, faults = None, Report(session.head.notes)
+    if branch is not None:
+        branches = dead_branches(session)
+        if not 0 < branch <= len(branches):
+            raise NotFound(f"{ref} has no dead branch {branch}.", hint=f"It has {len(branches):,}, counted from 1.")
+        leaf = branches[branch - 1].leaf
+    view = TranscriptView(session, leaf, report=faults)
+    return view, [note for note in faults.notes if note.level != "info"]
 
 
 def _messages(view: TranscriptView, turn: int) -> Iterator[Node]:

@@ -38,6 +38,11 @@ def own_command() -> str:
     return _own_command(os.environ.get("PATH", ""))
 
 
+def unmistakable_command() -> str:
+    """Return what runs this program even where `dsh` does not, as in the shell of an agent that has that name."""
+    return _other_command(os.environ.get("PATH", ""))
+
+
 def with_own_command(text: str) -> str:
     """Return text of ours with each `dsh` command in it starting as `own_command` does."""
     if "dsh" not in text or (command := own_command()) == "dsh":
@@ -52,6 +57,12 @@ def _own_command(path: str) -> str:
     found = shutil.which("dsh", path=path)
     if found is None or _starts_us(Path(found)):
         return "dsh"
+    return _other_command(path)
+
+
+def _other_command(path: str) -> str:
+    import shutil
+
     return "dsh-resume" if shutil.which("dsh-resume", path=path) else f"{quote(sys.executable)} -P -m dsh_resume"
 
 

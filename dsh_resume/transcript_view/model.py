@@ -209,6 +209,11 @@ class TranscriptView:
                 for number in range(1, len(result.nested) + 1):
                     yield place._replace(label=f"{place.label}_{number}", id=f"{place.id}_{number}", nested=number)
 
+    def label_at(self, step: Step, position: int) -> str | None:
+        """Return the label of a step's call, if the step is on this branch."""
+        place = self._places.get((step[0], position))
+        return place.label if place else None
+
     def call_at(self, place: CallPlace) -> tuple[ToolCall, ToolResult]:
         """Return a call and its result as it was first recorded, even if the agent has since replaced that."""
         call, result = self._recorded_pairs(place.step)[place.position]

@@ -1,7 +1,7 @@
 """Renders a transcript as lines for a terminal or a pipe. A session's text is indented, so none can pass for ours."""
 
 import textwrap
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from dsh_resume.ir import Image, Read
 from dsh_resume.system.shell import command_line
@@ -15,11 +15,16 @@ _SPEAKERS = {"prompt": "User", "answer": "Assistant", "thinking": "Assistant"}
 
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 
+Whole = Callable[[str], str]
+"""Gives the command that prints all of the call with a label."""
 
-def turn_lines(transcript: TranscriptView, turns: Iterable[int], ref: str, width: int | None = None) -> Iterator[str]:
+
+def turn_lines(
+    transcript: TranscriptView, turns: Iterable[int], whole: Whole, width: int | None = None
+) -> Iterator[str]:
     """Yield these turns, with their messages wrapped if there is a `width`.
 
-    A long call is cut, and ends with the command that gives all of it from the state `ref`.
+    A long call is cut, and ends with the command that gives all of it.
     """
     headings = {heading.number: heading for heading in transcript.headings}
     for heading in (headings[number] for number in turns):
@@ -34,7 +39,7 @@ def turn_lines(transcript: TranscriptView, turns: Iterable[int], ref: str, width
                 yield styled(speaker, "green" if speaker == "User" else "cyan")
             elif not (is_call and was_call):
                 yield ""
-            yield from _block_lines(block, ref, width)
+            yield from _block_lines(block, whole, width)
             last_speaker, was_call = speaker, is_call
 
 
@@ -54,9 +59,10 @@ def whole_call_lines(call: CallBlock) -> Iterator[str]:
         yield call.output
 
 
-def call_command(ref: str, label: str) -> str:
-    """Return the command that prints a whole call."""
+def call_command(ref: str, label: str, branch: int | None = None) -> str:
+    """Return the command that prints a whole call of the state `ref`, or of one of its dead branches."""
     option = [f"--call={label}"] if label.startswith("-") else ["--call", label]
+    option += [] if branch is None else ["--branch", str(branch)]
     return command_line(["dsh", "show", *option, "--", ref] if ref.startswith("-") else ["dsh", "show", ref, *option])
 
 
@@ -66,10 +72,10 @@ def _speaker(block: Block) -> str | None:
     return "Assistant" if isinstance(block, CallBlock) else None
 
 
-def _block_lines(block: Block, ref: str, width: int | None) -> Iterator[str]:
+def _block_lines(block: Block, whole: Whole, width: int | None) -> Iterator[str]:
     match block:
         case CallBlock():
-            yield from _call_lines(_unwrapped(block), ref, "  ")
+            yield from _call_lines(_unwrapped(block), whole, "  ")
         case Image():
             yield _image_line(block, "  ")
         case TextBlock("thinking", text):
@@ -80,7 +86,7 @@ def _block_lines(block: Block, ref: str, width: int | None) -> Iterator[str]:
             yield from _prose(text or NO_SUMMARY, width)
 
 
-def _call_lines(call: CallBlock, ref: str, indent: str) -> Iterator[str]:
+def _call_lines(call: CallBlock, whole: Whole, indent: str) -> Iterator[str]:
     inner_indent, whole_input = f"{indent}  ", _input_text(call)
     shown_input, shown_output = _start_of(whole_input), _start_of(call.output)
     yield joined(indent, _headline(call))
@@ -88,13 +94,13 @@ def _call_lines(call: CallBlock, ref: str, indent: str) -> Iterator[str]:
     if shown_input != whole_input:
         yield styled(f"{inner_indent}…", "dim")
     for inner in call.nested:
-        yield from _call_lines(inner, ref, inner_indent)
+        yield from _call_lines(inner, whole, inner_indent)
     yield from _indented(shown_output, f"{inner_indent}│ ")
     yield from (_image_line(image, inner_indent) for image in call.images)
     if call.is_partial or (shown_input, shown_output) != (whole_input, call.output):
         more_lines = call.output.count("\n", len(shown_output))
         rest = f"… {counted(more_lines, 'more line')}. " if more_lines and not call.is_partial else "… "
-        yield styled(f"{inner_indent}{rest}All of it: {call_command(ref, call.label)}", "dim")
+        yield styled(f"{inner_indent}{rest}All of it: {whole(call.label)}", "dim")
 
 
 def _unwrapped(call: CallBlock) -> CallBlock:
