@@ -86,6 +86,12 @@ def written(restored):
     return [json.loads(line) for line in data.read().splitlines()]
 
 
+def repaired(dsh):
+    dsh.json("repair", "--session", ID)
+    (path,) = (source.path for source in adapter(dsh).locate(None) if source.path.parent.name != ID)
+    return written({"path": path})
+
+
 def test_a_project_is_named_by_its_utf16_units():
     assert project_name(Path("/home/a b~/灯😀:x")) == "--home-a~0020b~007E-~706F~D83D~DE00-x--"
 
@@ -182,12 +188,14 @@ def test_images_and_subagents_are_captured_and_shared_files_outlive_a_session(ds
 def test_a_missing_image_is_a_problem_that_repair_mends(dsh):
     put(dsh, user("Look", IMAGE), reply("A dot"), event("turn/end", reason={"kind": "completed"}))
     assert "every turn would fail" in dsh("doctor", "--session", ID).out
-    assert DIGEST not in json.dumps(written(dsh.json("switch", "deepseek", "--from", "deepseek")))
+    assert DIGEST not in json.dumps(repaired(dsh))
 
 
-def test_a_gap_in_the_events_is_a_problem(dsh):
+def test_a_gap_in_the_events_is_a_problem_that_repair_mends(dsh):
     put(dsh, user("Go"), reply("Gone") | {"seq": 7})
     assert "would refuse the session" in dsh("doctor", "--session", ID).out
+    events = repaired(dsh)[1:]
+    assert ([each["seq"] for each in events], "Gone" in json.dumps(events)) == (list(range(len(events))), True)
 
 
 def test_a_redacted_copy_still_continues(dsh):
