@@ -91,8 +91,14 @@ def whole_head(db: sqlite3.Connection, source: Source) -> Checkpoint:
 
 @contextmanager
 def _opened(source: Source, dry_run: bool) -> Iterator[sqlite3.Connection]:
-    """Open the database for a repair, read-only for a dry run. Otherwise refuse while a process has it open."""
-    if not dry_run and any(owner.pid for owner in locate.owners({"": source}).values()):
+    """Open the database for a repair, read-only for a dry run. Otherwise refuse while a process may have it open."""
+    owners = {} if dry_run else locate.owners({"": source})
+    if not (dry_run or owners):
+        raise DshError(
+            f"This system does not tell whether a process has {source.path} open, so it is not changed in place.",
+            hint="`dsh restore latest` writes a repaired copy.",
+        )
+    if any(owner.pid for owner in owners.values()):
         raise DshError(
             f"A process has {source.path} open, and a turn that is running looks like one that crashed.",
             hint="Close the agent in this project, and repair again. `dsh restore latest` writes a repaired copy now.",

@@ -2,18 +2,15 @@
 
 import os
 import re
-import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple, Self
 
+from dsh_resume.system.host import is_macos
+
 IS_POSIX = os.name == "posix"
 
 _VARIABLE = re.compile(r"\$(\w+)|\$\{([^}]*)\}" + ("" if IS_POSIX else r"|%(\w+)%"), re.ASCII)
-
-
-def is_macos() -> bool:
-    return sys.platform == "darwin"
 
 
 class AppFolders(NamedTuple):

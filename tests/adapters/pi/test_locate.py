@@ -6,7 +6,8 @@ import pytest
 
 from dsh_pi import Pi
 from dsh_pi.locate import folder_name
-from dsh_resume.sdk import Setup, Source, Summary, liveness, read_session
+from dsh_resume.sdk import Setup, Source, Summary, read_session
+from dsh_resume.system import processes
 from tests.adapters.pi.helpers import HEADER, NOW, PI, assistant, chain, jsonl, put, result, user
 from tests.support.shared import shared_files
 
@@ -115,7 +116,7 @@ def test_only_pis_own_output_files_are_collected(tmp_path):
 )
 def test_liveness_is_reported_only_where_it_can_be(tmp_path, monkeypatch, running, states):
     monkeypatch.setattr(
-        liveness, "_processes", lambda *_: [liveness._Process(time, 1, cwd) for cwd, time in running.items()]
+        processes, "agent_processes", lambda *_: [processes.AgentProcess(time, 1, cwd) for cwd, time in running.items()]
     )
     sessions = {}
     for name, written in [("old", 100), ("new", 200)]:

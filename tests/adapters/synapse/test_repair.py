@@ -66,7 +66,7 @@ def test_undo_is_refused_without_a_repair_and_after_a_turn(dsh, crashed):
 @pytest.mark.parametrize("seen", [True, False])
 def test_an_open_database_is_refused_even_where_processes_cannot_be_seen(dsh, crashed, monkeypatch, seen):
     if not seen:
-        monkeypatch.setattr("dsh_resume.sdk.liveness._PROCESSES", dsh.home / "none")
+        monkeypatch.setattr("dsh_resume.system.processes._PROCESSES", dsh.home / "none")
         monkeypatch.setattr(database, "BUSY_SECONDS", 0.01)
     before = stored(crashed)
     with closing(sqlite3.connect(crashed.path)) as idle:

@@ -9,8 +9,9 @@ from pathlib import Path
 
 from dsh_resume.errors import DshError, os_errors
 from dsh_resume.system.files import replace_file
+from dsh_resume.system.host import is_macos
 from dsh_resume.system.shell import command_line
-from dsh_resume.system.user import User, is_macos
+from dsh_resume.system.user import User
 
 DAEMON_COMMAND = (sys.executable, "-P", "-m", "dsh_resume", "daemon", "run")
 """The command that runs the daemon. With -P, no module is imported from the current folder."""
