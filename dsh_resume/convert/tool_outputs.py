@@ -10,6 +10,7 @@ from msgspec import structs
 
 from dsh_resume.ir import Node, Spill, Text, ToolResult
 from dsh_resume.sdk import SideFile, Stream
+from dsh_resume.system.paths import is_nameable
 
 _NOT_IN_NAME = re.compile(r"[^\w.-]")
 
@@ -78,7 +79,8 @@ class ToolOutputs:
 
 
 def _file_name(stream: Stream) -> str:
-    return _NOT_IN_NAME.sub("_", stream.name.rpartition("/")[2]).lstrip(".")[-100:] or "output"
+    name = _NOT_IN_NAME.sub("_", stream.name.rpartition("/")[2]).lstrip(".")[-100:] or "output"
+    return name if is_nameable(name) else f"_{name}_"
 
 
 def _chunks(stream: Stream) -> Iterator[bytes]:

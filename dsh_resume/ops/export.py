@@ -3,7 +3,7 @@
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Literal, NamedTuple, get_args
 
 from msgspec import Struct
@@ -22,6 +22,7 @@ from dsh_resume.ops.secret_scan import SecretPolicy, scan_snapshots
 from dsh_resume.ops.snapshot_reader import SnapshotReader
 from dsh_resume.store import Snapshot
 from dsh_resume.system.files import NewFiles
+from dsh_resume.system.paths import is_nameable, stays_inside
 from dsh_resume.system.spool import Spool
 from dsh_resume.term.wording import SHORT_ID
 from dsh_resume.transfer.age import Passphrase, Recipients
@@ -228,10 +229,10 @@ def _native_files(runtime: Runtime, reader: SnapshotReader, folder: Path, report
     if not names:
         raise DshError(f"Snapshot {snapshot.id} holds no native files.", hint="Export it with --format ir.")
     for name in names:
-        relative = PurePosixPath(name)
-        if relative.is_absolute() or ".." in relative.parts or not relative.parts:
+        if not (stays_inside(name) and is_nameable(name)):
+            problem = "no file on this system can have" if stays_inside(name) else "leads outside the folder"
             raise DshError(
-                f"Snapshot {snapshot.id} has a file named {name!r}, which leads outside the folder.",
+                f"Snapshot {snapshot.id} has a file named {name!r}, which {problem}.",
                 hint="Export it with --format ir.",
             )
     for name in names:
@@ -254,4 +255,6 @@ def _native_file_from_ir(runtime: Runtime, reader: SnapshotReader, folder: Path,
         yield from (output for output in outputs if isinstance(output, bytes))
 
     name = target.path.name if target.session_id in target.path.name else f"{target.session_id}.jsonl"
+    if not (stays_inside(name) and is_nameable(name)):
+        raise DshError(f"No file can be named {name!r} here.", hint="Export it with --format ir.")
     return _OutputFile(folder / name, records())

@@ -6,7 +6,7 @@ import stat
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Self
+from typing import BinaryIO, Self
 
 _BUFFER = 1 << 20
 _NO_HARD_LINKS = (errno.EPERM, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOSYS, errno.EINVAL, errno.EMLINK)
@@ -124,6 +124,12 @@ def publish(temporary: Path, path: Path) -> None:
         except OSError:
             path.unlink()
             raise
+
+
+def open_plain(path: Path) -> BinaryIO:
+    """Open a file to read. Where the system can, it refuses a link, and does not wait for a pipe's writer."""
+    guards = getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_NONBLOCK", 0)
+    return open(path, "rb", opener=lambda name, flags: os.open(name, flags | guards))
 
 
 def set_mode(path: Path, mode: int) -> None:

@@ -11,6 +11,7 @@ from typing import Protocol, TypeVar
 
 from dsh_resume.errors import DshError, os_errors
 from dsh_resume.system.files import replace_file, set_mode, sync_folder
+from dsh_resume.system.paths import is_link, is_nameable, stays_inside
 
 MAX_OBJECT_BYTES = 64 << 20
 """The size limit of an object, both as it is stored and when it is decompressed."""
@@ -98,10 +99,12 @@ class FolderRemote:
 
     def _path_of(self, name: str) -> Path:
         """Return an object's path. Others write here too, and a link of theirs must not lead us out of the folder."""
+        if not (stays_inside(name) and is_nameable(name)):
+            raise UnusableObject(name, "has a name that no file here can have", hint="Remove it from the remote.")
         path = self._root
         for part in name.split("/"):
             path /= part
-            if path.is_symlink():
+            if is_link(path):
                 raise UnusableObject(name, "is behind a symbolic link", hint=f"Remove {path}.")
         return path
 

@@ -12,6 +12,7 @@ from dsh_resume.errors import DshError
 from dsh_resume.ir import Environment, Origin
 from dsh_resume.store.manifest import FileKey, ir_alone_id, snapshot_id
 from dsh_resume.store.model import LAYERS, NATIVE
+from dsh_resume.system.paths import stays_inside
 
 VERSION = 1
 
@@ -146,7 +147,7 @@ def find_problem(record: Record) -> str | None:
     if len({(file.layer, file.name) for file in record.files}) < len(record.files):
         return "two of its files have the same name"
     for file in record.files:
-        if "\0" in file.name or {"", ".", ".."} & set(file.name.split("/")):
+        if not stays_inside(file.name):
             return f"the file name {file.name[:100]!r} leads outside its folder"
         if file.layer == NATIVE and file.mode is not None:
             return "a native file has a mode"

@@ -11,7 +11,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from dsh_resume.ir.workspace import Change
-from dsh_resume.system.user import IS_POSIX
+from dsh_resume.system.files import open_plain
+from dsh_resume.system.paths import is_link, is_nameable, stays_inside
 
 # The name of a snapshot's workspace layer, and of two of its files. The strings are part of the format.
 LAYER = "workspace"
@@ -46,11 +47,14 @@ def staged_name(change: Change) -> str:
 
 
 def is_safe(path: str) -> bool:
-    """Return whether a path is safe to use: it is relative, never goes up, and names no `.git`."""
-    parts = _INVISIBLE.sub("", path).split("/")
-    if "\0" in path or (not IS_POSIX and re.search(r"[\\:]", path)):
-        return False
-    return not any(part in ("", ".", "..") or _GIT.fullmatch(part) for part in parts)
+    """Return whether a path is safe to use: it is contained, and a file on this system can have it."""
+    return is_contained(path) and is_nameable(path)
+
+
+def is_contained(path: str) -> bool:
+    """Return whether a path is relative, never goes up, and names no `.git`."""
+    visible = _INVISIBLE.sub("", path)
+    return stays_inside(visible) and not any(map(_GIT.fullmatch, visible.split("/")))
 
 
 def name_in(file: str | Path, folder: Path) -> str:
@@ -65,7 +69,7 @@ def printable(name: str) -> str:
 
 def passes_link(root: Path, path: str) -> bool:
     """Return whether one of the folders between `root` and `path` is a link."""
-    return any((root / folder).is_symlink() for folder in Path(path).parents[:-1])
+    return any(is_link(root / folder) for folder in Path(path).parents[:-1])
 
 
 def file_status(root: Path, path: str) -> os.stat_result | None:
@@ -83,7 +87,7 @@ def chunks(file: Path) -> Iterator[bytes]:
     if file.is_symlink():
         yield os.readlink(os.fsencode(file))  # noqa: PTH115 (a Path would normalise it)
         return
-    with os.fdopen(os.open(file, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as source:
+    with open_plain(file) as source:
         while chunk := source.read(1 << 20):
             yield chunk
 

@@ -65,7 +65,7 @@ def test_mutations_and_bombs_are_refused_under_a_memory_cap(dsh):
             assert refusal or (name.startswith("rehashed") and imported == ids), name
 
 
-@pytest.mark.parametrize("name", ["../x", "/etc/x", "a/../../x", "a\0"])
+@pytest.mark.parametrize("name", ["../x", "/etc/x", "a/../../x", "a\0", r"..\..\x"])
 def test_a_name_that_leads_outside_stops_the_whole_bundle(dsh, name):
     def rename(record, _):
         return structs.replace(record, files=(structs.replace(record.files[0], name=name), *record.files[1:]))
