@@ -16,6 +16,7 @@ from dsh_resume.ir import Action, ContextItem, Head, Node, Report
 from dsh_resume.sdk import Adapter, Call, Owner, SideFile, Source, Stream, Summary, Target, Transcript, is_running
 from dsh_resume.sdk.health import Health
 from dsh_resume.sdk.hooks import Hooks
+from dsh_resume.sdk.host import which
 from dsh_resume.sdk.providers import ANTHROPIC, ANY_PROVIDER
 
 if TYPE_CHECKING:
@@ -136,7 +137,7 @@ class ClaudeCode(Adapter):
         return list(installed.items(self._project_dir(installed.main_root).absolute()))
 
     def program(self) -> str | None:
-        return shutil.which("claude", path=self.setup.env.get("PATH", ""))
+        return which("claude", self.setup.env)
 
     def target(self, cwd: Path, now: datetime) -> Target:
         session_id, cwd = str(uuid.uuid4()), cwd.resolve()

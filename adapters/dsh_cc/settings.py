@@ -1,7 +1,6 @@
 """Reads the settings of Claude Code that a restore depends on. Of each file, only the keys named here are decoded."""
 
 import re
-import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
@@ -9,13 +8,16 @@ from typing import Any, TypeVar
 from msgspec import Raw, Struct
 
 from dsh_resume.sdk import shaped
+from dsh_resume.sdk.host import is_macos, is_windows
 
 T = TypeVar("T")
 
 MANAGED_DIR = Path(
-    {"darwin": "/Library/Application Support/ClaudeCode", "win32": "C:/Program Files/ClaudeCode"}.get(
-        sys.platform, "/etc/claude-code"
-    )
+    "/Library/Application Support/ClaudeCode"
+    if is_macos()
+    else "C:/Program Files/ClaudeCode"
+    if is_windows()
+    else "/etc/claude-code"
 )
 """The folder of the settings and instructions that an administrator gives to all users."""
 

@@ -1,6 +1,5 @@
 """Adapts the threads of OpenAI's Codex CLI. See docs/agents/codex.md."""
 
-import shutil
 import uuid
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
@@ -20,6 +19,7 @@ from dsh_resume.ir import Action, ContextItem, Head, Node, Note, Report, ToolCal
 from dsh_resume.sdk import Adapter, Call, Owner, Source, Stream, Summary, Target, Transcript, is_running, write_new
 from dsh_resume.sdk.health import Health
 from dsh_resume.sdk.hooks import Hooks
+from dsh_resume.sdk.host import which
 from dsh_resume.sdk.providers import ANY_PROVIDER, RESPONSES
 
 if TYPE_CHECKING:
@@ -153,7 +153,7 @@ class Codex(Adapter):
         return turn_finished(source.path)
 
     def program(self) -> str | None:
-        return shutil.which("codex", path=self.setup.env.get("PATH", ""))
+        return which("codex", self.setup.env)
 
     def target(self, cwd: Path, now: datetime) -> Target:
         thread, home, program = str(uuid.uuid4()), self._folder.home, self.program()

@@ -1,13 +1,13 @@
 """Finds Codex's configuration for a folder: by asking Codex, or else by merging its files as Codex does."""
 
 import os
-import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from dsh_codex.refusals import DEFAULT_PROVIDER
 from dsh_resume.sdk import shaped
+from dsh_resume.sdk.host import is_windows
 
 T = TypeVar("T")
 
@@ -71,9 +71,7 @@ def ask_codex(program: str | None, env: Mapping[str, str], home: Path, cwd: Path
 
 def read_layers(env: Mapping[str, str], home: Path, cwd: Path | None = None) -> Layers:
     """Merge the system's file, the user's, those of a trusted project, and the administrator's, which wins."""
-    system = (
-        Path(env.get("ProgramData", "C:/ProgramData"), "OpenAI/Codex") if sys.platform == "win32" else SYSTEM_FOLDER
-    )
+    system = Path(env.get("PROGRAMDATA", "C:/ProgramData"), "OpenAI/Codex") if is_windows() else SYSTEM_FOLDER
     layers = Layers({})
     for path in (system / "config.toml", home / "config.toml"):
         layers = _with_file(layers, path, env)
@@ -81,7 +79,7 @@ def read_layers(env: Mapping[str, str], home: Path, cwd: Path | None = None) -> 
     for folder in list(_trusted_folders(layers, cwd)) if cwd else ():
         if folder / ".codex" != home:
             layers = _with_file(layers, folder / ".codex/config.toml", env, _NOT_FOR_PROJECTS)
-    return _with_file(layers, (home if sys.platform == "win32" else system) / "managed_config.toml", env)
+    return _with_file(layers, (home if is_windows() else system) / "managed_config.toml", env)
 
 
 def newest_database(layers: Layers, env: Mapping[str, str], home: Path, name: str) -> Path | None:

@@ -15,6 +15,7 @@ from dsh_codex.write import Json, is_valid_id, native_record
 from dsh_resume.ir import Branch, Node, Reasoning, Session, Text, ToolCall, ToolResult
 from dsh_resume.sdk import Source, parse_time, shaped
 from dsh_resume.sdk.health import Ending, Finding, Health
+from dsh_resume.sdk.host import sqlite_uri
 
 _TURN_EVENTS = ("task_started", "task_complete", "turn_aborted")
 _VARYING = re.compile(r'^(Chunk ID|Wall time):? .*$|"duration_seconds": ?[\d.]+', re.MULTILINE)
@@ -84,7 +85,7 @@ class CodexHealth(Health):
         if path is None:
             return  # Codex lists all files when it creates the database.
         try:
-            with closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True)) as db:
+            with closing(sqlite3.connect(sqlite_uri(path, "mode=ro"), uri=True)) as db:
                 listed = {thread for (thread,) in db.execute("SELECT id FROM threads NOT INDEXED")}
         except (sqlite3.Error, UnicodeDecodeError) as error:
             message = f"Cannot read {path}: {error}. The conversations are not in it."

@@ -21,6 +21,7 @@ from dsh_codex.records import IndexEntry, Line
 from dsh_codex.rollout import ChainFile, FileName, chain_of, header_of, lines_of, parse_name, raw_lines, stream_of
 from dsh_resume.ir import Note, Report
 from dsh_resume.sdk import SideFile, Stream, dump_line, format_time, shaped
+from dsh_resume.sdk.host import sqlite_uri
 from dsh_resume.sdk.original import Original, Placement, chunks_of
 
 _APPLIED = "thread_settings_applied"
@@ -150,7 +151,7 @@ class SavedThread:
     def _select(self, database: str, query: str, key: str) -> object:
         """Return the first value that a query finds, or `None`, also if the database is not as we know it."""
         if path := newest_database(self._layers, self._env, self._folder.home, database):
-            uri = f"{path.absolute().as_uri()}?mode=ro"
+            uri = sqlite_uri(path, "mode=ro")
             with suppress(sqlite3.Error, UnicodeDecodeError), closing(sqlite3.connect(uri, uri=True)) as db:
                 return next(iter(db.execute(query, [key]).fetchone() or ()), None)
         return None

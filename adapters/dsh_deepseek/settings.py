@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from dsh_resume.ir import ContextItem
 from dsh_resume.sdk import Setup, shaped
+from dsh_resume.sdk.host import which
 
 _PATCH = "cordis.patch.yml"
 _OWN_PROVIDER, _OWN_WINDOW = "deepseek-official", 1_000_000
@@ -28,10 +29,9 @@ class _Provider(Struct, rename="camel"):
 
 def find_program(env: Mapping[str, str]) -> str | None:
     """Return the first `dsh` on PATH that is DeepSeek's. Ours has that name too, and so has a distributed shell."""
-    import shutil
 
     for folder in filter(os.path.isabs, env.get("PATH", "").split(os.pathsep)):
-        if program := shutil.which("dsh", path=folder):
+        if program := which("dsh", {"PATH": folder}):
             text = _launcher(program)
             if b"dsh_resume." not in text and (b"@deepseek-ai" in text or is_from_pypi(program)):
                 return program

@@ -2,7 +2,6 @@
 
 import re
 import secrets
-import shutil
 import uuid
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
@@ -17,6 +16,7 @@ from dsh_resume.ir import Action, ContextItem, Head, Node, Report, ToolCall, Too
 from dsh_resume.sdk import Adapter, Call, Owner, Source, Stream, Summary, Target, Transcript, format_time
 from dsh_resume.sdk.health import Health
 from dsh_resume.sdk.hooks import Hooks
+from dsh_resume.sdk.host import which
 
 if TYPE_CHECKING:
     from dsh_resume.sdk.original import Original, Placement
@@ -109,7 +109,7 @@ class Pi(Adapter):
         return working_context(self.setup, cwd)
 
     def program(self) -> str | None:
-        return shutil.which("pi", path=self.setup.env.get("PATH", ""))
+        return which("pi", self.setup.env)
 
     def target(self, cwd: Path, now: datetime) -> Target:
         settings = Settings(self.setup, cwd)

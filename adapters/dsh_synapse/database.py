@@ -10,6 +10,7 @@ from typing import Any
 from msgspec import Raw, json
 
 from dsh_resume.sdk import DshError, shaped
+from dsh_resume.sdk.host import sqlite_uri
 from dsh_synapse.records import Checkpoint, Record, Write, row_fields
 
 BUSY_SECONDS = 5.0
@@ -197,7 +198,7 @@ def delete_rows(path: Path, thread: str, *tables: str) -> None:
 @contextmanager
 def _connected(path: Path, mode: str, verb: str) -> Iterator[sqlite3.Connection]:
     """Connect to a database, and turn SQLite's errors into ones that name the file and the next step."""
-    uri = f"{path.absolute().as_uri()}?mode={mode}"
+    uri = sqlite_uri(path, f"mode={mode}")
     try:
         with closing(sqlite3.connect(uri, uri=True, timeout=BUSY_SECONDS, isolation_level=None)) as db:
             db.text_factory = lambda text: text.decode(errors="replace")

@@ -1,7 +1,6 @@
 """Adapts Synapse's threads."""
 
 import secrets
-import shutil
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from functools import partial
@@ -10,6 +9,7 @@ from pathlib import Path
 from dsh_resume.ir import Action, ContextItem, Head, Node, Report, ToolCall, ToolResult
 from dsh_resume.sdk import Adapter, Call, DshError, Owner, Source, Stream, Summary, Target, Transcript
 from dsh_resume.sdk.health import Health
+from dsh_resume.sdk.host import which
 from dsh_resume.sdk.original import Original, Placement
 from dsh_synapse import collect, database, locate, read, register, repair, side_files, tools, write
 from dsh_synapse.repair import TranscriptUpdate
@@ -87,7 +87,7 @@ class Synapse(Adapter):
         return Settings(self.setup, cwd).working_context()
 
     def program(self) -> str | None:
-        return shutil.which("synapse", path=self.setup.env.get("PATH", ""))
+        return which("synapse", self.setup.env)
 
     def target(self, cwd: Path, now: datetime) -> Target:
         settings, thread = Settings(self.setup, cwd), secrets.token_hex(6)

@@ -11,6 +11,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import IO, NamedTuple
 
@@ -22,7 +23,7 @@ from dsh_resume.autosave.watcher import Watcher
 from dsh_resume.config import Settings
 from dsh_resume.errors import DshError, with_hint
 from dsh_resume.ops.autosave_log import AutosaveLog, daemon_log
-from dsh_resume.ops.daemon import daemon_lock
+from dsh_resume.ops.daemon import daemon_lock, is_asked_to_stop
 from dsh_resume.ops.discovery import DiscoveredSession
 from dsh_resume.ops.gc import collector_of
 from dsh_resume.ops.guard import adapter_errors
@@ -41,11 +42,15 @@ _IDLE_SECONDS = 30
 
 
 def run_daemon(runtime: Runtime, echo: Callable[[str], None]) -> None:
-    """Run until SIGTERM or SIGINT, which let the current write finish. `echo` gets each message that is logged."""
+    """Run until a signal or `daemon stop`, which let the current write finish. `echo` gets each logged message."""
     gc.set_threshold(700)  # The command line's setting suits short runs, and would let garbage pile up here.
     signals: list[int] = []
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda received, _frame: signals.append(received))
+
+    def should_stop(store: Path) -> bool:
+        return bool(signals) or is_asked_to_stop(store)
+
     log = daemon_log(runtime)
     logger = _Logger(log, echo)
     current: Runtime | None = runtime
@@ -53,7 +58,7 @@ def run_daemon(runtime: Runtime, echo: Callable[[str], None]) -> None:
         with current, daemon_lock(current.store_path) as pid_file:
             logger.info(f"Saving sessions to {current.store_path}, as process {os.getpid()}.")
             try:
-                current = _Daemon(current, logger, pid_file, lambda: bool(signals)).run()
+                current = _Daemon(current, logger, pid_file, partial(should_stop, current.store_path)).run()
             except Exception as error:
                 log.error(error)
                 raise

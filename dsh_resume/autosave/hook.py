@@ -21,7 +21,7 @@ from dsh_resume.sdk.hooks import HookEvent
 from dsh_resume.store import Snapshot
 from dsh_resume.store.gc import SessionName
 from dsh_resume.store.model import MID_TURN
-from dsh_resume.system.detach import lower_priority
+from dsh_resume.system.detach import leave_folder, lower_priority
 from dsh_resume.system.locks import NumberedLocks
 
 _AWAIT_LINE_SECONDS = 2
@@ -95,6 +95,7 @@ def _save_and_maintain(runtime: Runtime, adapter: Adapter, event: HookEvent) -> 
     locks.release(Role.SAVING)
     if snapshot is None:
         return
+    leave_folder()
     session = SessionName(snapshot.adapter, snapshot.session_id)
     if event.trigger != "exit":
         if not locks.try_acquire(Role.AWAITING_IDLE):

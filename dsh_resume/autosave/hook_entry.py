@@ -2,7 +2,7 @@
 
 import os
 
-from dsh_resume.system.detach import detach, read_stdin
+from dsh_resume.system.detach import call_detached, read_stdin
 
 _INPUT_SECONDS = 1
 
@@ -16,17 +16,11 @@ def run(adapter: str, variables: list[str]) -> None:
     """Read the agent's event and return at once, leaving the work to a detached process."""
     _set_variables(variables)
     try:
-        payload = read_stdin(_INPUT_SECONDS)
-        is_detached = detach()
+        call_detached("dsh_resume.autosave.hook:handle_event", adapter, data=read_stdin(_INPUT_SECONDS))
     except OSError as error:
         from dsh_resume.ops.autosave_log import hook_log
 
         hook_log(adapter).error(error)
-        return
-    if is_detached:
-        from dsh_resume.autosave.hook import handle_event
-
-        handle_event(adapter, payload)
 
 
 def run_at_start(adapter: str, variables: list[str]) -> None:

@@ -90,6 +90,7 @@ class Watcher:
                 rust_timeout=_STEP_MS,
                 yield_on_timeout=True,
                 ignore_permission_denied=True,
+                force_polling=False,  # On WSL it would poll the whole tree. The full scan finds what makes no event.
             )
         return True
 

@@ -17,12 +17,12 @@ from dsh_resume.ops.guard import AdapterFailed
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.ops.snapshot_reader import SnapshotReader
 from dsh_resume.store.gc import Collector, SessionName
-from dsh_resume.system.detach import lower_priority
+from dsh_resume.system.detach import lower_priority, orphan_check
 
 
 def main() -> None:
     """Maintain the sessions on standard input, and stop early if the daemon has died."""
-    daemon_pid = os.getppid()
+    is_orphan = orphan_check()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # At Ctrl-C the daemon kills this process.
     lower_priority()
     with Runtime() as runtime:
@@ -31,7 +31,7 @@ def main() -> None:
             try:
                 with os_errors("maintain the store"):
                     for _ in _steps(runtime, collector, SessionName(*session), log):
-                        if os.getppid() != daemon_pid:
+                        if is_orphan():
                             return
             except DshError as error:
                 log.error(error)

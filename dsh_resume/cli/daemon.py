@@ -60,7 +60,7 @@ def status(runtime: Runtime, console: Console) -> None:
 
 @command("dsh daemon install")
 def install(runtime: Runtime, console: Console) -> None:
-    """Run the daemon now and at every login, with systemd or launchd."""
+    """Run the daemon now and at every login."""
     from dsh_resume.ops.daemon import install_daemon
 
     result = install_daemon(runtime=runtime)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from datetime import datetime
 from pathlib import PureWindowsPath
 from typing import TYPE_CHECKING
@@ -74,17 +75,23 @@ def find(
 
 def _finish_in_background(runtime: Runtime) -> None:
     """Index the tool output in a detached process. Where there can be none, the next command does it."""
-    from dsh_resume.ops.find_index import finish_index, is_being_finished
-    from dsh_resume.ops.runtime import Runtime
-    from dsh_resume.system.detach import run_in_background
-
-    def finish() -> None:
-        with Runtime() as own:
-            finish_index(own)
+    from dsh_resume.ops.find_index import is_being_finished
+    from dsh_resume.system.detach import call_detached
 
     if not is_being_finished(runtime):
         runtime.store.close()  # A connection must not cross a fork.
-        run_in_background(finish)
+        with suppress(OSError):
+            call_detached(f"{__name__}:finish_detached")
+
+
+def finish_detached(_data: bytes) -> None:
+    from dsh_resume.ops.find_index import finish_index
+    from dsh_resume.ops.runtime import Runtime
+    from dsh_resume.system.detach import lower_priority
+
+    lower_priority()
+    with Runtime() as runtime:
+        finish_index(runtime)
 
 
 def _nothing(by_file: bool, is_filtered: bool) -> Iterator[str]:

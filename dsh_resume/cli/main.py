@@ -1,6 +1,5 @@
 """Defines the `dsh` group, which lists every command and imports only the one that runs."""
 
-import io
 import os
 import sys
 from collections.abc import Iterator, Mapping
@@ -9,6 +8,7 @@ from importlib import import_module
 import click
 
 from dsh_resume import __version__
+from dsh_resume.system.host import prepare_streams
 
 # The commands that `dsh --help` leads with. Each has its `module.function` in this package, and its first sentence.
 _EVERYDAY = {
@@ -120,13 +120,11 @@ def run() -> None:
     sys.stdout = sys.stdout or os.fdopen(os.open(os.devnull, os.O_RDONLY), "w")
     sys.stderr = sys.stderr or os.fdopen(os.open(os.devnull, os.O_WRONLY), "w")
     sys.stdin = sys.stdin or os.fdopen(os.open(os.devnull, os.O_RDONLY))
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")
+    prepare_streams()
     click.Context.formatter_class = _HelpFormatter
     arguments = ["browse"] if not sys.argv[1:] and _has_own_screen() else None
     try:
-        cli(arguments, prog_name="dsh" if sys.argv[0].endswith("__main__.py") else None)
+        cli(arguments, prog_name="dsh" if sys.argv[0].endswith("__main__.py") else None, windows_expand_args=False)
     except OSError as error:  # Click prints the help and the version by itself, and a command reports its own errors.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(f"Error: Cannot write the output: {error.strerror}.\nSend it to a file on a disk with free space.")

@@ -228,7 +228,7 @@ def _check_launch(console: Console, *, launch: bool, dry_run: bool) -> None:
 
 def _launch(runtime: Runtime, console: Console, restored: Restored) -> None:
     from dsh_resume.ops.discovery import calling_agents
-    from dsh_resume.system.detach import replace_process
+    from dsh_resume.system.programs import replace_process
 
     if calling_agents(runtime):
         console.aside("This runs inside an agent, so no other is launched: run the command above in a terminal.")

@@ -77,7 +77,7 @@ def resume(
 
 def _launch(runtime: Runtime, console: Console, resumed: Resumed, *, verbose: bool) -> int | None:
     """Show what was done and run the agent. Return its exit code, or `None` if it was not started."""
-    from dsh_resume.system.detach import run_in_terminal
+    from dsh_resume.system.programs import run_in_terminal
 
     can_start = bool(resumed.argv) and all(note.kind != "agent-missing" for note in resumed.notes)
     console.result(resumed, _lines(resumed, console.width, verbose=verbose, with_command=not can_start))

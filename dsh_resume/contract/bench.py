@@ -21,6 +21,7 @@ from dsh_resume.ops.runtime import Runtime
 from dsh_resume.ops.snapshot_reader import SnapshotReader
 from dsh_resume.ops.snapshot_writer import capture_session
 from dsh_resume.sdk import Adapter, Stream
+from dsh_resume.system.paths import sqlite_uri
 
 _FOREIGN = "another-agent"
 _SQLITE_HEADER = b"SQLite format 3\0"
@@ -109,5 +110,5 @@ def _content(path: Path) -> bytes | list[str]:
     data = path.read_bytes()
     if not data.startswith(_SQLITE_HEADER):
         return data
-    with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True)) as database:
+    with closing(sqlite3.connect(sqlite_uri(path, "mode=ro"), uri=True)) as database:
         return list(database.iterdump())

@@ -4,7 +4,6 @@ A store has at most one daemon: the process that holds the lock in its folder.
 """
 
 import os
-import subprocess
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -15,12 +14,15 @@ from msgspec import Struct
 
 from dsh_resume.errors import DshError, os_errors
 from dsh_resume.ops.autosave_log import HeldBackPush, daemon_log, held_back_pushes
-from dsh_resume.ops.daemon_service import DAEMON_COMMAND, service_manager
 from dsh_resume.ops.runtime import Runtime, using
+from dsh_resume.system.detach import spawn
 from dsh_resume.system.locks import file_lock, is_locked
+from dsh_resume.system.processes import HAS_SIGNALS
+from dsh_resume.system.service import DAEMON_COMMAND, service_manager, with_cause
 
 _LOCK_FILE = "daemon.lock"
 _PID_FILE = "daemon.pid"
+_STOP_FILE = "daemon.stop"
 
 _PROBE_SECONDS = 0.1  # `_is_running` itself holds the lock for a moment.
 _START_SECONDS = 20
@@ -88,6 +90,8 @@ def stop_daemon(*, timeout: float = 20, runtime: Runtime | None = None) -> Daemo
         store = runtime.store_path
     if not _is_running(store):
         return DaemonChange(changed=False, pid=None)
+    if not HAS_SIGNALS:
+        return _stop_by_file(store, timeout)
     process = _daemon_process(store)
     deadline = time.monotonic() + timeout
     with suppress(psutil.NoSuchProcess):
@@ -102,6 +106,24 @@ def stop_daemon(*, timeout: float = 20, runtime: Runtime | None = None) -> Daemo
     return DaemonChange(changed=True, pid=process.pid)
 
 
+def is_asked_to_stop(store: Path) -> bool:
+    """Return whether `stop_daemon` has left its request in a file, as it does where no signal lets a write finish."""
+    return not HAS_SIGNALS and (store / _STOP_FILE).exists()
+
+
+def _stop_by_file(store: Path, timeout: float) -> DaemonChange:
+    pid, deadline = _recorded_pid(store), time.monotonic() + timeout
+    with os_errors(f"write {store / _STOP_FILE}"):
+        (store / _STOP_FILE).touch(0o600)
+    while _is_running(store):
+        if time.monotonic() > deadline:
+            raise DshError(
+                f"The daemon, process {pid}, has not exited after {timeout:g} seconds.",
+                hint=f"It may be in a large write. Wait, or `taskkill /f /pid {pid}`: that harms no snapshot.",
+            )
+    return DaemonChange(changed=True, pid=pid)
+
+
 def daemon_status(*, runtime: Runtime | None = None) -> DaemonStatus:
     """Return whether the daemon is running and starts at login, with its recent errors and held-back pushes."""
     with using(runtime) as runtime:
@@ -110,7 +132,7 @@ def daemon_status(*, runtime: Runtime | None = None) -> DaemonStatus:
 
 
 def install_daemon(*, runtime: Runtime | None = None) -> ServiceChange:
-    """Run the daemon now and at every login, as a systemd user unit or a launchd agent.
+    """Run the daemon now and at every login, by systemd, launchd or Windows's Startup folder.
 
     Calling it again rewrites the service's file, and restarts the daemon.
     """
@@ -161,7 +183,7 @@ def _status(runtime: Runtime, service: Path | None) -> DaemonStatus:
         store=str(store),
         service=str(service) if service else None,
         log=str(log.file),
-        errors=tuple(DaemonLogEntry(entry.time, entry.message) for entry in log.recent_errors()),
+        errors=tuple(DaemonLogEntry(entry.time, with_cause(entry.message)) for entry in log.recent_errors()),
         held_back=held_back_pushes(runtime),
     )
 
@@ -181,6 +203,7 @@ def daemon_lock(store: Path) -> Iterator[Path]:
                 raise DshError(f"A daemon is already running for {store}.", hint=hint) from None
         try:
             with os_errors(f"write {pid_file}"):
+                (store / _STOP_FILE).unlink(missing_ok=True)
                 pid_file.touch(0o600)
                 pid_file.write_text(str(os.getpid()))
             yield pid_file
@@ -207,19 +230,14 @@ def _spawn(runtime: Runtime) -> DaemonChange:
     store = runtime.store_path
     read_end, write_end = os.pipe()  # Unlike a file, a pipe cannot grow for as long as the daemon runs.
     with os_errors("start the daemon"), os.fdopen(read_end, "rb") as errors, os.fdopen(write_end, "wb") as stderr:
-        process = subprocess.Popen(
-            DAEMON_COMMAND,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.DEVNULL,
-            stderr=stderr,
-            cwd=os.sep,
-            env={**runtime.env, **_absolute_home_variable(runtime)},
-            start_new_session=True,
-        )
+        stale = _recorded_pid(store)
+        env = {**runtime.env, **_absolute_home_variable(runtime)}
+        process = spawn(DAEMON_COMMAND, stderr=stderr, cwd=os.sep, env=env)
         deadline = time.monotonic() + _START_SECONDS
         while process.poll() is None and time.monotonic() < deadline:
-            if _recorded_pid(store) == process.pid:
-                return DaemonChange(changed=True, pid=process.pid)
+            # On Windows, the python.exe of a virtual environment runs the real one as its child.
+            if (pid := _recorded_pid(store)) == process.pid or (not HAS_SIGNALS and pid not in (None, stale)):
+                return DaemonChange(changed=True, pid=pid)
             time.sleep(_POLL_SECONDS)
         if _is_running(store):  # Two were started at once, and the other got the lock.
             return DaemonChange(changed=False, pid=_recorded_pid(store))

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from shlex import quote
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
@@ -20,6 +19,7 @@ from dsh_resume.sdk.health import Ending, Finding, Health, Level
 from dsh_resume.sdk.images import media_type_of
 from dsh_resume.sdk.jsonl import SALVAGED, TOO_LARGE, UNFINISHED
 from dsh_resume.system.processes import Process, chain_of
+from dsh_resume.system.shell import quote
 from dsh_resume.term.wording import counted
 
 SessionState = Literal["healthy", "running", "waiting", "failed", "interrupted", "looping", "damaged"]

@@ -1,6 +1,5 @@
 """`export`: writes snapshots as a bundle, native files, IR documents or pages."""
 
-import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -23,7 +22,7 @@ from dsh_resume.ops.snapshot_reader import SnapshotReader
 from dsh_resume.store import Snapshot
 from dsh_resume.system.files import NewFiles
 from dsh_resume.system.paths import is_nameable, stays_inside
-from dsh_resume.system.spool import Spool
+from dsh_resume.system.spool import Spool, temporary_file
 from dsh_resume.term.wording import SHORT_ID
 from dsh_resume.transfer.age import Passphrase, Recipients
 from dsh_resume.transfer.bundle import pack
@@ -182,7 +181,7 @@ def _bundle_chunks(
     if encryption is None:
         yield from pack(packages)
         return
-    with Spool(pack(packages)).open() as unencrypted, tempfile.TemporaryFile() as encrypted:
+    with Spool(pack(packages)).open() as unencrypted, temporary_file() as encrypted:
         encryption.encrypt(unencrypted, encrypted)
         encrypted.seek(0)
         yield from iter(partial(encrypted.read, 1 << 20), b"")

@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import shlex
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -19,6 +18,7 @@ from dsh_resume.ops.hooks import UserFile, hook_command, is_agent_present
 from dsh_resume.ops.runtime import Runtime, using
 from dsh_resume.sdk import Adapter
 from dsh_resume.sdk.skills import START_ARGUMENTS, StartHook
+from dsh_resume.system.shell import hook_line
 from dsh_resume.system.user import IS_POSIX
 
 ComponentState = Literal["installed", "unchanged", "taken", "removed", "absent", "failed"]
@@ -52,8 +52,8 @@ _CHECKSUM_COMMENT = "Written by `dsh handoff install`, which leaves it alone onc
 
 _SUBCOMMANDS = {"save-session": "save", "resume-session": "show"}
 
-_DSH = shlex.join([sys.executable, *START_ARGUMENTS[:-1]])
-"""The shell command that runs this installation."""
+_DSH = (sys.executable, *START_ARGUMENTS[:-1])
+"""The command that runs this installation."""
 
 
 def install_handoff(
@@ -63,9 +63,8 @@ def install_handoff(
 
     With `start_hook`, each new session is also shown a fresh handoff note. A command or skill of the user's own is
     never replaced. A file that cannot be written has the state `failed`, and does not stop the others.
+    Windows gets no shell commands.
     """
-    if not IS_POSIX:
-        raise DshError("The commands and skills need Linux or macOS.", hint="Use `dsh handoff save` itself.")
     with using(runtime) as runtime:
         agents = runtime.adapters.select(adapter)
         if not adapter:
@@ -76,7 +75,7 @@ def install_handoff(
             if start_hook and (hook := agent.skills().start_hook):
                 edit = partial(_edit_start_hook, hook, hook_command(runtime, agent.name, START_ARGUMENTS))
                 components.append(_attempt(agent.name, "start-hook", hook.file, edit, hook.advice))
-        return [*_install_commands(runtime), *components]
+        return [*(_install_commands(runtime) if IS_POSIX else ()), *components]
 
 
 def uninstall_handoff(*, adapter: str | None = None, runtime: Runtime | None = None) -> list[HandoffComponent]:
@@ -109,7 +108,7 @@ def _install_commands(runtime: Runtime) -> Iterator[HandoffComponent]:
         if on_path and not os.path.lexists(path):
             yield HandoffComponent(None, name, "taken", on_path)
             continue
-        script = f'#!/bin/sh\nexec {_DSH} handoff {subcommand} "$@"\n'
+        script = f'#!/bin/sh\nexec {hook_line(_DSH)} handoff {subcommand} "$@"\n'
         yield _attempt(None, name, path, partial(_write_file, path, script, _SCRIPT))
         if not runtime.user.which(name):
             runtime.warnings.add(Note("not-on-path", f"Add {path.parent} to PATH to use the two commands.", "warning"))
@@ -131,7 +130,7 @@ def _install_skills(runtime: Runtime, agent: Adapter) -> Iterator[HandoffCompone
         if users_own and not os.path.lexists(path):
             yield HandoffComponent(agent.name, name, "taken", str(users_own))
             continue
-        text = skill_text(name, _DSH, agent.name, agent.session_variable, targets)
+        text = skill_text(name, hook_line(_DSH), agent.name, agent.session_variable, targets)
         yield _attempt(agent.name, name, path, partial(_write_file, path, text, _SKILL))
 
 

@@ -19,7 +19,6 @@ from dsh_resume.ops.runtime import Runtime, using
 from dsh_resume.sdk import Adapter
 from dsh_resume.sdk.hooks import HOOK_ARGUMENTS, LIMIT_ARGUMENTS, OWN_FILE, Hooks
 from dsh_resume.system.files import replace_file, set_mode, write_new
-from dsh_resume.system.user import IS_POSIX
 
 HookState = Literal["installed", "outdated", "absent", "failed"]
 
@@ -45,8 +44,6 @@ def install_hooks(*, adapter: str | None = None, runtime: Runtime | None = None)
     The rest of an agent's settings stays as it is. If `adapter` names one agent, its failure is raised. Otherwise an
     agent that fails has the state `failed`, and does not stop the others.
     """
-    if not IS_POSIX:
-        raise DshError("Hooks need Linux or macOS.", hint="Use `dsh daemon run` instead.")
     with using(runtime) as runtime:
         statuses = _set_up_hooks(runtime, "install", adapter)
     if not statuses:

@@ -1,7 +1,6 @@
 """`import`: adds the snapshots of a bundle, or an IR document, to the store."""
 
 import io
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -16,6 +15,7 @@ from dsh_resume.ops.packages import receive_package, validate_package
 from dsh_resume.ops.runtime import Runtime, StrPath, using
 from dsh_resume.ops.snapshot_reader import SnapshotReader, overview_of, saved_workspace
 from dsh_resume.store.model import MANUAL
+from dsh_resume.system.spool import temporary_file
 from dsh_resume.transfer import age, bundle
 from dsh_resume.transfer.record import Blob, IRBlobs, Record, Refused, SnapshotPackage, compute_id
 from dsh_resume.workspace.notes import agent_settings_notes
@@ -77,7 +77,7 @@ def _open_packages(
     with ExitStack() as stack:
         source: BinaryIO = stack.enter_context(runtime.path(path).open("rb"))
         if age.is_encrypted(source):
-            decrypted = stack.enter_context(tempfile.TemporaryFile())
+            decrypted = stack.enter_context(temporary_file())
             age.decrypt(source, decrypted, str(path), identities, get_passphrase)
             source = decrypted
         source.seek(0)

@@ -16,6 +16,7 @@ from dsh_resume.sdk.adapter import Adapter
 from dsh_resume.sdk.reading import read_nodes
 from dsh_resume.sdk.types import Call, Source, Stream, Summary, Target
 from dsh_resume.sdk.values import title_from
+from dsh_resume.system.programs import which
 
 if TYPE_CHECKING:
     from dsh_resume.sdk.tools import ToolMap
@@ -35,7 +36,7 @@ class BaseAdapter(Adapter):
     """The arguments with which the program continues the session `{id}`."""
 
     def program(self) -> str | None:
-        return shutil.which(self.executable, path=self.setup.env.get("PATH", "")) if self.executable else None
+        return which(self.executable, self.setup.env) if self.executable else None
 
     def program_version(self) -> str | None:
         """Start the program with `--version`, and return the number that it prints, or `None` if there is none."""

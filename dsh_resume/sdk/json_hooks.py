@@ -12,6 +12,7 @@ from msgspec import Struct, json
 
 from dsh_resume.sdk.hooks import HOOK_ARGUMENTS, HookEvent, Hooks, Trigger
 from dsh_resume.sdk.json_text import JsonText
+from dsh_resume.system.shell import hook_line
 
 __all__ = ["JsonHooks"]
 
@@ -65,7 +66,7 @@ def with_handlers(
         surplus = handlers[1:] if event in wanted_events else handlers
         for key_path in reversed(surplus):  # From the end, so that the other indexes stay valid.
             _remove_handler(settings, key_path)
-    handler = {"type": "command", "command": shlex.join(command or ()), **options}
+    handler = {"type": "command", "command": hook_line(command or ()), **options}
     for event in wanted_events:
         _ensure_handler(settings, event, arguments, handler)
     return text if settings.text == before else settings.text

@@ -15,6 +15,7 @@ from dsh_resume.ir import Report
 from dsh_resume.sdk.bases import BaseAdapter
 from dsh_resume.sdk.jsonl import Lines
 from dsh_resume.sdk.types import Source, Stream, Target, Transcript
+from dsh_resume.system.paths import sqlite_uri
 from dsh_resume.system.spool import Spool
 
 if TYPE_CHECKING:
@@ -211,7 +212,7 @@ def writing(path: Path) -> Iterator[sqlite3.Connection]:
 @contextmanager
 def connected(path: Path, *, write: bool) -> Iterator[sqlite3.Connection]:
     """Connect without a transaction, and turn SQLite's errors into ones that name the file and the next step."""
-    uri = f"{path.absolute().as_uri()}?mode={'rw' if write else 'ro'}"
+    uri = sqlite_uri(path, f"mode={'rw' if write else 'ro'}")
     try:
         with closing(sqlite3.connect(uri, uri=True, timeout=BUSY_SECONDS, isolation_level=None)) as db:
             db.text_factory = lambda text: text.decode(errors="replace")

@@ -5,7 +5,6 @@ The lines are edited as text, since tomlkit moves tables of one array that do no
 
 import json
 import re
-import shlex
 import tomllib
 from collections.abc import Sequence
 from typing import Any, NoReturn
@@ -13,6 +12,7 @@ from typing import Any, NoReturn
 from dsh_resume.errors import DshError
 from dsh_resume.sdk.hooks import HOOK_ARGUMENTS
 from dsh_resume.sdk.json_hooks import JsonHooks, is_our_command
+from dsh_resume.system.shell import hook_line
 
 __all__ = ["TomlHooks"]
 
@@ -31,7 +31,7 @@ class TomlHooks(JsonHooks):
         if not isinstance(hooks, list):
             self._refuse("`hooks` is not a list")
         events = self.triggers if command else ()
-        wanted = [{"event": event, "command": shlex.join(command or ()), **self.options} for event in events]
+        wanted = [{"event": event, "command": hook_line(command or ()), **self.options} for event in events]
         if [_identity(hook) for hook in hooks if _is_ours(hook)] == list(map(_identity, wanted)):
             return text
         newline = "\r\n" if "\r\n" in text else "\n"

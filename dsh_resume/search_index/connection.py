@@ -10,6 +10,7 @@ import zstandard
 from msgspec import MsgspecError
 
 from dsh_resume.errors import DshError
+from dsh_resume.system.paths import sqlite_uri
 
 _NOT_DAMAGE = ("BUSY", "LOCKED", "FULL", "IOERR", "READONLY", "CANTOPEN", "PERM", "NOMEM")
 
@@ -40,7 +41,7 @@ def connected(file: Path, *, patience: float, read_only: bool = False) -> Iterat
     except OSError as error:
         raise UnavailableIndex(file, error.strerror) from error
     try:
-        address = f"{file.absolute().as_uri()}?mode={'ro' if read_only else 'rw'}"
+        address = sqlite_uri(file, f"mode={'ro' if read_only else 'rw'}")
         with closing(sqlite3.connect(address, uri=True, timeout=patience, isolation_level=None)) as connection:
             yield connection
     except (sqlite3.DatabaseError, zstandard.ZstdError, MsgspecError, UnicodeDecodeError) as error:

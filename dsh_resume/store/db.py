@@ -11,8 +11,10 @@ from typing import Any, NamedTuple
 
 from dsh_resume.errors import DshError
 from dsh_resume.store.model import Damage, SnapshotDamaged, StoreDenied
+from dsh_resume.system.access import make_private
 from dsh_resume.system.files import publish, sync_folder, temporary_beside
 from dsh_resume.system.locks import folder_lock
+from dsh_resume.system.paths import sqlite_uri
 
 _APPLICATION_ID = int.from_bytes(b"DSHR")
 PAGE_SIZE = 1024  # With the default of 4096, the empty tables alone would be larger than many compressed sessions.
@@ -253,6 +255,8 @@ class Database:
         """Create the store's folder durably, with access for its owner only."""
         missing = [folder for folder in (self.folder, *self.folder.parents) if not folder.exists()]
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if missing:
+            make_private(self.folder)
         for folder in missing:
             sync_folder(folder.parent)
 
@@ -310,13 +314,12 @@ class Database:
 
     def _uri(self) -> str:
         """Return the URI to connect to. A read-only store without a log is opened as immutable."""
-        uri = self.file.absolute().as_uri()
         writable = os.access(self.folder, os.W_OK) and os.access(self.file, os.W_OK)
         if writable or self.log.exists():
-            return f"{uri}?mode=rw"
+            return sqlite_uri(self.file, "mode=rw")
         # Reading in WAL mode needs side files. Here they cannot be made, or would stay behind read-only and block
         # later writes. With no log, the file is the whole store.
-        return f"{uri}?mode=ro&immutable=1"
+        return sqlite_uri(self.file, "mode=ro&immutable=1")
 
     def _create_file(self) -> None:
         """Create the file under a temporary name, and publish it once it has its first page.

@@ -20,6 +20,7 @@ from dsh_resume.store.model import MANUAL, Damage, Gaps, SnapshotDamaged
 from dsh_resume.store.pages import PageReader, Record
 from dsh_resume.store.recovery import Copy, Row, Table
 from dsh_resume.system.files import sync_folder
+from dsh_resume.system.host import is_windows
 from dsh_resume.system.locks import folder_lock
 
 _Rows = dict[tuple[Any, ...], Row]
@@ -52,7 +53,7 @@ def rebuild(db: Database, adapters: Collection[str], progress: Callable[[int, in
             for source in (db.file, db.log, db.recovery_file):
                 _keep(source, kept / source.name)
             sync_folder(kept)
-            if os.name == "nt":  # Windows replaces no open file, which also keeps other writers out.
+            if is_windows():  # Windows replaces no open file, which also keeps other writers out.
                 old.close()
                 files.close()
             for side_file in (db.log_index, db.log):

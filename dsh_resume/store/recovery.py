@@ -21,7 +21,7 @@ from dsh_resume.store import rows
 from dsh_resume.store.db import Database
 from dsh_resume.store.extents import Span, Unpacker
 from dsh_resume.store.model import Damage
-from dsh_resume.system.files import sync_folder
+from dsh_resume.system.files import rename_over, sync_folder
 
 Row = Sequence[Any]
 
@@ -236,7 +236,7 @@ def _rewrite(db: Database, *, skip_damage: bool) -> None:
             _write_all(db, file, skip_damage=skip_damage)
             file.flush()
             os.fsync(file.fileno())
-        temporary.replace(db.recovery_file)
+        rename_over(temporary, db.recovery_file)
     finally:
         temporary.unlink(missing_ok=True)
     sync_folder(db.folder)

@@ -41,7 +41,7 @@ class ReplacementWatch:
     def _has_gone_back(self) -> bool:
         db = Database(self._db.folder, self._db.timeout)  # An open connection would answer from its cache.
         statuses = [file.stat() for file in (db.file, db.log) if file.exists()]
-        modified = [(status.st_ctime_ns, status.st_size) for status in statuses if status.st_size]
+        modified = [(status.st_ctime_ns, status.st_mtime_ns, status.st_size) for status in statuses if status.st_size]
         if modified == self._modified or not db.exists():
             return False
         with closing(db), db.reading():

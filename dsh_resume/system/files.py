@@ -3,10 +3,14 @@
 import errno
 import os
 import stat
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, Self
+
+from dsh_resume.system.access import make_private
+from dsh_resume.system.host import is_windows
 
 _BUFFER = 1 << 20
 _NO_HARD_LINKS = (errno.EPERM, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOSYS, errno.EINVAL, errno.EMLINK)
@@ -33,14 +37,14 @@ def replace_file(
     With `like`, the file gets that owner and mode. `check` runs just before the rename, and stops it by raising.
     A cache need not be `durable`.
     """
-    with temporary_beside(path) as temporary:
+    with temporary_beside(path, private=like is not None or not mode & 0o077) as temporary:
         _write(temporary, [data], durable=durable)
         if like is not None and hasattr(os, "chown"):
             with suppress(PermissionError):
                 os.chown(temporary, like.st_uid, like.st_gid)
         set_mode(temporary, mode if like is None else stat.S_IMODE(like.st_mode))
         check()
-        temporary.replace(path)
+        rename_over(temporary, path)
     if durable:
         sync_folder(path.parent)
 
@@ -99,12 +103,17 @@ class NewFiles:
 
 
 @contextmanager
-def temporary_beside(path: Path) -> Iterator[Path]:
-    """Create an empty, owner-only file in the folder of `path`, and remove it afterwards unless it was renamed."""
+def temporary_beside(path: Path, *, private: bool = True) -> Iterator[Path]:
+    """Create an empty, owner-only file in the folder of `path`, and remove it afterwards unless it was renamed.
+
+    Unless it is `private`, on Windows it gets the access list of its folder.
+    """
     # The name keeps agents and remotes from listing a file that a kill leaves half written.
     temporary = path.with_name(f".dsh-{os.urandom(8).hex()}.partial")
     temporary.touch(mode=0o600, exist_ok=False)
     try:
+        if private:
+            make_private(temporary)
         yield temporary
     finally:
         temporary.unlink(missing_ok=True)
@@ -112,6 +121,9 @@ def temporary_beside(path: Path) -> Iterator[Path]:
 
 def publish(temporary: Path, path: Path) -> None:
     """Give a finished file the name `path`. Raises `FileExistsError` if that is taken."""
+    if is_windows():  # There a rename refuses to replace, and a second name cannot be removed while the file is open.
+        temporary.rename(path)
+        return
     try:
         os.link(temporary, path)  # Unlike a rename, a link refuses to replace.
     except OSError as error:
@@ -124,6 +136,28 @@ def publish(temporary: Path, path: Path) -> None:
         except OSError:
             path.unlink()
             raise
+
+
+def rename_over(source: Path, target: Path) -> None:
+    """Rename a file over another. Windows refuses while either is open, which a reader or a scanner soon ends."""
+    for pause in (0.05, 0.2, 1) if is_windows() else ():
+        with suppress(PermissionError):
+            source.replace(target)
+            return
+        time.sleep(pause)
+    source.replace(target)
+
+
+def remove_tree(folder: Path) -> None:
+    """Remove as much of a folder as can be. Windows removes no read-only file, such as git's objects."""
+    import shutil
+
+    if is_windows():
+        for parent, _, names in os.walk(folder):
+            for file in (Path(parent, name) for name in names):
+                if not file.is_symlink():
+                    set_mode(file, 0o600)
+    shutil.rmtree(folder, ignore_errors=True)
 
 
 def open_plain(path: Path) -> BinaryIO:

@@ -2,6 +2,8 @@
 
 import errno
 import os
+import sys
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -20,12 +22,13 @@ def file_lock(path: Path, *, timeout: float = -1) -> Iterator[None]:
 def folder_lock(folder: Path, *, shared: bool = False) -> Iterator[None]:
     """Lock a folder itself, which leaves no file behind. Windows and some file systems cannot, and go without."""
     with ExitStack() as stack:
-        with suppress(ImportError, OSError):
+        if sys.platform != "win32":
             import fcntl
 
-            descriptor = os.open(folder, os.O_RDONLY)
-            stack.callback(os.close, descriptor)
-            fcntl.flock(descriptor, fcntl.LOCK_SH if shared else fcntl.LOCK_EX)
+            with suppress(OSError):
+                descriptor = os.open(folder, os.O_RDONLY)
+                stack.callback(os.close, descriptor)
+                fcntl.flock(descriptor, fcntl.LOCK_SH if shared else fcntl.LOCK_EX)
         yield
 
 
@@ -48,17 +51,41 @@ class NumberedLocks:
 
     def acquire(self, number: int, *, wait: bool = True) -> bool:
         """Return whether the lock is now ours, which is always so with `wait`."""
-        import fcntl
+        while True:
+            try:
+                self._lock(number, wait=wait)
+            except OSError as error:
+                if error.errno not in (errno.EACCES, errno.EAGAIN):
+                    raise
+                if not wait:
+                    return False
+                time.sleep(0.05)
+            else:
+                return True
 
-        try:
+    if sys.platform == "win32":
+
+        def release(self, number: int) -> None:
+            import msvcrt
+
+            os.lseek(self._descriptor, number % 2**31, os.SEEK_SET)
+            with suppress(PermissionError):  # It was not held.
+                msvcrt.locking(self._descriptor, msvcrt.LK_UNLCK, 1)
+
+        def _lock(self, number: int, *, wait: bool) -> None:
+            import msvcrt
+
+            os.lseek(self._descriptor, number % 2**31, os.SEEK_SET)
+            msvcrt.locking(self._descriptor, msvcrt.LK_NBLCK, 1)  # Its way to wait gives up after ten seconds.
+
+    else:
+
+        def release(self, number: int) -> None:
+            import fcntl
+
+            fcntl.lockf(self._descriptor, fcntl.LOCK_UN, 1, number)
+
+        def _lock(self, number: int, *, wait: bool) -> None:
+            import fcntl
+
             fcntl.lockf(self._descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB), 1, number)
-        except OSError as error:
-            if not wait and error.errno in (errno.EACCES, errno.EAGAIN):
-                return False
-            raise
-        return True
-
-    def release(self, number: int) -> None:
-        import fcntl
-
-        fcntl.lockf(self._descriptor, fcntl.LOCK_UN, 1, number)

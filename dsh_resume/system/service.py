@@ -1,17 +1,21 @@
-"""Runs the daemon as a service of the user's: a systemd user unit, or a launchd agent."""
+"""Runs the daemon as a service of the user's: a systemd user unit, a launchd agent, or a startup script."""
 
+import errno
 import os
 import subprocess
 import sys
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from dsh_resume.errors import DshError, os_errors
 from dsh_resume.system.files import replace_file
-from dsh_resume.system.host import is_macos
+from dsh_resume.system.host import is_macos, is_windows
 from dsh_resume.system.shell import command_line
-from dsh_resume.system.user import User
+from dsh_resume.system.user import User, user_id
+from dsh_resume.system.windows_shell import for_batch_file
 
 DAEMON_COMMAND = (sys.executable, "-P", "-m", "dsh_resume", "daemon", "run")
 """The command that runs the daemon. With -P, no module is imported from the current folder."""
@@ -23,6 +27,7 @@ _OWNERSHIP_SENTENCE = "Written by `dsh daemon install`."
 """An installed service is recognised by these exact words."""
 
 _TIMEOUT_SECONDS = 60
+_BOOTSTRAP_PAUSES = (0.2, 0.5, 1, 2, 4)  # seconds
 
 
 class ServiceManager(ABC):
@@ -77,7 +82,17 @@ class ServiceManager(ABC):
 
 def service_manager(user: User) -> ServiceManager:
     """Return the service manager of this system, whether or not its program is installed."""
-    return _Launchd(user) if is_macos() else _Systemd(user)
+    return _Launchd(user) if is_macos() else _Startup(user) if is_windows() else _Systemd(user)
+
+
+def with_cause(message: str) -> str:
+    """Return an error of the daemon's, with the cause that only a service of macOS meets, if it may be that."""
+    if not (is_macos() and os.strerror(errno.EPERM) in message):
+        return message
+    return (
+        f"{message} macOS keeps a background job out of Desktop, Documents, Downloads and other volumes: "
+        f"give {os.path.realpath(sys.executable)} Full Disk Access in System Settings, or use `dsh hooks install`."
+    )
 
 
 class _Systemd(ServiceManager):
@@ -114,7 +129,7 @@ class _Systemd(ServiceManager):
 class _Launchd(ServiceManager):
     def __init__(self, user: User) -> None:
         super().__init__(user, "launchctl", user.home / f"Library/LaunchAgents/{_NAME}.plist")
-        self._domain = f"gui/{os.getuid()}"
+        self._domain = f"gui/{user_id()}"
 
     def render(self, variables: Mapping[str, str]) -> bytes:
         import plistlib  # It loads an XML parser, which no other user of this module needs.
@@ -130,10 +145,38 @@ class _Launchd(ServiceManager):
         return plistlib.dumps(agent)
 
     def enable(self) -> None:
-        self._run("bootstrap", self._domain, str(self.file))
+        for pause in _BOOTSTRAP_PAUSES:  # It fails until launchd has finished with the job that was booted out.
+            with suppress(DshError):
+                return self._run("bootstrap", self._domain, str(self.file))
+            time.sleep(pause)
+        return self._run("bootstrap", self._domain, str(self.file))
 
     def disable(self) -> None:
         self._run("bootout", f"{self._domain}/{_NAME}")
+
+
+class _Startup(ServiceManager):
+    """Windows runs what is in this folder at login, and the user sees it under "Startup apps"."""
+
+    def __init__(self, user: User) -> None:
+        data = user.env.get("APPDATA") or user.home / "AppData/Roaming"
+        super().__init__(user, sys.executable, Path(data, f"Microsoft/Windows/Start Menu/Programs/Startup/{_NAME}.cmd"))
+
+    def render(self, variables: Mapping[str, str]) -> bytes:
+        lines = [
+            "@echo off",
+            f"rem {_OWNERSHIP_SENTENCE}",
+            "chcp 65001 >nul",
+            *(f'set "{name}={value}"' for name, value in variables.items()),
+            f"{for_batch_file(sys.executable)} {' '.join(DAEMON_COMMAND[1:-1])} start",
+        ]
+        return "".join(f"{line}\r\n" for line in lines).replace("%", "%%").encode()
+
+    def enable(self) -> None:
+        self._run(*DAEMON_COMMAND[1:-1], "start")
+
+    def disable(self) -> None:
+        self._run(*DAEMON_COMMAND[1:-1], "stop")
 
 
 def _quote_for_unit(text: str) -> str:

@@ -12,6 +12,10 @@ from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
 
+from dsh_resume.system import windows_shell
+from dsh_resume.system.host import is_windows
+from dsh_resume.system.programs import split_variables, which
+
 _LAUNCHER_BYTES = 1 << 20
 
 # A command is in backticks, follows a colon or a colour, or starts a line.
@@ -20,7 +24,7 @@ _OUR_COMMAND = re.compile(r"(`|: |\x1b\[36m|^ *)dsh(?= [a-zA-Z]| {2}|`)", re.MUL
 
 def quote(word: str) -> str:
     """Return the text as one word of a command."""
-    return shlex.quote(word)
+    return windows_shell.quote(word) if is_windows() else shlex.quote(word)
 
 
 def command_line(argv: Sequence[str], cwd: str | None = None) -> str:
@@ -28,19 +32,29 @@ def command_line(argv: Sequence[str], cwd: str | None = None) -> str:
 
     The program `dsh` is this one.
     """
-    words = [own_command(), *map(quote, argv[1:])] if argv and argv[0] == "dsh" else map(quote, argv)
-    line = " ".join(words)
-    return f"cd {quote(cwd)} && {line}" if line and cwd is not None else line
+    if not argv:
+        return ""
+    if argv[0] == "dsh":
+        argv = [*_own_words(os.environ.get("PATH", "")), *argv[1:]]
+    if is_windows():
+        variables, rest = split_variables(argv)
+        return windows_shell.line(rest, cwd, variables)
+    return shlex.join(argv) if cwd is None else f"cd {quote(cwd)} && {shlex.join(argv)}"
+
+
+def hook_line(argv: Sequence[str]) -> str:
+    """Return the line by which an agent's shell runs `argv`. `shlex.split` reads it on every system."""
+    return windows_shell.hook_line(argv) if is_windows() else shlex.join(argv)
 
 
 def own_command() -> str:
     """Return what runs this program in the user's shell: `dsh`, unless that is another program there."""
-    return _own_command(os.environ.get("PATH", ""))
+    return command_line(["dsh"])
 
 
 def unmistakable_command() -> str:
     """Return what runs this program even where `dsh` does not, as in the shell of an agent that has that name."""
-    return _other_command(os.environ.get("PATH", ""))
+    return command_line(_other_words(os.environ.get("PATH", "")))
 
 
 def with_own_command(text: str) -> str:
@@ -51,19 +65,15 @@ def with_own_command(text: str) -> str:
 
 
 @lru_cache(maxsize=1)
-def _own_command(path: str) -> str:
-    import shutil
-
-    found = shutil.which("dsh", path=path)
+def _own_words(path: str) -> tuple[str, ...]:
+    found = which("dsh", {"PATH": path})
     if found is None or _starts_us(Path(found)):
-        return "dsh"
-    return _other_command(path)
+        return ("dsh",)
+    return _other_words(path)
 
 
-def _other_command(path: str) -> str:
-    import shutil
-
-    return "dsh-resume" if shutil.which("dsh-resume", path=path) else f"{quote(sys.executable)} -P -m dsh_resume"
+def _other_words(path: str) -> tuple[str, ...]:
+    return ("dsh-resume",) if which("dsh-resume", {"PATH": path}) else (sys.executable, "-P", "-m", "dsh_resume")
 
 
 def _starts_us(launcher: Path) -> bool:

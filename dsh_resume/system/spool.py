@@ -4,13 +4,20 @@ import io
 import weakref
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, BinaryIO
+from typing import IO, TYPE_CHECKING, BinaryIO, cast
 
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
 
 IN_MEMORY = 16 << 20
 _BUFFER = 1 << 20
+
+
+def temporary_file() -> BinaryIO:
+    """Return a new file that is removed when it is closed, or when the process dies."""
+    import tempfile
+
+    return cast(BinaryIO, tempfile.TemporaryFile())  # On Windows it is a wrapper around one.
 
 
 class Spool:

@@ -7,10 +7,16 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 from dsh_resume.system.host import is_macos
+from dsh_resume.system.programs import which
 
 IS_POSIX = os.name == "posix"
 
 _VARIABLE = re.compile(r"\$(\w+)|\$\{([^}]*)\}" + ("" if IS_POSIX else r"|%(\w+)%"), re.ASCII)
+
+
+def user_id() -> int:
+    """Return this process's user number, which is 0 on Windows."""
+    return os.getuid() if hasattr(os, "getuid") else 0
 
 
 class AppFolders(NamedTuple):
@@ -47,9 +53,7 @@ class User(NamedTuple):
         return _VARIABLE.sub(lambda match: self.env.get(match[match.lastindex or 0], match[0]), text)
 
     def which(self, program: str) -> str | None:
-        import shutil
-
-        return shutil.which(program, path=self.env.get("PATH", ""))
+        return which(program, self.env)
 
     def app_folders(self, app: str) -> AppFolders:
         """Return where the system's conventions put an application's files."""

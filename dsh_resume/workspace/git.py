@@ -13,6 +13,7 @@ from typing import IO, TYPE_CHECKING, cast
 
 from dsh_resume.errors import DshError
 from dsh_resume.ir import Git
+from dsh_resume.system.programs import startable
 
 if TYPE_CHECKING:
     from subprocess import Popen
@@ -126,7 +127,7 @@ class GitRunner:
 
         try:
             process = subprocess.Popen(
-                ["git", "--no-pager", "-C", str(self.root), *arguments],
+                [startable("git"), "--no-pager", "-C", str(self.root), *arguments],
                 env=self._environment(protocols),
                 stdin=stdin,
                 stdout=subprocess.PIPE,
@@ -174,7 +175,7 @@ def state_of(folder: Path) -> Git | None:
         remote=None if remote is None else without_credentials(remote),
         branch=next(iter(_query(folder, "symbolic-ref", "--short", "-q", "HEAD")), None),
         commit=next(iter(_query(folder, "rev-parse", "-q", "--verify", "HEAD")), None),
-        subfolder=os.fsencode(real.relative_to(root)).decode(errors="replace") if real != root else None,
+        subfolder=os.fsencode(real.relative_to(root).as_posix()).decode(errors="replace") if real != root else None,
     )
     return None if state == Git() else state
 
@@ -218,7 +219,11 @@ def root_commit_of(folder: Path, commit: str, known: tuple[str, str] | None = No
 def would_track(path: Path) -> Path | None:
     """Return the root of the repository that holds the folder `path`, unless there is none or it ignores the folder."""
     root = root_of(path)
-    if root and _query(root, "rev-parse", "--git-dir") and not _query(root, "check-ignore", "--", f"{path}/"):
+    if (
+        root
+        and _query(root, "rev-parse", "--git-dir")
+        and not _query(root, "check-ignore", "--", f"{path.as_posix()}/")
+    ):
         return root
     return None
 

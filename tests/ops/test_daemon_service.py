@@ -7,12 +7,15 @@ import sys
 
 import pytest
 
+from dsh_resume.ops.autosave_log import daemon_log
+from dsh_resume.ops.runtime import Runtime
+
 ANALYZE = shutil.which("systemd-analyze")
 
 
 @pytest.fixture
 def unit(dsh, monkeypatch):
-    monkeypatch.setattr("dsh_resume.ops.daemon_service.is_macos", lambda: False)
+    monkeypatch.setattr("dsh_resume.system.host.NAME", "linux")
     for manager in ("systemctl", "launchctl"):
         dsh.program(manager, 'echo "$@" >> "$HOME/calls"')
     return dsh.home / ".config/systemd/user/dsh-resume.service"
@@ -52,8 +55,22 @@ def test_a_failed_install_leaves_nothing_and_another_unit_is_left_alone(dsh, uni
 
 
 def test_on_macos_it_is_a_launchd_agent(dsh, unit, monkeypatch):
-    monkeypatch.setattr("dsh_resume.ops.daemon_service.is_macos", lambda: True)
+    monkeypatch.setattr("dsh_resume.system.host.NAME", "darwin")
     dsh.json("daemon", "install")
     agent = plistlib.loads((dsh.home / "Library/LaunchAgents/dsh-resume.plist").read_bytes())
     assert (agent["ProgramArguments"][0], agent["RunAtLoad"]) == (sys.executable, True)
     assert (dsh.home / "calls").read_text().startswith("bootstrap gui/")
+
+
+def test_on_macos_a_bootstrap_that_comes_too_soon_is_tried_again(dsh, unit, monkeypatch):
+    monkeypatch.setattr("dsh_resume.system.host.NAME", "darwin")
+    dsh.program("launchctl", '[ -e "$HOME/tried" ] || { : > "$HOME/tried"; echo Bootstrap failed: 5 >&2; exit 5; }')
+    assert dsh.json("daemon", "install")["changed"]
+
+
+def test_on_macos_the_status_says_why_a_folder_is_refused(dsh, unit, monkeypatch):
+    with Runtime() as runtime:
+        daemon_log(runtime).error("Cannot read /Users/dev/Documents/shop: Operation not permitted.")
+    assert "Full Disk Access" not in dsh.json("daemon", "status")["errors"][0]["message"]
+    monkeypatch.setattr("dsh_resume.system.host.NAME", "darwin")
+    assert "Full Disk Access" in dsh.json("daemon", "status")["errors"][0]["message"]

@@ -1,6 +1,5 @@
 """A DSH-Resume adapter for conversations in plain text files, `~/.plaintext/ID.txt`."""
 
-import shutil
 import uuid
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from datetime import datetime
@@ -10,6 +9,7 @@ from typing import ClassVar
 from dsh_plaintext.chat import MAGIC, Header, dump_header, dump_message, parse_header, parse_messages
 from dsh_resume.ir import Environment, Head, Node, Report
 from dsh_resume.sdk import Adapter, Source, Stream, Summary, Target, Transcript, format_time, parse_time, title_from
+from dsh_resume.sdk.host import which
 
 __all__ = ["Plaintext"]
 
@@ -67,7 +67,7 @@ class Plaintext(Adapter):
 
     def program(self) -> str | None:
         """Return a pager, which stands in for the agent that this format does not have."""
-        return shutil.which("more", path=self.setup.env.get("PATH", ""))
+        return which("more", self.setup.env)
 
     def resume_command(self, target: Target) -> Sequence[str]:
         return ["more", str(target.path)]

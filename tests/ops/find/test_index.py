@@ -17,6 +17,7 @@ from dsh_resume.ops.traces import trace_of
 from dsh_resume.sdk.reading import read_session
 from dsh_resume.search_index import shelf
 from dsh_resume.search_index.documents import Kind
+from dsh_resume.system import detach
 from tests.adapters.synapse.threads import Thread
 from tests.support.sessions import AGENTS
 from tests.support.shared import shared_files
@@ -205,7 +206,8 @@ def test_a_first_answer_does_not_wait_for_tool_output(desk, monkeypatch):
 
 def test_the_command_leaves_the_tool_output_to_the_background(desk, monkeypatch):
     monkeypatch.setattr(find_index, "_SKIM_FROM", 0)
-    monkeypatch.setattr("dsh_resume.system.detach.run_in_background", lambda finish: finish())
+    monkeypatch.setattr("dsh_resume.system.detach.call_detached", lambda function: detach._call(function, (), b""))
+    monkeypatch.setattr(detach, "lower_priority", lambda: None)
     work(work(desk.begin("cc"), "walrus"), "otter")
     done = desk.dsh("find", "otter")
     assert "Work on otter" in done.out
