@@ -207,7 +207,7 @@ def _place(db: sqlite3.Connection, table: str, session_id: str, cwd: Path) -> No
     if own != "global" and _value(db, "SELECT 1 FROM project WHERE id = ?", own):
         return
     others = f"SELECT project_id FROM {table} WHERE directory = ? AND id != ? AND project_id != 'global'"
-    homes = "SELECT id FROM project WHERE id != 'global' AND (worktree = ?1 OR instr(sandboxes, json_quote(?1)))"
+    homes = "SELECT id FROM project WHERE vcs NOTNULL AND (worktree = ?1 OR instr(sandboxes, json_quote(?1)))"
     project = (
         _value(db, f"{others} ORDER BY time_updated DESC", folder, session_id)
         or _value(db, f"{homes} ORDER BY time_updated DESC", top.as_posix())

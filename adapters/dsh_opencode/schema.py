@@ -18,7 +18,7 @@ _TABLES = {
     ),
 }
 _COMMON = (
-    f"project (id TEXT PRIMARY KEY, worktree TEXT NOT NULL, sandboxes TEXT NOT NULL, {_TIMES})",
+    f"project (id TEXT PRIMARY KEY, worktree TEXT NOT NULL, sandboxes TEXT NOT NULL, {_TIMES}, vcs TEXT)",
     "event_sequence (aggregate_id TEXT PRIMARY KEY, seq INTEGER NOT NULL)",
 )
 

@@ -142,7 +142,7 @@ def test_sessions_go_on_after_an_upgrade_and_a_downgrade(recorded):
     assert world.dsh_json("resume")["action"] == "open"
 
     for agent in (second, world.agent("opencode")):
-        world.agent(agent.key)
+        world.agent(agent.key)  # Its program is on PATH again.
         resumed = world.dsh_json("resume") if agent is not second else move(second, second)
         request = agent.resume(resumed["session_id"])
 

@@ -30,7 +30,7 @@ def test_it_is_idempotent_independent_of_the_other_hooks_and_undone(dsh):
     assert (len(components), set(components.values())) == (14, {"installed"})
     assert not any(status["changed"] for status in dsh.json("hooks", "install"))
     assert set(states(dsh, "install", "--start-hook").values()) == {"unchanged"}
-    assert set(states(dsh, "uninstall").values()) == {"removed"}
+    assert {key for key, state in states(dsh, "uninstall").items() if state == "removed"} == components.keys()
     assert dsh.files() == before
 
 

@@ -88,7 +88,7 @@ class Database:
             "title": "Shop",
             "version": "1.2",
         }
-        self.sql("INSERT OR IGNORE INTO project VALUES ('global', '/', '[]', 0, 0)")
+        self.sql("INSERT OR IGNORE INTO project VALUES ('global', '/', '[]', 0, 0, NULL)")
         self.insert(table, id=session_id, **{**own, "time_created": START, "time_updated": START, **columns})
 
     def _message(self, table, session_id, number, data, **columns):

@@ -273,6 +273,7 @@ def test_a_session_in_a_subfolder_gets_the_project_of_its_repository(dsh, is_wor
     db, top = Database(dsh, "1"), str(dsh.home)
     (dsh.home / ".git").mkdir()
     places = ("/elsewhere", json.dumps([top])) if is_worktree else (top, "[]")
-    db.sql("INSERT INTO project VALUES ('shop', ?, ?, 0, 0)", *places)
+    db.sql("INSERT INTO project VALUES ('shop', ?, ?, 0, 0, 'git')", *places)
+    db.sql("INSERT INTO project VALUES ('of version 2, before git init', ?, '[]', 9, 9, NULL)", top)
     restored(dsh)
     assert db.sql("SELECT project_id FROM session") == [("shop",)]
