@@ -16,11 +16,12 @@ def neighbour(key):
 
 
 def cases(key):
+    slow = [pytest.mark.thorough] * ALL_DRIVERS[key].starts_slowly
     yield pytest.param(assert_continues, key, key, id=f"{key}-itself")
     yield pytest.param(assert_continues, "cc", key, id=f"{key}-from-cc")
-    yield pytest.param(assert_continues, neighbour(key), key, id=f"{key}-from-neighbour")
+    yield pytest.param(assert_continues, neighbour(key), key, id=f"{key}-from-neighbour", marks=slow)
     yield pytest.param(assert_continues, key, "codex", id=f"{key}-to-codex")
-    yield pytest.param(assert_returns, key, "pi", id=f"{key}-round-trip")
+    yield pytest.param(assert_returns, key, "pi", id=f"{key}-round-trip", marks=slow)
 
 
 # One test in the order of the agents, so that the process that has recorded a session also runs what needs it.

@@ -76,7 +76,7 @@ def test_a_deleted_session_comes_back_under_its_own_id(recorded, key):
     assert (request.problems, marked.missing(request), request.mentions(MOVED)) == ([], [], False)
 
 
-@each_program("opencode2")
+@each_program()
 def test_a_restore_into_a_new_repository_is_listed_and_has_calls_that_fit(world, key):
     """The project is a subfolder of a repository. At the first restore, the program has never run there."""
     assert world.run("git", "init", "..").returncode == 0
@@ -115,6 +115,8 @@ def test_the_terminal_shows_a_restored_session_and_takes_the_first_message(recor
 
     assert_whole(asked[0], target)
     assert asked[0].mentions("-And the roof?")
+    with target.picker() as terminal:
+        terminal.wait_for(marked.TITLE)
 
 
 @each_program()

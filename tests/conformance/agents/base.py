@@ -44,6 +44,7 @@ class Agent(ABC):
     window: ClassVar[int]  # in tokens, of the model that it is configured for
     rewinds: ClassVar[bool] = True
     summarises_aside: ClassVar[bool] = True  # if not, its request for a summary takes a reply from the script
+    starts_slowly: ClassVar[bool] = False  # so that its run from a neighbour and its round trip are `thorough`
     sends_thinking: ClassVar[bool] = True  # that of earlier responses
     sees_images = True  # if not, the agent keeps images in the session but out of the request
 

@@ -229,3 +229,4 @@ class Kilo(OpenCode):
     session_files = (".local/share/kilo/kilo.db*",)
     injects = ("<environment_details>",)
     mode = "code"
+    starts_slowly = True
