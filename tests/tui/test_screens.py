@@ -185,7 +185,7 @@ def test_with_a_ruined_store_the_agents_sessions_can_still_be_read(dsh):
     dsh.store.mkdir()
     (dsh.store / "store.db").write_bytes(b"not a database" * 100)
     start, opened = browse("ctrl+o")
-    assert "Cannot use the store" in start
+    assert "--repair" in start
     assert "It is fixed." in opened
 
 
