@@ -5,9 +5,10 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from dsh_resume.errors import DshError
 from dsh_resume.sdk.types import Source
 
-__all__ = ["OWN_FILE", "HookEvent", "Hooks", "Trigger"]
+__all__ = ["OWN_FILE", "HookEvent", "Hooks", "Trigger", "own_file_text"]
 
 Trigger = Literal["mid-turn", "turn-end", "compaction", "exit"]
 
@@ -70,3 +71,15 @@ class Hooks(ABC):
     def advice(self, text: str) -> str:
         """Return what the user must still do for the hooks in this text to run."""
         return ""
+
+
+def own_file_text(text: str, file: Path, wanted: str) -> str:
+    """Do what `Hooks.edit` does, for a file that is wholly ours: return `wanted`, which has `OWN_FILE` or is empty.
+
+    A file without that mark is the user's. It stays, and installing is refused.
+    """
+    if not text or OWN_FILE in text:
+        return wanted
+    if wanted:
+        raise DshError(f"{file} was not written by `dsh`.", hint="Rename it, and try again.")
+    return text
