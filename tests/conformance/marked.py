@@ -80,9 +80,11 @@ def missing(request: Request) -> list[str]:
     return [kind for kind, arrived in grade(request).items() if not arrived]
 
 
-def withheld(agent: Agent) -> list[str]:
-    """The kinds that an agent leaves out of its requests, even of its own session."""
-    return [] if agent.sees_images else ["pasted image", "tool's image"]
+def withheld(agent: Agent, *, own: bool = False) -> list[str]:
+    """The kinds that an agent leaves out of its requests, for any session or for its `own`."""
+    if not agent.sees_images:
+        return ["pasted image", "tool's image"]
+    return ["tool's image"] if own and not agent.sends_own_tool_images else []
 
 
 def results_of(request: Request, mark: str) -> list[Result]:
@@ -96,7 +98,7 @@ def _viewed_images(request: Request) -> list[Image]:
     images = []
     for result in results_of(request, "lamp.png"):
         after = request.items.index(result) + 1
-        images += [*result.images, *(item for item in request.items[after : after + 2] if isinstance(item, Image))]
+        images += [*result.images, *(item for item in request.items[after : after + 3] if isinstance(item, Image))]
     return images
 
 

@@ -13,11 +13,11 @@ from tests.conformance.moves import MOVED, capture, each_pair, move, restore
 pytestmark = pytest.mark.conformance
 
 
-def assert_whole(request, target):
+def assert_whole(request, target, *, own=False):
     """Valid at the first try, with every kind of content, each once and in order."""
     assert request.problems == []
     assert request.refused == 0
-    assert marked.missing(request) == marked.withheld(target)
+    assert marked.missing(request) == marked.withheld(target, own=own)
     said = "\n".join(request.texts("user", "assistant"))
     marks = [marked.PROMPT, marked.OPENING, marked.ANSWER]
     assert [said.count(mark) for mark in marks] == [1, 1, 1]
@@ -50,7 +50,7 @@ def assert_continues(recorded, source_name, target_name):
 
     request = target.resume(restored["session_id"])
 
-    assert_whole(request, target)
+    assert_whole(request, target, own=source_name == target_name)
     assert_errors_flagged(request)
     assert target.run("true").name in request.tools, "the agent lost its tools"
     if source_name == target_name:

@@ -5,6 +5,8 @@ import re
 import subprocess
 from pathlib import Path
 
+_SYNONYMS = {"filetext": "content", "oldstr": "oldstring", "newstr": "newstring"}
+
 
 def apply(name, arguments, project):
     """A tool is known by its arguments, which agents spell with underscores or capitals."""
@@ -14,6 +16,7 @@ def apply(name, arguments, project):
     if isinstance(arguments, str):
         arguments = {"patchtext": arguments}
     given = {key.replace("_", "").lower(): value for key, value in arguments.items()}
+    given = {_SYNONYMS.get(key, key): value for key, value in given.items()}
     named = given.get("filepath") or given.get("path")
     if "patchtext" in given:
         _, header, *body, _ = given["patchtext"].removesuffix("\n").split("\n")

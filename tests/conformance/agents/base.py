@@ -46,6 +46,7 @@ class Agent(ABC):
     summarises_aside: ClassVar[bool] = True  # if not, its request for a summary takes a reply from the script
     starts_slowly: ClassVar[bool] = False  # so that its run from a neighbour and its round trip are `thorough`
     sends_thinking: ClassVar[bool] = True  # that of earlier responses
+    sends_own_tool_images: ClassVar[bool] = True  # those that its own tools returned
     sees_images = True  # if not, the agent keeps images in the session but out of the request
 
     def __init_subclass__(cls) -> None:
