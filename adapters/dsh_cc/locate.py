@@ -19,6 +19,7 @@ from dsh_cc.records import RECORDS, Ending, Record
 from dsh_cc.settings import load_json
 from dsh_resume.ir import Node, Text
 from dsh_resume.sdk import Owner, Source, Stream, Summary, parse_time, shaped
+from dsh_resume.sdk.host import composed
 
 SUBAGENT_BESIDE = re.compile(r"agent-[\w-]+\.jsonl")
 
@@ -48,7 +49,10 @@ def locate(projects: Path, cwd: Path | None, fixed_name: str | None, *, subagent
     A subagent that lies beside its session is part of that, and is yielded by itself only with `subagents`.
     """
     prefixes = ("",) if cwd is None else tuple(folder_name(str(path))[:_NAME_LIMIT] for path in (cwd, cwd.resolve()))
-    names_of_project = (name for name in _names_in(projects) if name.startswith(prefixes) or name == fixed_name)
+    prefixes = tuple(map(os.path.normcase, prefixes))  # On Windows, VS Code has the drive in lower case.
+    names_of_project = (
+        name for name in _names_in(projects) if os.path.normcase(name).startswith(prefixes) or name == fixed_name
+    )
     for folder in (projects, *(projects / name for name in sorted(names_of_project))):
         entries = {}
         with suppress(OSError), os.scandir(folder) as listing:
@@ -205,7 +209,7 @@ def fixed_folder_name(env: Mapping[str, str]) -> str | None:
 
 def folder_name(cwd: str) -> str:
     """Return the name of a project's session folder, computed over UTF-16 code units as JavaScript does."""
-    units = [unit for (unit,) in struct.iter_unpack("<H", cwd.encode("utf-16-le", "surrogatepass"))]
+    units = [unit for (unit,) in struct.iter_unpack("<H", composed(cwd).encode("utf-16-le", "surrogatepass"))]
     name = re.sub("[^A-Za-z0-9]", "-", "".join(map(chr, units)))
     if len(name) <= _NAME_LIMIT:
         return name

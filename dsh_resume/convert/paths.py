@@ -5,8 +5,9 @@ A recorded path may come from another system, so it is never resolved by this ma
 
 import posixpath
 import re
-from pathlib import Path
+from pathlib import PurePath
 from typing import TypeVar
+from unicodedata import normalize
 
 from msgspec import structs
 
@@ -26,9 +27,11 @@ from dsh_resume.ir import (
     ToolCall,
     Write,
 )
+from dsh_resume.system.host import is_macos
 
 A = TypeVar("A", bound=Action)
 _WINDOWS = re.compile(r"(?://[?.]/)?([A-Za-z]):(?=/|$)")
+_MAC_FOLDERS = ("/Users/", "/Volumes/")
 _WSL_DRIVE = re.compile(r"/mnt/([a-z])(?=/|$)")
 _WSL_SHARE = re.compile(r"//(?:\?/UNC/)?wsl(?:\$|\.localhost)/[^/]+", re.IGNORECASE)
 
@@ -47,6 +50,9 @@ def path_below(path: str, folder: str) -> str | None:
     """Return what follows `folder` in `path`, however each is spelled, or `None` if the path is not in the folder."""
     normal, top = normal_form(path), normal_form(folder).rstrip("/")
     head, rest = normal[: len(top)], normal[len(top) :]
+    if not top.isascii() and (top.startswith(_MAC_FOLDERS) or is_macos()):  # The two Unicode forms are one name there.
+        head = "/".join(normal.split("/")[: top.count("/") + 1])
+        head, rest, top = normalize("NFC", head), normal[len(head) :], normalize("NFC", top)
     same = head.lower() == top.lower() if _WINDOWS.match(top) else head == top
     return rest.lstrip("/") if same and rest[:1] in ("", "/") else None
 
@@ -76,15 +82,15 @@ class PathMap:
     If both are that `subfolder` of a repository, the rest of the repository moves along.
     """
 
-    def __init__(self, old: str | None, new: Path, subfolder: str | None = None) -> None:
+    def __init__(self, old: str | None, new: PurePath, subfolder: str | None = None) -> None:
         self._old = normal_form(old).rstrip("/") if old else None
         self._windows = bool(self._old and _WINDOWS.match(self._old))
         self._new = new
         self._known: dict[str, str] = {}
         self._moved = self._old not in (None, normal_form(str(new)).rstrip("/"))
         self._moves = [(old, new)] if old else []
-        if self._old and subfolder and all(folder.endswith(f"/{subfolder}") for folder in (self._old, str(new))):
-            self._moves.append((self._old.removesuffix(subfolder), Path(str(new).removesuffix(subfolder))))
+        if self._old and subfolder and all(folder.endswith(f"/{subfolder}") for folder in (self._old, new.as_posix())):
+            self._moves.append((self._old.removesuffix(subfolder), new.parents[subfolder.count("/")]))
 
     def __call__(self, path: str) -> str:
         if path not in self._known:
@@ -97,7 +103,7 @@ class PathMap:
             return path
         if not _is_absolute(normal):
             slashed = normal.replace("\\", "/") if self._windows else normal
-            return posixpath.normpath(str(self._new / slashed))
+            return str(type(self._new)(posixpath.normpath((self._new / slashed).as_posix())))
         for old, new in self._moves:
             if (rest := path_below(path, old)) is not None:
                 return str(new / rest)

@@ -16,6 +16,7 @@ from typing import NamedTuple, TypeVar
 from dsh_resume.ops.places import NO_FACTS, Facts, Place
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.system.identity import birth_time, folder_id
+from dsh_resume.system.paths import has_one_spelling, is_absolute, real_path
 from dsh_resume.workspace import git
 from dsh_resume.workspace.environment import is_folder_here
 from dsh_resume.workspace.repository import Repositories, Repository, upstream_of
@@ -58,10 +59,10 @@ class Project:
         self._repositories = Repositories(runtime.home)
         self._real, self._upstream = cache(self._real_path), cache(upstream_of)
         self._link, self._is_gone = cache(self._find_link), cache(lambda folder: not is_folder_here(folder))
-        self._real_parent: Callable[[str], str] = cache(os.path.realpath)
+        self._real_parent: Callable[[str], str] = cache(real_path)
         self._places: list[Place] = []
         self._has_commit: dict[str, bool | None] = {}
-        self.folder = os.path.realpath(folder)
+        self.folder = real_path(folder)
         self.repository = self._repositories.around(self.folder)
         self.root = self.repository.root if self.repository else self.folder
 
@@ -136,7 +137,7 @@ class Project:
         if subfolder is not None or place.received or os.path.basename(cwd) == os.path.basename(self.root):
             return subfolder or ""
         for top in reversed(list(self._gone_parents(cwd))):
-            if is_folder_here(os.path.join(self.root, subfolder := cwd[len(top) + 1 :])):
+            if is_folder_here(os.path.join(self.root, subfolder := _below(cwd, top))):
                 return subfolder
         return ""
 
@@ -161,7 +162,8 @@ class Project:
                 last = max(known, key=attrgetter("active"))
                 better.update({place: last.facts for place in group if place.facts == NO_FACTS and place not in better})
                 if last.facts.remote or last.facts.commits or last.facts.repository_id:
-                    top = cwd.removesuffix(f"/{self.subfolder_of(last)}")
+                    subfolder = f"/{self.subfolder_of(last)}"
+                    top = cwd[: -len(subfolder)] if cwd.replace(os.sep, "/").endswith(subfolder) else cwd
                     if top == cwd or (top, received) not in by_top:
                         by_top[top, received] = last.facts
         for key, group in by_folder.items() if by_top else ():
@@ -176,7 +178,7 @@ class Project:
         top = next((top for top in (cwd, *self._gone_parents(cwd)) if (top, received) in by_top), None)
         if top is None:
             return None
-        subfolder = cwd[len(top) + 1 :]
+        subfolder = _below(cwd, top)
         here = os.path.join(self.root, subfolder)
         if AGENT_WORKTREE.match(subfolder) or (is_folder_here(here) and self.holds(here)):
             return by_top[top, received]._replace(subfolder=subfolder)
@@ -186,10 +188,10 @@ class Project:
         """Return a recorded folder without links, or `None` if it is no absolute path of this system."""
         parent, name = os.path.split(folder)
         with suppress(OSError, ValueError):
-            if not os.path.isabs(folder):
+            if not is_absolute(folder):
                 return None
-            if name in ("", ".", "..") or os.path.islink(folder):
-                return os.path.realpath(folder)
+            if not has_one_spelling(name) or os.path.islink(folder):
+                return real_path(folder)
             return os.path.join(self._real_parent(parent), name)  # Most projects share their parent with others.
         return None
 
@@ -357,6 +359,11 @@ def _may_be_one(remote: str | None, other: str | None) -> bool:
     (host, _, path), (other_host, _, other_path) = sorted((remote.partition("/"), other.partition("/")))
     is_alias = "." not in host or "." not in other_host or other_host.startswith(f"{host}-")
     return bool(host) and path == other_path and is_alias
+
+
+def _below(folder: str, top: str) -> str:
+    """Return what follows `top` in a folder's path, with `/` between its parts as git has it."""
+    return folder[len(top) + 1 :].replace(os.sep, "/")
 
 
 def _has_sibling(folder: str, wanted: str) -> bool:

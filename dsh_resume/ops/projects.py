@@ -17,6 +17,7 @@ from dsh_resume.ops.membership import AGENT_WORKTREE, BY_FOLDER, BY_MOVE, Projec
 from dsh_resume.ops.places import Place, place_of_session, place_of_snapshot
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.store import Snapshot, SnapshotDamaged
+from dsh_resume.system.paths import real_path
 from dsh_resume.workspace import git, paths
 from dsh_resume.workspace.environment import is_folder_here
 from dsh_resume.workspace.git import remote_identity
@@ -96,7 +97,7 @@ class Projects:
         other = current.checkout_of(recorded)
         if other is None or not current.is_clone(other):
             return None
-        subfolder = Path(os.path.realpath(recorded)).relative_to(other.root)
+        subfolder = Path(real_path(recorded)).relative_to(other.root)
         if not _stays_inside(Path(current.root), "/".join(subfolder.parts)):
             return None
         return ProjectDir(str(current.root / subfolder), "being the current clone of its project")
@@ -125,7 +126,7 @@ class Projects:
         if recorded is None:
             return
         if mapped := mapped_folder(self._runtime, recorded):
-            is_same = os.path.realpath(mapped.folder) == recorded
+            is_same = real_path(mapped.folder) == recorded
             yield ProjectDir(mapped.folder, None if is_same else mapped.found_by)
             if current and current.holds(mapped.folder):
                 yield from _stand_in(current, mapped.folder)
@@ -188,7 +189,7 @@ def _stand_in(project: Project, gone: str) -> Iterator[ProjectDir]:
     root, inside, checkout = Path(project.root), Path(), project.checkout_of(gone)
     if checkout and (project.holds(checkout.root) or project.is_clone(checkout)):
         root = Path(checkout.root)
-        relative = Path(os.path.realpath(gone)).relative_to(root).as_posix()
+        relative = Path(real_path(gone)).relative_to(root).as_posix()
         worktree = AGENT_WORKTREE.match(relative)
         inside = Path(relative[worktree.end() + 1 :] if worktree else relative)
     for folder in (inside, *inside.parents):
@@ -222,4 +223,4 @@ def _stays_inside(root: Path, subfolder: str | None) -> bool:
     """Return whether the subfolder lies inside `root`. Its snapshot may come from an untrusted source."""
     if not subfolder:
         return True
-    return paths.is_safe(subfolder) and Path(os.path.realpath(root / subfolder)).is_relative_to(root)
+    return paths.is_safe(subfolder) and Path(real_path(root / subfolder)).is_relative_to(root)

@@ -1,6 +1,5 @@
 """Chooses or rebuilds the folder in which a restored session runs, and says what is known of its files."""
 
-import os
 import re
 import shutil
 from bisect import bisect_left
@@ -32,6 +31,7 @@ from dsh_resume.ops.snapshot_reader import Ancestor, SavedWorkspace, SnapshotRea
 from dsh_resume.ops.traces import trace_of
 from dsh_resume.store import Snapshot
 from dsh_resume.store.model import Shape
+from dsh_resume.system.paths import real_path
 from dsh_resume.term.wording import SHORT_ID, counted, local_time
 from dsh_resume.workspace.environment import is_folder_here
 from dsh_resume.workspace.git import root_of
@@ -321,7 +321,7 @@ def _message_turns(session: Session, leaf: str | None) -> dict[int, int]:
 
 def _real_path(folder: str) -> Path:
     """Return the folder without links, as an agent that is started there sees it."""
-    folder = os.path.realpath(folder)
+    folder = real_path(folder)
     if _UNDECODED.search(folder):
         raise DshError(f"The name of {folder} is not UTF-8, so no session can record it.", hint="Rename the folder.")
     return Path(folder)

@@ -15,6 +15,7 @@ from dsh_resume.ops.restore_original_session import LeftAlone, Originals, fulles
 from dsh_resume.ops.runtime import Runtime, StrPath, using
 from dsh_resume.ops.states import SessionKey, State
 from dsh_resume.store import Snapshot
+from dsh_resume.system.paths import real_path
 from dsh_resume.term.wording import SHORT_SESSION_ID, counted, shortened
 from dsh_resume.workspace.environment import is_folder_here
 
@@ -145,7 +146,7 @@ def _report(runtime: Runtime, newest: Snapshot, error: DshError, on_error: Calla
 def _in_project(runtime: Runtime, stored: Sequence[Snapshot], project: str) -> dict[Snapshot, str]:
     """Return the sessions that ran in or below a folder, or would continue there, each with its subfolder."""
     typed = runtime.path(project)
-    spellings = (project, str(typed), os.path.realpath(typed))
+    spellings = (project, str(typed), real_path(typed))
     below = {newest: _subfolder(newest.cwd, spellings) for newest in stored}
     if is_folder_here(str(typed)):
         with Runtime(cwd=typed, home=runtime.home, env=runtime.env) as there:

@@ -3,7 +3,6 @@
 The files of a head are those that were saved where its last turn ran.
 """
 
-import os
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -22,6 +21,7 @@ from dsh_resume.ops.snapshot_writer import save_snapshot
 from dsh_resume.ops.states import State
 from dsh_resume.sdk import Adapter
 from dsh_resume.store import Snapshot
+from dsh_resume.system.paths import real_path
 from dsh_resume.workspace.environment import is_folder_here
 from dsh_resume.workspace.git import root_of
 from dsh_resume.workspace.paths import LAYER
@@ -50,7 +50,7 @@ def with_files(
 
     `finish` puts the session in place once the files are applied. If it fails, they are taken back.
     """
-    cwd = Path(os.path.realpath(session.cwd))
+    cwd = Path(real_path(session.cwd))
     if not options.apply:
         recover_around(runtime, cwd)
         return structs.replace(session, notes=(*session.notes, *_hint(runtime, head, cwd)))
@@ -89,14 +89,14 @@ def _is_only_in(runtime: Runtime, head: State, cwd: Path) -> bool:
     """Return whether nothing but this checkout has the head's files. Those of an earlier turn must not replace them."""
     if not _is_unsaved(runtime, head):
         return False
-    ran_in = Path(os.path.realpath(str(head.cwd)))
+    ran_in = Path(real_path(str(head.cwd)))
     return (root_of(ran_in) or ran_in) == (root_of(cwd) or cwd)
 
 
 def _left_as_it_is(runtime: Runtime, session: Restored) -> Restored:
     from dsh_resume.ops.undo import record_no_change
 
-    cwd = Path(os.path.realpath(session.cwd))
+    cwd = Path(real_path(session.cwd))
     undo = record_no_change(runtime, root_of(cwd) or cwd)
     return structs.replace(session, notes=(*session.notes, _NOT_SAVED), undo=undo)
 

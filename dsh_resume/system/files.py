@@ -13,7 +13,7 @@ from dsh_resume.system.access import make_private
 from dsh_resume.system.host import is_windows
 
 _BUFFER = 1 << 20
-_NO_HARD_LINKS = (errno.EPERM, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOSYS, errno.EINVAL, errno.EMLINK)
+_NO_LINKS = (errno.EPERM, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOSYS, errno.EINVAL, errno.EMLINK)
 _NO_FOLDER_SYNC = (errno.EACCES, errno.EPERM, errno.EINVAL, errno.ENOTSUP, errno.EBADF, errno.ENOSYS)
 
 
@@ -127,7 +127,7 @@ def publish(temporary: Path, path: Path) -> None:
     try:
         os.link(temporary, path)  # Unlike a rename, a link refuses to replace.
     except OSError as error:
-        if error.errno not in _NO_HARD_LINKS:
+        if error.errno not in _NO_LINKS:
             raise
         # Claiming the name first keeps two processes apart. A kill between the two steps leaves an empty file.
         path.touch(mode=0o600, exist_ok=False)
@@ -158,6 +158,18 @@ def remove_tree(folder: Path) -> None:
                 if not file.is_symlink():
                     set_mode(file, 0o600)
     shutil.rmtree(folder, ignore_errors=True)
+
+
+def link_or_write(path: Path, target: bytes) -> None:
+    """Create a symbolic link, or else, as git does, a file that holds its target. Windows lets few users make one."""
+    try:
+        path.symlink_to(os.fsdecode(target))
+    except OSError as error:
+        if not is_windows() and error.errno not in _NO_LINKS:
+            raise
+    if not path.is_symlink():
+        with path.open("xb") as file:
+            file.write(target)
 
 
 def open_plain(path: Path) -> BinaryIO:

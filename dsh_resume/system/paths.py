@@ -44,18 +44,35 @@ def composed(path: str) -> str:
     return unicodedata.normalize("NFC", path) if is_macos() else path
 
 
+def plain_path(path: str) -> str:
+    r"""Return a path as Windows's own programs write it, `C:\x` for `c:/x` and `\\?\C:\x`, and elsewhere unchanged."""
+    if not is_windows():
+        return path
+    path = _VERBATIM.sub(lambda prefix: "//" if prefix[1] else "", path).replace("/", os.sep)
+    return path[:1].upper() + path[1:] if path[1:2] == ":" else path
+
+
 def real_path(path: str | os.PathLike[str]) -> str:
-    r"""Return a path without links, and in one spelling: on Windows `c:/x` and `\\?\C:\X` are the same."""
-    path = os.fspath(path)
-    if is_windows():
-        path = _VERBATIM.sub(lambda prefix: "\\\\" if prefix[1] else "", path)
-        path = path[:1].upper() + path[1:] if path[1:2] == ":" else path
-    return composed(os.path.realpath(path))
+    """Return a path without links, spelled as a process that runs there would see it."""
+    real = os.path.realpath(plain_path(os.fspath(path)))
+    return _as_on_disk(real) if is_macos() else real
 
 
 def has_one_spelling(name: str) -> bool:
     """Return whether `real_path` leaves the last part of a path as it is, unless that is a link."""
-    return name not in ("", ".", "..") and not is_windows() and composed(name) == name
+    return name not in ("", ".", "..") and not is_windows() and (name.isascii() or not is_macos())
+
+
+def _as_on_disk(path: str) -> str:
+    """Return a path with each name in the Unicode form in which its folder lists it. A missing one is composed."""
+    if path.isascii():
+        return path
+    parent, name = os.path.split(path)
+    parent, name = _as_on_disk(parent), composed(name)
+    with suppress(OSError):
+        listed = () if name.isascii() else os.listdir(parent)  # noqa: PTH208 (only the names are needed)
+        name = next((other for other in listed if composed(other) == name), name)
+    return str(Path(parent, name))
 
 
 def is_absolute(path: str) -> bool:
@@ -75,3 +92,10 @@ def sqlite_uri(path: Path, query: str) -> str:
     """Return the URI of a database. SQLite refuses one with a host, so that of a network share is part of the path."""
     uri = path.absolute().as_uri()
     return f"{uri if uri.startswith('file:///') else uri.replace('file://', 'file:////', 1)}?{query}"
+
+
+def saved_mode(mode: int, *, is_executable: bool) -> int:
+    """Return the mode to save of a file. Windows makes up one that lets all write, so there git's record counts."""
+    if not is_windows():
+        return mode
+    return 0o755 if is_executable else 0o644

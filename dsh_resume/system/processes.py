@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from dsh_resume.errors import DshError, NotFound
 from dsh_resume.system.host import is_linux, is_windows
-from dsh_resume.system.paths import composed, real_path
+from dsh_resume.system.paths import real_path
 
 if TYPE_CHECKING:
     import psutil
@@ -90,7 +90,7 @@ def open_files() -> dict[str, int] | None:
     try:
         for process in filter(_may_be_ours, psutil.process_iter()):
             with suppress(psutil.NoSuchProcess):
-                holders |= {composed(file.path): process.pid for file in process.open_files()}
+                holders |= {real_path(file.path): process.pid for file in process.open_files()}
     except (psutil.Error, *_CANNOT_TELL):
         return None
     return holders

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from dsh_resume.system.host import is_windows
+from dsh_resume.system.paths import plain_path
 
 _WINDOWS_SUFFIXES = (".com", ".exe", ".bat", ".cmd")
 
@@ -61,7 +62,7 @@ def run_in_terminal(argv: tuple[str, ...], cwd: str) -> int:
     command, variables = _windows_command(argv) if is_windows() else (argv, {"PWD": cwd})
     previous = signal.signal(signal.SIGINT, lambda _number, _frame: None)  # Unlike SIG_IGN, this is not inherited.
     try:
-        code = subprocess.call(command, cwd=cwd, env={**os.environ, **variables})
+        code = subprocess.call(command, cwd=plain_path(cwd), env={**os.environ, **variables})
     finally:
         signal.signal(signal.SIGINT, previous)
     return code if code >= 0 else 128 - code

@@ -14,6 +14,7 @@ from pathlib import Path
 
 from dsh_resume.system import windows_shell
 from dsh_resume.system.host import is_windows
+from dsh_resume.system.paths import plain_path
 from dsh_resume.system.programs import split_variables, which
 
 _LAUNCHER_BYTES = 1 << 20
@@ -38,7 +39,7 @@ def command_line(argv: Sequence[str], cwd: str | None = None) -> str:
         argv = [*_own_words(os.environ.get("PATH", "")), *argv[1:]]
     if is_windows():
         variables, rest = split_variables(argv)
-        return windows_shell.line(rest, cwd, variables)
+        return windows_shell.line(rest, cwd and plain_path(cwd), variables)
     return shlex.join(argv) if cwd is None else f"cd {quote(cwd)} && {shlex.join(argv)}"
 
 

@@ -17,6 +17,7 @@ from typing import BinaryIO, Literal, NamedTuple
 from msgspec import structs
 
 from dsh_resume.ir.workspace import WORKSPACE_VERSION, Blob, Change, Privacy, Reason, Repository, Skipped, Workspace
+from dsh_resume.system.paths import composed, real_path, saved_mode
 from dsh_resume.system.spool import Spool
 from dsh_resume.system.user import User
 from dsh_resume.workspace import objects, paths
@@ -65,6 +66,7 @@ class StatusEntry:
     present: bool = True  # in the working tree
     staged: StagedObject | None = None  # what the index has, if that differs from the commit
     removed: bool = False  # from the index
+    executable: bool = False
 
 
 @dataclass
@@ -127,16 +129,18 @@ class WorkspaceReader:
 
     def __init__(self, cwd: Path, user: User, rules: CaptureRules, contents: LayerContents) -> None:
         self._user = user
-        self._cwd, self._rules, self._contents = cwd.resolve(), rules, contents
+        self._cwd, self._rules, self._contents = Path(real_path(cwd)), rules, contents
         git_root = root_of(self._cwd)
-        if git_root and git_root != self._cwd and _is_home_above(git_root, user.home.resolve(), self._cwd):
+        if git_root and git_root != self._cwd and _is_home_above(git_root, Path(real_path(user.home)), self._cwd):
             git_root = None  # A repository of dotfiles does not make the home one project.
         self.in_git = git_root is not None
         self._root = git_root or self._cwd
         self._is_secret = secret_matcher(rules.secrets, rules.not_secrets)
-        private = (path.resolve() for path in rules.private)
+        private = (Path(real_path(path)) for path in rules.private)
         self._private_prefixes = tuple(
-            f"{path.relative_to(self._root).as_posix()}/" for path in private if path.is_relative_to(self._root)
+            composed(f"{path.relative_to(self._root).as_posix()}/")
+            for path in private
+            if path.is_relative_to(self._root)
         )
         self._skipped: dict[str, Reason] = {}
         self._never = PrivateFiles(self._root, user)
@@ -154,7 +158,7 @@ class WorkspaceReader:
         lock_folders = {cwd, *cwd.parents, *(lock.parent for lock in changed_locks)}
         candidates = sorted((folder / name).as_posix() for folder in lock_folders for name in LOCK_FILES)
         locks = {path: checksum for path in candidates if (checksum := paths.checksum(self._root, path))}
-        return Workspace(WORKSPACE_VERSION, str(self._root), cwd.as_posix(), repository, changes, locks=locks)
+        return Workspace(WORKSPACE_VERSION, str(self._root), composed(cwd.as_posix()), repository, changes, locks=locks)
 
     def add_touched(self, state: Workspace, named: Iterable[str]) -> Workspace:
         """Return the state with the checksums of the files that the session `named`, and with all that was skipped.
@@ -201,8 +205,8 @@ class WorkspaceReader:
     def _relative(self, name: str) -> str | None:
         """Return the path in the workspace of a file that the session named, unless it is outside or private."""
         try:
-            absolute = Path(os.path.realpath(self._cwd / self._user.expand(name)))
-            path = absolute.relative_to(self._root).as_posix()
+            absolute = Path(real_path(self._cwd / self._user.expand(name)))
+            path = composed(absolute.relative_to(self._root).as_posix())  # as git has it
             paths.file_status(self._root, path)
         except (OSError, ValueError):  # It is outside the workspace, or no file could have this name.
             return None
@@ -276,7 +280,7 @@ class WorkspaceReader:
             # After `git rm --cached`, the committed secret must not come back.
             return Change(path, "deleted", None, "removed") if entry.removed else None
         try:
-            file = self._read_file(path) if entry.present else None
+            file = self._read_file(path, entry) if entry.present else None
         except OSError as error:
             if error.filename is None:  # The fault is with our copy, such as a full disk.
                 raise
@@ -286,12 +290,13 @@ class WorkspaceReader:
             return None
         return Change(path, _change_kind(entry, file), file, "removed" if entry.removed else "unchanged")
 
-    def _read_file(self, path: str) -> Blob | None:
+    def _read_file(self, path: str, entry: StatusEntry) -> Blob | None:
         status = paths.file_status(self._root, path)
         if status is None:
             return None
         chunks = paths.chunks(self._root / path)
-        return self._contents.add(paths.file_name(path), chunks, status.st_mode, link=stat.S_ISLNK(status.st_mode))
+        mode = saved_mode(status.st_mode, is_executable=entry.executable)
+        return self._contents.add(paths.file_name(path), chunks, mode, link=stat.S_ISLNK(status.st_mode))
 
     def _with_staged(self, change: Change, chunks: Iterable[bytes], mode: str) -> Change:
         """Return the change with its staged blob, which is stored only if it differs from the stored file."""
@@ -353,6 +358,7 @@ def _add_changed_entry(status: Status, line: str) -> None:
         present=mode_in_tree != _ABSENT_MODE,
         staged=StagedObject(mode_in_index, object_id) if index_change in "AMT" else None,
         removed=index_change == "D",
+        executable=mode_in_tree == "100755",
     )
 
 

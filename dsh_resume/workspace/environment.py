@@ -10,6 +10,7 @@ from msgspec import structs
 from dsh_resume.ir import Environment, Git
 from dsh_resume.system.cache import read_checked, write_checked
 from dsh_resume.system.identity import folder_id
+from dsh_resume.system.paths import is_absolute, real_path
 from dsh_resume.workspace import git
 from dsh_resume.workspace.repository import Repositories, Repository
 
@@ -31,7 +32,7 @@ def observe(cwd: str | None, recorded: Git | None, home: Path, cache: Path) -> O
     """
     if cwd is None or not is_folder_here(cwd):
         return Observation()
-    state, repository = git.state_of(Path(cwd)), Repositories(home).around(os.path.realpath(cwd))
+    state, repository = git.state_of(Path(cwd)), Repositories(home).around(real_path(cwd))
     if repository is None:
         return Observation(cwd, state, sys.platform, folder_id=folder_id(cwd))
     if state and state.commit and not repository.is_shallow:
@@ -90,4 +91,4 @@ def is_among(cwd: str | None, folders: set[str]) -> bool:
         return False
     if cwd in folders:
         return True
-    return cwd.startswith(os.sep) and "\0" not in cwd and os.path.realpath(cwd) in folders
+    return is_absolute(cwd) and "\0" not in cwd and real_path(cwd) in folders

@@ -13,6 +13,7 @@ from typing import IO, TYPE_CHECKING, cast
 
 from dsh_resume.errors import DshError
 from dsh_resume.ir import Git
+from dsh_resume.system.paths import composed, real_path
 from dsh_resume.system.programs import startable
 
 if TYPE_CHECKING:
@@ -51,6 +52,7 @@ _SETTINGS = {
 _CREDENTIALS = re.compile(r"^(https?://)[^/]*@|^(\w[\w+.-]*://[^/:@]*):[^/]*(?=@)")
 _URL = re.compile(r"[\w+.-]+://(?:[^/]*@)?(?P<host>\[[^]]+\]|[^/:]+)(?::\d*)?(?P<path>/.*)", re.DOTALL)
 _SCP = re.compile(r"(?:[^/:]*@)?(?P<host>\[[^]]+\]|[^/:\\]{2,}):(?P<path>.+)", re.DOTALL)
+_ON_DRIVE = re.compile(r"[A-Za-z]:[/\\]")
 _GATEWAY = re.compile(r"^(?:ssh|altssh|www)\.")  # These subdomains lead to the same repositories as their host.
 _AZURE = re.compile(r"^v3/|(?<=/)_git/")  # Azure's ssh and https addresses differ in these parts of the path.
 
@@ -165,7 +167,7 @@ def root_of(folder: Path) -> Path | None:
 
 def state_of(folder: Path) -> Git | None:
     """Return the remote, branch and commit of a folder's repository, or None outside a repository or without git."""
-    real = Path(os.path.realpath(folder))
+    real = Path(real_path(folder))
     root = root_of(real)
     if root is None:
         return None
@@ -175,7 +177,9 @@ def state_of(folder: Path) -> Git | None:
         remote=None if remote is None else without_credentials(remote),
         branch=next(iter(_query(folder, "symbolic-ref", "--short", "-q", "HEAD")), None),
         commit=next(iter(_query(folder, "rev-parse", "-q", "--verify", "HEAD")), None),
-        subfolder=os.fsencode(real.relative_to(root).as_posix()).decode(errors="replace") if real != root else None,
+        subfolder=os.fsencode(composed(real.relative_to(root).as_posix())).decode(errors="replace")
+        if real != root
+        else None,
     )
     return None if state == Git() else state
 
@@ -241,6 +245,8 @@ def remote_identity(address: str | None) -> str | None:
     address = (address or "").removeprefix("file://")
     if address.startswith("/"):
         return _normalize_path(address)
+    if _ON_DRIVE.match(address):
+        return _normalize_path("/" + address.replace("\\", "/").lower())
     match = _URL.fullmatch(address) or _SCP.fullmatch(address)
     if not match:
         return None

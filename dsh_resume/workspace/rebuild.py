@@ -8,19 +8,23 @@ import hashlib
 import os
 import re
 import secrets
-import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from msgspec import structs
+
 from dsh_resume.errors import DshError, os_errors
 from dsh_resume.ir import Note, Report
 from dsh_resume.ir.workspace import Blob, Change, Repository, Workspace
+from dsh_resume.system.files import link_or_write, remove_tree
+from dsh_resume.system.paths import is_nameable
 from dsh_resume.workspace import objects, paths
 from dsh_resume.workspace.git import LINK_MODE, GitFailed, GitRunner, has_commit, remote_identity, remotes_of, urls_of
 from dsh_resume.workspace.notes import report_omissions, workspace_tally
 from dsh_resume.workspace.objects import Object
+from dsh_resume.workspace.portability import NO_LINK, SAME_NAME, UNNAMEABLE, clashing
 
 _LINK = workspace_tally("link", "Links that lead out of the folder or into .git are left out")
 _MISSING = workspace_tally("reference-failed", "Large files that are gone or have changed since are left out")
@@ -64,11 +68,13 @@ def build(
     or remote is used just because the state names it.
     """
     check_target(folder)
-    check_paths(state)
     report = report_omissions(state)
+    state = _without_unnameable(state, report)
+    check_paths(state)
     originals = [Path(state.root), *nearby] if trusted else nearby
     with os_errors(f"build the workspace in {folder}"), _building(folder) as tree:
         links = [change.path for change in state.changes if change.file and change.file.link]
+        modes: dict[str, str] = {}
         if state.git:
             saved = list(objects.parse(b"".join(content(paths.COMMITS)))) if state.git.commits else []
             git = _clone(tree, state.root, state.git, saved, report, nearby, trusted=trusted)
@@ -77,17 +83,27 @@ def build(
             _report_filtered(git, list(modes), report)
             _restore_line_ends(git, state)
             _restore_index(git, state.changes, content)
-        for change in state.changes:
-            if not (change.file and change.file.reference):
-                _remove(tree, change.path)
-        for change in state.changes:
-            if change.file and change.file.reference:
-                _copy_reference(tree, change.path, change.file, originals, report)
-            elif change.file:
-                _write(tree, change.path, change.file, content(paths.file_name(change.path)))
+        _write_changes(tree, state.changes, modes, content, originals, report)
+        plain = {change.path for change in state.changes if change.file and not change.file.link}
+        for path in sorted(set(links) - plain):
+            if paths.file_status(tree, path) and not (tree / path).is_symlink():
+                report.count(NO_LINK, paths.printable(path))
         _remove_escaping_links(tree, links, report)
         (tree / state.cwd).mkdir(parents=True, exist_ok=True)
     return report.notes
+
+
+def _without_unnameable(state: Workspace, report: Report) -> Workspace:
+    """Return the state without the changed files that are harmless, but that this system cannot name."""
+    left_out = {change.path for change in state.changes if _is_unnameable(change.path)}
+    for change in state.changes:
+        if change.path in left_out and change.file and change.kind != "modified":  # Those are reported with the commit.
+            report.count(UNNAMEABLE, change.path)
+    return structs.replace(state, changes=tuple(change for change in state.changes if change.path not in left_out))
+
+
+def _is_unnameable(path: str) -> bool:
+    return paths.is_contained(path) and not is_nameable(path)
 
 
 def check_paths(state: Workspace) -> None:
@@ -101,6 +117,9 @@ def check_paths(state: Workspace) -> None:
 
 
 def unsafe_path_error(path: str) -> DshError:
+    if _is_unnameable(path):
+        message = f"The stored workspace has the path {path!r}, which no file on this system can have."
+        return DshError(message, hint="No file was written. `dsh restore --workspace DIR` leaves such files out.")
     message = f"The stored workspace has the path {path!r}, which could lead out of its folder or into .git."
     return DshError(message, hint="No file was written. Restore the session without its files.")
 
@@ -130,7 +149,7 @@ def _building(folder: Path) -> Iterator[Path]:
     except BaseException:
         for entry in moved:
             entry.rename(tree / entry.name)
-        shutil.rmtree(tree, ignore_errors=True)
+        remove_tree(tree)
         with suppress(OSError):
             for parent in new_parents:
                 parent.rmdir()
@@ -177,14 +196,30 @@ def _clone(
         else:
             sources = _fetch_sources("", _users_address(nearby, remote), nearby, needed)
             advice = f"add --fetch to contact what this received snapshot names: {remote or root}"
-        source = fetch_history(git, state.commit, sources, needed, f"Run this in an up-to-date clone, or {advice}.")
+        source = fetch_history(
+            git, state.commit, sources, needed, f"Run this in an up-to-date clone, or {advice}.", or_shallow=True
+        )
         report.add(Note("workspace-cloned", f"Commit {state.commit[:12]} is from {source}."))
         detach = [] if state.branch else ["--no-deref"]
         git.run("update-ref", *detach, "HEAD", state.commit)
-        git.run("read-tree", "--reset", "-u", "HEAD", timeout=None)
+        _check_out(git, report)
     if remote and state.branch:
         git.attempt("branch", f"--set-upstream-to=origin/{state.branch}")
     return git
+
+
+def _check_out(git: GitRunner, report: Report) -> None:
+    """Check HEAD out, without the files that this system cannot name: for one of those, git would write none."""
+    entries = git.run("ls-tree", "-rz", "HEAD").split(b"\0")[:-1]
+    names = {entry: os.fsdecode(entry.partition(b"\t")[2]) for entry in entries}
+    kept = [entry for entry in entries if not _is_unnameable(names[entry])]
+    if len(kept) == len(entries):
+        git.run("read-tree", "--reset", "-u", "HEAD", timeout=None)
+        return
+    for name in filter(_is_unnameable, names.values()):
+        report.count(UNNAMEABLE, paths.printable(name))
+    git.run("update-index", "-z", "--index-info", stdin=b"".join(entry + b"\0" for entry in kept))
+    git.run("checkout-index", "--all", "--force", "--index", timeout=None)
 
 
 def branch_ref(git: GitRunner, name: str) -> str:
@@ -219,14 +254,23 @@ def _fetch_sources(
         yield FetchSource(remote, "+refs/heads/*:refs/remotes/origin/*")
 
 
-def fetch_history(git: GitRunner, commit: str, sources: Iterator[FetchSource], needed: Sequence[str], hint: str) -> str:
+def fetch_history(
+    git: GitRunner,
+    commit: str,
+    sources: Iterator[FetchSource],
+    needed: Sequence[str],
+    hint: str,
+    *,
+    or_shallow: bool = False,
+) -> str:
     """Fetch until the commit's history is complete, and return where it came from.
 
-    If the saved commits need nothing else, no source is contacted over the network.
+    If the saved commits need nothing else, no source is contacted over the network. With `or_shallow`, the needed
+    commits alone will do in the end: a partial clone has their files, but not those of earlier ones.
     """
-    failures = []
+    failures, local = [], []
     for address, refspec in sources:
-        if not address.startswith("/") and has_history(git, commit):
+        if not Path(address).is_absolute() and has_history(git, commit):
             break
         with suppress(GitFailed):  # The branches are a convenience; only the commit is required.
             _fetch(git, address, refspec)
@@ -237,14 +281,25 @@ def fetch_history(git: GitRunner, commit: str, sources: Iterator[FetchSource], n
             failures.append(f" From {address}, {error.message}")
         if has_history(git, commit):
             return address
+        local += [address] if or_shallow and Path(address).is_absolute() else []
     if has_history(git, commit):
         return "the stored commits"
+    for address in local:
+        with suppress(GitFailed):
+            _fetch(git, address, *(needed or [commit]), depth=1)
+        if has_history(git, commit):
+            return f"{address}, without the earlier history (`git fetch --unshallow` gets that)"
     message = f"Cannot bring the files: commit {commit[:12]} needs history that is not stored.{''.join(failures)}"
     raise DshError(message, hint=hint)
 
 
-def _fetch(git: GitRunner, address: str, *refspecs: str) -> None:
-    options = ("-q", "--update-shallow", "--no-recurse-submodules", "--no-write-fetch-head")
+def _fetch(git: GitRunner, address: str, *refspecs: str, depth: int | None = None) -> None:
+    options = (
+        "-q",
+        f"--depth={depth}" if depth else "--update-shallow",
+        "--no-recurse-submodules",
+        "--no-write-fetch-head",
+    )
     git.run("fetch", *options, "--", address, *refspecs, timeout=None, protocols=_PROTOCOLS)
 
 
@@ -319,6 +374,31 @@ def git_mode(blob: Blob) -> str:
 # The files
 
 
+def _write_changes(
+    tree: Path,
+    changes: Sequence[Change],
+    tracked: Iterable[str],
+    content: ReadFile,
+    originals: Sequence[Path],
+    report: Report,
+) -> None:
+    """Bring the files of a checkout to their changed state. Of names that are one file here, the last is written."""
+    deleted = {change.path for change in changes if change.file is None}
+    clashes = clashing(tree, {*tracked, *(change.path for change in changes)} - deleted)
+    for path in clashes:
+        report.count(SAME_NAME, paths.printable(path))
+    for change in changes:
+        if not (change.file and change.file.reference):
+            _remove(tree, change.path)
+    for change in changes:
+        if change.file and change.file.reference:
+            _copy_reference(tree, change.path, change.file, originals, report)
+        elif change.file:
+            if change.path in clashes:
+                _remove(tree, change.path)
+            _write(tree, change.path, change.file, content(paths.file_name(change.path)))
+
+
 def _remove(tree: Path, path: str) -> None:
     """Remove a file or link, and, as git would, the folders that this leaves empty."""
     if paths.file_status(tree, path):
@@ -338,7 +418,7 @@ def _write(tree: Path, path: str, blob: Blob, chunks: Iterable[bytes]) -> None:
         target = b"".join(chunks)
         if b"\0" in target:
             raise unsafe_path_error(path)
-        file.symlink_to(os.fsdecode(target))
+        link_or_write(file, target)
         return
     with file.open("xb") as output:
         output.writelines(chunks)

@@ -10,6 +10,7 @@ from contextlib import suppress
 from functools import cached_property
 
 from dsh_resume.system.identity import folder_id
+from dsh_resume.system.paths import real_path
 from dsh_resume.workspace.git import remote_identity
 
 _MAX_BYTES = 1 << 20
@@ -29,7 +30,7 @@ class Repository:
         if linked := _path_in(git_dir, "gitdir: "):
             self.common_dir = _path_in(os.path.join(linked, "commondir")) or linked
         else:
-            self.common_dir = os.path.realpath(git_dir) if os.path.islink(git_dir) else git_dir
+            self.common_dir = real_path(git_dir) if os.path.islink(git_dir) else git_dir
 
     @cached_property
     def id(self) -> str | None:
@@ -81,7 +82,7 @@ class Repositories:
     """Finds the repository around each of many folders. A home folder is none, even if git tracks its dotfiles."""
 
     def __init__(self, home: str | os.PathLike[str]) -> None:
-        self.home = os.path.realpath(home)
+        self.home = real_path(home)
         self._found: dict[str, Repository | None] = {self.home: None}
 
     def around(self, folder: str) -> Repository | None:
@@ -113,7 +114,7 @@ def upstream_of(url: str | None) -> str | None:
 def _path_in(file: str, prefix: str = "") -> str | None:
     """Return the path that one of git's one-line files names, or None if there is no such file."""
     line = _text_of(file).rstrip("\r\n").removeprefix(prefix)
-    return os.path.realpath(os.path.join(os.path.dirname(file), line)) if line and "\0" not in line else None
+    return real_path(os.path.join(os.path.dirname(file), line)) if line and "\0" not in line else None
 
 
 def _text_of(file: str, limit: int = _MAX_BYTES) -> str:

@@ -1,14 +1,16 @@
 """Stages facts of macOS and Windows, as their vendors and the agents' sources state them, on any system."""
 
 import os
+from pathlib import Path, PurePosixPath, PureWindowsPath
 from types import SimpleNamespace
 
 import psutil
 import pytest
 
+from dsh_resume.convert.paths import PathMap, path_below
 from dsh_resume.sdk import Owner, is_running, liveness
 from dsh_resume.system import host
-from dsh_resume.system.paths import is_nameable, stays_inside
+from dsh_resume.system.paths import is_nameable, sqlite_uri, stays_inside
 from dsh_resume.transfer.backend import FolderRemote, UnusableObject
 
 PI_FROM_NPM = ["node", "C:/npm/node_modules/pi-coding-agent/dist/cli.js"]
@@ -106,3 +108,33 @@ def test_windows_has_no_file_with_a_devices_name(tmp_path, stage, name):
     with pytest.raises(UnusableObject, match="no file here can have"):
         FolderRemote(tmp_path).put(name, b"")
     assert not any(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(("system", "folder"), [("darwin", "-caf-"), ("linux", "-cafe-")])
+def test_on_macos_alone_claude_code_composes_the_name_of_a_folder(dsh, stage, monkeypatch, system, folder):
+    on_disk, recorded = dsh.home / "cafe\u0301", dsh.home / "caf\u00e9"
+    on_disk.mkdir()
+    session = dsh.session("cc", cwd=recorded)
+    monkeypatch.chdir(on_disk)
+    stage(system)
+    assert (session.id[:8] in dsh("sessions").out) == (system == "darwin")
+    dsh.session("pi", cwd=on_disk)
+    assert Path(dsh.json("switch", "cc", "--from", "pi")["path"]).parent.name.endswith(folder)
+
+
+def test_paths_of_a_mac_move_to_windows_and_back():
+    there = PathMap("/Users/dev/cafe\u0301/app", PureWindowsPath(r"D:\shop\app"), "app")
+    moved = list(map(there, ["/Users/dev/caf\u00e9/app/a.py", "/Users/dev/caf\u00e9/lib/b.py", "../lib/c.py"]))
+    assert moved == [r"D:\shop\app\a.py", r"D:\shop\lib\b.py", r"D:\shop\lib\c.py"]
+    back = PathMap(r"d:\Shop\app", PurePosixPath("/Users/dev/shop/app"), "app")
+    assert list(map(back, moved)) == [f"/Users/dev/shop/{name}" for name in ("app/a.py", "lib/b.py", "lib/c.py")]
+
+
+def test_linux_keeps_the_two_unicode_forms_apart(stage):
+    stage("linux")
+    assert path_below("/home/dev/caf\u00e9/a", "/home/dev/cafe\u0301") is None
+
+
+def test_a_database_on_a_network_share_has_no_host_in_its_uri():
+    share = SimpleNamespace(absolute=lambda: PureWindowsPath(r"\\server\home\a b.db"))
+    assert sqlite_uri(share, "mode=ro") == "file:////server/home/a%20b.db?mode=ro"
