@@ -30,9 +30,11 @@ from dsh_resume.ops.hooks import HookStatus, hooks_status, install_hooks, uninst
 from dsh_resume.ops.host_log import HostLogDiagnosis, HostLogRepair, diagnose_log, repair_log
 from dsh_resume.ops.import_ import Imported, import_file
 from dsh_resume.ops.init import Initialised, adapters, init
+from dsh_resume.ops.init_setup import SetUpChange, set_up, uninstall
 from dsh_resume.ops.inspect import Inspection, TranscriptEntry, inspect, transcript
 from dsh_resume.ops.list_ import snapshots
 from dsh_resume.ops.log import Lineage, log
+from dsh_resume.ops.mcp_install import McpStatus, install_mcp, mcp_status, uninstall_mcp
 from dsh_resume.ops.pull import Pulled, pull
 from dsh_resume.ops.push import Pushed, push
 from dsh_resume.ops.refs import SnapshotInfo
@@ -84,6 +86,7 @@ __all__ = [
     "Initialised",
     "Inspection",
     "Lineage",
+    "McpStatus",
     "NotFound",
     "Note",
     "Pulled",
@@ -98,6 +101,7 @@ __all__ = [
     "SecretsFound",
     "ServiceChange",
     "SessionInfo",
+    "SetUpChange",
     "Shown",
     "SnapshotInfo",
     "Stats",
@@ -127,7 +131,9 @@ __all__ = [
     "install_daemon",
     "install_handoff",
     "install_hooks",
+    "install_mcp",
     "log",
+    "mcp_status",
     "pull",
     "push",
     "recover_file",
@@ -143,6 +149,7 @@ __all__ = [
     "search",
     "search_folder",
     "sessions",
+    "set_up",
     "show",
     "show_handoff",
     "snapshots",
@@ -156,9 +163,11 @@ __all__ = [
     "tidy",
     "transcript",
     "undo",
+    "uninstall",
     "uninstall_daemon",
     "uninstall_handoff",
     "uninstall_hooks",
+    "uninstall_mcp",
     "untag",
     "verify",
 ]

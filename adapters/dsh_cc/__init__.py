@@ -20,6 +20,7 @@ from dsh_resume.sdk.host import which
 from dsh_resume.sdk.providers import ANTHROPIC, ANY_PROVIDER
 
 if TYPE_CHECKING:
+    from dsh_resume.sdk.mcp import McpServers
     from dsh_resume.sdk.original import Original, Placement
     from dsh_resume.sdk.skills import Skills
 
@@ -48,6 +49,7 @@ class ClaudeCode(Adapter):
             "original",
             "hooks",
             "skills",
+            "mcp",
         }
     )
     variables = ("CLAUDE_CONFIG_DIR",)
@@ -70,6 +72,12 @@ class ClaudeCode(Adapter):
     @property
     def _default_config_dir(self) -> Path:
         return Path(self.setup.env.get("CLAUDE_CONFIG_DIR") or self.setup.home / ".claude")
+
+    @property
+    def _state_file(self) -> Path:
+        config_dir, home = self._config_dir.absolute(), self.setup.home
+        has_own_state = self.setup.env.get("CLAUDE_CONFIG_DIR") or config_dir != home / ".claude"
+        return (config_dir if has_own_state else home) / ".claude.json"
 
     def _project_dir(self, cwd: Path) -> Path:
         """Return the folder of the sessions that start in `cwd`."""
@@ -113,6 +121,11 @@ class ClaudeCode(Adapter):
 
         return ClaudeHooks(self._config_dir.absolute() / "settings.json")
 
+    def mcp(self) -> "McpServers":
+        from dsh_resume.sdk.mcp import JsonServers
+
+        return JsonServers(self._state_file, {"type": "stdio"})
+
     def skills(self) -> "Skills":
         from dsh_resume.sdk.skills import JsonStartHook, Skills
 
@@ -131,9 +144,7 @@ class ClaudeCode(Adapter):
         from dsh_cc.installed import Installed
 
         cwd, config_dir, home = cwd.resolve(), self._config_dir.absolute(), self.setup.home
-        has_own_state = self.setup.env.get("CLAUDE_CONFIG_DIR") or config_dir != home / ".claude"
-        state_file = (config_dir if has_own_state else home) / ".claude.json"
-        installed = Installed(cwd, home, config_dir, state_file, Settings(config_dir, cwd, self.setup.env))
+        installed = Installed(cwd, home, config_dir, self._state_file, Settings(config_dir, cwd, self.setup.env))
         return list(installed.items(self._project_dir(installed.main_root).absolute()))
 
     def program(self) -> str | None:

@@ -23,6 +23,7 @@ from dsh_resume.sdk.host import which
 from dsh_resume.sdk.providers import ANY_PROVIDER, RESPONSES
 
 if TYPE_CHECKING:
+    from dsh_resume.sdk.mcp import McpServers
     from dsh_resume.sdk.original import Original, Placement
     from dsh_resume.sdk.skills import Skills
 
@@ -56,6 +57,7 @@ class Codex(Adapter):
             "original",
             "hooks",
             "skills",
+            "mcp",
         }
     )
     variables = ("CODEX_HOME",)
@@ -136,6 +138,11 @@ class Codex(Adapter):
         from dsh_codex.hooks import CodexHooks
 
         return CodexHooks(self._folder.home / "hooks.json")
+
+    def mcp(self) -> "McpServers":
+        from dsh_resume.sdk.mcp import TomlServers
+
+        return TomlServers(self._folder.home / "config.toml")
 
     def skills(self) -> "Skills":
         from dsh_resume.sdk.skills import JsonStartHook, Skills

@@ -20,6 +20,7 @@ from dsh_resume.sdk.health import Health
 from dsh_resume.sdk.hooks import Hooks
 
 if TYPE_CHECKING:
+    from dsh_resume.sdk.mcp import McpServers
     from dsh_resume.sdk.original import Original, Placement
     from dsh_resume.sdk.skills import Skills
     from dsh_resume.sdk.tools import ToolMap
@@ -45,6 +46,7 @@ class DeepSeek(FileAdapter):
             "original",
             "hooks",
             "skills",
+            "mcp",
         }
     )
     tested_version = "0.2.1"
@@ -158,6 +160,11 @@ class DeepSeek(FileAdapter):
         from dsh_deepseek.hooks import DeepSeekHooks
 
         return DeepSeekHooks(self._settings.patch_file)
+
+    def mcp(self) -> "McpServers":
+        from dsh_deepseek.patches import DeepSeekServers
+
+        return DeepSeekServers(self._settings.patch_file)
 
     def skills(self) -> "Skills":
         from dsh_resume.sdk.skills import Skills

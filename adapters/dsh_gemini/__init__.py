@@ -18,6 +18,7 @@ from dsh_resume.sdk.providers import GEMINI
 
 if TYPE_CHECKING:
     from dsh_gemini.settings import Settings
+    from dsh_resume.sdk.mcp import McpServers
     from dsh_resume.sdk.original import Original, Placement
     from dsh_resume.sdk.skills import Skills
     from dsh_resume.sdk.tools import ToolMap
@@ -45,6 +46,7 @@ class Gemini(FileAdapter):
             "original",
             "hooks",
             "skills",
+            "mcp",
         }
     )
     variables = ("GEMINI_CLI_HOME",)
@@ -186,6 +188,12 @@ class Gemini(FileAdapter):
         from dsh_gemini.settings import GeminiHooks
 
         return GeminiHooks(self._home / ".gemini/settings.json")
+
+    def mcp(self) -> "McpServers":
+        from dsh_resume.sdk.mcp import JsonServers
+
+        advice = "Gemini CLI starts MCP servers only in a folder that you trust."
+        return JsonServers(self._home / ".gemini/settings.json", comments=True, advice=advice)
 
     def skills(self) -> "Skills":
         """Return no start hook: with `-p`, its output goes before the prompt, and a resume then drops them both."""

@@ -20,6 +20,7 @@ from dsh_resume.sdk.hooks import Hooks
 from dsh_resume.sdk.settings import load_settings
 
 if TYPE_CHECKING:
+    from dsh_resume.sdk.mcp import McpServers
     from dsh_resume.sdk.original import Original, Placement
     from dsh_resume.sdk.skills import Skills
     from dsh_resume.sdk.tools import ToolMap
@@ -48,6 +49,7 @@ class Kimi(FileAdapter):
             "original",
             "hooks",
             "skills",
+            "mcp",
         }
     )
     tested_version = "2.1.0"
@@ -171,6 +173,11 @@ class Kimi(FileAdapter):
         from dsh_kimi.hooks import KimiHooks
 
         return KimiHooks(self._home / "config.toml")
+
+    def mcp(self) -> "McpServers":
+        from dsh_resume.sdk.mcp import JsonServers
+
+        return JsonServers(self._home / "mcp.json")
 
     def skills(self) -> "Skills":
         from dsh_resume.sdk.skills import Skills

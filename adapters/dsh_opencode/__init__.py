@@ -19,6 +19,7 @@ from dsh_resume.sdk.sqlite import Row, SqliteAdapter, columns, is_database, read
 
 if TYPE_CHECKING:
     from dsh_opencode.settings import Settings
+    from dsh_resume.sdk.mcp import McpServers
     from dsh_resume.sdk.original import Original, Placement
     from dsh_resume.sdk.skills import Skills
     from dsh_resume.sdk.tools import ToolMap
@@ -45,6 +46,7 @@ class OpenCode(SqliteAdapter):
             "original",
             "hooks",
             "skills",
+            "mcp",
         }
     )
     tested_version = "1.19.5, 2.2.5"
@@ -159,6 +161,12 @@ class OpenCode(SqliteAdapter):
         from dsh_opencode.plugins import saving
 
         return saving(self._settings().config_dir, str(self.session_variable))
+
+    def mcp(self) -> "McpServers":
+        from dsh_resume.sdk.mcp import JsonServers
+
+        file, key = self._settings().place_of_servers()
+        return JsonServers(file, {"type": "local"}, key=key, comments=True, one_list=True)
 
     def skills(self) -> "Skills":
         from dsh_opencode.plugins import starting

@@ -72,6 +72,18 @@ class Settings:
             if isinstance(server, dict) and server.get("enabled", True) and not server.get("disabled"):
                 yield ContextItem("mcp", name)
 
+    def place_of_servers(self) -> tuple[Path, str]:
+        """Return the user's config that has our MCP server, or else should get it, and the key of its servers."""
+        from dsh_resume.sdk.mcp import SERVER_NAME
+
+        places = []
+        for file in (self.config_dir / f"{self._name}.{suffix}" for suffix in ("json", "jsonc")):
+            servers = (load_settings(file, _Config) or _Config()).mcp
+            nested = shaped(servers.get("servers"), dict[str, dict[str, Any]])  # Version 2 may nest them.
+            rank = SERVER_NAME not in (nested or servers), not file.exists()
+            places.append((rank, file, "mcp" if nested is None else "mcp.servers"))
+        return min(places)[1:]
+
     @cached_property
     def _project_folders(self) -> list[Path]:
         """The folders from the top of the repository down to `cwd`."""

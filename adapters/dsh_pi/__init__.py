@@ -19,6 +19,7 @@ from dsh_resume.sdk.hooks import Hooks
 from dsh_resume.sdk.host import which
 
 if TYPE_CHECKING:
+    from dsh_resume.sdk.mcp import McpServers
     from dsh_resume.sdk.original import Original, Placement
     from dsh_resume.sdk.skills import Skills
 
@@ -46,6 +47,7 @@ class Pi(Adapter):
             "original",
             "hooks",
             "skills",
+            "mcp",
         }
     )
     variables = ("PI_CODING_AGENT_DIR", "PI_CODING_AGENT_SESSION_DIR")
@@ -87,6 +89,11 @@ class Pi(Adapter):
         from dsh_pi.hooks import PiHooks
 
         return PiHooks(Settings(self.setup).agent_dir / "extensions")
+
+    def mcp(self) -> "McpServers":
+        from dsh_resume.sdk.mcp import JsonServers
+
+        return JsonServers(Settings(self.setup).agent_dir / "mcp.json")
 
     def skills(self) -> "Skills":
         from dsh_pi.hooks import start_hook

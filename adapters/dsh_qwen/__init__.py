@@ -17,6 +17,7 @@ from dsh_resume.sdk.hooks import Hooks
 
 if TYPE_CHECKING:
     from dsh_qwen.settings import Settings
+    from dsh_resume.sdk.mcp import McpServers
     from dsh_resume.sdk.original import Original, Placement
     from dsh_resume.sdk.skills import Skills
     from dsh_resume.sdk.tools import ToolMap
@@ -42,6 +43,7 @@ class Qwen(FileAdapter):
             "original",
             "hooks",
             "skills",
+            "mcp",
         }
     )
     variables = ("QWEN_HOME", "QWEN_RUNTIME_DIR")
@@ -150,6 +152,11 @@ class Qwen(FileAdapter):
         from dsh_qwen.settings import QwenHooks
 
         return QwenHooks(self._home / "settings.json")
+
+    def mcp(self) -> "McpServers":
+        from dsh_resume.sdk.mcp import JsonServers
+
+        return JsonServers(self._home / "settings.json", comments=True)
 
     def skills(self) -> "Skills":
         from dsh_qwen.settings import QwenStartHook

@@ -10,6 +10,7 @@ from dsh_resume.ir import Action, ContextItem, Head, Node, Report, ToolCall, Too
 from dsh_resume.sdk import Adapter, Call, DshError, Owner, Source, Stream, Summary, Target, Transcript
 from dsh_resume.sdk.health import Health
 from dsh_resume.sdk.host import which
+from dsh_resume.sdk.mcp import JsonServers, McpServers
 from dsh_resume.sdk.original import Original, Placement
 from dsh_synapse import collect, database, locate, read, register, repair, side_files, tools, write
 from dsh_synapse.repair import TranscriptUpdate
@@ -24,7 +25,7 @@ class Synapse(Adapter):
     version = read.VERSION
     bookkeeping = read.BOOKKEEPING
     capabilities = frozenset(
-        {"read", "write", "images", "tools", "compaction", "native", "liveness", "remove", "original", "repair"}
+        {"read", "write", "images", "tools", "compaction", "native", "liveness", "remove", "original", "repair", "mcp"}
     )
     variables = ("CHECKPOINT_PATH", "SESSIONS_PATH", "PROJECT_CATALOG_PATH")
     tested_version = "0.1.61"
@@ -85,6 +86,9 @@ class Synapse(Adapter):
 
     def working_context(self, cwd: Path) -> Iterable[ContextItem]:
         return Settings(self.setup, cwd).working_context()
+
+    def mcp(self) -> McpServers:
+        return JsonServers(self.session_dir / "mcp.json", {"transport": "stdio"}, key="servers", listed=True)
 
     def program(self) -> str | None:
         return which("synapse", self.setup.env)

@@ -105,13 +105,13 @@ class Console:
         selector, _ = shown[int(number) - 1]
         return selector
 
-    def confirm(self, question: str) -> bool:
+    def confirm(self, question: str, *, default: bool = False) -> bool:
         """Return whether the user answers yes. Without a terminal to ask on, the answer is no."""
         if not self.can_ask:
             return False
         import click
 
-        return click.confirm(question, err=True)
+        return click.confirm(question, default, err=True)
 
     def progress(self, doing: str, done: int, total: int) -> None:
         if self._shows_progress:

@@ -1,4 +1,4 @@
-"""Defines `dsh init`, `dsh adapters` and `dsh completion`."""
+"""Defines `dsh init`, `dsh uninstall`, `dsh adapters` and `dsh completion`."""
 
 from __future__ import annotations
 
@@ -7,27 +7,73 @@ from typing import TYPE_CHECKING
 
 import click
 
-from dsh_resume.cli.common import command
+from dsh_resume.cli.common import FAILED, command
 from dsh_resume.term.table import fields, table
 from dsh_resume.term.wording import counted, from_home
 
 if TYPE_CHECKING:
     from dsh_resume.cli.console import Console
     from dsh_resume.ops.init import Initialised
+    from dsh_resume.ops.init_setup import SetUpChange
     from dsh_resume.ops.registry import AdapterInfo
     from dsh_resume.ops.runtime import Runtime
 
 
-@command("dsh init")
-def init(runtime: Runtime, console: Console) -> None:
-    """Write a config file, and look for sessions.
+_ADVICE = (
+    "To save every session from now on, run one of:",
+    "  dsh daemon install   watches all agents in the background, and saves the past too",
+    "  dsh hooks install    has the agents call dsh; `dsh capture --all` saves the past",
+    "To let agents look up earlier conversations:",
+    "  dsh mcp install",
+)
 
-    No command needs this first. An existing config is left as it is.
+
+@command("dsh init", "dsh init --yes")
+@click.option("--yes", "-y", is_flag=True, help="Turn on autosave and recall without asking.")
+def init(runtime: Runtime, console: Console, yes: bool) -> int:
+    """Write a config file, look for sessions, and offer autosave and recall.
+
+    No command needs this first. An existing config is left as it is. Only a terminal is offered anything, and only
+    what is not set up yet. `dsh uninstall` takes it all out again.
     """
+    from msgspec import structs
+
     from dsh_resume.ops import init as ops
 
     initialised = ops.init(runtime=runtime)
-    console.result(initialised, _initialised_lines(initialised))
+    if not (yes or console.can_ask):
+        console.result(initialised, [*_initialised_lines(initialised), *_ADVICE])
+        return 0
+    from dsh_resume.ops.init_setup import lacks_autosave, lacks_recall, set_up
+
+    if not console.as_json:
+        console.result(None, _initialised_lines(initialised))
+    questions = {
+        "Save every session automatically, in the background?": lacks_autosave,
+        "Let each agent look up its project's earlier conversations, through MCP?": lacks_recall,
+    }
+    autosave, recall = (
+        yes or (lacks(runtime) and console.confirm(question, default=True)) for question, lacks in questions.items()
+    )
+    changes = set_up(autosave=autosave, recall=recall, runtime=runtime)
+    closing = ["", "Restart any agent that is open. `dsh uninstall` takes all this out again."]
+    lines = ["", *_change_lines(changes), *closing] if changes else []
+    console.result(structs.asdict(initialised) | {"changes": changes}, lines)
+    return FAILED if any(change.state == "failed" for change in changes) else 0
+
+
+@command("dsh uninstall")
+def uninstall(runtime: Runtime, console: Console) -> int:
+    """Take out the daemon, the hooks, the skills and the MCP server.
+
+    The snapshots, the config and this program stay.
+    """
+    from dsh_resume.ops import init_setup as ops
+
+    changes = ops.uninstall(runtime=runtime)
+    lines = _change_lines(changes) if changes else ["Nothing was installed."]
+    console.result(changes, [*lines, "", f"The snapshots stay in {runtime.store_path}."])
+    return FAILED if any(change.state == "failed" for change in changes) else 0
 
 
 @command("dsh adapters")
@@ -58,9 +104,15 @@ def _initialised_lines(initialised: Initialised) -> Iterator[str]:
     total = sum(initialised.sessions.values())
     yield from fields([("config", config), ("store", initialised.store), *counts])
     yield ""
-    yield f"Found {counted(total, 'session')}. To save every session from now on, run one of:"
-    yield "  dsh daemon install   watches all agents in the background, and saves the past too"
-    yield "  dsh hooks install    has the agents call dsh; `dsh capture --all` saves the past"
+    yield f"Found {counted(total, 'session')}."
+
+
+def _change_lines(changes: Sequence[SetUpChange]) -> Iterator[str]:
+    names = [" ".join(filter(None, (change.part, change.adapter))) for change in changes]
+    width = max(map(len, names))
+    for name, change in zip(names, changes, strict=True):
+        yield f"{name:{width}}  {change.state:9}  {change.path}".rstrip()
+        yield from (f"{'':{width}}  {note.message}" for note in change.notes)
 
 
 def _adapter_table(infos: Sequence[AdapterInfo], width: int) -> Iterator[str]:

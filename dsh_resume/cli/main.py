@@ -57,7 +57,14 @@ _SECTIONS = {
     },
     "Check and repair": {"doctor": "doctor.doctor", "repair": "repair.repair", "verify": "verify.verify"},
     "Clean up": {"gc": "gc.gc", "forget": "forget.forget", "tidy": "tidy.tidy"},
-    "Set up": {"init": "init.init", "adapters": "init.adapters", "completion": "init.completion", "hook": "hooks.hook"},
+    "Set up": {
+        "init": "init.init",
+        "mcp": "mcp.mcp",
+        "uninstall": "init.uninstall",
+        "adapters": "init.adapters",
+        "completion": "init.completion",
+        "hook": "hooks.hook",
+    },
 }
 
 

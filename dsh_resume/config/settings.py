@@ -77,6 +77,13 @@ class RedactionSettings:
 
 
 @dataclass(frozen=True)
+class McpSettings:
+    """The `mcp:` section."""
+
+    all_projects: bool = False
+
+
+@dataclass(frozen=True)
 class PriceSettings:
     """An entry under `prices:`, in US dollars for a million tokens. Tokens of a kind that is left out are unpriced."""
 
@@ -103,6 +110,7 @@ class Settings:
     storage: StorageSettings = StorageSettings()
     workspace: WorkspaceSettings = WorkspaceSettings()
     redaction: RedactionSettings = RedactionSettings()
+    mcp: McpSettings = McpSettings()
     exclude: tuple[str, ...] = ()
     path_map: dict[str, Path] = field(default_factory=dict)
     remotes: dict[str, RemoteSettings] = field(default_factory=dict)

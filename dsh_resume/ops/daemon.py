@@ -138,7 +138,7 @@ def install_daemon(*, runtime: Runtime | None = None) -> ServiceChange:
     """
     with using(runtime) as runtime:
         manager = service_manager(runtime.user)
-        content = manager.render(_service_variables(runtime))
+        content = manager.render(location_variables(runtime))
         previous = manager.read_file()
         if not runtime.user.which(manager.program):
             hint = "Have `dsh daemon start` run when you log in."
@@ -255,8 +255,8 @@ def _daemon_process(store: Path) -> psutil.Process:
     raise DshError(f"The process of the daemon for {store} cannot be seen from here.", hint="Stop it where it runs.")
 
 
-def _service_variables(runtime: Runtime) -> dict[str, str]:
-    """Return the variables for a service, which gets none from the shell: only those that say where files are."""
+def location_variables(runtime: Runtime) -> dict[str, str]:
+    """Return the variables that say where files are, for a program that does not get the shell's."""
     names = [*_FOLDER_VARIABLES, *(name for adapter in runtime.adapters.select(None) for name in adapter.variables)]
     return {name: runtime.env[name] for name in names if runtime.env.get(name)} | _absolute_home_variable(runtime)
 

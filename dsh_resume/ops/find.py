@@ -3,7 +3,7 @@
 import os
 import posixpath
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from datetime import UTC, date, datetime, timedelta
 from functools import partial
 from typing import Literal, NamedTuple
@@ -71,7 +71,11 @@ class FoundConversation(ConversationInfo, frozen=True):
 
 
 class Wanted(NamedTuple):
-    """What to find. `file` is as it was typed."""
+    """What to find. `file` is as it was typed.
+
+    Sessions that are not `among` the given ones are as if they did not exist. A hit has up to `excerpts` turns, each
+    cut from a passage that has been through `clean`.
+    """
 
     text: str
     file: str | None = None
@@ -80,6 +84,15 @@ class Wanted(NamedTuple):
     adapter: str | None = None
     limit: int = 10
     wait: bool = False
+    among: Container[SessionKey] | None = None
+    excerpts: int = 1
+    clean: Callable[[str], str] = str
+
+
+class Excerpt(NamedTuple):
+    turn: int | None
+    text: str
+    match: Match
 
 
 class Hit(NamedTuple):
@@ -92,6 +105,7 @@ class Hit(NamedTuple):
     missing: tuple[str, ...]
     field: int
     is_caller: bool
+    others: Sequence[Excerpt] = ()
 
     @property
     def keys(self) -> list[SessionKey]:
@@ -229,11 +243,13 @@ def _search(runtime: Runtime, index: FindIndex, wanted: Wanted, scope: _Scope) -
     with index.reading():
         sessions = index.entries()
         scope.check(list(sessions))
-        groups = list(_conversations([entry for key in sorted(sessions) for entry in sessions[key]]))
+        keys = sorted(key for key in sessions if wanted.among is None or key in wanted.among)
+        groups = list(_conversations([entry for key in keys for entry in sessions[key]]))
         entries = {entry.document.id: entry for group in groups for entry in group}
         group_of = {entry.document.id: number for number, group in enumerate(groups) for entry in group}
         changes = _changes(runtime, index, wanted.file, group_of) if wanted.file else {}
         kept = {at for at, group in enumerate(groups) if scope.has(group) and (not wanted.file or at in changes)}
+        ranking = None
         if wanted.text.strip():
             query = look_up(index.shelves, wanted.text)
             ranking = Ranking(query, [entry.document for entry in entries.values()], group_of)
@@ -249,15 +265,26 @@ def _search(runtime: Runtime, index: FindIndex, wanted: Wanted, scope: _Scope) -
         results = worth_showing([result for result in results if result.group not in asking]) + [
             result for result in results if result.group in asking and not result.missing
         ]
-        hits = []
-        for result in results[: wanted.limit]:
-            key = passages[result.group]
-            shelf, _, facts = entries[key >> DOCUMENT_SHIFT]
-            (turn, branch), (excerpt, words) = shelf.place(key), excerpt_of(shelf.text(key))
-            match = Match(*facts.key, facts.snapshot, branch, _KIND_NAMES[Kind(key & KIND_MASK)], words)
-            group = groups[result.group]
-            hits.append(Hit(group, turn, excerpt, match, result.missing, result.field, result.group in asking))
+        hits, results = [], results[: wanted.limit]
+        good = ranking.good_passages([result.group for result in results]) if ranking and wanted.excerpts > 1 else {}
+        for at, _, missing, field in results:
+            best, *others = _excerpts([passages[at], *good.get(at, ())], entries, wanted, excerpt_of)
+            hits.append(Hit(groups[at], *best, missing, field, at in asking, others))
         return hits
+
+
+def _excerpts(
+    keys: Sequence[int], entries: dict[int, Entry], wanted: Wanted, cut: Callable[[str], tuple[str, tuple[str, ...]]]
+) -> list[Excerpt]:
+    """Return excerpts of the first passages, one for each turn. Restored copies repeat a turn under its number."""
+    excerpts: dict[tuple[int | None, int | None], Excerpt] = {}
+    for key in keys[: 20 * wanted.excerpts]:
+        shelf, _, facts = entries[key >> DOCUMENT_SHIFT]
+        if len(excerpts) < wanted.excerpts and (place := shelf.place(key)) not in excerpts:
+            text, words = cut(wanted.clean(shelf.text(key)))
+            match = Match(*facts.key, facts.snapshot, place[1], _KIND_NAMES[Kind(key & KIND_MASK)], words)
+            excerpts[place] = Excerpt(place[0], text, match)
+    return list(excerpts.values())
 
 
 def _conversations(entries: Sequence[Entry]) -> Iterator[list[Entry]]:

@@ -115,14 +115,14 @@ _MEMBERS = {
     "undo_repair": _Member("repair {file}"),
     "faults": _Member("examine {file}", list),
     "owner": _Member("find a session's process"),
-    "edit": _Member("set up the hooks of {agent}"),
+    "edit": _Member("edit the settings of {agent}"),
     **dict.fromkeys(("own_files", "limit_files"), _Member("set up the hooks of {agent}", dict)),
     "event": _Member("read a hook's input"),
 }
 
 
 class _Guard:
-    """Is a proxy for an adapter, or for an object that it returns: its `Health`, `Hooks` or `StartHook`."""
+    """Is a proxy for an adapter, or for an object that it returns: its `Health`, `Hooks` and the like."""
 
     def __init__(self, inner: object, adapter: str, agent: str) -> None:
         self._inner, self._adapter, self._agent = inner, adapter, agent
@@ -152,7 +152,7 @@ class _Guard:
         """Return the result, guarded in turn if using it will run more of the adapter's code."""
         if isinstance(result, GeneratorType):
             return self._generator(result, member, arguments)
-        if name in ("health", "hooks"):
+        if name in ("health", "hooks", "mcp"):
             return _Guard(result, self._adapter, self._agent)
         if name == "skills" and result.start_hook:
             return result._replace(start_hook=_Guard(result.start_hook, self._adapter, self._agent))

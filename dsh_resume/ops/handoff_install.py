@@ -37,22 +37,23 @@ class HandoffComponent(Struct, frozen=True):
     notes: tuple[Note, ...] = ()
 
 
-class _FileKind(NamedTuple):
-    """The syntax of a comment at the end of such a file, and the file's mode."""
+class FileKind(NamedTuple):
+    """The syntax of a comment at the end of such a file, the file's mode, and the command that installs it."""
 
     comment: str
     mode: int
+    command: str = "handoff"
 
 
-_SCRIPT = _FileKind("# {}\n", 0o755)
-_SKILL = _FileKind("\n<!-- {} -->\n", 0o644)
+_SCRIPT = FileKind("# {}\n", 0o755)
+_SKILL = FileKind("\n<!-- {} -->\n", 0o644)
 
-_CHECKSUM_COMMENT = "Written by `dsh handoff install`, which leaves it alone once you edit it. {}"
+_CHECKSUM_COMMENT = "Written by `dsh {} install`, which leaves it alone once you edit it. {}"
 """Installed files are recognised by these exact words."""
 
 _SUBCOMMANDS = {"save-session": "save", "resume-session": "show"}
 
-_DSH = (sys.executable, *START_ARGUMENTS[:-1])
+OWN_COMMAND = (sys.executable, *START_ARGUMENTS[:-1])
 """The command that runs this installation."""
 
 
@@ -108,8 +109,8 @@ def _install_commands(runtime: Runtime) -> Iterator[HandoffComponent]:
         if on_path and not os.path.lexists(path):
             yield HandoffComponent(None, name, "taken", on_path)
             continue
-        script = f'#!/bin/sh\nexec {hook_line(_DSH)} handoff {subcommand} "$@"\n'
-        yield _attempt(None, name, path, partial(_write_file, path, script, _SCRIPT))
+        script = f'#!/bin/sh\nexec {hook_line(OWN_COMMAND)} handoff {subcommand} "$@"\n'
+        yield _attempt(None, name, path, partial(write_file, path, script, _SCRIPT))
         if not runtime.user.which(name):
             runtime.warnings.add(Note("not-on-path", f"Add {path.parent} to PATH to use the two commands.", "warning"))
 
@@ -117,7 +118,7 @@ def _install_commands(runtime: Runtime) -> Iterator[HandoffComponent]:
 def _uninstall_commands(runtime: Runtime) -> Iterator[HandoffComponent]:
     for name in _SUBCOMMANDS:
         path = _command_path(runtime, name)
-        yield _attempt(None, name, path, partial(_remove_file, path, _SCRIPT))
+        yield _attempt(None, name, path, partial(remove_file, path, _SCRIPT))
 
 
 def _install_skills(runtime: Runtime, agent: Adapter) -> Iterator[HandoffComponent]:
@@ -130,14 +131,14 @@ def _install_skills(runtime: Runtime, agent: Adapter) -> Iterator[HandoffCompone
         if users_own and not os.path.lexists(path):
             yield HandoffComponent(agent.name, name, "taken", str(users_own))
             continue
-        text = skill_text(name, hook_line(_DSH), agent.name, agent.session_variable, targets)
-        yield _attempt(agent.name, name, path, partial(_write_file, path, text, _SKILL))
+        text = skill_text(name, hook_line(OWN_COMMAND), agent.name, agent.session_variable, targets)
+        yield _attempt(agent.name, name, path, partial(write_file, path, text, _SKILL))
 
 
 def _uninstall_from_agent(agent: Adapter) -> Iterator[HandoffComponent]:
     for name in SKILLS:
         path = _skill_path(agent, name)
-        component = _attempt(agent.name, name, path, partial(_remove_file, path, _SKILL))
+        component = _attempt(agent.name, name, path, partial(remove_file, path, _SKILL))
         if component.state == "removed":
             with suppress(OSError):  # The folder may hold the user's files.
                 path.parent.rmdir()
@@ -167,33 +168,33 @@ def _edit_start_hook(hook: StartHook, command: list[str] | None) -> ComponentSta
     return "installed" if changed else "unchanged"
 
 
-def _write_file(path: Path, text: str, kind: _FileKind) -> ComponentState:
-    if _is_taken(path, kind):
+def write_file(path: Path, text: str, kind: FileKind) -> ComponentState:
+    if is_taken(path, kind):
         return "taken"
-    if not UserFile(path).replace(_with_checksum(text, kind)):
+    if not UserFile(path).replace(with_checksum(text, kind)):
         return "unchanged"
     path.chmod(kind.mode)
     return "installed"
 
 
-def _remove_file(path: Path, kind: _FileKind) -> ComponentState:
-    if _is_taken(path, kind):
+def remove_file(path: Path, kind: FileKind) -> ComponentState:
+    if is_taken(path, kind):
         return "taken"
     return "removed" if UserFile(path).replace("") else "absent"
 
 
-def _is_taken(path: Path, kind: _FileKind) -> bool:
+def is_taken(path: Path, kind: FileKind) -> bool:
     """Return whether `path` holds anything but a file that we wrote and that nobody has edited since."""
     if not os.path.lexists(path):
         return False
     if path.is_symlink() or not path.is_file():
         return True
     text = path.read_bytes().decode(errors="replace")
-    comment_length = len(_with_checksum("", kind))
-    return text != _with_checksum(text[:-comment_length], kind)
+    comment_length = len(with_checksum("", kind))
+    return text != with_checksum(text[:-comment_length], kind)
 
 
-def _with_checksum(text: str, kind: _FileKind) -> str:
+def with_checksum(text: str, kind: FileKind) -> str:
     """Append the checksum comment, which shows later whether the file was edited."""
     digest = hashlib.sha256(text.encode(errors="replace")).hexdigest()[:12]
-    return text + kind.comment.format(_CHECKSUM_COMMENT.format(digest))
+    return text + kind.comment.format(_CHECKSUM_COMMENT.format(kind.command, digest))

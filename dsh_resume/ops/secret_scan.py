@@ -33,6 +33,7 @@ _MAX_LISTED = 10
 _MAX_DESCRIBED = 200
 _MAX_FILES_NAMED = 3
 _KEY_BYTES = 32
+_PROCESS_KEY = secrets.token_bytes(_KEY_BYTES)
 _FINDING_ID = re.compile(r"[0-9a-f]{8}")
 
 
@@ -136,6 +137,16 @@ def validate_policy(runtime: Runtime, policy: SecretPolicy) -> None:
     _make_scanner(runtime, policy)
 
 
+def configured_redactor(runtime: Runtime) -> Redactor:
+    """Return the redactor that the config alone describes. If no key can be stored, it has one for this process."""
+    policy = SecretPolicy(redact=True)
+    try:
+        key = _load_key(runtime)
+    except DshError:
+        key = _PROCESS_KEY
+    return _make_redactor(runtime, policy, _make_scanner(runtime, policy), key)
+
+
 def _make_scanner(runtime: Runtime, policy: SecretPolicy) -> Scanner:
     if policy.redact and policy.allow_secrets:
         raise DshError("--redact and --allow-secrets contradict each other.", hint="Choose one.")
@@ -159,12 +170,12 @@ def _compile_patterns(patterns: Sequence[str], source: str) -> list[re.Pattern[s
     return compiled
 
 
-def _make_redactor(runtime: Runtime, policy: SecretPolicy, scanner: Scanner) -> Redactor:
+def _make_redactor(runtime: Runtime, policy: SecretPolicy, scanner: Scanner, key: bytes | None = None) -> Redactor:
     settings = runtime.settings.redaction
     home = str(runtime.home) if policy.mask_home or settings.mask_home else None
     emails = policy.mask_emails or settings.mask_emails
     return Redactor(
-        _load_key(runtime), scanner.user_patterns, home=home, emails=emails, allowed=_allowed(runtime, policy)
+        key or _load_key(runtime), scanner.user_patterns, home=home, emails=emails, allowed=_allowed(runtime, policy)
     )
 
 

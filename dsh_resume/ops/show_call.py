@@ -1,7 +1,7 @@
 """Finds a call and all of its result, wherever that is: in the session, in a spill, or in an ancestor's snapshot."""
 
 import re
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from typing import NamedTuple
 
 from msgspec import structs
@@ -14,6 +14,7 @@ from dsh_resume.ir.node import text_of
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.ops.snapshot_reader import SnapshotReader
 from dsh_resume.sdk import Stream
+from dsh_resume.store import Snapshot
 from dsh_resume.term.wording import SHORT_ID
 from dsh_resume.transcript_view.model import CallPlace, TranscriptView, is_clipped
 
@@ -21,10 +22,11 @@ _RENAMED = re.compile("call_[0-9a-f]{24}")
 
 
 class Record(NamedTuple):
-    """A branch of a session, and the files that it was read from."""
+    """A branch of a session, and the files that it was read from. An ancestor that `is_withheld` counts as absent."""
 
     view: TranscriptView
     streams: Sequence[Stream]
+    is_withheld: Callable[[Snapshot], bool] = lambda _: False
 
 
 class WholeCall(NamedTuple):
@@ -63,9 +65,11 @@ def ancestors_of(runtime: Runtime, record: Record) -> Iterator[tuple[str, Record
                 f"The session was restored from snapshot {origin.snapshot[:SHORT_ID]}, which is not in the store.",
                 hint="If another machine has it, `dsh pull` gets it.",
             )
+        if record.is_withheld(snapshot):
+            raise NotFound("The session was restored from one that is not served.", hint="Ask the user for the rest.")
         reader = SnapshotReader(runtime, snapshot)
         head = reader.head
-        yield snapshot.id, Record(TranscriptView(reader.session(), origin.leaf), reader.streams)
+        yield snapshot.id, record._replace(view=TranscriptView(reader.session(), origin.leaf), streams=reader.streams)
 
 
 def copied_length(log: Log) -> int:
@@ -155,7 +159,7 @@ def _saved_with_file(runtime: Runtime, record: Record, text: str) -> Record | No
             names = (name for name, _, _ in runtime.store.files(snapshot.id)[1:] if name not in present)
             if any(name.rpartition("/")[2] in text for name in names):
                 reader = SnapshotReader(runtime, snapshot)
-                return Record(TranscriptView(reader.session()), reader.streams)
+                return record._replace(view=TranscriptView(reader.session()), streams=reader.streams)
     return None
 
 

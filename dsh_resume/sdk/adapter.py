@@ -15,6 +15,7 @@ from dsh_resume.system.files import write_new
 from dsh_resume.system.processes import is_running
 
 if TYPE_CHECKING:
+    from dsh_resume.sdk.mcp import McpServers
     from dsh_resume.sdk.original import Original, Placement
     from dsh_resume.sdk.skills import Skills
 
@@ -279,6 +280,12 @@ class Adapter(ABC):
     def skills(self) -> "Skills":
         """Return where `dsh handoff install` puts the skills and the start hook."""
         raise DshError(f"{self.title} takes no skills from `dsh`.", hint="Have it run `dsh handoff save` itself.")
+
+    def mcp(self) -> "McpServers":
+        """Return the object that registers `dsh mcp` in the agent's settings."""
+        raise DshError(
+            f"`dsh` cannot add an MCP server to {self.title}.", hint="Register the command `dsh mcp` yourself."
+        )
 
     @classmethod
     def contract_setup(cls, home: Path, project: Path) -> Mapping[str, object]:

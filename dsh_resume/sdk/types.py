@@ -24,6 +24,7 @@ Capability = Literal[
     "repair",
     "hooks",
     "skills",
+    "mcp",
 ]
 """What an adapter can do. A restore leaves out, with a note, what the target does not declare.
 

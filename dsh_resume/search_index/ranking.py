@@ -7,7 +7,7 @@ weights are so far apart that one mention in a prompt outweighs any number in re
 import math
 import re
 import unicodedata
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from dsh_resume.search_index.shelf import DOCUMENT_SHIFT, KIND_MASK, Document
@@ -80,14 +80,29 @@ class Ranking:
 
     def best_passages(self) -> dict[int, int]:
         """Return each group's passage that makes the best excerpt. Of equals, it is the first in the first document."""
+        best: dict[int, tuple[float, int, int]] = {}
+        for group, merit in self._merits():
+            best[group] = max(best.get(group, merit), merit)
+        return {group: -merit[2] for group, merit in best.items()}
+
+    def good_passages(self, groups: Collection[int]) -> dict[int, list[int]]:
+        """Return each group's passages that have at least half as much of the query as any of its, the best first."""
+        passages: dict[int, list[int]] = {group: [] for group in groups}
+        for group, merit in sorted((each for each in self._merits() if each[0] in passages), reverse=True):
+            passages[group].append(-merit[2])
+        for keys in passages.values():
+            most = max(map(self._passages.__getitem__, keys), default=0)
+            keys[:] = [key for key in keys if 2 * self._passages[key] >= most]
+        return passages
+
+    def _merits(self) -> Iterator[tuple[int, tuple[float, int, int]]]:
+        """Yield each passage's group, and how good an excerpt it makes. The last number is its key, negated."""
         phrases = {key for term in self._query.extras for key in term.hits}
         order = {document: position for position, document in enumerate(self._groups)}
-        best: dict[int, tuple[float, int, int]] = {}
         for key, rarity in self._passages.items():
             document = key >> DOCUMENT_SHIFT
-            merit = rarity**2 * _SHOWN[key & KIND_MASK] * (2 if key in phrases else 1), -order[document], -key
-            best[self._groups[document]] = max(best.get(self._groups[document], merit), merit)
-        return {group: -merit[2] for group, merit in best.items()}
+            merit = rarity**2 * _SHOWN[key & KIND_MASK] * (2 if key in phrases else 1)
+            yield self._groups[document], (merit, -order[document], -key)
 
     def _score(self, term: Term, *, is_word: bool) -> dict[int, int]:
         """Add a term to the scores, and return the weightiest field in which each group has it."""

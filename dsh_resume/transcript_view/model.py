@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from datetime import UTC, datetime
 from functools import cached_property
 from itertools import groupby
@@ -184,10 +184,11 @@ class TranscriptView:
         """Yield the nodes of the turn with this number."""
         return (node for step in self._steps_by_turn[turn] for node in self._branch.load(step))
 
-    def blocks(self, turn: int) -> Iterator[Block]:
-        """Yield the blocks of the turn with this number, loading one step at a time."""
+    def blocks(self, turn: int, clean: Callable[[Node], Node] | None = None) -> Iterator[Block]:
+        """Yield the blocks of the turn with this number, loading one step at a time. `clean` gets each node first."""
         for step in self._steps_by_turn[turn]:
             nodes = pair_calls(self._branch.load(step), Report())
+            nodes = list(map(clean, nodes)) if clean else nodes
             calls = (
                 call_block(self._places[step[0], position].label, call, node.results[0], self.head.environment.cwd)
                 for position, (call, node) in enumerate(pairs_of(nodes))

@@ -3,7 +3,7 @@
 import textwrap
 from collections.abc import Callable, Iterable, Iterator
 
-from dsh_resume.ir import Image, Read
+from dsh_resume.ir import Image, Node, Read
 from dsh_resume.system.shell import command_line
 from dsh_resume.term.text import joined, one_line, safe, styled
 from dsh_resume.term.wording import counted, local_time
@@ -20,11 +20,16 @@ Whole = Callable[[str], str]
 
 
 def turn_lines(
-    transcript: TranscriptView, turns: Iterable[int], whole: Whole, width: int | None = None
+    transcript: TranscriptView,
+    turns: Iterable[int],
+    whole: Whole,
+    width: int | None = None,
+    *,
+    clean: Callable[[Node], Node] | None = None,
 ) -> Iterator[str]:
     """Yield these turns, with their messages wrapped if there is a `width`.
 
-    A long call is cut, and ends with the command that gives all of it.
+    A long call is cut, and ends with the command that gives all of it. `clean` gets each node before that.
     """
     headings = {heading.number: heading for heading in transcript.headings}
     for heading in (headings[number] for number in turns):
@@ -32,7 +37,7 @@ def turn_lines(
         yield ""
         yield joined(styled(f"── {title}", "bold"), styled(f"  {local_time(heading.time)}".rstrip(), "dim"))
         last_speaker, was_call = "", False
-        for block in transcript.blocks(heading.number):
+        for block in transcript.blocks(heading.number, clean):
             speaker, is_call = _speaker(block) or last_speaker, isinstance(block, CallBlock)
             if speaker != last_speaker:
                 yield ""
