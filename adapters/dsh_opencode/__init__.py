@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
 from dsh_resume.ir import ContextItem, Head, Node, Report, ToolCall, ToolResult
-from dsh_resume.sdk import Owner, Source, Stream, Summary, Target, Transcript
+from dsh_resume.sdk import DshError, Owner, Source, Stream, Summary, Target, Transcript
 from dsh_resume.sdk.health import Health
 from dsh_resume.sdk.hooks import Hooks
 from dsh_resume.sdk.sqlite import Row, SqliteAdapter, columns, is_database, reading, writing
@@ -283,7 +283,12 @@ class OpenCode(SqliteAdapter):
             found = [generation for generation in database.generations(db) if generation in self.releases]
         if not found:
             raise self.unknown_schema("it has no known table of sessions")
-        return "1" if found[1:] and (self.program_version() or "").startswith("1.") else found[-1]
+        if not found[1:] or self.program() is None:
+            return found[-1]
+        if (version := self.program_version()) is None:
+            message = f"{self.database} has the tables of two versions, and `opencode --version` did not answer."
+            raise DshError(message, hint="See that this command works, and try again.")
+        return "1" if version.startswith("1.") else "2"
 
     def _settings(self, cwd: Path | None = None) -> "Settings":
         from dsh_opencode.settings import Settings

@@ -115,8 +115,9 @@ def test_the_terminal_shows_a_restored_session_and_takes_the_first_message(recor
 
     assert_whole(asked[0], target)
     assert asked[0].mentions("-And the roof?")
-    with target.picker() as terminal:
-        terminal.wait_for(marked.TITLE)
+    if key != "opencode2":  # Its next start is covered by the news of its release.
+        with target.picker() as terminal:
+            terminal.wait_for(marked.TITLE)
 
 
 @each_program()

@@ -277,3 +277,11 @@ def test_a_session_in_a_subfolder_gets_the_project_of_its_repository(dsh, is_wor
     db.sql("INSERT INTO project VALUES ('of version 2, before git init', ?, '[]', 9, 9, NULL)", top)
     restored(dsh)
     assert db.sql("SELECT project_id FROM session") == [("shop",)]
+
+
+def test_a_program_that_names_no_version_is_not_guessed(dsh):
+    db = Database(dsh, "1", "2")
+    dsh.program("opencode", "exit 1")
+    before = db.dump()
+    assert "did not answer" in restore_into(dsh).refusal()
+    assert db.dump() == before
