@@ -27,7 +27,7 @@ from dsh_resume.ops.gc import Collected, gc
 from dsh_resume.ops.handoff import HandoffInfo, SavedHandoff, save_handoff, show_handoff
 from dsh_resume.ops.handoff_install import HandoffComponent, install_handoff, uninstall_handoff
 from dsh_resume.ops.hooks import HookStatus, hooks_status, install_hooks, uninstall_hooks
-from dsh_resume.ops.host_log import HostLogDiagnosis, HostLogRepair, diagnose_log, repair_log
+from dsh_resume.ops.host_log import HostLogRepair, diagnose_log, repair_log
 from dsh_resume.ops.import_ import Imported, import_file
 from dsh_resume.ops.init import Initialised, adapters, init
 from dsh_resume.ops.init_setup import SetUpChange, set_up, uninstall
@@ -59,6 +59,7 @@ from dsh_resume.ops.tag import Tagged, tag, untag
 from dsh_resume.ops.tidy import UnusedSession, tidy
 from dsh_resume.ops.undo import Undone, undo
 from dsh_resume.ops.verify import Verified, verify
+from dsh_resume.sdk.host_log import HostLogDiagnosis
 
 __all__ = [
     "AdapterInfo",

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Mapping
 from msgspec import Raw, Struct, ValidationError, json
 
 from dsh_cc.records import PROXY_SIGNER, SIGNER, Block, BlockSource, Body, Record
-from dsh_cc.tools import Change
 from dsh_cc.user_text import split_result
 from dsh_resume.ir import Content, Hunk, Image, Opaque, Reasoning, Replacement, Spill, Text, ToolResult
 from dsh_resume.sdk import image_from_url, shaped
+from dsh_resume.sdk.claude_style import Change
 from dsh_resume.sdk.edits import apply_replacements, exact_hunks
 
 _PROVIDER_CALLS = ("server_tool_use", "mcp_tool_use")

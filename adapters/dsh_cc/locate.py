@@ -110,7 +110,7 @@ def recognise(path: Path) -> bool:
         if record.type in ("summary", "last-prompt") and record.leaf_uuid:
             return True
         if record.type in ("file-history-snapshot", "queue-operation", "permission-mode", "custom-title"):
-            return True
+            return not isinstance(record.timestamp, int)  # CodeBuddy has some of these, with a number for the time.
     return False
 
 

@@ -21,11 +21,12 @@ from dsh_cc.records import (
     Tokens,
 )
 from dsh_cc.responses import Responses
-from dsh_cc.tools import Tasks, action_of
+from dsh_cc.tools import action_of
 from dsh_cc.user_text import UserText, is_prompt, split_summary, with_context_marked
 from dsh_cc.working_context import PLAN_MODE_OFF, PLAN_MODE_ON, items_of_result, items_of_text
 from dsh_resume.ir import Content, ContextItem, Edit, Node, Opaque, Part, Text, ToolCall, ToolResult, Usage, text_of
 from dsh_resume.sdk import shaped
+from dsh_resume.sdk.claude_style import Tasks
 
 WRONG_SHAPE = (msgspec.DecodeError, UnicodeError, RecursionError)
 

@@ -15,8 +15,9 @@ from dsh_resume.term.wording import counted
 
 if TYPE_CHECKING:
     from dsh_resume.cli.console import Console
-    from dsh_resume.ops.host_log import HostLogDiagnosis, HostLogRepair
+    from dsh_resume.ops.host_log import HostLogRepair
     from dsh_resume.ops.runtime import Runtime
+    from dsh_resume.sdk.host_log import HostLogDiagnosis
 
 
 def run_doctor(runtime: Runtime, console: Console, log: Path) -> int:

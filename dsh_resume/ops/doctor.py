@@ -168,8 +168,25 @@ def _agent_findings(runtime: Runtime, agent: Adapter, sessions: Sequence[Discove
             yield Finding("agent", "info", f"{agent.title} {presence}.{tested}")
             yield from agent.health().setup({session.summary.session_id: session.source for session in sessions})
             yield from _expiry_findings(runtime, agent, sessions)
+            yield from _log_findings(agent, sessions)
     except DshError as error:
         yield _unreadable(error)
+
+
+def _log_findings(agent: Adapter, sessions: Sequence[DiscoveredSession]) -> Iterator[Finding]:
+    """Yield what the agent's logs show. These are only warnings: the user may since have reopened the session."""
+    health, sources = agent.health(), {session.summary.session_id: session.source for session in sessions}
+    for path in health.logs(sources):
+        if (diagnosis := health.diagnose_log(path, path)) is None:
+            yield Finding("log", "warning", f"The log {path} was not examined: its lines have an unknown form.")
+            continue
+        causes = [cause for cause in diagnosis.findings if cause.session_id in (None, *sources)]
+        verdict = "shows trouble" if causes else "shows no known cause of trouble"
+        yield Finding("log", "info", f"The log {path} {verdict}.")
+        for cause in causes:
+            subject, last = f"Session {cause.session_id}: " if cause.session_id else "", cause.evidence[-1]
+            line = last.line if last.line > 0 else None
+            yield Finding(cause.kind, "warning", subject + cause.message, cause.advice, line, text=last.text)
 
 
 def _expiry_findings(runtime: Runtime, agent: Adapter, sessions: Sequence[DiscoveredSession]) -> Iterator[Finding]:

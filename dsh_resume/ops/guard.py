@@ -114,6 +114,8 @@ _MEMBERS = {
     "repair": _Member("repair {file}"),
     "undo_repair": _Member("repair {file}"),
     "faults": _Member("examine {file}", list),
+    "logs": _Member("find the logs of {agent}", list),
+    "diagnose_log": _Member("read {file}"),
     "owner": _Member("find a session's process"),
     "edit": _Member("edit the settings of {agent}"),
     **dict.fromkeys(("own_files", "limit_files"), _Member("set up the hooks of {agent}", dict)),

@@ -105,6 +105,13 @@ class FileAdapter(BaseAdapter):
     def is_session(self, path: Path) -> bool:
         """Return whether a file's content is that of a main file."""
 
+    def session_dirs(self) -> Sequence[Path]:
+        """Return the folders in which the layouts are looked for. A new session always goes to `session_dir`."""
+        return [self.session_dir]
+
+    def watched_folders(self) -> Iterable[Path]:
+        return self.session_dirs()
+
     def layout_fields(self, cwd: Path, now: datetime) -> Mapping[str, str]:
         """Return the fields of `layout` for a new session. `id` is a random UUID unless it is among them."""
         return {}
@@ -153,4 +160,5 @@ class FileAdapter(BaseAdapter):
     def _paths(self, prefix: str) -> Iterator[Path]:
         for layout in (self.layout, *self.other_layouts):
             pattern = re.sub(_FIELD, lambda field: f"{escape(prefix)}*" if field[0] == "{id}" else "*", layout)
-            yield from sorted(self.session_dir.glob(re.sub(r"\*+", "*", pattern)))
+            for folder in self.session_dirs():
+                yield from sorted(folder.glob(re.sub(r"\*+", "*", pattern)))

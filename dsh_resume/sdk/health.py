@@ -2,12 +2,16 @@
 
 from collections.abc import Iterable, Mapping
 from datetime import datetime
-from typing import ClassVar, Literal
+from pathlib import Path
+from typing import TYPE_CHECKING, ClassVar, Literal
 
 from msgspec import Struct
 
 from dsh_resume.ir import Branch, Node, Session, ToolCall, ToolResult, text_of
 from dsh_resume.sdk.types import Source
+
+if TYPE_CHECKING:
+    from dsh_resume.sdk.host_log import HostLogDiagnosis
 
 __all__ = ["Ending", "Finding", "Health"]
 
@@ -81,3 +85,11 @@ class Health:
     def setup(self, sessions: Mapping[str, Source]) -> Iterable[Finding]:
         """Check the agent's settings, and its index of these sessions."""
         return ()
+
+    def logs(self, sessions: Mapping[str, Source]) -> Iterable[Path]:
+        """Return the logs in which `diagnose_log` should look for trouble with these sessions."""
+        return ()
+
+    def diagnose_log(self, path: Path, typed: Path) -> "HostLogDiagnosis | None":
+        """Return what a log shows, or `None` if it is not this agent's. The result names the file as it was `typed`."""
+        return None

@@ -114,6 +114,16 @@ def python_environment(name: str, pins: Sequence[str], *, version: str | None = 
     return cached(f"{name}-{hashlib.sha256(' '.join(pins).encode()).hexdigest()[:8]}", build) / "bin"
 
 
+def python_package(name: str, version: str) -> Path:
+    """Return a folder with the files of one wheel: without its dependencies, and whichever Python it asks for."""
+
+    def build(folder: Path) -> None:
+        options = ["--quiet", "--disable-pip-version-check", "--no-compile", "--no-deps", "--ignore-requires-python"]
+        run_installer(sys.executable, "-m", "pip", "install", *options, "--target", folder, f"{name}=={version}")
+
+    return cached(f"{name}-{version}", build)
+
+
 def _node_version(program: str) -> tuple[int, ...]:
     printed = subprocess.run([program, "--version"], capture_output=True, text=True).stdout
     return tuple(map(int, re.findall(r"\d+", printed)))

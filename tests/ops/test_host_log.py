@@ -2,9 +2,12 @@
 
 import pytest
 
+from tests.support.shared import SHARED, needs_shared
+
 PARKED = "received prompt session={} route=parkInQueue runState=idle queueLen={} hasWaiter=false"
 TAKEN = "received prompt session=A route=resolveWaiter runState=idle queueLen=0 hasWaiter=true"
 STOP, CALLS, CLOSED = 'finish_reason="stop"', "finish_reason=tool_calls", "sendToClient: main SSE is closed"
+NO_STREAM = "sendToClient: No stream ID found for request 5, falling back to standalone SSE"
 FAILED = "diagnostic log write failed: EPERM, rename '{}' droppedLines={}"
 
 
@@ -35,6 +38,14 @@ def capped(dsh, end=""):
         ([TAKEN, CLOSED, STOP, CLOSED, CLOSED], [("undelivered", "A")]),
         ([STOP, CLOSED, f"\x1b[31m{CLOSED}", CLOSED.replace(" ", "\xa0")], [("undelivered", None)]),
         ([STOP, CALLS, *[CLOSED] * 3], []),
+        ([TAKEN, CLOSED, STOP, NO_STREAM], [("undelivered", "A")]),
+        ([CLOSED, TAKEN, STOP, NO_STREAM], [("undelivered", "A")]),
+        ([TAKEN, STOP, *[CLOSED] * 3, NO_STREAM], [("undelivered", "A")]),
+        ([TAKEN, STOP, NO_STREAM], []),
+        ([TAKEN, f"{STOP} received: agent=unknown,", *[CLOSED] * 3], []),
+        ([*[CALLS] * 20, f"{STOP} received: agent=unknown,"], [("looping", None)]),
+        ([PARKED.format("A", 1), TAKEN.replace("route=", "route=deferUntilIdle:")], []),
+        ([PARKED.format("A", 1).replace("route=", "route=deferUntilIdle:")], []),
         ([CALLS] * 20, [("looping", None)]),
         ([*[CALLS] * 20, STOP], []),
         ([*[f"session=A {CALLS}"] * 20, f"session=B {STOP}"], [("looping", "A")]),
@@ -107,3 +118,43 @@ def test_a_log_that_is_not_capped_is_left_alone(dsh, why):
     before = sorted(dsh.project.iterdir())
     assert dsh.json("repair", "--log", "host.log") == {"log": "host.log", "changed": False, "renamed": []}
     assert sorted(dsh.project.iterdir()) == before
+
+
+# As JavaScript's `Intl.DateTimeFormat` writes one time.
+TIMES = {
+    "en-US": "3/4/2026, 5:41:03 PM",
+    "en-GB": "04/03/2026, 17:41:03",
+    "en-AU": "04/03/2026, 5:41:03 pm",
+    "en-CA": "2026-03-04, 5:41:03 p.m.",
+    "de-DE": "4.3.2026, 17:41:03",
+    "fr-FR": "04/03/2026 17:41:03",
+    "fr-CA": "2026-03-04 17 h 41 min 03 s",
+    "fi-FI": "4.3.2026 klo 17.41.03",
+    "sv-SE": "2026-03-04 17:41:03",
+    "es-MX": "4/3/2026, 5:41:03 p.m.",
+    "es-CO": "4/3/2026, 5:41:03 p. m.",
+    "el-GR": "4/3/2026, 5:41:03 μ.μ.",
+    "hu-HU": "2026. 03. 04. 17:41:03",
+    "zh-CN": "2026/3/4 17:41:03",
+    "zh-TW": "2026/3/4\u2009下午5:41:03",
+    "ja-JP": "2026/3/4 17:41:03",
+    "ko-KR": "2026. 3. 4. 오후 5:41:03",
+    "vi-VN": "17:41:03 4/3/2026",
+    "th-TH": "4/3/2569 17:41:03",
+    "ar-EG": "\u0664\u200f/\u0663\u200f/\u0662\u0660\u0662\u0666\u060c \u0665:\u0664\u0661:\u0660\u0663 \u0645",
+    "bg-BG": "4.03.2026 г., 17:41:03 ч.",
+}
+
+
+@pytest.mark.parametrize("locale", TIMES)
+def test_the_time_is_read_in_any_locale(dsh, locale):
+    (found,) = causes(dsh, f"[{TIMES[locale]}.040] [Info] {PARKED.format('A', 1)}\n")
+    assert found["evidence"][0]["time"] == "2026-03-04T17:41:03.040"
+
+
+@needs_shared
+def test_a_real_log_shows_the_client_that_left_and_not_the_turns_before(dsh):
+    text = (SHARED / "agents/codebuddy/samples/client-dropped.log").read_text("utf-8")
+    (found,) = causes(dsh, text)
+    assert (found["kind"], found["session_id"]) == ("undelivered", "01a2ae4a-5f32-7c70-a555-7f5831a36a45")
+    assert causes(dsh, text[: text.index("[12/25/2026, 5:41:07")]) == []

@@ -74,8 +74,8 @@ def items(body: dict) -> list[Item]:
         if role == "tool":
             found.append(Result(message.get("tool_call_id"), "\n".join(part.get("text", "") for part in content)))
             continue
-        if message.get("reasoning_content"):
-            found.append(Reasoning(message["reasoning_content"]))
+        if thinking := message.get("reasoning_content") or message.get("reasoning"):
+            found.append(Reasoning(thinking))
         found += [_image(p) if p.get("type") == "image_url" else Text(role, p.get("text", "")) for p in content]
         for call in message.get("tool_calls") or []:
             function = call.get("function", {})
