@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 from dsh_resume.convert.call_text import call_line
 from dsh_resume.convert.look_back import TurnPlace
-from dsh_resume.convert.pairing import MOVE_SUCCEEDED, is_unknown, pairs_of
+from dsh_resume.convert.pairing import MOVE_SUCCEEDED, UNRECORDED, is_unknown, pairs_of
 from dsh_resume.convert.paths import PathMap, file_outcomes
 from dsh_resume.convert.working_context import WorkingContext
 from dsh_resume.ir import Node, Plan, ToolCall
 from dsh_resume.ir.node import NOTICE_PREFIX
 from dsh_resume.system.shell import own_command, unmistakable_command
-from dsh_resume.term.wording import ago, shortened
+from dsh_resume.term.wording import ago, counted, shortened
 
 REPAIR_OPENING = f"{NOTICE_PREFIX} to a repaired copy."
 
@@ -32,6 +32,7 @@ class OpenWork:
         self._plan_is_inherited = False
         self._asked_for_move = False
         self._unknown_calls: list[ToolCall] = []
+        self._unrecorded = 0
         self._last_role = ""
         self._failed = False
 
@@ -54,7 +55,9 @@ class OpenWork:
         for call, answer in pairs_of(step):
             result = answer.results[0]
             self._asked_for_move = self._asked_for_move or result.content == (MOVE_SUCCEEDED,)
-            if is_unknown(result):
+            if result.content == (UNRECORDED,):
+                self._unrecorded += 1
+            elif is_unknown(result):
                 self._unknown_calls.append(call)
             if not result.is_error:
                 self._record_success(call, paths)
@@ -69,6 +72,9 @@ class OpenWork:
 
     def sentences(self) -> Iterator[str]:
         """Yield a sentence for the model about each kind of unfinished work."""
+        if self._unrecorded:
+            calls = counted(self._unrecorded, "earlier call")
+            yield f"The results of {calls} were not recorded, so look again before you rely on what one returned."
         if self._unknown_calls:
             calls = "; ".join(call_line(call) for call in self._unknown_calls[-_MAX_LISTED:])
             yield f"The outcome of these calls is unknown, so check before repeating them: {calls}."

@@ -9,6 +9,10 @@ from msgspec import structs
 from dsh_resume.ir import Node, Reasoning, Report, Run, Tally, Text, ToolCall, ToolResult
 
 _UNKNOWN_OUTCOME = "Outcome unknown: the session ended before this call returned. Check before repeating it."
+"""The result that we give a call without one. It is recognized later, so it must not change."""
+
+UNRECORDED = Text("The result of this call was not recorded, nor whether it succeeded.")
+"""The same for a call that did return, but whose agent keeps no results."""
 
 MOVE_SUCCEEDED = Text("The session was moved, and continues here.")
 """The result of the call with which a model moves its own session: the snapshot is taken while that call is open."""
@@ -17,13 +21,19 @@ MOVE_SUCCEEDED = Text("The session was moved, and continues here.")
 _MOVE_COMMAND = re.compile(
     r"""(cd [^;&|\n]+ && )?(('[^']*'|\S+)( -\w+)* -m dsh_resume|(\S*/)?dsh(-resume)?) (switch|resume)\b[^;&|\n]*(&1)?"""
 )
-"""The result that we give a call without one. It is recognized later, so it must not change."""
 
 _CALL_CLOSED = Tally(
     "call-closed",
     "warning",
     "1 tool call ({which}) has no result; the model is told that its outcome is unknown.",
     "{n} tool calls ({which}) have no result; the model is told that their outcome is unknown.",
+)
+
+_RESULT_UNRECORDED = Tally(
+    "result-unrecorded",
+    "loss",
+    "The result of 1 tool call ({which}) was never recorded; the model is told so.",
+    "The results of {n} tool calls ({which}) were never recorded; the model is told so.",
 )
 
 _ORPHAN_RESULT = Tally(
@@ -59,7 +69,7 @@ def pair_calls(step: list[Node], report: Report) -> list[Node]:
         answers = unclaimed.pop(call.id, [])
         if len(answers) > 1 and any(later.id == call.id for later in calls[index + 1 :]):
             answers, unclaimed[call.id] = answers[:1], answers[1:]  # Calls that share an id get a result each.
-        paired.append(_merge_answers(answers) if answers else _unknown_outcome(call, step[-1], report))
+        paired.append(_merge_answers(answers) if answers else _unknown_outcome(call, step, report))
     orphans = [_orphan_as_text(answer, report) for answers in unclaimed.values() for answer in answers]
     reused = {id(node) for node in paired}  # A tool node that is used as it is still has all its parts.
     taken_apart = [node for node in tool_nodes if id(node) not in reused]
@@ -81,7 +91,7 @@ def is_unknown(result: ToolResult) -> bool:
     """Return whether we made up this result, for a call that had none."""
     only = result.content[0] if len(result.content) == 1 else None
     # An agent without an error flag has a sentence before it.
-    return isinstance(only, Text) and only.text.endswith(_UNKNOWN_OUTCOME)
+    return isinstance(only, Text) and only.text.endswith((_UNKNOWN_OUTCOME, UNRECORDED.text))
 
 
 def drop_dangling_reasoning(step: list[Node]) -> list[Node]:
@@ -151,9 +161,13 @@ def _merge_answers(answers: list[_Answer]) -> Node:
     return node.with_parts([structs.replace(results[-1], content=content, nested=nested)])
 
 
-def _unknown_outcome(call: ToolCall, last_node: Node, report: Report) -> Node:
+def _unknown_outcome(call: ToolCall, step: list[Node], report: Report) -> Node:
+    last_node = step[-1]
     if is_move(call):
         return Node("tool", (ToolResult(call.id, (MOVE_SUCCEEDED,)),), last_node.time)
+    if (step[0].meta or {}).get("results") == "unrecorded":
+        report.count(_RESULT_UNRECORDED, call.name)
+        return Node("tool", (ToolResult(call.id, (UNRECORDED,)),), last_node.time)
     report.count(_CALL_CLOSED, call.name)
     return Node("tool", (ToolResult(call.id, (Text(_UNKNOWN_OUTCOME),), is_error=True),), last_node.time)
 

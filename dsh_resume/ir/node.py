@@ -184,6 +184,7 @@ class Node(Struct, omit_defaults=True, gc=False):
     `meta["turn"]` is a unique id for the nodes from here on, from an agent whose forks copy that id but not the times.
     `meta["sent"]` is `first` or `last` for context that its agent sends before or after all else between two responses.
     `meta["instructions"]` names instructions of the user's that the native record holds, if their path is not known.
+    `meta["results"]` is `unrecorded` for a response whose calls may have returned, although the log has no results.
     `meta["recorded-parent"]` is a link that the agent wrote by mistake, and that the reader corrected in `parent`.
     """
 

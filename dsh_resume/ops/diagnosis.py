@@ -200,6 +200,8 @@ def _last_turn_findings(state: SessionState, turn: _LastTurn, *, active: bool) -
 def _next_step(discovered: DiscoveredSession, state: SessionState, turn: _LastTurn, *, active: bool) -> str | None:
     option, agent = f"--session {quote(discovered.selector)}", discovered.adapter.title
     repair = f"`dsh repair {option}`"
+    if {"write", "repair"}.isdisjoint(discovered.adapter.capabilities):
+        repair = f"`dsh switch AGENT {option}`"
     match state:
         case "damaged":
             return f"Close it in {agent}, then run {repair}." if active else f"Run {repair}."

@@ -226,6 +226,8 @@ def _notes_on_remotes(runtime: Runtime) -> Iterator[Note]:
 def _agent(runtime: Runtime, name: str | None, head: State) -> Adapter:
     if name is None and runtime.adapters.installed(head.key.adapter) is None:
         raise DshError(f"The adapter `{head.key.adapter}` is not installed.", hint="Choose another agent with --in.")
+    if name is None and "write" not in (own := runtime.adapters.get(head.key.adapter)).capabilities:
+        raise DshError(f"The sessions of {own.title} can only be read.", hint="Choose another agent with --in.")
     return writing_adapter(runtime, name or head.key.adapter)
 
 
