@@ -17,6 +17,7 @@ from dsh_resume.sdk.providers import CHAT_COMPLETIONS
 
 if TYPE_CHECKING:
     from dsh_codebuddy.settings import Settings
+    from dsh_resume.sdk.mcp import McpServers
     from dsh_resume.sdk.original import Original, Placement
     from dsh_resume.sdk.skills import Skills
     from dsh_resume.sdk.tools import ToolMap
@@ -44,6 +45,7 @@ class CodeBuddy(FileAdapter):
             "original",
             "hooks",
             "skills",
+            "mcp",
         }
     )
     variables = ("CODEBUDDY_CONFIG_DIR",)
@@ -148,6 +150,11 @@ class CodeBuddy(FileAdapter):
         from dsh_codebuddy.settings import CodeBuddyHooks
 
         return CodeBuddyHooks(self._home / "settings.json")
+
+    def mcp(self) -> "McpServers":
+        from dsh_resume.sdk.mcp import JsonServers
+
+        return JsonServers(self._settings(None).servers_file, {"type": "stdio"}, comments=True)
 
     def skills(self) -> "Skills":
         from dsh_codebuddy.settings import CodeBuddyStartHook

@@ -58,12 +58,18 @@ class Settings:
         days = self._values.get("cleanupPeriodDays", float)
         return min(days, _FOREVER_DAYS) if days and days > 0 else _DEFAULT_DAYS
 
+    @property
+    def servers_file(self) -> Path:
+        """The file of the user's MCP servers. CodeBuddy reads only the first of these that exists."""
+        files = [self._home / ".mcp.json", self._home / "mcp.json", self._home.parent / ".codebuddy.json"]
+        return next(filter(Path.is_file, files), files[0])
+
     def working_context(self, cwd: Path) -> Iterator[ContextItem]:
         for folder in (*self._folders, *up_to_repository(cwd)):
             yield from list(instructions_in([folder], ["CODEBUDDY.md", "AGENTS.md"]))[:1]
             yield from instructions_in([folder], ["CODEBUDDY.local.md"])
         yield from skills_in(folder / "skills" for folder in self._folders)
-        servers = LayeredSettings(self._home / "mcp.json", self._home / ".mcp.json", cwd / ".mcp.json")
+        servers = LayeredSettings(self.servers_file, cwd / "mcp.json", cwd / ".mcp.json")
         yield from (ContextItem("mcp", name) for name in servers.keys("mcpServers"))
 
 

@@ -1,6 +1,7 @@
 """What only CodeBuddy does: it loads only the end of a long file, shares its images, and logs in the user's locale."""
 
 import json
+import re
 
 import pytest
 
@@ -86,9 +87,10 @@ def test_every_tool_of_pi_arrives_as_a_call_that_fits(world):
 
 
 @pytest.mark.thorough
-def test_a_new_session_gets_the_skills_and_a_fresh_handoff_note(world):
+def test_a_new_session_gets_the_skills_our_server_and_a_fresh_handoff_note(world):
     codebuddy = world.agent("codebuddy")
     skills = installed(world, "codebuddy", "--start-hook")
+    world.dsh_json("mcp", "install", "--adapter", "codebuddy")
     save = codebuddy.run(command_in(skills["save-session"]).replace("STEP", "Oil the wick"))
     session, (first, *_) = turn(codebuddy, "Good evening.", [Reply(calls=[save])])
     assert [name for name in skills if not first.mentions(name)] == []
@@ -96,6 +98,8 @@ def test_a_new_session_gets_the_skills_and_a_fresh_handoff_note(world):
 
     _, (fresh, *_) = turn(codebuddy, "Good morning.")
     assert fresh.mentions("> Oil the wick")
+    listed = world.run("codebuddy", "mcp", "list").stdout
+    assert re.search(r"dsh.*Connected", listed), listed
 
 
 @pytest.mark.thorough

@@ -6,6 +6,7 @@ import sys
 from tests.conformance.features import Feature
 from tests.conformance.features.pi import MCP_SERVER, calling, put, skill
 from tests.conformance.mocks import Reply
+from tests.conformance.processes import wait_until
 
 BOILERPLATE = [
     # It adds these to each request, and does not record them.
@@ -52,13 +53,14 @@ def compacted(codebuddy):
 
 
 def compacted_by_itself(codebuddy):
-    """The model reports a full window."""
+    """The model reports a full window. CodeBuddy compacts in the background."""
     with codebuddy.stream() as client:
         client.turn("Start the shop.", Reply("It has shelves."))
         full = Reply("Adding it.", calls=[codebuddy.run("expr 200 + 19")], tokens=199_000)
-        codebuddy.world.model.script([full, *[Reply("It is added.")] * 2])
+        codebuddy.world.model.script([full, Reply("It is added.", tokens=199_000), Reply("That is all.")])
         client.prompt("Add a till.")
-    assert any(record.get("providerData", {}).get("isCompacted") for record in codebuddy.records(client.session))
+        wait_until(lambda: b'"isCompacted"' in codebuddy.path(client.session).read_bytes(), lambda: "No compaction.")
+        client.prompt("Add a door.")
     return client.session
 
 
@@ -82,7 +84,7 @@ FEATURES = [
         losses=("reasoning-dropped",),
     ),
     Feature("compacted", compacted, sent=("The shop has its shelves.", "Add a till.", "219"), thorough=True),
-    Feature("compacted-by-itself", compacted_by_itself, sent=("Start the shop.", "It is added."), thorough=True),
+    Feature("compacted-by-itself", compacted_by_itself, sent=("Start the shop.", "Add a door."), thorough=True),
     Feature(
         "rewound-and-killed", rewound_and_killed, sent=("It is rocky.", "There are nine.", "sleep 60"), thorough=True
     ),
