@@ -54,10 +54,9 @@ class OpenWork:
                     self.plan, self._plan_is_inherited = None, False
         for call, answer in pairs_of(step):
             result = answer.results[0]
+            self._unrecorded += result.content == (UNRECORDED,)
             self._asked_for_move = self._asked_for_move or result.content == (MOVE_SUCCEEDED,)
-            if result.content == (UNRECORDED,):
-                self._unrecorded += 1
-            elif is_unknown(result):
+            if is_unknown(result) and result.content != (UNRECORDED,):
                 self._unknown_calls.append(call)
             if not result.is_error:
                 self._record_success(call, paths)

@@ -33,7 +33,9 @@ WORK = [
     prompt("Oil the wick.", before="<attached_files>The wick is dry.</attached_files>\n"),
     said("assistant", "Looking.\n\n[REDACTED]", use("Shell", command="cat log.txt", working_directory="roof")),
     said("assistant", use("StrReplace", path="log.txt", old_string="dry", new_string="oiled")),
-    said("assistant", use("Write", path="a.md", contents="A"), use("Glob", glob_pattern="*.md"), use("Grep", pattern="A")),
+    said(
+        "assistant", use("Write", path="a.md", contents="A"), use("Glob", glob_pattern="*.md"), use("Grep", pattern="A")
+    ),
     said("assistant", "It is oiled."),
     ENDED,
 ]
