@@ -8,8 +8,7 @@ from datetime import timedelta
 from typing import NamedTuple
 
 from dsh_codebuddy.log_lines import Line, LogFile, read_tail
-from dsh_resume.ir import Note
-from dsh_resume.sdk.host_log import LOG_CAPPED, HostLogDiagnosis, HostLogEvidence, HostLogFinding
+from dsh_resume.sdk.host_log import Cause, HostLogDiagnosis, HostLogEvidence, HostLogFinding, notes_on_reading
 
 _FULL_SIZES = range(9 << 20, 11 << 20)
 """The sizes in bytes that count as about 10 MiB."""
@@ -30,7 +29,7 @@ class _Cause(NamedTuple):
     The sign in `preceded_by` must show too, but in any line.
     """
 
-    kind: str
+    kind: Cause
     sign: str
     message: str
     advice: str
@@ -77,7 +76,7 @@ _SESSION_CAUSES = (
 )
 
 _CAPPED = _Cause(
-    kind=LOG_CAPPED,
+    kind="log-capped",
     sign="write-failed",
     message="The log is full and the host cannot rotate it, so newer lines are lost.",
     advice="Run `dsh repair --log` on this file: it renames the log and its older part.",
@@ -101,18 +100,9 @@ def diagnose(log: LogFile) -> HostLogDiagnosis | None:
         return None
     matches = (_match(cause, group) for group in _group_by_session(tail.lines) for cause in _SESSION_CAUSES)
     findings = list({(finding.kind, finding.session_id): finding for finding in matches if finding}.values())
-    notes = []
-    if not tail.is_whole:
-        notes.append(Note("log-tail", "Only the log's last 2 MiB were read."))
-    if tail.skipped:
-        message = f"Lines that echo a tool's output or have no time are not evidence: {tail.skipped:,} were skipped."
-        notes.append(Note("log-skipped", message))
     if capped := _match_capped(log, tail.lines):
         findings.append(capped)
-    elif _is_full(log):
-        notes.append(
-            Note("log-full", "The log and its older part are full, but no recent write is known to have failed.")
-        )
+    notes = notes_on_reading(is_whole=tail.is_whole, skipped=tail.skipped, is_full=not capped and _is_full(log))
     return HostLogDiagnosis(str(log.typed), len(tail.lines), findings, notes)
 
 

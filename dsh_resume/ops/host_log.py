@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from dsh_resume.errors import DshError, os_errors
 from dsh_resume.ops.runtime import Runtime, StrPath, using
-from dsh_resume.sdk.host_log import LOG_CAPPED, HostLogDiagnosis
+from dsh_resume.sdk.host_log import HostLogDiagnosis
 
 
 class HostLogRename(Struct, frozen=True):
@@ -48,7 +48,7 @@ def repair_log(log: StrPath, *, dry_run: bool = False, runtime: Runtime | None =
     """
     with using(runtime) as runtime:
         diagnosis = diagnose_log(log, runtime=runtime)
-        if not any(finding.kind == LOG_CAPPED for finding in diagnosis.findings):
+        if not any(finding.kind == "log-capped" for finding in diagnosis.findings):
             return HostLogRepair(diagnosis.log, changed=False, renamed=[])
         return HostLogRepair(diagnosis.log, not dry_run, _rename(runtime.path(log), diagnosis.log, dry_run=dry_run))
 

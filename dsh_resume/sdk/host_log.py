@@ -1,13 +1,15 @@
 """Defines what an adapter finds in the log of its agent's host: see `Health.diagnose_log`."""
 
+from typing import Literal
+
 from msgspec import Struct
 
 from dsh_resume.ir import Note
 
-__all__ = ["LOG_CAPPED", "HostLogDiagnosis", "HostLogEvidence", "HostLogFinding"]
+__all__ = ["Cause", "HostLogDiagnosis", "HostLogEvidence", "HostLogFinding", "notes_on_reading"]
 
-LOG_CAPPED = "log-capped"
-"""The kind of finding for which `dsh repair --log` renames a log, and its older part `LOG.1`."""
+Cause = Literal["parked", "undelivered", "looping", "log-capped"]
+"""The kinds of finding that scripts know. For `log-capped`, `dsh repair --log` renames the log and its `LOG.1`."""
 
 
 class HostLogEvidence(Struct, frozen=True):
@@ -36,3 +38,15 @@ class HostLogDiagnosis(Struct, frozen=True):
     lines: int
     findings: list[HostLogFinding]
     notes: list[Note]
+
+
+def notes_on_reading(*, is_whole: bool, skipped: int, is_full: bool) -> list[Note]:
+    """Return the notes on a log of which at most 2 MiB were read. `is_full` is for one that is not also capped."""
+    notes = [] if is_whole else [Note("log-tail", "Only the log's last 2 MiB were read.")]
+    if skipped:
+        message = f"Lines that echo a tool's output or have no time are not evidence: {skipped:,} were skipped."
+        notes.append(Note("log-skipped", message))
+    if is_full:
+        message = "The log and its older part are full, but no recent write is known to have failed."
+        notes.append(Note("log-full", message))
+    return notes
