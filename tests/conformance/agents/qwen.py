@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+import sys
 import uuid
 
 from tests.conformance import install
@@ -9,6 +10,14 @@ from tests.conformance.acp import acp_session
 from tests.conformance.agents.base import Agent
 from tests.conformance.request import Call
 from tests.conformance.terminal import Terminal
+
+# Qwen Code drops the output that it has not read by the time that a command exits. So each waits for it to be read.
+AWAIT_READER = """\
+import contextlib, fcntl, termios, time
+with contextlib.suppress(OSError):
+    while any(fcntl.ioctl(1, termios.TIOCOUTQ, bytes(4))):
+        time.sleep(0.01)
+"""
 
 
 class Qwen(Agent):
@@ -37,6 +46,8 @@ class Qwen(Agent):
             "QWEN_CODE_NO_RELAUNCH": "true",
             "NODE_COMPILE_CACHE": str(install.cache_dir() / "node-compile-cache"),
         }
+        (self.world.bin / "await-reader").write_text(f"#!{sys.executable} -S\n{AWAIT_READER}")
+        (self.world.bin / "await-reader").chmod(0o755)
         generation = {"modalities": {"image": True}, "maxRetries": 0}
         auth = {"selectedType": "openai", "apiKey": "made-up", "baseUrl": f"{self.world.model.url}/v1"}
         settings = {
@@ -56,7 +67,7 @@ class Qwen(Agent):
         return found
 
     def run(self, command):
-        return Call("run_shell_command", {"command": command})
+        return Call("run_shell_command", {"command": f"trap await-reader EXIT; {command}"})
 
     def write(self, name, content):
         return Call("write_file", {"file_path": str(self.world.project / name), "content": content})

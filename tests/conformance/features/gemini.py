@@ -1,5 +1,6 @@
 """Gemini CLI's features."""
 
+import re
 import sys
 
 from tests.conformance.acp import acp_session
@@ -61,12 +62,18 @@ def compacted(gemini):
     return client.session
 
 
-def rewound_and_killed(gemini):
-    session = gemini.record("Survey the coast.", [Reply("It is rocky.")]).id
-    gemini.say("Paint the tower pink.", session, [Reply("It is pink.")])
-    gemini.say_instead("Count the ships.", session, [Reply("There are nine.")])
-    waiting = [Reply("Waiting.", calls=[gemini.run("touch started; sleep 60")])]
-    gemini.say_until("Wait for the tide.", session, waiting, (gemini.world.project / "started").exists)
+def rewound_and_killed(agent):
+    session = agent.record("Survey the coast.", [Reply("It is rocky.")]).id
+    agent.say("Paint the tower pink.", session, [Reply("It is pink.")])
+    agent.say_instead("Count the ships.", session, [Reply("There are nine.")])
+
+    def is_running():
+        """Qwen Code may start a call before it has recorded it."""
+        is_started = (agent.world.project / "started").exists()
+        return is_started and re.search(rb'"args":\{[^{]*sleep 60.*\n', agent.path(session).read_bytes())
+
+    waiting = [Reply("Waiting.", calls=[agent.run("touch started; sleep 60")])]
+    agent.say_until("Wait for the tide.", session, waiting, is_running)
     return session
 
 
