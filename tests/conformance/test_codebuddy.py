@@ -23,6 +23,7 @@ def move_in(world, *said):
     return world.dsh_json("switch", "codebuddy", "--session", source.path)
 
 
+@pytest.mark.proves("hooks", "codebuddy")
 def test_the_hooks_alone_keep_a_session_and_doctor_reads_its_log(world):
     codebuddy, home = hooked(world, "codebuddy")
     with codebuddy.stream() as client:

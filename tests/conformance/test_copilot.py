@@ -18,6 +18,7 @@ from tests.support.sessions import write_session
 pytestmark = pytest.mark.conformance
 
 
+@pytest.mark.proves("hooks", "copilot")
 def test_the_hooks_alone_keep_a_turn_that_a_rewind_has_cut_from_a_restored_session(world):
     copilot, home = hooked(world, "copilot")
     world.env["DSH_RESUME_HOME"] = str(home)
@@ -100,6 +101,7 @@ def test_a_session_that_is_too_long_arrives_as_a_summary_that_fits(world):
 
 
 @pytest.mark.thorough
+@pytest.mark.proves("terminal", "copilot")
 def test_the_terminal_lists_and_shows_a_restored_session_and_takes_a_first_prompt(recorded):
     cc, _ = recorded("cc")
     world, copilot = cc.world, cc.world.agent("copilot")

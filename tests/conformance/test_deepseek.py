@@ -30,6 +30,7 @@ def test_a_restored_session_is_listed_and_goes_on_with_calls_that_fit(recorded):
 
 
 @pytest.mark.thorough
+@pytest.mark.proves("hooks", "deepseek")
 def test_hooks_alone_keep_a_session_that_comes_back_as_it_was(world):
     agent = world.agent("deepseek")
     world.dsh_json("hooks", "install", "--adapter", "deepseek")

@@ -50,6 +50,7 @@ def test_an_old_session_is_warned_of_deleted_and_put_back_for_good(recorded):
     assert marked.missing(gemini.resume(session.id)) == []
 
 
+@pytest.mark.proves("hooks", "gemini")
 def test_the_hooks_alone_keep_a_session(world):
     gemini, home = hooked(world, "gemini")
     session = gemini.record("Good morning.")
@@ -96,6 +97,7 @@ def test_every_tool_of_claude_code_arrives_as_a_call_that_fits(world):
 
 
 @pytest.mark.thorough
+@pytest.mark.proves("terminal", "gemini")
 def test_the_terminal_shows_a_restored_session_and_opening_it_changes_nothing(recorded):
     cc, _ = recorded("cc")
     world, gemini = cc.world, cc.world.agent("gemini")

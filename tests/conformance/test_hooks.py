@@ -39,6 +39,7 @@ def resumed_after_deletion(agent, home, session_id):
     return request
 
 
+@pytest.mark.proves("hooks", "name")
 def test_a_deleted_session_resumes_whole(world, name):
     agent, home = hooked(world, name)
 

@@ -26,6 +26,7 @@ def test_a_restored_session_is_listed_and_suits_kimis_own_model(recorded):
 
 
 @pytest.mark.thorough
+@pytest.mark.proves("hooks", "kimi")
 def test_hooks_alone_keep_a_session_that_comes_back_as_it_was(world):
     agent = world.agent("kimi")
     world.dsh_json("hooks", "install", "--adapter", "kimi")
@@ -45,6 +46,7 @@ def test_hooks_alone_keep_a_session_that_comes_back_as_it_was(world):
 
 
 @pytest.mark.thorough
+@pytest.mark.proves("terminal", "kimi")
 def test_the_tui_shows_a_restored_session_and_what_it_undoes_stays_behind(recorded):
     source, _ = recorded("cc")
     world, agent = source.world, source.world.agent("kimi")

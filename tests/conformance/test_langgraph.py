@@ -39,6 +39,7 @@ class Application:
         return self.world.model.requests[-1]
 
 
+@pytest.mark.proves("read", "langgraph")
 def test_a_thread_continues_in_another_agent(world):
     application, cc = Application(world), world.agent("cc")
     application.say("skipper 1", QUESTION, TIDE)
@@ -59,6 +60,7 @@ def test_a_thread_continues_in_another_agent(world):
     assert application.database.read_bytes() == before
 
 
+@pytest.mark.proves("write", "langgraph")
 def test_the_application_continues_a_restored_session(recorded):
     cc, _ = recorded("cc")
     world, application = cc.world, Application(cc.world)

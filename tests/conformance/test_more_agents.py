@@ -17,11 +17,12 @@ def neighbour(key):
 
 def cases(key):
     slow = [pytest.mark.thorough] * ALL_DRIVERS[key].starts_slowly
+    read, write, round_trip = (pytest.mark.proves(claim, key) for claim in ("read", "write", "round trip"))
     yield pytest.param(assert_continues, key, key, id=f"{key}-itself")
-    yield pytest.param(assert_continues, "cc", key, id=f"{key}-from-cc")
+    yield pytest.param(assert_continues, "cc", key, id=f"{key}-from-cc", marks=write)
     yield pytest.param(assert_continues, neighbour(key), key, id=f"{key}-from-neighbour", marks=slow)
-    yield pytest.param(assert_continues, key, "codex", id=f"{key}-to-codex")
-    yield pytest.param(assert_returns, key, "pi", id=f"{key}-round-trip", marks=slow)
+    yield pytest.param(assert_continues, key, "codex", id=f"{key}-to-codex", marks=read)
+    yield pytest.param(assert_returns, key, "pi", id=f"{key}-round-trip", marks=[round_trip, *slow])
 
 
 # One test in the order of the agents, so that the process that has recorded a session also runs what needs it.

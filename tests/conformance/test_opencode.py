@@ -27,6 +27,7 @@ def each_program(*in_default_run):
 
 
 @each_program("opencode", "opencode2")
+@pytest.mark.proves("hooks", "key")
 def test_the_plugins_save_a_session_and_show_the_handoff_note(world, key):
     agent = world.agent(key)
     home = Path(world.env["DSH_RESUME_HOME"])
@@ -101,6 +102,7 @@ def test_a_restore_into_a_new_repository_is_listed_and_has_calls_that_fit(world,
 
 
 @each_program()
+@pytest.mark.proves("terminal", "key")
 def test_the_terminal_shows_a_restored_session_and_takes_the_first_message(recorded, key):
     source, _ = recorded("pi")
     target, world = source.world.agent(key), source.world

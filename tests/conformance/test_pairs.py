@@ -64,6 +64,8 @@ def assert_continues(recorded, source_name, target_name):
 
 
 @each_pair
+@pytest.mark.proves("read", "source_name")
+@pytest.mark.proves("write", "target_name")
 def test_the_target_continues_the_session(recorded, source_name, target_name):
     assert_continues(recorded, source_name, target_name)
 

@@ -14,6 +14,7 @@ from tests.support.hooks import wait_for_hooks
 pytestmark = pytest.mark.conformance
 
 
+@pytest.mark.proves("hooks", "qwen")
 def test_the_hooks_alone_keep_a_session(world):
     qwen, home = hooked(world, "qwen")
     qwen.record("Good morning.", [Reply("It is a fine one.")])
@@ -55,6 +56,7 @@ def test_every_tool_and_a_compaction_of_claude_code_arrive(world, scenario):
 
 
 @pytest.mark.thorough
+@pytest.mark.proves("terminal", "qwen")
 def test_the_terminal_shows_a_restored_session_and_takes_the_first_prompt(recorded):
     cc, _ = recorded("cc")
     world, qwen = cc.world, cc.world.agent("qwen")

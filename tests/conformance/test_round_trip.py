@@ -49,5 +49,6 @@ def assert_returns(recorded, home_name, away_name):
 
 
 @pytest.mark.parametrize(("home_name", "away_name"), RING)
+@pytest.mark.proves("round trip", "home_name")
 def test_the_original_blocks_return_unchanged_before_the_new_turn(recorded, home_name, away_name):
     assert_returns(recorded, home_name, away_name)

@@ -15,6 +15,7 @@ OWN = [pytest.param(name, name, marks=pytest.mark.thorough) for name in DRIVERS]
 
 
 @pytest.mark.parametrize(("source_name", "target_name"), [*RING, *OWN])
+@pytest.mark.proves("terminal", "target_name")
 def test_the_printed_command_opens_the_session(recorded, source_name, target_name):
     source, _ = recorded(source_name)
     world = source.world
