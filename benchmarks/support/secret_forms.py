@@ -1,4 +1,4 @@
-"""Forms of secrets that were written after the rules were tuned. `docs/secrets.md` has their first result."""
+"""Forms of secrets that were written after the rules were tuned. `docs/benchmarks.md` has their first result."""
 
 LATER_PASSWORD_FORMS = r"""
 docker run -e POSTGRES_PASSWORD=§ -p 5432:5432 postgres

@@ -1,4 +1,4 @@
-"""Defines the fields of a handoff note, and reads and writes it as Markdown. See docs/handoff.md.
+"""Defines the fields of a handoff note, and reads and writes it as Markdown. See docs/formats.md.
 
 The parser also reads a file that a person has edited, or that another tool has written.
 """

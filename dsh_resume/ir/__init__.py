@@ -1,4 +1,4 @@
-"""Defines the IR, which holds a session in no agent's format. See docs/ir.md.
+"""Defines the IR, which holds a session in no agent's format. See docs/formats.md.
 
 Only the names in `__all__` are public; the others are for the core.
 """

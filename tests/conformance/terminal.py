@@ -20,7 +20,9 @@ COLUMNS, ROWS = 160, 200  # tall, so that a short session fits without scrolling
 class Terminal:
     """Runs `command` until closed. If the program ends, its last screen stays readable."""
 
-    def __init__(self, world: "World", command: Sequence[str], cwd: Path | None = None) -> None:
+    def __init__(
+        self, world: "World", command: Sequence[str], cwd: Path | None = None, columns: int = COLUMNS, rows: int = ROWS
+    ) -> None:
         tmux = shutil.which("tmux")
         if not tmux:
             raise Unavailable("tmux is not on PATH")
@@ -30,7 +32,7 @@ class Terminal:
         folder = self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="dsh-tmux-"))
         self._client = [tmux, "-u", "-f", "/dev/null", "-S", f"{folder}/socket"]
         stay = ["set-option", "-g", "remain-on-exit", "on", ";"]
-        size = ["-x", str(COLUMNS), "-y", str(ROWS)]
+        size = ["-x", str(columns), "-y", str(rows)]
         start = ["new-session", "-d", "-P", "-F", "#{pid}", *size, "-c", str(cwd or world.project), "env", *command]
         server = int(self._tmux(*stay, *start, prefix=world.network.prefix))
         self._cleanup.callback(kill_tree, server)
@@ -44,6 +46,10 @@ class Terminal:
         """The text on the screen and in the scrollback, without blank lines."""
         lines = self._tmux("capture-pane", "-p", "-J", "-S", "-").split("\n")
         return "\n".join(line.rstrip() for line in lines if line.strip())
+
+    def picture(self) -> str:
+        """The screen as it looks, with its blank lines and the escape codes of its colours."""
+        return self._tmux("capture-pane", "-p", "-e")
 
     def wait_for(self, *texts: str, seconds: float = PATIENCE_SECONDS) -> str:
         """Return the first screen that shows all of `texts`."""

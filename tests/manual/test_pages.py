@@ -7,10 +7,12 @@ import click
 import pytest
 
 from dsh_resume.cli.main import cli
+from tests.support.registry import ADAPTERS
 
 ROOT = Path(__file__).resolve().parents[2]
 DOCS = sorted((ROOT / "docs").rglob("*.md"))
-each_page = pytest.mark.parametrize("page", [ROOT / "README.md", *DOCS], ids=lambda page: str(page.relative_to(ROOT)))
+PAGES = [*sorted(ROOT.glob("README*.md")), ROOT / "CHANGELOG.md", *DOCS]
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
 
 def links(page):
@@ -54,3 +56,15 @@ def test_a_wrong_command_or_option_is_noticed():
 
 def test_the_readme_lists_every_page():
     assert set(DOCS) - {file for file, _ in links(ROOT / "README.md")} == set()
+
+
+def test_the_readme_names_every_agent():
+    table = (ROOT / "README.md").read_text("utf-8").partition("## Agents")[2].partition("\n## ")[0]
+    assert set(ADAPTERS) - set(re.findall(r"`(\w+)`", table)) == set()
+
+
+def test_the_source_names_only_pages_that_exist():
+    sources = [file for folder in ("dsh_resume", "adapters", "benchmarks") for file in (ROOT / folder).rglob("*.py")]
+    named = {name for file in sources for name in re.findall(r"\bdocs/[\w/-]+\.md", file.read_text("utf-8"))}
+    assert "docs/config.md" in named
+    assert [name for name in named if not (ROOT / name).exists()] == []

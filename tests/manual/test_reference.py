@@ -13,8 +13,8 @@ OPENING = """# Commands
 
 <!-- Generated: pytest tests/manual/test_reference.py --renew-docs -->
 
-`dsh COMMAND --help` shows the same. [Using it](usage.md) explains AGENT, SESSION and REF, and the exit codes. Every
-command takes `--json`, unless it says otherwise."""
+`dsh COMMAND --help` shows the same. [Ids and names](conversations.md#ids-and-names) explains AGENT, ID, SESSION and
+REF. Every command takes [`--json`](api.md#from-a-script), unless it says otherwise."""
 
 
 def escaped(text):
