@@ -34,7 +34,7 @@ _MAX_LISTED = 20
     help="Decrypt with the age or SSH private key in this file. May be repeated.",
 )
 def import_file(runtime: Runtime, console: Console, path: Path, identities: tuple[Path, ...]) -> None:
-    """Add a bundle or an IR document to the store.
+    """Add a bundle, an IR document or an ATIF trajectory to the store.
 
     The whole file is verified before any of it is stored, and no agent's session is touched: `dsh resume` is the next
     step. A passphrase is asked for, or taken from DSH_RESUME_PASSPHRASE.
@@ -60,6 +60,7 @@ def _imported_lines(imported: Sequence[Imported], width: int) -> Iterator[str]:
     distinct_notes = dict.fromkeys(note for snapshot in imported for note in snapshot.notes)
     yield from note_lines(distinct_notes, width)
     last = imported[-1]
-    yield f"Continue with: dsh resume {last.id[:SHORT_ID]}"
+    choices = (" --in AGENT" if last.adapter in ("atif", "ir") else "") + ("" if last.cwd else " --cwd DIR")
+    yield f"Continue with: dsh resume {last.id[:SHORT_ID]}{choices}"
     if last.workspace:
         yield f"Or with its files, in a new folder: dsh restore {last.id[:SHORT_ID]} --workspace DIR"

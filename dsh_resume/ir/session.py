@@ -48,6 +48,7 @@ class Head(Struct, omit_defaults=True, kw_only=True):
     `meta["kind"]` is `subagent` if an agent, not a person, gave the prompts.
     `meta["moved-from"]` is the folder that the session left for its `cwd`, such as the main checkout for a worktree.
     `meta["generation"]` names the format, of an agent that has several.
+    `meta["agent"]` is the agent that an imported trajectory names.
     `meta["call-ids"]` is `unstable` if the agent renumbers calls.
     """
 

@@ -1,9 +1,10 @@
-"""`export`: writes snapshots as a bundle, native files, IR documents or pages."""
+"""`export`: writes snapshots as a bundle, native files, IR documents, ATIF trajectories or pages."""
 
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Literal, NamedTuple, get_args
+from typing import BinaryIO, Literal, NamedTuple, get_args
 
 from msgspec import Struct
 
@@ -25,20 +26,24 @@ from dsh_resume.system.paths import is_nameable, stays_inside
 from dsh_resume.system.spool import Spool, temporary_file
 from dsh_resume.term.wording import SHORT_ID
 from dsh_resume.transfer.age import Passphrase, Recipients
+from dsh_resume.transfer.atif_write import TrajectoryWriter
 from dsh_resume.transfer.bundle import pack
 
-ExportFormat = Literal["bundle", "native", "ir", "markdown", "html"]
+ExportFormat = Literal["bundle", "native", "ir", "atif", "markdown", "html"]
 
 # Only the parts that a format writes are scanned for secrets.
 _PARTS_WRITTEN: dict[ExportFormat, tuple[SnapshotPart, ...]] = {
     "bundle": ALL_PARTS,
     "native": ("native",),
     "ir": ("ir",),
+    "atif": ("ir",),
     "markdown": ("ir",),
     "html": ("ir",),
 }
-_DOCUMENT_SUFFIXES: dict[ExportFormat, str] = {"ir": ".json", "markdown": ".md", "html": ".html"}
+_DOCUMENT_SUFFIXES: dict[ExportFormat, str] = {"ir": ".json", "atif": ".json", "markdown": ".md", "html": ".html"}
 _FORMATS_BY_SUFFIX: dict[str, ExportFormat] = {".md": "markdown", ".html": "html"}
+
+_STREAM = "-"
 
 _SUBAGENT_OMITTED = Tally(
     "subagent-omitted",
@@ -69,7 +74,7 @@ class _OutputFile(NamedTuple):
 
 def export(
     refs: str | Sequence[str],
-    path: StrPath,
+    path: StrPath | BinaryIO,
     *,
     format: ExportFormat | None = None,  # noqa: A002 (the flag's name)
     history: bool = False,
@@ -83,10 +88,11 @@ def export(
     mask_emails: bool = False,
     runtime: Runtime | None = None,
 ) -> Exported:
-    """Write snapshots as a bundle, as their exact native files into the folder `path`, as IR documents, or as pages.
+    """Write snapshots as a bundle, as their exact native files into the folder `path`, or as documents or pages.
 
     Without `format`, a `path` that ends in .html or .md is a page, and any other a bundle. Outside a bundle, several
     snapshots make `path` a folder. Either all files are written or none, and no file is overwritten.
+    If `path` is an open binary file, it gets the bundle, or the one document or page.
 
     A recipient is an age or SSH public key, or a file of them. A likely secret raises `SecretsFound`, unless `redact`
     or `allow_secrets` is given, or its id is among `allow_findings`.
@@ -96,7 +102,7 @@ def export(
     patterns = [secret_patterns] if isinstance(secret_patterns, str) else secret_patterns
     policy = SecretPolicy(redact, allow_secrets, patterns, mask_home, mask_emails, allow_findings)
     with using(runtime) as runtime:
-        output_format = _choose_format(format, Path(path))
+        output_format = _choose_format(format, Path(path if isinstance(path, str | os.PathLike) else _STREAM))
         encryption = _choose_encryption(runtime, output_format, recipients, passphrase)
         report = Report()
         snapshots = _resolve_all(runtime, refs)
@@ -109,6 +115,11 @@ def export(
         if not redact:
             _report_personal(runtime, snapshots, output_format, report)
 
+        ids = tuple(snapshot.id for snapshot in snapshots)
+        if not isinstance(path, str | os.PathLike):
+            with os_errors("write the export"):
+                path.writelines(_streamed_chunks(runtime, snapshots, output_format, encryption, report))
+            return Exported(_STREAM, output_format, ids, (), encryption is not None, report.notes)
         target = runtime.path(path)
         with os_errors(f"export to {target}"):
             if output_format == "bundle":
@@ -117,7 +128,6 @@ def export(
                 files = _write_all([_OutputFile(target, _bundle_chunks(runtime, snapshots, encryption))])
             else:
                 files = _write_all(_separate_files(runtime, snapshots, target, output_format, report))
-        ids = tuple(snapshot.id for snapshot in snapshots)
         return Exported(str(target), output_format, ids, files, encryption is not None, report.notes)
 
 
@@ -187,6 +197,27 @@ def _bundle_chunks(
         yield from iter(partial(encrypted.read, 1 << 20), b"")
 
 
+def _streamed_chunks(
+    runtime: Runtime,
+    snapshots: Sequence[Snapshot],
+    output_format: ExportFormat,
+    encryption: Recipients | Passphrase | None,
+    report: Report,
+) -> Iterator[bytes]:
+    """Return an export that has no path, and so must be one file."""
+    if output_format == "bundle":
+        return _bundle_chunks(runtime, snapshots, encryption)
+    if output_format == "native" or len(snapshots) > 1:
+        what = (
+            "An agent's own files" if output_format == "native" else f"{len(snapshots):,} snapshots as {output_format}"
+        )
+        raise DshError(f"{what} cannot be written to one stream.", hint="Give -o a folder.")
+    reader = SnapshotReader(runtime, snapshots[0])
+    if output_format == "atif":
+        return TrajectoryWriter(report, image_folder=None).chunks(reader.session())
+    return _document_chunks(reader, output_format, report)
+
+
 def _separate_files(
     runtime: Runtime, snapshots: Sequence[Snapshot], path: Path, output_format: ExportFormat, report: Report
 ) -> Iterator[_OutputFile]:
@@ -200,7 +231,17 @@ def _separate_files(
             yield from _native_files(runtime, reader, entry if are_several else path, report)
         else:
             file = entry.with_suffix(_DOCUMENT_SUFFIXES[output_format]) if are_several or path.is_dir() else path
-            yield _OutputFile(file, _document_chunks(reader, output_format, report))
+            if output_format == "atif":
+                yield from _trajectory_files(reader, file, report)
+            else:
+                yield _OutputFile(file, _document_chunks(reader, output_format, report))
+
+
+def _trajectory_files(reader: SnapshotReader, file: Path, report: Report) -> Iterator[_OutputFile]:
+    """Yield a trajectory, and then its images, which are known only once it has been written."""
+    writer = TrajectoryWriter(report, image_folder=f"{file.stem}.images")
+    yield _OutputFile(file, writer.chunks(reader.session()))
+    yield from (_OutputFile(file.parent / name, iter([data])) for name, data in writer.images.items())
 
 
 def _document_chunks(reader: SnapshotReader, output_format: ExportFormat, report: Report) -> Iterator[bytes]:

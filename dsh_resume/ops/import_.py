@@ -1,4 +1,4 @@
-"""`import`: adds the snapshots of a bundle, or an IR document, to the store."""
+"""`import`: adds the snapshots of a bundle, an IR document or an ATIF trajectory to the store."""
 
 import io
 from collections.abc import Callable, Iterator, Sequence
@@ -16,7 +16,7 @@ from dsh_resume.ops.runtime import Runtime, StrPath, using
 from dsh_resume.ops.snapshot_reader import SnapshotReader, overview_of, saved_workspace
 from dsh_resume.store.model import MANUAL
 from dsh_resume.system.spool import temporary_file
-from dsh_resume.transfer import age, bundle
+from dsh_resume.transfer import age, atif_read, bundle
 from dsh_resume.transfer.record import Blob, IRBlobs, Record, Refused, SnapshotPackage, compute_id
 from dsh_resume.workspace.notes import agent_settings_notes
 
@@ -34,6 +34,7 @@ class Imported(Struct, frozen=True):
     new: bool
     workspace: bool
     notes: tuple[Note, ...]
+    cwd: str | None = None
 
 
 def import_file(
@@ -43,7 +44,7 @@ def import_file(
     passphrase: str | Callable[[], str] | None = None,
     runtime: Runtime | None = None,
 ) -> list[Imported]:
-    """Add a bundle or an IR document to the store, as `dsh import` does, and return its snapshots, oldest first.
+    """Add a bundle, an IR document or an ATIF trajectory to the store, and return its snapshots, oldest first.
 
     Nothing is stored unless the whole file is valid. `identity` is the file of a private key, or several such files.
     `passphrase` may be a function that asks for it, which is called only if the file needs one.
@@ -72,7 +73,7 @@ def _open_packages(
         return age.Passphrase(passphrase if isinstance(passphrase, str) else passphrase())
 
     if not runtime.path(path).is_file():
-        raise DshError(f"{path} is not a file.", hint="Give a bundle or an IR document that `dsh export` wrote.")
+        raise DshError(f"{path} is not a file.", hint="Give a file that `dsh export` wrote, or an ATIF trajectory.")
     runtime.progress("Checking the file", 0, 0)
     with ExitStack() as stack:
         source: BinaryIO = stack.enter_context(runtime.path(path).open("rb"))
@@ -100,6 +101,8 @@ def _import_package(runtime: Runtime, package: SnapshotPackage) -> Imported:
             report.add(*agent_settings_notes(change.path for change in workspace.state.changes if change.file))
         if package.record.origin:  # Pruning spares an origin only once a stored IR head names it, so make that now.
             _ = SnapshotReader(runtime, snapshot).head
+        if snapshot.adapter == atif_read.ADAPTER:
+            report.add(*SnapshotReader(runtime, snapshot).head.notes)
     omitted_names = [name for name in package.record.names if name not in snapshot.names]
     if omitted_names and not was_known:
         examples = ", ".join(map(ascii, omitted_names[:5]))
@@ -113,11 +116,12 @@ def _import_package(runtime: Runtime, package: SnapshotPackage) -> Imported:
         new=not was_known,
         workspace=bool(workspace),
         notes=report.notes,
+        cwd=package.record.cwd,
     )
 
 
 def _package_of_document(runtime: Runtime, source: BinaryIO, path: Path) -> SnapshotPackage:
-    """Turn an IR document into a snapshot that has an IR and no files.
+    """Turn an IR document or a trajectory into a snapshot that has an IR and no files.
 
     It is dated by its last message, so that it is not taken for a later state of its session.
     """
@@ -125,11 +129,19 @@ def _package_of_document(runtime: Runtime, source: BinaryIO, path: Path) -> Snap
     if source.seek(0, io.SEEK_END) > _MAX_DOCUMENT_BYTES:
         raise Refused(f"{path} is not a bundle, and is too large for an IR document.", hint=hint)
     source.seek(0)
+    data = source.read()
+    is_trajectory = atif_read.is_trajectory(data)
     try:
-        session = decode_document(source.read())
+        session = atif_read.read_trajectory(data, runtime.path(path).parent) if is_trajectory else decode_document(data)
     except IRError as error:
+        what = "neither a bundle nor a readable IR document"
+        if is_trajectory:
+            what, hint = (
+                "not a readable ATIF trajectory",
+                "Correct it there, or write it anew with the tool that made it.",
+            )
         hint = "Upgrade DSH-Resume." if isinstance(error, NewerVersion) else hint
-        raise Refused(f"{path} is neither a bundle nor a readable IR document: {error}.", hint=hint) from error
+        raise Refused(f"{path} is {what}: {error}.", hint=hint) from error
     overview = overview_of(session)
     if not overview.messages:
         raise Refused(f"{path} holds no conversation.", hint=hint)

@@ -81,14 +81,15 @@ def _completed(adapter: Adapter, nodes: Generator[Node, None, Head]) -> Generato
 
 def _has_too_deep_call(node: Node) -> bool:
     for part in node.parts:
-        if type(part) is ToolCall and _is_too_deep(part.arguments):
+        if type(part) is ToolCall and is_too_deep(part.arguments):
             return True
-        if type(part) is ToolResult and part.nested and any(_is_too_deep(each.call.arguments) for each in part.nested):
+        if type(part) is ToolResult and part.nested and any(is_too_deep(each.call.arguments) for each in part.nested):
             return True
     return False
 
 
-def _is_too_deep(arguments: object) -> bool:
+def is_too_deep(arguments: object) -> bool:
+    """Return whether a call's arguments are nested beyond `MAX_DEPTH`."""
     level = [arguments]
     for _ in range(MAX_DEPTH):
         level = [child for parent in level for child in _children(parent) if isinstance(child, (dict, list))]
