@@ -21,6 +21,7 @@ def opened(path, mode="ro"):
 
 class Rows(Plaintext):
     name = "rows"
+    capabilities = frozenset({"read", "write"})
     options = ("database",)
     query = "SELECT data FROM records WHERE thread = ? ORDER BY rowid"
 

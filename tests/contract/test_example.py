@@ -21,7 +21,7 @@ def test_it_installs_passes_the_contract_and_leaves_snapshots_that_outlive_it(ds
     subprocess.run(pip, env=installer_environment(), check=True)
 
     listed = {adapter["name"]: adapter for adapter in dsh.json("adapters")}
-    assert listed["plaintext"]["capabilities"] == ["read", "write"]
+    assert listed["plaintext"]["capabilities"] == ["original", "read", "write"]
     suite = site.contract("-k", "plaintext", path=())
     assert suite.returncode == 0, suite.stdout
     assert "test_any_text_comes_back[plaintext] PASSED" in suite.stdout
