@@ -1,4 +1,7 @@
-"""Sets up `.venv` and runs the tests. Needs only Python; arguments go to pytest."""
+"""Sets up `.venv` and runs the tests. Needs only Python; arguments go to pytest.
+
+With `--latest` first, it runs the conformance suite against the newest release of each agent.
+"""
 
 import os
 import subprocess
@@ -18,4 +21,6 @@ if __name__ == "__main__":
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each of the tests' many processes compiles the package again
     install = [python, "-m", "pip", "install", "-q", "--disable-pip-version-check", "-e", ".[dev]"]
     test = [python, "-m", "pytest", "-q", *PARALLEL, *SELECTION, *sys.argv[1:]]
+    if sys.argv[1:2] == ["--latest"]:
+        test = [python, "-m", "tests.conformance.latest", *sys.argv[2:]]
     sys.exit(subprocess.call(install, cwd=ROOT) or subprocess.call(test, cwd=ROOT))

@@ -7,20 +7,28 @@ from functools import partial
 import pytest
 
 from tests.conformance.agents import MORE_DRIVERS
-from tests.conformance.install import Unavailable
+from tests.conformance.install import LATEST, Unavailable
 from tests.conformance.recordings import Recordings
 from tests.conformance.scenarios import trial
 from tests.conformance.world import World
 
 
+def runs(item, key):
+    """Whether a test runs this real agent: it is in the agent's own file, or has the agent as a parameter."""
+    values = item.callspec.params.values() if hasattr(item, "callspec") else ()
+    stem = "claude_code" if key == "cc" else key
+    named = f"{item.path.stem}_".startswith(f"test_{stem}_") or key in values
+    return named and item.get_closest_marker("conformance")
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Mark the real runs of an agent beyond the first four: its own files, and tests that have it as a parameter."""
+    """Mark the real runs of an agent beyond the first four. For an agent's newest release, keep only its tests."""
     for item in items:
-        values = item.callspec.params.values() if hasattr(item, "callspec") else ()
-        named = any(f"{item.path.stem}_".startswith(f"test_{key}_") or key in values for key in MORE_DRIVERS)
-        if named and item.get_closest_marker("conformance"):
+        if any(runs(item, key) for key in MORE_DRIVERS):
             item.add_marker("more_agents")
+    if latest := os.environ.get(LATEST):
+        items[:] = [item for item in items if runs(item, latest)]
 
 
 @pytest.hookimpl(wrapper=True)

@@ -7,7 +7,9 @@ import re
 import shutil
 import subprocess
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import partial
 from pathlib import Path
 
@@ -18,9 +20,42 @@ from tests.support.isolation import installer_environment
 OLDEST_NODE = (22, 19)
 INSTALL_SECONDS = 900
 
+LATEST = "DSH_RESUME_TEST_LATEST"
+"""The environment variable with the key of the one agent that runs in its newest release."""
+
+_releases: ContextVar[list[tuple[str, str, str]] | None] = ContextVar("releases", default=None)
+
 
 class Unavailable(Exception):
     """Something that a test needs cannot be had on this machine. The message says why."""
+
+
+@contextmanager
+def newest_releases() -> Iterator[list[tuple[str, str, str]]]:
+    """Install the newest release in place of each pinned one. The list gets each package, its pin and that release."""
+    token = _releases.set(found := [])
+    try:
+        yield found
+    finally:
+        _releases.reset(token)
+
+
+def _release(package: str, pinned: str, newest: Callable[[str, str], str]) -> str:
+    if (found := _releases.get()) is None:
+        return pinned
+    found.append((package, pinned, newest(package, pinned)))
+    return found[-1][2]
+
+
+def _newest_on_npm(package: str, _pinned: str) -> str:
+    return _npm("view", package, "version").strip()
+
+
+def _newest_on_pypi(package: str, pinned: str) -> str:
+    """A pre-release counts only for an agent that is pinned to one."""
+    options = ["--ignore-requires-python", *["--pre"] * bool(re.search("[a-z]", pinned))]
+    listing = run_installer(sys.executable, "-m", "pip", "index", "versions", *options, package)
+    return listing.partition("(")[2].partition(")")[0]  # It begins with `name (version)`.
 
 
 def cache_dir() -> Path:
@@ -53,7 +88,7 @@ def cached(name: str, build: Callable[[Path], None]) -> Path:
         raise Unavailable(f"cannot install {name} in {cache_dir()}: {error}") from error
 
 
-def run_installer(*command: str | Path, env: dict[str, str] | None = None) -> None:
+def run_installer(*command: str | Path, env: dict[str, str] | None = None) -> str:
     """Run a package manager with the user's own settings, so that mirrors and proxies apply."""
     shown = " ".join([Path(command[0]).name, *map(str, command[1:])])
     env = {**installer_environment(), **(env or {})}
@@ -65,6 +100,7 @@ def run_installer(*command: str | Path, env: dict[str, str] | None = None) -> No
         raise Unavailable(f"`{shown}` did not finish in {INSTALL_SECONDS} s") from error
     if done.returncode:
         raise Unavailable(f"`{shown}` failed: {(done.stderr or done.stdout).strip()[-600:]}")
+    return done.stdout
 
 
 def node() -> Path:
@@ -77,18 +113,21 @@ def node() -> Path:
 
 def npm_program(package: str, version: str, command: str) -> Path:
     """Return the executable `command` of an npm package."""
-    node_dir = node().parent
+    version = _release(package, version, _newest_on_npm)
 
     def build(folder: Path) -> None:
-        path = f"{node_dir}{os.pathsep}{os.environ.get('PATH', os.defpath)}"
-        npm = shutil.which("npm", path=path)
-        if not npm:
-            raise Unavailable(f"npm is not on PATH, so {package} cannot be installed")
         folder.mkdir()
-        quiet = ["--no-audit", "--no-fund", "--no-update-notifier"]
-        run_installer(npm, "install", "--prefix", folder, *quiet, f"{package}@{version}", env={"PATH": path})
+        _npm("install", "--prefix", folder, "--no-audit", "--no-fund", f"{package}@{version}")
 
     return cached(f"{command}-{version}", build) / "node_modules" / ".bin" / command
+
+
+def _npm(*arguments: str | Path) -> str:
+    path = f"{node().parent}{os.pathsep}{os.environ.get('PATH', os.defpath)}"
+    npm = shutil.which("npm", path=path)
+    if not npm:
+        raise Unavailable("npm is not on PATH, so the agent cannot be installed")
+    return run_installer(npm, *arguments, "--no-update-notifier", env={"PATH": path})
 
 
 def python(version: str) -> Path:
@@ -105,6 +144,9 @@ def python(version: str) -> Path:
 
 def python_environment(name: str, pins: Sequence[str], *, version: str | None = None) -> Path:
     """Return the `bin` folder of a virtual environment with `pins`, on Python `version` or else on ours."""
+    package, _, pinned = pins[0].partition("==")
+    if (release := _release(package, pinned, _newest_on_pypi)) != pinned:
+        pins = [f"{package}=={release}"]  # The other pins are the libraries of the earlier release.
 
     def build(folder: Path) -> None:
         run_installer(python(version) if version else sys.executable, "-m", "venv", folder)
@@ -116,6 +158,7 @@ def python_environment(name: str, pins: Sequence[str], *, version: str | None = 
 
 def python_package(name: str, version: str) -> Path:
     """Return a folder with the files of one wheel: without its dependencies, and whichever Python it asks for."""
+    version = _release(name, version, _newest_on_pypi)
 
     def build(folder: Path) -> None:
         options = ["--quiet", "--disable-pip-version-check", "--no-compile", "--no-deps", "--ignore-requires-python"]

@@ -1,18 +1,19 @@
 """One scratch home and project folder, shared by the real agents, the mock model and `dsh`."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from functools import cache
 from pathlib import Path
 from typing import Any, Self
 
 from tests.conformance.agents import ALL_DRIVERS, DRIVERS, Agent
-from tests.conformance.install import Unavailable
+from tests.conformance.install import LATEST, Unavailable, newest_releases
 from tests.conformance.mocks import MockModel
 from tests.conformance.network import Network
 from tests.conformance.processes import describe, kill_tree
@@ -50,7 +51,7 @@ class World:
     def _link_programs(self) -> None:
         """Put the first four agents on PATH. Any other is installed only when a test asks for it."""
         for key, driver in ALL_DRIVERS.items():
-            if key in DRIVERS and not isinstance(programs := _installed(driver), Unavailable):
+            if key in DRIVERS and not isinstance(programs := _installed(driver, _is_latest(key)), Unavailable):
                 self._link(programs)
             elif key in DRIVERS or shutil.which(driver.command, path=self.env["PATH"]):
                 # Shadow the name, so that nothing falls through to a copy that the machine has.
@@ -63,7 +64,7 @@ class World:
 
     def agent(self, key: str, **options: Any) -> Agent:
         """Configure an agent for the mock model and return its driver. Asking again replaces the configuration."""
-        if isinstance(programs := _installed(ALL_DRIVERS[key]), Unavailable):
+        if isinstance(programs := _installed(ALL_DRIVERS[key], _is_latest(key)), Unavailable):
             raise programs
         if key not in DRIVERS:
             self._link(programs)
@@ -105,10 +106,15 @@ class World:
         self.close()
 
 
+def _is_latest(key: str) -> bool:
+    return os.environ.get(LATEST) == key
+
+
 @cache
-def _installed(driver: type[Agent]) -> dict[str, Path] | Unavailable:
+def _installed(driver: type[Agent], latest: bool) -> dict[str, Path] | Unavailable:
     """A failure is remembered too: without a network, each attempt can take minutes."""
     try:
-        return driver.install()
+        with newest_releases() if latest else nullcontext():
+            return driver.install()
     except Unavailable as failure:
         return failure

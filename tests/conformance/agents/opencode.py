@@ -96,7 +96,8 @@ class OpenCode(Agent):
             for file in self.database.parent.glob(f"{self.database.name}*"):
                 file.unlink()
 
-        return (install.cached(f"{self.command}-{self.version}-database", start) / "new.db").read_bytes()
+        release = (self.world.bin / self.command).readlink().relative_to(install.cache_dir()).parts[0]
+        return (install.cached(f"{release}-database", start) / "new.db").read_bytes()
 
     @contextmanager
     def connected(self):
