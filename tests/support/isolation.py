@@ -8,7 +8,7 @@ import pytest
 from tests.support.registry import ADAPTERS
 
 _PERSONAL = (
-    *("HOME", "USERPROFILE", "APPDATA", "LOCALAPPDATA", "XDG_", "DSH_", "GIT_"),
+    *("HOME", "USERPROFILE", "APPDATA", "LOCALAPPDATA", "XDG_", "DSH_", "GIT_", "AWS_"),
     *("AI_AGENT", "CLAUDE", "ANTHROPIC_", "CODEX_", "OPENAI_", "PI_", "SYNAPSE_"),
     *("NO_COLOR", "FORCE_COLOR", "COLUMNS", "LINES", "TMUX"),
     *(name for kind in ADAPTERS.values() for name in (*kind.variables, kind.session_variable) if name),
@@ -29,6 +29,10 @@ def move_home(patch, home):
     patch.setenv("HOME", str(home))
     patch.setenv("USERPROFILE", str(home))
     patch.setenv("GIT_CONFIG_NOSYSTEM", "1")
+    # Without keys the S3 client asks the cloud's metadata service for some, and without an endpoint it calls Amazon.
+    patch.setenv("AWS_ACCESS_KEY_ID", "made-up")
+    patch.setenv("AWS_SECRET_ACCESS_KEY", "made-up")
+    patch.setenv("AWS_ENDPOINT_URL", "http://s3.invalid")
     patch.setenv("DSH_RESUME_TEST_CACHE", _AGENT_CACHE)
 
 
