@@ -41,4 +41,5 @@ def scratch_home(tmp_path_factory):
     home = tmp_path_factory.mktemp("home")
     with pytest.MonkeyPatch.context() as patch:
         move_home(patch, home)
+        patch.setattr(os, "nice", lambda _increment: 0, raising=False)  # Nothing could raise the priority again.
         yield home

@@ -207,7 +207,6 @@ def test_a_first_answer_does_not_wait_for_tool_output(desk, monkeypatch):
 def test_the_command_leaves_the_tool_output_to_the_background(desk, monkeypatch):
     monkeypatch.setattr(find_index, "_SKIM_FROM", 0)
     monkeypatch.setattr("dsh_resume.system.detach.call_detached", lambda function: detach._call(function, (), b""))
-    monkeypatch.setattr(detach, "lower_priority", lambda: None)
     work(work(desk.begin("cc"), "walrus"), "otter")
     done = desk.dsh("find", "otter")
     assert "Work on otter" in done.out
