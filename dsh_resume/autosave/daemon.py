@@ -472,7 +472,8 @@ class _AutoPush:
         self._due[transfer] = time.monotonic() + self._intervals[verb]
         self._running = f"{verb} {'to' if verb == 'push' else 'from'} `{remote}`"
         try:
-            self.job.start("dsh_resume", [verb, "--json", "--", remote], quiet=True)
+            options = ["--skip-excluded"] if verb == "push" else []
+            self.job.start("dsh_resume", [verb, *options, "--json", "--", remote], quiet=True)
         except OSError as error:
             self._log_error(f"Cannot start the {self._running}: {error}.")
 

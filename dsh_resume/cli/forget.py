@@ -66,5 +66,5 @@ def _forgotten_lines(forgotten: Forgotten, plan: ForgetPlan, width: int) -> Iter
         yield f"Forgot {count}."
     else:
         yield f"Forgot {plan.adapter} session {plan.session_id} and its {count}."
-        yield "Only `dsh capture` or `dsh switch` will save it again."
+        yield "Autosave and sync skip it. To capture it, or to move it to an agent, saves it again."
     yield from note_lines(forgotten.notes, width)

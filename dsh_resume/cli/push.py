@@ -21,7 +21,10 @@ if TYPE_CHECKING:
 @click.argument("name", required=False)
 @secret_options
 @click.option("--again", is_flag=True, help="Send everything, as if the remote had nothing.")
-def push(runtime: Runtime, console: Console, name: str | None, again: bool, **secret_policy: Any) -> int:
+@click.option("--skip-excluded", is_flag=True, help="Leave out the projects under `exclude`, as sync does.")
+def push(
+    runtime: Runtime, console: Console, name: str | None, again: bool, skip_excluded: bool, **secret_policy: Any
+) -> int:
     """Send a remote the snapshots, names and deletions that it lacks.
 
     It sends those of every project. Unless the remote has recipients, a session with a likely secret is held back.
@@ -32,6 +35,7 @@ def push(runtime: Runtime, console: Console, name: str | None, again: bool, **se
         ops.push,
         **secret_policy,
         again=again,
+        skip_excluded=skip_excluded,
         runtime=runtime,
     )
     pushed = ask_if_ambiguous(console, push_to, name)

@@ -55,7 +55,9 @@ def _lines(result: Status, now: datetime, width: int, *, everywhere: bool) -> It
         yield f"Not saved yet: {counted(result.unsaved, 'session')}{withheld}."
     for remote, count in result.unsynced.items():
         command = f"dsh sync {remote}" if len(result.unsynced) > 1 else "dsh sync"
-        advice = f" Run `{command}`." if count > result.withheld else ""
+        advice = (
+            f" Run `{command}`." if count > result.staying[remote] else " Sync skips what is forgotten or excluded."
+        )
         yield (
             f"Not yet on {remote}: {counted(count, 'session')}.{advice}" if count else f"All of these are on {remote}."
         )

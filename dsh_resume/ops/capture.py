@@ -42,7 +42,7 @@ def capture(
     """Save a snapshot of a session: an id, a unique prefix or a file, by default the current project's latest.
 
     The snapshot becomes the `latest`. The workspace is saved too if the session is live or has just finished,
-    or `with_workspace`.
+    or `with_workspace`. A `session` that is named syncs again if another machine has forgotten it.
     """
     from dsh_resume.ops.refs import check_name, continuation_notes, resolve, select_session  # `--all` needs none.
 
@@ -52,6 +52,10 @@ def capture(
         discovered = select_session(runtime, adapter, None if session is None else os.fspath(session))
         captured = capture_session(runtime, discovered, name, with_workspace=with_workspace, feed=True)
         runtime.store.pin(captured.id)
+        if session is not None and runtime.settings.remotes:
+            from dsh_resume.ops.pull_events import recall_declined
+
+            recall_declined(runtime, captured)
         runtime.warnings.add(*continuation_notes(runtime, resolve(runtime, captured.id), discovered))
         return captured
 

@@ -13,6 +13,7 @@ from dsh_resume.ops.discovery import DiscoveredSession, find_sessions
 from dsh_resume.ops.hooks import hooks_status
 from dsh_resume.ops.refs import select_session, session_notes
 from dsh_resume.ops.runtime import Runtime, StrPath, using
+from dsh_resume.ops.withheld import Withheld
 from dsh_resume.sdk import Adapter
 from dsh_resume.sdk.health import Finding
 from dsh_resume.system.processes import Process, chain_of, listeners
@@ -194,11 +195,13 @@ def _expiry_findings(runtime: Runtime, agent: Adapter, sessions: Sequence[Discov
     health, horizon = agent.health(), runtime.now() + _EXPIRY_WARNING
     expiries = ((session, health.expires(session.source)) for session in sessions)
     expiring = [(session, expiry) for session, expiry in expiries if expiry and expiry < horizon]
+    withheld = Withheld(runtime)
     stored_activity = _stored_activity(runtime) if expiring else {}
     for session, expiry in expiring:
         session_id, title = session.summary.session_id, session.summary.title
         stored_until = stored_activity.get((agent.name, session_id), 0) + 1  # The store has whole milliseconds.
-        if stored_until < session.updated.timestamp() * 1000:
+        is_saved = stored_until >= session.updated.timestamp() * 1000
+        if not is_saved and not withheld.holds(agent.name, session_id, session.summary.cwd):
             message = (
                 f"{agent.title} will delete {session_id} from {expiry:%Y-%m-%d} on, and no snapshot has all of it."
             )

@@ -18,6 +18,8 @@ from dsh_resume.store import SnapshotDamaged, events
 from dsh_resume.store.gc import SessionName
 from dsh_resume.term.wording import SHORT_ID
 from dsh_resume.transfer import sync_state
+from dsh_resume.workspace.journal import saved_copies
+from dsh_resume.workspace.paths import LAYER
 
 
 class ForgetPlan(Struct, frozen=True):
@@ -85,7 +87,8 @@ def clear_caches(runtime: Runtime) -> None:
 
 
 def copies_made_from(runtime: Runtime, ids: Sequence[str]) -> Iterator[Note]:
-    """Name the sessions of this machine that were restored from these snapshots, and so still have their text."""
+    """Name what on this machine was made from these snapshots, and so still has their text."""
+    yield from _own_copies(runtime, ids)
     with suppress(SnapshotDamaged):
         yield from _restored_copies(runtime, ids)
         origins, stored = set(ids), runtime.store.stored_sessions()
@@ -173,10 +176,7 @@ def _erase(runtime: Runtime, ids: list[str], session: SessionName | None) -> For
     with suppress(SnapshotDamaged):
         notes += _restored_copies(runtime, ids)
     notes += _remote_copies(runtime, [events.session_subject(*session).hex()] if session else ids)
-    notes += (
-        _copy_remains(f"What was left of a damaged or replaced store may hold it too: {folder}")
-        for folder in runtime.store.folders_set_aside()
-    )
+    notes += _own_copies(runtime, ids)
     try:
         if session:
             return Forgotten(collector.forget_session(session, _shared_ids(runtime, session)), tuple(notes))
@@ -224,6 +224,18 @@ def _session_copies(runtime: Runtime, session: SessionName) -> Iterator[Note]:
     yield _copy_remains(
         "Session files in other folders, exports, backups and copies on other machines are not touched."
     )
+
+
+def _own_copies(runtime: Runtime, ids: Sequence[str]) -> Iterator[Note]:
+    """Name the folders that we keep for a way back. They stay, since they may hold the only copy of other things."""
+    for folder in runtime.store.folders_set_aside():
+        yield _copy_remains(f"What was left of a damaged or replaced store may hold it too: {folder}")
+    digests: set[str] = set()
+    for snapshot_id in ids if runtime.undo_path.is_dir() else ():
+        with suppress(DshError):
+            digests.update(digest for _, length, digest in runtime.store.files(snapshot_id, LAYER) if length)
+    for folder in saved_copies(runtime.undo_path, digests) if digests else ():
+        yield _copy_remains(f"Some of its files are kept for `dsh undo`. To be rid of them, delete {folder}")
 
 
 def _restored_copies(runtime: Runtime, ids: Sequence[str]) -> Iterator[Note]:

@@ -8,7 +8,9 @@ from dsh_resume.ops.forget import clear_caches, copies_made_from
 from dsh_resume.ops.gc import collector_of
 from dsh_resume.ops.refs import is_valid_name
 from dsh_resume.ops.runtime import Runtime
+from dsh_resume.ops.snapshot_writer import RECALLED, Captured
 from dsh_resume.store.events import DECLINED, FORGET_SESSION, FORGET_SNAPSHOT, NAME, UNNAME, session_subject
+from dsh_resume.store.gc import SessionName
 from dsh_resume.store.receive import Event
 from dsh_resume.term.wording import SHORT_ID
 from dsh_resume.transfer.sync_state import SyncState
@@ -36,7 +38,7 @@ class DeclinedDeletion(NamedTuple):
 
     @property
     def note(self) -> Note:
-        return Note("deletion-declined", f"{self.message} It stays until you run `{self.command}`.", "warning")
+        return Note("deletion-declined", f"{self.message} To erase it here too, run `{self.command}`.", "warning")
 
 
 def apply_events(runtime: Runtime, state: SyncState, received: Sequence[ReceivedEvent], report: Report) -> Applied:
@@ -95,10 +97,23 @@ def declined_deletions(runtime: Runtime) -> Iterator[DeclinedDeletion]:
         return
     collector = collector_of(runtime)
     message = "Another machine forgot {}, which was captured here and is no longer synced."
+    way_back = " `dsh capture --session {}` makes it sync again."
     for session in collector.sessions():
         if session_subject(*session).hex() in subjects:
             subjects.difference_update(collector.ids(session))
             what = f"{session.adapter} session {session.session_id}"
-            yield DeclinedDeletion(message.format(what), f"dsh forget --session {session.session_id}")
+            text = message.format(what) + way_back.format(session.session_id)
+            yield DeclinedDeletion(text, f"dsh forget --session {session.session_id}")
     for short_id in sorted(subject[:SHORT_ID] for subject in subjects if collector.ids_starting(subject)):
         yield DeclinedDeletion(message.format(f"snapshot {short_id}"), f"dsh forget {short_id}")
+
+
+def recall_declined(runtime: Runtime, captured: Captured) -> None:
+    """Let a snapshot sync again that another machine has forgotten, and all of its session if it forgot that."""
+    sharing, session = runtime.store.sharing(), SessionName(captured.adapter, captured.session_id)
+    deleted, subject = sharing.deleted(), session_subject(*session).hex()
+    subjects = [subject, *collector_of(runtime).ids(session)] if subject in deleted else [captured.id]
+    if not deleted.keys().isdisjoint(subjects):
+        sharing.recall_declined(subjects)
+        message = f"Another machine had forgotten this. Session {session.session_id} now syncs again."
+        runtime.warnings.add(Note(RECALLED, message, "warning"))

@@ -27,6 +27,7 @@ from dsh_resume.ops.secret_scan import (
     validate_policy,
 )
 from dsh_resume.ops.secret_workspace import WorkspaceChecker
+from dsh_resume.ops.withheld import is_excluded
 from dsh_resume.store import Snapshot, SnapshotDamaged
 from dsh_resume.store.events import DELETION_KINDS, RECALL
 from dsh_resume.store.receive import Event
@@ -34,7 +35,7 @@ from dsh_resume.system.spool import Spool
 from dsh_resume.term.wording import SHORT_ID
 from dsh_resume.transfer.record import Blob, Record, SnapshotPackage, encode_record
 from dsh_resume.transfer.remote_format import Announcement, Entry, Pieces, RemoteEvent, Slot, read_blocks, slots_of
-from dsh_resume.transfer.sync_state import Tip
+from dsh_resume.transfer.sync_state import Tip, redacted_key
 
 _BATCH_BYTES = 256 << 10  # Once the records of sent snapshots reach this size, they are announced in a log entry.
 _LOOK_BACK_BYTES = 1 << 15  # This is how far a scan of new bytes looks back for the start of their line.
@@ -67,11 +68,13 @@ def push(
     mask_home: bool = False,
     mask_emails: bool = False,
     again: bool = False,
+    skip_excluded: bool = False,
     runtime: Runtime | None = None,
 ) -> Pushed:
     """Send a remote the snapshots, names and deletions that it lacks, of every project in the store.
 
     `name` may be left out if there is only one remote. With `again`, everything is sent as if the remote had nothing.
+    With `skip_excluded`, the projects under `exclude` stay here, as they do in `sync` and the daemon's pushes.
 
     Unless the remote has recipients, or `redact` or `allow_secrets` is given, a session with a likely secret is held
     back: the others are sent, and then `SecretsFound` is raised. A damaged snapshot is skipped with a note.
@@ -81,20 +84,20 @@ def push(
     with using(runtime) as runtime:
         name, _ = choose_remote(runtime, name)
         validate_policy(runtime, policy)
-        pushed, held_back = push_what_passes(runtime, name, policy, again=again)
+        pushed, held_back = push_what_passes(runtime, name, policy, again=again, skip_excluded=skip_excluded)
         if held_back:
             raise held_back
         return pushed
 
 
 def push_what_passes(
-    runtime: Runtime, name: str, policy: SecretPolicy, *, again: bool = False
+    runtime: Runtime, name: str, policy: SecretPolicy, *, again: bool = False, skip_excluded: bool = False
 ) -> tuple[Pushed, SecretsFound | None]:
     """Push to the remote `name`. Return what was sent, and an error that describes what was held back, if any was."""
     with open_remote(runtime, runtime.settings.remotes[name], any_drive=again) as connection:
         if again:
             connection.state.reset()
-        pusher = _Pusher(runtime, connection, policy)
+        pusher = _Pusher(runtime, connection, policy, runtime.settings.exclude if skip_excluded else ())
         pusher.run()
     causes = "\n".join(error.message.replace(NOTHING_WRITTEN, "Held back", 1) for error in pusher.held_back)
     record_held_back(runtime, name, causes or None)
@@ -111,14 +114,14 @@ def push_what_passes(
 class _Pusher:
     """Carries out one push: it scans and sends the pieces of snapshots, and then announces them in the log."""
 
-    def __init__(self, runtime: Runtime, connection: Connection, policy: SecretPolicy) -> None:
+    def __init__(self, runtime: Runtime, connection: Connection, policy: SecretPolicy, exclude: Sequence[str]) -> None:
         self.pushed_ids: list[str] = []
         self.event_count = 0
         self.held_back: list[SecretsFound] = []
         self.report = Report()
         self._runtime = runtime
         self._objects, self._logs, self._state = connection
-        self._policy = policy
+        self._policy, self._exclude = policy, exclude
         self._must_scan = policy.redact or not self._objects.encrypts
         self._workspaces = WorkspaceChecker(runtime)
         self._sharing = runtime.store.sharing()
@@ -159,7 +162,8 @@ class _Pusher:
             for snapshot in reversed(self._runtime.store.snapshots())
             if snapshot.id not in transferred
             and deleted.isdisjoint((snapshot.id, session_key(snapshot)))
-            and not self._state.has_seen(_redacted_key(snapshot))
+            and not is_excluded(snapshot.cwd, self._exclude)
+            and not self._state.has_seen(redacted_key(snapshot.id))
         ]
 
     def _unsent_events(self) -> list[Event]:
@@ -228,7 +232,7 @@ class _Pusher:
             self._push_snapshot(copy, scan=False)
         self._announce()
         for snapshot in snapshots:
-            self._state.mark_seen(_redacted_key(snapshot))
+            self._state.mark_seen(redacted_key(snapshot.id))
 
     def _scan_conversations(self, snapshots: Sequence[Snapshot]) -> None:
         """Scan the new part of a session's IR, since native files may encode their text.
@@ -341,8 +345,3 @@ def _new_part(snapshot: Snapshot, label: str, file: IO[bytes], start: int) -> Sc
 def _event_key(event: Event) -> str:
     """Return the key under which the sync state records that an event has been dealt with."""
     return hashlib.sha256(ascii(tuple(event)).encode()).hexdigest()[:32]
-
-
-def _redacted_key(snapshot: Snapshot) -> str:
-    """Return the key under which the sync state records that a redacted copy was pushed in a snapshot's place."""
-    return f"redacted {snapshot.id}"

@@ -75,6 +75,32 @@ def converted(runtime: Runtime, head: State, agent: Adapter, options: RestoreOpt
     return restore_into(runtime, _snapshot_with_files(runtime, head), agent, options)
 
 
+def received_equal(runtime: Runtime, state: State) -> Snapshot | None:
+    """Return the snapshot in which the state's last turn arrived, if that turn ran on another machine.
+
+    The bytes can differ all the same: `restore --original` may have moved the session, or the agent has opened it.
+    """
+    store = runtime.store
+    snapshots = store.snapshots(adapter=state.key.adapter, session_id=state.key.session_id)
+    equal = []
+    with suppress(DshError):
+        for snapshot in snapshots if any(store.is_received(each.id) for each in snapshots) else ():
+            trace = state.trace_at(snapshot.id)
+            if trace.turns < state.trace.turns:
+                break
+            if trace.tip == state.trace.tip:
+                equal.append(snapshot)
+    with_files = [snapshot for snapshot in equal if store.files(snapshot.id, LAYER)]
+    first = min(with_files or equal, key=lambda snapshot: snapshot.created, default=None)
+    return first if first and store.is_received(first.id) else None
+
+
+def _received_files(runtime: Runtime, head: State) -> Snapshot | None:
+    """Return the snapshot with the files of a head that has none itself, if another machine saved one."""
+    snapshot = None if _has_files(runtime, head) else received_equal(runtime, head)
+    return snapshot if snapshot and runtime.store.files(snapshot.id, LAYER) else None
+
+
 def _has_files(runtime: Runtime, head: State) -> bool:
     return bool(head.snapshot and runtime.store.files(head.snapshot, LAYER))
 
@@ -82,7 +108,7 @@ def _has_files(runtime: Runtime, head: State) -> bool:
 def _is_unsaved(runtime: Runtime, head: State) -> bool:
     """Return whether the head's last turn ran on this machine, in a folder that is still here, and left no files."""
     ran_here = head.session and not head.received and not head.trace.is_untouched_copy and is_folder_here(head.cwd)
-    return bool(ran_here) and not _has_files(runtime, head)
+    return bool(ran_here) and not _has_files(runtime, head) and not received_equal(runtime, head)
 
 
 def _is_only_in(runtime: Runtime, head: State, cwd: Path) -> bool:
@@ -103,6 +129,8 @@ def _left_as_it_is(runtime: Runtime, session: Restored) -> Restored:
 
 def _snapshot_with_files(runtime: Runtime, head: State) -> Snapshot:
     """Return a snapshot of the head. Files that were saved with its last turn are not read again."""
+    if received := _received_files(runtime, head):
+        return received
     if head.session and not head.received:
         snapshot, _ = save_snapshot(runtime, head.session, with_workspace=_is_unsaved(runtime, head))
         is_same = head.snapshot and runtime.store.files(head.snapshot) == runtime.store.files(snapshot.id)
@@ -113,7 +141,7 @@ def _snapshot_with_files(runtime: Runtime, head: State) -> Snapshot:
 
 def _hint(runtime: Runtime, head: State, cwd: Path) -> Iterator[Note]:
     with suppress(DshError):  # A session can be opened whatever state the store is in.
-        snapshot = runtime.store.get(head.snapshot) if head.snapshot else None
+        snapshot = _received_files(runtime, head) or (runtime.store.get(head.snapshot) if head.snapshot else None)
         workspace = saved_workspace(runtime, snapshot) if snapshot else None
         if workspace and lacks_changes(workspace.state, cwd):
             yield APPLY_HINT

@@ -19,7 +19,9 @@ from dsh_resume.ops.registry import newer_agent_notes
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.ops.snapshot_reader import LARGE, SnapshotReader, saved_workspace
 from dsh_resume.store import LayerFile, Snapshot, SnapshotDamaged
+from dsh_resume.store.events import session_subject
 from dsh_resume.store.model import MANUAL, MID_TURN, TURN_END
+from dsh_resume.system.shell import command_line
 from dsh_resume.term.wording import SHORT_ID
 from dsh_resume.workspace.environment import is_folder_here, observe
 from dsh_resume.workspace.git import would_track
@@ -30,6 +32,7 @@ JUST_FINISHED = timedelta(minutes=5)
 _BACKLOG_BYTES = 16 << 20
 
 SOURCE_SHRANK = "source-shrank"
+RECALLED = "forgotten-saved-again"
 
 
 class Captured(Struct, frozen=True):
@@ -135,6 +138,7 @@ def save_snapshot(
     adapter, source, summary = session
     runtime.progress("Saving the session", 0, 0)
     store = runtime.store
+    was_forgotten = store.sharing().is_forgotten(session_subject(adapter.name, summary.session_id).hex())
     with ExitStack() as stack:
         layers = {}
         if with_workspace:
@@ -165,6 +169,13 @@ def save_snapshot(
             # Both the hook and the daemon report a turn's end. The workspace that was read first is nearer to it.
             or_newest=handoff_unchanged and (trigger != MANUAL or not layers.get(LAYER)),
         )
+    if was_forgotten:
+        command = command_line(["dsh", "forget", "--session", summary.session_id])
+        message = (
+            f"You had forgotten {adapter.name} session {summary.session_id}. It is now saved again, "
+            f"so autosave and sync cover it too. `{command}` erases it once more."
+        )
+        runtime.warnings.add(Note(RECALLED, message, "warning"))
     if held:
         held.snapshot_id = snapshot.id
     return snapshot, unchanged

@@ -22,10 +22,12 @@ from dsh_resume.ops.guard import adapter_errors, read_streams
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.ops.traces import Trace, TraceBuilder, trace_of
 from dsh_resume.ops.withheld import Withheld, is_excluded
+from dsh_resume.sdk import Stream
 from dsh_resume.sdk.reading import read_nodes
 from dsh_resume.system.cache import read_checked, write_checked
 
-_CACHE_VERSION = 3
+_CACHE_VERSION = 4
+_SMALL_FILE = 4096
 _NEVER = datetime.fromtimestamp(0, UTC)
 
 _Content = str
@@ -48,6 +50,7 @@ class _Entry(Struct, array_like=True):
     cwd: str | None = None
     received: bool = False
     revision: tuple[str, int] | None = None
+    has_new_side_files: bool = False
 
 
 class _View(Struct, array_like=True):
@@ -72,6 +75,8 @@ class State:
         self.key = owner.key
         self.session = owner.session if entry.is_live else None
         self.snapshot = entry.snapshots[-1] if entry.snapshots else None
+        self.is_saved = bool(entry.snapshots) and not entry.has_new_side_files
+        """Whether a snapshot has all of it. A subagent's file or a title can change while the main file does not."""
         self.snapshots = (*entry.prefixes, *entry.snapshots)
         """All the snapshots that it contains."""
         self.twins = entry.snapshots
@@ -215,7 +220,7 @@ class SessionStates:
 
         if self.session:
             adapter, source, summary = self.session
-            holder, main = self._runtime.holder, adapter.collect(source)[0]
+            holder, (main, *side_files) = self._runtime.holder, adapter.collect(source)
             held = next(filter(None, map(holder.saved_as, shapes)), None) if holder else None
             if held and held.session is self.session and len(by_content) == 1:  # It has just been hashed and saved.
                 *prefixes, whole = by_content
@@ -224,7 +229,10 @@ class SessionStates:
                     *prefixes, whole = _prefix_contents(iter(partial(file.read, 1 << 20), b""), lengths.values())
             live = entry(whole, prefixes, is_live=True)
             revision = (main.name, len(order)) if self.is_rewritable and not live.received else live.revision
-            yield structs.replace(live, title=summary.title, cwd=summary.cwd, revision=revision)
+            is_new = bool(live.snapshots and side_files) and not self._has_saved(side_files, live.snapshots)
+            yield structs.replace(
+                live, title=summary.title, cwd=summary.cwd, revision=revision, has_new_side_files=is_new
+            )
         by_id = {snapshot.id: snapshot for snapshot in snapshots}
         while by_content:
             content = max(by_content, key=lengths.__getitem__)
@@ -237,6 +245,22 @@ class SessionStates:
             stored = entry(content, prefixes, is_live=False)
             snapshot = by_id[stored.snapshots[-1]]
             yield structs.replace(stored, title=snapshot.title, cwd=snapshot.cwd)
+
+    def _has_saved(self, side_files: Iterable[Stream], twins: Iterable[str]) -> bool:
+        """Return whether one of these snapshots has all the side files. Of a large one, the length must tell."""
+        found = set()
+        for stream in side_files:
+            with suppress(OSError), stream.open() as file:  # A capture reports what cannot be read.
+                start = file.read(_SMALL_FILE)
+                found.add(
+                    (stream.name, hashlib.sha256(start).hexdigest() if len(start) < _SMALL_FILE else file.seek(0, 2))
+                )
+        for twin in twins:
+            with suppress(DshError):
+                files = self._runtime.store.files(twin)
+                if found <= {(name, digest if length < _SMALL_FILE else length) for name, length, digest in files}:
+                    return True
+        return False
 
     def _revision(self, twins: list[str], order: dict[str, int]) -> tuple[str, int] | None:
         """Return the file that these snapshots were taken of on this machine, and the place of the last among all."""

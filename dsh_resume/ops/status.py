@@ -12,8 +12,9 @@ from dsh_resume.ops.daemon import daemon_status
 from dsh_resume.ops.hooks import hooks_status
 from dsh_resume.ops.runtime import Runtime, using
 from dsh_resume.ops.states import State
-from dsh_resume.ops.withheld import Withheld
+from dsh_resume.ops.withheld import Withheld, is_excluded
 from dsh_resume.sdk.health import Finding
+from dsh_resume.store.events import session_subject
 from dsh_resume.term.wording import SHORT_ID, counted
 
 _EXPIRY_WARNING = timedelta(days=7)
@@ -24,7 +25,8 @@ class Status(Struct, frozen=True):
 
     `autosave` names what saves sessions: `daemon`, or an agent that has hooks. `unsaved` counts the heads that no
     snapshot has whole, and `unsynced` those that each remote lacks. `withheld` counts the unsaved ones that
-    `sync` and autosave skip, because they are forgotten or excluded. `next` is a command.
+    `sync` and autosave skip, because they are forgotten or excluded, and `staying` those of `unsynced` that `sync`
+    does not send. `next` is a command.
     """
 
     conversations: tuple[ConversationInfo, ...]
@@ -34,6 +36,7 @@ class Status(Struct, frozen=True):
     findings: tuple[Finding, ...]
     next: str | None
     withheld: int = 0
+    staying: dict[str, int] = {}
 
 
 def status(*, everywhere: bool = False, runtime: Runtime | None = None) -> Status:
@@ -45,20 +48,22 @@ def status(*, everywhere: bool = False, runtime: Runtime | None = None) -> Statu
         autosave, findings = _autosave(runtime, {head.key.adapter for head in heads if head.session})
         findings += _expiring(runtime, heads)
         findings += _sync_findings(runtime)
+        unsynced = _unsynced(runtime, heads)
         return Status(
             conversations=tuple(conversation.describe() for conversation in conversations),
             autosave=autosave,
-            unsaved=sum(1 for head in heads if head.snapshot is None),
-            unsynced=_unsynced(runtime, heads),
+            unsaved=sum(1 for head in heads if not head.is_saved),
+            unsynced={name: len(lacking) for name, lacking in unsynced.items()},
             findings=tuple(findings),
             next=_next_step(conversations, findings, everywhere=everywhere),
             withheld=_count_withheld(runtime, heads),
+            staying={name: _count_staying(runtime, lacking) for name, lacking in unsynced.items()},
         )
 
 
 def _count_withheld(runtime: Runtime, heads: Sequence[State]) -> int:
     withheld = Withheld(runtime)
-    return sum(withheld.holds(*head.key, head.cwd) for head in heads if head.snapshot is None)
+    return sum(withheld.holds(*head.key, head.cwd) for head in heads if not head.is_saved)
 
 
 def _autosave(runtime: Runtime, agents: set[str]) -> tuple[tuple[str, ...], list[Finding]]:
@@ -102,10 +107,11 @@ def _autosave(runtime: Runtime, agents: set[str]) -> tuple[tuple[str, ...], list
 
 
 def _expiring(runtime: Runtime, heads: Sequence[State]) -> Iterator[Finding]:
-    """Yield a problem if an agent is about to delete heads that no snapshot has whole."""
+    """Yield a problem if an agent is about to delete heads that no snapshot has whole, and that are to be kept."""
     expiries: dict[str, list[datetime]] = {}
+    withheld = Withheld(runtime)
     for head in heads:
-        if head.session and head.snapshot is None:
+        if head.session and not head.is_saved and not withheld.holds(*head.key, head.cwd):
             with suppress(DshError):
                 expiry = head.session.adapter.health().expires(head.session.source)
                 if expiry and expiry < runtime.now() + _EXPIRY_WARNING:
@@ -115,17 +121,26 @@ def _expiring(runtime: Runtime, heads: Sequence[State]) -> Iterator[Finding]:
         yield Finding("session-expiring", "problem", message, "dsh capture --all")
 
 
-def _unsynced(runtime: Runtime, heads: Sequence[State]) -> dict[str, int]:
-    """Count for each remote the heads that it is not known to have. No remote is contacted."""
+def _unsynced(runtime: Runtime, heads: Sequence[State]) -> dict[str, list[State]]:
+    """Return for each remote the heads that it is not known to have. No remote is contacted."""
     if not runtime.settings.remotes:
         return {}
-    from dsh_resume.transfer.sync_state import holdings
+    from dsh_resume.transfer.sync_state import holdings, redacted_holdings
 
-    held = holdings(runtime.store_path, [snapshot_id for head in heads for snapshot_id in head.twins])
+    ids = [snapshot_id for head in heads for snapshot_id in head.twins]
+    held = holdings(runtime.store_path, ids) | redacted_holdings(runtime.store_path, ids)
     return {
-        name: sum(1 for head in heads if not any((remote.url, twin) in held for twin in head.twins))
+        name: [head for head in heads if not (head.is_saved and any((remote.url, twin) in held for twin in head.twins))]
         for name, remote in runtime.settings.remotes.items()
     }
+
+
+def _count_staying(runtime: Runtime, heads: Sequence[State]) -> int:
+    """Count the heads that are excluded, or that any machine has forgotten."""
+    deleted = runtime.store.sharing().deleted() if heads else {}
+    return sum(
+        is_excluded(head.cwd, runtime.settings.exclude) or session_subject(*head.key).hex() in deleted for head in heads
+    )
 
 
 def _sync_findings(runtime: Runtime) -> Iterator[Finding]:
@@ -139,7 +154,7 @@ def _sync_findings(runtime: Runtime) -> Iterator[Finding]:
         yield Finding("pull-old", "warning", message, sync_command(runtime, name))
     with runtime.warn_on_error():
         for message, command in declined_deletions(runtime):
-            yield Finding("deletion-declined", "warning", message, command)
+            yield Finding("deletion-declined", "warning", f"{message} Is it to be erased here too?", command)
 
 
 def _next_step(conversations: Sequence[Conversation], findings: Sequence[Finding], *, everywhere: bool) -> str | None:

@@ -16,6 +16,7 @@ from dsh_resume.ops.pull import Pulled, pull
 from dsh_resume.ops.pull_events import declined_deletions
 from dsh_resume.ops.push import Pushed, push_what_passes
 from dsh_resume.ops.remote import choose_remote
+from dsh_resume.ops.resume_files import received_equal
 from dsh_resume.ops.runtime import Runtime, using
 from dsh_resume.ops.secret_scan import SecretPolicy, validate_policy
 from dsh_resume.ops.snapshot_writer import save_snapshot, trigger_of, workspace_is_current
@@ -71,7 +72,7 @@ def sync(
         report = Report()
         saved = list(_save_changed(runtime, report))
         pulled = pull(name, runtime=runtime)
-        pushed, held_back = push_what_passes(runtime, name, policy)
+        pushed, held_back = push_what_passes(runtime, name, policy, skip_excluded=True)
         report.add(*pulled.notes, *pushed.notes, *(each.note for each in declined_deletions(runtime)))
         if held_back:
             report.add(Note(HELD_BACK, f"{held_back.message}\n{held_back.hint}", "warning"))
@@ -100,8 +101,8 @@ def _save_changed(runtime: Runtime, report: Report) -> Iterator[str]:
             taken_folders.add(folder)
             if is_excluded(folder, runtime.settings.exclude) or collector.is_forgotten(SessionName(*key)):
                 continue
-            if state.snapshot is None:
-                changed.append((session, has_the_files))
+            if not state.is_saved:
+                changed.append((session, has_the_files and not received_equal(runtime, state)))
             elif has_the_files and is_last_active:
                 report.add(*_later_edits(runtime, session))
         except DshError as error:
@@ -142,7 +143,7 @@ def _later_edits(runtime: Runtime, session: DiscoveredSession) -> Iterator[Note]
 
 def _only_arrived(state: State) -> bool:
     """Return whether a session's file is as a restore wrote it, so that none of its turns ran here."""
-    if state.snapshot:
+    if state.is_saved:
         return state.received
     with suppress(DshError):  # What cannot be read is saved all the same.
         return state.trace.is_untouched_copy

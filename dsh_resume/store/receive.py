@@ -1,6 +1,6 @@
 """Supports the exchange with another store: it files received snapshots, merges events, and finds bytes by hash."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -82,6 +82,17 @@ class Sharing:
             return {}
         with self._db.reading():
             return events.deleted(self._db)
+
+    def recall_declined(self, subjects: Iterable[str]) -> None:
+        """Undo other machines' deletions of these subjects, where this store has declined them. Names stay."""
+        db = self._db
+        with db.damage_errors(), db.writing():
+            for subject in map(bytes.fromhex, subjects):
+                if events.last_deletion(db, subject) in _UNDECLINED:
+                    names = events.names_of(db, subject)
+                    events.record_deletion(db, subject, events.RECALL)
+                    for name in names:
+                        events.give_name(db, subject, name)
 
     def is_named(self, snapshot_id: str) -> bool:
         """Return whether a snapshot has a name, whether or not the store has the snapshot."""

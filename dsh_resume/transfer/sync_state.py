@@ -221,6 +221,18 @@ def holdings(folder: Path, subjects: Iterable[str]) -> set[tuple[str, str]]:
     return {(url.decode(errors="surrogateescape"), each) for url, *held in rows for each in held if each in wanted}
 
 
+def redacted_key(snapshot_id: str) -> str:
+    """Return the key under which it is recorded that a redacted copy was pushed in a snapshot's place."""
+    return f"redacted {snapshot_id}"
+
+
+def redacted_holdings(folder: Path, snapshot_ids: Iterable[str]) -> set[tuple[str, str]]:
+    """Return a remote's URL and the id for each of these snapshots of which a remote has a redacted copy."""
+    wanted = {redacted_key(each): each for each in snapshot_ids}
+    rows = _query(folder, "SELECT url, key FROM seen JOIN remote ON id = remote WHERE key GLOB ?", redacted_key("*"))
+    return {(url.decode(errors="surrogateescape"), wanted[key]) for url, key in rows if key in wanted}
+
+
 def transferred_of(folder: Path, session: str) -> set[str]:
     """Return the ids of a session's snapshots that any remote ever had."""
     return {each for (each,) in _query(folder, f"SELECT snapshot FROM {_EVER_HELD} WHERE session = ?", session)}

@@ -282,6 +282,21 @@ def find_records(home: Path, record_id: str) -> list[Record]:
     return [read_record(file) for file in home.glob(f"*/*/{_RECORD}") if file.parent.name[7:] == record_id]
 
 
+def saved_copies(home: Path, digests: Collection[str]) -> Iterator[Path]:
+    """Yield the folder of each change, in whichever checkout, that has saved a file with one of these SHA-256."""
+    for folder in sorted(home.glob("*/" + "[0-9]" * 6 + "-*")):
+        try:
+            files = read_record(folder / _RECORD).before.files
+            staged = objects.parse((folder / _STAGED).read_bytes())
+            found = {blob.sha256 for blob in files.values() if blob}
+            found.update(hashlib.sha256(each.data).hexdigest() for each in staged)
+        except (DshError, OSError, ValueError):  # What cannot be read may hold anything.
+            yield folder
+        else:
+            if not found.isdisjoint(digests):
+                yield folder
+
+
 def folders_around(root: Path, names: Iterable[str]) -> dict[str, int]:
     """Return the mode of each folder that is at one of these paths, below it, or above it."""
     places = {root / folder for name in names for folder in parents_of(name)}

@@ -1,9 +1,15 @@
 """Tests `dsh sync` between two machines."""
 
+import os
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import pytest
 
 from dsh_resume.ops.runtime import Runtime
 from tests.conformance.processes import wait_until
+from tests.support.agents import PLAYERS
+from tests.support.laptops import work
 from tests.support.made_up import made_up
 
 
@@ -81,6 +87,94 @@ def test_each_sync_says_that_a_session_forgotten_elsewhere_no_longer_leaves(dsh,
         player.turn(prompt)
         synced = dsh.json("sync")
         assert (len(synced["saved"]), synced["sent"], kinds(synced["notes"])) == (1, [], ["deletion-declined"])
+    assert "Run `dsh sync`" not in dsh("status").out
+    dsh.json("capture", "--all")
+    (note,) = dsh.json("sync")["notes"]
+    assert "syncs again" in dsh(*note["message"].split("`")[1].split()[1:]).err
+    assert dsh.json("sync")["notes"] == []
+    desk.go_to("home")
+    assert titles(dsh.json("sync")["received"]) == [("One", 3)]
+
+
+@pytest.mark.parametrize(
+    "command", [("resume", "--in", "pi"), ("resume", "--apply", "--in", "pi"), ("capture", "--all")]
+)
+def test_a_command_that_saves_a_forgotten_session_again_says_so(dsh, desk, command):
+    dsh.json("forget", "--session", desk.begin("cc", "One").id, "--yes")
+    assert "You had forgotten" in dsh(*command).err
+    assert "You had forgotten" not in dsh(*command).err
+
+
+def test_nothing_advises_to_save_a_forgotten_session_that_expires(dsh):
+    session = dsh.session()
+    os.utime(session.path, (0, 0))
+    assert all("capture --all" in dsh(command).out for command in ("status", "doctor"))
+    dsh.json("forget", "--session", session.id, "--yes")
+    assert all("capture --all" not in dsh(command).out for command in ("status", "doctor"))
+
+
+def test_sync_does_not_send_a_stored_session_of_an_excluded_project(dsh, desk):
+    desk.configure(f"exclude: ['{dsh.project}']")
+    desk.begin("cc", "For a client")
+    desk.move("pi")  # That takes a snapshot.
+    assert dsh.json("sync")["sent"] == dsh.json("push", "--skip-excluded")["snapshots"] == []
+    assert "dsh sync" not in dsh("status").out.replace("Sync skips", "")
+    assert len(dsh.json("push")["snapshots"]) == 1
+
+
+def test_sync_sends_what_a_subagent_did_while_the_main_file_stood_still(dsh, desk):
+    player = desk.begin("cc", "One")
+    dsh.json("sync")
+    subagent = player.path.with_suffix("") / "subagents/agent-a1.jsonl"
+    subagent.parent.mkdir(parents=True)
+    for count in (1, 2, 20, 21):
+        subagent.write_bytes(player.path.read_bytes() * count)
+        status = dsh.json("status")
+        assert (status["unsaved"], status["unsynced"]) == (1, {"drive": 1})
+        assert len(dsh.json("sync")["pushed"]["snapshots"]) == 1
+        assert dsh.json("status")["unsynced"] == {"drive": 0}
+
+
+def test_status_asks_for_no_sync_of_what_left_redacted(dsh, desk):
+    desk.begin("pi", "Not clean", f"Use {made_up()['Anthropic'].text}")
+    dsh.json("sync", "--redact")
+    assert dsh.json("status")["unsynced"] == {"drive": 0}
+
+
+@pytest.mark.parametrize("agent", PLAYERS)
+@pytest.mark.parametrize("syncs_first", [False, True])
+def test_a_session_that_was_put_back_in_another_clone_gets_the_files_of_its_last_turn(laptops, agent, syncs_first):
+    dsh, desk = laptops.dsh, laptops.desk
+    laptops.player = PLAYERS[agent].begin(desk.home, laptops.root, desk._now)
+    laptops.turn("echo changed > src/a.txt")
+    laptops.travel()
+    dsh.json("restore", "--original", "--all", "--cwd", laptops.root)
+    if syncs_first:
+        dsh.json("sync")
+    assert "--apply" in dsh("resume").out
+    assert laptops.apply()["action"] == "open"
+    assert work(laptops.root) == work(laptops.other)
+
+
+def test_forgetting_names_the_copies_that_undo_keeps_on_any_machine(laptops):
+    dsh = laptops.dsh
+    laptops.turn("echo private > src/a.txt")
+    first = laptops.player
+    laptops.travel()
+    laptops.apply()
+    dsh.json("undo")
+    laptops.player = first
+    laptops.go_to("office")
+    laptops.turn("echo public > src/a.txt")
+    laptops.rewind("1")
+    dsh.json("undo")
+    for command in (("forget", "--session", first.id, "--yes"), ("sync",)):
+        notes = dsh.json(*command)["notes"]
+        named = [Path(note["message"].split("delete ")[1]) for note in notes if "dsh undo" in note["message"]]
+        kept = [file for file in (laptops.desk.home / "dsh/undo").rglob("a.txt") if file.read_text() == "private\n"]
+        assert set(named) >= {file.parents[2] for file in kept} != set()
+        dsh.json("sync")
+        laptops.go_to("home")
 
 
 def test_the_daemon_pulls_and_pushes(dsh, desk):

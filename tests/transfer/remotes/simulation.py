@@ -152,7 +152,10 @@ class Simulation:
 
     def capture(self, machine):
         if machine.players:
-            key = machine(dsh.capture, session=self.random.choice(machine.players).path).id
+            player = self.random.choice(machine.players)
+            if any(command.endswith(player.id) for _, command in declined_deletions(machine.runtime)):
+                self._captured.update(each.id for each in machine.snapshots() if each.session_id == player.id)
+            key = machine(dsh.capture, session=player.path).id
             self._captured.add(key)
             return key
 
