@@ -7,6 +7,13 @@ from dsh_resume.sdk.tools import Tool, ToolMap
 
 TOOLS = ToolMap(
     Tool("Bash", Run, {"command": "command", "description": "description"}),
+    Tool(
+        "PowerShell",
+        Run,
+        {"command": "command", "description": "description"},
+        fixed={"shell": "powershell"},
+        offered=False,
+    ),
     Tool("Read", Read, {"file_path": "path", "offset": "first", "limit": "limit"}),
     Tool("Write", Write, {"file_path": "path", "content": "content"}),
     Tool(

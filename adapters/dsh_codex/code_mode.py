@@ -15,9 +15,9 @@ from dsh_codex.tools import (
     SCRIPT,
     STILL_RUNNING,
     action_of,
-    command_of,
     content_of,
     display_text,
+    run_of,
 )
 from dsh_resume.ir import (
     Delete,
@@ -256,7 +256,9 @@ def _with_images(steps: list[Nested], result: ToolResult) -> tuple[Nested, ...]:
 def _step(call_id: str, display: DisplayRecord) -> Nested | None:
     """Convert a display record to a step. Return `None` for a kind that is not known."""
     if display.command:
-        arguments = {"cmd": command_of(display.command)} | ({"workdir": _path(display.cwd)} if display.cwd else {})
+        run = run_of(display.command)
+        arguments = {"cmd": run.command} | ({"workdir": _path(display.cwd)} if display.cwd else {})
+        arguments |= {"shell": run.shell} if run.shell else {}
         call, output = _call(call_id, "exec_command", arguments), display.aggregated_output
     elif display.changes:
         changes = [action for path, change in display.changes.items() for action in _changes(path, change)]

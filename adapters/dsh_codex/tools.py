@@ -4,7 +4,7 @@ import re
 import shlex
 from collections.abc import Iterable, Sequence
 from json import dumps
-from typing import Any
+from typing import Any, Literal
 
 from msgspec import Raw, Struct, json, structs
 
@@ -76,7 +76,9 @@ def action_of(name: str, arguments: dict[str, Any] | str, namespace: str | None 
         case ("apply_patch", str(patch)) | ("apply_patch", {"input": str(patch)}):
             return parse_patch(patch)
         case ("exec_command", {"cmd": str(command), **rest}) | ("shell_command", {"command": str(command), **rest}):
-            return Run(command, shaped(rest.get("workdir"), str) or None)
+            return Run(
+                command, shaped(rest.get("workdir"), str) or None, shell=_shell_of(shaped(rest.get("shell"), str))
+            )
         case "shell" | "local_shell" | "container.exec", {"command": list(words), **rest}:
             return _argv_action(shaped(words, list[str]), shaped(rest.get("workdir"), str))
         case "view_image", {"path": str(path)}:
@@ -108,13 +110,21 @@ def express(action: Action, config: Config) -> Call | None:
     return Call(SCRIPT, f"{show}(await tools.{call.name}({dumps(call.arguments, ensure_ascii=False)}));")
 
 
-def command_of(argv: Sequence[str]) -> str:
-    """Return the command line that `argv` runs, without the shell that Codex wraps it in."""
+def run_of(argv: Sequence[str], cwd: str | None = None) -> Run:
+    """Return the command that `argv` runs, without the shell that Codex wraps it in."""
     match argv:
         case [shell, *_, "-c" | "-lc" | "-Command", command] if len(argv) <= 4:
-            if shell.replace("\\", "/").rpartition("/")[2].removesuffix(".exe") in _SHELLS:
-                return command
-    return shlex.join(argv)
+            if _name_of(shell) in _SHELLS:
+                return Run(command, cwd, shell=_shell_of(shell))
+    return Run(shlex.join(argv), cwd)
+
+
+def _name_of(program: str) -> str:
+    return program.replace("\\", "/").rpartition("/")[2].lower().removesuffix(".exe")
+
+
+def _shell_of(program: str | None) -> Literal["powershell"] | None:
+    return "powershell" if _name_of(program or "") in ("pwsh", "powershell") else None
 
 
 def _argv_action(argv: list[str] | None, cwd: str | None) -> Action | None:
@@ -122,7 +132,7 @@ def _argv_action(argv: list[str] | None, cwd: str | None) -> Action | None:
         return None
     if len(argv) == 2 and argv[0] == "apply_patch":
         return parse_patch(argv[1])
-    return Run(command_of(argv), cwd or None)
+    return run_of(argv, cwd or None)
 
 
 def _plan(steps: list[Any]) -> Plan | None:

@@ -11,6 +11,13 @@ TOOLS = ToolMap(
         {"description": "description", "command": "command", "workdir": "cwd"},
         defaults={"description": lambda run: title_from(run.command) or "Run a command"},
     ),
+    Tool(
+        "pwsh",
+        Run,
+        {"description": "description", "command": "command", "workdir": "cwd"},
+        fixed={"shell": "powershell"},
+        offered=False,
+    ),
     Tool("read_image", Read, {"file_path": "path"}, fixed={"image": True}),
     Tool("read", Read, {"file_path": "path", "offset": "first", "limit": "limit"}, fixed={"image": False}),
     Tool("write", Write, {"file_path": "path", "content": "content"}),

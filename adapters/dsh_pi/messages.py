@@ -47,7 +47,10 @@ _FILE_END = "</file>\n"
 _IMAGE_HINT = re.compile(r"\[Image(?:: original \d| converted from | omitted: ).*\]")
 
 # Any other name is ignored: a session's text must not be able to pull a user's files into a snapshot.
-_SPILL_NAME = re.compile(r"[/\\](pi-(?:bash-[0-9a-f]{1,64}\.log|(?:codemode|mcp)-[0-9a-f]{1,64}\.txt))\Z")
+_SHELLS = ("bash", "powershell")
+_SPILL_NAME = re.compile(
+    r"[/\\](pi-(?:(?:bash|powershell)-[0-9a-f]{1,64}\.log|(?:codemode|mcp)-[0-9a-f]{1,64}\.txt))\Z"
+)
 
 
 def message_node(message: Message, raw: bytes, streams: Container[str]) -> Node | None:
@@ -224,7 +227,7 @@ def _result(message: Message, streams: Container[str]) -> ToolResult:
         message.tool_call_id,
         content,
         message.is_error,
-        exit_code=tools.exit_code_in(text_of(content)) if message.is_error and message.tool_name == "bash" else None,
+        exit_code=tools.exit_code_in(text_of(content)) if message.is_error and message.tool_name in _SHELLS else None,
         hunks=parse_unified(details.patch) if message.tool_name == "edit" else (),
         spill=Spill(details.full_output_path, stream) if stream and stream in streams else None,
     )

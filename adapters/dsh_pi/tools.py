@@ -104,6 +104,7 @@ _GREP = {name: name for name in ("pattern", "path", "glob", "literal", "context"
 
 TOOLS = ToolMap(
     Tool("bash", Run, {"command": "command"}),
+    Tool("powershell", Run, {"command": "command"}, fixed={"shell": "powershell"}, offered=False),
     Tool("read", Read, {"path": "path", "offset": "first", "limit": "limit"}),
     Tool("write", Write, {"path": "path", "content": "content"}),
     Tool("edit", Edit, shape=_Edit, write=_edit_arguments),

@@ -148,6 +148,8 @@ class Translator:
 
     def _express(self, action: Action) -> list[_Expressed]:
         """Return the target's calls that together perform an action, or none if some of it cannot be expressed."""
+        if isinstance(action, Run) and action.shell:  # The target's shell is another, so the command names its own.
+            action = Run(join([action.shell, "-Command", action.command]), action.cwd, action.description)
         if call := self._adapter.express(action, self._target):
             return [_Expressed(call, action)]
         if pieces := [self._express(piece) for piece in _split_action(action)]:

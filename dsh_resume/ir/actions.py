@@ -10,11 +10,12 @@ class Tagged(Struct, frozen=True, omit_defaults=True, tag_field="type", gc=False
 
 
 class Run(Tagged, frozen=True, tag="run"):
-    """Run a shell command. `cwd` is set when the call names one."""
+    """Run a shell command. `cwd` is set when the call names one, and `shell` when that is not a POSIX one."""
 
     command: str
     cwd: str | None = None
     description: str | None = None
+    shell: Literal["powershell"] | None = None
 
 
 class Read(Tagged, frozen=True, tag="read"):
