@@ -6,8 +6,6 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, BinaryIO
 
-import pyrage
-
 from dsh_resume.errors import DshError, os_errors
 
 # pyrage streams only with keys. With a passphrase it holds the whole file in memory.
@@ -41,8 +39,8 @@ class Recipients:
 
     def encrypt(self, source: BinaryIO, target: BinaryIO) -> None:
         try:
-            pyrage.encrypt_io(source, target, self._parsed)
-        except pyrage.EncryptError as error:
+            _pyrage().encrypt_io(source, target, self._parsed)
+        except _pyrage().EncryptError as error:
             raise DshError(f"Cannot encrypt: {error}.", hint="Check the keys and the free disk space.") from error
 
 
@@ -59,7 +57,7 @@ class Passphrase:
         if len(plaintext) > _MAX_PASSPHRASE_BYTES:
             message = f"A passphrase can encrypt up to {_MAX_PASSPHRASE_BYTES >> 20} MB, and this bundle is larger."
             raise DshError(message, hint="Encrypt to a key with --recipient.")
-        target.write(pyrage.passphrase.encrypt(plaintext, self.text))
+        target.write(_pyrage().passphrase.encrypt(plaintext, self.text))
 
 
 class Identities:
@@ -74,8 +72,8 @@ class Identities:
             hint = "Give the private key's file with --identity."
             raise DecryptionFailed(f"{name} is encrypted to a key.", hint=hint)
         try:
-            pyrage.decrypt_io(source, target, self._parsed)
-        except (pyrage.DecryptError, OSError) as error:
+            _pyrage().decrypt_io(source, target, self._parsed)
+        except (_pyrage().DecryptError, OSError) as error:
             if "No matching keys" in str(error):
                 hint = "Give another --identity, or give your public key to the sender."
                 raise DecryptionFailed(f"{name} is encrypted to none of the given keys.", hint=hint) from error
@@ -115,8 +113,8 @@ def decrypt(
     if len(ciphertext) == 2 * _MAX_PASSPHRASE_BYTES:
         raise _too_costly(name)
     try:
-        target.write(pyrage.passphrase.decrypt(ciphertext, get_passphrase().text))
-    except (pyrage.DecryptError, OSError) as error:
+        target.write(_pyrage().passphrase.decrypt(ciphertext, get_passphrase().text))
+    except (_pyrage().DecryptError, OSError) as error:
         message = f"The passphrase does not open {name}, or the file is damaged: {error}."
         raise DecryptionFailed(message, hint="Check the passphrase, or get the file again.") from error
 
@@ -160,10 +158,10 @@ def _parse_recipient(key: str) -> Any:
     """Parse a public key. An error never repeats the key, which may be a private one."""
     if key.startswith(("AGE-SECRET-KEY-", "-----BEGIN")):
         raise DshError("A recipient is a private key.", hint=_PUBLIC_KEY_HINT)
-    key_type = pyrage.x25519 if key.startswith("age1") else pyrage.ssh
+    key_type = _pyrage().x25519 if key.startswith("age1") else _pyrage().ssh
     try:
         return key_type.Recipient.from_str(key)
-    except (pyrage.RecipientError, UnicodeError) as error:
+    except (_pyrage().RecipientError, UnicodeError) as error:
         message = f"The recipient that starts with {key[:8]!r} is not a usable public key."
         raise DshError(message, hint=_PUBLIC_KEY_HINT) from error
 
@@ -172,8 +170,18 @@ def _read_identities(file: Path) -> list[Any]:
     lines = _read_key_lines(file)
     try:
         if lines[0].startswith("-----BEGIN"):
-            return [pyrage.ssh.Identity.from_buffer("\n".join([*lines, ""]).encode())]
-        return [pyrage.x25519.Identity.from_str(line) for line in lines]
-    except pyrage.IdentityError as error:
+            return [_pyrage().ssh.Identity.from_buffer("\n".join([*lines, ""]).encode())]
+        return [_pyrage().x25519.Identity.from_str(line) for line in lines]
+    except _pyrage().IdentityError as error:
         hint = "Give a file from age-keygen, or an ed25519 or RSA key from ssh-keygen that has no passphrase."
         raise DshError(f"{file} holds no usable private key.", hint=hint) from error
+
+
+def _pyrage() -> Any:
+    """Return the library, which is not installed on Windows for Arm, since it has no wheel there."""
+    try:
+        import pyrage
+    except ImportError as error:
+        hint = "Install it with `pip install pyrage`, which may need Rust."
+        raise DshError("Encryption needs the package pyrage.", hint=hint) from error
+    return pyrage
