@@ -25,7 +25,7 @@ _PID_FILE = "daemon.pid"
 _STOP_FILE = "daemon.stop"
 
 _PROBE_SECONDS = 0.1  # `_is_running` itself holds the lock for a moment.
-_START_SECONDS = 20
+_START_SECONDS = 55  # A first start on Windows is slow, as a virus scanner reads each module.
 _POLL_SECONDS = 0.02
 
 _FOLDER_VARIABLES = ("XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_CACHE_HOME")

@@ -69,14 +69,17 @@ class NumberedLocks:
             import msvcrt
 
             os.lseek(self._descriptor, number % 2**31, os.SEEK_SET)
-            with suppress(PermissionError):  # It was not held.
+            with suppress(OSError):  # It was not held.
                 msvcrt.locking(self._descriptor, msvcrt.LK_UNLCK, 1)
 
         def _lock(self, number: int, *, wait: bool) -> None:
             import msvcrt
 
             os.lseek(self._descriptor, number % 2**31, os.SEEK_SET)
-            msvcrt.locking(self._descriptor, msvcrt.LK_NBLCK, 1)  # Its way to wait gives up after ten seconds.
+            try:
+                msvcrt.locking(self._descriptor, msvcrt.LK_NBLCK, 1)  # Its way to wait gives up after ten seconds.
+            except OSError as error:
+                raise OSError(error.errno or errno.EACCES, error.strerror) from error  # Wine gives no number.
 
     else:
 

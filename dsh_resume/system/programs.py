@@ -82,6 +82,8 @@ def _windows_command(argv: Sequence[str]) -> tuple[Sequence[str] | str, dict[str
         return [program, *arguments], variables
     if any("\n" in argument or "\r" in argument for argument in arguments):
         raise OSError(errno.EINVAL, "a .cmd file cannot be given more than one line")
+    if "".join(arguments).count("%") > 1:
+        raise OSError(errno.EINVAL, "a .cmd file might take the text between two % for a variable")
     words = {f"DSH_RESUME_WORD_{n}": for_batch_file(word) for n, word in enumerate([program, *arguments])}
     shell = Path(os.environ.get("SYSTEMROOT", r"C:\Windows"), "System32", "cmd.exe")
     line = " ".join(f"%{word}%" for word in words)

@@ -12,8 +12,7 @@ from dsh_resume.errors import DshError
 
 _BARE = re.compile(r"[\w./\\:=+-]+")
 _EXPANDED = re.compile(r'["$`%!“”„\x00-\x1f]')  # One of the shells does not leave these alone in double quotes.
-_EXPANDED_BY_POWERSHELL = re.compile(r'["$`!“”„\x00-\x1f]')
-_SPECIAL_IN_CMD = re.compile(r"[&|<>^()%]")
+_SPECIAL_IN_CMD = re.compile(r"[&|<>^()]")
 _SPECIAL_IN_LITERAL = re.compile(r"([\"$`%!“”„'‘’‚‛\x00-\x1f])")
 _BEFORE_QUOTE = re.compile(r'(\\*)("|\Z)')
 _PROGRAM_SUFFIXES = (".com", ".exe", ".bat", ".cmd", ".vbs", ".vbe", ".js", ".jse", ".wsf", ".wsh", ".msc")
@@ -70,7 +69,7 @@ def _suits_cmd(argv: Sequence[str], cwd: str | None, variables: Mapping[str, str
     if cwd and (cwd.startswith(("\\\\", "//")) or any(Path(cwd, argv[0] + end).exists() for end in _PROGRAM_SUFFIXES)):
         return False
     texts = (cwd or "", *variables.values())
-    return all(map(_BARE.fullmatch, argv)) and not any(map(_EXPANDED_BY_POWERSHELL.search, texts))
+    return all(map(_BARE.fullmatch, argv)) and not any(map(_EXPANDED.search, texts))
 
 
 def _for_cmd(text: str) -> str:
