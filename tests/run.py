@@ -1,6 +1,7 @@
 """Sets up `.venv` and runs the tests. Needs only Python; arguments go to pytest.
 
 With `--latest` first, it runs the conformance suite against the newest release of each agent.
+With `--wine` first, it runs them on Windows CPython under Wine.
 """
 
 import os
@@ -23,4 +24,6 @@ if __name__ == "__main__":
     test = [python, "-m", "pytest", "-q", *PARALLEL, *SELECTION, *sys.argv[1:]]
     if sys.argv[1:2] == ["--latest"]:
         test = [python, "-m", "tests.conformance.latest", *sys.argv[2:]]
+    if sys.argv[1:2] == ["--wine"]:
+        test = [python, ROOT / "tests/wine.py", *sys.argv[2:]]
     sys.exit(subprocess.call(install, cwd=ROOT) or subprocess.call(test, cwd=ROOT))

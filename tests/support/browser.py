@@ -24,7 +24,11 @@ class Browser:
     """One tab. `requests` and `problems` are those since the last `open`."""
 
     def __init__(self, home):
-        flags = [*_FLAGS, f"--user-data-dir={home / 'profile'}", *(["--no-sandbox"] if os.geteuid() == 0 else [])]
+        flags = [
+            *_FLAGS,
+            f"--user-data-dir={home / 'profile'}",
+            *(["--no-sandbox"] if os.name == "posix" and os.geteuid() == 0 else []),
+        ]
         command = ["/bin/sh", "-c", 'exec "$@" 3<&0 4>&1 </dev/null >&2', "sh", _CHROMIUM, *flags, "about:blank"]
         self._log = home / "chromium.log"
         with self._log.open("wb") as log:

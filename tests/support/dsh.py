@@ -2,12 +2,12 @@
 
 import json
 import os
-import pty
 import select
 import shutil
 import subprocess
 import sys
 from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple
 
 import pytest
@@ -59,12 +59,14 @@ class Dsh:
     def process(self, *args, prefix=(), **options):
         """In a process of its own, started through the command `prefix`."""
         command = [*prefix, *COMMAND, *map(str, args)]
-        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=120, **options)
+        done = subprocess.run(
+            command, stdin=subprocess.DEVNULL, capture_output=True, encoding="utf-8", timeout=120, **options
+        )
         return Done(done.returncode, done.stdout, done.stderr)
 
     def terminal(self, *args, keys=""):
         """On a terminal, where the user types `keys`. All that it shows is `out`."""
-        ours, theirs = pty.openpty()
+        ours, theirs = pytest.importorskip("pty", reason="Windows has no pseudo-terminal").openpty()
         with subprocess.Popen([*COMMAND, *map(str, args)], stdin=theirs, stdout=theirs, stderr=theirs) as process:
             os.close(theirs)
             os.write(ours, keys.encode())
@@ -91,6 +93,8 @@ class Dsh:
 
     def program(self, name, script):
         """Puts a shell script on PATH."""
+        if os.name == "nt":
+            pytest.skip("Windows runs no shell script")
         (self.bin / name).write_text(f"#!/bin/sh\n{script}\n")
         (self.bin / name).chmod(0o755)
 
@@ -103,11 +107,15 @@ class Dsh:
 def dsh(tmp_path_factory, monkeypatch):
     """PATH has git and the system's tools, and no agent."""
     made = Dsh(tmp_path_factory.mktemp("dsh").resolve())
-    for tool in ("git", "sh", "bash", "unshare", "mount", "setpriv"):
-        if found := shutil.which(tool):
-            (made.bin / tool).symlink_to(found)
+    folders = [made.bin]
+    for found in filter(None, map(shutil.which, ("git", "sh", "bash", "unshare", "mount", "setpriv"))):
+        if os.name == "nt":  # A program there needs the libraries beside it.
+            folders.append(Path(found).parent)
+        else:
+            (made.bin / Path(found).name).symlink_to(found)
+    path = os.pathsep.join(map(str, folders))
     move_home(monkeypatch, made.home)
-    for name, value in {"DSH_RESUME_HOME": made.data, "PATH": made.bin, "TERM": "xterm", "COLUMNS": 80}.items():
+    for name, value in {"DSH_RESUME_HOME": made.data, "PATH": path, "TERM": "xterm", "COLUMNS": 80}.items():
         monkeypatch.setenv(name, str(value))
     monkeypatch.chdir(made.project)
     return made

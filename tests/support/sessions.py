@@ -80,7 +80,8 @@ def _pi(session_id, cwd, started, _version, messages):
         records.append(
             {"type": "message", "id": f"m{number}", "parentId": parent, "timestamp": time, "message": message}
         )
-    return f".pi/agent/sessions/--{cwd.strip('/').replace('/', '-')}--/{session_id}.jsonl", records
+    folder = re.sub(r"[/\\:]", "-", cwd.strip("/"))
+    return f".pi/agent/sessions/--{folder}--/{session_id}.jsonl", records
 
 
 _FORMATS = {"cc": _cc, "codex": _codex, "pi": _pi}

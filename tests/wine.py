@@ -1,0 +1,119 @@
+"""Runs the quickstart and the offline tests on Windows CPython under Wine, from the wheel. See docs/systems.md.
+
+`python tests/run.py --wine` starts this. It needs Debian's `wine64` and `binutils`, and `micromamba`.
+"""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+FOLDER = Path(os.environ.get("DSH_RESUME_TEST_WINE") or ROOT / ".venv/wine")
+PYTHON, PREFIX = FOLDER / "winpy", FOLDER / "prefix"
+WINE, SERVER = Path("/usr/lib/wine/wine64"), Path("/usr/lib/wine/wineserver64")
+
+# Wine hands its whole environment to the programs that it runs, so it gets none of the user's.
+ENV = {
+    "HOME": str(FOLDER),
+    "LANG": "C.UTF-8",
+    "WINEPREFIX": str(PREFIX),
+    "WINEDEBUG": "-all",
+    "WINEPATH": r"C:\py;C:\py\Library\bin",
+    "WINEDLLOVERRIDES": "mscoree,mshtml,winedbg.exe,winemenubuilder.exe=",
+}
+
+
+def run(*command, **options):
+    subprocess.run(command, check=True, stdin=subprocess.DEVNULL, **options)
+
+
+def install_python():
+    shutil.rmtree(PYTHON, ignore_errors=True)
+    run("micromamba", "create", "-qy", "-p", PYTHON, "--platform", "win-64", "-c", "conda-forge", "python=3.12")
+
+
+def patch_python():
+    (PYTHON / "DLLs/_wmi.pyd").unlink(missing_ok=True)  # With it, `platform.uname` crashes Wine 8.
+    (PYTHON / "Lib/site-packages/wine.pth").write_text("import _winapi; del _winapi.CopyFile2\n")  # Wine 8 lacks it.
+    # Wine 8 lacks the library from which modules in Rust get random bytes.
+    exports = FOLDER / "bcryptprimitives.def"
+    exports.write_text("LIBRARY bcryptprimitives\nEXPORTS\nProcessPrng = advapi32.SystemFunction036\n")
+    run("ld", "-m", "i386pep", "--dll", "-e", "0", "-o", PYTHON / "bcryptprimitives.dll", exports)
+
+
+def install_wheel():
+    uv, dist = (sys.executable, "-m", "uv", "-q"), FOLDER / "dist"
+    run(sys.executable, "-m", "pip", "install", "-q", "--disable-pip-version-check", "uv")
+    shutil.rmtree(dist, ignore_errors=True)
+    run(*uv, "build", "--wheel", "-o", dist, ROOT)
+    target = ("--python-platform", "windows", "--python-version", "3.12", "--target", PYTHON / "Lib/site-packages")
+    packages = (*dist.glob("*.whl"), "pytest", "pytest-timeout", "hypothesis", "jsonschema")
+    run(*uv, "pip", "install", *target, "--only-binary", ":all:", "--reinstall-package", "dsh-resume", *packages)
+
+
+def create_prefix():
+    run(WINE, "wineboot", "-i", env=ENV, stderr=subprocess.DEVNULL)
+    run(WINE, "winecfg", "-v", "win10", env=ENV)
+    run(SERVER, "-w", env=ENV)
+    (PREFIX / "drive_c/py").symlink_to(PYTHON)
+
+
+def copy_tests():
+    """Return a copy of the checkout without the packages, so that only the wheel's can be imported."""
+    copy = PREFIX / "drive_c/checkout"
+    shutil.rmtree(copy, ignore_errors=True)
+    shutil.copytree(ROOT, copy, ignore=lambda folder, names: _not_copied(Path(folder), names))
+    return copy
+
+
+def _not_copied(folder, names):
+    packages = ("dsh_resume", "adapters") if folder == ROOT else ()
+    return [name for name in names if name in packages or (folder == ROOT and name.startswith("."))]
+
+
+def on_windows(*arguments, cwd):
+    """Run Windows's Python, and return its exit code. Its output is piped, since it cannot use a terminal of Linux."""
+    command = [WINE, r"C:\py\python.exe", *arguments]
+    with subprocess.Popen(
+        command, cwd=cwd, env=ENV, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+    ) as process:
+        while chunk := process.stdout.read1():
+            sys.stdout.buffer.write(chunk)
+            sys.stdout.flush()
+    return process.returncode
+
+
+def cross(checkout):
+    """Have Linux write a store and a remote that Windows opens, and the reverse."""
+    folder, crossing = checkout / "crossing", ("-m", "tests.system.crossing")
+    return (
+        subprocess.call([sys.executable, *crossing, folder, "write"], cwd=ROOT)
+        or on_windows(*crossing, folder.name, "open", "write", cwd=checkout)
+        or subprocess.call([sys.executable, *crossing, folder, "open"], cwd=ROOT)
+    )
+
+
+def main(arguments):
+    if not (WINE.exists() and shutil.which("ld") and shutil.which("micromamba")):
+        return "This needs micromamba on PATH, and `apt-get install wine wine64 binutils`."
+    FOLDER.mkdir(parents=True, exist_ok=True)
+    if not (PYTHON / "conda-meta/history").exists():
+        install_python()
+    patch_python()
+    install_wheel()
+    if not (PREFIX / "drive_c/py").exists():
+        create_prefix()
+    checkout = copy_tests()
+    run(SERVER, "-p", env=ENV, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)  # Or each program starts it anew.
+    try:
+        run(WINE, "wineboot", env=ENV, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        tests = ("-m", "pytest", "-q", "--timeout=900", *(arguments or ("tests", "--pyargs", "dsh_resume.contract")))
+        return on_windows("examples/quickstart.py", cwd=checkout) or cross(checkout) or on_windows(*tests, cwd=checkout)
+    finally:
+        subprocess.call([SERVER, "-k"], env=ENV)  # It ends only the programs of this prefix.
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))
