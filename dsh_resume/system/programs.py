@@ -71,7 +71,7 @@ def run_in_terminal(argv: tuple[str, ...], cwd: str) -> int:
 def _windows_command(argv: Sequence[str]) -> tuple[Sequence[str] | str, dict[str, str]]:
     """Return the command that starts a program, and the variables that it needs.
 
-    A `.cmd` file is run by cmd, which would take `&` or `%` in an argument as its own. It leaves alone what it has
+    A `.cmd` file is run by cmd, which would take `&` or `|` in an argument as its own. It leaves alone what it has
     expanded in quotes, so the arguments reach it as variables.
     """
     from dsh_resume.system.windows_shell import for_batch_file
@@ -82,8 +82,8 @@ def _windows_command(argv: Sequence[str]) -> tuple[Sequence[str] | str, dict[str
         return [program, *arguments], variables
     if any("\n" in argument or "\r" in argument for argument in arguments):
         raise OSError(errno.EINVAL, "a .cmd file cannot be given more than one line")
-    if "".join(arguments).count("%") > 1:
-        raise OSError(errno.EINVAL, "a .cmd file might take the text between two % for a variable")
+    if any("%" in argument for argument in arguments):
+        raise OSError(errno.EINVAL, "a .cmd file might take a % for the start of a variable")
     words = {f"DSH_RESUME_WORD_{n}": for_batch_file(word) for n, word in enumerate([program, *arguments])}
     shell = Path(os.environ.get("SYSTEMROOT", r"C:\Windows"), "System32", "cmd.exe")
     line = " ".join(f"%{word}%" for word in words)

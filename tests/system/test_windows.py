@@ -89,10 +89,10 @@ def test_a_pasted_command_sets_its_variables(dsh, started):
 
 def test_an_agent_is_started_through_its_cmd_file_and_not_one_in_the_project(dsh, started):
     (dsh.project / "claude.cmd").write_text("@exit /b 9\n")
-    words = ("a & b", "5%", 'say "hi" | more', "修复", "C:\\x y\\")
+    words = ("a & b", 'say "hi" | more', "修复", "C:\\x y\\")
     assert run_in_terminal(("env", "CLAUDE_CONFIG_DIR=x", "claude", *words), str(dsh.project)) == 7
     assert started() == [str(dsh.project), list(words), "x"]
-    for refused in ("%path%", "two\nlines"):
+    for refused in ("5%", "two\nlines"):
         with pytest.raises(OSError, match="cmd file"):
             run_in_terminal(("claude", refused), str(dsh.project))
     dsh.session("pi")
