@@ -53,7 +53,7 @@ def _lines(result: Status, now: datetime, width: int, *, everywhere: bool) -> It
     if result.unsaved:
         withheld = f", {result.withheld:,} of them forgotten or excluded" if result.withheld else ""
         yield f"Not saved yet: {counted(result.unsaved, 'session')}{withheld}."
-    for remote, count in result.unsynced.items():
+    for remote, count in result.unsynced.items() if shown else ():
         command = f"dsh sync {remote}" if len(result.unsynced) > 1 else "dsh sync"
         advice = (
             f" Run `{command}`." if count > result.staying[remote] else " Sync skips what is forgotten or excluded."

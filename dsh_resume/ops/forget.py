@@ -14,8 +14,10 @@ from dsh_resume.ops.discovery import find_sessions
 from dsh_resume.ops.gc import collector_of
 from dsh_resume.ops.refs import UNMISTAKABLE, find_snapshot, select_by_session, stored_session
 from dsh_resume.ops.runtime import Runtime, StrPath, using
+from dsh_resume.ops.states import SessionKey
 from dsh_resume.store import SnapshotDamaged, events
 from dsh_resume.store.gc import SessionName
+from dsh_resume.system.shell import command_line
 from dsh_resume.term.wording import SHORT_ID
 from dsh_resume.transfer import sync_state
 from dsh_resume.workspace.journal import saved_copies
@@ -71,8 +73,9 @@ def forget(
         if confirm is not None and not confirm(whole):
             raise DshError("Nothing was forgotten.")
         names = [None, *sessions] if snapshot_refs else sessions
+        related = list(_related_sessions(runtime, ids, sessions))
         results = [_erase(runtime, plan.snapshots, name) for plan, name in zip(plans, names, strict=True)]
-        notes = Report(note for result in results for note in result.notes).notes
+        notes = Report([*related, *(note for result in results for note in result.notes)]).notes
         return Forgotten([snapshot_id for result in results for snapshot_id in result.snapshots], notes)
 
 
@@ -91,13 +94,7 @@ def copies_made_from(runtime: Runtime, ids: Sequence[str]) -> Iterator[Note]:
     yield from _own_copies(runtime, ids)
     with suppress(SnapshotDamaged):
         yield from _restored_copies(runtime, ids)
-        origins, stored = set(ids), runtime.store.stored_sessions()
-        for written in runtime.store.written():
-            if written.origin in origins and (written.adapter, written.session_id) in stored:
-                command = f"dsh forget --session {written.session_id}"
-                yield _copy_remains(
-                    f"The store has a restored copy, which syncs like any session. `{command}` erases it."
-                )
+    yield from _related_sessions(runtime, ids, ())
 
 
 def _split_refs(runtime: Runtime, refs: Sequence[str]) -> tuple[list[str], list[SessionName]]:
@@ -215,15 +212,38 @@ def _session_copies(runtime: Runtime, session: SessionName) -> Iterator[Note]:
                 yield _copy_remains(f"{candidate.adapter.title} still has the session itself: {candidate.selector}")
     except DshError as error:
         yield _copy_remains(f"The agent may still have the session itself. {error.message}")
-    try:
-        for other in collector_of(runtime).relatives(session):
-            yield _copy_remains(f"The stored {other.adapter} session {other.session_id} shares some of its content.")
-    except SnapshotDamaged as error:
-        yield _copy_remains(f"Other stored sessions may share its content. {error.message}")
     yield from _output_copies(runtime, session.session_id)
     yield _copy_remains(
         "Session files in other folders, exports, backups and copies on other machines are not touched."
     )
+
+
+def _related_sessions(runtime: Runtime, ids: Sequence[str], sessions: Sequence[SessionName]) -> Iterator[Note]:
+    """Name the other sessions that have text of these snapshots or sessions, and that stay.
+
+    The store knows the origin only of what has been read, and a copy that `tidy` saved or a pull brought has not been.
+    """
+    collector, finder, owners = collector_of(runtime), Conversations(runtime), set(sessions)
+    others: set[SessionName] = set()
+    try:
+        owners.update(SessionName(each.adapter, each.session_id) for each in filter(None, map(runtime.store.get, ids)))
+        for owner in owners:
+            conversation = finder.containing(SessionKey(*owner))
+            others.update(SessionName(*state.key) for state in (conversation.states if conversation else ()))
+            others.update(collector.relatives(owner) if owner in sessions else ())
+        written = runtime.store.written()
+    except DshError as error:
+        yield _copy_remains(f"Other stored sessions may share its content. {error.message}")
+        return
+    origins = set(ids)
+    restored = {SessionName(each.adapter, each.session_id) for each in written if each.origin in origins}
+    for other in sorted((others | restored) - owners):
+        name = f"{other.adapter} session {other.session_id}"
+        if collector.ids(other):
+            command = command_line(["dsh", "forget", "--session", other.session_id])
+            yield _copy_remains(f"The stored {name} shares some of its content. `{command}` erases it.")
+        elif other not in restored:
+            yield _copy_remains(f"The agent's own {name} shares some of its content.")
 
 
 def _own_copies(runtime: Runtime, ids: Sequence[str]) -> Iterator[Note]:

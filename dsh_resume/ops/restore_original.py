@@ -16,6 +16,7 @@ from dsh_resume.ops.runtime import Runtime, StrPath, using
 from dsh_resume.ops.states import SessionKey, State
 from dsh_resume.store import Snapshot
 from dsh_resume.system.paths import real_path
+from dsh_resume.system.shell import command_line
 from dsh_resume.term.wording import SHORT_SESSION_ID, counted, shortened
 from dsh_resume.workspace.environment import is_folder_here
 
@@ -137,6 +138,7 @@ def _report(runtime: Runtime, newest: Snapshot, error: DshError, on_error: Calla
     """Pass on the error of one session among many, with the session's name in front."""
     name = f'{newest.adapter} {newest.session_id[:SHORT_SESSION_ID]} "{shortened(newest.title, 40)}"'
     error.message = f"{name} is not put back. {error.message}"
+    error.hint = error.hint.replace("`dsh restore`", f"`{command_line(['dsh', 'restore', newest.session_id])}`")
     if on_error is None or isinstance(error, LeftAlone):
         runtime.warnings.add(Note(error.kind, with_hint(error), "warning"))
     else:

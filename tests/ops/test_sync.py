@@ -156,6 +156,26 @@ def test_a_session_that_was_put_back_in_another_clone_gets_the_files_of_its_last
     assert work(laptops.root) == work(laptops.other)
 
 
+@pytest.mark.parametrize("forgets", ["office", "home"])
+def test_forgetting_names_a_copy_that_tidy_saved_and_none_that_it_erases(dsh, desk, forgets):
+    first = desk.begin("cc", "One")
+    dsh.json("sync")
+    desk.go_to("home")
+    dsh.json("sync")
+    copy = desk.move("pi")
+    dsh.json("tidy", "--yes")
+    desk.go_to(forgets)
+    notes = dsh.json("forget", "--session", first.id, "--yes")["notes"]
+    if forgets == "office":
+        dsh.json("sync")
+        desk.go_to("home")
+        notes = dsh.json("pull")["notes"]
+    assert [note for note in notes if f"`dsh forget --session {copy.id}`" in note["message"]]
+    desk.move("codex").turn("Two")
+    dsh.json("capture", "--all")
+    assert "The stored" not in dsh("forget", dsh.json("status")["conversations"][0]["id"], "--yes").out
+
+
 def test_forgetting_names_the_copies_that_undo_keeps_on_any_machine(laptops):
     dsh = laptops.dsh
     laptops.turn("echo private > src/a.txt")
