@@ -139,9 +139,10 @@ class Copilot(FileAdapter):
         return PATCHING_TOOLS if target.options["patches"] else TOOLS
 
     def express(self, action: Action, target: Target) -> Call | None:
-        from dsh_copilot.tools import patch_call
+        from dsh_resume.sdk.patches import patch_of
 
-        return (patch_call(action) if target.options["patches"] else None) or super().express(action, target)
+        patch = patch_of(action) if target.options["patches"] else None
+        return Call("apply_patch", patch) if patch else super().express(action, target)
 
     def present(self, call: ToolCall, result: ToolResult, target: Target) -> ToolResult:
         from dsh_resume.sdk.tools import with_failure_text

@@ -7,14 +7,11 @@ from typing import Literal
 from msgspec import Struct, field
 
 from dsh_resume.ir import (
-    Action,
     ContextItem,
     Delegate,
-    Delete,
     Edit,
     Fetch,
     ListFiles,
-    Patch,
     Read,
     Run,
     Search,
@@ -23,8 +20,7 @@ from dsh_resume.ir import (
     Write,
     text_of,
 )
-from dsh_resume.sdk import Call
-from dsh_resume.sdk.patches import format_patch, parse_patch
+from dsh_resume.sdk.patches import parse_patch
 from dsh_resume.sdk.tools import Tool, ToolMap
 
 _OUTPUTS: dict[str, Literal["lines", "files", "count"]] = {
@@ -103,12 +99,6 @@ def read_call(call_id: str, name: str, arguments: object) -> ToolCall:
     if name == "apply_patch" and isinstance(arguments, str):
         return ToolCall(call_id, name, arguments, parse_patch(arguments))
     return TOOLS.call(call_id, name, arguments)
-
-
-def patch_call(action: Action) -> Call | None:
-    changes = [action] if isinstance(action, Write | Edit | Delete) else []
-    patch = format_patch(action.changes if isinstance(action, Patch) else changes)
-    return Call("apply_patch", patch) if patch else None
 
 
 def jobs_of(call: ToolCall | None, result: ToolResult) -> Iterator[ContextItem]:

@@ -21,7 +21,7 @@ from dsh_resume.ir import (
     Write,
 )
 from dsh_resume.sdk import Target, title_from
-from dsh_resume.sdk.patches import format_patch, parse_patch
+from dsh_resume.sdk.patches import parse_patch, patch_of
 from dsh_resume.sdk.tools import Tool, ToolMap
 
 
@@ -49,7 +49,7 @@ class _GrepArguments(Struct, rename="camel"):
 
 
 def _patch(action: Write | Edit | Delete | Patch) -> dict[str, Any] | None:
-    text = format_patch(action.changes if isinstance(action, Patch) else [action])
+    text = patch_of(action)
     return None if text is None else {"patchText": text}
 
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from dsh_resume.ir import Delete, Edit, FileChange, Hunk, Move, Patch, Write
+from dsh_resume.ir import Action, Delete, Edit, FileChange, Hunk, Move, Patch, Write
 from dsh_resume.sdk.edits import old_lines
 
-__all__ = ["as_action", "format_patch", "parse_patch"]
+__all__ = ["as_action", "format_patch", "parse_patch", "patch_of"]
 
 _BEGIN = "*** Begin Patch"
 _END = "*** End Patch"
@@ -60,6 +60,13 @@ def format_patch(changes: Sequence[FileChange]) -> str | None:
     if not lines or any("\r" in line or "\n" in line for line in lines):
         return None
     return "\n".join([_BEGIN, *lines, _END, ""])
+
+
+def patch_of(action: Action) -> str | None:
+    """Return the patch that performs an action, or `None` if it is of another kind or there is no such patch."""
+    if isinstance(action, Patch):
+        return format_patch(action.changes)
+    return format_patch([action]) if isinstance(action, FileChange) else None
 
 
 def _parse_section(header: str, body: list[str]) -> list[FileChange] | None:
