@@ -17,6 +17,7 @@ from dsh_resume.sdk.health import Health
 from dsh_resume.sdk.hooks import Hooks
 
 if TYPE_CHECKING:
+    from dsh_resume.sdk.mcp import McpServers
     from dsh_resume.sdk.original import Original, Placement
     from dsh_resume.sdk.skills import Skills
     from dsh_resume.sdk.tools import ToolMap
@@ -46,6 +47,7 @@ class Copilot(FileAdapter):
             "original",
             "hooks",
             "skills",
+            "mcp",
         }
     )
     variables = ("COPILOT_HOME",)
@@ -177,3 +179,8 @@ class Copilot(FileAdapter):
         from dsh_resume.sdk.skills import Skills
 
         return Skills(self._home / "skills", (self.setup.home / ".agents/skills",))
+
+    def mcp(self) -> "McpServers":
+        from dsh_resume.sdk.mcp import JsonServers
+
+        return JsonServers(self._home / "mcp-config.json", {"type": "local", "tools": ["*"]})

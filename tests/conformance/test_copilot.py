@@ -11,6 +11,7 @@ from tests.conformance.moves import capture, restore
 from tests.conformance.processes import wait_until
 from tests.conformance.scenarios import troubled
 from tests.conformance.terminal import Terminal
+from tests.conformance.test_handoff import command_in, installed, turn
 from tests.conformance.test_hooks import hooked, kept
 from tests.support.hooks import wait_for_hooks
 from tests.support.sessions import write_session
@@ -108,9 +109,21 @@ def test_the_terminal_lists_and_shows_a_restored_session_and_takes_a_first_promp
     moved = world.dsh_json("resume", "--in", "copilot", "--prompt", "--and now?")
     with copilot.picker() as terminal:
         terminal.wait_for(marked.TITLE)
-    with Terminal(world, moved["command"]) as terminal:
+    with Terminal(world, moved["argv"]) as terminal:
         terminal.wait_for(marked.PROMPT, marked.ANSWER, "door.txt", copilot.ready)
         wait_until(lambda: any(request.mentions("--and now?") for request in world.model.requests), terminal.screen)
         assert marked.missing(world.model.requests[-1]) == []
         assert [session["live"] for session in world.dsh_json("sessions", "--adapter", "copilot")] == [True]
     assert [session["live"] for session in world.dsh_json("sessions", "--adapter", "copilot")] == [False]
+
+
+@pytest.mark.thorough
+def test_a_new_session_gets_the_skills_and_our_server(world):
+    copilot = world.agent("copilot")
+    skills = installed(world, "copilot")
+    world.dsh_json("mcp", "install", "--adapter", "copilot")
+    save = copilot.run(command_in(skills["save-session"]).replace("STEP", "Oil the wick"))
+    session, (first, *_) = turn(copilot, "Good evening.", [Reply(calls=[save])])
+    assert [name for name in skills if not first.mentions(name)] == []
+    assert "dsh-find" in first.tools
+    assert world.dsh_json("inspect", world.dsh_json("handoff", "show")["snapshot"])["session_id"] == session.id

@@ -22,8 +22,10 @@ CLAIMS = {"read": "read", "write": "write", "round trip": "write", "hooks": "hoo
 
 WITHOUT_TERMINAL = ("deepseek", "langgraph")
 NOT_RUN = {
+    "cline": "The command-line program was run. The editor extension was not.",
     "codebuddy": "Only the headless build that its Python SDK ships was run. Its terminal interface and WorkBuddy were "
     "not,\n  and WorkBuddy's folders are known from public reports only.",
+    "copilot": "It was run offline, with a provider of one's own, and not with a GitHub account.",
     "cursor": "The program was not run. The reader is checked against one published transcript, and a constructed one\n"
     "  continues in Codex.",
     "deepseek": "The build from PyPI was run. The build from npm, and the web and desktop apps, were not.",

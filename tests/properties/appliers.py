@@ -5,7 +5,7 @@ import re
 import subprocess
 from pathlib import Path
 
-_SYNONYMS = {"filetext": "content", "oldstr": "oldstring", "newstr": "newstring"}
+_SYNONYMS = {"filetext": "content", "oldstr": "oldstring", "newstr": "newstring", "oldtext": "oldstring"}
 
 
 def apply(name, arguments, project):
@@ -17,6 +17,10 @@ def apply(name, arguments, project):
         arguments = {"patchtext": arguments}
     given = {key.replace("_", "").lower(): value for key, value in arguments.items()}
     given = {_SYNONYMS.get(key, key): value for key, value in given.items()}
+    if "newtext" in given:  # Without an old text, Cline's editor creates the file.
+        given["newstring" if "oldstring" in given else "content"] = given["newtext"]
+    if "commands" in given:
+        (given["command"],) = given["commands"]
     named = given.get("filepath") or given.get("path")
     if "patchtext" in given:
         _, header, *body, _ = given["patchtext"].removesuffix("\n").split("\n")

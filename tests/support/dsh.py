@@ -82,6 +82,15 @@ class Dsh:
         """A session of this project, where the agent keeps them. See `write_session`."""
         return write_session(self.home, agent, said, **{"cwd": self.project, **details})
 
+    def autosave(self, adapter, session):
+        """Saves as a hook does, so that the snapshot may be pruned, and returns its id."""
+        from dsh_resume.autosave.save import autosave
+        from dsh_resume.ops.discovery import choose_session
+        from dsh_resume.ops.runtime import Runtime
+
+        with Runtime() as runtime:
+            return autosave(runtime, choose_session(runtime, adapter, session), "turn-end").id
+
     def configure(self, text):
         self.config_file.write_bytes(text if isinstance(text, bytes) else text.encode())
 

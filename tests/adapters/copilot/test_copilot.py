@@ -207,14 +207,14 @@ def test_a_session_without_its_first_line_keeps_its_id(dsh):
 
 
 def test_a_rewound_turn_outlives_pruning(dsh):
-    first = [user("Survey it."), model("Done.")]
-    session_file(dsh, *first, user("Paint it."), model("It is pink."))
-    before = dsh.json("capture")["id"]
-    session_file(dsh, *first)
-    assert [note for note in dsh.json("capture")["notes"] if note["level"] != "info"] == []
-    dsh.json("gc")
-    assert [row["turns"] for row in dsh.json("status")["conversations"]] == [1]
-    assert "It is pink." in json.dumps(written(dsh.json("restore", before, "--adapter", "copilot")))
+    dsh.configure("storage: {max_snapshots: 1}")
+    first, saved = [user("Survey it."), model("Done.")], []
+    for later in ([], [user("Paint it."), model("It is pink.")], [user("Count them."), model("There are nine ships.")]):
+        session_file(dsh, *first, *later)
+        saved.append(dsh.autosave("copilot", ID))
+    assert dsh.json("gc")["pruned"] == 1
+    assert [(row["turns"], len(row["heads"])) for row in dsh.json("status")["conversations"]] == [(2, 1)]
+    assert "It is pink." in json.dumps(written(dsh.json("restore", saved[1], "--adapter", "copilot")))
 
 
 def test_a_moved_session_names_its_new_folder(dsh):
