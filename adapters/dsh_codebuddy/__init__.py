@@ -1,5 +1,6 @@
 """Adapts the sessions of CodeBuddy Code, which is also the engine of WorkBuddy. See docs/agents/codebuddy.md."""
 
+import re
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
@@ -139,7 +140,10 @@ class CodeBuddy(FileAdapter):
         return source.path.is_relative_to(self.session_dir)
 
     def prompt_arguments(self, prompt: str) -> Sequence[str]:
-        return ("--", prompt)
+        """Return the arguments. Even after `--`, one word may be a subcommand, and `/word` is a command."""
+        if re.match(r"\s*/[\w:-]+(\s|$)", prompt):
+            return ("--", f"\\{prompt.lstrip()}")
+        return ("--", f"{prompt} " if re.fullmatch(r"[\w-]+", prompt) else prompt)
 
     def health(self) -> Health:
         from dsh_codebuddy.health import CodeBuddyHealth

@@ -71,10 +71,15 @@ def test_a_prompt_that_quotes_its_tags_drops_nothing_and_a_first_message_is_text
     world.agent("codebuddy")
     said = ["An earlier matter.", "So be it.", "What is <cb_summary> for?", "It marks <summary>one</summary> kind."]
     restored = move_in(world, *said)
-    program, *arguments = world.dsh_json("resume", restored["session_id"], "--prompt=--help me")["argv"]
-    world.run(program, "-p", *arguments)
-    request = next(each for each in world.model.requests if each.tools)
-    assert [text for text in (*said, "--help me") if not request.mentions(text)] == []
+    for prompt in ("--version of it", "config", "/compact it"):
+        program, *arguments = world.dsh_json("resume", restored["session_id"], "--in=codebuddy", f"--prompt={prompt}")[
+            "argv"
+        ]
+        world.model.requests.clear()
+        world.run(program, "-p", *arguments)
+        request = next(each for each in world.model.requests if each.tools)
+        assert [text for text in said if not request.mentions(text)] == []
+        assert prompt in request.texts("user")[-1]
 
 
 @pytest.mark.thorough

@@ -6,7 +6,6 @@ import sys
 from tests.conformance.features import Feature
 from tests.conformance.features.pi import MCP_SERVER, calling, put, skill
 from tests.conformance.mocks import Reply
-from tests.conformance.processes import wait_until
 
 BOILERPLATE = [
     # It adds these to each request, and does not record them.
@@ -15,7 +14,7 @@ BOILERPLATE = [
     r'<system-reminder data-role="tool-hint">|</system-reminder>|Whenever you read a file, [^\n]*',
     r"<(command-\w+)>[^\n]*</\1>",
     r'<system-reminder data-role="compact-summary">.*?Summary:|If you need specific details from before compaction.*',
-    r"\APlease continue with the conversation based on the summarized context above\.[^\n]*",
+    r"Please continue with the conversation based on the summarized context above\.[^\n]*",
     r"(?<=Full output saved to: )[^\n]*",  # The next session has a copy of its own.
 ]
 
@@ -53,14 +52,12 @@ def compacted(codebuddy):
 
 
 def compacted_by_itself(codebuddy):
-    """The model reports a full window. CodeBuddy compacts in the background."""
+    """The model reports a full window, so CodeBuddy compacts before it sends the next prompt."""
+    codebuddy.world.model.aside = Reply("The shop has its shelves.")
     with codebuddy.stream() as client:
-        client.turn("Start the shop.", Reply("It has shelves."))
-        full = Reply("Adding it.", calls=[codebuddy.run("expr 200 + 19")], tokens=199_000)
-        codebuddy.world.model.script([full, Reply("It is added.", tokens=199_000), Reply("That is all.")])
-        client.prompt("Add a till.")
-        wait_until(lambda: b'"isCompacted"' in codebuddy.path(client.session).read_bytes(), lambda: "No compaction.")
-        client.prompt("Add a door.")
+        client.turn("Start the shop.", Reply("It has shelves.", tokens=199_000))
+        client.turn("Add a till.", Reply(calls=[codebuddy.run("expr 200 + 19")]), Reply("It is added."))
+    assert b'"isCompacted"' in codebuddy.path(client.session).read_bytes()
     return client.session
 
 
@@ -84,7 +81,7 @@ FEATURES = [
         losses=("reasoning-dropped",),
     ),
     Feature("compacted", compacted, sent=("The shop has its shelves.", "Add a till.", "219"), thorough=True),
-    Feature("compacted-by-itself", compacted_by_itself, sent=("Start the shop.", "Add a door."), thorough=True),
+    Feature("compacted-by-itself", compacted_by_itself, sent=("The shop has its shelves.", "219"), thorough=True),
     Feature(
         "rewound-and-killed", rewound_and_killed, sent=("It is rocky.", "There are nine.", "sleep 60"), thorough=True
     ),
