@@ -11,7 +11,7 @@ from msgspec import Struct, structs
 
 from dsh_cursor.projects import PROJECT
 from dsh_cursor.tools import TOOLS
-from dsh_resume.ir import Head, Node, Opaque, Part, Report, Subagent, Text
+from dsh_resume.ir import Head, Node, Part, Reasoning, Report, Subagent, Text
 from dsh_resume.sdk import Lines, Stream
 from dsh_resume.sdk.blocks import from_anthropic
 from dsh_resume.sdk.builder import SessionBuilder
@@ -21,7 +21,7 @@ _QUERY = re.compile(r"(.*?)<user_query>\n?(.*?)\n?</user_query>\s*", re.DOTALL)
 _TIMESTAMP = re.compile(r"<timestamp>([^<]*)</timestamp>")
 _TIME = re.compile(r"\w+, (\w{3}) (\d+), (\d+), (\d+):(\d+)\s([AP])M \(UTC(?:([+-])(\d+)(?::(\d+))?)?\)")
 _MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
-_REDACTED = "[REDACTED]"
+_REDACTED = "[REDACTED]"  # It stands where the model thought.
 _CANCELLED = "User aborted request"
 
 
@@ -102,6 +102,6 @@ def _response(content: object, position: int) -> Iterator[Part]:
             case str(text) | {"type": "text", "text": str(text)} if text.rpartition("\n")[2] == _REDACTED:
                 if shown := text.removesuffix(_REDACTED).rstrip():
                     yield Text(shown)
-                yield Opaque("redacted by Cursor")
+                yield Reasoning()
             case _:
                 yield from from_anthropic([block], TOOLS)

@@ -77,7 +77,7 @@ def test_a_restore_reports_the_missing_results_and_tells_the_model(dsh):
     resumed = dsh.json("resume", "--in", "pi")
 
     losses = {note["kind"]: note["count"] for note in resumed["notes"] if note["level"] == "loss"}
-    assert losses == {"result-unrecorded": 5, "content-dropped": 1}
+    assert losses == {"result-unrecorded": 5, "reasoning-dropped": 1}
     *nodes, notice = branch_of(read(Path(resumed["path"]), ADAPTERS["pi"])).context()
     (only,) = {(text_of(result.content), result.is_error) for node in nodes for result in node.results}
     assert only == ("The result of this call was not recorded, nor whether it succeeded.", False)
