@@ -106,10 +106,12 @@ def read_trajectory(data: bytes, folder: Path) -> Session:
         message = f"The trajectory goes on in {following!r}, which is not imported with it."
         report.add(Note("trajectory-continued", message, "warning"))
     agent, ours = trajectory.agent, _ours(trajectory.extra)
+    key = trajectory.trajectory_id or trajectory.session_id
     head = Head(
         title=ours.title or title_from(prompt),
         adapter=ADAPTER,
-        session_id=trajectory.trajectory_id or trajectory.session_id or "",
+        # The session that it was exported from may be here too, and its id must stay unambiguous.
+        session_id=f"{ADAPTER}-{key.removeprefix(f'{ADAPTER}-')}" if key else "",
         environment=Environment(ours.cwd, agent_version=agent.version, model=agent.model_name),
         notes=report.notes,
         meta={"agent": agent.name},

@@ -75,7 +75,8 @@ def kinds(result):
 
 def test_an_export_is_valid_and_has_every_kind_of_content(dsh, harbor):
     result = exported(dsh, rich_session(dsh).path)
-    exported(dsh, transcript(dsh.home, dsh.project), "cursor.json")
+    partial = exported(dsh, transcript(dsh.home, dsh.project), "cursor.json")
+    assert kinds(partial) >= {"content-dropped", "call-unanswered"}
     file, image = map(Path, result["files"])
     _, _, summary, prompt, response, answer = json.loads(file.read_bytes())["steps"]
     assert "A summary of the start" in summary["observation"]["results"][0]["content"]
@@ -93,8 +94,10 @@ def test_an_export_is_valid_and_has_every_kind_of_content(dsh, harbor):
 
 
 def test_an_export_comes_back_and_continues_in_another_agents_tools(dsh):
-    exported(dsh, rich_session(dsh).path)
+    session = rich_session(dsh)
+    exported(dsh, session.path)
     (imported,) = dsh.json("import", "run.json")
+    assert imported["session_id"] == f"atif-{session.id}"
     assert (imported["adapter"], imported["title"], imported["notes"]) == ("atif", "An early question", [])
     assert [each["new"] for each in dsh.json("import", "run.json")] == [False]
 
