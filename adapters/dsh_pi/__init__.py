@@ -93,7 +93,7 @@ class Pi(Adapter):
     def mcp(self) -> "McpServers":
         from dsh_resume.sdk.mcp import JsonServers
 
-        return JsonServers(Settings(self.setup).agent_dir / "mcp.json")
+        return JsonServers(Settings(self.setup).agent_dir / "mcp.json", {"exposure": "direct"})
 
     def skills(self) -> "Skills":
         from dsh_pi.hooks import start_hook

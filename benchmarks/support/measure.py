@@ -33,14 +33,17 @@ class Home:
         self.variables: dict[str, str] = {}
         """More of the environment, such as a peer's switches for telemetry and update checks."""
 
+    @property
+    def environment(self) -> dict[str, str]:
+        return {"HOME": str(self.path), "PATH": os.defpath, "DSH_RESUME_HOME": str(self.data)} | self.variables
+
     def run(self, *command: str | Path) -> Cost:
         """Run a command, and return its cost. One that fails has measured nothing, and ends the benchmark."""
-        environment = {"HOME": str(self.path), "PATH": os.defpath, "DSH_RESUME_HOME": str(self.data)}
         with tempfile.TemporaryDirectory() as scratch:
             meter, usage = Path(__file__).with_name("meter.py"), Path(scratch, "usage")
             process = subprocess.run(
-                [*_offline(), sys.executable, "-IS", meter, usage, *command],
-                env=environment | self.variables,
+                [*offline(), sys.executable, "-IS", meter, usage, *command],
+                env=self.environment,
                 cwd=self.project,
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
@@ -64,7 +67,7 @@ def scratch_home() -> Iterator[Home]:
 
 
 @cache
-def _offline() -> list[str]:
+def offline() -> list[str]:
     if unshare := shutil.which("unshare"):
         for prefix in ([unshare, "--net"], [unshare, "--net", "--map-root-user"]):
             if subprocess.run([*prefix, "true"], capture_output=True, check=False).returncode == 0:

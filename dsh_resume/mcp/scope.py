@@ -7,7 +7,7 @@ from functools import cached_property
 
 from dsh_resume.errors import Ambiguous, NotFound
 from dsh_resume.ops.conversations import Conversations, conversation_id
-from dsh_resume.ops.discovery import DiscoveredSession, Survey, find_sessions
+from dsh_resume.ops.discovery import DiscoveredSession, Survey
 from dsh_resume.ops.refs import LATEST
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.ops.snapshot_reader import SnapshotReader
@@ -26,7 +26,8 @@ class Scope:
         self._survey = survey = Survey(runtime)
         is_wide = runtime.settings.mcp.all_projects
         self.name = "any project" if is_wide else f"the project in {runtime.cwd}"
-        sessions = find_sessions(runtime, None, everywhere=True).sessions if is_wide else survey.listing.sessions
+        self.of_all_projects = survey.of_all_projects
+        sessions = self.of_all_projects.sessions if is_wide else survey.listing.sessions
         self._live = {_key_of(session): session for session in sessions}
         stored = survey.stored if is_wide else survey.stored_members()
         folders = [(SessionKey(*key), survey.stored[key].cwd) for key in stored]

@@ -1,5 +1,6 @@
 """Serves the tools over standard input and output."""
 
+import gc
 from collections.abc import Mapping
 from typing import Any
 
@@ -18,6 +19,7 @@ _HINTS = types.ToolAnnotations(read_only_hint=True, destructive_hint=False, open
 
 def serve(env: Mapping[str, str]) -> None:
     """Answer a client until it closes the input. The project is that of the current folder."""
+    gc.freeze()  # Or each full collection would walk through all that the SDK has imported.
     anyio.run(_serve, Recall(env))
 
 

@@ -28,7 +28,7 @@ from dsh_resume.term.wording import SHORT_ID, counted, shortened
 from dsh_resume.transcript_view.model import TranscriptView, call_block, title_of, utc_time
 from dsh_resume.transcript_view.terminal import turn_lines, whole_call_lines
 
-_CONVERSATIONS, _EXCERPTS = 5, 4  # On a page of `find`, and for each of those.
+_CONVERSATIONS, _EXCERPTS = 5, 3  # On a page of `find`, and for each of those.
 _MAX_CANDIDATES = 10
 _MAX_TITLE, _MAX_EXCERPT = 120, 250
 
@@ -139,6 +139,7 @@ class Recall:
             among=scope.keys,
             excerpts=_EXCERPTS,
             clean=redactor.redact_text,
+            listing=scope.of_all_projects,
         )
         hits, _ = find_hits(runtime, search)
         if shown := hits[wanted.offset : end]:

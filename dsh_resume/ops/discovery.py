@@ -110,6 +110,10 @@ class Survey:
         return Listing(_one_per_id(sessions), failures)
 
     @cached_property
+    def of_all_projects(self) -> Listing:
+        return Listing(_one_per_id(self.everywhere), self.failures)
+
+    @cached_property
     def stored(self) -> dict[tuple[str, str], "StoredSession"]:
         """Every session in the store, by its adapter and id. An unusable store does not hide the agents' sessions."""
         if os.path.exists(self._runtime.store_path):  # noqa: PTH110 (never raises)

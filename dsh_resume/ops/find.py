@@ -13,7 +13,7 @@ from msgspec import Struct, structs
 from dsh_resume.errors import DshError
 from dsh_resume.ir import Note
 from dsh_resume.ops.conversations import Conversation, ConversationInfo, Conversations, HeadInfo, conversation_id
-from dsh_resume.ops.discovery import Survey, calling_agents
+from dsh_resume.ops.discovery import Listing, Survey, calling_agents
 from dsh_resume.ops.find_index import Entry, FindIndex, is_being_finished, with_index
 from dsh_resume.ops.runtime import Runtime, StrPath, using
 from dsh_resume.ops.states import SessionKey
@@ -74,7 +74,7 @@ class Wanted(NamedTuple):
     """What to find. `file` is as it was typed.
 
     Sessions that are not `among` the given ones are as if they did not exist. A hit has up to `excerpts` turns, each
-    cut from a passage that has been through `clean`.
+    cut from a passage that has been through `clean`. A `listing` of all sessions spares making another.
     """
 
     text: str
@@ -87,6 +87,7 @@ class Wanted(NamedTuple):
     among: Container[SessionKey] | None = None
     excerpts: int = 1
     clean: Callable[[str], str] = str
+    listing: Listing | None = None
 
 
 class Excerpt(NamedTuple):
@@ -156,7 +157,7 @@ def find_hits(runtime: Runtime, wanted: Wanted, *, update: bool = True) -> tuple
         if not update:
             return _search(runtime, index, wanted, scope)
         may_answer_early = not (wanted.wait or wanted.file)  # Only calls tell which files were changed.
-        index.update(may_skim=may_answer_early)
+        index.update(may_skim=may_answer_early, listing=wanted.listing)
         is_complete, hits = index.is_complete, []
         if may_answer_early and not is_complete and (index.has_just_skimmed or is_being_finished(runtime)):
             hits = _search(runtime, index, wanted, scope)

@@ -18,7 +18,7 @@ from msgspec import msgpack, structs
 from dsh_resume import __version__
 from dsh_resume.errors import DshError, os_errors, with_hint
 from dsh_resume.ir import Note
-from dsh_resume.ops.discovery import DiscoveredSession, find_sessions, warn_of_failures
+from dsh_resume.ops.discovery import DiscoveredSession, Listing, find_sessions, warn_of_failures
 from dsh_resume.ops.find_reading import Facts, Reading, read_live, read_stored
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.ops.states import SessionKey, SessionStates, State
@@ -160,10 +160,13 @@ class FindIndex:
         entries = self._all_entries()
         return entries if self._listed is None else {key: entries[key] for key in entries if key in self._listed}
 
-    def update(self, *, may_skim: bool = True) -> None:
-        """Take in the sessions that have changed, and drop those that are gone. If many are new, they are skimmed."""
+    def update(self, *, may_skim: bool = True, listing: Listing | None = None) -> None:
+        """Take in the sessions that have changed, and drop those that are gone. If many are new, they are skimmed.
+
+        A caller that has just listed the sessions of all projects can give that `listing`.
+        """
         withheld = Withheld(self._runtime)
-        listed, entries = self._list(withheld), self._all_entries()
+        listed, entries = self._list(withheld, listing), self._all_entries()
         gone = [key for key, own in entries.items() if key not in listed and own[0].shelf is self._shelf]
         if not self._is_rebuilt and any(withheld.holds(*key, entries[key][0].facts.cwd) for key in gone):
             from dsh_resume.ops.forget import clear_caches
@@ -224,9 +227,9 @@ class FindIndex:
             entries |= own
         return entries
 
-    def _list(self, withheld: Withheld) -> dict[SessionKey, _Listed]:
+    def _list(self, withheld: Withheld, listing: Listing | None) -> dict[SessionKey, _Listed]:
         runtime = self._runtime
-        sessions, failures = find_sessions(runtime, None, everywhere=True)
+        sessions, failures = listing or find_sessions(runtime, None, everywhere=True)
         warn_of_failures(runtime, failures)
         self.live = {SessionKey(session.adapter.name, session.summary.session_id): session for session in sessions}
         stored: dict[tuple[str, str], StoredSession] = {}
