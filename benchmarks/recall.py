@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import cycle, islice
@@ -43,6 +44,9 @@ class Client:
             assert not result.get("isError"), result
         self.calls += calls
         return (self.cpu - before) / calls
+
+    def find(self, query: str) -> str:
+        return str(self._request("tools/call", name="find", arguments={"query": query})["content"][0]["text"])
 
     def _send(self, **message: object) -> None:
         print(json.dumps({"jsonrpc": "2.0", **message}), file=self._server.stdin, flush=True)
@@ -103,9 +107,20 @@ def measure(home: Home, sessions: Sequence[dict[str, Any]], calls: int) -> None:
         judge(f"Peak memory over {client.calls:,} calls", client.peak, 150, "MiB")
 
 
+def first_find(home: Home) -> None:
+    """Ask a server without an index, and let it make the rest of one."""
+    with client_of(home) as client:
+        answer, cpu = client.find(QUERIES[0]), client.cpu
+        assert "being indexed" in answer, answer
+        while "being indexed" in client.find(QUERIES[0]):
+            time.sleep(10)
+        print(f"  No index: an answer after {cpu:.1f} s, all after {client.cpu:.1f} s, in {client.peak:.0f} MiB")
+
+
 def main() -> None:
     with corpus_home(300) as home:
         sessions = bring_a_project_here(home)
         sizes = [each["size"] / 1e6 for each in sessions]
         print(f"  {len(sizes)} sessions here; median {sizes[len(sizes) // 2]:.1f}, largest {sizes[-1]:.1f} MB")
+        first_find(home)
         measure(home, sessions, CALLS)

@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from functools import cached_property, partial
 from io import BytesIO
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from msgspec import structs
 
@@ -14,6 +15,9 @@ from dsh_resume.sdk import Source, Stream, Summary, dump_line
 from dsh_resume.sdk.bases import FileAdapter
 from dsh_resume.sdk.health import Ending, Health
 
+if TYPE_CHECKING:
+    from dsh_resume.sdk.mcp import McpServers
+
 __all__ = ["Cursor"]
 
 
@@ -22,6 +26,7 @@ class Cursor(FileAdapter):
 
     name = "cursor"
     title = "Cursor"
+    capabilities = frozenset({"read", "mcp"})
     variables = ("CURSOR_DATA_DIR", "CURSOR_CONFIG_DIR")
     bookkeeping = frozenset({"turn_ended"})
     append_only = False  # A transcript is only a copy of a chat, whose prompts can be edited.
@@ -71,6 +76,11 @@ class Cursor(FileAdapter):
         from dsh_cursor.read import read
 
         return read(streams, report)
+
+    def mcp(self) -> "McpServers":
+        from dsh_resume.sdk.mcp import JsonServers
+
+        return JsonServers(self.setup.home / ".cursor/mcp.json")
 
     def turn_finished(self, source: Source) -> bool:
         return _has_ended(source.path)

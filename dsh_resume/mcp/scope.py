@@ -29,7 +29,8 @@ class Scope:
         self.of_all_projects = survey.of_all_projects
         sessions = self.of_all_projects.sessions if is_wide else survey.listing.sessions
         self._live = {_key_of(session): session for session in sessions}
-        stored = survey.stored if is_wide else survey.stored_members()
+        members = survey.stored_members()  # It raises if the store, which knows what is forgotten, is unusable.
+        stored = survey.stored if is_wide else members
         folders = [(SessionKey(*key), survey.stored[key].cwd) for key in stored]
         folders += ((key, session.summary.cwd) for key, session in self._live.items())
         self.keys = {key for key, _ in folders} - {key for key, cwd in folders if self._withheld.holds(*key, cwd)}

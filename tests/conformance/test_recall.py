@@ -32,6 +32,8 @@ def mcp_call(key, tool, **arguments):
     """The call with which this agent's model uses one of our tools."""
     if key == "opencode2":
         return Call("execute", {"code": f"return await tools.dsh.{tool}({json.dumps(arguments)})"})
+    if key == "codebuddy":
+        return Call("DeferExecuteTool", {"toolName": f"mcp__dsh__{tool}", "params": arguments})
     prefixes = {
         "codex": "mcp__dsh.",
         "gemini": "mcp_dsh_",
@@ -41,6 +43,17 @@ def mcp_call(key, tool, **arguments):
         "copilot": "dsh-",
     }
     return Call(prefixes.get(key, "mcp__dsh__") + tool, arguments)
+
+
+def install(agent):
+    """Register the server, and have the agent wait for it however busy the machine is."""
+    (status,) = agent.world.dsh_json("mcp", "install", "--adapter", agent.name)
+    file = Path(status["file"])
+    agent.world.env["MCP_TIMEOUT"] = "100000"
+    if agent.key == "codex":
+        file.write_text(file.read_text() + "required = true\nstartup_timeout_sec = 100\n")
+    elif agent.key in ("opencode", "kilo"):
+        file.write_text(file.read_text().replace('"type": "local"', '"type": "local", "timeout": 100000'))
 
 
 def plant_facts(world):
@@ -76,7 +89,7 @@ def test_two_million_tokens_fitted_to_128_000_lose_no_fact(world, name):
     call_command = re.search(r"characters clipped; `([^`]+)`", clipped)[1]
     _, _, snapshot, _, call_id = shlex.split(call_command)
 
-    world.dsh_json("mcp", "install", "--adapter", name)
+    install(agent)
     by_shell = [agent.run(f"{turn_command} {number}"), agent.run(call_command)]
     by_mcp = [mcp_call(name, "show", id=snapshot, turn=number), mcp_call(name, "show", id=snapshot, call=call_id)]
     results = results_of(world, agent, moved, [*by_shell, *by_mcp])
@@ -93,9 +106,11 @@ def test_each_agent_starts_the_server_in_its_project(world, key):
     agent = world.agent(key, **OPTIONS.get(key, {}))
     write_session(world.home, "pi", [f"Note this. {FACTS[0]}"], cwd=world.project)
     write_session(world.home, "pi", [f"Note this. {FACTS[1]}"], cwd=world.home)
-    world.dsh_json("mcp", "install", "--adapter", agent.name)
+    install(agent)
+    first = [agent.run("sleep 30")] if key in ("opencode2", "codebuddy") else []  # They do not wait for a server.
+    first += [Call("ToolSearch", {"tool_names": ["mcp__dsh__find"]})] if key == "codebuddy" else []
 
-    agent.record("Look it up.", [Reply(calls=[mcp_call(key, "find", query="note")])])
+    agent.record("Look it up.", [Reply(calls=[call]) for call in (*first, mcp_call(key, "find", query="note"))])
 
     request = next(request for request in reversed(world.model.requests) if request.results)
     assert [fact in request.results[-1].text for fact in FACTS] == [True, False], (request.results, list(request.tools))

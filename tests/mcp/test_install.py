@@ -43,7 +43,7 @@ def test_it_is_installed_once_follows_the_store_and_leaves_nothing(dsh, adapter,
     dsh.prepare(adapter)
     before = dsh.files()
     assert [mcp(dsh, "install", adapter), mcp(dsh, "install", adapter)] == [("installed", True), ("installed", False)]
-    assert servers_of(adapter).count("dsh") == 1
+    assert servers_of(adapter).count("dsh") == 1 or adapter not in capable("write")
     monkeypatch.setenv("XDG_CACHE_HOME", str(dsh.home / 'a "new\\" cache'))
     assert [mcp(dsh, "status", adapter), mcp(dsh, "install", adapter)] == [("outdated", False), ("installed", True)]
     assert [mcp(dsh, "uninstall", adapter), mcp(dsh, "uninstall", adapter)] == [("absent", True), ("absent", False)]
