@@ -1,10 +1,11 @@
 """Serves the tools over standard input and output."""
 
+import asyncio
 import gc
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-import anyio
 from mcp import types
 from mcp.server.context import ServerRequestContext
 from mcp.server.lowlevel import Server
@@ -20,11 +21,11 @@ _HINTS = types.ToolAnnotations(read_only_hint=True, destructive_hint=False, open
 def serve(env: Mapping[str, str]) -> None:
     """Answer a client until it closes the input. The project is that of the current folder."""
     gc.freeze()  # Or each full collection would walk through all that the SDK has imported.
-    anyio.run(_serve, Recall(env))
+    asyncio.run(_serve(Recall(env)))
 
 
 async def _serve(recall: Recall) -> None:
-    one_at_a_time = anyio.CapacityLimiter(1)
+    worker = ThreadPoolExecutor(1)  # Always the same thread: the allocator keeps a heap for each that has worked.
 
     async def list_tools(_context: ServerRequestContext[Any], _params: object) -> types.ListToolsResult:
         tools = [
@@ -36,7 +37,7 @@ async def _serve(recall: Recall) -> None:
     async def call_tool(
         _context: ServerRequestContext[Any], params: types.CallToolRequestParams
     ) -> types.CallToolResult:
-        answer = await anyio.to_thread.run_sync(recall.call, params.name, params.arguments or {}, limiter=one_at_a_time)
+        answer = await asyncio.wrap_future(worker.submit(recall.call, params.name, params.arguments or {}))
         return types.CallToolResult(
             content=[types.TextContent(type="text", text=answer.text)], is_error=answer.is_error
         )
