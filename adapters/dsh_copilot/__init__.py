@@ -175,11 +175,6 @@ class Copilot(FileAdapter):
 
         return CopilotHooks(self._home / "hooks/dsh-resume.json")
 
-    def mcp(self) -> "McpServers":
-        from dsh_resume.sdk.mcp import JsonServers
-
-        return JsonServers(self._home / "mcp-config.json", {"type": "local", "tools": ["*"]})
-
     def skills(self) -> "Skills":
         from dsh_resume.sdk.skills import Skills
 
