@@ -87,6 +87,8 @@ daemon = click.Group(
 
 def _status_lines(status: DaemonStatus) -> Iterator[str]:
     state = f"running, as process {status.pid}" if status.running else "not running; `dsh daemon start` starts it"
+    if status.outdated:
+        state += f", but of another release; `{status.restart_command}` restarts it"
     pairs = [
         ("daemon", state),
         ("at login", status.service or "no; `dsh daemon install` sets that up"),

@@ -17,6 +17,6 @@ def load_settings(file: Path, user: User) -> Settings:
         return Settings()
     except OSError as error:
         raise DshError(f"Cannot read the config {file}: {error.strerror}.", hint="Fix or remove it.") from error
-    from dsh_resume.config.parsing import parse_settings  # It imports YAML and pydantic, which are slow to load.
+    from dsh_resume.config.parser import parse_settings  # It imports YAML and pydantic, which are slow to load.
 
     return parse_settings(data, file, user)

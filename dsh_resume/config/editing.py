@@ -7,7 +7,7 @@ from pathlib import Path
 
 import yaml
 
-from dsh_resume.config.parsing import parse_settings
+from dsh_resume.config.parser import parse_settings
 from dsh_resume.config.remotes import RemoteSettings
 from dsh_resume.config.settings import Settings
 from dsh_resume.errors import DshError, os_errors

@@ -12,6 +12,7 @@ from pathlib import Path
 import psutil
 from msgspec import Struct
 
+from dsh_resume import __version__
 from dsh_resume.errors import DshError, os_errors
 from dsh_resume.ops.autosave_log import HeldBackPush, daemon_log, held_back_pushes
 from dsh_resume.ops.runtime import Runtime, using
@@ -22,7 +23,10 @@ from dsh_resume.system.service import DAEMON_COMMAND, service_manager, with_caus
 
 _LOCK_FILE = "daemon.lock"
 _PID_FILE = "daemon.pid"
+_RELEASE_FILE = "daemon.release"  # Release 0.1.0 takes all of the pid file for a number.
 _STOP_FILE = "daemon.stop"
+
+OUTDATED = "The daemon is still that of another release, so it may miss some agents' sessions."
 
 _PROBE_SECONDS = 0.1  # `_is_running` itself holds the lock for a moment.
 _START_SECONDS = 55  # A first start on Windows is slow, as a virus scanner reads each module.
@@ -56,6 +60,7 @@ class DaemonStatus(Struct, frozen=True):
     """The state of a store's daemon.
 
     `service` is the file that starts it at login, if that is installed. `errors` are the latest of the last day.
+    An `outdated` daemon was started by another release than the one that is installed.
     """
 
     running: bool
@@ -65,6 +70,12 @@ class DaemonStatus(Struct, frozen=True):
     log: str
     errors: tuple[DaemonLogEntry, ...]
     held_back: tuple[HeldBackPush, ...]
+    outdated: bool = False
+
+    @property
+    def restart_command(self) -> str:
+        """The command that replaces the running daemon by one of this release."""
+        return "dsh daemon install" if self.service else "dsh daemon stop && dsh daemon start"
 
 
 def start_daemon(*, runtime: Runtime | None = None) -> DaemonChange:
@@ -177,14 +188,16 @@ def _status(runtime: Runtime, service: Path | None) -> DaemonStatus:
     """Return the state of the daemon, given the file of its service."""
     store, log = runtime.store_path, daemon_log(runtime)
     running = _is_running(store)
+    pid = _recorded_pid(store) if running else None
     return DaemonStatus(
         running=running,
-        pid=_recorded_pid(store) if running else None,
+        pid=pid,
         store=str(store),
         service=str(service) if service else None,
         log=str(log.file),
         errors=tuple(DaemonLogEntry(entry.time, with_cause(entry.message)) for entry in log.recent_errors()),
         held_back=held_back_pushes(runtime),
+        outdated=pid is not None and not _is_of_this_release(store, pid),
     )
 
 
@@ -204,6 +217,8 @@ def daemon_lock(store: Path) -> Iterator[Path]:
         try:
             with os_errors(f"write {pid_file}"):
                 (store / _STOP_FILE).unlink(missing_ok=True)
+                (store / _RELEASE_FILE).touch(0o600)
+                (store / _RELEASE_FILE).write_text(f"{os.getpid()} {__version__}")
                 pid_file.touch(0o600)
                 pid_file.write_text(str(os.getpid()))
             yield pid_file
@@ -211,6 +226,7 @@ def daemon_lock(store: Path) -> Iterator[Path]:
             with suppress(OSError):
                 if _recorded_pid(store) == os.getpid():
                     pid_file.unlink()
+                    (store / _RELEASE_FILE).unlink()
 
 
 def _is_running(store: Path) -> bool:
@@ -223,6 +239,12 @@ def _recorded_pid(store: Path) -> int | None:
     with suppress(OSError, ValueError):
         return int((store / _PID_FILE).read_text())
     return None
+
+
+def _is_of_this_release(store: Path, pid: int) -> bool:
+    with suppress(OSError):
+        return (store / _RELEASE_FILE).read_bytes() == f"{pid} {__version__}".encode()
+    return False
 
 
 def _spawn(runtime: Runtime) -> DaemonChange:

@@ -7,7 +7,7 @@ from datetime import timedelta
 from msgspec import Struct
 
 from dsh_resume.errors import DshError, NotFound
-from dsh_resume.ops.daemon import daemon_status
+from dsh_resume.ops.daemon import OUTDATED, daemon_status
 from dsh_resume.ops.diagnosis import SessionDiagnosis, diagnose, owner_of
 from dsh_resume.ops.discovery import DiscoveredSession, find_sessions
 from dsh_resume.ops.hooks import hooks_status
@@ -237,6 +237,8 @@ def _autosave_findings(runtime: Runtime, adapter: str | None) -> Iterator[Findin
         last_error = daemon.errors[-1]
         message = f"The daemon logged an error at {last_error.time}."
         yield Finding("daemon-error", "warning", message, "Run `dsh daemon status`.", text=last_error.message)
+    if daemon.outdated:
+        yield Finding("daemon-outdated", "warning", OUTDATED, f"Run `{daemon.restart_command}`.")
     if daemon.running:
         yield Finding("daemon", "info", f"The daemon is running (process {daemon.pid}).")
     elif has_hooks:

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from dsh_resume.errors import DshError
 from dsh_resume.ops.conversations import Conversation, ConversationInfo, Conversations
-from dsh_resume.ops.daemon import daemon_status
+from dsh_resume.ops.daemon import OUTDATED, daemon_status
 from dsh_resume.ops.hooks import hooks_status
 from dsh_resume.ops.runtime import Runtime, using
 from dsh_resume.ops.states import State
@@ -84,6 +84,8 @@ def _autosave(runtime: Runtime, agents: set[str]) -> tuple[tuple[str, ...], list
             findings.append(
                 Finding("daemon-stopped", "warning", "The daemon is installed, but not running.", "dsh daemon install")
             )
+        if daemon.outdated:
+            findings.append(Finding("daemon-outdated", "warning", OUTDATED, daemon.restart_command))
         for error in daemon.errors[-1:]:
             findings.append(
                 Finding(

@@ -118,6 +118,9 @@ def test_the_daemon_saves_the_runtimes_sessions(other, runtime):
             str(other.store),
         )
         wait_until(lambda: runtime.store.snapshots(session_id=session.id), lambda: "Nothing was saved.", 30)
+        assert not status.outdated
+        (other.store / "daemon.release").write_text(f"{started.pid} 0.1.9")
+        assert daemon_status(runtime=runtime).outdated
         with pytest.raises(DshError, match="not a timeout"):
             stop_daemon(timeout=0, runtime=runtime)
     finally:
