@@ -9,7 +9,7 @@
 The public names are those of `dsh_resume.api`. It is imported on first use, because every command loads this module.
 """
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 TYPE_CHECKING = False  # Importing `typing` would cost more than all the rest of this module.
 
