@@ -49,7 +49,7 @@ def install_wheel():
     shutil.rmtree(dist, ignore_errors=True)
     run(*uv, "build", "--wheel", "-o", dist, ROOT)
     target = ("--python-platform", "windows", "--python-version", "3.12", "--target", PYTHON / "Lib/site-packages")
-    packages = (*dist.glob("*.whl"), "pytest", "pytest-timeout", "hypothesis", "jsonschema")
+    packages = (*dist.glob("*.whl"), "pytest", "pytest-rerunfailures", "pytest-timeout", "hypothesis", "jsonschema")
     run(*uv, "pip", "install", *target, "--only-binary", ":all:", "--reinstall-package", "dsh-resume", *packages)
 
 

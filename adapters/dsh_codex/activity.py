@@ -69,7 +69,7 @@ class Activity:
 
     def of_display(self, display: DisplayRecord) -> Iterator[ContextItem]:
         """Yield the end of a command. One that Codex killed on its way out is still running, as the model sees it."""
-        if display.exit_code is not None and display.exit_code >= 0:
+        if display.exit_code is not None and 0 <= display.exit_code < 128:  # A shell adds 128 to a signal.
             yield from self._ended(str(display.process_id))
 
     def of_message(self, item: Item, node: Node) -> Iterator[ContextItem]:

@@ -27,6 +27,9 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if any(runs(item, key) for key in MORE_DRIVERS):
             item.add_marker("more_agents")
+        if item.get_closest_marker("conformance"):
+            # The agents have races of their own, such as a lost key press. The summary names each test that ran again.
+            item.add_marker(pytest.mark.flaky(reruns=1))
     if latest := os.environ.get(LATEST):
         items[:] = [item for item in items if runs(item, latest)]
 

@@ -6,6 +6,7 @@ import shlex
 import pytest
 
 from tests.conformance.mocks import Reply
+from tests.conformance.processes import wait_until
 from tests.support.hooks import end_hooks
 
 pytestmark = pytest.mark.conformance
@@ -23,10 +24,11 @@ def test_the_command_is_on_the_screen_and_the_model_never_sees_it(world, name, o
         terminal.wait_for(f"dsh resume --in {other}")
         assert not agent.ask(terminal, "Try again.", [Reply("Still at the limit.", status=429)]).mentions("dsh resume")
         screen = terminal.wait_for("Still at the limit.")
+        # The agent shows the error before it records it.
+        wait_until(lambda: world.dsh_json("status")["conversations"][0]["heads"][0]["hit_limit"], terminal.screen)
 
     assert screen.index("dsh resume") > screen.index("your usage limit")
-    (row,) = world.dsh_json("status")["conversations"]
-    assert row["heads"][0]["hit_limit"]
+    assert len(world.dsh_json("status")["conversations"]) == 1
     resumed = world.dsh_json(*shlex.split(re.search("`dsh (.*?)`", screen)[1]))
     request = target.resume(resumed["session_id"])
     assert (request.mentions("Count the ships."), request.mentions("dsh resume")) == (True, False)
