@@ -13,6 +13,7 @@ from dsh_resume.sdk import Stream, parse_time, shaped
 
 MESSAGES, MANIFEST, COMPACTION = ".messages.json", ".json", ".compaction.json"
 
+_END_BYTES = 4096
 _LIST = re.compile(r'"messages"\s*:\s*\[')
 _GAP = re.compile(r"[\s,]*")
 _NEXT = re.compile(r"\n    \{|\n  \]")  # Where Cline, and our writer, start a message or end the list.
@@ -80,9 +81,12 @@ def content_of(stream: Stream) -> bytes:
 
 
 def is_document(path: Path) -> bool:
+    """Judge by both ends of the file, since a formatter may have sorted its keys."""
     with path.open("rb") as file:
-        header, *rest = _LIST.split(file.read(4096).decode(errors="replace"), maxsplit=1)
-    return bool(rest) and '"updated_at"' in header and '"sessionId"' in header
+        start = file.read(_END_BYTES)
+        file.seek(max(0, path.stat().st_size - _END_BYTES))
+        ends = (start + file.read(_END_BYTES)).decode(errors="replace")
+    return bool(_LIST.search(ends)) and '"updated_at"' in ends and '"sessionId"' in ends
 
 
 class Document(NamedTuple):

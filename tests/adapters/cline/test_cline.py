@@ -79,7 +79,9 @@ def session_file(dsh, *messages, **fields):
     ],
     ids=["as Cline writes it", "Windows", "one line", "sorted"],
 )
-def test_a_document_reads_in_any_layout(data):
+def test_a_document_reads_in_any_layout(data, tmp_path):
+    (tmp_path / "copy").write_bytes(data)
+    assert Cline(Setup(tmp_path)).recognise(tmp_path / "copy", None)
     session = read(data)
     assert (said(session), kinds(session), session.head.session_id) == (["One", "1", "Two", "2"], set(), ID)
 
