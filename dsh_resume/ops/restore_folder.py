@@ -1,7 +1,6 @@
 """Chooses or rebuilds the folder in which a restored session runs, and says what is known of its files."""
 
 import re
-import shutil
 from bisect import bisect_left
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -31,6 +30,7 @@ from dsh_resume.ops.snapshot_reader import Ancestor, SavedWorkspace, SnapshotRea
 from dsh_resume.ops.traces import trace_of
 from dsh_resume.store import Snapshot
 from dsh_resume.store.model import Shape
+from dsh_resume.system.files import remove_tree
 from dsh_resume.system.paths import real_path
 from dsh_resume.term.wording import SHORT_ID, counted, local_time
 from dsh_resume.workspace.environment import is_folder_here
@@ -177,7 +177,7 @@ class RebuiltFolder:
             with suppress(OSError):
                 for entry in new_entries:
                     if entry.is_dir() and not entry.is_symlink():
-                        shutil.rmtree(entry)
+                        remove_tree(entry)
                     else:
                         entry.unlink()
                 for parent in new_folders[1:]:

@@ -22,6 +22,7 @@ from dsh_resume.store.events import Forgotten
 from dsh_resume.store.gc import SessionName
 from dsh_resume.store.model import Gaps, Verification
 from dsh_resume.store.verify import UNFINISHED_REPAIR
+from dsh_resume.system.paths import is_nameable
 
 if TYPE_CHECKING:
     from dsh_resume.store.repair import Removed, Repairer
@@ -206,7 +207,7 @@ class _Healer:
                     continue
                 name = Path(name or f"{session.summary.session_id}.jsonl").name
                 with suppress(OSError, ValueError):  # A session's id may not do as a file's name.
-                    path = path.rename(path.with_name(name))
+                    path = path.rename(path.with_name(name)) if is_nameable(name) else path
                 if (session := self._session_in(path)) and path.stat().st_size > self._longest(session):
                     self._save(session)
 

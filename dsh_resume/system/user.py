@@ -57,7 +57,7 @@ class User(NamedTuple):
 
     def app_folders(self, app: str) -> AppFolders:
         """Return where the system's conventions put an application's files."""
-        if self.env is os.environ:
+        if self.env is os.environ and IS_POSIX:  # On Windows it would ignore the environment.
             from platformdirs import PlatformDirs
 
             found = PlatformDirs(app, appauthor=False)

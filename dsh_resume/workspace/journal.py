@@ -27,7 +27,7 @@ from msgspec import MsgspecError, Struct, convert, to_builtins
 
 from dsh_resume.errors import DshError, os_errors
 from dsh_resume.ir.workspace import Blob
-from dsh_resume.system.files import NewFiles, replace_file, set_mode, sync_folder
+from dsh_resume.system.files import NewFiles, rename_over, replace_file, set_mode, sync_folder
 from dsh_resume.system.locks import file_lock
 from dsh_resume.workspace import objects, paths
 from dsh_resume.workspace.checkout import SUBMODULE_MODE, Checkout, Entry, Refs, obstacles, parents_of, read_file
@@ -360,7 +360,7 @@ def _replace(
     if _is_folder(root, file):
         for folder, _, _ in os.walk(file, topdown=False):
             Path(folder).rmdir()
-    temporary.replace(file)
+    rename_over(temporary, file)
 
 
 def _make_folders(root: Path, folders: Iterable[str], modes: Mapping[str, int]) -> None:
