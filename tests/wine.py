@@ -109,7 +109,8 @@ def main(arguments):
     run(SERVER, "-p", env=ENV, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)  # Or each program starts it anew.
     try:
         run(WINE, "wineboot", env=ENV, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-        tests = ("-m", "pytest", "-q", "--timeout=900", *(arguments or ("tests", "--pyargs", "dsh_resume.contract")))
+        selection = arguments or ("tests", "--pyargs", "dsh_resume.contract")
+        tests = ("-X", "utf8", "-m", "pytest", "-q", "--timeout=900", *selection)  # Only the tests' own files need -X.
         return on_windows("examples/quickstart.py", cwd=checkout) or cross(checkout) or on_windows(*tests, cwd=checkout)
     finally:
         subprocess.call([SERVER, "-k"], env=ENV)  # It ends only the programs of this prefix.

@@ -2,7 +2,6 @@
 
 import os
 import random
-import resource
 import shutil
 import subprocess
 from pathlib import Path
@@ -10,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.sessions import AGENTS
+from tests.support.windows import resource
 
 BULK = random.Random(1).randbytes(600_000).hex()
 

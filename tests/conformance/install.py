@@ -1,6 +1,5 @@
 """Install the real agents, at pinned versions, into a cache that all test processes share."""
 
-import fcntl
 import hashlib
 import os
 import re
@@ -72,6 +71,8 @@ def build_once(folder: Path, build: Callable[[Path], None]) -> Path:
         return folder
     folder.parent.mkdir(parents=True, exist_ok=True)
     with (folder.parent / f"{folder.name}.lock").open("w") as lock:
+        import fcntl  # Windows lacks it, and its tests import this module.
+
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not marker.exists():
             shutil.rmtree(folder, ignore_errors=True)

@@ -4,7 +4,6 @@ Run as a script, this file holds a new network namespace open. It listens on a p
 parent. A socket stays in the namespace where it was made, so the mock can serve it from the test process.
 """
 
-import fcntl
 import shutil
 import socket
 import struct
@@ -60,6 +59,8 @@ def _hold() -> None:
     set_interface_flags, up = 0x8914, 1
     parent = socket.socket(fileno=0)
     with socket.socket() as probe:
+        import fcntl  # Windows lacks it, and its tests import this module.
+
         fcntl.ioctl(probe, set_interface_flags, struct.pack("16sH22x", b"lo", up))
     with socket.create_server(("127.0.0.1", 0)) as listener:
         socket.send_fds(parent, [b"."], [listener.fileno()])

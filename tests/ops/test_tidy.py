@@ -1,12 +1,13 @@
 """`dsh tidy` removes only what a restore wrote, nobody continued, and a snapshot can write again."""
 
-import fcntl
 import json
 import sqlite3
 from contextlib import closing
 from pathlib import Path
 
 import pytest
+
+from tests.support.windows import fcntl
 
 
 @pytest.fixture

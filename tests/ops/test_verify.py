@@ -1,7 +1,6 @@
 """`dsh verify` finds damage to a real store, and the next capture repairs it."""
 
 import random
-import resource
 import sqlite3
 from contextlib import closing
 
@@ -11,6 +10,7 @@ from dsh_resume.errors import DshError
 from dsh_resume.store import Store, extents
 from tests.store.helpers import lines, read, saved_id
 from tests.store.test_damage import fill, questions
+from tests.support.windows import resource
 
 ID = "11111111-1111-4111-8111-111111111111"
 MESSAGES = [lines(200, seed).decode() for seed in range(6)]

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from dsh_resume.sdk import Owner, liveness
+from tests.support.windows import IS_WINE
 
 CLOSED = Owner(False)
 
@@ -17,6 +18,7 @@ def test_a_claim_counts_only_for_the_process_that_made_it():
     assert owners == {"open": Owner(True, os.getpid()), "reused": CLOSED, "gone": CLOSED, "unclaimed": CLOSED}
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux lists its locks")
 def test_a_lock_counts_only_while_it_is_held(tmp_path, monkeypatch):
     locks = {name: tmp_path / name for name in ("held", "stale", "absent")}
     locks["held"].touch()
@@ -34,6 +36,7 @@ def test_an_open_database_proves_nothing_of_its_sessions(tmp_path):
     assert owners == {"a": Owner(None, os.getpid()), "b": CLOSED}
 
 
+@pytest.mark.skipif(IS_WINE, reason="Wine does not tell of other processes")
 def test_the_last_file_written_in_an_agents_folder_is_open(tmp_path):
     script = tmp_path / f"agent{os.getpid()}.py"
     script.write_text("print(flush=True); input()")

@@ -32,5 +32,7 @@ def test_the_manual_lists_what_a_module_exports(name):
 @pytest.mark.parametrize("sources", ["adapters/*/*.py", "examples/dsh-*/dsh_*/*.py"])
 def test_our_own_adapters_import_only_public_names(sources):
     used = {pair for path in ROOT.glob(sources) for pair in imports_of(path) if pair[0].startswith("dsh_resume")}
+    if not (ROOT / sources.partition("/")[0]).exists():
+        pytest.skip("the adapters are installed from the wheel")
     assert used
     assert {(module, name) for module, name in used if name not in PUBLIC.get(module, ())} == set()

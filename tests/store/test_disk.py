@@ -22,7 +22,7 @@ NOBODY = 65534
 @pytest.fixture
 def own_folder():
     """Yield a folder of an ordinary user, since permissions do not bind root."""
-    root = os.getuid() == 0
+    root = os.geteuid() == 0
     if root:
         os.setresuid(NOBODY, NOBODY, 0)
     try:

@@ -16,6 +16,7 @@ from click.testing import CliRunner
 from tests.support.isolation import move_home
 from tests.support.registry import ADAPTERS
 from tests.support.sessions import write_session
+from tests.support.windows import pty
 
 COMMAND = (sys.executable, "-m", "dsh_resume")
 
@@ -66,7 +67,7 @@ class Dsh:
 
     def terminal(self, *args, keys=""):
         """On a terminal, where the user types `keys`. All that it shows is `out`."""
-        ours, theirs = pytest.importorskip("pty", reason="Windows has no pseudo-terminal").openpty()
+        ours, theirs = pty.openpty()
         with subprocess.Popen([*COMMAND, *map(str, args)], stdin=theirs, stdout=theirs, stderr=theirs) as process:
             os.close(theirs)
             os.write(ours, keys.encode())

@@ -22,6 +22,7 @@ def until_the_disk_is_full():
     raise OSError(errno.ENOSPC, "disk full")
 
 
+@pytest.mark.posix("Windows has access lists in place of modes")
 def test_a_file_and_its_new_folders_are_private(tmp_path):
     path = tmp_path / "a/b/file"
     write_new(path, [b"one", b"two"])

@@ -16,6 +16,7 @@ def test_readers_do_not_disturb_each_other_or_later_writes(memory):
     assert (whole.read(), spool.open().read(), spool.size) == (b"cdefg", b"abcdefghi", 9)
 
 
+@pytest.mark.posix("a temporary file has a name on Windows")
 def test_the_file_has_no_name_and_lives_as_long_as_a_reader(tmp_path):
     reader = Spool([b"private"], memory=0, folder=lambda: tmp_path).open()
     gc.collect()

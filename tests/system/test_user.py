@@ -14,6 +14,7 @@ def test_the_folders_are_those_of_platformdirs(monkeypatch, variables):
     assert User.of(env=dict(os.environ)).app_folders("app") == User.of().app_folders("app")
 
 
+@pytest.mark.posix("Windows has no variable HOME")
 def test_a_path_is_expanded_with_the_users_own_home_and_variables(tmp_path):
     user = User.of(tmp_path, {"NAME": "shop"})
     assert user.expand(user.expand_variables("~/${NAME}/$NAME/$UNSET")) == tmp_path / "shop/shop/$UNSET"

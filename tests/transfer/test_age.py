@@ -1,7 +1,6 @@
 """Tests encrypted bundles, with the `age` program at the other end."""
 
 import os
-import pty
 import select
 import subprocess
 from pathlib import Path
@@ -10,6 +9,7 @@ import pyrage
 import pytest
 
 from tests.conformance import install
+from tests.support.windows import pty
 from tests.transfer.helpers import use_store
 
 

@@ -1,7 +1,6 @@
 """`dsh browse` as a process: without a terminal, and on one."""
 
 import os
-import pty
 import select
 import shlex
 import subprocess
@@ -10,6 +9,7 @@ from contextlib import suppress
 from tests.convert.test_round_trip import go_on
 from tests.ops.test_resume import LIMIT
 from tests.support.dsh import COMMAND
+from tests.support.windows import pty
 from tests.support.work import branch, words
 from tests.tui.shop import cart_session
 

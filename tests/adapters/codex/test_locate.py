@@ -1,4 +1,3 @@
-import fcntl
 import json
 
 import pytest
@@ -8,6 +7,7 @@ from dsh_codex import Codex
 from dsh_resume.sdk import Setup
 from tests.adapters.codex import rollouts as r
 from tests.adapters.codex.rollouts import OTHER, THREAD, say
+from tests.support.windows import fcntl
 
 BASE = {"thread_id": THREAD, "end_ordinal_exclusive": 2}
 
