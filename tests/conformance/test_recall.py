@@ -40,6 +40,7 @@ def mcp_call(key, tool, **arguments):
         "opencode": "dsh_",
         "kilo": "dsh_",
         "synapse": "dsh__",
+        "cline": "dsh__",
         "copilot": "dsh-",
     }
     return Call(prefixes.get(key, "mcp__dsh__") + tool, arguments)
