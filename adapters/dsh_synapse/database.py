@@ -3,17 +3,16 @@
 import os
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, closing, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from msgspec import Raw, json
 
 from dsh_resume.sdk import DshError, shaped
-from dsh_resume.sdk.host import sqlite_uri
+from dsh_resume.sdk.sqlite import connected
 from dsh_synapse.records import Checkpoint, Record, Write, row_fields
 
-BUSY_SECONDS = 5.0
 _HEADER = b"SQLite format 3\0"
 
 _SCHEMA = (
@@ -35,7 +34,7 @@ _IS_CHECKPOINT = f"{_IN_GRAPH} AND checkpoint_id = ?"
 @contextmanager
 def reading(path: Path) -> Iterator[sqlite3.Connection]:
     """Open one consistent, read-only view. It includes the write-ahead log, which has the last turn after a crash."""
-    with _connected(path, "ro", "read") as db:
+    with connected(path, write=False) as db:
         db.execute("BEGIN")
         yield db
 
@@ -48,7 +47,7 @@ def writing(path: Path, schema: Sequence[str], *, wal: bool, exclusive: bool = F
     with suppress(FileExistsError):
         os.close(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
         created = True
-    with _connected(path, "rw", "write") as db:
+    with connected(path, write=True) as db:
         if created and wal:
             db.execute("PRAGMA journal_mode=WAL")
         if exclusive:
@@ -193,29 +192,6 @@ def delete_rows(path: Path, thread: str, *tables: str) -> None:
             for table in tables:
                 if columns(db, table):
                     db.execute(f"DELETE FROM {table} WHERE thread_id = ?", [thread])
-
-
-@contextmanager
-def _connected(path: Path, mode: str, verb: str) -> Iterator[sqlite3.Connection]:
-    """Connect to a database, and turn SQLite's errors into ones that name the file and the next step."""
-    uri = sqlite_uri(path, f"mode={mode}")
-    try:
-        with closing(sqlite3.connect(uri, uri=True, timeout=BUSY_SECONDS, isolation_level=None)) as db:
-            db.text_factory = lambda text: text.decode(errors="replace")
-            yield db
-    except (sqlite3.Error, UnicodeDecodeError) as error:  # SQLite's message may quote a damaged schema.
-        raise DshError(f"Cannot {verb} {path}: {error}.", hint=_hint(error)) from error
-
-
-def _hint(error: Exception) -> str:
-    match getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 0xFF:
-        case sqlite3.SQLITE_BUSY | sqlite3.SQLITE_LOCKED:
-            return "Another program holds it. Try again when that has finished."
-        case sqlite3.SQLITE_CORRUPT | sqlite3.SQLITE_NOTADB:
-            return "Replace it with a backup, or recover a copy with `sqlite3 FILE .recover`."
-        case sqlite3.SQLITE_ERROR:
-            return "Its tables are not the expected ones. Check that the path names the right database."
-    return "Check the permissions of the file and its folder, and that the disk has room."
 
 
 def _parents_first(db: sqlite3.Connection, thread: str, namespace: str) -> Iterator[str]:

@@ -11,7 +11,7 @@ from msgspec import msgpack
 
 from dsh_resume.ir import text_of
 from dsh_resume.sdk import Setup
-from dsh_synapse import LangGraph, Synapse, database, locate
+from dsh_synapse import LangGraph, Synapse, locate
 from tests.adapters.synapse.threads import Thread, calling, message, result
 
 PNG = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="
@@ -105,7 +105,7 @@ def test_what_cannot_be_read_is_refused(dsh, spoil, cause):
 def test_a_locked_database_is_refused_and_gets_no_half_thread(dsh, monkeypatch):
     thread = Thread.of(dsh.project).chat("one", "two")
     snapshot = capture(dsh, thread)["id"]
-    monkeypatch.setattr(database, "BUSY_SECONDS", 0.01)
+    monkeypatch.setattr("dsh_resume.sdk.sqlite.BUSY_SECONDS", 0.01)
     thread.sql("PRAGMA journal_mode=DELETE")
     with closing(sqlite3.connect(thread.path)) as held:
         held.execute("BEGIN EXCLUSIVE")

@@ -54,7 +54,7 @@ def test_a_locked_list_leaves_no_row_and_no_file(dsh, monkeypatch):
     dsh.json("capture")
     database.remove_thread(thread.path, "t1")
     spill.unlink()
-    monkeypatch.setattr(database, "BUSY_SECONDS", 0.01)
+    monkeypatch.setattr("dsh_resume.sdk.sqlite.BUSY_SECONDS", 0.01)
     with closing(sqlite3.connect(thread.path.with_name("sessions.sqlite"))) as other:
         other.execute("BEGIN EXCLUSIVE")
         assert "locked" in dsh("restore", "latest", "--original").refusal()

@@ -6,7 +6,6 @@ from contextlib import closing
 import pytest
 
 from dsh_resume.ir import text_of
-from dsh_synapse import database
 from tests.adapters.synapse.threads import Thread, calling, message, result
 from tests.conformance.agents.synapse import thread_rows
 
@@ -67,7 +66,7 @@ def test_undo_is_refused_without_a_repair_and_after_a_turn(dsh, crashed):
 def test_an_open_database_is_refused_even_where_processes_cannot_be_seen(dsh, crashed, monkeypatch, seen):
     if not seen:
         monkeypatch.setattr("dsh_resume.system.processes._PROCESSES", dsh.home / "none")
-        monkeypatch.setattr(database, "BUSY_SECONDS", 0.01)
+        monkeypatch.setattr("dsh_resume.sdk.sqlite.BUSY_SECONDS", 0.01)
     before = stored(crashed)
     with closing(sqlite3.connect(crashed.path)) as idle:
         idle.execute("SELECT 1 FROM checkpoints").fetchall()
