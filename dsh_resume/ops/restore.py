@@ -93,6 +93,7 @@ class RestoreOptions(NamedTuple):
     apply: bool = False
     confirm: Callable[[Sequence[str]], bool] | None = None
     allow: Collection[str] = ()
+    cwd_chosen_by: str = "--cwd"
     # Only `dsh resume` sets this: sessions that nobody continued, by the digest of what a restore wrote into them.
     reusable: Mapping[str, DiscoveredSession] = {}
     # Only `dsh repair` sets these.
@@ -247,7 +248,8 @@ def in_chosen_folder(
     if options.cwd is not None or options.workspace is not None:
         return options
     folders = [copy.cwd for copy in conversation.copies_of(head) if copy.session and copy is not head]
-    return options._replace(cwd=Projects(runtime).chosen_before(head.cwd, folders)) if folders else options
+    chosen = Projects(runtime).chosen_before(head.cwd, folders) if folders else None
+    return options._replace(cwd=chosen, cwd_chosen_by="an earlier restore there") if chosen else options
 
 
 def _latest_conversation(runtime: Runtime, source: str | None, target: str) -> Conversation:
@@ -314,7 +316,7 @@ def restore_into(
     if options.workspace is not None:
         rebuilt = RebuiltFolder(runtime, reader, point, options.workspace, fetch=options.fetch)
         return _with_files(rebuilt, convert_and_write, options)
-    existing = ExistingFolder(runtime, reader, point, options.cwd, apply=options.apply)
+    existing = ExistingFolder(runtime, reader, point, options.cwd, apply=options.apply, chosen_by=options.cwd_chosen_by)
     if not options.apply:
         if not options.dry_run:
             recover_around(runtime, existing.cwd)

@@ -89,7 +89,14 @@ class ExistingFolder:
     """The folder that `--cwd` names, or else the session's own folder on this machine."""
 
     def __init__(
-        self, runtime: Runtime, reader: SnapshotReader, point: Point | None, cwd: StrPath | None, *, apply: bool = False
+        self,
+        runtime: Runtime,
+        reader: SnapshotReader,
+        point: Point | None,
+        cwd: StrPath | None,
+        *,
+        apply: bool = False,
+        chosen_by: str = "--cwd",
     ) -> None:
         self._runtime, self._reader, self._point = runtime, reader, point
         self._has_other_files = False
@@ -97,7 +104,7 @@ class ExistingFolder:
             folder = str(runtime.path(cwd))
             if not is_folder_here(folder):
                 raise DshError(f"{folder} is not a folder.", hint="Give --cwd the project's folder on this machine.")
-            found_by = None if folder == reader.snapshot.cwd else "--cwd"
+            found_by = None if folder == reader.snapshot.cwd else chosen_by
             self._project = ProjectDir(str(_real_path(folder)), found_by)
         else:
             here = Projects(runtime).in_current_clone(reader.snapshot.cwd) if apply else None

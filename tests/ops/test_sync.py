@@ -214,3 +214,11 @@ def test_the_daemon_pulls_and_pushes(dsh, desk):
         dsh("daemon", "stop")
     desk.go_to("office")
     assert titles(dsh.json("sync")["received"]) == [("From home", 1)]
+
+
+def test_resume_does_not_credit_an_option_that_was_not_given(laptops):
+    laptops.turn()
+    laptops.travel()
+    laptops.apply()
+    (note,) = (note for note in laptops.dsh.json("resume")["notes"] if note["kind"] == "project-found")
+    assert "an earlier restore" in note["message"]
