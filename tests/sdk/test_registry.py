@@ -26,4 +26,5 @@ def test_it_finds_what_the_standard_library_finds(tmp_path, monkeypatch, zipped)
     monkeypatch.syspath_prepend(first)
     assert entry_points("things") == [("a", "pkg:A"), ("b", "pkg.mod:B.C"), ("c", "legacy:C")]
     for group in ("things", "console_scripts", "dsh_resume.adapters"):
-        assert sorted(entry_points(group)) == sorted((e.name, e.value) for e in metadata.entry_points(group=group))
+        without_extras = ((e.name, e.value.partition("[")[0].strip()) for e in metadata.entry_points(group=group))
+        assert sorted(entry_points(group)) == sorted(without_extras)
