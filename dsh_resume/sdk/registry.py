@@ -95,7 +95,7 @@ def _all_in_folders() -> bool:
 def _entries_from_importlib(group: str) -> Iterator[tuple[str, str]]:
     from importlib import metadata
 
-    return ((entry.name, entry.value) for entry in metadata.entry_points(group=group))
+    return ((entry.name, entry.value.partition("[")[0].strip()) for entry in metadata.entry_points(group=group))
 
 
 def _entries_from_files(group: str) -> Iterator[tuple[str, str]]:
