@@ -83,5 +83,6 @@ def test_the_default_folders_are_in_the_home(dsh, monkeypatch):
 
 def test_a_test_without_fixtures_has_a_scratch_home_too(tmp_path_factory):
     assert Path.home().is_relative_to(tmp_path_factory.getbasetemp())
-    assert installer_environment()["HOME"] != os.environ["HOME"]
+    variable = "USERPROFILE" if os.name == "nt" else "HOME"
+    assert installer_environment()[variable] != os.environ[variable]
     assert not [name for name in os.environ if name.startswith(("XDG_", "CLAUDE", "CODEX_", "PI_"))]

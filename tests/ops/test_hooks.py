@@ -100,6 +100,7 @@ def test_a_read_only_file_is_refused(dsh, settings):
     assert "read-only" in dsh("hooks", "install", "--adapter", "cc").refusal()
 
 
+@pytest.mark.posix("Windows has no folder with a quote in its name")
 def test_another_folder_updates_the_hooks_in_place_and_a_neighbour_survives(dsh, settings, monkeypatch):
     hooks(dsh, "install")
     edited = json.loads(settings.read_text())
