@@ -10,6 +10,7 @@ from msgspec import Struct, field, json
 from dsh_cline.files import split
 from dsh_resume.sdk import Source, parse_time
 from dsh_resume.sdk.hooks import OWN_FILE, HookEvent, Hooks, Trigger, own_file_text
+from dsh_resume.sdk.host import is_windows
 
 _OTHER_EVENTS = ("PostToolUse", "TaskError", "TaskCancel", "SessionShutdown")
 _TRIGGERS: dict[str, Trigger] = {"tool_result": "mid-turn", "session_shutdown": "exit"}
@@ -34,6 +35,11 @@ class ClineHooks(Hooks):
 
     def own_files(self, command: Sequence[str]) -> Mapping[Path, str]:
         return {self.file.with_stem(event): _script(command) for event in _OTHER_EVENTS}
+
+    def advice(self, text: str) -> str:
+        if is_windows():
+            return "These are POSIX shell scripts, which may never run on Windows. Rely on `dsh daemon install`."
+        return ""
 
     def event(self, payload: bytes) -> HookEvent | None:
         """Wait for the document: Cline writes it after the event, and a reader can meet it half written."""

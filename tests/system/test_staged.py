@@ -138,3 +138,9 @@ def test_linux_keeps_the_two_unicode_forms_apart(stage):
 def test_a_database_on_a_network_share_has_no_host_in_its_uri():
     share = SimpleNamespace(absolute=lambda: PureWindowsPath(r"\\server\home\a b.db"))
     assert sqlite_uri(share, "mode=ro") == "file:////server/home/a%20b.db?mode=ro"
+
+
+def test_clines_shell_scripts_come_with_a_warning_on_windows(dsh, stage):
+    stage("win32")
+    (status,) = dsh.json("hooks", "install", "--adapter", "cline")
+    assert any("may never run" in note["message"] for note in status["notes"])
