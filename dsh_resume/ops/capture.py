@@ -56,7 +56,8 @@ def capture(
             from dsh_resume.ops.pull_events import recall_declined
 
             recall_declined(runtime, captured)
-        runtime.warnings.add(*continuation_notes(runtime, resolve(runtime, captured.id), discovered))
+        # Saving costs the same among any number of sessions. Whatever uses the snapshot looks for forks too.
+        runtime.warnings.add(*continuation_notes(runtime, resolve(runtime, captured.id), discovered, with_forks=False))
         return captured
 
 

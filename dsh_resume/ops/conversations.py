@@ -204,6 +204,11 @@ class Conversations:
         states = self._unread_states(key)
         return len(states) == 1 and states[0].equals(snapshot_id) and not self._likely_kin(key)
 
+    def has_only(self, key: SessionKey, snapshot_id: str) -> bool:
+        """Return whether this snapshot is the session's only state, and no session was restored from it."""
+        states = self._unread_states(key)
+        return len(states) == 1 and states[0].equals(snapshot_id) and not self._relatives.copies_of(key)
+
     def keys(self) -> list[SessionKey]:
         """Return every session that an agent or the store has."""
         return self._relatives.everywhere()

@@ -192,10 +192,13 @@ def snapshot_of(runtime: Runtime, state: State) -> Snapshot:
     return resolve(runtime, str(snapshot_id))
 
 
-def continuation_notes(runtime: Runtime, snapshot: Snapshot, session: DiscoveredSession | None = None) -> list[Note]:
+def continuation_notes(
+    runtime: Runtime, snapshot: Snapshot, session: DiscoveredSession | None = None, *, with_forks: bool = True
+) -> list[Note]:
     """Return a warning for each head of the snapshot's conversation that is another state.
 
     `session` is the file from which it has just been saved, if it was. What that has gained since does not count.
+    Without `with_forks`, the agent's other sessions are not listed just to find a fork among them.
     """
     conversations, key = Conversations(runtime), SessionKey(snapshot.adapter, snapshot.session_id)
     if session:
@@ -205,7 +208,8 @@ def continuation_notes(runtime: Runtime, snapshot: Snapshot, session: Discovered
     except DshError:  # Whatever uses the snapshot reports that.
         return []
     with runtime.warn_on_error():
-        if head.origin is None and conversations.stands_alone(key, snapshot.id):
+        is_alone = conversations.stands_alone if with_forks else conversations.has_only
+        if head.origin is None and is_alone(key, snapshot.id):
             return []
         conversation = conversations.containing(key, quick=True)
         if conversation and (state := conversation.state_with(snapshot.id)):

@@ -73,10 +73,9 @@ class RestoreScreen(ModalScreen[None]):
         self._jobs.cancel()
 
     def _show_agents(self, agents: list[AdapterInfo]) -> None:
-        self._agents = agents
-        names = [agent.name for agent in agents]
-        selected = names.index(self._initial.agent) if self._initial.agent in names else 0
-        picker = Picker([agent.title for agent in agents], selected, name="agent")
+        """Offer the session's own agent first, and then those that are installed."""
+        self._agents = sorted(agents, key=lambda agent: (agent.name != self._initial.agent, not agent.program))
+        picker = Picker([agent.title for agent in self._agents], 0, name="agent")
         self.query_one("#agents").mount(picker)
         picker.focus()
         self._start_dry_run()

@@ -163,10 +163,19 @@ class Picker(Static, can_focus=True):
         self._labels, self.index = [Text(f" {one_line(label)} ") for label in labels], index
 
     def render(self) -> Text:
-        line = Text()
-        for index, label in enumerate(self._labels):
+        line = Text(no_wrap=True, overflow="ellipsis")
+        for index, label in self._shown():
             line.append(label.plain, f"bold reverse {BLUE}" if index == self.index else "").append(" ")
         return line
+
+    def _shown(self) -> list[tuple[int, Text]]:
+        """Return the numbered labels, without as many of the first as keep the picked one from the screen."""
+        first = 0
+        while first < self.index and self.size.width < sum(
+            label.cell_len + 1 for label in self._labels[first : self.index + 1]
+        ):
+            first += 1
+        return list(enumerate(self._labels))[first:]
 
     def action_step(self, steps: int) -> None:
         self.index = (self.index + steps) % len(self._labels)
@@ -175,7 +184,7 @@ class Picker(Static, can_focus=True):
 
     def on_click(self, event: events.Click) -> None:
         right_edge = 0
-        for index, label in enumerate(self._labels):
+        for index, label in self._shown():
             right_edge += label.cell_len + 1
             if event.x < right_edge:
                 self.action_step(index - self.index)

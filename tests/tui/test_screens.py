@@ -138,6 +138,7 @@ def test_calls_and_diffs_expand_and_reading_captures_nothing(dsh):
 
 def test_the_form_shows_the_losses_of_the_agent_and_turn_and_writes_no_session(dsh):
     cart_session(dsh)
+    dsh.program("codex", "true")
     before = dsh.files()
     _, own, codex, early, beyond = browse("ctrl+r", "right", "down 1", "1 enter")
     assert "$ dsh switch cc --from cc" in own
@@ -148,6 +149,13 @@ def test_the_form_shows_the_losses_of_the_agent_and_turn_and_writes_no_session(d
     assert "--turn 1" in early
     assert "there is no turn 11" in beyond
     assert dsh.files() == before
+
+
+def test_the_picked_agent_is_on_the_screen_however_many_there_are(dsh):
+    cart_session(dsh)
+    _, first, last = browse("ctrl+r", "left", size=(80, 24))
+    assert ("Synapse" in first, "Claude Code" in first) == (False, True)
+    assert "Synapse" in next(line for line in last.splitlines() if " In " in line)
 
 
 def test_a_project_that_is_gone_can_be_given_its_new_folder(dsh):
