@@ -1,6 +1,6 @@
 """Measures what capturing one thread costs in a database with 1,000 others, as a multiple of what it costs alone.
 
-Each figure is the median ratio of CPU time in 21 pairs of first captures.
+Each figure is the median ratio of CPU time in 5 pairs of first captures.
 """
 
 import os
@@ -19,7 +19,7 @@ from dsh_synapse import database
 from dsh_synapse.messages import serialized
 from dsh_synapse.records import pack
 
-OTHERS, MESSAGES, RUNS, THREAD = 1000, 100, 21, "thread-0500"
+OTHERS, MESSAGES, RUNS, THREAD = 1000, 100, 5, "thread-0500"
 
 
 def build(project: Path, threads: list[str]) -> Path:
