@@ -9,6 +9,8 @@ pytestmark = pytest.mark.conformance
 
 def test_codex_no_longer_lists_a_removed_thread(recorded):
     agent, session = recorded("codex")
+    # A copied recording lacks the folder of Codex's locks. Then another test's Codex would count as using the thread.
+    (agent.world.home / ".codex/thread-writer-locks").mkdir(exist_ok=True)
 
     def listed():
         return str(agent.app_server("thread/list", {"useStateDbOnly": True}))
