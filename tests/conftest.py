@@ -9,6 +9,7 @@ from tests.support.dsh import dsh  # noqa: E402, F401
 from tests.support.isolation import scratch_home  # noqa: E402, F401
 from tests.support.laptops import laptops  # noqa: E402, F401
 from tests.support.machines import desk  # noqa: E402, F401
+from tests.support.selection import pytest_collection_modifyitems  # noqa: E402, F401
 from tests.support.windows import pytest_ignore_collect, pytest_runtest_setup, skips_on_windows  # noqa: E402, F401
 
 

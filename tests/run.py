@@ -13,7 +13,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 # The slow tests lie together, so idle workers must take them over.
 PARALLEL = ["-n", "auto", "--maxprocesses", "4", "--dist", "worksteal"]
-SELECTION = ["-m", "not corpus and not thorough and not more_agents"]  # A later `-m` replaces it.
+SELECTION = ["-m", "not corpus and not thorough and not more_agents and not slow"]  # A later `-m` replaces it.
 
 if __name__ == "__main__":
     python = ROOT / ".venv" / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
