@@ -1,6 +1,6 @@
 """Measures what a copy of a stored session adds to the store, as a share of what it takes alone, IR included.
 
-Run `python benchmarks/forks.py [SESSION_FILE…]`; by default it takes the public corpus's sessions of 2 MB and more.
+Run `python -m benchmarks.forks [SESSION_FILE…]`; by default it takes the public corpus's sessions of 2 MB and more.
 The last figure is what looking for a delta base adds to the first capture of an unrelated session.
 """
 

@@ -1,6 +1,6 @@
 """Measures what 200 captures of a growing session add to the store, against the final file under `zstd -19 --long`.
 
-Run `python benchmarks/growth.py [--no-peers] [FILE...]`. By default it takes the sessions of 2 MB or more in
+Run `python -m benchmarks.growth [--no-peers] [FILE...]`. By default it takes the sessions of 2 MB or more in
 ../shared/corpus. git, restic and borg store the same 200 states of the first file, if they are installed.
 """
 
@@ -22,6 +22,7 @@ from dsh_resume.api import snapshots
 from dsh_resume.cli.main import cli
 
 CAPTURES = 200
+EXPORT = ("--format", "native", "--allow-secrets", "-o")
 CORPUS = Path(__file__).resolve().parents[2] / "shared" / "corpus"
 
 
@@ -77,7 +78,7 @@ def measure_dsh(source: Path, home: Path) -> tuple[int, int]:
             if dsh("capture", "--session", str(file)):
                 raise SystemExit(f"Capture {step} of {source} failed.")
         live = size(store)
-        if dsh("gc") or dsh("export", snapshots(limit=1)[0].id, "--format", "native", "-o", str(home / "back")):
+        if dsh("gc") or dsh("export", snapshots(limit=1)[0].id, *EXPORT, str(home / "back")):
             raise SystemExit(f"{source} did not come back.")
     if source.read_bytes() not in [path.read_bytes() for path in (home / "back").rglob("*") if path.is_file()]:
         raise SystemExit(f"{source} came back changed.")

@@ -1,6 +1,6 @@
 """Kills concurrent captures, gc runs and restores at random, then looks for anything lost or half-written.
 
-Run `python benchmarks/kills.py [KILLS]`. It needs `fork`: workers start warm, so a kill meets work and not an import.
+Run `python -m benchmarks.kills [KILLS]`. It needs `fork`: workers start warm, so a kill meets work and not an import.
 """
 
 import io
@@ -12,6 +12,7 @@ import sys
 import tempfile
 import time
 import traceback
+import warnings
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
@@ -66,7 +67,8 @@ class Trial:
         file = self.home / f"{os.getpid()}" / f"s{number}.jsonl"
         file.parent.mkdir(exist_ok=True)
         file.write_bytes(session(number, turns, self.home))
-        self.log("saved", api.capture(adapter="cc", session=file).id, number, turns)
+        with warnings.catch_warnings(action="ignore"):  # A shorter state than one that is stored gets a warning.
+            self.log("saved", api.capture(adapter="cc", session=file).id, number, turns)
 
     def capture_automatically(self) -> None:
         """Save a snapshot with a random end, so that pruning removes streams that other captures are building on."""

@@ -11,7 +11,6 @@ from pathlib import Path
 from dsh_resume.autosave.save import autosave
 from dsh_resume.errors import DshError, os_errors
 from dsh_resume.ops.autosave_log import hook_log
-from dsh_resume.ops.cache_feed import feed_caches
 from dsh_resume.ops.discovery import DiscoveredSession, find_sessions
 from dsh_resume.ops.gc import collector_of, maintenance_steps
 from dsh_resume.ops.runtime import Runtime
@@ -194,7 +193,6 @@ def _maintain(runtime: Runtime, session: SessionName) -> None:
     try:
         reader = SnapshotReader(runtime, newest)
         _ = reader.head  # Reading the head makes the IR.
-        feed_caches(runtime, reader)
     finally:
         for _step in maintenance_steps(runtime, collector_of(runtime), session):
             pass

@@ -11,7 +11,6 @@ from collections.abc import Iterator
 
 from dsh_resume.errors import DshError, NotFound, os_errors
 from dsh_resume.ops.autosave_log import AutosaveLog, daemon_log
-from dsh_resume.ops.cache_feed import feed_caches
 from dsh_resume.ops.gc import collector_of, maintenance_steps
 from dsh_resume.ops.guard import AdapterFailed
 from dsh_resume.ops.runtime import Runtime
@@ -46,7 +45,6 @@ def _steps(runtime: Runtime, collector: Collector, session: SessionName, log: Au
         try:
             if newest.reader is None and reader.adapter:
                 _ = reader.head  # Reading the head makes the IR.
-                feed_caches(runtime, reader)
         except AdapterFailed as error:  # It is not retried, since the same bytes would fail again.
             log.error(error)
         except NotFound:  # The snapshot was forgotten meanwhile.

@@ -50,7 +50,7 @@ def capture(
         if name is not None:
             check_name(name)
         discovered = select_session(runtime, adapter, None if session is None else os.fspath(session))
-        captured = capture_session(runtime, discovered, name, with_workspace=with_workspace, feed=True)
+        captured = capture_session(runtime, discovered, name, with_workspace=with_workspace)
         runtime.store.pin(captured.id)
         if session is not None and runtime.settings.remotes:
             from dsh_resume.ops.pull_events import recall_declined

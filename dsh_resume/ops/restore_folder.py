@@ -5,7 +5,7 @@ from bisect import bisect_left
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
-from itertools import takewhile
+from itertools import chain, takewhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -128,7 +128,9 @@ class ExistingFolder:
         """Compare the folder with the workspace that was saved at the point, or else with the recorded environment."""
         runtime, reader, touched = self._runtime, self._reader, open_work.files
         with runtime.warn_on_error():  # An unreadable workspace must not stop the restore of the conversation.
-            if (self._point and self._point.is_past) or not _ran_where_saved(runtime, reader):
+            if not _has_any_workspace(runtime, reader):
+                workspace = None
+            elif (self._point and self._point.is_past) or not _ran_where_saved(runtime, reader):
                 nearest = nearest_workspace(runtime, reader, self._point.leaf if self._point else None)
                 workspace = nearest.workspace if nearest and not nearest.behind else None
             else:
@@ -224,6 +226,13 @@ def nearest_workspace(runtime: Runtime, reader: SnapshotReader, leaf: str | None
     if leaf is None and _ran_where_saved(runtime, reader) and (workspace := saved_workspace(runtime, reader.snapshot)):
         return NearestWorkspace(workspace, turn=len(turns_of(reader.session())), behind=0)
     return _nearest_in_lineage(runtime, reader, leaf, reader.ancestors())
+
+
+def _has_any_workspace(runtime: Runtime, reader: SnapshotReader) -> bool:
+    """Return whether the session or an ancestor's ever saved a workspace. No history is read for that."""
+    snapshots = (each.snapshot for each in chain([reader], (ancestor for _, ancestor in reader.ancestors())) if each)
+    shapes = (runtime.store.shapes(snapshot.adapter, snapshot.session_id) for snapshot in snapshots)
+    return any(LAYER in shape.layers for of_session in shapes for shape in of_session.values())
 
 
 def _nearest_in_lineage(

@@ -127,11 +127,6 @@ class SnapshotReader:
                 raise self._unreadable_error(error) from error
         return Session(head, self._log)
 
-    @property
-    def is_loaded(self) -> bool:
-        """Return whether `session` costs nothing now."""
-        return self._log is not None or bool(self._held and self._held.is_parsed)
-
     def native_session(self, adapter: Adapter) -> Session:
         """Parse the native streams, so that each node carries its native record."""
         self._runtime.progress("Reading the conversation", 0, 0)

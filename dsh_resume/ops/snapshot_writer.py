@@ -11,7 +11,6 @@ from dsh_resume.errors import DshError
 from dsh_resume.handoff.format import Handoff
 from dsh_resume.ir import Note, Report
 from dsh_resume.ops import handoff_storage
-from dsh_resume.ops.cache_feed import feed_caches
 from dsh_resume.ops.discovery import DiscoveredSession
 from dsh_resume.ops.guard import AdapterFailed, adapter_errors
 from dsh_resume.ops.held import holding
@@ -57,13 +56,12 @@ def capture_session(
     *,
     with_workspace: bool = False,
     handoff: Handoff | None = None,
-    feed: bool = False,
 ) -> Captured:
     """Save a snapshot of a discovered session, make its IR, and report what both steps found."""
     with holding(runtime):
         with_workspace = with_workspace or saves_workspace(runtime, session)
         saved = save_snapshot(runtime, session, name=name, with_workspace=with_workspace, handoff=handoff)
-        return read_saved(runtime, session, *saved, feed=feed)
+        return read_saved(runtime, session, *saved)
 
 
 def is_backlog(sessions: Iterable[DiscoveredSession]) -> bool:
@@ -83,10 +81,8 @@ def saves_workspace(runtime: Runtime, session: DiscoveredSession) -> bool:
     return workspace_is_current(runtime, session, JUST_FINISHED, or_live=True)
 
 
-def read_saved(
-    runtime: Runtime, session: DiscoveredSession, snapshot: Snapshot, unchanged: bool, *, feed: bool = False
-) -> Captured:
-    """Do the second step of a capture. With `feed`, the caches get the nodes that it reads."""
+def read_saved(runtime: Runtime, session: DiscoveredSession, snapshot: Snapshot, unchanged: bool) -> Captured:
+    """Do the second step of a capture."""
     reader, report, messages, turns = SnapshotReader(runtime, snapshot), Report(), 0, 0
     try:
         head = reader.head
@@ -97,8 +93,6 @@ def read_saved(
         if head.overview:
             messages, turns = head.overview.messages, head.overview.turns
             report.add(*head.overview.notes)
-        if feed:
-            feed_caches(runtime, reader, session)
     if workspace := saved_workspace(runtime, snapshot):
         report.add(*report_omissions(workspace.state).notes)
     if not unchanged:

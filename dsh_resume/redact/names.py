@@ -134,6 +134,7 @@ _BARE_END = re.compile(
     rb"[;&,][A-Za-z_][\w.-]{0,30}=|;(?:Initial|User|Data|Integrated)$|</|\]\]>|/>$|[,;.:)\]}|]{1,9}$"
 )
 _EXPRESSION = re.compile(rb"[&*!$]?[\w.:?>-]*[(\[<{]")
+_AFTER_A_STRING = re.compile(rb"[)\]]+[;,:]? |, | \+ ")  # As in `cut(line, "PWD="); ok`, where the quote opens nothing.
 _OFTEN_NO_SECRET = (b"pass", b"--pass", b"pwd")  # These also report a test, or name a folder.
 _WORD_AND_DIGIT = re.compile(rb"[A-Za-z_]+\d")
 _CHOSEN_PASSWORD = re.compile(rb"[A-Za-z]+\d+\W?|.*[!@#%].*")
@@ -197,7 +198,7 @@ def _secret_span(data: bytes, match: re.Match[bytes], name: bytes, tells: _Tells
     is_cut = not is_quoted and end - start == _LONGEST_VALUE
     if not is_quoted and (boundary := _BARE_END.search(data, start, end)):
         end, is_cut = boundary.start(), False
-    if not _is_secret(data[start:end], match, name, tells):
+    if (is_quoted and _AFTER_A_STRING.match(data, start)) or not _is_secret(data[start:end], match, name, tells):
         return None
     return start, next(_REST_OF_VALUE.finditer(data, end)).end() if is_cut else end
 

@@ -95,6 +95,7 @@ Cookie: theme=dark; sessionid=§
 """.strip().split("\n")
 
 HARMLESS = r"""
+if v, ok := strings.CutPrefix(kv, "PWD="); ok && v2 != base64 { return "x" }
 password = os.environ["DB_PASSWORD_2"]
 password = getpass("Password2:")
 password: Optional[str] = None
