@@ -29,8 +29,8 @@ _MAX_REPARSED_BYTES = 16 * _MB
 @contextmanager
 def workspace_layer(runtime: Runtime, session: DiscoveredSession, env: Mapping[str, str]) -> Iterator[list[LayerFile]]:
     """Yield the layer's files, or none if there is nothing to save. Only allow-listed variables of `env` go in."""
-    settings, files = runtime.settings.workspace, []
-    with closing(LayerContents(int(settings.max_file_mb * _MB), int(settings.max_total_mb * _MB))) as contents:
+    files = []
+    with closing(_new_contents(runtime)) as contents:
         try:
             with os_errors("read the workspace"):
                 if state := _read_workspace(runtime, session, contents, env):
@@ -44,14 +44,19 @@ def workspace_layer(runtime: Runtime, session: DiscoveredSession, env: Mapping[s
 
 def has_changed_since_saved(runtime: Runtime, session: DiscoveredSession) -> bool:
     """Return whether the session has a saved workspace, and its folder's commit or changes now differ from that."""
-    previous, settings = _previous_workspace(runtime, session), runtime.settings.workspace
+    previous = _previous_workspace(runtime, session)
     if previous is None:
         return False
-    contents = LayerContents(int(settings.max_file_mb * _MB), int(settings.max_total_mb * _MB))
-    with closing(contents), suppress(DshError, OSError):  # The next capture reports why it cannot be read.
+    with closing(_new_contents(runtime)) as contents, suppress(DshError, OSError):  # The next capture reports that.
         now = _read_workspace(runtime, session, contents, {})
         return now is not None and _work_of(now) != _work_of(previous)
     return False
+
+
+def _new_contents(runtime: Runtime) -> LayerContents:
+    """Return an empty layer with the configured size limits."""
+    settings = runtime.settings.workspace
+    return LayerContents(int(settings.max_file_mb * _MB), int(settings.max_total_mb * _MB))
 
 
 def _work_of(state: Workspace) -> object:

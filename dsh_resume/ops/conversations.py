@@ -199,15 +199,14 @@ class Conversations:
         """
         return next(iter(self._group([key], self._quick_kin if quick else self._kin)), None)
 
-    def stands_alone(self, key: SessionKey, snapshot_id: str) -> bool:
-        """Return whether nothing can continue this snapshot, which is mostly known without reading any session."""
-        states = self._unread_states(key)
-        return len(states) == 1 and states[0].equals(snapshot_id) and not self._likely_kin(key)
+    def stands_alone(self, key: SessionKey, snapshot_id: str, *, with_forks: bool = True) -> bool:
+        """Return whether nothing can continue this snapshot, which is mostly known without reading any session.
 
-    def has_only(self, key: SessionKey, snapshot_id: str) -> bool:
-        """Return whether this snapshot is the session's only state, and no session was restored from it."""
+        Without `with_forks`, only its own session and those that were restored from it count.
+        """
         states = self._unread_states(key)
-        return len(states) == 1 and states[0].equals(snapshot_id) and not self._relatives.copies_of(key)
+        kin = self._likely_kin if with_forks else self._relatives.copies_of
+        return len(states) == 1 and states[0].equals(snapshot_id) and not kin(key)
 
     def keys(self) -> list[SessionKey]:
         """Return every session that an agent or the store has."""

@@ -208,8 +208,7 @@ def continuation_notes(
     except DshError:  # Whatever uses the snapshot reports that.
         return []
     with runtime.warn_on_error():
-        is_alone = conversations.stands_alone if with_forks else conversations.has_only
-        if head.origin is None and is_alone(key, snapshot.id):
+        if head.origin is None and conversations.stands_alone(key, snapshot.id, with_forks=with_forks):
             return []
         conversation = conversations.containing(key, quick=True)
         if conversation and (state := conversation.state_with(snapshot.id)):
