@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from functools import cached_property
 from pathlib import Path
 
@@ -11,7 +11,7 @@ from msgspec import Struct
 from dsh_cc import locate
 from dsh_cc.settings import load_json
 from dsh_resume.ir import Branch, Node, Session, Text, ToolCall, ToolResult, branch_of
-from dsh_resume.sdk import Source
+from dsh_resume.sdk import Source, modified_at
 from dsh_resume.sdk.health import Ending, Finding, Health
 
 _JOINED_WITHIN = timedelta(seconds=5)
@@ -72,7 +72,7 @@ class ClaudeHealth(Health):
     def expires(self, source: Source) -> datetime | None:
         if not source.path.is_relative_to(self._session_dir):
             return None
-        return datetime.fromtimestamp(source.path.stat().st_mtime, UTC) + timedelta(days=self._retention_days)
+        return modified_at(source.path) + timedelta(days=self._retention_days)
 
     def setup(self, sessions: Mapping[str, Source]) -> Iterator[Finding]:
         where = f"`cleanupPeriodDays` in {self._config_dir / 'settings.json'}"

@@ -6,7 +6,6 @@ import struct
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from datetime import UTC, datetime
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path
@@ -18,7 +17,7 @@ from dsh_cc.read import SessionMetadata, is_subagent
 from dsh_cc.records import RECORDS, Ending, Record
 from dsh_cc.settings import load_json
 from dsh_resume.ir import Node, Text
-from dsh_resume.sdk import Owner, Source, Stream, Summary, parse_time, shaped
+from dsh_resume.sdk import Owner, Source, Stream, Summary, modified_at, parse_time, shaped
 from dsh_resume.sdk.host import composed
 
 SUBAGENT_BESIDE = re.compile(r"agent-[\w-]+\.jsonl")
@@ -141,7 +140,7 @@ def describe(path: Path) -> Summary | None:
         metadata.add_record(record)
         if record.is_message:
             updated = parse_time(record.timestamp) or updated
-    updated = updated or datetime.fromtimestamp(path.stat().st_mtime, UTC)
+    updated = updated or modified_at(path)
     return Summary(metadata.session_id, metadata.title, metadata.cwd, created, updated, metadata.subagent)
 
 

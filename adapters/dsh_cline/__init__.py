@@ -11,7 +11,7 @@ from msgspec import structs
 
 from dsh_cline.files import COMPACTION, MANIFEST, MESSAGES, is_document, manifest_of, sibling
 from dsh_resume.ir import Action, ContextItem, Head, Node, Report, ToolCall, ToolResult
-from dsh_resume.sdk import Call, Owner, SideFile, Source, Stream, Target, Transcript, shaped
+from dsh_resume.sdk import Call, Owner, SideFile, Source, Stream, Target, Transcript, milliseconds, shaped
 from dsh_resume.sdk.bases import FileAdapter
 from dsh_resume.sdk.health import Health
 from dsh_resume.sdk.hooks import Hooks
@@ -130,7 +130,7 @@ class Cline(FileAdapter):
         yield from (ContextItem("mcp", name) for name in LayeredSettings(self._servers_file).keys("mcpServers"))
 
     def layout_fields(self, cwd: Path, now: datetime) -> Mapping[str, str]:
-        return {"id": f"{int(now.timestamp() * 1000)}_{secrets.token_hex(3)[:5]}"}
+        return {"id": f"{milliseconds(now)}_{secrets.token_hex(3)[:5]}"}
 
     def target(self, cwd: Path, now: datetime) -> Target:
         from dsh_resume.sdk.settings import LayeredSettings

@@ -9,7 +9,7 @@ from msgspec import Raw, json
 
 from dsh_cline.files import COMPACTION, MANIFEST, MESSAGES, Metadata, content_of, sibling
 from dsh_resume.ir import Image, Node, Part, Text, ToolCall, text_of
-from dsh_resume.sdk import SideFile, Target, Transcript, derived_uuid, format_time, shaped
+from dsh_resume.sdk import SideFile, Target, Transcript, derived_uuid, format_time, milliseconds, shaped
 from dsh_resume.sdk.blocks import Answer, steps_of
 from dsh_resume.sdk.original import Original, Placement, chunks_of
 
@@ -31,7 +31,7 @@ def write(transcript: Transcript, target: Target) -> Iterator[bytes | SideFile]:
             message = message | {"metadata": Metadata(display_only=True, display_role="system", user_run_span=0)}
         else:
             sent.append(key)
-        time = int((node.time or target.now).timestamp() * 1000)
+        time = milliseconds(node.time or target.now)
         yield (b",\n    " if number else b"\n    ") + json.encode(message | {"id": key, "ts": time})
     yield b"\n  ]\n}\n"
     if compaction:

@@ -1,14 +1,14 @@
 """Tells `dsh doctor` and `dsh status` how CodeBuddy ends a turn, what it forgets or deletes, and what its log shows."""
 
 from collections.abc import Iterator, Mapping
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from pathlib import Path
 
 from dsh_codebuddy.read import CANCELLED
 from dsh_codebuddy.records import MAX_RECORDS
 from dsh_codebuddy.settings import Settings
 from dsh_resume.ir import Branch, Session, ToolCall, ToolResult, branch_of
-from dsh_resume.sdk import Source
+from dsh_resume.sdk import Source, modified_at
 from dsh_resume.sdk.health import Ending, Finding, Health
 from dsh_resume.sdk.host_log import HostLogDiagnosis
 
@@ -40,7 +40,7 @@ class CodeBuddyHealth(Health):
     def expires(self, source: Source) -> datetime | None:
         if not source.path.is_relative_to(self._session_dir):
             return None
-        return datetime.fromtimestamp(source.path.stat().st_mtime, UTC) + timedelta(days=self._settings.retention_days)
+        return modified_at(source.path) + timedelta(days=self._settings.retention_days)
 
     def setup(self, sessions: Mapping[str, Source]) -> Iterator[Finding]:
         if sessions:

@@ -10,7 +10,7 @@ from msgspec import json
 
 from dsh_codebuddy.records import BLOB, OWN_FILE, Ours, place_of
 from dsh_resume.ir import Image, Node, Part, Reasoning, Text, text_of
-from dsh_resume.sdk import SharedFile, SideFile, Target, Transcript, data_url, derived_uuid, dump_line
+from dsh_resume.sdk import SharedFile, SideFile, Target, Transcript, data_url, derived_uuid, dump_line, milliseconds
 from dsh_resume.sdk.blocks import Answer, Step, steps_of, to_chat
 from dsh_resume.sdk.original import Original, Placement, chunks_of
 
@@ -31,7 +31,7 @@ def write(transcript: Transcript, target: Target) -> Iterator[bytes | SideFile]:
             for stale in ("parentId", "logicalParentId", "_meta"):
                 record.pop(stale, None)
             record |= {"id": derived_uuid(key, (position, number)), **link, "sessionId": key, "cwd": str(target.cwd)}
-            yield dump_line(record | {"timestamp": _milliseconds(node.time or target.now)})
+            yield dump_line(record | {"timestamp": milliseconds(node.time or target.now)})
             link = {"parentId": record["id"]}
 
 
@@ -103,13 +103,9 @@ def _result(answer: Answer) -> _Record:
 
 
 def _title(title: str, session_id: str, cwd: Path, now: datetime, ours: Ours) -> bytes:
-    record = {"type": "custom-title", "id": derived_uuid(session_id, now), "timestamp": _milliseconds(now)}
+    record = {"type": "custom-title", "id": derived_uuid(session_id, now), "timestamp": milliseconds(now)}
     record |= {"customTitle": title, "sessionId": session_id, "cwd": str(cwd)}
     return dump_line(record | {"providerData": {"dsh": ours}})
-
-
-def _milliseconds(time: datetime) -> int:
-    return round(time.timestamp() * 1000)
 
 
 def place(original: Original, folder: Path, home: Path) -> Placement:

@@ -21,7 +21,7 @@ from dsh_codex.read import TITLE_STREAM, Reader
 from dsh_codex.records import Event, IndexEntry, Line, Settings
 from dsh_codex.rollout import FileName, chain_of, header_of, lines_of, parse_name, stream_of
 from dsh_resume.ir import Report
-from dsh_resume.sdk import Lines, Owner, Source, Stream, Summary, dump_line, parse_time, shaped
+from dsh_resume.sdk import Lines, Owner, Source, Stream, Summary, dump_line, modified_at, parse_time, shaped
 
 _LINE_TYPES = ("response_item", "event_msg", "turn_context")
 _RECOGNISE_WITHIN = 10
@@ -281,7 +281,7 @@ def _newest_per_thread(rollouts: Iterable[_Rollout]) -> list[_Rollout]:
 def _last_activity(path: Path) -> datetime:
     lines = [] if path.suffix == ".zst" else _LINES.last(path)
     times = (parse_time(line.timestamp) for line in reversed(lines) if line.type == "response_item")
-    return next(filter(None, times), None) or datetime.fromtimestamp(path.stat().st_mtime, UTC)
+    return next(filter(None, times), None) or modified_at(path)
 
 
 def _last_cwd(path: Path) -> str | None:

@@ -3,7 +3,7 @@
 import os
 import re
 import sqlite3
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from functools import cached_property
 from itertools import chain, takewhile, zip_longest
@@ -23,6 +23,7 @@ from dsh_resume.ir import Note, Report
 from dsh_resume.sdk import SideFile, Stream, dump_line, format_time, shaped
 from dsh_resume.sdk.host import sqlite_uri
 from dsh_resume.sdk.original import Original, Placement, chunks_of
+from dsh_resume.sdk.zstd import frame
 
 _APPLIED = "thread_settings_applied"
 _ROLLOUT = r"rollout-[^/]+"
@@ -190,7 +191,7 @@ def _moved(stream: Stream, cwd: Path) -> Iterator[bytes]:
     lines = raw_lines(stream)
     if not applied:
         lines = (_with_cwd(raw, cwd) if raw.strip() == header else raw for raw in lines)
-    return _packed(chain(lines, added)) if stream.name.endswith(".zst") else chain(lines, added)
+    return frame(chain(lines, added)) if stream.name.endswith(".zst") else chain(lines, added)
 
 
 def _payload(raw: bytes) -> dict[str, Any]:
@@ -209,11 +210,3 @@ def _replaced(value: object, old: object, new: str) -> object:
     if isinstance(value, list):
         return [_replaced(member, old, new) for member in value]
     return new if isinstance(value, str) and value == old else value
-
-
-def _packed(chunks: Iterable[bytes]) -> Iterator[bytes]:
-    import zstandard  # Only an old thread is compressed.
-
-    compressor = zstandard.ZstdCompressor().compressobj()
-    yield from map(compressor.compress, chunks)
-    yield compressor.flush()

@@ -1,7 +1,6 @@
 """Reads the transcripts that Cursor keeps of its agent's chats. See docs/agents/cursor.md."""
 
 from collections.abc import Generator, Mapping, Sequence
-from datetime import UTC, datetime
 from functools import cached_property, partial
 from io import BytesIO
 from pathlib import Path
@@ -11,7 +10,7 @@ from msgspec import structs
 
 from dsh_cursor.projects import PROJECT, Projects, slug
 from dsh_resume.ir import Head, Node, Report, Session
-from dsh_resume.sdk import Source, Stream, Summary, dump_line
+from dsh_resume.sdk import Source, Stream, Summary, dump_line, modified_at
 from dsh_resume.sdk.bases import FileAdapter
 from dsh_resume.sdk.health import Ending, Health
 
@@ -69,7 +68,7 @@ class Cursor(FileAdapter):
 
     def describe(self, source: Source) -> Summary | None:
         """Take the last activity from the file: only prompts have a time, and only to the minute."""
-        summary, written = super().describe(source), datetime.fromtimestamp(source.path.stat().st_mtime, UTC)
+        summary, written = super().describe(source), modified_at(source.path)
         return summary and structs.replace(summary, created=summary.created or written, updated=written)
 
     def read(self, streams: Sequence[Stream], report: Report) -> Generator[Node, None, Head]:

@@ -17,7 +17,7 @@ from msgspec import json
 from dsh_deepseek.files import image_path
 from dsh_deepseek.records import FORMAT, NOTE_KIND, ORIGIN_TYPE, SUMMARY_KIND
 from dsh_resume.ir import Image, Node, Part, Text, ToolCall
-from dsh_resume.sdk import SharedFile, Target, Transcript, derived_uuid, dump_line
+from dsh_resume.sdk import SharedFile, Target, Transcript, derived_uuid, dump_line, milliseconds
 from dsh_resume.sdk.blocks import Answer, Step, steps_of
 from dsh_resume.sdk.images import dimensions_of
 
@@ -38,7 +38,7 @@ def write(transcript: Transcript, target: Target, objects: Path) -> Iterator[byt
             if isinstance(part, Image):
                 data = base64.b64decode(part.data)
                 yield SharedFile(image_path(objects, hashlib.sha256(data).hexdigest()), [data])
-        log.time = round((step.node.time or target.now).timestamp() * 1000)
+        log.time = milliseconds(step.node.time or target.now)
         yield from log.response(step) if step.node.role == "assistant" else log.from_user_side(step.node)
     yield from log.end_turn()
     if transcript.plan_mode:
@@ -52,7 +52,7 @@ class _Log:
     """Numbers the events, and opens and closes the turns and steps around them."""
 
     def __init__(self, target: Target) -> None:
-        self.time = round(target.now.timestamp() * 1000)
+        self.time = milliseconds(target.now)
         self._session_id = target.session_id
         self._seq = self._turn = self._step = 0
         self._in_turn = self._in_step = self._has_prompt = False

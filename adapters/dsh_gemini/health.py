@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import datetime
 from functools import cache
 from pathlib import Path
 
@@ -10,7 +10,7 @@ from dsh_gemini.projects import Projects
 from dsh_gemini.records import header_of, is_resumable, last_updated
 from dsh_gemini.settings import Settings
 from dsh_resume.ir import Branch, Session, ToolCall, ToolResult, branch_of
-from dsh_resume.sdk import Setup, Source
+from dsh_resume.sdk import Setup, Source, modified_at
 from dsh_resume.sdk.gemini_style import without_process_ids
 from dsh_resume.sdk.health import Ending, Finding, Health
 
@@ -61,8 +61,8 @@ class GeminiHealth(Health):
         if settings.max_age is None or not path.is_relative_to(self._projects.root):
             return None
         with suppress(FileNotFoundError):
-            written = _modified(path)
-            newer = (other for other in self._files(path.parent) if _modified(other) > written)
+            written = modified_at(path)
+            newer = (other for other in self._files(path.parent) if modified_at(other) > written)
             is_surplus = settings.max_count and sum(1 for _ in newer) + 1 >= settings.max_count
             if is_surplus or not all(map(is_resumable, self._namesakes(path))):
                 return written
@@ -79,7 +79,3 @@ class GeminiHealth(Health):
         if sessions and settings.max_age:
             days, where = settings.max_age.total_seconds() / 86_400, f"`general.sessionRetention` in {settings.file}"
             yield Finding("retention", "info", f"Gemini CLI deletes a session after {days:g} idle days ({where}).")
-
-
-def _modified(path: Path) -> datetime:
-    return datetime.fromtimestamp(path.stat().st_mtime, UTC)

@@ -8,7 +8,7 @@ from msgspec import Struct, json
 
 from dsh_kimi.records import ORIGIN_TYPE, PROTOCOL, STATE, Message
 from dsh_resume.ir import Image, Node, Part, Text
-from dsh_resume.sdk import SideFile, Target, Transcript, data_url, derived_uuid, dump_line
+from dsh_resume.sdk import SideFile, Target, Transcript, data_url, derived_uuid, dump_line, milliseconds
 from dsh_resume.sdk.blocks import steps_of
 
 
@@ -21,10 +21,10 @@ class _Append(Struct, rename="camel"):
 
 def write(transcript: Transcript, target: Target) -> Iterator[bytes | SideFile]:
     """Yield the journal's lines, and `state.json`. The TUI shows only lines of compact JSON."""
-    now = _milliseconds(target.now)
+    now = milliseconds(target.now)
 
     def line(kind: str, time: datetime | None, **fields: object) -> bytes:
-        return dump_line({"type": kind, "agentId": "main", **fields, "time": _milliseconds(time or target.now)})
+        return dump_line({"type": kind, "agentId": "main", **fields, "time": milliseconds(time or target.now)})
 
     yield dump_line({"type": "metadata", "protocol_version": PROTOCOL, "created_at": now})
     yield line(ORIGIN_TYPE, None, origin=transcript.origin)
@@ -78,7 +78,3 @@ def _blocks(parts: Iterable[Part]) -> list[Any]:
         for part in parts
         if isinstance(part, Text | Image)
     ]
-
-
-def _milliseconds(time: datetime) -> int:
-    return round(time.timestamp() * 1000)

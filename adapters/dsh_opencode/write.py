@@ -11,7 +11,7 @@ from msgspec import json
 
 from dsh_opencode.records import IMPORTED, ORIGIN_KEY, Native
 from dsh_resume.ir import Image, Part, Text, ToolCall
-from dsh_resume.sdk import Target, Transcript, data_url, dump_line
+from dsh_resume.sdk import Target, Transcript, data_url, dump_line, milliseconds
 from dsh_resume.sdk.blocks import Answer, Step, steps_of
 from dsh_resume.sdk.sqlite import Row
 
@@ -27,7 +27,7 @@ _LINKS = ("id", "sessionID", "messageID")
 def new_session_id(now: datetime) -> str:
     """Return an id as the program makes them: the time, inverted so that the newest sorts first, and random letters."""
     letters = "".join(secrets.choice(string.ascii_letters + string.digits) for _ in range(_RANDOM_LENGTH))
-    return f"ses_{~(_milliseconds(now) << 12 | secrets.randbits(12)) & _ID_MASK:012x}{letters}"
+    return f"ses_{~(milliseconds(now) << 12 | secrets.randbits(12)) & _ID_MASK:012x}{letters}"
 
 
 def write(transcript: Transcript, target: Target) -> Iterator[bytes]:
@@ -43,14 +43,14 @@ class _Writer:
     table: str
 
     def __init__(self, target: Target) -> None:
-        self.target, self.now = target, _milliseconds(target.now)
+        self.target, self.now = target, milliseconds(target.now)
         self.time, self.started, self.mode = 0, 0, ""
         # Ids rise, and end before any that the program makes from now on.
         self._numbers = count((self.now << 12) - _ROOM_FOR_IDS)
 
     def begin(self, step: Step, mode: str) -> None:
         """Set the time of the next rows. The program sorts by it, so it never falls and is never in the future."""
-        self.time = min(max(self.time, _milliseconds(step.node.time or self.target.now)), self.now)
+        self.time = min(max(self.time, milliseconds(step.node.time or self.target.now)), self.now)
         self.started, self.mode = self.started or self.time, mode
 
     def new_id(self, prefix: str) -> str:
@@ -226,7 +226,3 @@ def _input(call: ToolCall) -> _Record:
 def _model(signer: str | None, key: str) -> _Record:
     provider, _, name = (signer or f"{IMPORTED}/{IMPORTED}").partition("/")
     return {"providerID": provider, key: name}
-
-
-def _milliseconds(time: datetime) -> int:
-    return round(time.timestamp() * 1000)

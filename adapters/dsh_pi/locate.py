@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import datetime
 from functools import partial
 from pathlib import Path
 
@@ -15,7 +15,7 @@ from dsh_pi.messages import spill_stream_name
 from dsh_pi.read import Reader
 from dsh_pi.records import ENTRIES, Entry, Message
 from dsh_resume.ir import Report
-from dsh_resume.sdk import MAX_LINE, Owner, Source, Stream, Summary, parse_time, shaped
+from dsh_resume.sdk import MAX_LINE, Owner, Source, Stream, Summary, modified_at, parse_time, shaped
 
 _ROLES = ("system", "user", "assistant", "toolResult", "bashExecution")
 _SPILL_KEY = b'"fullOutputPath"'
@@ -120,7 +120,7 @@ def _is_pi_entry(entry: Entry) -> bool:
 
 def _last_activity(path: Path) -> datetime:
     times = (parse_time(entry.timestamp) for entry in reversed(ENTRIES.last(path)))
-    return next(filter(None, times), None) or datetime.fromtimestamp(path.stat().st_mtime, UTC)
+    return next(filter(None, times), None) or modified_at(path)
 
 
 def _spill_streams(session: Path) -> list[Stream]:

@@ -13,8 +13,8 @@ from msgspec import structs
 
 from dsh_resume.ir import Report
 from dsh_resume.sdk import Source, Spool, Stream, Summary, dump_line, parse_time, shaped, title_from
+from dsh_resume.sdk.sqlite import reading
 from dsh_synapse import database, side_files
-from dsh_synapse.database import reading
 from dsh_synapse.messages import OUR_KEY, section
 from dsh_synapse.prompts import real_title
 from dsh_synapse.read import INFO_STREAM, LINES, MAIN_STREAM, SUBGRAPH_PREFIX, NodeMaker, read_info

@@ -10,10 +10,8 @@ from typing import Any
 from msgspec import Raw, json
 
 from dsh_resume.sdk import DshError, shaped
-from dsh_resume.sdk.sqlite import connected
+from dsh_resume.sdk.sqlite import columns, connected, reading
 from dsh_synapse.records import Checkpoint, Record, Write, row_fields
-
-_HEADER = b"SQLite format 3\0"
 
 _SCHEMA = (
     """CREATE TABLE IF NOT EXISTS checkpoints (
@@ -29,14 +27,6 @@ _SCHEMA = (
 IN_RANGE = "thread_id BETWEEN CAST(? AS TEXT) AND CAST(? AS TEXT)"
 _IN_GRAPH = "thread_id = ? AND checkpoint_ns = ?"
 _IS_CHECKPOINT = f"{_IN_GRAPH} AND checkpoint_id = ?"
-
-
-@contextmanager
-def reading(path: Path) -> Iterator[sqlite3.Connection]:
-    """Open one consistent, read-only view. It includes the write-ahead log, which has the last turn after a crash."""
-    with connected(path, write=False) as db:
-        db.execute("BEGIN")
-        yield db
 
 
 @contextmanager
@@ -74,20 +64,9 @@ def saving(path: Path) -> AbstractContextManager[sqlite3.Connection]:
     return writing(path, _SCHEMA, wal=True)
 
 
-def is_database(path: Path) -> bool:
-    """Return whether a file starts as a SQLite database does."""
-    with path.open("rb") as file:
-        return file.read(len(_HEADER)) == _HEADER
-
-
 def is_saver(db: sqlite3.Connection) -> bool:
     """Return whether a database has the tables of a `SqliteSaver`."""
     return {"thread_id", "checkpoint_ns", "checkpoint"} <= columns(db, "checkpoints") and bool(columns(db, "writes"))
-
-
-def columns(db: sqlite3.Connection, table: str) -> set[str]:
-    """Return the names of a table's columns, or none if there is no such table."""
-    return {name for (name,) in db.execute("SELECT name FROM pragma_table_info(?)", [table])}
 
 
 def threads(db: sqlite3.Connection, prefix: str = "") -> list[str]:

@@ -4,7 +4,8 @@ import sqlite3
 from collections.abc import Sequence
 
 from dsh_resume.ir import Note, Report
-from dsh_resume.sdk import Target, derived_uuid, shaped
+from dsh_resume.sdk import Target, derived_uuid, milliseconds, shaped
+from dsh_resume.sdk.sqlite import columns
 from dsh_synapse import database
 from dsh_synapse.messages import Message
 from dsh_synapse.records import Goal
@@ -22,7 +23,7 @@ _PAUSED = Note("goal-paused", "The goal is paused, so that no turn starts by its
 
 def goals_in(db: sqlite3.Connection, prefix: str) -> dict[str, Goal]:
     """Return the goals of the threads whose ids start with `prefix`."""
-    if not database.columns(db, TABLE):
+    if not columns(db, TABLE):
         return {}
     query = f"SELECT thread_id, objective, status, token_budget, tokens_used FROM {TABLE} WHERE {database.IN_RANGE}"
     return {
@@ -33,7 +34,7 @@ def goals_in(db: sqlite3.Connection, prefix: str) -> dict[str, Goal]:
 
 def insert(db: sqlite3.Connection, goal: Goal, target: Target, report: Report) -> None:
     """Give a new thread the goal of the one that it was made from. An active goal is paused, since it starts turns."""
-    status, now = goal.status, int(target.now.timestamp() * 1000)
+    status, now = goal.status, milliseconds(target.now)
     if status == "active":
         status = "paused"
         report.add(_PAUSED)

@@ -10,8 +10,8 @@ from zlib import crc32
 from msgspec import json
 
 from dsh_resume.sdk import DshError, Owner, Setup, Source
+from dsh_resume.sdk.sqlite import columns, is_database, reading
 from dsh_synapse import collect, database, goals
-from dsh_synapse.database import columns, is_database, reading
 from dsh_synapse.records import Checkpoint, ThreadInfo
 from dsh_synapse.settings import FOLDER, Settings
 

@@ -12,8 +12,9 @@ from msgspec import json
 
 from dsh_resume.ir import Node, Note, Reasoning, Report, text_of
 from dsh_resume.sdk import Target, Transcript
+from dsh_resume.sdk.sqlite import columns
 from dsh_synapse import goals, side_files
-from dsh_synapse.database import columns, delete_rows, writing
+from dsh_synapse.database import delete_rows, writing
 from dsh_synapse.read import INFO_STREAM, NodeMaker, read_info
 from dsh_synapse.records import Checkpoint, ThreadInfo
 from dsh_synapse.replay import Replay

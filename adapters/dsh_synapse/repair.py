@@ -10,9 +10,10 @@ from msgspec import structs
 
 from dsh_resume.ir import Note, Report, Tally
 from dsh_resume.sdk import DshError, Source, derived_uuid
+from dsh_resume.sdk.sqlite import reading
 from dsh_synapse import database, locate
 from dsh_synapse.blocks import STAND_IN_REASONING
-from dsh_synapse.database import reading, writing
+from dsh_synapse.database import writing
 from dsh_synapse.messages import OUR_KEY, Message, calls_of, open_calls, section, serialized
 from dsh_synapse.records import FORMAT, Checkpoint, checkpoint_id, pack, ticks_at, ticks_in
 from dsh_synapse.replay import BRANCH_TO, SUMMARY_CHANNEL, Replay

@@ -8,6 +8,7 @@ from codecs import BOM_UTF8
 from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 from functools import lru_cache
+from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
@@ -62,6 +63,16 @@ def format_time(time: datetime) -> str:
     """Format a time as JavaScript does: `2026-01-05T10:00:00.000Z`."""
     text: str = msgspec.to_builtins(time.astimezone(UTC))  # This is several times faster than `isoformat`.
     return f"{text[:23]}Z" if time.microsecond else f"{text[:19]}.000Z"
+
+
+def milliseconds(time: datetime) -> int:
+    """Return a time as Unix milliseconds."""
+    return round(time.timestamp() * 1000)
+
+
+def modified_at(path: Path) -> datetime:
+    """Return when a file was last written."""
+    return datetime.fromtimestamp(path.stat().st_mtime, UTC)
 
 
 def derived_uuid(session_id: str, key: object) -> str:
