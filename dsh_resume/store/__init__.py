@@ -1,4 +1,4 @@
-"""Stores snapshots of named byte streams in one SQLite file. It knows no agent; `docs/store.md` gives the format.
+"""Stores snapshots of named byte streams in one SQLite file. It knows no agent. `docs/formats.md` has the format.
 
 Every hook imports this package, so it must import nothing slow.
 """

@@ -23,7 +23,7 @@ REPAIR_HINT = "Run `dsh verify --repair`: it keeps the damaged file, and rebuild
 
 _SET_ASIDE_PREFIX = "damaged-"
 
-# `docs/store.md` explains each table. The code calls a `landmark` a fingerprint, and a `mark` a flag.
+# `docs/formats.md` explains each table. The code calls a `landmark` a fingerprint, and a `mark` a flag.
 _TABLES = """
 CREATE TABLE value (id INTEGER PRIMARY KEY, crc INT, bytes BLOB);
 CREATE INDEX value_crc ON value (crc);

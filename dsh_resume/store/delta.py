@@ -2,7 +2,7 @@
 
 Long quoted texts survive a fork, while ids and times do not. A stream's *fingerprints* are the checksums of a few such
 texts near its start; they are the rows of the table `landmark`. They are only hints: a wrong or stale one costs a trial
-compression, and never any data.
+compression, and never any data. A base is missed if the copy does not start with texts from its first 512 KiB.
 """
 
 import zlib

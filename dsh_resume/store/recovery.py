@@ -3,6 +3,9 @@
 The catalog is every row but the extents and fingerprints. It is small, but one page of it describes dozens of
 snapshots. Each write appends the rows that it changed, and the file is rewritten once that has doubled it. Only a
 repair reads it, so a failure to write it never fails a save.
+
+The file is a sequence of records: `_HEADER`, a Zstandard frame, and `_TRAILER`. The frame holds MessagePack, a list of
+`[table, columns of the changed rows, keys of the deleted rows]`. A reader skips damage by looking for the next magic.
 """
 
 import os

@@ -1,4 +1,4 @@
-"""Writes snapshots and their IRs, in the order that `docs/store.md` specifies.
+"""Writes snapshots and their IRs. A snapshot is complete without its IR, which is written later.
 
 Every write has two phases. First it packs: it reads, hashes and compresses the new bytes without a lock, since that is
 the slow part. Then it commits: it takes the write lock and adds all its rows in one transaction. Other processes may

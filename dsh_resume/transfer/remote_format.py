@@ -2,6 +2,9 @@
 
 `Objects` compresses, encrypts and verifies single objects. On top of it, `Pieces` stores each file as a chain of
 pieces, and `Logs` announces snapshots and events, in one log for each writer. `fetch.py` reads the pieces back.
+
+Pieces are never listed. A push costs one listing, and a pull one for the writers and one for each of them. A pull holds
+its entries in memory, and one that is limited to a project reads again every entry of which it left a part.
 """
 
 import hashlib
