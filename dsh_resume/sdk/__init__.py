@@ -1,6 +1,6 @@
 """Provides the adapter protocol and the tools for writing an adapter.
 
-docs/adapters.md lists the public modules. In each, only the names in `__all__` are public.
+docs/sdk.md lists the public modules. In each, only the names in `__all__` are public.
 """
 
 from dsh_resume.errors import DshError

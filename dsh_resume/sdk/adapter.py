@@ -57,6 +57,7 @@ class Adapter(ABC):
     """Set it to false if the agent changes or deletes what it has recorded, as an undo may.
 
     A session that has shrunk then raises no alarm, and what it lost counts as abandoned. Its snapshots keep that.
+    Another machine sees the states before and after an undo as two heads, since nothing there shows which came first.
     """
     strips_keys: ClassVar[bool] = False
     """Set it if `transcript.origin` may not survive in the agent's files. Our message to the model then holds it."""

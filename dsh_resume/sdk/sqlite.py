@@ -1,4 +1,10 @@
-"""Reads and writes sessions in a SQLite database that its agent may be using right now."""
+"""Reads and writes sessions in a SQLite database that its agent may be using right now.
+
+An adapter that cannot use `SqliteAdapter` should do as it does. A source's marker changes only when its thread does.
+`collect` reads in one transaction, and gives that thread's rows alone, in order and one on each line, so that a thread
+that grows extends its stream. `install` refuses a thread that exists. `recognise` also knows the main stream as a file,
+so that a native export can be captured again.
+"""
 
 import sqlite3
 from abc import abstractmethod

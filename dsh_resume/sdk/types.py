@@ -29,6 +29,9 @@ Capability = Literal[
 """What an adapter can do. A restore leaves out, with a note, what the target does not declare.
 
 `images`, `tools`, `compaction`: `write` takes such content. `native`: `write` takes the records that `read` attaches.
+Without `tools`, calls become text. Without `compaction`, a summary becomes a `context` message.
+`liveness` needs `owners` or `live`, `original` needs `place_original`, and `repair` also needs `undo_repair`. Each of
+the others needs the method of its name. A default implementation counts.
 """
 
 
