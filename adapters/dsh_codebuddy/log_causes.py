@@ -1,4 +1,8 @@
-"""Finds out from CodeBuddy's log why sessions are stuck. A capped log is full, and the host fails to rotate it."""
+"""Finds out from CodeBuddy's log why sessions are stuck. A capped log is full, and the host fails to rotate it.
+
+Only `undelivered` is tested on a real log, of CodeBuddy 2.163. The others are tested on logs that we made, and their
+thresholds are our own choice. CodeBuddy Code does not write the lines of `log-capped`.
+"""
 
 import re
 from collections import defaultdict

@@ -1,4 +1,7 @@
-"""Writes the price table of `dsh stats` from the installed genai-prices package. See docs/stats.md."""
+"""Writes the price table of `dsh stats` from the installed genai-prices package.
+
+To renew it, run `pip install -U genai-prices`, and then `python -m benchmarks.support.update_prices`.
+"""
 
 import json
 from collections.abc import Iterator

@@ -1,4 +1,8 @@
-"""Estimates how much of a model's context window a step takes."""
+"""Estimates how much of a model's context window a step takes.
+
+Counted with `o200k_base`, the text of 48 published sessions takes 0.79 of its estimate, and at most 0.85 in one
+session. Hex dumps, tables, checksums, lock files and base64 take up to 1.05.
+"""
 
 import string
 from collections.abc import Iterable, Iterator

@@ -1,4 +1,7 @@
-"""Reports how a project's folder differs from the one that a session knew."""
+"""Reports how a project's folder differs from the one that a session knew.
+
+A file's time is weak evidence, since in a fresh clone every file is newer. Drift is a warning, and never a loss.
+"""
 
 import hashlib
 import os

@@ -1,6 +1,10 @@
 """Decides which sessions belong to a project. Every command that speaks of "this project" asks here.
 
 A project is a repository with its worktrees and clones, or else one folder. A matching name alone never counts.
+
+For a session that ran at another path, the first evidence that applies decides: `path_map`; the folder's own id, which
+survives a rename; the git remote, if both have one; and a shared commit, which a shallow clone may lack. The same
+evidence leaves out the sessions of another project that was at this path before.
 """
 
 import os

@@ -1,4 +1,4 @@
-"""Counts the sessions, turns, tokens, cost and tool calls in the store. docs/stats.md defines each figure."""
+"""Counts the sessions, turns, tokens, cost and tool calls in the store. docs/api.md defines each figure."""
 
 import os
 import sqlite3

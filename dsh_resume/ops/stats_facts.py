@@ -1,4 +1,8 @@
-"""Reads the facts that `stats` counts from the snapshots, and gives each a key that is the same in all its copies."""
+"""Reads the facts that `stats` counts from the snapshots, and gives each a key that is the same in all its copies.
+
+Everything that happened counts: dead branches, compacted turns and subagents too. A restored session counts from our
+message about the move on. A patch, a move or a deletion is an `edit`, and a patch that only creates files a `write`.
+"""
 
 import hashlib
 from collections import Counter

@@ -1,4 +1,8 @@
-"""Says what tokens cost, by the dated table in `stats_prices.json` and by the config. Prices are per million tokens."""
+"""Says what tokens cost, by the dated table in `stats_prices.json` and by the config. Prices are per million tokens.
+
+A response is priced as its maker's API would on its day: by its model, its size, the lifetime of its cache writes and
+its speed. Fees for searches, regional surcharges and batch discounts are left out. Nothing is fetched.
+"""
 
 import hashlib
 import re

@@ -1,4 +1,9 @@
-"""Reads an ATIF trajectory, which any tool may have written, as a session."""
+"""Reads an ATIF trajectory, which any tool may have written, as a session.
+
+`system` steps before the first prompt are kept, but sent to no other agent. An observation without a call's id is the
+result of its step's only call, and otherwise context. Token ids, log probabilities, costs and tool definitions are not
+read.
+"""
 
 import re
 from base64 import b64encode

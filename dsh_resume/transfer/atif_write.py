@@ -1,4 +1,8 @@
-"""Writes a session's live branch as an ATIF trajectory. What ATIF cannot hold becomes a note."""
+"""Writes a session's live branch as an ATIF trajectory. What ATIF cannot hold becomes a note.
+
+A prompt is a `user` step, and a response one `agent` step with its thinking, calls, results and token counts. Context
+and compactions are `system` steps. The output is tested with Harbor's own validator.
+"""
 
 import hashlib
 from base64 import b64decode

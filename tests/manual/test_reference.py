@@ -13,8 +13,9 @@ OPENING = """# Commands
 
 <!-- Generated: pytest tests/manual/test_reference.py --renew-docs -->
 
-`dsh COMMAND --help` shows the same. [Ids and names](conversations.md#ids-and-names) explains AGENT, ID, SESSION and
-REF. Every command takes [`--json`](api.md#from-a-script), unless it says otherwise."""
+`dsh COMMAND --help` shows the same. AGENT is a name that `dsh adapters` lists, and ID, SESSION and REF are
+[ids or names](guides/find.md#name-a-conversation-in-a-command).
+Every command takes [`--json`](api.md#from-a-script), unless it says otherwise."""
 
 
 def escaped(text):

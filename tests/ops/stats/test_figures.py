@@ -1,4 +1,4 @@
-"""Each figure is what docs/stats.md says."""
+"""Each figure is what docs/api.md says."""
 
 import json
 from datetime import timedelta
