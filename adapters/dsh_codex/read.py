@@ -371,6 +371,7 @@ class Reader:
         """Return an event with the last response's usage, or `None` if it was counted already.
 
         The count comes after the response and its results, and is repeated whenever the rate limits change.
+        Codex's running total leaves out a compaction that the server made.
         """
         if info is None or info.total_token_usage == self._total_tokens:
             return None

@@ -14,7 +14,7 @@ OPENING = """# Commands
 <!-- Generated: pytest tests/manual/test_reference.py --renew-docs -->
 
 `dsh COMMAND --help` shows the same. AGENT is a name that `dsh adapters` lists, and ID, SESSION and REF are
-[ids or names](guides/find.md#name-a-conversation-in-a-command).
+[ids or names](guides/find.md#refer-to-a-conversation-by-its-id).
 Every command takes [`--json`](api.md#from-a-script), unless it says otherwise."""
 
 
