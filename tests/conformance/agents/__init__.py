@@ -1,4 +1,8 @@
-"""One driver per agent. A module added to this folder is found by itself, and joins `test_more_agents.py`."""
+"""One driver per agent. A module added to this folder is found by itself, and joins `test_more_agents.py`.
+
+Keep an agent's tests to about 90 seconds: use `recorded(KEY)` where the marked session will do, and mark the rest
+`thorough`. If its tools for editing files have new arguments, add them to `tests/properties/appliers.py`.
+"""
 
 import importlib
 import pkgutil
