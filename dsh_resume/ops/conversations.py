@@ -205,7 +205,7 @@ class Conversations:
         Without `with_forks`, only its own session and those that were restored from it count.
         """
         states = self._unread_states(key)
-        kin = self._likely_kin if with_forks else self._relatives.copies_of
+        kin = self._likely_kin if with_forks else self._active_copies
         return len(states) == 1 and states[0].equals(snapshot_id) and not kin(key)
 
     def keys(self) -> list[SessionKey]:
@@ -264,6 +264,9 @@ class Conversations:
         # Nothing in a listing shows the source of a fork that begins with a summary.
         is_cut_off = any(state.trace.opening and not state.trace.origin for state in self.states(key))
         return self._kin(key) if is_cut_off else self._likely_kin(key)
+
+    def _active_copies(self, key: SessionKey) -> list[SessionKey]:
+        return list(filter(self._relatives.may_have_gone_on, self._relatives.copies_of(key)))
 
     def _likely_kin(self, key: SessionKey) -> list[SessionKey]:
         def compacted_at() -> list[datetime]:

@@ -10,6 +10,7 @@ from dsh_cc import read
 from dsh_resume.ir import Log
 from dsh_resume.ops import held, restore, snapshot_reader, snapshot_writer
 from dsh_resume.store import Store
+from tests.convert.test_round_trip import go_on
 
 
 @pytest.fixture
@@ -40,6 +41,18 @@ def test_a_session_too_large_to_hold_is_parsed_once_from_the_store(dsh, parses, 
     monkeypatch.setattr(held, "_MAX_HELD_BYTES", 10)
     dsh.json("switch", "pi", "--session", dsh.session("cc").id)
     assert len(parses) == 1
+
+
+def test_a_copy_costs_a_capture_no_second_parse_until_it_has_gone_on(dsh, parses, monkeypatch):
+    monkeypatch.setattr(held, "_MAX_HELD_BYTES", 10)
+    session = dsh.session("cc", "One", "Done.")
+    away = dsh.json("switch", "pi")
+    dsh.session("cc", "One", "Done.", "Two", "Done.", session_id=session.id)
+    parses.clear()
+    assert "went on" not in dsh("capture", "--session", session.id).err
+    assert len(parses) == 1
+    go_on(dsh, away, "Three")
+    assert "went on in pi" in dsh("capture", "--session", session.id).err
 
 
 def test_switch_writes_what_restore_does_and_leaves_a_large_ir_for_its_first_use(dsh, size):
