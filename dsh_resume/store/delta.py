@@ -122,16 +122,17 @@ def base_for_file(db: Database, prefix: FilePrefix | None, parent: int | None, s
 def base_for_ir(db: Database, main_stream: int, reader: int) -> DeltaBase | None:
     """Return the delta base for a fork's IR: the longest IR of the file that `main_stream` is stored against.
 
-    That IR must depend only on streams that have no base themselves.
+    That IR must be of the same adapter, and depend only on streams that have no base themselves.
     """
     query = """
         SELECT nodes, nodes_length FROM entry CROSS JOIN content ON content.id = content
         CROSS JOIN snapshot ON (snapshot.session, snapshot.adapter) = (entry.session, entry.adapter)
         WHERE layer = 0 AND follows = 0 AND stream = ? AND seq >= since AND seq < until AND reader = ?
+        AND entry.adapter IN (SELECT adapter FROM entry CROSS JOIN content ON content.id = content WHERE stream = ?)
         ORDER BY 2 DESC LIMIT 1"""
     with suppress(Damage, SnapshotDamaged), db.reading():
         for file_base in bases_of(db, main_stream):
-            if row := db.one(query, file_base, reader):
+            if row := db.one(query, file_base, reader, main_stream):
                 stream, length = row
                 if not any(bases_of(db, base) for base in bases_of(db, stream)):
                     require_integers(stream, length)

@@ -73,6 +73,13 @@ def test_the_ir_of_a_fork_is_stored_against_that_of_its_origin(store):
     assert sizes[1] - sizes[0] < sizes[0] / 10
 
 
+def test_the_ir_of_another_adapter_is_no_base(store):
+    for adapter in ("cc", "codex"):
+        put_ir(store, saved_id(store, with_id(adapter.encode()), adapter, adapter), adapter.encode() + noise(50_000))
+    irs = {nodes for (nodes,) in sql(store, "SELECT nodes FROM snapshot")}
+    assert bases(store).isdisjoint(irs)
+
+
 def test_a_base_is_followed_while_the_fork_drifts_out_of_the_first_window(store, monkeypatch):
     for name, size in (("pack.STRIDE", 520 << 10), ("delta._DRIFT", 200 << 10)):
         monkeypatch.setattr(f"dsh_resume.store.{name}", size)
