@@ -27,7 +27,7 @@ from dsh_resume.ops.projects import ProjectDir, Projects
 from dsh_resume.ops.restore_history import Point
 from dsh_resume.ops.runtime import Runtime, StrPath
 from dsh_resume.ops.snapshot_reader import Ancestor, SavedWorkspace, SnapshotReader, saved_workspace
-from dsh_resume.ops.traces import trace_of
+from dsh_resume.ops.traces import ends_at_notice, trace_of
 from dsh_resume.store import Snapshot
 from dsh_resume.store.model import Shape
 from dsh_resume.system.files import remove_tree
@@ -111,6 +111,8 @@ class ExistingFolder:
             self._project = here or Projects(runtime).find(reader.snapshot)
         self.cwd = _real_path(self._project.folder)
         self.notes = list(self._project.notes(reader.snapshot.cwd))
+        # Finding it may load the ancestors, so that is over before the converted history takes its share of memory.
+        self._workspace = None if apply else self._workspace_at_point()
 
     def remarks(self, open_work: OpenWork, report: Report) -> Iterator[str]:
         """Yield sentences about the folder for the model, and add them to `report` as notes for the user."""
@@ -124,17 +126,21 @@ class ExistingFolder:
         if self._has_other_files and not (self._point and self._point.is_past):
             report.add(APPLY_HINT)
 
-    def _drift(self, open_work: OpenWork) -> list[Note]:
-        """Compare the folder with the workspace that was saved at the point, or else with the recorded environment."""
-        runtime, reader, touched = self._runtime, self._reader, open_work.files
+    def _workspace_at_point(self) -> SavedWorkspace | None:
+        runtime, reader = self._runtime, self._reader
         with runtime.warn_on_error():  # An unreadable workspace must not stop the restore of the conversation.
             if not _has_any_workspace(runtime, reader):
-                workspace = None
-            elif (self._point and self._point.is_past) or not _ran_where_saved(runtime, reader):
+                return None
+            if (self._point and self._point.is_past) or not _ran_where_saved(runtime, reader):
                 nearest = nearest_workspace(runtime, reader, self._point.leaf if self._point else None)
-                workspace = nearest.workspace if nearest and not nearest.behind else None
-            else:
-                workspace = saved_workspace(runtime, reader.snapshot)
+                return nearest.workspace if nearest and not nearest.behind else None
+            return saved_workspace(runtime, reader.snapshot)
+        return None
+
+    def _drift(self, open_work: OpenWork) -> list[Note]:
+        """Compare the folder with the workspace that was saved at the point, or else with the recorded environment."""
+        reader, workspace, touched = self._reader, self._workspace, open_work.files
+        with self._runtime.warn_on_error():
             if workspace:
                 drift = [*drift_from_workspace(workspace, self.cwd, touched), *self._missing_changes(workspace)]
                 self._has_other_files = bool(drift) or lacks_changes(workspace.state, self.cwd)
@@ -253,6 +259,8 @@ def _nearest_in_lineage(
     nearest = _nearest_in_session(runtime, reader, session, leaf) if added else None
     if nearest and nearest.behind < len(added):
         return nearest
+    del session, branch
+    reader.unload()
     nearest = _nearest_in_lineage(runtime, ancestor, origin.leaf, ancestors)
     return nearest._replace(behind=nearest.behind + len(added)) if nearest else None
 
@@ -276,7 +284,7 @@ def _ran_where_saved(runtime: Runtime, reader: SnapshotReader) -> bool:
 
 
 def _is_untouched_copy(reader: SnapshotReader) -> bool:
-    return reader.head.origin is not None and trace_of(reader.session()).is_untouched_copy
+    return reader.head.origin is not None and ends_at_notice(reader.session().log)
 
 
 def _nearest_in_session(

@@ -127,6 +127,11 @@ class SnapshotReader:
                 raise self._unreadable_error(error) from error
         return Session(head, self._log)
 
+    def unload(self) -> None:
+        """Make room for another session, if this one is large. `session` then loads it again."""
+        if self._log is not None and not self._log.in_memory:
+            self._log = None
+
     def native_session(self, adapter: Adapter) -> Session:
         """Parse the native streams, so that each node carries its native record."""
         self._runtime.progress("Reading the conversation", 0, 0)

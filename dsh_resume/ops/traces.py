@@ -133,7 +133,7 @@ class TraceBuilder:
             self._summaries.append((outline, _hash(node.text)))
             if not self._has_said:
                 self._opening = self._opening or _hash(node.id)
-        elif node.ours and node.text.startswith(NOTICE_PREFIX):
+        elif _is_notice(node):
             self._notice, self._is_untouched = outline, True
             self._is_repaired = node.text.startswith(REPAIR_OPENING)
 
@@ -199,6 +199,24 @@ def trace_of(session: Session) -> Trace:
     for node in session.log:
         builder.add(node)
     return builder.finish(session.head)
+
+
+def ends_at_notice(log: Log) -> bool:
+    """Return whether nothing was said after our notice, as a trace would. Only the last nodes are loaded."""
+    first_indexes: dict[str, int] = {}
+    for index, node in enumerate(log.outline):
+        if node.thread is None:
+            first_indexes.setdefault(node.id, index)
+    for index in reversed(first_indexes.values()):
+        if any(_said(node := log[index], call_ids=True)):
+            return False
+        if _is_notice(node):
+            return True
+    return False
+
+
+def _is_notice(node: Node) -> bool:
+    return node.ours and node.role != "compaction" and node.text.startswith(NOTICE_PREFIX)
 
 
 def _said(node: Node, call_ids: bool) -> Iterator[bytes]:

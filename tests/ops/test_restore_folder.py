@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import dsh_resume
+from dsh_resume.ir import Log
 from tests.convert.test_round_trip import go_on, move
 from tests.support.work import CcSession, branch, kinds
 
@@ -65,7 +66,10 @@ def test_each_turn_gets_the_workspace_saved_nearest_before_it(dsh, session, new)
     assert dsh.json("inspect", key)["workspace"]["changes"] == 1
 
 
-def test_the_workspace_of_an_origin_serves_the_shared_past_and_later_turns(dsh, session, new):
+@pytest.mark.parametrize("large", [False, True])
+def test_the_workspace_of_an_origin_serves_the_shared_past_and_later_turns(dsh, session, new, large, monkeypatch):
+    if large:
+        monkeypatch.setitem(Log.__init__.__kwdefaults__, "budget", 0)
     for text in ("one", "two"):
         write(dsh, session, "a.txt", text)
         key = capture(dsh)
