@@ -180,6 +180,8 @@ class Index:
             "time < ?": before,
             "word MATCH ?": expression or None,
         }
+        if expression and len(sessions) == 1:  # Else a common word's passages in all other sessions would be looked at.
+            filters["word.rowid >= ?"], filters["word.rowid <= ?"] = self._id_range(*sessions)
         terms = {term: value for term, value in filters.items() if value is not None}
         source = "word CROSS JOIN place ON place.id = word.rowid" if expression else "place"
         query = (
@@ -203,6 +205,12 @@ class Index:
     def _session_key(self, name: str) -> int:
         self._run("INSERT OR IGNORE INTO session (name) VALUES (?)", (name,))
         return int(self._run("SELECT id FROM session WHERE name = ?", (name,)).fetchone()[0])
+
+    def _id_range(self, name: str) -> tuple[int | None, int | None]:
+        """Return the lowest and the highest id of a session's passages."""
+        query = "SELECT min(place.id), max(place.id) FROM session CROSS JOIN place ON session.id = session"
+        lowest, highest = self._run(f"{query} WHERE name = ?", (name,)).fetchone()
+        return lowest, highest
 
     def _text(self, key: int) -> str:
         row = self._run("SELECT text FROM body WHERE id = ?", (key,)).fetchone()

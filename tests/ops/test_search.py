@@ -155,6 +155,15 @@ def test_a_session_is_named_as_sessions_and_log_name_it(dsh):
         assert session.id[:13] in dsh(*command).out.replace(":", " ").split(), command
 
 
+def test_a_title_is_a_hit_whatever_the_sessions_around_it_say(dsh):
+    for said in ("walrus before", "narwhal", "walrus after"):
+        session = dsh.session("cc", said, "ok")
+        session.append(json.dumps({"type": "custom-title", "customTitle": "walrus"}).encode() + b"\n")
+        dsh.json("capture", "--session", session.id)
+        found = dsh.json("search", "walrus")
+    assert sorted(hit["kind"] for hit in found) == ["title", "user", "user"]
+
+
 def test_a_title_is_a_hit_unless_a_message_is(dsh):
     session = dsh.session("cc", "narwhal", "ok")
     session.append(json.dumps({"type": "custom-title", "customTitle": "narwhal and walrus"}).encode() + b"\n")
