@@ -52,8 +52,10 @@ def main() -> None:
             daemon = psutil.Process(int((home.data / "store/daemon.pid").read_text()))
             wait_until(lambda: "Caught up" in (home.data / "auto.log").read_text())
             wait_until_saved(store, sessions)
-            print(f"Caught up on {SESSIONS:,} sessions in {time.monotonic() - began:.0f} s.")
             before = cpu(daemon)
+            print(
+                f"Caught up on {SESSIONS:,} sessions in {time.monotonic() - began:.0f} s, with {before:.0f} s of CPU."
+            )
             time.sleep(IDLE)
             idle, before, delays = (cpu(daemon) - before) / IDLE, cpu(daemon), []
             for session in sessions[:3]:

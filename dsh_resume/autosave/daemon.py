@@ -36,6 +36,7 @@ from dsh_resume.system.files import write_cache
 
 _FIRST_RETRY_SECONDS = 2.0
 _PULL_SECONDS = 60
+_STORE_CHECK_SECONDS = 2.0
 
 _IDLE_SECONDS = 30
 """How long after a snapshot the maintenance of its session, and a push, are due."""
@@ -106,7 +107,7 @@ class _Daemon:
         self._pushes = _AutoPush(runtime.settings, logger.error)
         self._caught_up = False
         self._backlog = Backlog(runtime, ())
-        self._next_full_scan = self._next_retry = 0.0
+        self._next_full_scan = self._next_retry = self._next_store_check = 0.0
         self._retry_delay = _FIRST_RETRY_SECONDS
 
     def run(self) -> Runtime | None:
@@ -118,7 +119,7 @@ class _Daemon:
         with closing(self._watcher), closing(self._maintenance.job), closing(self._pushes.job):
             while not self._should_stop():
                 due = self._watcher.wait(self._scanner.folders)
-                if reloaded := self._reload_if_changed():
+                if reloaded := self._reload_if_changed(has_work=bool(due or self._backlog)):
                     self._markers.save()
                     return reloaded
                 self._step(due)
@@ -191,16 +192,19 @@ class _Daemon:
             self._pushes.schedule()
         return snapshot
 
-    def _reload_if_changed(self) -> Runtime | None:
+    def _reload_if_changed(self, *, has_work: bool) -> Runtime | None:
         """Return a new runtime if the settings have changed, or the store was removed or replaced.
 
         A config with a mistake leaves the previous one in force.
         """
         config_mtime = _mtime(self._runtime.folders.config_file)
         store_is_gone = _mtime(self._pid_file) is None
-        if not store_is_gone and self._store_watch.was_replaced():
-            self._logger.info("The store was replaced. All sessions that it lacks are saved again.")
-            return self._runtime
+        # While another process writes to the store, each check has to open it.
+        if not store_is_gone and (has_work or time.monotonic() >= self._next_store_check):
+            self._next_store_check = time.monotonic() + _STORE_CHECK_SECONDS
+            if self._store_watch.was_replaced():
+                self._logger.info("The store was replaced. All sessions that it lacks are saved again.")
+                return self._runtime
         if config_mtime == self._config_mtime and not store_is_gone:
             return None
         self._config_mtime = config_mtime

@@ -125,6 +125,10 @@ class Database:
         self._identity: tuple[int, int] | None = None
         self._connection: sqlite3.Connection | None = None
 
+    @property
+    def is_open(self) -> bool:
+        return self._connection is not None
+
     def close(self) -> None:
         if self._connection is not None:
             self._connection.close()

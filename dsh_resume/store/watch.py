@@ -18,7 +18,8 @@ class ReplacementWatch:
         self._next_seq = 0
         self._newest: tuple[int, bytes] = (0, b"")
         self._replaced = False
-        self.release()
+        self.was_replaced()
+        db.close()
 
     def was_replaced(self) -> bool:
         """Return whether the watched store is gone. A copy over its file counts if it is not a later state."""
@@ -27,12 +28,13 @@ class ReplacementWatch:
         return self._replaced
 
     def release(self) -> None:
-        """Note the store's state and close it, which empties its log into its file.
+        """If the store is open, note its state and close it, which empties its log into its file.
 
         The file alone can then be moved or overwritten. With a log beside it, that would damage both stores.
         """
-        self.was_replaced()
-        self._db.close()
+        if self._db.is_open:
+            self.was_replaced()
+            self._db.close()
 
     def _is_another_file(self) -> bool:
         previous, self._identity = self._identity, self._db.identity()
