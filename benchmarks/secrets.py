@@ -1,4 +1,4 @@
-"""Compares our rules with detect-secrets, where that is on PATH: recall, false alarms and speed."""
+"""Compares our rules with detect-secrets: recall, false alarms and speed."""
 
 import json
 import resource
@@ -8,8 +8,11 @@ import sys
 import tempfile
 from collections import Counter
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
+from benchmarks.support.installs import pypi_program
+from benchmarks.support.measure import offline
 from benchmarks.support.secret_forms import LATER_KEY_FORMS, LATER_PASSWORD_FORMS
 from dsh_resume.redact.scan import find_secrets
 from tests.support.made_up import made_up
@@ -27,19 +30,20 @@ print(json.dumps([(f.name, hit.kind, hit.secret) for f in files for hit in Scann
 """
 
 
-def run(folder: Path, *command: str) -> str:
+def run(folder: Path, *command: str | Path) -> str:
     env = {"HOME": str(folder.parent), "PATH": "/usr/bin:/bin"}
-    return subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True, check=True).stdout
+    done = subprocess.run([*offline(), *command], cwd=folder, env=env, capture_output=True, text=True, check=True)
+    return done.stdout
 
 
 def dsh_scanner(folder: Path) -> Hits:
     return set(map(tuple, json.loads(run(folder, sys.executable, "-c", _SCAN))))
 
 
-def detect_secrets(folder: Path) -> Hits:
+def detect_secrets(program: Path, folder: Path) -> Hits:
     """Scan without the entropy rules, which flag every id and signature, and without asking any issuer about a key."""
     off = ("--disable-plugin", "Base64HighEntropyString", "--disable-plugin", "HexHighEntropyString", "--no-verify")
-    results = json.loads(run(folder, shutil.which("detect-secrets"), "scan", "--all-files", *off))["results"]
+    results = json.loads(run(folder, program, "scan", "--all-files", *off))["results"]
     return {(name, hit["type"], hit["hashed_secret"]) for name, hits in results.items() for hit in hits}
 
 
@@ -71,11 +75,8 @@ def named_forms() -> None:
 
 def main() -> None:
     named_forms()
-    scanners: dict[str, Callable[[Path], Hits]] = {"ours": dsh_scanner}
-    if shutil.which("detect-secrets"):
-        scanners["detect-secrets"] = detect_secrets
-    else:
-        print("detect-secrets is not on PATH, and is left out")
+    peer = partial(detect_secrets, pypi_program("detect-secrets", "1.5.0", "detect-secrets"))
+    scanners: dict[str, Callable[[Path], Hits]] = {"ours": dsh_scanner, "detect-secrets": peer}
     sessions = sorted(SHARED.glob("corpus/**/*.jsonl"))
     with tempfile.TemporaryDirectory() as scratch:
         planted, corpus = Path(scratch, "planted"), Path(scratch, "corpus")
