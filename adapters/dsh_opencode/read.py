@@ -258,7 +258,7 @@ class _Reader:
         for piece in pieces:
             if piece.part.type == "step-start":
                 steps.append([])
-            elif piece.part.type not in _UNSENT_PARTS and (piece.part.type != "text" or not piece.part.ignored):
+            elif piece.part.type not in _UNSENT_PARTS and not piece.part.is_unsent_text:
                 steps[-1].append(piece)
         is_sent = entry.is_second or not message.error or message.error.is_cancel
         usage, count = message.tokens.usage() if message.tokens else None, 0

@@ -89,6 +89,13 @@ class Part(Struct):
     name: str = ""
     state: State | None = None
     time: dict[str, Any] | None = None
+    metadata: Any = None
+
+    @property
+    def is_unsent_text(self) -> bool:
+        """Whether this is text for the screen alone, such as a line of progress that a killed Kilo leaves behind."""
+        is_transient = isinstance(self.metadata, dict) and self.metadata.get("kilocode.lifecycle") == "transient"
+        return self.type == "text" and (self.ignored or is_transient)
 
 
 class Message(Struct):

@@ -28,6 +28,12 @@ def test_a_failed_response_is_not_sent_but_a_cancelled_one_is(db):
     assert [node.error for node in db.read().log if node.error] == ["Overloaded"]
 
 
+def test_a_line_of_progress_is_not_sent(db):
+    progress = text("Preparing", synthetic=True, metadata={"kilocode.lifecycle": "transient"})
+    db.first(CHAT[0], assistant(progress, text("Because")), CHAT[0], assistant(progress))
+    assert db.sent() == [QUESTION, ("assistant", "Because"), QUESTION]
+
+
 def test_results_are_as_the_model_gets_them(db):
     calls = [
         tool("a", metadata={"exit": 3}),
