@@ -1,17 +1,16 @@
 """Words what `--apply` changes in a checkout, what it leaves, and what stops it."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from dsh_resume.ir import Note
-from dsh_resume.term.wording import SHORT_ID, counted
+from dsh_resume.term.wording import SHORT_ID, counted, listed
 from dsh_resume.workspace.apply_history import WAY_OUT, Refused
 from dsh_resume.workspace.apply_plan import Plan, Why
 from dsh_resume.workspace.checkout import BRANCHES, HEAD
 from dsh_resume.workspace.journal import Side
 from dsh_resume.workspace.paths import printable
 
-_MAX_NAMED = 10
 _MAX_CONFLICTS = 50
 
 _LEFT: dict[Why, str] = {
@@ -42,8 +41,8 @@ def conflicts(sentence: str, reasons: Mapping[str, str], hint: str) -> Conflicts
     """Return an error that lists the conflicts by reason."""
     reasons = {printable(path): reason for path, reason in sorted(reasons.items())}
     groups = {reason: [path for path in reasons if reasons[path] == reason] for reason in reasons.values()}
-    listed = "; ".join(f"{named(names, _MAX_CONFLICTS)} ({reason})" for reason, names in groups.items())
-    return Conflicts(f"{sentence}: {listed}.", reasons, hint=hint)
+    by_reason = "; ".join(f"{listed(names, _MAX_CONFLICTS)} ({reason})" for reason, names in groups.items())
+    return Conflicts(f"{sentence}: {by_reason}.", reasons, hint=hint)
 
 
 def conflict_error(plan: Plan) -> Conflicts:
@@ -73,7 +72,7 @@ def describe_change(before: Side, after: Side) -> Iterator[str]:
             yield f"{_branch(name)} moved to {commit[:SHORT_ID]}" if commit else f"branch {_branch(name)} removed"
     for verb, names in (("written", _sorted(after, written=True)), ("deleted", _sorted(after, written=False))):
         if names:
-            yield f"{counted(len(names), 'file')} {verb} ({named(names)})"
+            yield f"{counted(len(names), 'file')} {verb} ({listed(names)})"
     if not after.files and before.index != after.index:
         yield "the index updated"
 
@@ -82,7 +81,7 @@ def left_notes(plan: Plan, settings: Sequence[str]) -> Iterator[Note]:
     """Yield a warning for each reason why the checkout stays unlike the conversation's. `settings` were received."""
     for why, sentence in _LEFT.items():
         if names := sorted(printable(path) for path, reason in plan.left.items() if reason == why):
-            message = f"{sentence}: {named(names, len(names) if why == 'settings' else _MAX_NAMED)}."
+            message = f"{sentence}: {', '.join(names) if why == 'settings' else listed(names)}."
             if why == "settings":
                 data = {"which": names, "for_model": message}  # The model is not told how to approve them.
                 advice = "If you trust their sender, run this again with --yes."
@@ -103,11 +102,6 @@ def left_notes(plan: Plan, settings: Sequence[str]) -> Iterator[Note]:
             "those, git shows uncommitted changes."
         )
         yield Note("drift-commit", message, "warning")
-
-
-def named(names: Collection[str], limit: int = _MAX_NAMED) -> str:
-    more = f", and {len(names) - limit:,} more" if len(names) > limit else ""
-    return ", ".join(list(names)[:limit]) + more
 
 
 def _sorted(side: Side, *, written: bool) -> list[str]:

@@ -48,7 +48,7 @@ def has_changed_since_saved(runtime: Runtime, session: DiscoveredSession) -> boo
     if previous is None:
         return False
     with closing(_new_contents(runtime)) as contents, suppress(DshError, OSError):  # The next capture reports that.
-        now = _read_workspace(runtime, session, contents, {})
+        now = _read_workspace(runtime, session, contents, {}, previous)
         return now is not None and _work_of(now) != _work_of(previous)
     return False
 
@@ -64,7 +64,11 @@ def _work_of(state: Workspace) -> object:
 
 
 def _read_workspace(
-    runtime: Runtime, session: DiscoveredSession, contents: LayerContents, env: Mapping[str, str]
+    runtime: Runtime,
+    session: DiscoveredSession,
+    contents: LayerContents,
+    env: Mapping[str, str],
+    previous: Workspace | None = None,
 ) -> Workspace | None:
     """Return the state of the session's folder, or `None` if it says nothing. Changed files go into `contents`."""
     settings, cwd, source = runtime.settings.workspace, session.summary.cwd, session.source.path
@@ -78,7 +82,7 @@ def _read_workspace(
     state = reader.read_tree(session.summary.created)  # This comes first, as the agent may soon change the files.
     if runtime.undo_path.exists() and Journal(runtime.undo_path, Path(state.root)).is_pending:
         raise DshError(f"--apply has changed only some of the files in {state.root}. Run it again, or `dsh undo`.")
-    previous = _previous_workspace(runtime, session)
+    previous = previous or _previous_workspace(runtime, session)
     if reader.in_git and not reader.home and _is_too_long_to_reparse(session):
         known_paths = [*(previous.touched if previous else ()), *(change.path for change in state.changes)]
         state = reader.add_touched(state, (f"{state.root}/{path}" for path in known_paths))

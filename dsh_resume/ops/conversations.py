@@ -12,10 +12,11 @@ from functools import cached_property
 
 from msgspec import Struct
 
-from dsh_resume.errors import Ambiguous, DshError, with_hint
-from dsh_resume.ir import Note, turns_of
+from dsh_resume.errors import Ambiguous, DshError
+from dsh_resume.ir import turns_of
 from dsh_resume.ops.ancestry import Ancestry
 from dsh_resume.ops.discovery import DiscoveredSession
+from dsh_resume.ops.guard import warning_of
 from dsh_resume.ops.relatives import Relatives
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.ops.states import SessionKey, SessionStates, State
@@ -254,8 +255,8 @@ class Conversations:
 
     def _report(self, key: SessionKey, error: DshError) -> None:
         self.unreadable.append((key, error))
-        message = f"A state of {key.adapter} session {key.session_id} is left out, and may be newer. {with_hint(error)}"
-        self._runtime.warnings.add(Note(error.kind, message, "warning"))
+        opening = f"A state of {key.adapter} session {key.session_id} is left out, and may be newer."
+        self._runtime.warnings.add(warning_of(error, opening))
 
     def _kin(self, key: SessionKey) -> list[SessionKey]:
         return [*self._relatives.copies_of(key), *self._relatives.neighbours(key)]

@@ -138,8 +138,19 @@ def _stop_by_file(store: Path, timeout: float) -> DaemonChange:
 def daemon_status(*, runtime: Runtime | None = None) -> DaemonStatus:
     """Return whether the daemon is running and starts at login, with its recent errors and held-back pushes."""
     with using(runtime) as runtime:
-        file = service_manager(runtime.user).file
-        return _status(runtime, file if os.path.lexists(file) else None)
+        store, log, service = runtime.store_path, daemon_log(runtime), service_manager(runtime.user).file
+        running = _is_running(store)
+        pid = _recorded_pid(store) if running else None
+        return DaemonStatus(
+            running=running,
+            pid=pid,
+            store=str(store),
+            service=str(service) if os.path.lexists(service) else None,
+            log=str(log.file),
+            errors=tuple(DaemonLogEntry(entry.time, with_cause(entry.message)) for entry in log.recent_errors()),
+            held_back=held_back_pushes(runtime),
+            outdated=pid is not None and not _is_of_this_release(store, pid),
+        )
 
 
 def install_daemon(*, runtime: Runtime | None = None) -> ServiceChange:
@@ -182,23 +193,6 @@ def uninstall_daemon(*, runtime: Runtime | None = None) -> ServiceChange:
         with os_errors(f"remove {manager.file}"):
             manager.file.unlink()
         return ServiceChange(str(manager.file), changed=True)
-
-
-def _status(runtime: Runtime, service: Path | None) -> DaemonStatus:
-    """Return the state of the daemon, given the file of its service."""
-    store, log = runtime.store_path, daemon_log(runtime)
-    running = _is_running(store)
-    pid = _recorded_pid(store) if running else None
-    return DaemonStatus(
-        running=running,
-        pid=pid,
-        store=str(store),
-        service=str(service) if service else None,
-        log=str(log.file),
-        errors=tuple(DaemonLogEntry(entry.time, with_cause(entry.message)) for entry in log.recent_errors()),
-        held_back=held_back_pushes(runtime),
-        outdated=pid is not None and not _is_of_this_release(store, pid),
-    )
 
 
 @contextmanager

@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from dsh_resume.ir import Delete, Edit, Hunk, Move, Report, Tally, Write
 from dsh_resume.ir.actions import FileChange
+from dsh_resume.ops.capture_workspace import paths_of
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.ops.snapshot_reader import SavedWorkspace
 from dsh_resume.sdk.edits import apply_replacements, format_unified, hunks_between, replacements_of, shown_hunks
@@ -100,7 +101,7 @@ def diffs_from_edits(
             base.setdefault(change.path, None)
     old, new = _replay(base, removed), _replay(base, added)
     diffs: list[FileDiff | None] = []
-    for path in sorted({path for change in chain(removed, added) for path in _paths_of(change)}):
+    for path in sorted({path for change in chain(removed, added) for path in paths_of(change)}):
         if path in old and path in new:
             diffs.append(_diff_versions(path, _text_version(old[path]), _text_version(new[path])))
         else:
@@ -149,10 +150,6 @@ def _stored_git_objects(runtime: Runtime, workspace: SavedWorkspace) -> Iterator
     """Yield the git objects of the unpushed commits that were saved with the workspace."""
     if workspace.state.git and workspace.state.git.commits:
         yield from objects.parse(b"".join(runtime.store.chunks(workspace.snapshot.id, COMMITS, LAYER)))
-
-
-def _paths_of(change: FileChange) -> tuple[str, ...]:
-    return (change.path, change.to) if isinstance(change, Move) else (change.path,)
 
 
 def _existed_before(path: str, *sides: Sequence[FileChange]) -> bool:

@@ -8,8 +8,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-import msgspec
-
 from dsh_resume import __version__
 from dsh_resume.errors import Ambiguous, DshError, NoConversation, NotFound, os_errors
 from dsh_resume.ir import Note
@@ -19,7 +17,7 @@ from dsh_resume.ops.places import Place, place_of_session, stored_places
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.ops.withheld import Withheld
 from dsh_resume.sdk import Adapter, Source, Summary
-from dsh_resume.system.files import write_cache
+from dsh_resume.system.cache import read_checked, write_checked
 from dsh_resume.term.wording import local_time, shortened
 
 if TYPE_CHECKING:
@@ -116,7 +114,7 @@ class Survey:
     @cached_property
     def stored(self) -> dict[tuple[str, str], "StoredSession"]:
         """Every session in the store, by its adapter and id. An unusable store does not hide the agents' sessions."""
-        if os.path.exists(self._runtime.store_path):  # noqa: PTH110 (never raises)
+        if self._runtime.has_store:
             try:
                 return self._runtime.store.stored_sessions()
             except DshError as error:
@@ -317,8 +315,7 @@ def project_sessions(runtime: Runtime, survey: Survey, *, needed: bool = False) 
 def calling_session(runtime: Runtime, adapter: str | None = None) -> DiscoveredSession | None:
     """Return the session of the agent that runs this command, if there is one and it holds a conversation yet."""
     sessions = []
-    for agent in calling_agents(runtime, adapter):
-        session_id = runtime.env[agent.session_variable or ""]
+    for agent, session_id in calling_agents(runtime, adapter).items():
         try:
             sessions.append(_session_with_id(runtime, agent.name, session_id))
         except NotFound:
@@ -347,9 +344,10 @@ def _unnamed_caller(runtime: Runtime, adapter: str | None) -> DiscoveredSession 
     return next(iter(sessions), None)
 
 
-def calling_agents(runtime: Runtime, adapter: str | None = None) -> list[Adapter]:
-    """Return the agents inside which this command runs, as their environment variables tell."""
-    return [agent for agent in agents_in_use(runtime, adapter) if runtime.env.get(agent.session_variable or "")]
+def calling_agents(runtime: Runtime, adapter: str | None = None) -> dict[Adapter, str]:
+    """Return the agents inside which this command runs, each with its session's id, as their variables tell."""
+    ids = {agent: runtime.env.get(agent.session_variable or "") for agent in agents_in_use(runtime, adapter)}
+    return {agent: session_id for agent, session_id in ids.items() if session_id}
 
 
 def _latest_session(runtime: Runtime, adapter: str | None) -> DiscoveredSession:
@@ -469,9 +467,7 @@ def _cache_file(runtime: Runtime, adapter: str) -> Path:
 
 def _read_cache(file: Path) -> tuple[str, _CacheEntries]:
     """Return the version and the entries of a summary cache, which are empty if it cannot be read."""
-    with suppress(OSError, ValueError, msgspec.DecodeError):
-        return msgspec.msgpack.decode(file.read_bytes(), type=tuple[str, _CacheEntries])
-    return "", {}
+    return read_checked(file, tuple[str, _CacheEntries]) or ("", {})
 
 
 class _SummaryCache:
@@ -505,5 +501,4 @@ class _SummaryCache:
                 if not (summary and withheld.holds(name, summary.session_id, summary.cwd))
             }
         if entries != self._stored:
-            with suppress(UnicodeError):
-                write_cache(self._file, msgspec.msgpack.encode((self._version, entries)))
+            write_checked(self._file, (self._version, entries))

@@ -210,7 +210,7 @@ def _expiry_findings(runtime: Runtime, agent: Adapter, sessions: Sequence[Discov
 
 def _stored_activity(runtime: Runtime) -> dict[tuple[str, str], int]:
     """Return the time of the last stored activity, in milliseconds, by adapter and session id."""
-    if not os.path.exists(runtime.store_path):  # noqa: PTH110 (never raises)
+    if not runtime.has_store:
         return {}
     return {(head.adapter, head.session_id): head.updated or head.created for head in runtime.store.sessions()}
 

@@ -13,12 +13,12 @@ from pathlib import Path
 from dsh_resume.ir import Git, Note
 from dsh_resume.ir.workspace import Workspace
 from dsh_resume.ops.snapshot_reader import SavedWorkspace
-from dsh_resume.term.wording import SHORT_ID
+from dsh_resume.term.wording import SHORT_ID, listed
 from dsh_resume.workspace import git, paths
 from dsh_resume.workspace.capture import LOCK_FILES
 from dsh_resume.workspace.git import GitRunner
 
-_MAX_LISTED = 10
+_MAX_COMPARED = 10
 
 _TIME_TOLERANCE = 2  # The coarsest file systems round times to this many seconds.
 
@@ -95,8 +95,7 @@ def drift_of_head(then: Git, cwd: Path) -> Iterator[Note]:
 def drift_notes(kind: str, sentence: str, names: Sequence[str]) -> Iterator[Note]:
     """Yield a warning of the kind `drift-KIND` that lists the first names, if there are any."""
     if names:
-        more = f", and {len(names) - _MAX_LISTED:,} more" if len(names) > _MAX_LISTED else ""
-        yield Note(f"drift-{kind}", f"{sentence}: {', '.join(names[:_MAX_LISTED])}{more}.", "warning", len(names))
+        yield Note(f"drift-{kind}", f"{sentence}: {listed(names)}.", "warning", len(names))
 
 
 def lacks_changes(state: Workspace, cwd: Path) -> bool:
@@ -111,7 +110,7 @@ def lacks_changes(state: Workspace, cwd: Path) -> bool:
     differing = (name for name, digest in changed_digests(state).items() if paths.checksum(root, name) != digest)
     return any(
         paths.checksum(root, name) is None or _is_committed(state, root, name)
-        for name in islice(differing, _MAX_LISTED)
+        for name in islice(differing, _MAX_COMPARED)
     )
 
 

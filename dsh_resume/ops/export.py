@@ -99,8 +99,7 @@ def export(
     """
     refs = [refs] if isinstance(refs, str) else refs
     recipients = [recipients] if isinstance(recipients, str) else recipients
-    patterns = [secret_patterns] if isinstance(secret_patterns, str) else secret_patterns
-    policy = SecretPolicy(redact, allow_secrets, patterns, mask_home, mask_emails, allow_findings)
+    policy = SecretPolicy(redact, allow_secrets, secret_patterns, mask_home, mask_emails, allow_findings)
     with using(runtime) as runtime:
         output_format = _choose_format(format, Path(path if isinstance(path, str | os.PathLike) else _STREAM))
         encryption = _choose_encryption(runtime, output_format, recipients, passphrase)

@@ -240,7 +240,7 @@ def project_keys(runtime: Runtime) -> set[SessionKey]:
 
 
 def _search(runtime: Runtime, index: FindIndex, wanted: Wanted, scope: _Scope) -> list[Hit]:
-    callers = {(agent.name, runtime.env[agent.session_variable or ""]) for agent in calling_agents(runtime)}
+    callers = {(agent.name, session_id) for agent, session_id in calling_agents(runtime).items()}
     with index.reading():
         sessions = index.entries()
         scope.check(list(sessions))

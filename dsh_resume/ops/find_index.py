@@ -4,7 +4,6 @@ Sessions are read outside any transaction, and written in short ones. If the ind
 changed goes onto a second shelf in memory, which a long-lived process keeps.
 """
 
-import os
 import sqlite3
 import threading
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -233,7 +232,7 @@ class FindIndex:
         warn_of_failures(runtime, failures)
         self.live = {SessionKey(session.adapter.name, session.summary.session_id): session for session in sessions}
         stored: dict[tuple[str, str], StoredSession] = {}
-        if os.path.exists(runtime.store_path):  # noqa: PTH110 (never raises)
+        if runtime.has_store:
             with runtime.warn_on_error():
                 stored = runtime.store.stored_sessions()
 

@@ -21,7 +21,7 @@ from dsh_resume.ops.discovery import DiscoveredSession
 from dsh_resume.ops.guard import adapter_errors
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.ops.states import SessionKey, State
-from dsh_resume.ops.traces import USAGE_LIMIT, TraceBuilder
+from dsh_resume.ops.traces import USAGE_LIMIT, TraceBuilder, is_activity
 from dsh_resume.sdk import Adapter, Stream
 from dsh_resume.sdk.reading import read_nodes
 from dsh_resume.search_index.documents import PassageBuilder, digest_of
@@ -199,9 +199,9 @@ class _Reader:
         branch = branch_of(session, undo=lambda _: True)
         self._turns = [outline[step[0]] for step in branch.steps if outline[step[0]].role == "user"]
         self._is_straight = _is_straight(branch)
-        active = [index for step in branch.steps for index in step if _is_activity(outline[index])]
+        active = [index for step in branch.steps for index in step if is_activity(outline[index])]
         first_copies = {node.id: node for node in reversed(outline) if node.thread is None}
-        latest = (node for node in reversed(outline) if first_copies.get(node.id) is node and _is_activity(node))
+        latest = (node for node in reversed(outline) if first_copies.get(node.id) is node and is_activity(node))
         facts = Facts(
             key,
             snapshot=None,
@@ -244,10 +244,6 @@ class _Reader:
             return None
         line, turn = last.line + self._lines_before, len(self._turns) + self._turns_before
         return Anchor(line, turn, self._prompts[last.id], length, checksum, others)
-
-
-def _is_activity(node: Node) -> bool:
-    return node.role in MESSAGE_ROLES or node.error is not None
 
 
 def _is_straight(branch: Branch) -> bool:

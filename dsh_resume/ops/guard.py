@@ -52,14 +52,19 @@ def read_streams(adapter: Adapter, streams: Sequence[Stream], what: object) -> S
         return read_session(adapter, streams)
 
 
+def warning_of(error: DshError, opening: str = "") -> Note:
+    """Return an error as a warning of its kind, with its message and its hint after `opening`."""
+    return Note(error.kind, f"{opening} {with_hint(error)}".lstrip(), "warning")
+
+
 @contextmanager
 def warn_on_error(warnings: Report, adapter: str | None = None) -> Iterator[None]:
     """Turn a failure into a warning, so that the rest still works. It names `adapter`, if one is given."""
     try:
         yield
     except DshError as error:
-        prefix = f"The {adapter} adapter: " if adapter and error.kind != AdapterFailed.kind else ""
-        warnings.add(Note(error.kind, f"{prefix}{with_hint(error)}", "warning"))
+        opening = f"The {adapter} adapter:" if adapter and error.kind != AdapterFailed.kind else ""
+        warnings.add(warning_of(error, opening))
 
 
 def _checked_summary(summary: Summary | None) -> Summary | None:
@@ -102,7 +107,6 @@ _MEMBERS = {
     "turn_finished": _Member("tell whether the turn is over"),
     "working_context": _Member("look at the set-up of {agent}", list),
     **dict.fromkeys(("target", "own_target"), _Member("plan a {agent} session")),
-    "target": _Member("plan a {agent} session"),
     "opens": _Member("tell how to resume"),
     "prompt_arguments": _Member("tell how to resume", tuple),
     "resume_command": _Member("tell how to resume", tuple),

@@ -8,12 +8,12 @@ from typing import Any
 
 from msgspec import Struct, structs
 
-from dsh_resume.errors import DshError, NotFound, suggestion, with_hint
+from dsh_resume.errors import DshError, NotFound, suggestion
 from dsh_resume.handoff.format import MAX_HOURS, POLICIES, Handoff, ResumePolicy, parse_hours, parse_policy
 from dsh_resume.ir import Git, Note, Report
 from dsh_resume.ops.discovery import DiscoveredSession, calling_agents, choose_session
-from dsh_resume.ops.drift import drift_notes, drift_of_head
-from dsh_resume.ops.guard import read_streams
+from dsh_resume.ops.drift import changed_digests, drift_notes, drift_of_head
+from dsh_resume.ops.guard import read_streams, warning_of
 from dsh_resume.ops.handoff_storage import FILE, handoff_root, read_handoff, stored_handoff, write_handoff
 from dsh_resume.ops.inspect import outline_of
 from dsh_resume.ops.projects import Projects
@@ -257,9 +257,9 @@ def _session_to_link(
         return select_session(runtime, adapter, selector)
     callers = calling_agents(runtime, adapter)
     candidates = []
-    for agent in callers:
+    for agent, session_id in callers.items():
         with _reporting_errors(report, "The calling session is not linked."):
-            candidates.append(choose_session(runtime, agent.name, runtime.env[agent.session_variable or ""]))
+            candidates.append(choose_session(runtime, agent.name, session_id))
     if not callers:
         with _reporting_errors(report, "No session is linked."), suppress(NotFound):
             candidates.append(choose_session(runtime, adapter, None))
@@ -296,7 +296,7 @@ def _reporting_errors(report: Report, consequence: str) -> Iterator[None]:
     try:
         yield
     except DshError as error:
-        report.add(Note(error.kind, f"{consequence} {with_hint(error)}", "warning"))
+        report.add(warning_of(error, consequence))
 
 
 def _snapshot_handoff(runtime: Runtime, ref: str, root: StrPath | None) -> HandoffInfo:
@@ -375,8 +375,7 @@ def _compare_checksums(runtime: Runtime, snapshot: Snapshot, checkout: Path) -> 
         return {}
     state = workspace.state
     base = checkout if state.git else Path(state.root)
-    digests = {change.path: change.file.sha256 if change.file else None for change in state.changes}
-    digests |= state.touched | state.locks
+    digests = changed_digests(state) | state.touched | state.locks
     return {base / name: paths.checksum(base, name) != digest for name, digest in digests.items()}
 
 

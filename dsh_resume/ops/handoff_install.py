@@ -11,9 +11,10 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
-from dsh_resume.errors import DshError, os_errors, with_hint
+from dsh_resume.errors import DshError, os_errors
 from dsh_resume.handoff.skills import SKILLS, skill_text
 from dsh_resume.ir import Note
+from dsh_resume.ops.guard import warning_of
 from dsh_resume.ops.hooks import UserFile, hook_command, is_agent_present
 from dsh_resume.ops.runtime import Runtime, using
 from dsh_resume.sdk import Adapter
@@ -155,7 +156,7 @@ def _attempt(
         with os_errors(f"change {path}"):
             state = change()
     except DshError as error:
-        return HandoffComponent(adapter, name, "failed", str(path), (Note(error.kind, with_hint(error), "warning"),))
+        return HandoffComponent(adapter, name, "failed", str(path), (warning_of(error),))
     return HandoffComponent(adapter, name, state, str(path), (Note("hook-advice", advice),) if advice else ())
 
 

@@ -57,9 +57,9 @@ class HeldSession:
                 self._parsed = Session(read_nodes(adapter, self.streams or stored, receive), log)
         return self._parsed
 
-    def as_ir(self, stored: Sequence[Stream] = ()) -> Session:
+    def as_ir(self) -> Session:
         """Return the session without native records."""
-        head, log = session = self.parsed(stored)
+        head, log = session = self.parsed()
         if self.keeps_records and self._without_records is None:
             self._without_records = Session(head, self._new_log(map(_without_record, log)))
         return self._without_records or session

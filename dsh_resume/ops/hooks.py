@@ -15,6 +15,7 @@ from msgspec import Struct
 from dsh_resume.errors import DshError, NotFound, os_errors, with_hint
 from dsh_resume.ir import Note
 from dsh_resume.ops.autosave_log import hook_log
+from dsh_resume.ops.guard import warning_of
 from dsh_resume.ops.runtime import Runtime, using
 from dsh_resume.sdk import Adapter
 from dsh_resume.sdk.hooks import HOOK_ARGUMENTS, LIMIT_ARGUMENTS, OWN_FILE, Hooks
@@ -81,8 +82,7 @@ def _set_up_hooks(runtime: Runtime, action: _Action, adapter: str | None) -> lis
             if action != "install" or is_agent_present(agent):
                 statuses.append(_apply(runtime, action, agent.name, hooks))
         except DshError as error:
-            note = Note(error.kind, with_hint(error), "warning")
-            statuses.append(HookStatus(agent.name, "failed", file, changed=False, notes=(note,)))
+            statuses.append(HookStatus(agent.name, "failed", file, changed=False, notes=(warning_of(error),)))
     return statuses
 
 

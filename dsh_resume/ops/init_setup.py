@@ -6,9 +6,10 @@ from typing import Literal
 
 from msgspec import Struct
 
-from dsh_resume.errors import DshError, with_hint
+from dsh_resume.errors import DshError
 from dsh_resume.ir import Note
 from dsh_resume.ops.daemon import daemon_status, install_daemon, stop_daemon, uninstall_daemon
+from dsh_resume.ops.guard import warning_of
 from dsh_resume.ops.handoff_install import uninstall_handoff
 from dsh_resume.ops.hooks import HookStatus, hooks_status, install_hooks, is_agent_present, uninstall_hooks
 from dsh_resume.ops.mcp_install import McpStatus, install_mcp, mcp_status, uninstall_mcp
@@ -68,7 +69,7 @@ def _attempt(part: Part, change: Callable[[], Iterable[SetUpChange]]) -> list[Se
     try:
         return list(change())
     except DshError as error:
-        return [SetUpChange(part, None, "failed", "", (Note(error.kind, with_hint(error), "warning"),))]
+        return [SetUpChange(part, None, "failed", "", (warning_of(error),))]
 
 
 def _install_autosave(runtime: Runtime) -> Iterator[SetUpChange]:

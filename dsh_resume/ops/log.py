@@ -8,12 +8,11 @@ import hashlib
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 from datetime import datetime
 from itertools import accumulate, pairwise
 from typing import Literal, NamedTuple
 
-from msgspec import DecodeError, Struct, json
+from msgspec import Struct
 
 from dsh_resume.errors import DshError
 from dsh_resume.ir import Head, IRError, Node, Note, Origin, Report, Session, Tally
@@ -24,7 +23,7 @@ from dsh_resume.ops.runtime import Runtime, using
 from dsh_resume.ops.snapshot_reader import SnapshotReader
 from dsh_resume.store import Snapshot
 from dsh_resume.store.model import Shape
-from dsh_resume.system.files import write_cache
+from dsh_resume.system.cache import read_checked, write_checked
 from dsh_resume.term.wording import SHORT_ID
 
 Link = Literal["continued", "forked", "restored"]
@@ -200,10 +199,8 @@ class _FirstPromptCache:
     """Caches the fingerprint of each snapshot's first prompt in a file, which may be missing, damaged or unwritable."""
 
     def __init__(self, runtime: Runtime) -> None:
-        self._runtime, self._file = runtime, runtime.folders.cache / "openings.json"
-        self._stored: dict[str, str] = {}
-        with suppress(OSError, ValueError, DecodeError):
-            self._stored = json.decode(self._file.read_bytes(), type=dict[str, str])
+        self._runtime, self._file = runtime, runtime.folders.cache / "first-prompts"
+        self._stored = read_checked(self._file, dict[str, str]) or {}
         self._fingerprints = dict(self._stored)
 
     def fingerprint(self, snapshot: Snapshot) -> str:
@@ -221,7 +218,7 @@ class _FirstPromptCache:
         """Write the cache if it has grown, with only the snapshots in `current_ids`."""
         if self._fingerprints != self._stored:
             current = {key: self._fingerprints[key] for key in current_ids & self._fingerprints.keys()}
-            write_cache(self._file, json.encode(current))
+            write_checked(self._file, current)
 
 
 def _place_session(runtime: Runtime, snapshots: Sequence[Snapshot], root: _Message) -> Iterator[_Placed]:

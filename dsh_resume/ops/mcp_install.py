@@ -9,10 +9,11 @@ from typing import Literal
 
 from msgspec import Struct
 
-from dsh_resume.errors import DshError, NotFound, os_errors, with_hint
+from dsh_resume.errors import DshError, NotFound, os_errors
 from dsh_resume.handoff.skills import RECALL, RECALL_NAME
 from dsh_resume.ir import Note
 from dsh_resume.ops.daemon import location_variables
+from dsh_resume.ops.guard import warning_of
 from dsh_resume.ops.handoff_install import OWN_COMMAND, FileKind, is_taken, remove_file, with_checksum, write_file
 from dsh_resume.ops.hooks import HookState, UserFile, is_agent_present
 from dsh_resume.ops.runtime import Runtime, using
@@ -91,7 +92,7 @@ def _set_up(runtime: Runtime, action: _Action, adapter: str | None) -> list[McpS
         except DshError as error:
             if adapter:
                 raise
-            note = Note(error.kind, with_hint(error), "warning")
+            note = warning_of(error)
             statuses.append(McpStatus(agent.name, "skill" if uses_skill else "server", "failed", file, False, (note,)))
     return statuses
 

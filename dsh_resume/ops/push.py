@@ -79,8 +79,7 @@ def push(
     Unless the remote has recipients, or `redact` or `allow_secrets` is given, a session with a likely secret is held
     back: the others are sent, and then `SecretsFound` is raised. A damaged snapshot is skipped with a note.
     """
-    patterns = [secret_patterns] if isinstance(secret_patterns, str) else secret_patterns
-    policy = SecretPolicy(redact, allow_secrets, patterns, mask_home, mask_emails, allow_findings)
+    policy = SecretPolicy(redact, allow_secrets, secret_patterns, mask_home, mask_emails, allow_findings)
     with using(runtime) as runtime:
         name, _ = choose_remote(runtime, name)
         validate_policy(runtime, policy)

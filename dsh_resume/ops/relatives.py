@@ -1,6 +1,5 @@
 """Knows which sessions the agents and the store have, and which of them may be related, without reading any."""
 
-import os
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from datetime import datetime
@@ -53,7 +52,7 @@ class Relatives:
 
     @cached_property
     def stored(self) -> dict[SessionKey, StoredSession]:
-        if not os.path.exists(self._runtime.store_path):  # noqa: PTH110 (never raises)
+        if not self._runtime.has_store:
             return {}
         return {SessionKey(*key): stored for key, stored in self._runtime.store.stored_sessions().items()}
 

@@ -132,7 +132,9 @@ class ExistingFolder:
             if not _has_any_workspace(runtime, reader):
                 return None
             if (self._point and self._point.is_past) or not _ran_where_saved(runtime, reader):
-                nearest = nearest_workspace(runtime, reader, self._point.leaf if self._point else None)
+                nearest = _nearest_in_lineage(
+                    runtime, reader, self._point.leaf if self._point else None, reader.ancestors()
+                )
                 return nearest.workspace if nearest and not nearest.behind else None
             return saved_workspace(runtime, reader.snapshot)
         return None

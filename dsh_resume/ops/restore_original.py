@@ -5,9 +5,9 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 
 from dsh_resume.convert.paths import path_below
-from dsh_resume.errors import Ambiguous, DshError, NotFound, with_hint
-from dsh_resume.ir import Note
+from dsh_resume.errors import Ambiguous, DshError, NotFound
 from dsh_resume.ops.conversations import Conversation, Conversations
+from dsh_resume.ops.guard import warning_of
 from dsh_resume.ops.projects import Projects
 from dsh_resume.ops.refs import continuation_notes, find_snapshot, resolve, select_by_session
 from dsh_resume.ops.restore import Restored
@@ -140,7 +140,7 @@ def _report(runtime: Runtime, newest: Snapshot, error: DshError, on_error: Calla
     error.message = f"{name} is not put back. {error.message}"
     error.hint = error.hint.replace("`dsh restore`", f"`{command_line(['dsh', 'restore', newest.session_id])}`")
     if on_error is None or isinstance(error, LeftAlone):
-        runtime.warnings.add(Note(error.kind, with_hint(error), "warning"))
+        runtime.warnings.add(warning_of(error))
     else:
         on_error(error)
 

@@ -1,5 +1,6 @@
 """Provides what every command works with: the settings, the store and the adapters, each opened when first needed."""
 
+import os
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -10,9 +11,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from dsh_resume.config import Folders, load_settings
-from dsh_resume.errors import DshError, with_hint
-from dsh_resume.ir import Note, Report
-from dsh_resume.ops.guard import warn_on_error
+from dsh_resume.errors import DshError
+from dsh_resume.ir import Report
+from dsh_resume.ops.guard import warn_on_error, warning_of
 from dsh_resume.ops.registry import AdapterRegistry
 from dsh_resume.sdk import Setup
 from dsh_resume.system.user import User
@@ -64,6 +65,11 @@ class Runtime:
         return self.settings.storage.path or self.folders.data / "store"
 
     @property
+    def has_store(self) -> bool:
+        """Whether the store's folder exists, which is known without importing the store."""
+        return os.path.exists(self.store_path)  # noqa: PTH110 (never raises)
+
+    @property
     def undo_path(self) -> Path:
         """The folder in which `--apply` saves what it changes in a checkout."""
         return self.folders.data / "undo"
@@ -74,7 +80,7 @@ class Runtime:
 
         storage = self.settings.storage
         store = Store(self.store_path, compression=storage.compression, incremental=storage.incremental)
-        store.on_unlisted = lambda error: self.warnings.add(Note(error.kind, with_hint(error), "warning"))
+        store.on_unlisted = lambda error: self.warnings.add(warning_of(error))
         return store
 
     def outputs_path(self, session_id: str) -> Path:

@@ -272,9 +272,7 @@ def _workspaces(runtime: Runtime, head: Snapshot) -> Iterator[SavedWorkspace]:
 
 def _stored_paths(workspace: SavedWorkspace) -> dict[str, str]:
     """Map the absolute path of each file whose content the workspace has to its path within the workspace."""
-    state = workspace.state
-    paths = (change.path for change in state.changes if change.file and not change.file.reference)
-    return {str(PurePath(state.root, path)): path for path in paths}
+    return {str(PurePath(workspace.state.root, path)): path for path in workspace.stored_paths}
 
 
 def _index_name(snapshot: Snapshot) -> str:

@@ -19,7 +19,7 @@ from dsh_resume.redact.replace import Redactor
 from dsh_resume.redact.scan import Scanner, with_decompressed
 from dsh_resume.store import Snapshot
 from dsh_resume.system.files import write_new
-from dsh_resume.term.wording import SHORT_ID, counted
+from dsh_resume.term.wording import SHORT_ID, counted, listed
 
 NOTHING_WRITTEN = "Nothing was written"
 """The start of the message of `SecretsFound`. A push, which writes the other sessions, puts its own words there."""
@@ -42,7 +42,7 @@ class SecretPolicy(NamedTuple):
 
     redact: bool = False
     allow_secrets: bool = False
-    patterns: Sequence[str] = ()
+    patterns: str | Sequence[str] = ()
     mask_home: bool = False
     mask_emails: bool = False
     allow_findings: str | Sequence[str] = ()
@@ -158,10 +158,10 @@ def _make_scanner(runtime: Runtime, policy: SecretPolicy) -> Scanner:
     return Scanner([*flag_patterns, *config_patterns])
 
 
-def _compile_patterns(patterns: Sequence[str], source: str) -> list[re.Pattern[str]]:
+def _compile_patterns(patterns: str | Sequence[str], source: str) -> list[re.Pattern[str]]:
     """Compile the user's patterns. An error gives a pattern's number and not its text, which may be a secret."""
     compiled = []
-    for number, pattern in enumerate(patterns, 1):
+    for number, pattern in enumerate([patterns] if isinstance(patterns, str) else patterns, 1):
         try:
             compiled.append(re.compile(pattern, re.MULTILINE))
         except (re.error, OverflowError, RecursionError) as error:
@@ -224,9 +224,8 @@ def _private_files_in(checker: WorkspaceChecker, snapshots: Iterable[Snapshot]) 
         for path, privacy in (exposure.changes | committed).items():
             files.setdefault((exposure.subject(path, privacy), privacy), []).append(path)
         for (subject, privacy), paths in files.items():
-            more = f", and {len(paths) - _MAX_FILES_NAMED:,} more" if len(paths) > _MAX_FILES_NAMED else ""
             location = f"snapshot {snapshot.id[:SHORT_ID]}, workspace"
-            yield _Hit(subject, f"{privacy}-file", location, snapshot, ", ".join(paths[:_MAX_FILES_NAMED]) + more, True)
+            yield _Hit(subject, f"{privacy}-file", location, snapshot, listed(paths, _MAX_FILES_NAMED), True)
 
 
 def _refuse(runtime: Runtime, policy: SecretPolicy, scanner: Scanner, found: Iterable[_Hit]) -> None:

@@ -1,6 +1,5 @@
 """Implements `dsh sessions`: lists the sessions that agents hold now, and those that only the store still has."""
 
-import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -69,7 +68,7 @@ def list_sessions(
         )
         for agent, source, summary in main_sessions
     ]
-    if stored and os.path.exists(runtime.store_path):  # noqa: PTH110 (never raises)
+    if stored and runtime.has_store:
         with runtime.warn_on_error():
             infos += _only_in_store(runtime, adapter, listing, survey)
     return infos

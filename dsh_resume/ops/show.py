@@ -205,7 +205,7 @@ def _reading(
 ) -> Reading:
     view, faults = view_of(session, ref, branch)
     # A model that looks back from the newer state must not be advised to resume its own session.
-    callers = {runtime.env[agent.session_variable or ""] for agent in calling_agents(runtime)} if notes else ()
+    callers = calling_agents(runtime).values() if notes else ()
     notes = [note for note in notes if note.kind != NEWER_STATE or note.data["session_id"] not in callers]
     return Reading(runtime, ref, Record(view, streams), [*notes, *faults], branch)
 

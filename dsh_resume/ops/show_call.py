@@ -13,6 +13,7 @@ from dsh_resume.ir import Log, Note, Report, Text, ToolCall, ToolResult, dead_br
 from dsh_resume.ir.node import text_of
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.ops.snapshot_reader import SnapshotReader
+from dsh_resume.ops.traces import is_redacted
 from dsh_resume.sdk import Stream
 from dsh_resume.store import Snapshot
 from dsh_resume.term.wording import SHORT_ID
@@ -56,7 +57,7 @@ def ancestors_of(runtime: Runtime, record: Record) -> Iterator[tuple[str, Record
     """
     seen, head = set(), record.view.head
     while (origin := head.origin) and origin.snapshot not in seen:
-        if any(note.kind == "redacted" for note in head.notes):
+        if is_redacted(head):
             return
         seen.add(origin.snapshot)
         snapshot = runtime.store.get(origin.snapshot)

@@ -279,11 +279,11 @@ class SavedWorkspace:
         self.received = runtime.store.is_received(snapshot.id)
         self._runtime = runtime
         self.chunks = partial(runtime.store.chunks, snapshot.id, layer=LAYER)
-        self._stored_paths = {change.path for change in state.changes if change.file and not change.file.reference}
+        self.stored_paths = {change.path for change in state.changes if change.file and not change.file.reference}
 
     def content(self, path: str) -> bytes | None:
         """Return a changed file's bytes or a link's target; `None` if unchanged, deleted, skipped or a reference."""
-        return b"".join(self.chunks(file_name(path))) if path in self._stored_paths else None
+        return b"".join(self.chunks(file_name(path))) if path in self.stored_paths else None
 
     def build(self, folder: Path, nearby: Sequence[Path] = (), *, fetch: bool = False) -> tuple[Note, ...]:
         """Rebuild the files in a new or empty folder, as a clone, perhaps of a repository `nearby`.

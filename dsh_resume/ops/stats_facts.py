@@ -16,7 +16,6 @@ from dsh_resume.errors import DshError
 from dsh_resume.ir import (
     Action,
     Delete,
-    Head,
     Log,
     Move,
     Node,
@@ -34,6 +33,7 @@ from dsh_resume.ops.runtime import Runtime
 from dsh_resume.ops.snapshot_reader import SnapshotReader, prefix_snapshots
 from dsh_resume.ops.stats_prices import Tokens, price_table
 from dsh_resume.ops.stats_table import Fact, FactKind, FactTable
+from dsh_resume.ops.traces import is_redacted, is_subagent
 from dsh_resume.store import Snapshot
 from dsh_resume.store.model import LAYERS, NATIVE
 
@@ -71,7 +71,7 @@ class FactReader:
             if pending.pop(snapshot.id, None) is not None:
                 with self._note_failure("unreadable", snapshot):
                     reader = SnapshotReader(self._runtime, snapshot)
-                    session = None if _is_subagent(reader.head) else number
+                    session = None if is_subagent(reader.head) else number
                     self._table.add(session, snapshot.adapter, snapshot.cwd, self._snapshot_facts(reader))
                     for contained_id in prefix_snapshots(store, snapshot, pending):
                         del pending[contained_id]
@@ -88,7 +88,7 @@ class FactReader:
         """Yield the facts of a snapshot and its subagents. A restored past is left to its origin, if that is stored."""
         session = reader.session()
         head, cwd, restored_length = session.head, reader.snapshot.cwd, _restored_length(session)
-        facts = _LogFacts(session.log, cwd, is_subagent=_is_subagent(head))
+        facts = _LogFacts(session.log, cwd, is_subagent=is_subagent(head))
         if head.origin:
             self.origins[head.origin.snapshot] = bool(self._runtime.store.get(head.origin.snapshot))
         if not (head.origin and self.origins[head.origin.snapshot]):
@@ -114,17 +114,12 @@ def _restored_length(session: Session) -> int:
     return 0
 
 
-def _is_subagent(head: Head) -> bool:
-    return (head.meta or {}).get("kind") == "subagent"
-
-
 def _may_be_copy(session: Session, restored_length: int) -> bool:
     """Return whether the nodes after the restored ones may be a changed copy of another session's.
 
     Redaction can change any text, and a fork of a restored session may have left it before our message about the move.
     """
-    is_redacted = any(note.kind == "redacted" for note in session.head.notes)
-    return is_redacted or (session.head.origin is not None and restored_length == 0)
+    return is_redacted(session.head) or (session.head.origin is not None and restored_length == 0)
 
 
 class _LogFacts:

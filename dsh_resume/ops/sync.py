@@ -64,8 +64,7 @@ def sync(
     `name` may be left out if there is only one remote. Like autosave, it skips excluded and forgotten sessions.
     The other options are those of `push`, but a session that is held back for a secret gives a note and no error.
     """
-    patterns = [secret_patterns] if isinstance(secret_patterns, str) else secret_patterns
-    policy = SecretPolicy(redact, allow_secrets, patterns, mask_home, mask_emails, allow_findings)
+    policy = SecretPolicy(redact, allow_secrets, secret_patterns, mask_home, mask_emails, allow_findings)
     with using(runtime) as runtime:
         name, _ = choose_remote(runtime, name)
         validate_policy(runtime, policy)

@@ -10,10 +10,10 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from dsh_resume.convert.round_trip import shared_length
-from dsh_resume.errors import DshError, os_errors, with_hint
-from dsh_resume.ir import Note, Report, Session, branch_of
+from dsh_resume.errors import DshError, os_errors
+from dsh_resume.ir import Report, Session, branch_of
 from dsh_resume.ops.discovery import DiscoveredSession
-from dsh_resume.ops.guard import read_streams
+from dsh_resume.ops.guard import read_streams, warning_of
 from dsh_resume.ops.runtime import Runtime, using
 from dsh_resume.ops.snapshot_writer import save_snapshot
 from dsh_resume.sdk import Adapter
@@ -77,7 +77,7 @@ def tidy(
             sessions, failures = remove_unused(runtime, candidates)
             for error in failures:
                 if on_error is None:
-                    runtime.warnings.add(Note(error.kind, with_hint(error), "warning"))
+                    runtime.warnings.add(warning_of(error))
                 else:
                     on_error(error)
         return sessions

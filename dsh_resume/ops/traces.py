@@ -151,8 +151,8 @@ class TraceBuilder:
 
         notice = self._notice if head.origin else None
         nodes = [step.node for step in self._steps.values()]
-        times = [node.time for node in nodes if node.time and _is_activity(node)]
-        on_branch = [index for step in branch.steps for index in step if _is_activity(outline[index])]
+        times = [node.time for node in nodes if node.time and is_activity(node)]
+        on_branch = [index for step in branch.steps for index in step if is_activity(outline[index])]
         return Trace(
             tip=end.position,
             depth=end.depth,
@@ -169,8 +169,8 @@ class TraceBuilder:
             hit_limit=bool(on_branch and USAGE_LIMIT.search(outline[max(on_branch)].error or "")),
             is_untouched_copy=notice is not None and self._is_untouched,
             is_repaired=self._is_repaired,
-            is_redacted=any(note.kind == "redacted" for note in head.notes),
-            is_subagent=(head.meta or {}).get("kind") == "subagent",
+            is_redacted=is_redacted(head),
+            is_subagent=is_subagent(head),
             notes=tuple(note for note in report.notes if note.level != "info"),
             streams=sorted({node.stream for node in nodes if node.stream}),
             packed_graph=msgpack.encode(graph),
@@ -252,8 +252,16 @@ def _advance(parent: _Place, step: _Step, graph: Graph) -> _Place:
     return _Place(position, parent.depth + (0 if node.role == "event" else 1), step.starts_move or is_afterword)
 
 
-def _is_activity(node: Node) -> bool:
+def is_activity(node: Node) -> bool:
     return node.role in MESSAGE_ROLES or node.error is not None
+
+
+def is_redacted(head: Head) -> bool:
+    return any(note.kind == "redacted" for note in head.notes)
+
+
+def is_subagent(head: Head) -> bool:
+    return (head.meta or {}).get("kind") == "subagent"
 
 
 def _moment(node: Node) -> float | None:

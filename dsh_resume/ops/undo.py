@@ -7,8 +7,9 @@ from msgspec import Struct
 
 from dsh_resume.errors import DshError, NotFound, os_errors
 from dsh_resume.ir import Note
-from dsh_resume.ops.apply_notes import conflicts, describe_change, named
+from dsh_resume.ops.apply_notes import conflicts, describe_change
 from dsh_resume.ops.runtime import Runtime, using
+from dsh_resume.term.wording import listed
 from dsh_resume.workspace.apply_history import Refused
 from dsh_resume.workspace.checkout import BRANCHES, HEAD, Checkout, obstacles, read_file
 from dsh_resume.workspace.git import root_of
@@ -65,7 +66,7 @@ def recover(runtime: Runtime, journal: Journal) -> Recovery | None:
         if recovery.left:
             message = (
                 f"A change of the files in {journal.root} was interrupted, and cannot be undone in full, since these "
-                f"have changed again: {named([printable(name) for name in recovery.left])}. "
+                f"have changed again: {listed([printable(name) for name in recovery.left])}. "
                 f"The earlier files are in {journal.saved_files(recovery.record)}."
             )
         runtime.warnings.add(Note("apply-interrupted", message, "warning"))

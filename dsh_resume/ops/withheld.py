@@ -1,6 +1,5 @@
 """Tells which sessions no cache may hold: those that were forgotten, and those of the projects under `exclude`."""
 
-import os
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
@@ -22,7 +21,7 @@ class Withheld:
 
     @cached_property
     def _is_forgotten(self) -> Callable[[str, str], bool]:
-        if os.path.exists(self._runtime.store_path):  # noqa: PTH110 (never raises)
+        if self._runtime.has_store:
             with suppress(DshError):  # Whatever needs the store reports that it is unusable.
                 return self._runtime.store.forgotten_test()
         return lambda _adapter, _session_id: False

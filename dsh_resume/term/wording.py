@@ -1,6 +1,7 @@
 """Puts counts, times, ids and paths into words."""
 
 import re
+from collections.abc import Sequence
 from datetime import datetime, timedelta
 from pathlib import Path
 
@@ -29,6 +30,12 @@ def without_suffix(title: str) -> str:
 def counted(n: int, noun: str) -> str:
     """Return a number with its noun, such as `1 turn` or `1,200 turns`."""
     return f"{n:,} {noun}{'' if n == 1 else 's'}"
+
+
+def listed(names: Sequence[str], limit: int = 10) -> str:
+    """Return the first names with commas between them, and the number of the others."""
+    more = f", and {len(names) - limit:,} more" if len(names) > limit else ""
+    return ", ".join(names[:limit]) + more
 
 
 def ago(elapsed: timedelta) -> str:
