@@ -5,7 +5,6 @@ from collections.abc import Collection, Iterable
 from contextlib import suppress
 from functools import cache, partial
 from itertools import pairwise
-from typing import NamedTuple
 
 from dsh_resume.store import events, manifest, rows
 from dsh_resume.store.db import Database
@@ -26,19 +25,10 @@ from dsh_resume.store.model import (
 )
 
 _ID_DIGITS = 32
-_PIN_ORDER_BITS = 24
+PIN_ORDER_BITS = 24
 _IS_RECEIVED = f"EXISTS (SELECT 1 FROM mark WHERE kind = '{rows.RECEIVED}' AND subject = seq)"
 _HEX = frozenset("0123456789abcdef")
 _TRIGGER_RANKS = {MID_TURN: -1, TURN_END: 1, MANUAL: 2}  # Any other trigger ranks 0.
-
-
-class _LatestRow(NamedTuple):
-    """The snapshot that an adapter last captured in a folder. A higher `tick` is more recent."""
-
-    tick: int
-    seq: int
-    cwd: int
-    adapter: int
 
 
 def find(db: Database, snapshot_id: str) -> SnapshotKey | None:
@@ -83,24 +73,21 @@ def keys_of(db: Database, session: SessionKey) -> list[SnapshotKey]:
     return [SnapshotKey(*session, seq) for seq in seqs_of(db, session)]
 
 
-def latest(db: Database, adapter: str | None, cwds: Collection[str] | None) -> list[int]:
-    """Return the seq of the most recently captured snapshot that passes the filters, in a list of one or none."""
-    candidates = _latest_rows(db, adapter, cwds)
-    return [max(candidates).seq] if candidates else []
+def latest(db: Database) -> list[int]:
+    """Return the seq of the most recently captured snapshot, in a list of one or none."""
+    seqs = [seq for (seq,) in db.run("SELECT snapshot FROM latest ORDER BY tick DESC, snapshot DESC LIMIT 1")]
+    rows.require_integers(*seqs)
+    return seqs
 
 
-def select(
-    db: Database, adapter: str | None, session_id: str | None, cwds: Collection[str] | None, limit: int | None
-) -> list[int]:
+def select(db: Database, adapter: str | None, session_id: str | None, limit: int | None) -> list[int]:
     """Return the seqs of the snapshots that pass every given filter, newest first.
 
     The filters are split into scopes that each fit an index. The query of a scope walks its index backwards and stops
     at `limit`, and the results are merged.
     """
     scopes: list[dict[str, int | None]]
-    if cwds is not None:
-        scopes = [{"cwd": row.cwd, "adapter": row.adapter} for row in _latest_rows(db, adapter, cwds)]
-    elif adapter is not None:
+    if adapter is not None:
         scopes = [{"adapter": rows.find_value(db, adapter)}]
     elif session_id is not None:
         scopes = [{"adapter": adapter_id} for (adapter_id,) in db.run("SELECT DISTINCT adapter FROM latest")]
@@ -154,7 +141,7 @@ def pin(db: Database, seq: int) -> None:
     """
     (last,) = db.one("SELECT coalesce(max(n), 0) FROM mark WHERE kind = ?", rows.CAPTURED)
     rows.require_integers(last)
-    rows.set_flag(db, rows.CAPTURED, seq, max(last + 1, (rows.next_seq(db) - 1) << _PIN_ORDER_BITS))
+    rows.set_flag(db, rows.CAPTURED, seq, max(last + 1, (rows.next_seq(db) - 1) << PIN_ORDER_BITS))
 
 
 def since_pin(db: Database, sessions: Iterable[tuple[str, str]]) -> tuple[list[int], list[AddedSnapshot]]:
@@ -166,7 +153,7 @@ def since_pin(db: Database, sessions: Iterable[tuple[str, str]]) -> tuple[list[i
     pins = db.run(query, rows.CAPTURED).fetchall()
     seq, number = next(((seq, n) for session, adapter, seq, n in pins if (session, adapter) in names), (None, 0))
     rows.require_integers(number)
-    pinned_at = number >> _PIN_ORDER_BITS
+    pinned_at = number >> PIN_ORDER_BITS
     query = f"""SELECT seq, lower(hex(id)), CAST(coalesce(updated, created) AS INT), CAST(created AS INT),
         {_IS_RECEIVED} FROM snapshot WHERE session = ? AND adapter = ? AND seq > ?"""
     added = {
@@ -328,23 +315,6 @@ def remove(db: Database, session: SessionKey, seqs: Collection[int]) -> None:
         session.adapter,
     )
     db.run("DELETE FROM latest WHERE snapshot IS NULL")
-
-
-def _latest_rows(db: Database, adapter: str | None, cwds: Collection[str] | None) -> list[_LatestRow]:
-    """Return a row for each pair of a folder and an adapter that has snapshots and passes the filters."""
-    query = "SELECT tick, snapshot, cwd, adapter FROM latest"
-    if cwds is None:
-        records = db.run(query).fetchall()
-    else:
-        records = [record for cwd in set(cwds) for record in db.run(f"{query} WHERE cwd = ?", rows.find_value(db, cwd))]
-    latest_rows = [_LatestRow(*record) for record in records]
-    if adapter is not None:
-        adapter_id = rows.find_value(db, adapter)
-        latest_rows = [row for row in latest_rows if row.adapter == adapter_id]
-    for tick, *references in latest_rows:
-        # A tick may be negative: snapshots that are not saved as the latest count downwards.
-        rows.require_integers(abs(tick) if isinstance(tick, int) else tick, *references)
-    return latest_rows
 
 
 def _flag_pre_truncation(db: Database, keys: list[SnapshotKey]) -> None:

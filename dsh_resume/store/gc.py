@@ -60,6 +60,10 @@ class SessionName(NamedTuple):
     session_id: str
 
 
+def session_name(db: Database, key: SessionKey) -> SessionName:
+    return SessionName(rows.load_text(db, key.adapter), rows.load_text(db, key.session))
+
+
 class Collector:
     """Prunes, forgets, sweeps and repacks.
 
@@ -83,7 +87,9 @@ class Collector:
         if not db.exists():
             return []
         with db.damage_errors(), db.reading():
-            return [self._name(SessionKey(*row)) for row in db.run("SELECT DISTINCT session, adapter FROM snapshot")]
+            return [
+                session_name(db, SessionKey(*row)) for row in db.run("SELECT DISTINCT session, adapter FROM snapshot")
+            ]
 
     def prune(
         self,
@@ -131,8 +137,7 @@ class Collector:
         """Return a session's streams to `recompress`, which comes before repacking."""
         db = self._db
         with db.damage_errors(), db.reading():
-            streams = db.run(f"{_SESSION_STREAMS} SELECT id FROM held ORDER BY id", *self._key(name)).fetchall()
-            return [stream for (stream,) in streams if rows.has_flag(db, rows.HASTY, stream)]
+            return [stream for stream in self._streams(name) if rows.has_flag(db, rows.HASTY, stream)]
 
     def recompress(self, stream: int) -> None:
         """Give a stream that was saved in haste its delta base, or its fingerprints."""
@@ -143,8 +148,7 @@ class Collector:
         """Return a session's blocks to `repack`. One that has barely grown since its repacking needs `thorough`."""
         db = self._db
         with db.damage_errors(), db.reading():
-            streams = db.run(f"{_SESSION_STREAMS} SELECT id FROM held ORDER BY id", *self._key(name)).fetchall()
-            return [block for (stream,) in streams for block in repack.pending(db, stream, thorough=thorough)]
+            return [block for stream in self._streams(name) for block in repack.pending(db, stream, thorough=thorough)]
 
     def repack(self, block: Span) -> None:
         """Repack one block of those that `pending` returned, which must be taken in their order."""
@@ -195,7 +199,7 @@ class Collector:
             self._origins.update()
             restored = {other for other, origins in self._origins.by_session.items() if origins & ids}
             sharing = {SessionKey(*row) for row in db.run(_SHARING_SESSIONS, *session)}
-            return sorted(map(self._name, (restored | sharing) - {session}))
+            return sorted(session_name(db, other) for other in (restored | sharing) - {session})
 
     def forget(self, snapshot_ids: Collection[str], *, as_event: bool = True) -> None:
         """Delete snapshots, and erase the bytes that only they used.
@@ -266,8 +270,9 @@ class Collector:
         session = rows.find_value(self._db, name.session_id) or rows.NONE
         return SessionKey(session, adapter)
 
-    def _name(self, key: SessionKey) -> SessionName:
-        return SessionName(rows.load_text(self._db, key.adapter), rows.load_text(self._db, key.session))
+    def _streams(self, name: SessionName) -> list[int]:
+        query = f"{_SESSION_STREAMS} SELECT id FROM held ORDER BY id"
+        return [stream for (stream,) in self._db.run(query, *self._key(name))]
 
     def _id(self, seq: int) -> str:
         return str(self._db.one("SELECT lower(hex(id)) FROM snapshot WHERE seq = ?", seq)[0])

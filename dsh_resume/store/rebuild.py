@@ -13,7 +13,7 @@ from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from dsh_resume.store import events, manifest, recovery, rows
+from dsh_resume.store import catalog, events, manifest, recovery, rows
 from dsh_resume.store.db import Database
 from dsh_resume.store.extents import Span, Unpacker
 from dsh_resume.store.model import MANUAL, Damage, Gaps, SnapshotDamaged
@@ -329,7 +329,7 @@ def _restore_counters(db: Database) -> None:
     references = {
         "snapshot": "SELECT seq FROM snapshot UNION ALL SELECT since FROM entry UNION ALL SELECT until FROM entry"
         f" UNION ALL SELECT subject FROM mark WHERE kind IN {rows.SNAPSHOT_FLAGS!r}"
-        f" UNION ALL SELECT n >> 24 FROM mark WHERE kind = '{rows.CAPTURED}'",
+        f" UNION ALL SELECT n >> {catalog.PIN_ORDER_BITS} FROM mark WHERE kind = '{rows.CAPTURED}'",
         "content": "SELECT id AS seq FROM content UNION ALL SELECT content FROM entry",
         "stream": "SELECT id AS seq FROM stream UNION ALL SELECT stream FROM content"
         " UNION ALL SELECT parent FROM stream"

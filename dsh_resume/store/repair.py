@@ -11,7 +11,7 @@ from dsh_resume.errors import DshError
 from dsh_resume.store import catalog, events, manifest, rebuild, receive, recovery, rows, verify
 from dsh_resume.store.db import Database
 from dsh_resume.store.extents import CHUNK, Extent, Unpacker, decompress_start
-from dsh_resume.store.gc import SessionName, sweep_unused
+from dsh_resume.store.gc import SessionName, session_name, sweep_unused
 from dsh_resume.store.manifest import FileKey, SessionKey, SnapshotKey
 from dsh_resume.store.model import NATIVE, Capture, Damage, Gaps, Opener, ReceivedSnapshot, Snapshot, Verification
 from dsh_resume.store.pack import FileShrank, InputFile, Packer
@@ -97,7 +97,7 @@ class Repairer:
         db = self._db
         query = "SELECT session, adapter FROM snapshot UNION SELECT session, adapter FROM entry"
         with db.damage_errors(), db.reading():
-            return {self._name(SessionKey(*key)) for key in db.run(query).fetchall()}
+            return {session_name(db, SessionKey(*key)) for key in db.run(query).fetchall()}
 
     def heal_from_remains(self) -> None:
         """Heal the files that end before the damage in a frame, which as a whole fails its checksum."""
@@ -171,7 +171,7 @@ class Repairer:
         db = self._db
         forgotten = []
         for *key, snapshot_id in db.run("SELECT session, adapter, seq, id FROM snapshot").fetchall():
-            subjects = snapshot_id, events.session_subject(*self._name(SessionKey(*key[:2])))
+            subjects = snapshot_id, events.session_subject(*session_name(db, SessionKey(*key[:2])))
             if any(events.is_forgotten(db, subject) for subject in subjects):
                 forgotten.append(SnapshotKey(*key))
         self._remove(forgotten)
@@ -180,9 +180,6 @@ class Repairer:
         seqs = {key.seq for key in keys}
         for session in {key.session_key for key in keys}:
             catalog.remove(self._db, session, seqs)
-
-    def _name(self, key: SessionKey) -> SessionName:
-        return SessionName(rows.load_text(self._db, key.adapter), rows.load_text(self._db, key.session))
 
     def _wanted(self, condition: str, *parameters: object) -> list[_Wanted]:
         """Return the damaged contents that meet a condition, shortest first."""

@@ -193,19 +193,14 @@ class Store:
         return self._list(query)
 
     def snapshots(
-        self,
-        *,
-        adapter: str | None = None,
-        session_id: str | None = None,
-        cwds: Collection[str] | None = None,
-        limit: int | None = None,
+        self, *, adapter: str | None = None, session_id: str | None = None, limit: int | None = None
     ) -> list[Snapshot]:
         """Return the snapshots that pass every given filter, newest first."""
-        return self._list_intact(lambda db: catalog.select(db, adapter, session_id, cwds, limit))
+        return self._list_intact(lambda db: catalog.select(db, adapter, session_id, limit))
 
-    def latest(self, *, cwds: Collection[str] | None = None, adapter: str | None = None) -> Snapshot | None:
+    def latest(self) -> Snapshot | None:
         """Return the snapshot that was captured most recently, even if that capture found it unchanged."""
-        return next(iter(self._list(lambda db: catalog.latest(db, adapter, cwds))), None)
+        return next(iter(self._list(catalog.latest)), None)
 
     def sessions(self, prefix: str = "", *, only: Collection[str] | None = None) -> list[Snapshot]:
         """Return the newest snapshot of each session whose id starts with `prefix`, newest first.

@@ -67,20 +67,20 @@ def test_filters_combine(store):
     assert ids(store.snapshots(limit=3)) == ids(store.sessions()) == [d, c, b]
     assert ids(store.snapshots(adapter="cc")) == [d, c, a]
     assert ids(store.snapshots(session_id="s1")) == [d, b, a]
-    assert ids(store.snapshots(cwds=["/a", "/b"], session_id="s1", limit=2)) == [d, b]
-    assert ids(store.snapshots(cwds=["/a"], adapter="cc")) == [a]
-    for nothing in ({"adapter": "x"}, {"session_id": "x"}, {"cwds": ["/x"]}, {"cwds": []}, {"limit": 0}):
+    assert ids(store.snapshots(session_id="s1", limit=2)) == [d, b]
+    assert ids(store.snapshots(adapter="cc", session_id="s1")) == [d, a]
+    for nothing in ({"adapter": "x"}, {"session_id": "x"}, {"limit": 0}):
         assert store.snapshots(**nothing) == []
 
 
 def test_latest_is_the_last_captured_even_if_unchanged(store):
-    a = saved_id(store, b"1", "s1", cwd="/a")
-    b = saved_id(store, b"2", "s2", "pi", cwd="/a")
-    c = saved_id(store, b"3", "s3", cwd="/b")
-    assert ids([store.latest(), store.latest(cwds=["/a"]), store.latest(cwds=["/a"], adapter="cc")]) == [c, b, a]
+    assert store.latest() is None
+    first = saved_id(store, b"1", "s1", cwd="/a")
+    saved_id(store, b"2", "s2", "pi", cwd="/a")
+    last = saved_id(store, b"3", "s3", cwd="/b")
+    assert store.latest().id == last
     saved_id(store, b"1", "s1", cwd="/a")
-    assert ids([store.latest(), store.latest(cwds=["/a"]), store.latest(adapter="pi")]) == [a, a, b]
-    assert store.latest(cwds=["/x"]) is None
+    assert store.latest().id == first
 
 
 def test_written_sessions_are_recorded_once_each(store):
