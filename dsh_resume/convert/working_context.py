@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from dsh_resume.convert.paths import PathMap
 from dsh_resume.ir import ContextItem, Node, Note, ToolCall
-from dsh_resume.term.wording import shortened
+from dsh_resume.term.wording import listed, shortened
 
 NOTE_KIND = "working-context"
 
@@ -16,7 +16,6 @@ NOTE_KIND = "working-context"
 _PLAN_MODE = "Plan mode was on: investigate and plan, but change nothing until the user approves a plan."
 
 _FILE_KINDS = ("instructions", "memory")
-_MAX_LISTED = 10
 _LONGEST_NAME = 200
 
 
@@ -69,9 +68,9 @@ class WorkingContext:
     def remarks(self, files: Sequence[str], has: Sequence[ContextItem]) -> Iterator[Remark]:
         """Yield what the target lacks. `files` are those that it will not load, and `has` is its set-up."""
         if files:
-            listed = _listed(files)
-            sentence = f"These instruction and memory files were loaded before and are not now, so read them: {listed}."
-            yield _remark("files", files, sentence, f"The model is asked to read {listed}.")
+            named = _listed(files)
+            sentence = f"These instruction and memory files were loaded before and are not now, so read them: {named}."
+            yield _remark("files", files, sentence, f"The model is asked to read {named}.")
         if self.plan_mode:
             yield _remark("plan-mode", [], _PLAN_MODE, "Plan mode was on. The model is told so.")
         for kind, label in (("mcp", "MCP servers"), ("skill", "skills")):
@@ -110,8 +109,7 @@ def _plain(name: str) -> str:
 
 
 def _listed(names: Sequence[str]) -> str:
-    more = f", and {len(names) - _MAX_LISTED} more" if len(names) > _MAX_LISTED else ""
-    return ", ".join(shortened(name, _LONGEST_NAME) for name in names[:_MAX_LISTED]) + more
+    return listed([shortened(name, _LONGEST_NAME) for name in names])
 
 
 def _remark(subject: str, names: Sequence[str], sentence: str, message: str) -> Remark:

@@ -21,6 +21,7 @@ MAX_LOG_BYTES = 256 << 10
 
 _MAX_MESSAGE_LENGTH = 2000
 _RECENT_SECONDS = 24 * 3600
+_MAX_RECENT_ERRORS = 5
 _ERROR = "error"
 
 
@@ -61,7 +62,7 @@ class AutosaveLog:
             problem = f"{type(problem).__name__}: {problem}"
         self._write(_ERROR, problem)
 
-    def recent_errors(self, limit: int = 5) -> list[LogEntry]:
+    def recent_errors(self) -> list[LogEntry]:
         """Return this source's latest errors of the last day, oldest first. A repeated message counts once."""
         since = _timestamp(time.time() - _RECENT_SECONDS)
         by_message: dict[str, LogEntry] = {}
@@ -71,7 +72,7 @@ class AutosaveLog:
                     if entry.source == self._source and entry.level == _ERROR and entry.time >= since:
                         by_message.pop(entry.message, None)  # A repeated message moves to the end.
                         by_message[entry.message] = entry
-        return list(by_message.values())[-limit:]
+        return list(by_message.values())[-_MAX_RECENT_ERRORS:]
 
     def _write(self, level: str, message: str) -> None:
         entry = LogEntry(_timestamp(time.time()), self._source, level, message[:_MAX_MESSAGE_LENGTH])

@@ -16,20 +16,12 @@ def snapshots(
 ) -> list[SnapshotInfo]:
     """List the snapshots in the store, newest first. `session` is an id, a unique prefix or a file."""
     with using(runtime) as runtime:
-        selector = None if session is None else os.fspath(session)
-        return list_snapshots(runtime, adapter=adapter, session=selector, limit=limit)
-
-
-def list_snapshots(
-    runtime: Runtime, *, adapter: str | None = None, session: str | None = None, limit: int | None = None
-) -> list[SnapshotInfo]:
-    """List the snapshots of one agent, of one session or of the whole store, newest first."""
-    session_id = None
-    if adapter is not None:
-        adapter = _stored_adapter(runtime, adapter)
-    if session is not None:
-        adapter, session_id = stored_session(runtime, adapter, session)
-    return list(map(snapshot_info, runtime.store.snapshots(adapter=adapter, session_id=session_id, limit=limit)))
+        session_id = None
+        if adapter is not None:
+            adapter = _stored_adapter(runtime, adapter)
+        if session is not None:
+            adapter, session_id = stored_session(runtime, adapter, os.fspath(session))
+        return list(map(snapshot_info, runtime.store.snapshots(adapter=adapter, session_id=session_id, limit=limit)))
 
 
 def _stored_adapter(runtime: Runtime, name: str) -> str:

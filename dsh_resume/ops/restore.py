@@ -32,7 +32,7 @@ from dsh_resume.ops.runtime import Runtime, StrPath, using
 from dsh_resume.ops.snapshot_reader import SnapshotReader
 from dsh_resume.ops.snapshot_writer import capture_session
 from dsh_resume.ops.states import State
-from dsh_resume.sdk import Adapter, SharedFile, SideFile, Stream, Transcript
+from dsh_resume.sdk import Adapter, SharedFile, SideFile, Stream, Target, Transcript
 from dsh_resume.store import Snapshot, WrittenSession
 from dsh_resume.system.files import NewFiles
 from dsh_resume.system.shell import command_line
@@ -72,6 +72,27 @@ class Restored(Struct, frozen=True):
     notes: tuple[Note, ...]
     workspace: str | None = None
     undo: tuple[str, ...] | None = None
+
+
+def own_session(
+    adapter: Adapter, target: Target, snapshot_id: str, title: str, notes: Iterable[Note], *, written: bool = False
+) -> Restored:
+    """Return the result for a session that goes on under its own id."""
+    argv = tuple(adapter.resume_command(target))
+    return Restored(
+        adapter=adapter.name,
+        session_id=target.session_id,
+        path=str(target.path),
+        cwd=str(target.cwd),
+        resume_command=command_line(argv, str(target.cwd)),
+        argv=argv,
+        snapshot=snapshot_id,
+        title=title,
+        grade="native",
+        written=written,
+        hint="",
+        notes=tuple(notes),
+    )
 
 
 class _NotWritten(Exception):
@@ -381,8 +402,7 @@ def _convert_and_write(
     transcript, native = convert_history(
         runtime, reader, destination, outputs, report, point=point, remarks=remarks, repair=options.repair
     )
-    if adapter.program() is None and argv:
-        report.add(Note("agent-missing", f"{adapter.title} is not on PATH: install it to resume.", "warning"))
+    report.add(*missing_agent_notes(adapter, argv))
     suffix = "repaired" if options.repair else f"from {reader.agent_title}"
     title = _without_suffix(transcript.title, origin, runtime) if (origin := reader.head.origin) else transcript.title
     is_same_agent = reader.snapshot.adapter == adapter.name and not options.repair
@@ -410,6 +430,12 @@ def _convert_and_write(
         notes=report.notes,
         workspace=str(folder.root) if isinstance(folder, RebuiltFolder) else None,
     )
+
+
+def missing_agent_notes(adapter: Adapter, argv: Sequence[str], advice: str = "install it to resume") -> Iterator[Note]:
+    """Yield a warning if there is a command to run, and the agent's program is not there for it."""
+    if argv and adapter.program() is None:
+        yield Note("agent-missing", f"{adapter.title} is not on PATH: {advice}.", "warning")
 
 
 def _ancestor_side_files(runtime: Runtime, reader: SnapshotReader) -> list[list[Stream]]:

@@ -16,7 +16,7 @@ from dsh_resume.ops.conversations import Conversation, Conversations
 from dsh_resume.ops.discovery import DiscoveredSession, find_sessions
 from dsh_resume.ops.guard import adapter_errors, read_streams
 from dsh_resume.ops.projects import Projects
-from dsh_resume.ops.restore import Restored
+from dsh_resume.ops.restore import Restored, missing_agent_notes, own_session
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.ops.snapshot_reader import SnapshotReader
 from dsh_resume.ops.states import SessionKey, State
@@ -25,7 +25,6 @@ from dsh_resume.sdk import Adapter, SideFile, Source, Stream, Target
 from dsh_resume.sdk.original import Original, Placement
 from dsh_resume.store import Snapshot
 from dsh_resume.system.files import NewFiles
-from dsh_resume.system.shell import command_line
 from dsh_resume.term.wording import SHORT_ID, local_time
 from dsh_resume.workspace.environment import is_folder_here
 from dsh_resume.workspace.paths import is_safe
@@ -358,23 +357,9 @@ def _warnings(adapter: Adapter, reader: SnapshotReader, original: Original) -> I
 def _result(
     adapter: Adapter, target: Target, snapshot_id: str, title: str, report: Report, *, written: bool
 ) -> Restored:
-    argv = tuple(adapter.resume_command(target))
-    if argv and adapter.program() is None:
-        report.add(Note("agent-missing", f"{adapter.title} is not on PATH: install it to resume.", "warning"))
-    return Restored(
-        adapter=adapter.name,
-        session_id=target.session_id,
-        path=str(target.path),
-        cwd=str(target.cwd),
-        resume_command=command_line(argv, str(target.cwd)),
-        argv=argv,
-        snapshot=snapshot_id,
-        title=title,
-        grade="native",
-        written=written,
-        hint=adapter.restart_hint,
-        notes=report.notes,
-    )
+    report.add(*missing_agent_notes(adapter, adapter.resume_command(target)))
+    restored = own_session(adapter, target, snapshot_id, title, report.notes, written=written)
+    return structs.replace(restored, hint=adapter.restart_hint)
 
 
 def _in_the_way(path: Path) -> LeftAlone:

@@ -18,7 +18,14 @@ from dsh_resume.ops.discovery import DiscoveredSession, calling_session, no_sess
 from dsh_resume.ops.held import holding
 from dsh_resume.ops.projects import Projects
 from dsh_resume.ops.refs import UNMISTAKABLE, Selection, head_notes, select
-from dsh_resume.ops.restore import Restored, RestoreOptions, in_chosen_folder, writing_adapter
+from dsh_resume.ops.restore import (
+    Restored,
+    RestoreOptions,
+    in_chosen_folder,
+    missing_agent_notes,
+    own_session,
+    writing_adapter,
+)
 from dsh_resume.ops.restore_original import undelete
 from dsh_resume.ops.resume_files import converted, folder_for, with_files
 from dsh_resume.ops.runtime import Runtime, StrPath, using
@@ -279,27 +286,13 @@ def _notes_if_it_stays(runtime: Runtime, session: DiscoveredSession, cwd: StrPat
 
 def _opened(runtime: Runtime, head: State, session: DiscoveredSession, notes: Sequence[Note]) -> Restored:
     agent, source, summary = session
-    cwd = str(summary.cwd)
-    argv = tuple(
-        agent.resume_command(Target(session_id=summary.session_id, path=source.path, cwd=Path(cwd), now=runtime.now()))
-    )
-    return Restored(
-        adapter=agent.name,
-        session_id=summary.session_id,
-        path=str(source.path),
-        cwd=cwd,
-        resume_command=command_line(argv, cwd),
-        argv=argv,
-        snapshot=head.snapshot or "",
-        title=summary.title,
-        grade="native",
-        written=False,
-        hint="",
-        notes=(*notes, *_notes_on_opening(head, agent, source, argv)),
-    )
+    target = Target(session_id=summary.session_id, path=source.path, cwd=Path(str(summary.cwd)), now=runtime.now())
+    missing = missing_agent_notes(agent, agent.resume_command(target), "install it, or choose another with --in")
+    notes = (*notes, *_notes_on_opening(head, agent, source), *missing)
+    return own_session(agent, target, head.snapshot or "", summary.title, notes)
 
 
-def _notes_on_opening(head: State, agent: Adapter, source: Source, argv: Sequence[str]) -> Iterator[Note]:
+def _notes_on_opening(head: State, agent: Adapter, source: Source) -> Iterator[Note]:
     """Yield a warning for damage, which the agent would pass over in silence. It knows its own record types."""
     faults = [note.kind for note in head.trace.notes if note.kind not in (UNKNOWN.kind, UNFINISHED.kind)]
     if head.trace.streams:  # The trace stays in the cache when only another file of the session is deleted.
@@ -311,10 +304,6 @@ def _notes_on_opening(head: State, agent: Adapter, source: Source, argv: Sequenc
         command = command_line(["dsh", "doctor", "--session", head.key.session_id])
         message = f"The session's file may be damaged, so {agent.title} may leave some of it out. `{command}` tells."
         yield Note("session-damaged", message, "warning", data={"which": faults})
-    if argv and agent.program() is None:
-        yield Note(
-            "agent-missing", f"{agent.title} is not on PATH: install it, or choose another with --in.", "warning"
-        )
 
 
 def other_agents(runtime: Runtime, name: str) -> tuple[str, ...]:

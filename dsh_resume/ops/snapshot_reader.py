@@ -1,6 +1,5 @@
 """Reads a snapshot: its native streams, its workspace, and its IR, which is made when it is missing or out of date."""
 
-import hashlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from functools import cached_property, partial
@@ -32,7 +31,7 @@ from dsh_resume.sdk import Adapter, Stream
 from dsh_resume.sdk.reading import read_nodes
 from dsh_resume.store import Snapshot, SnapshotDamaged, Store
 from dsh_resume.store.model import StoreDenied
-from dsh_resume.system.spool import IN_MEMORY, Spool
+from dsh_resume.system.spool import IN_MEMORY, Spool, prefix_digests
 from dsh_resume.workspace.environment import fill_gaps
 from dsh_resume.workspace.paths import LAYER, STATE, file_name
 
@@ -333,22 +332,9 @@ def prefix_snapshots(store: Store, tip: Snapshot, others: Mapping[str, list[tupl
         lengths_by_name.setdefault(name, set()).add(length)
     for name, size, _ in tip_files:
         if lengths := [length for length in lengths_by_name.get(name, ()) if length < size]:
-            digests = _prefix_digests(store.chunks(tip.id, name), lengths)
+            digests = prefix_digests(store.chunks(tip.id, name), lengths)
             prefixes.update((name, length, digest) for length, digest in digests)
     return {snapshot_id for snapshot_id, files in others.items() if files and prefixes.issuperset(files)}
-
-
-def _prefix_digests(chunks: Iterable[bytes], lengths: Iterable[int]) -> Iterator[tuple[int, str]]:
-    """Yield each length with the SHA-256 of that many leading bytes, shortest first."""
-    sha, position, pending = hashlib.sha256(), 0, sorted(lengths, reverse=True)
-    for chunk in chunks:
-        unhashed = memoryview(chunk)
-        while pending and (step := pending[-1] - position) <= len(unhashed):
-            sha.update(unhashed[:step])
-            unhashed, position = unhashed[step:], pending.pop()
-            yield position, sha.hexdigest()
-        sha.update(unhashed)
-        position += len(unhashed)
 
 
 def _if_complete(log: Log) -> Log | None:

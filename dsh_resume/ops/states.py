@@ -25,6 +25,7 @@ from dsh_resume.ops.withheld import Withheld, is_excluded
 from dsh_resume.sdk import Stream
 from dsh_resume.sdk.reading import read_nodes
 from dsh_resume.system.cache import read_checked, write_checked
+from dsh_resume.system.spool import prefix_digests
 
 _CACHE_VERSION = 4
 _SMALL_FILE = 4096
@@ -241,7 +242,7 @@ class SessionStates:
                 with suppress(DshError):  # A damaged snapshot contains no other, and is reported when it is read.
                     longest = by_content[content][-1]
                     chunks = store.chunks(longest, store.files(longest)[0][0])
-                    prefixes = list(_prefix_contents(chunks, (lengths[other] for other in by_content)))
+                    prefixes = _prefix_contents(chunks, (lengths[other] for other in by_content))
             stored = entry(content, prefixes, is_live=False)
             snapshot = by_id[stored.snapshots[-1]]
             yield structs.replace(stored, title=snapshot.title, cwd=snapshot.cwd)
@@ -293,16 +294,6 @@ def cache_folder(runtime: Runtime) -> Path:
     return runtime.folders.cache / "conversations"
 
 
-def _prefix_contents(chunks: Iterable[bytes], lengths: Iterable[int]) -> Iterator[_Content]:
-    """Yield the name of each prefix that has one of these lengths, and last that of all the bytes."""
-    sha, position = hashlib.sha256(), 0
-    pending = sorted(set(lengths), reverse=True)
-    for chunk in chunks:
-        rest = memoryview(chunk)
-        while pending and (step := pending[-1] - position) <= len(rest):
-            sha.update(rest[:step])
-            rest, position = rest[step:], pending.pop()
-            yield f"{position}:{sha.hexdigest()}"
-        sha.update(rest)
-        position += len(rest)
-    yield f"{position}:{sha.hexdigest()}"
+def _prefix_contents(chunks: Iterable[bytes], lengths: Iterable[int]) -> list[_Content]:
+    """Return the name of each prefix that has one of these lengths, and last that of all the bytes."""
+    return [f"{length}:{digest}" for length, digest in prefix_digests(chunks, lengths)]

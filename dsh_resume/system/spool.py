@@ -1,8 +1,9 @@
 """Holds bytes that may not fit in memory. The temporary file has no name, so not even a kill leaves a copy behind."""
 
+import hashlib
 import io
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, BinaryIO, cast
 
@@ -94,3 +95,17 @@ class FileRange(io.RawIOBase):
         view[: len(data)] = data
         self._position += len(data)
         return len(data)
+
+
+def prefix_digests(chunks: Iterable[bytes], lengths: Iterable[int]) -> Iterator[tuple[int, str]]:
+    """Yield each length with the SHA-256 of that many leading bytes, shortest first. The whole comes last."""
+    sha, position, pending = hashlib.sha256(), 0, sorted(set(lengths), reverse=True)
+    for chunk in chunks:
+        rest = memoryview(chunk)
+        while pending and (step := pending[-1] - position) <= len(rest):
+            sha.update(rest[:step])
+            rest, position = rest[step:], pending.pop()
+            yield position, sha.hexdigest()
+        sha.update(rest)
+        position += len(rest)
+    yield position, sha.hexdigest()

@@ -8,9 +8,9 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import NamedTuple
 
+from dsh_resume.ops import list_
 from dsh_resume.ops.conversations import Conversation, Conversations, conversation_id
 from dsh_resume.ops.find import Hit
-from dsh_resume.ops.list_ import list_snapshots
 from dsh_resume.ops.refs import SnapshotInfo
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.ops.sessions import list_sessions
@@ -83,7 +83,7 @@ def list_in_stages(runtime: Runtime) -> Iterator[Stage]:
     here: set[SessionKey] = set()
     snapshots: dict[SessionKey, list[SnapshotInfo]] = {}
     with runtime.warn_on_error():  # The agents' own sessions can be read without a store.
-        for snapshot in list_snapshots(runtime):
+        for snapshot in list_.snapshots(runtime=runtime):
             snapshots.setdefault(SessionKey(snapshot.adapter, snapshot.session_id), []).append(snapshot)
     for everywhere in (False, True):
         with runtime.warn_on_error():  # The current folder may be gone.

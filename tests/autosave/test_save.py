@@ -75,4 +75,4 @@ def test_the_log_is_bounded_and_gives_each_source_its_own_errors(tmp_path):
     log.info("No error.")
 
     assert sum(file.stat().st_size for file in tmp_path.iterdir()) < 2 * MAX_LOG_BYTES + 4000
-    assert [entry.message[:4] for entry in log.recent_errors(2)] == ["998\n", "999\n"]
+    assert [entry.message[:4] for entry in log.recent_errors()[-2:]] == ["998\n", "999\n"]

@@ -12,7 +12,7 @@ def test_a_session_that_reached_the_store_during_the_listing_asks_for_a_reload(d
     session = dsh.session()
     dsh.json("capture")
     session.path.unlink()
-    monkeypatch.setattr(listing, "list_snapshots", lambda _runtime: [])
+    monkeypatch.setattr(listing.list_, "snapshots", lambda **_options: [])
     with Runtime() as runtime:
         (conversation,) = next(listing.list_in_stages(runtime)).conversations
         with pytest.raises(NotFound) as raised:
