@@ -1,13 +1,12 @@
 """Implements `handoff install` and `uninstall`: the two shell commands, each agent's skills, and the start hook."""
 
-import hashlib
 import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from msgspec import Struct
 
@@ -15,8 +14,9 @@ from dsh_resume.errors import DshError, os_errors
 from dsh_resume.handoff.skills import SKILLS, skill_text
 from dsh_resume.ir import Note
 from dsh_resume.ops.guard import warning_of
-from dsh_resume.ops.hooks import UserFile, hook_command, is_agent_present
+from dsh_resume.ops.hooks import hook_command, is_agent_present
 from dsh_resume.ops.runtime import Runtime, using
+from dsh_resume.ops.user_file import FileKind, UserFile, remove_file, write_file
 from dsh_resume.sdk import Adapter
 from dsh_resume.sdk.skills import START_ARGUMENTS, StartHook
 from dsh_resume.system.shell import hook_line
@@ -38,19 +38,9 @@ class HandoffComponent(Struct, frozen=True):
     notes: tuple[Note, ...] = ()
 
 
-class FileKind(NamedTuple):
-    """The syntax of a comment at the end of such a file, the file's mode, and the command that installs it."""
-
-    comment: str
-    mode: int
-    command: str = "handoff"
-
-
 _SCRIPT = FileKind("# {}\n", 0o755)
 _SKILL = FileKind("\n<!-- {} -->\n", 0o644)
 
-_CHECKSUM_COMMENT = "Written by `dsh {} install`, which leaves it alone once you edit it. {}"
-"""Installed files are recognised by these exact words."""
 
 _SUBCOMMANDS = {"save-session": "save", "resume-session": "show"}
 
@@ -167,35 +157,3 @@ def _edit_start_hook(hook: StartHook, command: list[str] | None) -> ComponentSta
     if command is None:
         return "removed" if changed else "absent"
     return "installed" if changed else "unchanged"
-
-
-def write_file(path: Path, text: str, kind: FileKind) -> ComponentState:
-    if is_taken(path, kind):
-        return "taken"
-    if not UserFile(path).replace(with_checksum(text, kind)):
-        return "unchanged"
-    path.chmod(kind.mode)
-    return "installed"
-
-
-def remove_file(path: Path, kind: FileKind) -> ComponentState:
-    if is_taken(path, kind):
-        return "taken"
-    return "removed" if UserFile(path).replace("") else "absent"
-
-
-def is_taken(path: Path, kind: FileKind) -> bool:
-    """Return whether `path` holds anything but a file that we wrote and that nobody has edited since."""
-    if not os.path.lexists(path):
-        return False
-    if path.is_symlink() or not path.is_file():
-        return True
-    text = path.read_bytes().decode(errors="replace")
-    comment_length = len(with_checksum("", kind))
-    return text != with_checksum(text[:-comment_length], kind)
-
-
-def with_checksum(text: str, kind: FileKind) -> str:
-    """Append the checksum comment, which shows later whether the file was edited."""
-    digest = hashlib.sha256(text.encode(errors="replace")).hexdigest()[:12]
-    return text + kind.comment.format(_CHECKSUM_COMMENT.format(kind.command, digest))

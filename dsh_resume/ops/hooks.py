@@ -1,25 +1,23 @@
 """Implements `hooks`: adds our hooks to the agents' settings, removes them, and reports their state."""
 
-import codecs
-import errno
 import os
-import stat
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
 from msgspec import Struct
 
-from dsh_resume.errors import DshError, NotFound, os_errors, with_hint
+from dsh_resume.errors import DshError, NotFound, with_hint
 from dsh_resume.ir import Note
 from dsh_resume.ops.autosave_log import hook_log
 from dsh_resume.ops.guard import warning_of
 from dsh_resume.ops.runtime import Runtime, using
+from dsh_resume.ops.user_file import UserFile
 from dsh_resume.sdk import Adapter
 from dsh_resume.sdk.hooks import HOOK_ARGUMENTS, LIMIT_ARGUMENTS, OWN_FILE, Hooks
-from dsh_resume.system.files import replace_file, set_mode, write_new
+from dsh_resume.system.files import set_mode
 
 HookState = Literal["installed", "outdated", "absent", "failed"]
 
@@ -113,7 +111,7 @@ def _apply(runtime: Runtime, action: _Action, adapter: str, hooks: Hooks) -> Hoo
     changed |= file.replace(text)
     if action == "uninstall":
         changed |= _write_own_files(dict.fromkeys(own_files, ""))
-    state = _state_of(hooks, text, command)
+    state = state_of(hooks.edit, text, command)
     if state == "installed" and any(UserFile(path).text != own for path, own in own_files.items()):
         state = "outdated"
     notes = []
@@ -133,10 +131,9 @@ def _apply(runtime: Runtime, action: _Action, adapter: str, hooks: Hooks) -> Hoo
 def _write_own_files(texts: Mapping[Path, str]) -> bool:
     """Write files that are wholly ours, or remove those with no text, and return whether any has changed."""
     files = {UserFile(path): text for path, text in texts.items()}
-    foreign = [file for file in files if file.text and OWN_FILE not in file.text]
-    if foreign and any(texts.values()):
-        raise DshError(f"{foreign[0].path} was not written by `dsh`.", hint="Rename it, and install again.")
-    changed = [file for file, text in files.items() if file not in foreign and file.replace(text)]
+    if any(texts.values()):
+        _refuse_foreign(files)
+    changed = [file for file, text in files.items() if not _is_foreign(file) and file.replace(text)]
     for file in changed:
         if files[file].startswith("#!"):
             set_mode(file.path, 0o700)
@@ -148,14 +145,12 @@ def _apply_to_limit_files(action: _Action, hooks: Hooks, command: list[str]) -> 
     offer = "the offer of another agent at a usage limit"
     try:
         texts = {UserFile(path): text for path, text in hooks.limit_files(command).items()}
-        foreign = [file for file in texts if file.text and OWN_FILE not in file.text]
         if action == "uninstall":
             for file in texts:
-                if file not in foreign and file.replace(""):
+                if not _is_foreign(file) and file.replace(""):
                     _remove_empty_folders(file.path.parent, below=hooks.file.parent)
             return []
-        if foreign:
-            raise DshError(f"{foreign[0].path} was not written by `dsh`.", hint="Rename it, and install again.")
+        _refuse_foreign(texts)
         stale = [file for file, text in texts.items() if file.text != text]
         if stale and action == "status":
             return [Note("limit-offer-missing", f"`dsh hooks install` adds {offer}.")]
@@ -168,6 +163,15 @@ def _apply_to_limit_files(action: _Action, hooks: Hooks, command: list[str]) -> 
     return [Note("limit-offer-installed", f"Added {offer}: {os.path.commonpath([file.path for file in texts])}")]
 
 
+def _is_foreign(file: UserFile) -> bool:
+    return bool(file.text) and OWN_FILE not in file.text
+
+
+def _refuse_foreign(files: Iterable[UserFile]) -> None:
+    for file in filter(_is_foreign, files):
+        raise DshError(f"{file.path} was not written by `dsh`.", hint="Rename it, and install again.")
+
+
 def _remove_empty_folders(folder: Path, *, below: Path) -> None:
     with suppress(OSError):
         while below in folder.parents:
@@ -175,58 +179,8 @@ def _remove_empty_folders(folder: Path, *, below: Path) -> None:
             folder = folder.parent
 
 
-def _state_of(hooks: Hooks, text: str, command: list[str]) -> HookState:
+def state_of(edit: Callable[[str, list[str] | None], str], text: str, command: list[str]) -> HookState:
     """Tell the state of the settings `text` by whether uninstalling, or installing, would change it."""
-    if hooks.edit(text, None) == text:
+    if edit(text, None) == text:
         return "absent"
-    return "installed" if hooks.edit(text, command) == text else "outdated"
-
-
-class UserFile:
-    """Edits a text file that belongs to the user, and preserves a symbolic link, the mode, the owner and a BOM.
-
-    `text` is the content as it was read, and is empty if there is no file.
-    """
-
-    def __init__(self, path: Path) -> None:
-        self.path, self._real_path = path, Path(os.path.realpath(path))
-        self._original = self._read()
-        data = self._original or b""
-        self._bom = codecs.BOM_UTF8 if data.startswith(codecs.BOM_UTF8) else b""
-        try:
-            self.text = data.removeprefix(self._bom).decode()
-        except UnicodeDecodeError as error:
-            raise DshError(f"Cannot use {path}: it is not UTF-8.", hint="Save it as UTF-8, and try again.") from error
-
-    def replace(self, text: str) -> bool:
-        """Replace the content atomically, and return whether it changed. Empty text removes the file."""
-        if text == self.text:
-            return False
-        try:
-            data = self._bom + text.encode()
-        except UnicodeEncodeError as error:
-            message = f"Cannot change {self.path}: it would have to hold a path that is not UTF-8."
-            raise DshError(message, hint="Rename that folder, and try again.") from error
-        with os_errors(f"change {self.path}"):
-            if self._original is None:
-                write_new(self._real_path, [data])
-            elif text:
-                self._overwrite(data)
-            else:
-                self.path.unlink()
-        return True
-
-    def _read(self) -> bytes | None:
-        with os_errors(f"read {self.path}"), suppress(FileNotFoundError):
-            return self._real_path.read_bytes()
-        return None
-
-    def _overwrite(self, data: bytes) -> None:
-        status = self._real_path.stat()
-        if not status.st_mode & stat.S_IWUSR:  # A rename would replace even a read-only file.
-            raise PermissionError(errno.EACCES, "it is read-only")
-        replace_file(self._real_path, data, like=status, check=self._refuse_if_changed)
-
-    def _refuse_if_changed(self) -> None:
-        if self._read() != self._original:
-            raise DshError(f"Another program changed {self.path} just now.", hint="Try again.")
+    return "installed" if edit(text, command) == text else "outdated"

@@ -14,9 +14,10 @@ from dsh_resume.handoff.skills import RECALL, RECALL_NAME
 from dsh_resume.ir import Note
 from dsh_resume.ops.daemon import location_variables
 from dsh_resume.ops.guard import warning_of
-from dsh_resume.ops.handoff_install import OWN_COMMAND, FileKind, is_taken, remove_file, with_checksum, write_file
-from dsh_resume.ops.hooks import HookState, UserFile, is_agent_present
+from dsh_resume.ops.handoff_install import OWN_COMMAND
+from dsh_resume.ops.hooks import HookState, is_agent_present, state_of
 from dsh_resume.ops.runtime import Runtime, using
+from dsh_resume.ops.user_file import FileKind, UserFile, is_taken, remove_file, with_checksum, write_file
 from dsh_resume.sdk import Adapter
 from dsh_resume.sdk.mcp import MCP_ARGUMENTS, McpServers
 from dsh_resume.system.shell import hook_line
@@ -103,9 +104,7 @@ def _apply_to_server(action: _Action, adapter: str, servers: McpServers, command
     if text != file.text and "".join(text.split()) in ("", "{}"):  # Nothing else is in it.
         text = (text or "\n") if servers.file.is_symlink() else ""
     changed = file.replace(text)
-    state: HookState = "absent"
-    if servers.edit(text, None) != text:
-        state = "installed" if servers.edit(text, command) == text else "outdated"
+    state = state_of(servers.edit, text, command)
     notes = [Note("mcp-advice", servers.advice)] if servers.advice and state != "absent" else []
     notes += [_OUTDATED] if state == "outdated" else []
     return McpStatus(adapter, "server", state, str(servers.file), changed, tuple(notes))
