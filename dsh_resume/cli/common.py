@@ -1,6 +1,6 @@
 """Provides what all commands share: `--json`, the runtime, error reporting, common options and completion."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import wraps
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
 
     from dsh_resume.cli.console import Console
+    from dsh_resume.ir import Note
 
 T = TypeVar("T")
 
@@ -106,6 +107,14 @@ def option_group(*options: Callable[[Any], Any]) -> Callable[[T], T]:
         return function
 
     return decorate
+
+
+def state_lines(rows: Sequence[tuple[str, str, str, Iterable["Note"]]]) -> Iterator[str]:
+    """Yield a line for the name, the state and the file of each thing that can be installed, with its notes below."""
+    width = max((len(name) for name, *_ in rows), default=0)
+    for name, state, file, notes in rows:
+        yield f"{name:{width}}  {state:9}  {file}".rstrip()
+        yield from (f"{'':{width}}  {note.message}" for note in notes)
 
 
 def adapter_option(purpose: str, flag: str = "--adapter", name: str = "adapter") -> Callable[[T], T]:

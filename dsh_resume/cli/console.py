@@ -14,12 +14,11 @@ from dsh_resume.errors import Ambiguous, DshError
 from dsh_resume.ir import Report
 from dsh_resume.system.shell import with_own_command
 from dsh_resume.term.table import cut
-from dsh_resume.term.text import Styled, joined, safe, styled
+from dsh_resume.term.text import joined, styled, uncoloured
 
 if TYPE_CHECKING:
     from rich.progress import Progress
 
-_COLOUR = re.compile("\x1b\\[\\d+m")
 
 # JSON allows these raw, but a terminal would act on them.
 _UNSAFE_IN_JSON = re.compile("[\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
@@ -201,8 +200,7 @@ def _printable(lines: Iterable[str], stream: TextIO) -> Iterator[str]:
     """Yield each line made safe, with its line end, and with our colours only if the stream shows them."""
     colour = stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
     for line in lines:
-        text = line if isinstance(line, Styled) else safe(line)
-        yield (text if colour else _COLOUR.sub("", text)) + "\n"
+        yield (joined(line) if colour else uncoloured(line)) + "\n"
 
 
 class ProgressBar:

@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING
 
 import click
 
-from dsh_resume.cli.common import FAILED, adapter_option, command
+from dsh_resume.cli.common import FAILED, adapter_option, command, state_lines
 
 if TYPE_CHECKING:
     from dsh_resume.cli.console import Console
     from dsh_resume.ops.hooks import HookStatus
+    from dsh_resume.ops.mcp_install import McpStatus
     from dsh_resume.ops.runtime import Runtime
 
 
@@ -28,7 +29,7 @@ def hooks(runtime: Runtime, console: Console, action: str, adapter: str | None) 
 
     function = {"install": install_hooks, "uninstall": uninstall_hooks, "status": hooks_status}[action]
     statuses = function(adapter=adapter, runtime=runtime)
-    console.result(statuses, _status_lines(statuses, action))
+    console.result(statuses, _hooks_lines(statuses, action))
     return FAILED if any(status.state == "failed" for status in statuses) else 0
 
 
@@ -47,12 +48,15 @@ def hook(agent: str, variables: tuple[str, ...]) -> None:
     raise click.UsageError(with_own_command(message))
 
 
-def _status_lines(statuses: Sequence[HookStatus], action: str) -> Iterator[str]:
-    width = max((len(status.adapter) for status in statuses), default=0)
-    for status in statuses:
-        state = "removed" if status.changed and action == "uninstall" else status.state
-        yield f"{status.adapter:{width}}  {state:9}  {status.file}"
-        yield from (f"{'':{width}}  {note.message}" for note in status.notes)
+def status_lines(statuses: Sequence[HookStatus | McpStatus]) -> Iterator[str]:
+    states = ["removed" if each.changed and each.state == "absent" else each.state for each in statuses]
+    return state_lines(
+        [(each.adapter, state, each.file, each.notes) for each, state in zip(statuses, states, strict=True)]
+    )
+
+
+def _hooks_lines(statuses: Sequence[HookStatus], action: str) -> Iterator[str]:
+    yield from status_lines(statuses)
     if action == "install" and any(status.changed for status in statuses):
         yield ""
         yield "Restart any agent that is open. `dsh capture --all` saves the earlier sessions."

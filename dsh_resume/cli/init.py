@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from dsh_resume.cli.common import FAILED, command
+from dsh_resume.cli.common import FAILED, command, state_lines
 from dsh_resume.term.table import fields, table
 from dsh_resume.term.wording import counted, from_home
 
@@ -108,11 +108,9 @@ def _initialised_lines(initialised: Initialised) -> Iterator[str]:
 
 
 def _change_lines(changes: Sequence[SetUpChange]) -> Iterator[str]:
-    names = [" ".join(filter(None, (change.part, change.adapter))) for change in changes]
-    width = max(map(len, names))
-    for name, change in zip(names, changes, strict=True):
-        yield f"{name:{width}}  {change.state:9}  {change.path}".rstrip()
-        yield from (f"{'':{width}}  {note.message}" for note in change.notes)
+    return state_lines(
+        [(f"{each.part} {each.adapter or ''}".rstrip(), each.state, each.path, each.notes) for each in changes]
+    )
 
 
 def _adapter_table(infos: Sequence[AdapterInfo], width: int) -> Iterator[str]:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import click
 
 from dsh_resume.cli.common import FAILED, adapter_option, command
+from dsh_resume.cli.hooks import status_lines
 
 if TYPE_CHECKING:
     from dsh_resume.cli.console import Console
@@ -76,13 +77,5 @@ for subcommand in (install, uninstall, status):
 
 
 def _report(console: Console, statuses: Sequence[McpStatus], closing: Sequence[str] = ()) -> int:
-    console.result(statuses, [*_status_lines(statuses), *closing])
+    console.result(statuses, [*status_lines(statuses), *closing])
     return FAILED if any(each.state == "failed" for each in statuses) else 0
-
-
-def _status_lines(statuses: Sequence[McpStatus]) -> Iterator[str]:
-    width = max((len(each.adapter) for each in statuses), default=0)
-    for each in statuses:
-        state = "removed" if each.changed and each.state == "absent" else each.state
-        yield f"{each.adapter:{width}}  {state:9}  {each.file}"
-        yield from (f"{'':{width}}  {note.message}" for note in each.notes)

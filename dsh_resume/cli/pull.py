@@ -11,6 +11,7 @@ import click
 
 from dsh_resume.cli.common import PROBLEMS, ask_if_ambiguous, command
 from dsh_resume.cli.remote import erased_lines, healed_lines, transfer_note_lines, transferred_amount
+from dsh_resume.term.text import size
 
 if TYPE_CHECKING:
     from dsh_resume.cli.console import Console
@@ -48,7 +49,7 @@ def _pulled_lines(pulled: Pulled) -> Iterator[str]:
     yield from transfer_note_lines(pulled.notes)
     if pulled.snapshots or pulled.events:
         amount = transferred_amount(len(pulled.snapshots), pulled.events)
-        yield f"Pulled {amount} from {pulled.remote}, in {pulled.bytes / 1000:,.1f} kB."
+        yield f"Pulled {amount} from {pulled.remote}, in {size(pulled.bytes)}."
     elif not pulled.healed:
         yield f"Nothing new from {pulled.remote}."
     if pulled.snapshots:

@@ -10,6 +10,7 @@ import click
 
 from dsh_resume.cli.common import PROBLEMS, ask_if_ambiguous, command, secret_options
 from dsh_resume.cli.remote import transfer_note_lines, transferred_amount
+from dsh_resume.term.text import size
 
 if TYPE_CHECKING:
     from dsh_resume.cli.console import Console
@@ -47,6 +48,6 @@ def _pushed_lines(pushed: Pushed) -> Iterator[str]:
     yield from transfer_note_lines(pushed.notes)
     if pushed.snapshots or pushed.events:
         amount = transferred_amount(len(pushed.snapshots), pushed.events)
-        yield f"Pushed {amount} to {pushed.remote}, in {pushed.bytes / 1000:,.1f} kB."
+        yield f"Pushed {amount} to {pushed.remote}, in {size(pushed.bytes)}."
     else:
         yield f"Nothing new for {pushed.remote}."

@@ -3,7 +3,6 @@
 The parser also reads a file that a person has edited, or that another tool has written.
 """
 
-import codecs
 import json
 import re
 from collections.abc import Iterator
@@ -189,7 +188,7 @@ def render_sections(handoff: Handoff) -> Iterator[str]:
 
 def _decode_lines(data: bytes, where: str) -> list[str]:
     try:
-        text = data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
+        text = data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
         raise DshError(f"{where} is not UTF-8.", hint="Save it as UTF-8, and try again.") from error
     return re.split(r"\r*\n|\r", text)

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatch
 from itertools import islice
+from json import detect_encoding
 from pathlib import Path
 
 from msgspec import MsgspecError, Struct, json
@@ -89,7 +90,7 @@ def _walk_files(runtime: Runtime, root: Path, depth: int) -> Iterator[Path]:
 
 def _hits_in_file(path: Path, words: Words) -> Iterator[FolderHit]:
     with path.open("rb") as file:
-        encoding = "utf-16" if file.read(2) in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
+        encoding = detect_encoding(file.read(4))
     with path.open(encoding=encoding, errors="replace") as text:
         for number, line in enumerate(text, 1):
             if excerpt := words.excerpt(_record_text(line) if path.suffix == ".jsonl" else line):

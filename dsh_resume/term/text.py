@@ -4,6 +4,7 @@ import re
 
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
+_COLOUR = re.compile("\x1b\\[\\d+m")
 _STYLE_CODES = {"bold": "1", "dim": "2", "red": "31", "green": "32", "yellow": "33", "cyan": "36"}
 
 
@@ -33,6 +34,11 @@ def styled(text: str, style: str) -> Styled:
 def joined(*pieces: str) -> Styled:
     """Concatenate the pieces. Those that are styled keep their style, and the others are made safe."""
     return Styled("".join(piece if isinstance(piece, Styled) else safe(piece) for piece in pieces))
+
+
+def uncoloured(line: str) -> str:
+    """Return the line made safe, without our colours."""
+    return _COLOUR.sub("", line) if isinstance(line, Styled) else safe(line)
 
 
 def size(count: float) -> str:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Sequence
+from json import detect_encoding
 from os import PathLike
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -140,8 +141,7 @@ def _read_key_lines(file: Path) -> list[str]:
     """Return the lines of a key file, without blank lines and comments."""
     with os_errors(f"read the key file {file}"), file.open("rb") as stream:
         data = stream.read(_MAX_KEY_FILE_BYTES)
-    encoding = "utf-16" if data.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig"
-    text = data.decode(encoding, "replace")
+    text = data.decode(detect_encoding(data), "replace")
     lines = [line for line in map(str.strip, text.splitlines()) if line and not line.startswith("#")]
     if not lines:
         raise DshError(f"The key file {file} holds no key.", hint="`age-keygen -o FILE` makes one.")
