@@ -21,6 +21,7 @@ from dsh_resume.ir import (
 )
 from dsh_resume.term.wording import shortened
 
+_LINE_LENGTH = 120
 _CHECKBOXES = {"pending": "[ ]", "in_progress": "[~]", "completed": "[x]"}
 
 
@@ -43,9 +44,9 @@ def call_text(call: ToolCall) -> str:
     return f"[Called {call.name}: {details}]"
 
 
-def call_line(call: ToolCall, width: int = 120) -> str:
+def call_line(call: ToolCall) -> str:
     """Return the tool's name and the call's subject, on one line."""
-    return shortened(f"{call.name}: {call_subject(call)}", width)
+    return shortened(f"{call.name}: {call_subject(call)}", _LINE_LENGTH)
 
 
 def call_subject(call: ToolCall, format_path: Callable[[str], str] = str) -> str:

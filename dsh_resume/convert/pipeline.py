@@ -76,7 +76,7 @@ def prepare(
     if target.archive_bytes is not None:
         output.limit_archive(target.archive_bytes, report)
     output.add([Node("context", (Text(notice),), target.now, ours=True)])
-    digest = ContentDigest()
+    digest = ContentDigest(call_ids=not destination.adapter.renumbers_calls)
     for node in output.log:
         digest.add(node)
     return Prepared(output.log, digest.hex(), open_work.context.plan_mode)

@@ -5,7 +5,7 @@ stand for that part, with the original agent's own records.
 """
 
 import hashlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from dsh_resume.convert.look_back import Archive
@@ -63,14 +63,6 @@ class ContentDigest:
     def hex(self) -> str:
         digest = hashlib.sha256(self._text_hash.digest() + self._calls_hash.digest()).hexdigest()[:32]
         return digest if self._call_ids else _WITHOUT_IDS + digest
-
-
-def digest_without_ids(nodes: Iterable[Node]) -> str:
-    """Return the digest of what is written for an agent that renumbers calls."""
-    digest = ContentDigest(call_ids=False)
-    for node in nodes:
-        digest.add(node)
-    return digest.hex()
 
 
 def shared_length(branch: Branch) -> int | None:

@@ -59,42 +59,42 @@ def encode_document(session: Session) -> Iterator[bytes]:
     yield b"\n]}\n"
 
 
-def decode_head(data: bytes, chain: Sequence[Migration] = MIGRATIONS) -> Head:
+def decode_head(data: bytes) -> Head:
     """Decode a stored head, or raise `IRError`."""
     with _as_ir_error():
         fields = json.decode(data, type=Data)
-        return _migrate_head(fields, _pending_migrations(fields, chain))
+        return _migrate_head(fields, _pending_migrations(fields))
 
 
-def decode_session(head: bytes, lines: Iterable[bytes], chain: Sequence[Migration] = MIGRATIONS) -> Session:
+def decode_session(head: bytes, lines: Iterable[bytes]) -> Session:
     """Decode a stored head and its lines of nodes, or raise `IRError`."""
     with _as_ir_error():
-        return _build_session(json.decode(head, type=Data), lines, chain)
+        return _build_session(json.decode(head, type=Data), lines)
 
 
-def decode_document(data: bytes, chain: Sequence[Migration] = MIGRATIONS) -> Session:
+def decode_document(data: bytes) -> Session:
     """Decode a session from one JSON document, or raise `IRError`."""
     with _as_ir_error():
         fields = json.decode(data.removeprefix(b"\xef\xbb\xbf"), type=dict[str, msgspec.Raw])
         head = {key: json.decode(value) for key, value in fields.items() if key != "messages"}
-        _pending_migrations(head, chain)  # The version is checked first: a newer one may have any shape.
+        _pending_migrations(head)  # The version is checked first: a newer one may have any shape.
         if "messages" not in fields:
             raise IRError("it has no `messages`")
-        return _build_session(head, map(bytes, json.decode(fields["messages"], type=list[msgspec.Raw])), chain)
+        return _build_session(head, map(bytes, json.decode(fields["messages"], type=list[msgspec.Raw])))
 
 
-def _pending_migrations(head: Data, chain: Sequence[Migration]) -> Sequence[Migration]:
+def _pending_migrations(head: Data) -> Sequence[Migration]:
     """Return the migrations that a session with this head still needs. Refuse a version that is invalid or newer."""
     version = head.get("version")
     if type(version) is not int or version < 1:
         raise IRError("it has no valid `version`")
-    if version > len(chain) + 1:
-        raise NewerVersion(f"it has IR version {version}, and this release reads up to {len(chain) + 1}")
-    return chain[version - 1 :]
+    if version > VERSION:
+        raise NewerVersion(f"it has IR version {version}, and this release reads up to {VERSION}")
+    return MIGRATIONS[version - 1 :]
 
 
-def _build_session(fields: Data, lines: Iterable[bytes], chain: Sequence[Migration]) -> Session:
-    migrations = _pending_migrations(fields, chain)
+def _build_session(fields: Data, lines: Iterable[bytes]) -> Session:
+    migrations = _pending_migrations(fields)
     head = _migrate_head(fields, migrations)
     log, previous_id = Log(), None
     for line in lines:

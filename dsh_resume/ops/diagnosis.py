@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from msgspec import Struct
 
 from dsh_resume.convert.tokens import size_of
-from dsh_resume.ir import Branch, Image, Node, Note, Reasoning, Session, ToolCall, branch_of
+from dsh_resume.ir import Branch, Image, Node, Note, Reasoning, ToolCall, branch_of
 from dsh_resume.ir.branch import MESSAGE_ROLES, Step, recorded_parent
 from dsh_resume.ops.discovery import DiscoveredSession
 from dsh_resume.ops.guard import adapter_errors
@@ -74,18 +74,15 @@ class _LastTurn(NamedTuple):
         return "open" if self.open_calls or is_thinking or self.end.role != "assistant" else "closed"
 
 
-def diagnose(discovered: DiscoveredSession, session: Session | None = None) -> SessionDiagnosis:
-    """Diagnose a session, or raise `DshError` if it cannot be read at all.
-
-    A caller that has already read it can pass it as `session`.
-    """
+def diagnose(discovered: DiscoveredSession) -> SessionDiagnosis:
+    """Diagnose a session, or raise `DshError` if it cannot be read at all."""
     adapter, source, summary = discovered
     with adapter_errors(adapter.name, f"examine {source.path}"):
         health = adapter.health()
         live = adapter.live({summary.session_id: source}).get(summary.session_id)
         owner = None if live is False else owner_of(discovered)
         active = bool(live) or owner is not None
-        session = session or read_session(adapter, adapter.collect(source))
+        session = read_session(adapter, adapter.collect(source))
         branch, uncompacted = branch_of(session), branch_of(session, undo=lambda _: True)
         turn = _last_turn(uncompacted)
         ending = health.ending(source, session, turn.ending)

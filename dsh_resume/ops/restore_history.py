@@ -11,7 +11,7 @@ from msgspec import structs
 
 from dsh_resume.convert.notice import MoveInfo, OpenWork
 from dsh_resume.convert.pipeline import Destination, prepare
-from dsh_resume.convert.round_trip import Segment, digest_without_ids, join_segments, leaf_in_origin, shared_length
+from dsh_resume.convert.round_trip import Segment, join_segments, leaf_in_origin, shared_length
 from dsh_resume.convert.tool_outputs import ToolOutputs
 from dsh_resume.errors import DshError, NoConversation, NotFound
 from dsh_resume.ir import Node, Note, Origin, Report, Session, Tally, Text, branch_of, dead_branches, turns_of
@@ -122,8 +122,7 @@ def convert_history(
         prepared = prepare(segments, destination, move, outputs, report)
     # A point in the shared past leaves only the ancestor's segment, but the title and the origin are this snapshot's.
     head, leaf = (reader.head, point.leaf) if point else (last.branch.session.head, last.branch.leaf)
-    digest = digest_without_ids(prepared.log) if adapter.renumbers_calls else prepared.digest
-    origin = Origin(snapshot.adapter, snapshot.session_id, snapshot.id, leaf, digest)
+    origin = Origin(snapshot.adapter, snapshot.session_id, snapshot.id, leaf, prepared.digest)
     if adapter.strips_keys:
         notice = prepared.log[-1]
         prepared.log.truncate(len(prepared.log) - 1)

@@ -7,8 +7,8 @@ from dsh_resume.ir.codec import Migration
 from tests.ir.helpers import BASE_ONLY, HEAD, NODES, SESSION
 
 
-def decode(document, *chain):
-    return codec.decode_document(json.dumps(document).encode(), *chain)
+def decode(document):
+    return codec.decode_document(json.dumps(document).encode())
 
 
 def test_the_stored_form_round_trips():
@@ -48,8 +48,10 @@ CHAIN = (
         {"version": 3, "title": "T!", "messages": [{"role": "user", "model": "user"}]},
     ],
 )
-def test_each_version_takes_the_migrations_that_it_lacks_in_order(document):
-    session = decode(document, CHAIN)
+def test_each_version_takes_the_migrations_that_it_lacks_in_order(document, monkeypatch):
+    monkeypatch.setattr(codec, "MIGRATIONS", CHAIN)
+    monkeypatch.setattr(codec, "VERSION", len(CHAIN) + 1)
+    session = decode(document)
     assert (session.head.title, session.log[0].role, session.log[0].model) == ("T!", "user", "user")
 
 

@@ -66,7 +66,7 @@ def test_the_corpus_has_only_its_known_damage_and_no_loop(dsh, label):
     with Runtime() as runtime:
         found = choose_session(runtime, None, str(conversations()[label]))
     session = read_session(found.adapter, found.adapter.collect(found.source))
-    diagnosis = diagnose(found, session)
+    diagnosis = diagnose(found)
     problems = [each for each in diagnosis.findings if each.level == "problem" and not each.kind.endswith("-open")]
     assert [(each.kind, each.line) for each in problems] == DAMAGE.get(label, [])
     assert (diagnosis.state == "damaged") == (label in DAMAGE)
