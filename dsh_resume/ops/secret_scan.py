@@ -15,6 +15,7 @@ from dsh_resume.ops.personal import personal_names
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.ops.secret_findings import Masker, SecretFinding, first_turns
 from dsh_resume.ops.secret_workspace import WorkspaceChecker
+from dsh_resume.ops.snapshot_reader import SnapshotReader, prefix_snapshots
 from dsh_resume.redact.replace import Redactor
 from dsh_resume.redact.scan import Scanner, with_decompressed
 from dsh_resume.store import Snapshot
@@ -121,15 +122,18 @@ def scan_workspace(runtime: Runtime, checker: WorkspaceChecker, snapshot: Snapsh
 def holds_personal_text(runtime: Runtime, snapshots: Sequence[Snapshot]) -> bool:
     """Return whether snapshots of one session, oldest first, hold the user's global instructions or memory.
 
-    A session holds its whole history, so a snapshot is skipped if the next one is at least as long.
+    If the agent only appends, a snapshot need not be read whose main file is the start of one that was.
     """
-    shapes = runtime.store.shapes(snapshots[-1].adapter, snapshots[-1].session_id)
-    lengths = [shapes[snapshot.id].length if snapshot.id in shapes else None for snapshot in snapshots]
-    return any(
-        personal_names(runtime, snapshot)
-        for snapshot, length, later in zip(snapshots, lengths, [*lengths[1:], None], strict=True)
-        if length is None or later is None or later < length
-    )
+    store, adapter = runtime.store, SnapshotReader(runtime, snapshots[-1]).adapter
+    pending = list(snapshots)
+    while pending:
+        if personal_names(runtime, newest := pending.pop()):
+            return True
+        if pending and adapter and adapter.append_only:
+            with suppress(DshError):  # The push reports a snapshot that is damaged or gone.
+                contained = prefix_snapshots(store, newest, {older.id: store.files(older.id)[:1] for older in pending})
+                pending = [older for older in pending if older.id not in contained]
+    return False
 
 
 def validate_policy(runtime: Runtime, policy: SecretPolicy) -> None:

@@ -6,6 +6,7 @@ import pytest
 
 from tests.redact.test_export import written
 from tests.support.work import CcSession, kinds
+from tests.transfer.remotes.homes import unpacked
 
 OWN = "Call me Captain"
 
@@ -107,3 +108,18 @@ def test_the_projects_own_instructions_are_not_personal(dsh):
     assert "personal-included" not in kinds(dsh.json("export", key, "-o", dsh.home / "plain"))
     dsh.json("export", key, "--redact", "-o", out := dsh.home / "safe")
     assert [text in written(out) for text in ("Use tabs", "Should I edit")] == [True, True]
+
+
+def test_a_redacted_push_finds_them_in_a_state_that_a_longer_one_has_replaced(dsh):
+    session = CcSession(dsh)
+    session.turn("Fix the parser")
+    start = session.path.read_bytes()
+    session.call("Read", {"file_path": f"{dsh.home}/.claude/CLAUDE.md"}, OWN)
+    dsh.json("capture")
+    session.path.write_bytes(start)
+    session.turn("Go on. " * 500)
+    dsh.json("capture")
+    (share := dsh.home / "share").mkdir()
+    dsh.json("remote", "add", "drive", share)
+    assert len(dsh.json("push", "--redact")["snapshots"]) == 2
+    assert [text.encode() in unpacked(share) for text in (OWN, "Fix the parser")] == [False, True]
