@@ -39,18 +39,21 @@ def pull(runtime: Runtime, console: Console, name: str | None, **options: Any) -
     from dsh_resume.ops import pull as ops
 
     pulled = ask_if_ambiguous(console, partial(ops.pull, **options, runtime=runtime), name)
-    console.result(pulled, _pulled_lines(pulled))
-    return PROBLEMS if any(note.kind == ops.NOT_PULLED for note in pulled.notes) else 0
+    failed = any(note.kind == ops.NOT_PULLED for note in pulled.notes)
+    console.result(pulled, _pulled_lines(pulled, failed=failed))
+    return PROBLEMS if failed else 0
 
 
-def _pulled_lines(pulled: Pulled) -> Iterator[str]:
+def _pulled_lines(pulled: Pulled, *, failed: bool) -> Iterator[str]:
     yield from erased_lines(pulled.erased)
     yield from healed_lines(pulled.healed)
     yield from transfer_note_lines(pulled.notes)
     if pulled.snapshots or pulled.events:
         amount = transferred_amount(len(pulled.snapshots), pulled.events)
         yield f"Pulled {amount} from {pulled.remote}, in {size(pulled.bytes)}."
-    elif not pulled.healed:
+    elif not (pulled.healed or failed):
         yield f"Nothing new from {pulled.remote}."
+    if failed:
+        yield f"The pull from {pulled.remote} is not complete."
     if pulled.snapshots:
         yield "`dsh status --all` shows the conversations, and `dsh resume` continues one."

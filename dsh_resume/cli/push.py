@@ -32,22 +32,19 @@ def push(
     """
     from dsh_resume.ops import push as ops
 
-    push_to = partial(
-        ops.push,
-        **secret_policy,
-        again=again,
-        skip_excluded=skip_excluded,
-        runtime=runtime,
-    )
+    push_to = partial(ops.push, **secret_policy, again=again, skip_excluded=skip_excluded, runtime=runtime)
     pushed = ask_if_ambiguous(console, push_to, name)
-    console.result(pushed, _pushed_lines(pushed))
-    return PROBLEMS if any(note.kind == "damaged" for note in pushed.notes) else 0
+    failed = any(note.kind == "damaged" for note in pushed.notes)
+    console.result(pushed, _pushed_lines(pushed, failed=failed))
+    return PROBLEMS if failed else 0
 
 
-def _pushed_lines(pushed: Pushed) -> Iterator[str]:
+def _pushed_lines(pushed: Pushed, *, failed: bool) -> Iterator[str]:
     yield from transfer_note_lines(pushed.notes)
     if pushed.snapshots or pushed.events:
         amount = transferred_amount(len(pushed.snapshots), pushed.events)
         yield f"Pushed {amount} to {pushed.remote}, in {size(pushed.bytes)}."
-    else:
+    elif not failed:
         yield f"Nothing new for {pushed.remote}."
+    if failed:
+        yield f"The push to {pushed.remote} is not complete."

@@ -4,8 +4,10 @@ import os
 import shutil
 import signal
 import socket
+import sqlite3
 import subprocess
 import threading
+from contextlib import closing
 from unittest.mock import patch
 
 import pytest
@@ -166,3 +168,24 @@ def test_ctrl_c_ends_a_transfer_with_a_server_that_never_answers(dsh, monkeypatc
     assert process.returncode != 0
     assert b"Traceback" not in errors
     assert b"Cannot" not in errors  # It did not wait for the request to fail.
+
+
+def test_a_pull_that_skipped_a_snapshot_does_not_say_that_nothing_is_new(machine, share):
+    a, b = machine("a"), machine("b")
+    a.save(b"one")
+    a.json("push")
+    for piece in share.glob("data/*"):
+        piece.unlink()
+    code, out, _ = b("pull")
+    assert (code, out.splitlines()[-1]) == (3, "The pull from team is not complete.")
+    assert "Nothing new" not in out
+
+
+def test_a_push_that_skipped_a_snapshot_does_not_say_that_nothing_is_new(machine):
+    a = machine("a")
+    a.save(noise(1000))
+    with closing(sqlite3.connect(a.data / "store/store.db")) as db, db:
+        db.execute("UPDATE extent SET frame = zeroblob(length(frame))")
+    code, out, _ = a("push")
+    assert (code, out.splitlines()[-1]) == (3, "The push to team is not complete.")
+    assert "Nothing new" not in out
