@@ -143,6 +143,7 @@ def test_a_new_machine_gets_every_session_in_the_old_order(world, tmp_path, name
     for session in (sessions[1], sessions[2], sessions[0]):
         world.dsh_json("capture", "--session", session.id)
     world.dsh_json("export", *(session.id for session in sessions), "--allow-secrets", "-o", tmp_path / "all.dsh")
+    world.project.rename(tmp_path / "out of reach")  # Synapse's threads lie in it.
     with World(tmp_path / "new") as new:
         agent = new.agent(name)
         new.dsh_json("import", tmp_path / "all.dsh")
