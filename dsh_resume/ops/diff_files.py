@@ -18,10 +18,10 @@ from dsh_resume.sdk.edits import apply_replacements, format_unified, hunks_betwe
 from dsh_resume.workspace import objects
 from dsh_resume.workspace.objects import TreeEntry, TreeReader
 from dsh_resume.workspace.paths import COMMITS, LAYER
+from dsh_resume.workspace.rebuild import git_mode
 
 _MAX_COMPARED_BYTES = 2 << 20
 
-_FILE_MODE, _EXECUTABLE_MODE, _LINK_MODE = "100644", "100755", "120000"
 
 _NO_FINAL_NEWLINE = "\0"  # It stands for a missing last line end, as no text file holds a zero byte.
 
@@ -57,7 +57,7 @@ class _Version(NamedTuple):
     """A file on one side. `data` is `None` if it is too large to compare, or was too large to save."""
 
     data: bytes | None
-    mode: str = _FILE_MODE
+    mode: str = "100644"
 
 
 def diffs_from_workspaces(runtime: Runtime, old: SavedWorkspace, new: SavedWorkspace, report: Report) -> list[FileDiff]:
@@ -141,9 +141,7 @@ class _WorkspaceFiles:
         if blob is None:
             return None
         data = self._workspace.content(path) if blob.size <= _MAX_COMPARED_BYTES else None
-        if blob.link:
-            return _Version(data, _LINK_MODE)
-        return _Version(data, _EXECUTABLE_MODE if blob.mode & 0o100 else _FILE_MODE)
+        return _Version(data, git_mode(blob))
 
 
 def _stored_git_objects(runtime: Runtime, workspace: SavedWorkspace) -> Iterator[objects.Object]:

@@ -14,7 +14,6 @@ from dsh_resume.ir.workspace import Blob, Workspace
 from dsh_resume.workspace import paths, rebuild
 from dsh_resume.workspace.apply_history import HeadMove
 from dsh_resume.workspace.checkout import (
-    SUBMODULE_MODE,
     Checkout,
     Entry,
     behind_obstacle,
@@ -22,7 +21,7 @@ from dsh_resume.workspace.checkout import (
     parents_of,
     read_file,
 )
-from dsh_resume.workspace.git import root_of
+from dsh_resume.workspace.git import SUBMODULE_MODE, root_of
 from dsh_resume.workspace.journal import Side, folders_around
 from dsh_resume.workspace.notes import is_agent_setting
 

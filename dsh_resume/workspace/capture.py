@@ -21,7 +21,7 @@ from dsh_resume.system.paths import composed, real_path, saved_mode
 from dsh_resume.system.spool import Spool
 from dsh_resume.system.user import User
 from dsh_resume.workspace import objects, paths
-from dsh_resume.workspace.git import LINK_MODE, GitRunner, root_of, without_credentials
+from dsh_resume.workspace.git import LINK_MODE, SUBMODULE_MODE, GitRunner, root_of, without_credentials
 from dsh_resume.workspace.private import PrivateFiles, is_within
 
 # The names of package managers' lock files, whose checksums are recorded.
@@ -32,7 +32,7 @@ LOCK_FILES = (
     *("gradle.lockfile", "packages.lock.json", "Package.resolved", "Podfile.lock", "conda-lock.yml"),
 )
 
-_ABSENT_MODE, _SUBMODULE_MODE = "000000", "160000"
+_ABSENT_MODE = "000000"
 _FALSE_IN_CONFIG = ("false", "no", "off", "0", "")
 
 _STATUS_OPTIONS = (
@@ -348,7 +348,7 @@ def read_status(git: GitRunner, *, untracked: bool = True) -> Status:
 def _add_changed_entry(status: Status, line: str) -> None:
     """Add what an ordinary line of `git status --porcelain=v2` says about a tracked path."""
     letters, _, mode_in_commit, mode_in_index, mode_in_tree, _, object_id, path = line.split(" ", 7)
-    if _SUBMODULE_MODE in (mode_in_commit, mode_in_index, mode_in_tree):
+    if SUBMODULE_MODE in (mode_in_commit, mode_in_index, mode_in_tree):
         status.submodules.add(path)
         return
     index_change = letters[0]

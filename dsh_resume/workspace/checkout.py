@@ -18,7 +18,6 @@ from dsh_resume.workspace.git import GitRunner
 
 HEAD = "HEAD"
 BRANCHES = "refs/heads/"
-SUBMODULE_MODE = "160000"
 
 Flag = Literal["", "intent-to-add", "skip-worktree", "assume-unchanged", "unmerged"]
 

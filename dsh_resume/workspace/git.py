@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 LINK_MODE = "120000"  # the mode of a symbolic link in a tree or in the index
 
+SUBMODULE_MODE = "160000"
 COMMIT = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 
 _TIMEOUT = 60

@@ -30,7 +30,8 @@ from dsh_resume.ir.workspace import Blob
 from dsh_resume.system.files import NewFiles, rename_over, replace_file, set_mode, sync_folder
 from dsh_resume.system.locks import file_lock
 from dsh_resume.workspace import objects, paths
-from dsh_resume.workspace.checkout import SUBMODULE_MODE, Checkout, Entry, Refs, obstacles, parents_of, read_file
+from dsh_resume.workspace.checkout import Checkout, Entry, Refs, obstacles, parents_of, read_file
+from dsh_resume.workspace.git import SUBMODULE_MODE
 
 _VERSION = 1
 _RECORD, _FILES, _STAGED = "record.json", "files", "staged"

@@ -3,7 +3,6 @@
 A capture leaves them out. `held_by` finds them in a workspace that an earlier release stored.
 """
 
-import os
 import re
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
@@ -12,6 +11,7 @@ from pathlib import Path
 from dsh_resume.ir.workspace import Privacy, Workspace
 from dsh_resume.system.user import User
 from dsh_resume.workspace import paths
+from dsh_resume.workspace.checkout import filters_among
 from dsh_resume.workspace.git import GitFailed, GitRunner, root_of
 from dsh_resume.workspace.objects import Object, new_files
 
@@ -32,7 +32,7 @@ _ANYWHERE = (
 _IN_AGENT_FOLDER = r"(?:auth|oauth|secrets|hosts|apps)\.(?:json|yml)[^/]*|credentials/.+|\.env"
 _IN_USERS_FOLDER = r"(?:settings|models|providers|config|mcp|mcp-config|opencode)\.(?:jsonc?|toml)[^/]*"
 
-_HARMLESS_FILTERS = (b"unspecified", b"unset", b"", b"lfs")  # LFS moves large files elsewhere, and hides nothing.
+_HARMLESS_FILTERS = ("", "lfs")  # LFS moves large files elsewhere, and hides nothing.
 
 
 class PrivateFiles:
@@ -97,12 +97,10 @@ def is_within(path: str, folder: str) -> bool:
 
 
 def _filtered_in(repository: Path, names: Iterable[str]) -> list[str]:
-    git = GitRunner(repository, filters=False)
     try:
-        fields = git.run("check-attr", "-z", "--stdin", "filter", stdin=os.fsencode("\0".join(names))).split(b"\0")
+        drivers = filters_among(GitRunner(repository, filters=False), names)
     except GitFailed:
         if (repository / ".gitattributes").exists():
             raise
         return []  # It is a stray `.git`.
-    drivers = zip(fields[::3], fields[2::3], strict=False)
-    return [os.fsdecode(name) for name, driver in drivers if driver not in _HARMLESS_FILTERS]
+    return [name for name, driver in drivers.items() if driver not in _HARMLESS_FILTERS]

@@ -21,7 +21,17 @@ from dsh_resume.ir.workspace import Blob, Change, Repository, Workspace
 from dsh_resume.system.files import link_or_write, remove_tree
 from dsh_resume.system.paths import is_nameable
 from dsh_resume.workspace import objects, paths
-from dsh_resume.workspace.git import LINK_MODE, GitFailed, GitRunner, has_commit, remote_identity, remotes_of, urls_of
+from dsh_resume.workspace.checkout import blob_id, filters_among, split
+from dsh_resume.workspace.git import (
+    COMMIT,
+    LINK_MODE,
+    GitFailed,
+    GitRunner,
+    has_commit,
+    remote_identity,
+    remotes_of,
+    urls_of,
+)
 from dsh_resume.workspace.notes import report_omissions, workspace_tally
 from dsh_resume.workspace.objects import Object
 from dsh_resume.workspace.portability import NO_LINK, SAME_NAME, UNNAMEABLE, clashing
@@ -170,7 +180,7 @@ def _clone(
     trusted: bool,
 ) -> GitRunner:
     """Make a repository in the empty `folder`, get the commit's history, and check the commit out."""
-    if state.commit is not None and not re.fullmatch(r"[0-9a-f]{40}|[0-9a-f]{64}", state.commit):
+    if state.commit is not None and not COMMIT.fullmatch(state.commit):
         message = f"The stored workspace names {state.commit!r}, which is not a valid commit id."
         raise DshError(message, hint="Use another snapshot.")
     algorithm = "sha256" if len(state.commit or "") == 64 else "sha1"
@@ -313,17 +323,15 @@ def has_history(git: GitRunner, commit: str) -> bool:
 
 def _index_modes(git: GitRunner) -> dict[str, str]:
     """Return the mode of each path in the index."""
-    entries = (os.fsdecode(entry).partition("\t") for entry in git.run("ls-files", "-sz").split(b"\0") if entry)
+    entries = (entry.partition("\t") for entry in split(git.run("ls-files", "-sz")))
     return {path: fields[:6] for fields, _, path in entries}
 
 
 def _report_filtered(git: GitRunner, tracked: Sequence[str], report: Report) -> None:
     """Report the tracked files that have a filter, since none was run on them."""
     if any(path.endswith(".gitattributes") for path in tracked):
-        fields = git.run("check-attr", "-z", "--stdin", "filter", stdin=os.fsencode("\0".join(tracked))).split(b"\0")
-        for path, driver in zip(fields[::3], fields[2::3], strict=False):
-            if driver not in (b"unspecified", b"unset"):
-                report.count(_FILTERED, path.decode(errors="replace"))
+        for path in filters_among(git, tracked):
+            report.count(_FILTERED, paths.printable(path))
 
 
 def _restore_line_ends(git: GitRunner, state: Workspace) -> None:
@@ -357,7 +365,7 @@ def _restore_index(git: GitRunner, changes: Iterable[Change], content: ReadFile)
             removed.append(f"0 {null_id}\t{change.path}\0")
         elif change.staged and not change.staged.reference:
             data = b"".join(content(paths.staged_name(change)))
-            object_id = hashlib.new(algorithm, b"blob %d\0%b" % (len(data), data)).hexdigest()
+            object_id = blob_id(data, algorithm)
             blobs[object_id] = Object(object_id, b"blob", data)
             added.append(f"{git_mode(change.staged)} {object_id}\t{change.path}\0")
     objects.add(git, list(blobs.values()), algorithm)
