@@ -114,7 +114,7 @@ CONTEXT_RULES = (
     ContextRule("cookie", rf"cookie{_ASSIGN}[^\n\\]{{0,300}}?(?:session|sid)\w{{0,9}}=([\w%+/.=-]{{16,}})", is_random),
     # Addresses without a scheme, and `.pgpass`.
     ContextRule("url-password", rf":(?<=\w:)((?:(?!:){_BARE}){{3,200}})@(?:tcp|unix)\(", is_filled_in),
-    ContextRule("url-password", r"sqlplus (?:-\w )?\w{{1,64}}/([^\s@\"'\\]{{3,200}}+)", is_literal),
+    ContextRule("url-password", r"sqlplus (?:-\w )?\w{1,64}/([^\s@\"'\\]{3,200}+)", is_literal),
     ContextRule("url-password", r"jdbc:oracle:\w{1,9}:\w{1,64}/([^\s@\"'\\]{3,200}+)@", is_literal),
     ContextRule("password", rf":5432:[\w*-]{{1,64}}:[\w*-]{{1,64}}:({_BARE}{{4,200}}+)", is_literal),
     # SQL, and calls that take a user and then a password.

@@ -31,6 +31,7 @@ def test_code_and_examples_are_no_secrets(spelling):
         ('passphrase = "§"', "correct horse battery staple"),
         ('{"password": "§"}', 'qu\\"ote77'),
         ("Pwd=§;Database=shop", "hunter22"),
+        ("sqlplus -s scott/§@orcl", "Tig3r9x"),
         ("API_KEY=§ next", "a1B2c3" * 400),
     ],
 )
