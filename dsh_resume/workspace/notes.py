@@ -73,7 +73,7 @@ def is_agent_setting(path: str) -> bool:
 
 def agent_settings_notes(paths: Iterable[str]) -> Iterator[Note]:
     """Yield one warning if any of these files can give an agent instructions, permissions or hooks."""
-    matches = sorted(path for path in set(paths) if _AGENT_SETTINGS.search(path))
+    matches = sorted(path for path in set(paths) if _AGENT_SETTINGS.search(path) or _OTHER_SETTINGS.search(path))
     if len(matches) > _MAX_UNGROUPED:
         matches = sorted({_INSIDE_HIDDEN_FOLDER.sub(r"\1", path, count=1) for path in matches})
     if matches:

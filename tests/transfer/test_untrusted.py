@@ -160,7 +160,7 @@ def received(dsh):
     git("init", "-q", "--bare", "-b", "main", dsh.home / "remote.git")
     git("init", "-q", "-b", "main")
     Path(".claude").mkdir()
-    for name in (".claude/settings.json", "README.md"):
+    for name in (".claude/settings.json", "opencode.json", "README.md"):
         Path(name).write_text("{}")
     git("add", ".")
     git("commit", "-m", "Start")
@@ -185,7 +185,7 @@ def test_a_named_repository_is_used_only_when_the_user_says_so(dsh, received, mo
     assert not Path("built").exists()
     notes = dsh.json("restore", received, "--workspace", "built", "--fetch")["notes"]
     [settings] = [note["message"] for note in notes if note["kind"] == "agent-settings"]
-    assert ": .claude/settings.json, AGENTS.md. " in settings
+    assert ": .claude/settings.json, AGENTS.md, opencode.json. " in settings
 
 
 def test_the_current_folders_remote_needs_no_permission(dsh, received, monkeypatch):
