@@ -15,16 +15,17 @@ from dsh_resume.ops.restore import RestoreOptions
 from dsh_resume.ops.restore_folder import NearestWorkspace, nearest_workspace, no_workspace_error
 from dsh_resume.ops.restore_history import Point
 from dsh_resume.ops.runtime import Runtime
-from dsh_resume.ops.snapshot_reader import SnapshotReader, saved_workspace
+from dsh_resume.ops.snapshot_reader import SavedWorkspace, SnapshotReader, is_redacted, saved_workspace
 from dsh_resume.ops.states import SessionKey
 from dsh_resume.ops.undo import journal_of, recover
+from dsh_resume.redact.scan import PLACEHOLDER
 from dsh_resume.store import Snapshot
 from dsh_resume.store.model import Shape
 from dsh_resume.term.wording import SHORT_ID
 from dsh_resume.workspace import paths
 from dsh_resume.workspace.apply_git import GitPlan
 from dsh_resume.workspace.apply_history import WAY_OUT, Refused
-from dsh_resume.workspace.apply_plan import Plan, Request
+from dsh_resume.workspace.apply_plan import Plan, Request, version_of
 from dsh_resume.workspace.capture import secret_matcher
 from dsh_resume.workspace.git import root_of
 from dsh_resume.workspace.journal import Journal, Record, Recovery
@@ -148,19 +149,33 @@ def _request(
     with suppress(DshError):  # A shell may be in the current folder.
         folders.append(runtime.cwd)
     last = next((record for record in journal.records() if not record.undoes), None)
+    known = list(_workspaces_in_line(runtime, reader))
     return Request(
         state=workspace.state,
         content=workspace.chunks,
-        known=list(_states_in_line(runtime, reader)),
+        known=[each.state for each in known],
         held=last.held if last else {},
         is_private=lambda path: is_secret(path) or is_login(path) or f"{path}/".startswith(private),
         folders={paths.name_in(folder, root) for folder in folders if folder.is_relative_to(root)},
         received=workspace.received,
         fetch=fetch,
+        settled=_settled(workspace.state, known, journal),
+        placeholder=PLACEHOLDER if workspace.received or is_redacted(workspace.snapshot) else None,
     )
 
 
-def _states_in_line(runtime: Runtime, reader: SnapshotReader) -> Iterator[Workspace]:
+def _settled(state: Workspace, known: Sequence[SavedWorkspace], journal: Journal) -> set[str]:
+    """Return the state's changes that were the same when this checkout was last saved, and last changed by us."""
+    own = (each for each in known if not each.received and Path(each.state.root) == journal.root)
+    last = max(own, key=lambda each: each.read_at, default=None)
+    if last is None:
+        return set()
+    files = {change.path: change.file for change in set(state.changes) & set(last.state.changes)}
+    written = {path: blob for record in reversed(list(journal.records())) for path, blob in record.after.files.items()}
+    return {path for path, blob in files.items() if version_of(written.get(path, blob)) == version_of(blob)}
+
+
+def _workspaces_in_line(runtime: Runtime, reader: SnapshotReader) -> Iterator[SavedWorkspace]:
     """Yield the workspaces of the states that lead to a snapshot, and of those that go on from it.
 
     A state on another line of the conversation has work that this one never saw. So may a state that was saved after
@@ -186,7 +201,7 @@ def _states_in_line(runtime: Runtime, reader: SnapshotReader) -> Iterator[Worksp
     for snapshot_id in ids:
         with suppress(DshError):  # Without a damaged state, its changes count as the user's own, and are safe.
             if (stored := store.get(snapshot_id)) and (workspace := saved_workspace(runtime, stored)):
-                yield workspace.state
+                yield workspace
 
 
 def _on_line(runtime: Runtime, own: Snapshot, ids: Sequence[str], *, with_later: bool) -> Iterator[str]:

@@ -24,6 +24,7 @@ _LEFT: dict[Why, str] = {
     "link": "Links that lead out of the folder or into .git are not applied",
     "nested": "Files inside another repository are not applied",
     "settings": "Received agent settings and hooks are not applied",
+    "redacted": "Files that would get a placeholder where yours may have the secret are not applied",
 }
 
 
@@ -88,6 +89,9 @@ def left_notes(plan: Plan, settings: Sequence[str]) -> Iterator[Note]:
                 yield Note("agent-settings", f"{message} {advice}", "warning", len(names), data)
             else:
                 yield Note(f"apply-{why}", message, "warning", len(names), {"which": names})
+    if names := sorted(printable(path) for path in plan.redacted if path in plan.files):
+        message = f"These files have placeholders where secrets were redacted: {named(names)}."
+        yield Note("placeholders-applied", message, "warning", len(names), {"which": names})
     if settings and not plan.held:
         names = [printable(path) for path in settings]
         message = f"Received agent settings and hooks are applied, as confirmed: {', '.join(names)}."

@@ -18,7 +18,14 @@ from dsh_resume.ops.personal import PersonalText
 from dsh_resume.ops.runtime import Runtime
 from dsh_resume.ops.secret_findings import CUT_WORD
 from dsh_resume.ops.secret_workspace import Exposure, WorkspaceChecker
-from dsh_resume.ops.snapshot_reader import IR_HEAD, IR_NODES, SnapshotReader, saved_workspace
+from dsh_resume.ops.snapshot_reader import (
+    IR_HEAD,
+    IR_NODES,
+    REDACTED_PREFIX,
+    SnapshotReader,
+    is_redacted,
+    saved_workspace,
+)
 from dsh_resume.redact.replace import Redactor
 from dsh_resume.redact.scan import Scanner, as_bytes, as_text, with_decompressed
 from dsh_resume.store import LayerFile, Snapshot, Store
@@ -27,8 +34,6 @@ from dsh_resume.workspace import objects
 from dsh_resume.workspace.capture import LayerContents
 from dsh_resume.workspace.notes import SKIPPED, workspace_tally
 from dsh_resume.workspace.paths import COMMITS, LAYER, STATE, file_name, index_name, staged_name
-
-_SESSION_PREFIX = "redacted-"
 
 _IS_REDACTED = Note(
     "redacted",
@@ -111,8 +116,8 @@ def _save_copy(
 ) -> Snapshot:
     """Save the copy in a session of its own, so that the original is neither its parent nor part of its history."""
     session_id = snapshot.session_id
-    if not session_id.startswith(_SESSION_PREFIX):
-        session_id = _SESSION_PREFIX + redactor.digest(f"{snapshot.adapter} {session_id}")[:16]
+    if not is_redacted(snapshot):
+        session_id = REDACTED_PREFIX + redactor.digest(f"{snapshot.adapter} {session_id}")[:16]
     head, log = SnapshotReader(runtime, snapshot).session()
     head = redactor.redact_value(structs.replace(head, origin=None, title=CUT_WORD.sub("", head.title)))
     with closing(Spool(_redacted_line(personal.strip(node), redactor, image_hashes) for node in log)) as nodes:

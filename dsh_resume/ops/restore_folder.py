@@ -26,7 +26,7 @@ from dsh_resume.ops.drift import (
 from dsh_resume.ops.projects import ProjectDir, Projects
 from dsh_resume.ops.restore_history import Point
 from dsh_resume.ops.runtime import Runtime, StrPath
-from dsh_resume.ops.snapshot_reader import Ancestor, SavedWorkspace, SnapshotReader, saved_workspace
+from dsh_resume.ops.snapshot_reader import Ancestor, SavedWorkspace, SnapshotReader, is_redacted, saved_workspace
 from dsh_resume.ops.traces import ends_at_notice, trace_of
 from dsh_resume.store import Snapshot
 from dsh_resume.store.model import Shape
@@ -222,7 +222,7 @@ def no_workspace_error(reader: SnapshotReader, point: Point | None, flag: str) -
     until = f"the end of turn {point.turn:,} of " if point else ""
     return DshError(
         f"No workspace was stored up to {until}snapshot {reader.snapshot.id[:SHORT_ID]}.",
-        hint=f"Restore it without {flag}. From now on, `dsh hooks install` saves one at each turn's end.",
+        hint=f"Restore it without {flag}. Only the turns since `dsh daemon install` or `dsh hooks install` have one.",
     )
 
 
@@ -313,6 +313,8 @@ def _nearest_in_session(
         if LAYER in (shape := shapes.get(snapshot.id, Shape())).layers
         and (shape.length < length or snapshot.created <= restored.created)
     ]
+    if is_redacted(restored):  # The copy of a late turn may have been made before that of an early one.
+        candidates.sort(key=lambda snapshot: shapes[snapshot.id].length)
 
     @cache
     def extent_of(snapshot: Snapshot) -> _Extent:

@@ -146,12 +146,24 @@ def select_conversation(runtime: Runtime, words: Sequence[str]) -> Selection:
         raise NotFound(no_session_error(runtime, None).message, hint="`dsh status --all` lists those of every project.")
     if len(words) == 1 and (selection := _with_id(runtime, conversations, words[0])):
         return selection
+    if len(words) == 1:
+        _refuse_mistaken(runtime, words[0])
     if matches := _with_title(conversations, words) or _with_text(runtime, conversations, words):
         return Selection(_only_one(runtime, matches))
     raise NotFound(
         f"No conversation has the id or the words `{' '.join(words)}`.",
         hint="`dsh find` also lists those that have most of the words, and `dsh status --all` every one.",
     )
+
+
+def _refuse_mistaken(runtime: Runtime, word: str) -> None:
+    """Raise an error for a word that is not meant as one to look for. Some other conversation may well mention it."""
+    if runtime.adapters.installed(word):
+        hint = f"`dsh resume --in {word}` continues there, and `dsh find {word}` looks for the word."
+        raise NotFound(f"`{word}` is an agent, and no conversation's id.", hint=hint)
+    if word.endswith(".dsh"):
+        hint = f"Run `{command_line(['dsh', 'import', word])}` first."
+        raise NotFound(f"`{word}` names a bundle, and no conversation.", hint=hint)
 
 
 def _with_title(conversations: Conversations, words: Sequence[str]) -> list[Conversation]:
@@ -219,6 +231,24 @@ def _notes_on_choice(runtime: Runtime, selection: Selection, head: State) -> Ite
         message = f"The conversation went on in {where}, so that newer state is taken. `dsh restore` takes an older."
         yield Note("newer-state-taken", message, "warning")
     yield from head_notes(runtime, conversation, conversation.tip(head))
+    yield from _notes_on_rewind(runtime, conversation, head)
+
+
+def _notes_on_rewind(runtime: Runtime, conversation: Conversation, head: State) -> Iterator[Note]:
+    """Yield a warning if the conversation was rewound after its last turn. That is no head until it is continued."""
+    rewound = [
+        state
+        for state in conversation.states
+        if state.trace.is_untouched_copy and state.trace.turns < head.trace.turns and state.started > head.updated
+    ]
+    last = max(rewound, key=lambda state: state.started, default=None)
+    if last and last.session and last.trace.origin and (not head.received or head.equals(last.trace.origin.snapshot)):
+        command = _opened(runtime, last, last.session, ()).resume_command
+        message = (
+            f"This has all {head.trace.turns:,} turns, although you went back to turn {last.trace.turns:,} "
+            f"{ago(runtime.now() - last.started)}. To go on from there instead, run `{command}`."
+        )
+        yield Note("rewind-not-taken", message, "warning")
 
 
 def _notes_on_remotes(runtime: Runtime) -> Iterator[Note]:

@@ -101,6 +101,27 @@ def _received_files(runtime: Runtime, head: State) -> Snapshot | None:
     return snapshot if snapshot and runtime.store.files(snapshot.id, LAYER) else None
 
 
+def _last_with_files(runtime: Runtime, head: State) -> Snapshot | None:
+    """Return the last snapshot with files that this machine saved of the head's own past."""
+    store = runtime.store
+    shapes = store.shapes(*head.key)
+    own = (key for key in reversed(shapes) if LAYER in shapes[key].layers and head.contains(key))
+    last = next((key for key in own if not store.is_received(key)), None)
+    return store.get(last) if last and not head.trace.is_untouched_copy else None
+
+
+def _own_files(runtime: Runtime, head: State) -> Snapshot | None:
+    """Return the snapshot with the files of a head that has none itself, if its last turn was saved here.
+
+    An agent adds records after a turn's end, as when it quits.
+    """
+    with suppress(DshError):
+        snapshot = None if _has_files(runtime, head) else _last_with_files(runtime, head)
+        if snapshot and head.trace_at(snapshot.id).tip == head.trace.tip:
+            return snapshot
+    return None
+
+
 def _has_files(runtime: Runtime, head: State) -> bool:
     return bool(head.snapshot and runtime.store.files(head.snapshot, LAYER))
 
@@ -108,7 +129,9 @@ def _has_files(runtime: Runtime, head: State) -> bool:
 def _is_unsaved(runtime: Runtime, head: State) -> bool:
     """Return whether the head's last turn ran on this machine, in a folder that is still here, and left no files."""
     ran_here = head.session and not head.received and not head.trace.is_untouched_copy and is_folder_here(head.cwd)
-    return bool(ran_here) and not _has_files(runtime, head) and not received_equal(runtime, head)
+    return bool(ran_here) and not (
+        _has_files(runtime, head) or received_equal(runtime, head) or _own_files(runtime, head)
+    )
 
 
 def _is_only_in(runtime: Runtime, head: State, cwd: Path) -> bool:
@@ -129,8 +152,8 @@ def _left_as_it_is(runtime: Runtime, session: Restored) -> Restored:
 
 def _snapshot_with_files(runtime: Runtime, head: State) -> Snapshot:
     """Return a snapshot of the head. Files that were saved with its last turn are not read again."""
-    if received := _received_files(runtime, head):
-        return received
+    if earlier := _received_files(runtime, head) or _own_files(runtime, head):
+        return earlier
     if head.session and not head.received:
         snapshot, _ = save_snapshot(runtime, head.session, with_workspace=_is_unsaved(runtime, head))
         is_same = head.snapshot and runtime.store.files(head.snapshot) == runtime.store.files(snapshot.id)
@@ -141,7 +164,9 @@ def _snapshot_with_files(runtime: Runtime, head: State) -> Snapshot:
 
 def _hint(runtime: Runtime, head: State, cwd: Path) -> Iterator[Note]:
     with suppress(DshError):  # A session can be opened whatever state the store is in.
-        snapshot = _received_files(runtime, head) or (runtime.store.get(head.snapshot) if head.snapshot else None)
+        certain = runtime.store.get(str(head.snapshot)) if _has_files(runtime, head) else _received_files(runtime, head)
+        snapshot = certain or _last_with_files(runtime, head)
         workspace = saved_workspace(runtime, snapshot) if snapshot else None
-        if workspace and lacks_changes(workspace.state, cwd):
+        # Whether an earlier snapshot has the last turn is asked last, since that takes a parse.
+        if workspace and lacks_changes(workspace.state, cwd) and (certain or _own_files(runtime, head)):
             yield APPLY_HINT

@@ -43,6 +43,9 @@ IR_NODES, IR_HEAD = ".dsh-ir/nodes.jsonl", ".dsh-ir/head.json"
 LARGE = 8 << 20
 """A restore of a live session of more bytes than this saves it in haste, and leaves its IR for the first use."""
 
+REDACTED_PREFIX = "redacted-"
+"""Begins the id of a session whose snapshots are redacted copies."""
+
 
 class Ancestor(NamedTuple):
     """An origin as a restored session records it, and a reader of its snapshot if the store has that."""
@@ -311,6 +314,11 @@ def saved_workspace(runtime: Runtime, snapshot: Snapshot) -> SavedWorkspace | No
         return SavedWorkspace(runtime, snapshot, json.decode(data, type=Workspace))
     except (MsgspecError, UnicodeError, RecursionError) as error:
         raise DshError(f"{problem}: {error}.", hint="Use another snapshot.") from error
+
+
+def is_redacted(snapshot: Snapshot) -> bool:
+    """Return whether a snapshot is a redacted copy of another."""
+    return snapshot.session_id.startswith(REDACTED_PREFIX)
 
 
 def overview_of(session: Session) -> Overview:

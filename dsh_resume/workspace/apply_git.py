@@ -161,7 +161,8 @@ class GitPlan(Plan):
                 self._change_entry(path, entry)
             return
         if (file_differs and not self._is_replaceable(path, local)) or self._is_own_staging(path, entry):
-            if path in self._moving or path in self._in_play:
+            is_settled = path in self._request.settled and path not in self._arriving and path not in self._beyond
+            if not is_settled and (path in self._moving or path in self._in_play):
                 self.conflicts[path] = "changed here" if file_differs else "staged here"
             else:
                 self.left[path] = "local"

@@ -6,6 +6,7 @@ an untrusted source, as in `rebuild`.
 """
 
 import os
+import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -25,7 +26,9 @@ from dsh_resume.workspace.git import SUBMODULE_MODE, root_of
 from dsh_resume.workspace.journal import Side, folders_around
 from dsh_resume.workspace.notes import is_agent_setting
 
-Why = Literal["local", "committed", "ignored", "private", "filter", "hidden", "large", "link", "nested", "settings"]
+Why = Literal[
+    "local", "committed", "ignored", "private", "filter", "hidden", "large", "link", "nested", "settings", "redacted"
+]
 """Why a path does not become as the conversation has it."""
 
 Version = tuple[str, str] | None
@@ -37,6 +40,8 @@ class Request(NamedTuple):
 
     `known` are the conversation's other states, and `held` the files that an earlier change left as they were.
     `is_private` says whether a path may hold a secret. The `folders` must exist afterwards.
+    `settled` are the state's changes that this checkout has had already, so that any other version is a later edit.
+    If secrets may have been redacted in the state, `placeholder` matches what stands for one.
     """
 
     state: Workspace
@@ -47,6 +52,8 @@ class Request(NamedTuple):
     folders: Collection[str]
     received: bool
     fetch: bool
+    settled: Collection[str] = ()
+    placeholder: re.Pattern[str] | None = None
 
 
 class Local(NamedTuple):
@@ -79,7 +86,8 @@ class Known:
 class Plan:
     """The change that brings a state into the folder `root`, outside git. Only files that the state names take part.
 
-    `conflicts` must be empty for it to be carried out. `left` has the paths that stay unlike the conversation's.
+    `conflicts` must be empty for it to be carried out. `left` has the paths that stay unlike the conversation's, and
+    `redacted` those that get a placeholder for a secret.
     """
 
     def __init__(self, root: Path, request: Request) -> None:
@@ -91,6 +99,7 @@ class Plan:
         self.conflicts: dict[str, str] = {}
         self.left: dict[str, Why] = {}
         self.held: dict[str, Blob | None] = {}
+        self.redacted: set[str] = set()
         self.move: HeadMove | None = None
         self.commit = request.state.git.commit if request.state.git else None
         self._decide_all()
@@ -149,6 +158,8 @@ class Plan:
                 self.left[path] = why
             elif local.blob is None or known.has(path, local.versions):
                 self._change_file(path, local, wanted)
+            elif path in request.settled:
+                self.left[path] = "local"
             else:
                 self.conflicts[path] = "changed here"
         # Whether such a file existed before the conversation first touched it is not known.
@@ -175,8 +186,25 @@ class Plan:
     def _change_file(self, path: str, local: Local, wanted: Blob | None) -> None:
         if self._request.received and wanted and wanted.link and self._escapes(path, b"".join(self.content(path))):
             self.left[path] = "link"
-        else:
-            self._before[path], self.files[path] = local.blob, wanted
+            return
+        is_only_copy = local.blob is not None and not local.is_clean
+        if wanted and (is_only_copy or path in self._changes) and self._brings_placeholders(path, local):
+            if is_only_copy:
+                self.left[path] = "redacted"
+                return
+            self.redacted.add(path)
+        self._before[path], self.files[path] = local.blob, wanted
+
+    def _brings_placeholders(self, path: str, local: Local) -> bool:
+        """Return whether a path is to get a placeholder that it lacks, and where it may have the secret itself."""
+        if (placeholder := self._request.placeholder) is None:
+            return False
+
+        def found_in(chunks: Iterable[bytes]) -> set[str]:
+            return set(placeholder.findall(b"".join(chunks).decode("latin-1")))
+
+        wanted = found_in(self.content(path))
+        return bool(wanted - found_in(paths.chunks(self.root / path)) if wanted and local.blob else wanted)
 
     def _escapes(self, path: str, target: bytes) -> bool:
         """Return whether a link could lead out of the checkout or into `.git`, whatever other links arrive with it."""

@@ -187,3 +187,10 @@ def test_a_deleted_or_damaged_cache_gives_the_same_answers(dsh, session):
     assert dsh.json("status") == expected
     shutil.rmtree(dsh.data / "cache")
     assert dsh.json("status") == expected
+
+
+@pytest.mark.parametrize(("word", "advice"), [("claude", "resume --in claude"), ("work.dsh", "import work.dsh")])
+def test_an_agent_or_a_bundle_is_not_taken_for_a_word_that_a_conversation_mentions(dsh, session, word, advice):
+    session.turn(f"Ask {word} about it")
+    assert advice in dsh("resume", word).refusal()
+    assert dsh.json("resume", "ask", word)["session_id"] == session.id

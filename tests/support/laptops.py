@@ -84,10 +84,10 @@ class Laptops:
         if save:
             self.desk.autosave(self.player)
 
-    def travel(self):
-        self.dsh.json("sync")
+    def travel(self, *options):
+        self.dsh.json("sync", *options)
         self.go_to("home" if self.machine == "office" else "office")
-        self.dsh.json("sync")
+        self.dsh.json("sync", *options)
 
     def apply(self, *options):
         resumed = self.dsh.json("resume", "--apply", *options)

@@ -6,8 +6,10 @@ from pathlib import Path
 import pytest
 
 from tests.support.laptops import exact, sh, tree, work
+from tests.support.made_up import made_up
 from tests.support.work import kinds
 
+TOKEN = made_up()["GitHub classic"].text
 CHORES = """
 echo one >> src/a.txt; git mv src/b.txt src/B.md; git commit -qam Second
 echo staged >> src/a.txt; git add src/a.txt; echo unstaged >> src/a.txt
@@ -69,9 +71,9 @@ def test_a_deleted_session_comes_back_with_its_files_or_not_at_all(laptops):
     laptops.turn("echo one > src/a.txt")
     saved = exact(laptops.root)
     laptops.player.path.unlink()
-    laptops.sh("echo mine > src/a.txt")
-    assert "src/a.txt" in laptops.refused()
-    laptops.sh("git checkout -q .")
+    laptops.sh("git checkout -q .; git rev-parse HEAD > .git/MERGE_HEAD")
+    assert "in progress" in laptops.refused()
+    laptops.sh("rm .git/MERGE_HEAD")
     assert (laptops.apply()["action"], exact(laptops.root), laptops.player.path.exists()) == ("undelete", saved, True)
 
 
@@ -267,3 +269,83 @@ def test_sync_warns_of_work_done_after_the_last_turn_and_its_advice_sends_it(lap
     laptops.travel()
     laptops.apply()
     assert work(laptops.root) == work(laptops.other)
+
+
+def test_an_edit_stays_if_the_conversation_left_that_file_as_this_checkout_had_it(laptops):
+    laptops.turn("echo draft >> README.md; echo one > src/a.txt")
+    laptops.turn("echo two > src/a.txt")
+    laptops.sh("echo by hand >> README.md")
+    assert "README.md" in warnings(laptops.rewind(1))["apply-local"]
+    assert laptops.sh("tail -qn1 README.md src/a.txt") == "by hand\none"
+    laptops.sh("echo by hand > src/a.txt")  # This edit lacks the second turn's, although that was saved here.
+    assert "src/a.txt" in laptops.refused()
+    laptops.sh("echo one > src/a.txt")
+    laptops.travel()
+    laptops.apply()
+    laptops.turn("echo three > src/a.txt")
+    laptops.travel()
+    laptops.apply()
+    assert laptops.sh("tail -qn1 README.md src/a.txt") == "by hand\nthree"
+
+
+def test_a_placeholder_does_not_replace_the_secret_that_it_stands_for(laptops):
+    laptops.turn(f"echo token={TOKEN} > settings.ini")
+    laptops.dsh.json("sync", "--redact")
+    laptops.go_to("home")
+    laptops.dsh.json("sync")
+    assert "settings.ini" in warnings(laptops.apply())["placeholders-applied"]
+    laptops.turn("echo two > src/a.txt")
+    laptops.travel("--redact")
+    assert "settings.ini" in warnings(laptops.apply())["apply-redacted"]
+    assert laptops.sh("cat settings.ini src/a.txt").split() == [f"token={TOKEN}", "two"]
+
+
+def test_the_newest_files_are_taken_whichever_redacted_copy_was_made_first(laptops, tmp_path):
+    laptops.turn(f"echo token={TOKEN} > settings.ini")
+    laptops.turn("echo two > src/a.txt")
+    laptops.dsh.json("export", "latest", "--redact", "-o", tmp_path / "work.dsh")
+    laptops.travel("--redact")
+    copy = laptops.dsh.json("resume", "--in", "codex")
+    laptops.dsh.json("restore", copy["session_id"], "--apply")
+    assert laptops.sh("cat src/a.txt") == "two"
+
+
+def test_the_files_of_the_last_turn_count_after_the_agent_has_quit(laptops):
+    laptops.turn("echo one > one.txt")
+    laptops.turn("echo two > two.txt")
+    laptops.player.open_and_quit()
+    laptops.desk.autosave(laptops.player, "exit")
+    laptops.rewind(1)
+    assert "files-differ" in kinds(laptops.dsh.json("resume"))
+    laptops.apply()
+    assert laptops.sh("cat two.txt") == "two"
+
+
+def test_resume_names_a_rewind_that_nobody_has_continued(laptops):
+    laptops.turn("echo one > src/a.txt")
+    laptops.turn("echo two > src/a.txt")
+    rewound = laptops.rewind(1)
+    warning = warnings(laptops.dsh.json("resume"))["rewind-not-taken"]
+    assert "all 2 turns" in warning
+    assert rewound["resume_command"] in warning
+    laptops.turn()
+    assert "rewind-not-taken" not in kinds(laptops.dsh.json("resume"))
+
+
+def test_a_bundle_names_its_conversation_and_the_files_that_go_along(laptops, tmp_path):
+    laptops.turn("echo one > src/a.txt; git commit -qam Second; echo private > diary.txt")
+    shown = " ".join(laptops.dsh("export", "latest", "-o", tmp_path / "work.dsh").out.split())
+    assert all(text in shown for text in ("Do step 1.", "1 unpushed commit and 1 uncommitted file (diary.txt)"))
+
+
+def test_of_two_heads_the_one_from_the_other_machine_is_called_so(laptops):
+    laptops.turn()
+    at_office = laptops.player
+    laptops.travel()
+    laptops.apply()
+    laptops.turn()
+    laptops.travel()
+    laptops.player = at_office
+    laptops.turn()
+    listed = [line for line in laptops.dsh("resume").err.splitlines() if "of its own" in line]
+    assert ["another machine" in line for line in listed] == [False, True]
