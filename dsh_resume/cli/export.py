@@ -11,7 +11,8 @@ import click
 
 from dsh_resume.cli.common import ask_if_ambiguous, command, complete_ref, secret_options
 from dsh_resume.errors import DshError, os_errors
-from dsh_resume.term.wording import SHORT_ID, counted
+from dsh_resume.term.text import one_line
+from dsh_resume.term.wording import SHORT_ID, counted, shortened
 
 if TYPE_CHECKING:
     from dsh_resume.cli.console import Console
@@ -96,7 +97,8 @@ def export(
         _to_standard_output(console, write)
     else:
         exported = write(output)
-        console.result(exported, _exported_lines(exported, console.width))
+        last = runtime.store.get(exported.snapshots[-1]) if len(refs) == 1 else None
+        console.result(exported, _exported_lines(exported, last.title if last else "", console.width))
 
 
 def _to_standard_output(console: Console, write: Callable[[BinaryIO], Exported]) -> None:
@@ -136,7 +138,7 @@ def read_passphrase(runtime: Runtime, console: Console, *, confirm: bool) -> str
     return str(click.prompt("Passphrase", hide_input=True, confirmation_prompt=confirm, err=True))
 
 
-def _exported_lines(exported: Exported, width: int) -> Iterator[str]:
+def _exported_lines(exported: Exported, title: str, width: int) -> Iterator[str]:
     from dsh_resume.term.notes import note_lines
 
     ids = [snapshot_id[:SHORT_ID] for snapshot_id in exported.snapshots]
@@ -146,4 +148,6 @@ def _exported_lines(exported: Exported, width: int) -> Iterator[str]:
     else:
         detail = counted(len(exported.files), "file")
     yield f"Exported {snapshots} to {exported.path} ({detail})."
+    if title:
+        yield f"  title  {shortened(one_line(title), max(width - 9, 20))}"
     yield from note_lines(exported.notes, width)

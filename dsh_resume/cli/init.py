@@ -100,7 +100,7 @@ def completion(_runtime: Runtime, console: Console, shell: str) -> None:
 
 def _initialised_lines(initialised: Initialised) -> Iterator[str]:
     config = f"{initialised.config} ({'new' if initialised.created else 'unchanged'})"
-    counts = [(name, counted(count, "session")) for name, count in initialised.sessions.items()]
+    counts = [(name, counted(count, "session")) for name, count in initialised.sessions.items() if count]
     total = sum(initialised.sessions.values())
     yield from fields([("config", config), ("store", initialised.store), *counts])
     yield ""

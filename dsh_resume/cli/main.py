@@ -68,6 +68,18 @@ _SECTIONS = {
 }
 
 
+# Words of the manual that are no commands, each with the command that does it.
+_OTHER_WORDS = {
+    "rewind": "dsh restore latest --turn -2 --apply",
+    "continue": "dsh resume",
+    "undelete": "dsh resume WORDS",
+    "share": "dsh export latest --redact -o work.dsh",
+    "save": "dsh capture",
+    "autosave": "dsh daemon install",
+    "help": "dsh --help",
+}
+
+
 class _LazyCommands(Mapping[str, click.Command]):
     """Imports a command when it is looked up."""
 
@@ -99,6 +111,15 @@ class _HelpFormatter(click.HelpFormatter):
 
 class _SectionedGroup(click.Group):
     """Lists the commands in sections, without importing any."""
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] in _OTHER_WORDS and not ctx.resilient_parsing:
+            from dsh_resume.system.shell import with_own_command
+
+            ctx.fail(with_own_command(f"No such command '{args[0]}'. Did you mean `{_OTHER_WORDS[args[0]]}`?"))
+        return super().resolve_command(ctx, args)
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Every day"):

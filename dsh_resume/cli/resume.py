@@ -98,8 +98,9 @@ def _choose(console: Console, agent: str, others: Sequence[str], otherwise: str)
     console.end_progress()
     console.aside(f"{agent} stopped at a usage limit.")
     console.aside(*(f"  {number}. Continue in {name}" for number, name in enumerate(others, 1)), f"  0. {otherwise}")
-    number = click.prompt("Which one?", type=click.IntRange(0, len(others)), default=1, prompt_suffix=" ", err=True)
-    return others[number - 1] if number else None
+    answers = {str(number): name for number, name in enumerate([None, *others])} | {name: name for name in others}
+    choices = click.Choice(list(answers))
+    return answers[click.prompt("Which one?", "1", type=choices, show_choices=False, prompt_suffix=" ", err=True)]
 
 
 def _lines(resumed: Resumed, width: int, *, verbose: bool, with_command: bool) -> Iterator[str]:

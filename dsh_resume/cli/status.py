@@ -52,7 +52,9 @@ def _lines(result: Status, now: datetime, width: int, *, everywhere: bool) -> It
         yield f"Autosave: {'; '.join(ways)}."
     if result.unsaved:
         withheld = f", {result.withheld:,} of them forgotten or excluded" if result.withheld else ""
-        yield f"Not saved yet: {counted(result.unsaved, 'session')}{withheld}."
+        has_only_hooks = result.autosave and "daemon" not in result.autosave and not result.withheld
+        advice = " `dsh capture --all` saves what the hooks did not." if has_only_hooks else ""
+        yield f"Not saved yet: {counted(result.unsaved, 'session')}{withheld}.{advice}"
     for remote, count in result.unsynced.items() if shown else ():
         command = f"dsh sync {remote}" if len(result.unsynced) > 1 else "dsh sync"
         advice = (

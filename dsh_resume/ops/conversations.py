@@ -153,7 +153,8 @@ class Conversation:
     def _what_it_added(self, head: State, heads: Sequence[State], now: datetime) -> str:
         added = self.ancestry.own_turns(head, [other for other in heads if other is not head])
         own = f"{counted(added, 'turn')} of its own" if added else "no prompt of its own"
-        description = f"{head.key.adapter}, {ago(now - head.updated)}, {own}"
+        where = " on another machine" if head.received else ""
+        description = f"{head.key.adapter}{where}, {ago(now - head.updated)}, {own}"
         with suppress(DshError):
             session = head.load()
             if turns := turns_of(session):

@@ -10,7 +10,7 @@ from dsh_resume.errors import DshError, NotFound
 from dsh_resume.ops.daemon import OUTDATED, daemon_status
 from dsh_resume.ops.diagnosis import SessionDiagnosis, diagnose, owner_of
 from dsh_resume.ops.discovery import DiscoveredSession, find_sessions
-from dsh_resume.ops.hooks import hooks_status
+from dsh_resume.ops.hooks import hooks_status, obstacle_to
 from dsh_resume.ops.refs import select_session, session_notes
 from dsh_resume.ops.runtime import Runtime, StrPath, using
 from dsh_resume.ops.withheld import Withheld
@@ -223,7 +223,7 @@ def _autosave_findings(runtime: Runtime, adapter: str | None) -> Iterator[Findin
         if hooks.adapter not in names or hooks.state == "absent":
             continue
         if hooks.state == "installed":
-            has_hooks = True
+            has_hooks |= not obstacle_to(hooks)
             yield Finding("hooks", "info", f"The {hooks.adapter} hooks are installed.")
         for note in hooks.notes:
             message = f"{hooks.adapter} hooks: {note.message}"

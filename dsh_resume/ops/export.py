@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import BinaryIO, Literal, NamedTuple, get_args
@@ -19,15 +20,16 @@ from dsh_resume.ops.refs import resolve_and_check
 from dsh_resume.ops.restore_history import convert_history
 from dsh_resume.ops.runtime import Runtime, StrPath, using
 from dsh_resume.ops.secret_scan import SecretPolicy, scan_snapshots
-from dsh_resume.ops.snapshot_reader import SnapshotReader
+from dsh_resume.ops.snapshot_reader import SnapshotReader, saved_workspace
 from dsh_resume.store import Snapshot
 from dsh_resume.system.files import NewFiles
 from dsh_resume.system.paths import is_nameable, stays_inside
 from dsh_resume.system.spool import Spool, temporary_file
-from dsh_resume.term.wording import SHORT_ID
+from dsh_resume.term.wording import SHORT_ID, counted
 from dsh_resume.transfer.age import Passphrase, Recipients
 from dsh_resume.transfer.atif_write import TrajectoryWriter
 from dsh_resume.transfer.bundle import pack
+from dsh_resume.workspace.paths import printable
 
 ExportFormat = Literal["bundle", "native", "ir", "atif", "markdown", "html"]
 
@@ -44,6 +46,7 @@ _DOCUMENT_SUFFIXES: dict[ExportFormat, str] = {"ir": ".json", "atif": ".json", "
 _FORMATS_BY_SUFFIX: dict[str, ExportFormat] = {".md": "markdown", ".html": "html"}
 
 _STREAM = "-"
+_MAX_NAMED = 10
 
 _SUBAGENT_OMITTED = Tally(
     "subagent-omitted",
@@ -113,6 +116,8 @@ def export(
         report.add(*notes)
         if not redact:
             _report_personal(runtime, snapshots, output_format, report)
+        if output_format == "bundle":
+            _report_files(runtime, snapshots, report)
 
         ids = tuple(snapshot.id for snapshot in snapshots)
         if not isinstance(path, str | os.PathLike):
@@ -139,6 +144,24 @@ def _report_personal(
     if names:
         message = _PERSONAL.format(which=", ".join(names))
         report.add(Note("personal-included", message, "warning", len(names), {"which": names}))
+
+
+def _report_files(runtime: Runtime, snapshots: Sequence[Snapshot], report: Report) -> None:
+    """Name the project's files that a bundle holds. The conversation may never have touched some of them."""
+    names: set[str] = set()
+    commits = 0
+    for snapshot in snapshots:
+        with suppress(DshError):  # Packing it reports damage.
+            if workspace := saved_workspace(runtime, snapshot):
+                state = workspace.state
+                names.update(change.path for change in state.changes if change.file and not change.file.reference)
+                commits = max(commits, state.git.commits if state.git else 0)
+    held = [counted(commits, "unpushed commit")] if commits else []
+    if names:
+        shown = [printable(name) for name in sorted(names)[:_MAX_NAMED]] + ["…"] * (len(names) > _MAX_NAMED)
+        held.append(f"{counted(len(names), 'uncommitted file')} ({', '.join(shown)})")
+    if held:
+        report.add(Note("files-included", f"Of the project, this includes {' and '.join(held)}."))
 
 
 def _choose_format(requested: ExportFormat | None, path: Path) -> ExportFormat:

@@ -37,6 +37,11 @@ class HookStatus(Struct, frozen=True):
     notes: tuple[Note, ...]
 
 
+def obstacle_to(hooks: HookStatus) -> Note | None:
+    """Return the note that says why the agent does not run these hooks, if it does not."""
+    return next((note for note in hooks.notes if note.kind == "hook-advice"), None)
+
+
 def install_hooks(*, adapter: str | None = None, runtime: Runtime | None = None) -> list[HookStatus]:
     """Add hooks to each agent that is present, so that its sessions are saved as it works.
 

@@ -9,7 +9,7 @@ from msgspec import Struct
 from dsh_resume.errors import DshError
 from dsh_resume.ops.conversations import Conversation, ConversationInfo, Conversations
 from dsh_resume.ops.daemon import OUTDATED, daemon_status
-from dsh_resume.ops.hooks import hooks_status
+from dsh_resume.ops.hooks import hooks_status, obstacle_to
 from dsh_resume.ops.runtime import Runtime, using
 from dsh_resume.ops.states import State
 from dsh_resume.ops.withheld import Withheld, is_excluded
@@ -23,7 +23,7 @@ _EXPIRY_WARNING = timedelta(days=7)
 class Status(Struct, frozen=True):
     """The conversations, last active first, and what is known of their safety.
 
-    `autosave` names what saves sessions: `daemon`, or an agent that has hooks. `unsaved` counts the heads that no
+    `autosave` names what saves sessions: `daemon`, or an agent that runs our hooks. `unsaved` counts the heads that no
     snapshot has whole, and `unsynced` those that each remote lacks. `withheld` counts the unsaved ones that
     `sync` and autosave skip, because they are forgotten or excluded, and `staying` those of `unsynced` that `sync`
     does not send. `next` is a command.
@@ -68,9 +68,11 @@ def _count_withheld(runtime: Runtime, heads: Sequence[State]) -> int:
 
 def _autosave(runtime: Runtime, agents: set[str]) -> tuple[tuple[str, ...], list[Finding]]:
     """Return what saves sessions automatically, and what is wrong with that for these agents."""
-    active, findings = [], []
+    active, findings, obstacles = [], [], []
     for hooks in hooks_status(runtime=runtime):
-        if hooks.state == "installed":
+        if obstacle := obstacle_to(hooks):
+            obstacles.append(Finding("hooks-not-run", "warning", obstacle.message))
+        elif hooks.state == "installed":
             active.append(hooks.adapter)
         for note in [note for note in hooks.notes if note.level != "info"][-1:]:
             findings.append(
@@ -99,6 +101,8 @@ def _autosave(runtime: Runtime, agents: set[str]) -> tuple[tuple[str, ...], list
             findings.append(
                 Finding("held-back", "warning", f"A push to {push.remote} is held back.", f"dsh push {push.remote}")
             )
+    if "daemon" not in active:
+        findings += obstacles
     uncovered = sorted(agents.difference(active))
     if "daemon" not in active and (uncovered or not active):
         whose = f"{', '.join(uncovered)} " if active else ""

@@ -192,3 +192,8 @@ def test_output_that_cannot_be_written(dsh, redirection, arguments):
         pytest.skip("This system has no /dev/full.")
     message = dsh.process(*arguments, prefix=["sh", "-c", f'"$@" {redirection}', "sh"]).refusal()
     assert "Cannot write the output" in message
+
+
+def test_a_word_of_the_manual_leads_to_its_command(dsh):
+    done = dsh("rewind")
+    assert (done.code, "dsh restore latest --turn" in done.err) == (2, True)

@@ -18,7 +18,9 @@ def hooked(world, name, key=None):
     world.env["DSH_RESUME_HOME"] = str(home)
     world.dsh_json("hooks", "install", "--adapter", name)
     if name == "codex":
+        assert world.dsh_json("status")["autosave"] == []
         agent.trust_hooks()
+        assert world.dsh_json("status")["autosave"] == ["codex"]
     world.env["DSH_RESUME_HOME"] = str(world.root / "elsewhere")
     return agent, home
 

@@ -177,3 +177,27 @@ def test_only_a_limit_gives_an_offer_and_only_of_agents_that_are_here(dsh):
         dsh.program(program, "")
     assert offer("rate_limit") == "To go on in another agent, run `dsh resume --in codex 0123456789abc` (or in pi)."
     assert (offer("server_error"), offer(None)) == ("", "")
+
+
+def test_hooks_that_the_agent_does_not_run_are_no_autosave(dsh, settings):
+    dsh.session()
+    dsh.program("codex", "")
+    dsh.json("hooks", "install")
+    shown = dsh("status").out
+    assert all(text in shown for text in ("hooks in cc.", "until you trust them", "dsh capture --all"))
+    settings.write_text(json.dumps(json.loads(settings.read_text()) | {"disableAllHooks": True}))
+    assert dsh.json("status")["autosave"] == []
+    assert "Nothing saves sessions automatically" in dsh("doctor").out
+
+
+@pytest.mark.parametrize("config", ["", "hooks = 3", "[hooks", "[hooks.state]\nx = 3", '[hooks.state."x:stop:0:0"]'])
+def test_codex_hooks_are_untrusted_whatever_else_its_config_says(dsh, config):
+    dsh.json("hooks", "install", "--adapter", "codex")
+    (dsh.home / ".codex/config.toml").write_text(config)
+    assert dsh.json("status")["autosave"] == []
+
+
+def test_init_lists_only_the_agents_that_have_sessions(dsh):
+    dsh.session()
+    shown = dsh("init").out
+    assert ("1 session" in shown, "0 sessions" in shown) == (True, False)

@@ -153,8 +153,9 @@ def test_at_a_usage_limit_the_other_agents_are_offered(dsh, session):
     dsh.program("pi", 'echo PI "$1"; exit 7')
     assert "--in pi" in kinds(dsh.json("resume"))["usage-limit"]["message"]
     assert "CLAUDE" in dsh.terminal("resume", keys="0\n").out
-    done = dsh.terminal("resume", keys="\n")
-    assert (done.code, "PI --session" in done.out) == (7, True)
+    for keys in ("\n", "9\npi\n"):
+        done = dsh.terminal("resume", keys=keys)
+        assert (done.code, "PI --session" in done.out) == (7, True)
 
 
 def test_an_agent_that_exits_at_its_limit_is_followed_by_the_offer(dsh, session):
