@@ -90,7 +90,7 @@ def left_notes(plan: Plan, settings: Sequence[str]) -> Iterator[Note]:
             else:
                 yield Note(f"apply-{why}", message, "warning", len(names), {"which": names})
     if names := sorted(printable(path) for path in plan.redacted if path in plan.files):
-        message = f"These files have placeholders where secrets were redacted: {named(names)}."
+        message = f"These files have placeholders where secrets were redacted: {listed(names)}."
         yield Note("placeholders-applied", message, "warning", len(names), {"which": names})
     if settings and not plan.held:
         names = [printable(path) for path in settings]

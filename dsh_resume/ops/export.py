@@ -25,7 +25,7 @@ from dsh_resume.store import Snapshot
 from dsh_resume.system.files import NewFiles
 from dsh_resume.system.paths import is_nameable, stays_inside
 from dsh_resume.system.spool import Spool, temporary_file
-from dsh_resume.term.wording import SHORT_ID, counted
+from dsh_resume.term.wording import SHORT_ID, counted, listed
 from dsh_resume.transfer.age import Passphrase, Recipients
 from dsh_resume.transfer.atif_write import TrajectoryWriter
 from dsh_resume.transfer.bundle import pack
@@ -46,7 +46,6 @@ _DOCUMENT_SUFFIXES: dict[ExportFormat, str] = {"ir": ".json", "atif": ".json", "
 _FORMATS_BY_SUFFIX: dict[str, ExportFormat] = {".md": "markdown", ".html": "html"}
 
 _STREAM = "-"
-_MAX_NAMED = 10
 
 _SUBAGENT_OMITTED = Tally(
     "subagent-omitted",
@@ -158,8 +157,7 @@ def _report_files(runtime: Runtime, snapshots: Sequence[Snapshot], report: Repor
                 commits = max(commits, state.git.commits if state.git else 0)
     held = [counted(commits, "unpushed commit")] if commits else []
     if names:
-        shown = [printable(name) for name in sorted(names)[:_MAX_NAMED]] + ["…"] * (len(names) > _MAX_NAMED)
-        held.append(f"{counted(len(names), 'uncommitted file')} ({', '.join(shown)})")
+        held.append(f"{counted(len(names), 'uncommitted file')} ({listed(sorted(map(printable, names)))})")
     if held:
         report.add(Note("files-included", f"Of the project, this includes {' and '.join(held)}."))
 

@@ -246,7 +246,7 @@ def _notes_on_rewind(runtime: Runtime, conversation: Conversation, head: State) 
         command = _opened(runtime, last, last.session, ()).resume_command
         message = (
             f"This has all {head.trace.turns:,} turns, although you went back to turn {last.trace.turns:,} "
-            f"{ago(runtime.now() - last.started)}. To go on from there instead, run `{command}`."
+            f"({ago(runtime.now() - last.started)}). To go on from there instead, run `{command}`."
         )
         yield Note("rewind-not-taken", message, "warning")
 
