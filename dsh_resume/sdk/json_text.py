@@ -40,6 +40,11 @@ def plain_json(text: str) -> str:
 _cached_plain_json = lru_cache(maxsize=1)(plain_json)
 
 
+def unusable(file: Path, cause: str) -> DshError:
+    """Return the error that says why a file of settings cannot be edited."""
+    return DshError(f"Cannot use {file}: {cause}.", hint="Nothing in it was changed. Fix it, and try again.")
+
+
 def _margin(space: str) -> str:
     """Return the indent of the last line."""
     line = space.rpartition("\n")[2]
@@ -79,7 +84,7 @@ class JsonText:
 
     def refuse(self, cause: str) -> NoReturn:
         """Raise the `DshError` that says why the file cannot be used."""
-        raise DshError(f"Cannot use {self._file}: {cause}.", hint="Nothing in it was changed. Fix it, and try again.")
+        raise unusable(self._file, cause)
 
     def get(self, *place: str | int) -> Any:
         """Return the decoded value at `place`, by default the whole object."""

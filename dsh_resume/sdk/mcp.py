@@ -7,8 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path, PurePath
 from typing import Any, NoReturn
 
-from dsh_resume.errors import DshError
-from dsh_resume.sdk.json_text import JsonText
+from dsh_resume.sdk.json_text import JsonText, unusable
 
 __all__ = ["SERVER_NAME", "JsonServers", "McpServers", "TomlServers"]
 
@@ -55,7 +54,7 @@ class McpServers(ABC):
         return False
 
     def refuse(self, cause: str) -> NoReturn:
-        raise DshError(f"Cannot use {self.file}: {cause}.", hint="Nothing in it was changed. Fix it, and try again.")
+        raise unusable(self.file, cause)
 
 
 class JsonServers(McpServers):

@@ -7,11 +7,11 @@ import json
 import re
 import tomllib
 from collections.abc import Sequence
-from typing import Any, NoReturn
+from typing import Any
 
-from dsh_resume.errors import DshError
 from dsh_resume.sdk.hooks import HOOK_ARGUMENTS
 from dsh_resume.sdk.json_hooks import JsonHooks, is_our_command
+from dsh_resume.sdk.json_text import unusable
 from dsh_resume.system.shell import hook_line
 
 __all__ = ["TomlHooks"]
@@ -26,10 +26,10 @@ class TomlHooks(JsonHooks):
         try:
             settings = tomllib.loads(text)
         except (tomllib.TOMLDecodeError, RecursionError) as error:
-            self._refuse(f"it is not valid TOML ({error})")
+            raise unusable(self.file, f"it is not valid TOML ({error})") from error
         hooks = settings.get("hooks", [])
         if not isinstance(hooks, list):
-            self._refuse("`hooks` is not a list")
+            raise unusable(self.file, "`hooks` is not a list")
         events = self.triggers if command else ()
         wanted = [{"event": event, "command": hook_line(command or ()), **self.options} for event in events]
         if [_identity(hook) for hook in hooks if _is_ours(hook)] == list(map(_identity, wanted)):
@@ -43,11 +43,8 @@ class TomlHooks(JsonHooks):
             edited += "".join(line + newline for line in lines)
         expected = settings | {"hooks": [hook for hook in hooks if not _is_ours(hook)] + wanted}
         if {"hooks": []} | _parsed(edited) != expected:
-            self._refuse("its `hooks` are not written as `[[hooks]]` tables")
+            raise unusable(self.file, "its `hooks` are not written as `[[hooks]]` tables")
         return edited
-
-    def _refuse(self, cause: str) -> NoReturn:
-        raise DshError(f"Cannot use {self.file}: {cause}.", hint="Nothing in it was changed. Fix it, and try again.")
 
 
 def _is_ours(hook: object) -> bool:

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import zstandard
 from msgspec import Struct
 
-from dsh_resume.ir import Branch, Log, Node, Subagent, dead_branches
+from dsh_resume.ir import Branch, Log, Node, Subagent
 from dsh_resume.ir.actions import Move
-from dsh_resume.search_index.passages import absolute_path, changes_in, texts_of
+from dsh_resume.search_index.passages import absolute_path, changes_in, dead_places, texts_of
 from dsh_resume.system.spool import Spool
 
 _LONG_PROMPT = 1500  # characters
@@ -186,10 +186,5 @@ def _places(branch: Branch) -> Iterator[tuple[int, tuple[int | None, int | None]
         for index in step:
             messages += outline[index].role in ("user", "assistant")
             yield index, (turn or None, None)
-    if messages == sum(1 for node in outline if node.role in ("user", "assistant") and node.thread is None):
-        return
-    for number, dead in enumerate(dead_branches(branch.session), 1):
-        turn = dead.turns
-        for index in reversed(dead.own):
-            yield index, (turn or None, number)
-            turn -= outline[index].role == "user"
+    if messages != sum(1 for node in outline if node.role in ("user", "assistant") and node.thread is None):
+        yield from dead_places(branch.session)

@@ -33,7 +33,9 @@ class WrittenFile(NamedTuple):
 
 def passages_of(session: Session) -> Iterator[Passage]:
     """Yield the passages of every node, on the live branch and on dead ones."""
-    positions = _positions(session)
+    positions = dict(dead_places(session))
+    for live_turn in turns_of(session):
+        positions.update((index, (live_turn.number, None)) for step in live_turn.steps for index in step)
     for index, node in enumerate(session.log):
         texts: dict[PassageKind, list[str]] = {}
         for kind, text in texts_of(node):
@@ -63,18 +65,13 @@ def files_of(session: Session) -> dict[str, WrittenFile]:
     return files
 
 
-def _positions(session: Session) -> dict[int, tuple[int | None, int | None]]:
-    """Return the numbers of each node's turn and dead branch, by the node's index in the log."""
-    positions: dict[int, tuple[int | None, int | None]] = {}
-    for number, dead_branch in enumerate(dead_branches(session), 1):
-        turn = dead_branch.turns
-        for index in reversed(dead_branch.own):
-            positions[index] = turn or None, number
-            if session.log.outline[index].role == "user":
-                turn -= 1
-    for live_turn in turns_of(session):
-        positions.update((index, (live_turn.number, None)) for step in live_turn.steps for index in step)
-    return positions
+def dead_places(session: Session) -> Iterator[tuple[int, tuple[int | None, int | None]]]:
+    """Yield the index of each node on a dead branch, with the numbers of its turn and of that branch."""
+    for number, dead in enumerate(dead_branches(session), 1):
+        turn = dead.turns
+        for index in reversed(dead.own):
+            yield index, (turn or None, number)
+            turn -= session.log.outline[index].role == "user"
 
 
 def texts_of(node: Node) -> Iterator[tuple[PassageKind, str]]:
