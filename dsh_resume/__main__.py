@@ -22,10 +22,12 @@ def main() -> None:
 
     # Loading modules and reading sessions make many objects and few cycles, so the default collects far too often.
     gc.set_threshold(200_000)
-    from dsh_resume.cli.main import run
-
     try:
+        from dsh_resume.cli.main import run
+
         run()
+    except KeyboardInterrupt:  # Click does the same, but only once it is loaded.
+        sys.exit("\nAborted!")
     finally:
         gc.freeze()  # Otherwise the interpreter would scan every object once more as it exits.
 

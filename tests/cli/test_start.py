@@ -72,3 +72,19 @@ def test_a_command_loads_only_the_adapters_that_it_needs(dsh):
     assert loaded("sessions", "--adapter", "cc") & adapters == {"dsh_cc"}
     assert loaded("switch", "pi", "--from", "cc") & adapters == {"dsh_cc", "dsh_pi"}
     assert loaded("list") & adapters == set()
+
+
+def test_ctrl_c_while_the_program_loads_gives_no_traceback():
+    script = """
+import sys
+
+def interrupt(event, arguments):
+    if event == "import" and arguments[0] == "click":
+        raise KeyboardInterrupt
+
+sys.addaudithook(interrupt)
+from dsh_resume.__main__ import main
+main()
+"""
+    result = subprocess.run([sys.executable, "-c", script, "--version"], capture_output=True, text=True)
+    assert (result.returncode, result.stderr.strip()) == (1, "Aborted!")
