@@ -3,7 +3,6 @@
 import hashlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import zip_longest
 from typing import IO, NamedTuple
 
 import msgspec
@@ -20,6 +19,7 @@ from dsh_resume.ops.secret_scan import (
     NOTHING_WRITTEN,
     SecretPolicy,
     SecretsFound,
+    covering_snapshots,
     holds_personal_text,
     scan_bytes,
     scan_snapshots,
@@ -234,19 +234,13 @@ class _Pusher:
             self._state.mark_seen(redacted_key(snapshot.id))
 
     def _scan_conversations(self, snapshots: Sequence[Snapshot]) -> None:
-        """Scan the new part of a session's IR, since native files may encode their text.
-
-        An IR holds the whole history, so a snapshot is skipped if the next one is at least as long.
-        """
+        """Scan the new part of a session's IR, since native files may encode their text."""
         if not self._must_scan:
             return
-        newest = snapshots[-1]
-        session = session_key(newest)
-        shapes = self._runtime.store.shapes(newest.adapter, newest.session_id)
+        session = session_key(snapshots[-1])
+        shapes = self._runtime.store.shapes(snapshots[-1].adapter, snapshots[-1].session_id)
         with_files = [snapshot for snapshot in snapshots if snapshot.id in shapes]
-        for snapshot, later in zip_longest(with_files, with_files[1:]):
-            if later and shapes[later.id].length >= shapes[snapshot.id].length:
-                continue
+        for snapshot in reversed(list(covering_snapshots(self._runtime, with_files))):
             with suppress(SnapshotDamaged, NotFound):  # `_push_snapshot` meets the same error, and deals with it.
                 for conversation in scan_inputs(self._runtime, snapshot, parts=()):
                     with Spool(conversation.chunks).open() as file:

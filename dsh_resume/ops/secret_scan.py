@@ -120,20 +120,23 @@ def scan_workspace(runtime: Runtime, checker: WorkspaceChecker, snapshot: Snapsh
 
 
 def holds_personal_text(runtime: Runtime, snapshots: Sequence[Snapshot]) -> bool:
-    """Return whether snapshots of one session, oldest first, hold the user's global instructions or memory.
+    """Return whether snapshots of one session, oldest first, hold the user's global instructions or memory."""
+    return any(personal_names(runtime, snapshot) for snapshot in covering_snapshots(runtime, snapshots))
 
-    If the agent only appends, a snapshot need not be read whose main file is the start of one that was.
+
+def covering_snapshots(runtime: Runtime, snapshots: Sequence[Snapshot]) -> Iterator[Snapshot]:
+    """Yield, newest first, those of a session's snapshots whose conversations hold all that any of them does.
+
+    If the agent only appends, a snapshot is left out whose main file is the start of a later one's.
     """
-    store, adapter = runtime.store, SnapshotReader(runtime, snapshots[-1]).adapter
     pending = list(snapshots)
+    store, adapter = runtime.store, SnapshotReader(runtime, pending[-1]).adapter if pending else None
     while pending:
-        if personal_names(runtime, newest := pending.pop()):
-            return True
+        yield (newest := pending.pop())
         if pending and adapter and adapter.append_only:
             with suppress(DshError):  # The push reports a snapshot that is damaged or gone.
                 contained = prefix_snapshots(store, newest, {older.id: store.files(older.id)[:1] for older in pending})
                 pending = [older for older in pending if older.id not in contained]
-    return False
 
 
 def validate_policy(runtime: Runtime, policy: SecretPolicy) -> None:

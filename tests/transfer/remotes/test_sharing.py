@@ -1,5 +1,6 @@
 """Tests push and pull between homes, over a folder."""
 
+import base64
 import hashlib
 import shutil
 from unittest.mock import Mock
@@ -12,6 +13,7 @@ from dsh_resume.errors import DshError
 from dsh_resume.transfer import remote_format
 from dsh_resume.transfer.backend import FolderRemote
 from dsh_resume.transfer.remote_format import Logs
+from tests.adapters.opencode import helpers as opencode
 from tests.conformance.processes import wait_until
 from tests.support.made_up import made_up
 from tests.transfer.remotes.homes import Machine, noise, objects, unpacked
@@ -123,6 +125,17 @@ def test_a_secret_holds_its_session_back(dsh, machine, share, flag):
     assert set(b.json("pull")["snapshots"]) == {clean, first, sent}
     a.capture(dsh.session("cc", *messages, "More", "Done", session_id=session.id))
     assert a("push").code == (flag == "--redact")
+
+
+def test_an_encoded_secret_is_found_in_a_state_that_a_longer_one_has_replaced(dsh, machine, share):
+    a, db = machine("a"), opencode.Database(dsh, "2")
+    encoded = base64.b64encode(f"Use {SECRET.text}".encode()).decode()
+    db.second(("user", {"text": "Why?", "files": [{"mime": "text/plain", "name": "a.txt", "data": encoded}]}))
+    leaky = a.json("capture", "--session", opencode.ID)["id"]
+    db.sql("UPDATE session_message SET data = json_set(data, '$.files', json('[]'), '$.text', ?)", "Go on. " * 500)
+    a.json("capture", "--session", opencode.ID)
+    assert leaky[:12] in a("push").refusal()
+    assert encoded.encode() not in unpacked(share)
 
 
 def test_a_secret_that_two_pushes_would_split_or_that_is_a_name_is_found(machine, share):
