@@ -1,4 +1,8 @@
-"""Measures `capture --all` on a home of 300 MB: the first beside agentsview, and the next beside a listing."""
+"""Measures `capture --all` on a home of 300 MB: the first beside agentsview, and the next beside a listing.
+
+The home has 326 sessions of Claude Code and Codex: the public corpus, and reworded copies of it. The times include
+child processes. A home of 30 MB shows how the time grows, and the memory is that of the largest process.
+"""
 
 import json
 import time

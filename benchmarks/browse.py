@@ -1,4 +1,10 @@
-"""Measures how soon the browser lists 2,000 sessions, and its longest stall while it opens a 50 MB session."""
+"""Measures how soon the browser lists 2,000 sessions, and its longest stall while it opens a 50 MB session.
+
+The sessions have 100 kB and lie in 200 projects. The time to the first rows includes start-up, with a cold cache.
+
+A timer on the browser's event loop asks to run every millisecond, at 120 by 40 cells without a terminal. A stall is how
+late it comes, in wall-clock time, so a busy machine lengthens it. Each figure is the median of 3 runs' longest stalls.
+"""
 
 import asyncio
 import gc

@@ -1,4 +1,7 @@
-"""Measures `list` and `inspect` in a store of 100,000 snapshots, against one of 100."""
+"""Measures `list` and `inspect` in a store of 100,000 snapshots, against one of 100.
+
+The large store has 5,000 sessions in 200 projects. Each figure is the median of 5.
+"""
 
 import io
 from functools import partial

@@ -1,4 +1,9 @@
-"""Measures `status` and `resume --print` against `sessions --all`, with 2,000 sessions in 200 projects."""
+"""Measures `status` and `resume --print` against `sessions --all`, with 2,000 sessions in 200 projects.
+
+The sessions have 100 kB, each project is a git repository, and the cache is warm. Each figure is the median of 9. The
+store is first empty, then has every session, and then also a move through three agents. One more run of `status` has no
+cache, and must give the same answer.
+"""
 
 import json
 import os

@@ -1,4 +1,9 @@
-"""Measures the daemon over 5,000 sessions: idle, through 10,000 changes, and from a write to its snapshot."""
+"""Measures the daemon over 5,000 sessions: idle, through 10,000 changes, and from a write to its snapshot.
+
+The sessions are small, and lie in one project. The idle share is the CPU time of the 30 seconds after the catch-up,
+plus one scan of all sessions for each 300 seconds. CPU and memory are the daemon's own, without the short-lived child
+that maintains the store meanwhile. The delay is wall-clock time, the slowest of 3. The changes come 1,000 at a time.
+"""
 
 import sys
 import time

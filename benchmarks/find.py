@@ -1,4 +1,13 @@
-"""Measures `dsh find` beside fast-resume: the first answer, an answer after one more turn, and the ranking."""
+"""Measures `dsh find` beside fast-resume: the first answer, an answer after one more turn, and the ranking.
+
+The home has 300 MB in 326 sessions of Claude Code and Codex: 40 published ones, and reworded copies of them.
+fast-resume runs offline, and indexes only prompts and replies. Our first answer (the median of 3) is from titles,
+prompts and replies, and the background process that adds the tool output is not counted in it. Warm commands are the
+median of 5.
+
+Each query has one model-labelled right session. Both sets were at hand while the ranking was written, so neither is
+held out. They are asked once among the published sessions, and once among all.
+"""
 
 import json
 import os

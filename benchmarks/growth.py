@@ -2,6 +2,9 @@
 
 Run `python -m benchmarks.growth [--no-peers] [FILE...]`. By default it takes the sessions of 2 MB or more in
 ../shared/corpus. git, restic and borg store the same 200 states of the first file, if they are installed.
+
+The steps have equal line counts, and `gc` runs at the end. All snapshots stay, each with its IR. The size is that of
+the whole folder `store/`, of which about 25 kB is the empty store.
 """
 
 import io

@@ -1,4 +1,9 @@
-"""Measures `log` over thousands of unread snapshots, and `diff`, beside reading the session once."""
+"""Measures `log` over thousands of unread snapshots, and `diff`, beside reading the session once.
+
+A session of 22 MB has 2,000 automatic snapshots, in a project with 200 other sessions. `diff` compares the middle
+snapshot with the last, from their edits. Each figure is the median of 3, after a first `log` that also reads the
+session and the others.
+"""
 
 from functools import partial
 

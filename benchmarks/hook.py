@@ -1,4 +1,8 @@
-"""Measures how long an agent waits for its hook, against starting Python."""
+"""Measures how long an agent waits for its hook, against starting Python.
+
+That is the wall-clock time until the command has ended and closed its pipes, for the exit event of a 1 MB session, as
+the median of 31. The detached process that saves the session is not counted.
+"""
 
 import json
 import os

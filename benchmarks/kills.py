@@ -1,6 +1,10 @@
 """Kills concurrent captures, gc runs and restores at random, then looks for anything lost or half-written.
 
 Run `python -m benchmarks.kills [KILLS]`. It needs `fork`: workers start warm, so a kill meets work and not an import.
+
+Five processes work on one store. One of them gets a SIGKILL every 40 ms on average and is replaced, and each 100 kills
+have a new store. Every snapshot that was reported saved is then compared with its source, every other one is read
+through its checksums, and every restored session must have all its records.
 """
 
 import io

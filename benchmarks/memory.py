@@ -1,4 +1,9 @@
-"""Measures the peak memory of each adapter's writer and reader, on a 500 MB session that goes from agent to agent."""
+"""Measures the peak memory of each adapter's writer and reader, on a 500 MB session that goes from agent to agent.
+
+The peak is that of resident memory, in one run. The session is generated in Claude Code's format. It is restored into
+Claude Code and Synapse, then into Codex, and that copy is captured and restored into pi. So the last steps include
+reading the copy's origin. A Synapse thread gets only the newest part of so long a history.
+"""
 
 import json
 from pathlib import Path

@@ -1,4 +1,7 @@
-"""Measures the memory and time of a page of a 500 MB session, beside those of its IR document."""
+"""Measures the memory and time of a page of a 500 MB session, beside those of its IR document.
+
+The session is generated. Each format is exported once, without the search for secrets.
+"""
 
 from benchmarks.support.measure import DSH, judge, scratch_home
 from benchmarks.support.sessions import MB, Session

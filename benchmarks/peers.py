@@ -1,4 +1,12 @@
-"""Compares DSH-Resume with the converters on PyPI: starting, listing 1,000 sessions, and converting one of 50 MB."""
+"""Compares DSH-Resume with the converters on PyPI: starting, listing 1,000 sessions, and converting one of 50 MB.
+
+The peers get an environment in the user's cache folder. The tools take turns, after a round that warms the caches. The
+figures are the medians of 21 starts, 5 listings and 3 conversions. The sessions come from `support/sessions.py`, and
+those of the listing have 160 kB. harness-convert and seshport cannot write pi's format, so they write Codex's.
+
+`dsh switch` parses once, as a converter does, but also saves a snapshot and fits the history to the model's window.
+`capture` and `restore` also store the IR and read it back, and do not save in haste.
+"""
 
 import hashlib
 import subprocess

@@ -1,4 +1,9 @@
-"""Measures first pulls from a folder and from SeaweedFS: of a long history, and of many sessions over a slow line."""
+"""Measures first pulls from a folder and from SeaweedFS: of a long history, and of many sessions over a slow line.
+
+An empty store pulls, and SeaweedFS listens on loopback. The history is one session with a snapshot after each turn of
+at least 20 kB. For the 1,000 sessions, each request first waits 30 ms. Each figure is the best of 3. The clock time
+needs an idle core, because a pull stores what has come while it makes 16 requests at a time.
+"""
 
 import json
 import os

@@ -1,4 +1,8 @@
-"""Measures a push and a pull of one more turn of a 50 MB session, and their requests when there is nothing new."""
+"""Measures a push and a pull of one more turn of a 50 MB session, and their requests when there is nothing new.
+
+The remote is a folder, plain or encrypted to one key. The allowance is three times the turn's size under zstd, plus 8
+kB. A request is one call to the folder: a put, a get or a listing.
+"""
 
 import io
 import os

@@ -1,4 +1,9 @@
-"""Measures warm calls of `dsh mcp` beside the same shell commands, and the server's memory over 1,000 calls."""
+"""Measures warm calls of `dsh mcp` beside the same shell commands, and the server's memory over 1,000 calls.
+
+The home is that of `find`, and the project has 19 of its sessions. One server answers 250 calls of each kind, and the
+shell's figure is the mean of five or more runs. The server also redacts. Its `show` keeps the session that it read
+last, and does not look for a newer state.
+"""
 
 import json
 import subprocess

@@ -2,6 +2,9 @@
 
 Run `python -m benchmarks repair`, or `python -m benchmarks.repair [DAMAGES [SHAPE…]]`. No agent's file and no remote is
 left. A session counts as lost unless its last snapshot comes back under its id, byte for byte.
+
+Nine damages in ten are 4 KiB of zeros or noise, the file's first blocks among them. The tenth cuts up to 4 KiB off its
+end. Further runs have no recovery file, or cut off the last 1%, 10% and 50% of the file.
 """
 
 import hashlib

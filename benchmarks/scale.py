@@ -1,4 +1,10 @@
-"""Measures capture and restore at 500 MB against 50 MB, and saving 10 kB more of 1 GB against hashing it."""
+"""Measures capture and restore at 500 MB against 50 MB, and saving 10 kB more of 1 GB against hashing it.
+
+The session is generated, and is restored into pi. The figure for 50 MB is the median of 3, and 500 MB is run once.
+
+Saving is the first step of a capture, measured as a process of its own (the median of 3). It is one pass of hashing, so
+its ratio differs from 1 by noise. `dsh capture`, which is run once, then reads the whole session again to make its IR.
+"""
 
 import sys
 

@@ -1,4 +1,8 @@
-"""Measures a warm search over 1 GB of sessions, beside `grep -r` on the originals."""
+"""Measures a warm search over 1 GB of sessions, beside `grep -r` on the originals.
+
+The 100 sessions are generated from Python's own source. A search asks for 20 hits. Its CPU time includes the check of
+the store and leaves out start-up, and is the median of 5. `grep -rcF` reads cached files, and is the median of 3.
+"""
 
 import os
 import statistics

@@ -1,4 +1,12 @@
-"""Compares our rules with detect-secrets: recall, false alarms and speed."""
+"""Compares our rules with detect-secrets: recall, false alarms and speed.
+
+Ten made-up secrets of each of 38 kinds are planted, each as plain text and within a JSON record. The false alarms and
+the speed are from the public corpus. detect-secrets runs without its two entropy rules, which flag ids and signatures.
+
+Made-up values are also put into forms of env files, code, config and commands: plain, in JSON, and in JSON within JSON.
+The later set of forms was written after the rules were tuned on the first, by the same model. Rules for five of its
+forms were added afterwards, so the figure that is printed for it is no longer that of untried forms.
+"""
 
 import json
 import resource

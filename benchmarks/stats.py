@@ -1,4 +1,9 @@
-"""Measures `stats` beside ccusage, and what it costs as the store grows in sessions, snapshots and size."""
+"""Measures `stats` beside ccusage, and what it costs as the store grows in sessions, snapshots and size.
+
+The comparison is on the captured home of `backlog`, beside the binary of ccusage (`daily --offline --json`), as the
+median of 3. Tokens are compared in each kind and on each day. The other figures are without the cache, where `stats`
+reads one session at a time and sums it in a temporary file.
+"""
 
 import json
 from pathlib import Path

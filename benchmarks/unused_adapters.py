@@ -1,4 +1,9 @@
-"""Measures what the adapters of agents that are not on the machine add to `sessions` and to a hook's worker."""
+"""Measures what the adapters of agents that are not on the machine add to `sessions` and to a hook's worker.
+
+The machine has only Claude Code, with one session of 100 kB. Either fifteen adapters are registered (ours, and copies
+of the example), or only its own. Each figure is the median of 31. A worker is timed from its start until it has saved
+and maintained the session.
+"""
 
 import json
 import shutil

@@ -1,4 +1,8 @@
-"""Measures what the workspace adds to a capture in a repository of 50,000 files with ten changed, over `git status`."""
+"""Measures what the workspace adds to a capture in a repository of 50,000 files with ten changed, over `git status`.
+
+The figure is wall-clock time, as the median of 11. The session is short, and start-up is not counted. One repository
+has a commit that its remote lacks. The other has no remote, and is too large for its commits to be kept.
+"""
 
 import os
 import statistics
