@@ -1,5 +1,6 @@
 """Writes to standard output and standard error, asks the user, and draws the progress bar."""
 
+import errno
 import os
 import re
 import shutil
@@ -12,6 +13,7 @@ from typing import TYPE_CHECKING, TextIO
 
 from dsh_resume.errors import Ambiguous, DshError
 from dsh_resume.ir import Report
+from dsh_resume.system.host import is_closed_pipe
 from dsh_resume.system.shell import with_own_command
 from dsh_resume.term.table import cut
 from dsh_resume.term.text import joined, styled, uncoloured
@@ -176,9 +178,9 @@ def output_errors(stream: TextIO) -> Iterator[None]:
     """Turn a failure to write to a standard stream into a `DshError`, and discard all that is written to it later."""
     try:
         yield
-    except BrokenPipeError:
-        raise
     except OSError as error:
+        if is_closed_pipe(error):
+            raise BrokenPipeError(errno.EPIPE, os.strerror(errno.EPIPE)) from error
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())  # Python flushes it again at exit.
         if stream is not sys.stderr:
             hint = "The command has run. Send its output to a file on a disk with free space."

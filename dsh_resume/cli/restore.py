@@ -96,9 +96,7 @@ apply_options = option_group(
 @click.option("--fetch", is_flag=True, help="Let --workspace use the repositories that a received snapshot names.")
 @click.option("--original", is_flag=True, help="Put the exact files back, under the same id, if the agent lacks it.")
 @click.option("--all", "all_", is_flag=True, help="With --original and no REF: every saved session that is missing.")
-@click.option(
-    "--project", type=click.Path(path_type=Path), metavar="DIR", help="With --all, only those that ran in or below DIR."
-)
+@click.option("--project", type=click.Path(), metavar="DIR", help="With --all, only those that ran in or below DIR.")
 def restore(
     runtime: Runtime,
     console: Console,

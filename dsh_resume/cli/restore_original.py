@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -51,7 +50,7 @@ def put_back_one(runtime: Runtime, console: Console, ref: str, **options: Any) -
         raise click.UsageError(f"{error.message} {error.hint}") from None
 
 
-def put_back_all(runtime: Runtime, console: Console, *, project: Path | None, verbose: bool, **options: Any) -> int:
+def put_back_all(runtime: Runtime, console: Console, *, project: str | None, verbose: bool, **options: Any) -> int:
     """Put back every session that its agent lacks, show them and the errors, and return the exit code."""
     from dsh_resume.ops.restore_original import restore_originals
 

@@ -118,6 +118,7 @@ def _print_file(runtime: Runtime, console: Console, ref: str, path: str) -> None
     """Print a recovered file: its exact bytes into a pipe or a file, and safe text on a terminal."""
     from base64 import b64encode
 
+    from dsh_resume.cli.console import output_errors
     from dsh_resume.ops.search import recover_file
 
     content = ask_if_ambiguous(console, lambda selector: recover_file(selector, path, runtime=runtime), ref)
@@ -126,8 +127,9 @@ def _print_file(runtime: Runtime, console: Console, ref: str, path: str) -> None
             {"path": path, "base64": b64encode(content).decode()}, [content.decode(errors="replace")], verbatim=True
         )
     else:
-        sys.stdout.buffer.write(content)
-        sys.stdout.flush()
+        with output_errors(sys.stdout):
+            sys.stdout.buffer.write(content)
+            sys.stdout.flush()
 
 
 def _hit_lines(hits: Sequence[SearchHit], width: int) -> Iterator[str]:

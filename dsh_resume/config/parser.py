@@ -187,4 +187,5 @@ def _exclude_forms(pattern: str, file: Path, user: User) -> list[str]:
     if not pattern.strip():
         raise DshError(f"In {file}, `exclude` has an empty pattern.", hint="Remove it.")
     absolute = os.path.normpath(_absolute(path, file, user))
-    return list(dict.fromkeys([absolute, os.path.realpath(absolute)]))
+    without_drive = [os.path.normpath(path)] if pattern.startswith("/") else []  # It may be another system's folder.
+    return list(dict.fromkeys([absolute, os.path.realpath(absolute), *without_drive]))

@@ -1,5 +1,6 @@
 """Tests what `dsh restore --original` needs: a deleted session comes back as it was, and nothing else is touched."""
 
+import os
 from functools import partial
 from pathlib import Path
 
@@ -37,7 +38,7 @@ def test_a_deleted_session_comes_back_as_it_was_and_only_once(bench: Bench) -> N
 
     assert (restored.written, back.summary, back.source.path) == (True, session.summary, session.source.path)
     assert [bench.collected(each) for each in (other, back)] == contents
-    assert {path.stat().st_mode & 0o077 for path in files.keys() - without.keys()} <= {0}
+    assert os.name == "nt" or {path.stat().st_mode & 0o077 for path in files.keys() - without.keys()} <= {0}
     assert not restore_original(snapshot, runtime=bench.runtime).written
     assert bench.files() == files
 

@@ -22,6 +22,7 @@ from dsh_resume.search_index.ranking import OUTPUT, Excerpts, Ranked, Ranking, w
 from dsh_resume.search_index.shelf import DOCUMENT_SHIFT, KIND_MASK
 from dsh_resume.search_index.terms import look_up
 from dsh_resume.search_index.tokens import storable
+from dsh_resume.system.paths import comparable
 from dsh_resume.system.shell import command_line
 from dsh_resume.term.wording import SHORT_ID, counted
 
@@ -322,19 +323,23 @@ def _changes(runtime: Runtime, index: FindIndex, typed: str, group_of: dict[int,
     """
     typed = storable(typed)
     absolute = {os.path.normpath(runtime.path(typed)), os.path.realpath(runtime.path(typed))}
-    exact = {storable(path).replace("\\", "/").rstrip("/") + "/" for path in absolute}
+    exact = tuple(_slashed(comparable(storable(path))) for path in absolute)
     relative = posixpath.normpath(typed.replace("\\", "/"))
     anywhere = None if relative.startswith(("/", "~", "../")) or relative in (".", "..") else f"/{relative}/"
     changes: dict[int, tuple[bool, int]] = {}
-    for name in {posixpath.basename(path[:-1]) for path in (*exact, *filter(None, [anywhere]))}:
+    for name in {posixpath.basename(_slashed(storable(path))[:-1]) for path in (*absolute, *filter(None, [anywhere]))}:
         for key, path in (row for shelf in index.shelves for row in shelf.files(name)):
-            spelled = "/" + path.replace("\\", "/").removeprefix("/") + "/"
-            is_exact = spelled.startswith(tuple(exact))
+            is_exact = _slashed(comparable(path)).startswith(exact)
             if (group := group_of.get(key >> DOCUMENT_SHIFT)) is not None and (
-                is_exact or (anywhere or "\0") in spelled
+                is_exact or (anywhere or "\0") in _slashed(path)
             ):
                 changes[group] = max(changes.get(group, (False, 0)), (is_exact, key))
     return changes
+
+
+def _slashed(path: str) -> str:
+    """Return a path with `/` before, between and after its parts, also if it starts with a drive."""
+    return ("/" + path.replace("\\", "/").removeprefix("/")).rstrip("/") + "/"
 
 
 def _whole(text: str) -> tuple[str, tuple[str, ...]]:

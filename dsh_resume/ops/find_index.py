@@ -7,7 +7,7 @@ changed goes onto a second shelf in memory, which a long-lived process keeps.
 import sqlite3
 import threading
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
@@ -87,7 +87,7 @@ def with_index(runtime: Runtime, use: Callable[["FindIndex"], T]) -> T:
     """Return `use(index)`. It is called again with a new index after damage, and with one in memory if need be."""
     file = index_file(runtime)
     with suppress(UnavailableIndex, UnusableIndex):
-        with suppress(UnusableIndex), connected(file, patience=_PATIENCE) as connection:
+        with suppress(UnusableIndex), _erasing_withheld(runtime), connected(file, patience=_PATIENCE) as connection:
             return use(FindIndex(runtime, [Shelf(connection)]))
         with connected(file, patience=_PATIENCE) as connection:
             return use(FindIndex(runtime, [Shelf(connection)], is_rebuilt=True))
@@ -103,6 +103,7 @@ def finish_index(runtime: Runtime) -> None:
     file = index_file(runtime)
     with (
         suppress(DshError, OSError),
+        _erasing_withheld(runtime),
         file_lock(_lock_file(runtime), timeout=1),
         connected(file, patience=60) as connection,
     ):
@@ -115,6 +116,22 @@ def is_being_finished(runtime: Runtime) -> bool:
     with suppress(OSError):
         return is_locked(_lock_file(runtime), patience=0)
     return False
+
+
+class _HoldsWithheld(UnusableIndex):
+    """The index has a session that is now withheld. Deleting its rows would leave its words in the file."""
+
+
+@contextmanager
+def _erasing_withheld(runtime: Runtime) -> Iterator[None]:
+    """Delete the caches if the block finds a withheld session, but only at its end: Windows deletes no open file."""
+    try:
+        yield
+    except _HoldsWithheld:
+        from dsh_resume.ops.forget import clear_caches
+
+        clear_caches(runtime)
+        raise
 
 
 def _lock_file(runtime: Runtime) -> Path:
@@ -168,10 +185,7 @@ class FindIndex:
         listed, entries = self._list(withheld, listing), self._all_entries()
         gone = [key for key, own in entries.items() if key not in listed and own[0].shelf is self._shelf]
         if not self._is_rebuilt and any(withheld.holds(*key, entries[key][0].facts.cwd) for key in gone):
-            from dsh_resume.ops.forget import clear_caches
-
-            clear_caches(self._runtime)  # Deleting its rows would leave its words in the file.
-            raise UnusableIndex("The search index held a session that is now excluded.", hint="Try again.")
+            raise _HoldsWithheld("The search index held a session that is now excluded.", hint="Try again.")
         self._listed = listed
         self._write([_Change(key, entries[key], []) for key in gone])
         stale = [key for key in listed if key not in entries or entries[key][0].facts.stamp != listed[key].stamp]

@@ -8,6 +8,7 @@ from pathlib import PurePath
 
 from dsh_resume.errors import DshError
 from dsh_resume.ops.runtime import Runtime
+from dsh_resume.system.paths import comparable
 
 
 class Withheld:
@@ -34,6 +35,7 @@ def is_excluded(cwd: str | None, patterns: Sequence[str]) -> bool:
 
 @lru_cache(maxsize=4096)  # Many sessions share a folder.
 def _matches(cwd: str, patterns: tuple[str, ...]) -> bool:
-    folders = [PurePath(cwd), *PurePath(cwd).parents]
+    project = PurePath(comparable(cwd))
+    folders = [project, *project.parents]
     texts = [text for folder in folders for text in (str(folder), folder.name)]
-    return any(text == pattern or fnmatchcase(text, pattern) for pattern in patterns for text in texts)
+    return any(text == pattern or fnmatchcase(text, pattern) for pattern in map(comparable, patterns) for text in texts)

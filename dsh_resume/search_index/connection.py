@@ -10,6 +10,7 @@ import zstandard
 from msgspec import MsgspecError
 
 from dsh_resume.errors import DshError
+from dsh_resume.system.access import make_private
 from dsh_resume.system.paths import sqlite_uri
 
 _NOT_DAMAGE = ("BUSY", "LOCKED", "FULL", "IOERR", "READONLY", "CANTOPEN", "PERM", "NOMEM")
@@ -38,6 +39,8 @@ def connected(file: Path, *, patience: float, read_only: bool = False) -> Iterat
             for folder in (file.parent.parent, file.parent):  # The cache may lie in our own folder, which is private.
                 folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             os.close(os.open(file, os.O_CREAT | os.O_RDWR, 0o600))
+            make_private(file.parent)
+            make_private(file)
     except OSError as error:
         raise UnavailableIndex(file, error.strerror) from error
     try:

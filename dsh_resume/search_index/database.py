@@ -18,7 +18,7 @@ from dsh_resume.search_index.connection import connected, ensure_tables, transac
 from dsh_resume.search_index.passages import Passage, PassageKind, WrittenFile
 from dsh_resume.search_index.tokens import split_camel_case, split_unspaced, storable
 
-_VERSION = 2
+_VERSION = 3
 """Raise it when the tables, the passages or the tokens change: an index of another version is rebuilt."""
 
 # A row of `place` is a passage. Its text is in `body`, and its tokens are in `word`, under the same id.

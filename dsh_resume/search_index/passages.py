@@ -1,12 +1,16 @@
 """Extracts what is indexed of a session: its passages of text, and the files that it wrote."""
 
+import ntpath
 import posixpath
+import re
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from dsh_resume.ir import Node, Session, dead_branches, turns_of
 from dsh_resume.ir.actions import Action, Delete, Edit, FileChange, Move, Patch, Write
 from dsh_resume.ir.node import Opaque, Reasoning, Text, ToolCall, ToolResult
+
+_ON_WINDOWS = re.compile(r"[A-Za-z]:[/\\]|\\\\")  # a drive or a network share
 
 PassageKind = Literal["user", "assistant", "reasoning", "tool"]
 
@@ -108,8 +112,10 @@ def _call_text(call: ToolCall) -> str:
 
 
 def absolute_path(cwd: str, path: str) -> str:
-    has_drive = path[1:2] == ":"
-    return path if has_drive else posixpath.normpath(posixpath.join(cwd, path))
+    """Return one spelling for a recorded path, by the rules of the system that recorded it."""
+    is_of_windows = _ON_WINDOWS.match(path) or (_ON_WINDOWS.match(cwd) and not path.startswith("/"))
+    rules = ntpath if is_of_windows else posixpath
+    return str(rules.normpath(rules.join(cwd, path)))
 
 
 def _file_changes(session: Session) -> Iterator[FileChange]:

@@ -13,6 +13,7 @@ from dsh_resume.errors import DshError
 from dsh_resume.store.model import Damage, SnapshotDamaged, StoreDenied
 from dsh_resume.system.access import make_private
 from dsh_resume.system.files import publish, sync_folder, temporary_beside
+from dsh_resume.system.host import is_in_use
 from dsh_resume.system.locks import folder_lock
 from dsh_resume.system.paths import sqlite_uri
 
@@ -237,7 +238,8 @@ class Database:
         try:
             yield
         except OSError as error:
-            raise self._failure(_BY_ERRNO.get(error.errno or 0, _OTHER), error.strerror) from error
+            known = _LOCKED if is_in_use(error) else _BY_ERRNO.get(error.errno or 0, _OTHER)
+            raise self._failure(known, error.strerror) from error
         except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
             # A UnicodeDecodeError means that SQLite's message quotes a garbled schema.
             if isinstance(error, sqlite3.ProgrammingError):

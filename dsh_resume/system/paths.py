@@ -52,6 +52,11 @@ def plain_path(path: str) -> str:
     return path[:1].upper() + path[1:] if path[1:2] == ":" else path
 
 
+def comparable(path: str) -> str:
+    """Return a path in one case and with one kind of slash on Windows, and elsewhere unchanged."""
+    return plain_path(path).lower() if is_windows() else path
+
+
 def real_path(path: str | os.PathLike[str]) -> str:
     """Return a path without links, spelled as a process that runs there would see it."""
     real = os.path.realpath(plain_path(os.fspath(path)))
