@@ -25,5 +25,5 @@ if __name__ == "__main__":
     if sys.argv[1:2] == ["--latest"]:
         test = [python, "-m", "tests.conformance.latest", *sys.argv[2:]]
     if sys.argv[1:2] == ["--wine"]:
-        test = [python, ROOT / "tests/wine.py", *sys.argv[2:]]
+        test = [python, "-m", "tests.wine", *sys.argv[2:]]
     sys.exit(subprocess.call(install, cwd=ROOT) or subprocess.call(test, cwd=ROOT))

@@ -9,10 +9,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+from tests.run import PARALLEL, SELECTION
+
 ROOT = Path(__file__).resolve().parent.parent
 FOLDER = Path(os.environ.get("DSH_RESUME_TEST_WINE") or ROOT / ".venv/wine")
 PYTHON, PREFIX = FOLDER / "winpy", FOLDER / "prefix"
 WINE, SERVER = Path("/usr/lib/wine/wine64"), Path("/usr/lib/wine/wineserver64")
+FOR_TESTS = ("pytest", "pytest-rerunfailures", "pytest-timeout", "pytest-xdist", "hypothesis", "jsonschema")
 
 # Wine hands its whole environment to the programs that it runs, so it gets none of the user's.
 ENV = {
@@ -21,8 +24,21 @@ ENV = {
     "WINEPREFIX": str(PREFIX),
     "WINEDEBUG": "-all",
     "WINEPATH": r"C:\py;C:\py\Library\bin",
-    "WINEDLLOVERRIDES": "mscoree,mshtml,winedbg.exe,winemenubuilder.exe=",
+    # With the mount manager, each `stat` asks another process for the volume's number, and takes five times as long.
+    "WINEDLLOVERRIDES": "mscoree,mshtml,winedbg.exe,winemenubuilder.exe,mountmgr.sys=",
 }
+
+# Wine 8 lacks the calls by which psutil learns a process's program, and the command line of one that starts or ends.
+PSUTIL_PATCH = """
+def _command_line(pid, use_peb, read=cext.proc_cmdline):
+    try:
+        return read(pid, use_peb=True)
+    except OSError:
+        raise NoSuchProcess(pid) from None
+
+cext.proc_cmdline = _command_line
+cext.proc_exe = lambda pid: (_command_line(pid, True) or [""])[0]
+"""
 
 
 def run(*command, **options):
@@ -49,8 +65,15 @@ def install_wheel():
     shutil.rmtree(dist, ignore_errors=True)
     run(*uv, "build", "--wheel", "-o", dist, ROOT)
     target = ("--python-platform", "windows", "--python-version", "3.12", "--target", PYTHON / "Lib/site-packages")
-    packages = (*dist.glob("*.whl"), "pytest", "pytest-rerunfailures", "pytest-timeout", "hypothesis", "jsonschema")
+    packages = (*dist.glob("*.whl"), *FOR_TESTS)
     run(*uv, "pip", "install", *target, "--only-binary", ":all:", "--reinstall-package", "dsh-resume", *packages)
+
+
+def patch_psutil():
+    file = PYTHON / "Lib/site-packages/psutil/_pswindows.py"
+    text = file.read_text().removesuffix(PSUTIL_PATCH)
+    file.unlink()  # It may be a hard link into uv's cache.
+    file.write_text(text + PSUTIL_PATCH)
 
 
 def create_prefix():
@@ -76,13 +99,10 @@ def _not_copied(folder, names):
 def on_windows(*arguments, cwd):
     """Run Windows's Python, and return its exit code. Its output is piped, since it cannot use a terminal of Linux."""
     command = [WINE, r"C:\py\python.exe", *arguments]
-    with subprocess.Popen(
-        command, cwd=cwd, env=ENV, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
-    ) as process:
-        while chunk := process.stdout.read1():
-            sys.stdout.buffer.write(chunk)
-            sys.stdout.flush()
-    return process.returncode
+    # `cat` is not waited for: a daemon that a failed test left behind would hold the pipe open.
+    output = subprocess.Popen(["cat"], stdin=subprocess.PIPE)
+    with output.stdin as pipe:
+        return subprocess.call(command, cwd=cwd, env=ENV, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe)
 
 
 def cross(checkout):
@@ -103,13 +123,14 @@ def main(arguments):
         install_python()
     patch_python()
     install_wheel()
+    patch_psutil()
     if not (PREFIX / "drive_c/py").exists():
         create_prefix()
     checkout = copy_tests()
     run(SERVER, "-p", env=ENV, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)  # Or each program starts it anew.
     try:
         run(WINE, "wineboot", env=ENV, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-        selection = arguments or ("tests", "--pyargs", "dsh_resume.contract")
+        selection = (*PARALLEL, *SELECTION, *(arguments or ("tests", "--pyargs", "dsh_resume.contract")))
         tests = ("-X", "utf8", "-m", "pytest", "-q", "--timeout=900", *selection)  # Only the tests' own files need -X.
         return on_windows("examples/quickstart.py", cwd=checkout) or cross(checkout) or on_windows(*tests, cwd=checkout)
     finally:

@@ -16,6 +16,7 @@ from dsh_resume.ops.hooks import hooks_status, install_hooks, uninstall_hooks
 from dsh_resume.ops.runtime import Runtime
 from tests.conformance.processes import wait_until
 from tests.support.dsh import Dsh
+from tests.support.windows import IS_WINDOWS
 
 
 @pytest.fixture
@@ -86,10 +87,11 @@ def test_a_bad_value_writes_no_handoff_note(other, runtime, options):
 def test_the_handoff_commands_and_skills_come_and_go(other, runtime):
     other.program("pi", "exit 1")
     components = install_handoff(start_hook=True, runtime=runtime)
-    assert [component.adapter for component in components] == [None] * 2 + ["pi"] * 4
+    commands = set() if IS_WINDOWS else {"save-session", "resume-session"}
+    assert [component.adapter for component in components] == [None] * len(commands) + ["pi"] * 4
     assert {Path(component.path) for component in components} == set(other.files())
     assert {component.state for component in uninstall_handoff(adapter="pi", runtime=runtime)} == {"removed"}
-    assert {path.name for path in other.files()} == {"save-session", "resume-session"}
+    assert {path.name for path in other.files()} == commands
     uninstall_handoff(runtime=runtime)
     assert other.files() == {}
 
@@ -98,7 +100,7 @@ def test_hooks_come_and_go_and_their_status_has_the_runtimes_errors(other, runti
     other.program("claude", "exit 1")
     (installed,) = install_hooks(runtime=runtime)
     assert (installed.state, installed.file) == ("installed", str(other.home / ".claude/settings.json"))
-    assert f"DSH_RESUME_HOME={other.data}" in Path(installed.file).read_text()
+    assert f"DSH_RESUME_HOME={other.data.as_posix()}" in Path(installed.file).read_text()
 
     AutosaveLog(other.data, "hook cc").error("It broke.")
     (status,) = hooks_status(adapter="cc", runtime=runtime)

@@ -52,6 +52,7 @@ def test_failures_and_warnings(dsh):
     assert caught[0].filename == __file__
 
 
+@pytest.mark.not_wine("mypy is not installed under Wine")
 def test_a_users_type_checker_sees_the_types(tmp_path):
     (tmp_path / "user.py").write_text(PROGRAM)
     result = subprocess.run(

@@ -1,8 +1,6 @@
 """The daemon as a process."""
 
-import os
 import shutil
-import signal
 from contextlib import suppress
 
 import psutil
@@ -10,6 +8,7 @@ import pytest
 
 from dsh_resume.store import Store
 from tests.conformance.processes import wait_until
+from tests.support.windows import IS_WINDOWS
 
 
 @pytest.fixture
@@ -21,8 +20,8 @@ def start(dsh):
         return dsh.json("daemon", "status")["pid"]
 
     yield started
-    with suppress(OSError):
-        os.kill(int((dsh.store / "daemon.pid").read_text()), signal.SIGCONT)
+    with suppress(OSError, psutil.Error):
+        psutil.Process(int((dsh.store / "daemon.pid").read_text())).resume()
     dsh("daemon", "stop")
 
 
@@ -59,9 +58,9 @@ def test_events_bring_a_torn_line_and_a_new_agent_and_one_bad_session_stops_noth
     assert ["not a SQLite database" in error["message"] for error in dsh.json("daemon", "status")["errors"]] == [True]
     assert dsh.json("daemon", "start") == {"changed": False, "pid": pid}
     assert "already running" in dsh.process("daemon", "run").refusal()
-    os.kill(pid, signal.SIGSTOP)
+    psutil.Process(pid).suspend()
     assert "has not exited" in dsh("daemon", "stop", "--timeout", 1).refusal()
-    os.kill(pid, signal.SIGCONT)
+    psutil.Process(pid).resume()
     wait_until(lambda: not dsh.json("daemon", "status")["running"], lambda: "It ignored SIGTERM.")
     assert dsh.json("daemon", "stop") == {"changed": False, "pid": None}
 
@@ -93,8 +92,9 @@ def test_it_follows_the_config_maintains_the_store_and_refills_one_that_was_remo
         lambda: [bool(snapshot.reader) for snapshot in snapshots(dsh, session)] == [True], lambda: "No maintenance.", 30
     )
 
-    shutil.rmtree(dsh.store.rename(dsh.data / "removed"), ignore_errors=True)
-    wait_for_bytes(dsh, session)
+    if not IS_WINDOWS:  # There a folder with an open file cannot be moved.
+        shutil.rmtree(dsh.store.rename(dsh.data / "removed"), ignore_errors=True)
+        wait_for_bytes(dsh, session)
 
 
 def test_a_daemon_that_cannot_start_says_why(dsh):

@@ -23,9 +23,7 @@ def fire(dsh):
         if session:
             event = json.dumps({"hook_event_name": event, "transcript_path": str(session.path), **fields})
         env = {**os.environ, "DSH_RESUME_HOME": str(dsh.home / "elsewhere")}
-        process = subprocess.run(
-            ["sh", "-c", command], input=event, text=True, capture_output=True, env=env, timeout=60
-        )
+        process = subprocess.run(command, shell=True, input=event, text=True, capture_output=True, env=env, timeout=60)
         assert (process.returncode, process.stdout, process.stderr) == (0, "", "")
 
     yield fire
@@ -117,4 +115,5 @@ def test_errors_show_in_status_and_an_exit_without_a_session_is_none(dsh, fire):
 
     (status,) = dsh.json("hooks", "status", "--adapter", "cc")
     assert [note["kind"] for note in status["notes"]] == ["hook-error"] * 2
-    assert all(text in str(status) for text in ("cannot read", f"{garbled.path} is not a session"))
+    messages = " ".join(note["message"] for note in status["notes"])
+    assert all(text in messages for text in ("cannot read", f"{garbled.path} is not a session"))

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.sessions import AGENTS
-from tests.support.windows import resource
+from tests.support.windows import IS_WINDOWS, resource
 
 BULK = random.Random(1).randbytes(600_000).hex()
 
@@ -93,11 +93,13 @@ def test_a_vanished_folder_is_asked_for_and_never_guessed(dsh):
     assert dsh.json("restore", captured["id"], "--cwd=~/my project")["cwd"] == str(dsh.project)
 
 
+@pytest.mark.posix("Windows lets nobody remove the current folder")
 def test_the_current_folder_has_vanished(dsh):
     dsh.project.rmdir()
     assert "no longer exists" in dsh("capture").refusal()
 
 
+@pytest.mark.posix("a name on Windows is not made of bytes")
 def test_a_path_that_is_not_utf8(dsh):
     dsh.session("cc")
     dsh.json("capture")
@@ -179,7 +181,7 @@ def test_an_export_onto_a_file_names_it_once(dsh):
     dsh("capture", "--session", dsh.session("cc", "Hello", "Hi").path)
     dsh.json("export", "latest", "-o", "taken.dsh")
     refusal = dsh("export", "latest", "-o", "taken.dsh").refusal()
-    assert "taken.dsh: File exists." in refusal
+    assert IS_WINDOWS or "taken.dsh: File exists." in refusal  # Windows has its own words.
     assert refusal.count("taken.dsh") == 1
 
 

@@ -3,7 +3,6 @@
 import hashlib
 import inspect
 import json
-import shlex
 from itertools import product
 from pathlib import Path
 
@@ -13,6 +12,7 @@ import dsh_resume
 from dsh_resume.cli.main import cli
 from dsh_resume.ops.restore import RestoreOptions
 from tests.support.sessions import AGENTS
+from tests.support.windows import going_to, is_private
 
 RESTORED = {"adapter", "session_id", "path", "cwd", "resume_command", "notes"}
 
@@ -105,9 +105,9 @@ def test_restore_writes_a_new_private_session(dsh, source, target):
     assert restored.keys() >= RESTORED
     assert (restored["adapter"], restored["cwd"]) == (target, str(dsh.project))
     assert restored["session_id"] != session.id
-    assert shlex.split(restored["resume_command"])[:3] == ["cd", str(dsh.project), "&&"]
+    assert restored["resume_command"].startswith(going_to(dsh.project))
     assert all(note["kind"] and note["message"] for note in restored["notes"])
-    assert Path(restored["path"]).stat().st_mode & 0o777 == 0o600
+    assert is_private(Path(restored["path"]))
     assert dsh.files().items() >= before.items()
     again = dsh.json("capture", "--session", restored["session_id"])["id"]
     assert dsh.json("inspect", again)["origin"]["snapshot"] == snapshot

@@ -10,6 +10,7 @@ from rich.cells import cell_len
 
 from dsh_resume.cli.console import ProgressBar
 from tests.support.sessions import AGENTS
+from tests.support.windows import IS_WINDOWS
 
 HOSTILE = "a\x1b]0;title\x07b\x1b[2Jc\x9b31md\u202ee\rf"
 
@@ -50,6 +51,8 @@ def test_a_prefix_or_a_name_that_matches_several(dsh):
 
 @pytest.mark.parametrize("agent", AGENTS)
 def test_escape_sequences_never_get_through(dsh, agent):
+    if agent == "pi" and IS_WINDOWS:
+        pytest.skip("Windows has no file with a control character in its name")
     dsh.session(agent, HOSTILE, HOSTILE, cwd=dsh.home / "odd\x1b[2J", session_id="id\x1b[2J" if agent == "pi" else None)
     [captured] = dsh.json("capture", "--all")
     key = captured["id"]

@@ -83,6 +83,8 @@ def build_once(folder: Path, build: Callable[[Path], None]) -> Path:
 
 def cached(name: str, build: Callable[[Path], None]) -> Path:
     """Return the cache folder `name`, which outlives the test run."""
+    if os.name == "nt":
+        raise Unavailable(f"{name} is installed only on Linux")
     try:
         return build_once(cache_dir() / name, build)
     except OSError as error:

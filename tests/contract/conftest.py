@@ -28,7 +28,7 @@ class Site:
         env = {**os.environ, "PYTHONPATH": os.pathsep.join(map(str, [self.folder, *path]))}
         command = [sys.executable, "-m", "pytest", "-c", os.devnull, "-p", "no:cacheprovider", "-v", "--tb=line"]
         command += ["--rootdir", self.folder, "--pyargs", "dsh_resume.contract", *arguments]
-        return subprocess.run(command, cwd=self.folder, env=env, capture_output=True, text=True, timeout=300)
+        return subprocess.run(command, cwd=self.folder, env=env, capture_output=True, errors="replace", timeout=300)
 
 
 @pytest.fixture

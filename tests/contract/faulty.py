@@ -1,5 +1,7 @@
 """Adapters with one fault each, and a sound one that only reads. Each is registered under its `name`."""
 
+import json
+
 from msgspec import structs
 
 from dsh_plaintext import Plaintext
@@ -123,6 +125,6 @@ class ReadOnly(Plaintext):
 
     @classmethod
     def contract_setup(cls, home, project):
-        header = f'plaintext-chat {{"id": "sample", "cwd": "{project}"}}\n'
+        header = f'plaintext-chat {{"id": "sample", "cwd": {json.dumps(str(project))}}}\n'
         write_new(home / "chats" / "sample.txt", [header.encode(), b"== user 2026-01-05\n| Hello\n"])
         return {"folder": "chats"}

@@ -1,5 +1,6 @@
 """A broken plugin is named, and every command still works for the other adapters."""
 
+import json
 import os
 from datetime import datetime
 
@@ -22,7 +23,8 @@ def raising(error, method):
 def give_acme_a_session(dsh):
     path = dsh.home / ".plaintext" / "old.txt"
     path.parent.mkdir()
-    path.write_text(f'plaintext-chat {{"id": "old", "cwd": "{dsh.project}"}}\n== user 2020-01-01\n| Hello\n')
+    header = json.dumps({"id": "old", "cwd": str(dsh.project)})
+    path.write_text(f"plaintext-chat {header}\n== user 2020-01-01\n| Hello\n", newline="\n")
     return path
 
 

@@ -16,6 +16,7 @@ from tests.contract.rich import losses, rich_session
 from tests.support.isolation import installer_environment
 
 
+@pytest.mark.not_wine("pip has no index under Wine, and cannot build the example")
 def test_it_installs_passes_the_contract_and_leaves_snapshots_that_outlive_it(dsh, site):
     pip = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", site.folder, EXAMPLE]
     subprocess.run(pip, env=installer_environment(), check=True)
@@ -69,7 +70,9 @@ def test_a_line_that_is_not_understood_is_a_loss(site, tmp_path, line, texts, ki
     from dsh_plaintext import Plaintext
 
     path = tmp_path / "chat.txt"
-    path.write_text(f'plaintext-chat {{"id":"a"}}\n\n== user 2026-01-05T10:00:00Z\n| one\n{line}\n| two\n')
+    path.write_text(
+        f'plaintext-chat {{"id":"a"}}\n\n== user 2026-01-05T10:00:00Z\n| one\n{line}\n| two\n', newline="\n"
+    )
     session = read_session(Plaintext(Setup(tmp_path)), [Stream.of_file(path.name, path)])
     assert [node.text for node in session.log] == texts
     assert [(note.kind, note.level) for note in session.head.notes] == [(kind, "loss")]

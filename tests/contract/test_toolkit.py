@@ -15,6 +15,7 @@ from dsh_resume.sdk.plugin_hooks import PluginHooks
 from tests.contract.conftest import ROOT
 from tests.contract.rich import losses, rich_session
 from tests.contract.rows import Rows
+from tests.support.windows import IS_WINDOWS
 
 QUILL = ROOT / "examples" / "dsh-quill"
 
@@ -165,6 +166,7 @@ def test_a_database_that_cannot_take_a_session_is_left_as_it_is(agent, dsh, monk
     with closing(sqlite3.connect(agent.database, isolation_level=None)) as db:
         db.execute({"locked": "BEGIN IMMEDIATE", "schema": "ALTER TABLE line RENAME time TO at"}.get(fault, ""))
         if fault == "absent":
+            db.close()
             agent.database.unlink()
         assert expected in dsh("restore", snapshot, "--adapter", "rows").refusal()
     assert not agent.database.exists() if fault == "absent" else agent.sql("SELECT * FROM chat") == []
@@ -215,6 +217,7 @@ def test_another_generation_is_converted(quill, dsh):
     assert dsh.json("restore", snapshot)["grade"] == "translated"
 
 
+@pytest.mark.posix("Windows does not tell who holds a lock")
 def test_a_shared_file_may_be_there_and_outlives_remove(quill, dsh):
     from dsh_quill import Quill
 
@@ -255,7 +258,8 @@ def test_further_hook_files_come_and_go_with_the_hooks(quill, dsh):
 
     quill(hooks=lambda _: TwoFiles(dsh.home / ".quill/plugin.js", "\nrun(COMMAND)\n"))
     before = dsh.files()
-    assert (state("install"), script.stat().st_mode & 0o777) == ("installed", 0o700)
+    assert state("install") == "installed"
+    assert IS_WINDOWS or script.stat().st_mode & 0o777 == 0o700
     script.unlink()
     assert [state(action) for action in ("status", "install", "uninstall")] == ["outdated", "installed", "absent"]
     assert dsh.files() == before

@@ -67,7 +67,7 @@ def test_old_turns_are_summarized_in_a_native_compaction_and_stay_in_the_history
     assert (summary.role, first.role) == ("compaction", "user")
     assert tokens_in(words(context)) < 26_000
     assert all(f"Request {number}." in words(context) for number in range(300))
-    assert f"{dsh.project}/basket.py" in summary.text
+    assert str(dsh.project / "basket.py") in summary.text
     assert "[ ] Update the docs" in summary.text
     assert output(0, 100) in words(written.history())
 

@@ -38,7 +38,15 @@ def chatter(session, name, turns):
         session.turn(f"Request {name}{number}.", answer=f"Answer {name}{number}. " + "And so on. " * 200)
 
 
-@pytest.mark.parametrize("ids", ["toolu_{}", "call_0", "it's {} $HOME", ""])
+@pytest.mark.parametrize(
+    "ids",
+    [
+        "toolu_{}",
+        "call_0",
+        pytest.param("it's {} $HOME", marks=pytest.mark.posix("the printed command needs PowerShell")),
+        "",
+    ],
+)
 @pytest.mark.parametrize("target", ["cc", "codex"])
 def test_each_clipped_result_names_its_own_call(dsh, target, ids):
     session = CcSession(dsh)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.windows import in_json
 from tests.support.work import CcSession, branch, kinds, words
 
 THINKING = {"type": "thinking", "thinking": "The total is off by one.", "signature": "c2lnbmVk" * 8}
@@ -132,5 +133,5 @@ def test_own_calls_follow_the_project_unless_they_are_signed(dsh):
     session.call("Read", {"file_path": f"{dsh.project}/b.py"}, "ok", THINKING)
     restored = dsh.json("switch", "cc", "--from", "cc", "--cwd", moved)
     paths = [block["input"]["file_path"] for block in blocks(restored) if "input" in block]
-    assert paths == [f"{moved}/a.py", f"{dsh.project}/b.py"]
-    assert f"was in {dsh.project} and is now in {moved}" in Path(restored["path"]).read_text()
+    assert paths == [str(moved / "a.py"), f"{dsh.project}/b.py"]
+    assert in_json(f"was in {dsh.project} and is now in {moved}") in Path(restored["path"]).read_text()

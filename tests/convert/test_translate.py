@@ -225,7 +225,7 @@ def test_spilled_output_outlives_the_source_over_two_moves(dsh, spilled, first, 
     for folder in (dsh.home / ".claude", dsh.project / "large_tool_results", dsh.data / "outputs"):
         shutil.rmtree(folder, ignore_errors=True)
     text = words(sent(dsh, dsh.json("restore", snapshot, "--adapter", second)))
-    named = re.search(r"(?:saved to|Full output): (/.*?\.(?:txt|log))", text)[1]
+    named = re.search(r"(?:saved to|Full output): ((?:/|[A-Z]:\\).*?\.(?:txt|log))", text)[1]
     assert Path(named).read_text() == "all of it"
 
 

@@ -6,6 +6,10 @@ import subprocess
 
 import pytest
 
+from tests.support.windows import IS_WINDOWS
+
+COMMANDS = () if IS_WINDOWS else ("save-session", "resume-session")
+
 
 @pytest.fixture(autouse=True)
 def agents(dsh):
@@ -27,7 +31,7 @@ def test_it_is_idempotent_independent_of_the_other_hooks_and_undone(dsh):
     dsh.json("hooks", "install")
     before = dsh.files()
     components = states(dsh, "install", "--start-hook")
-    assert (len(components), set(components.values())) == (14, {"installed"})
+    assert (len(components), set(components.values())) == (12 + len(COMMANDS), {"installed"})
     assert not any(status["changed"] for status in dsh.json("hooks", "install"))
     assert set(states(dsh, "install", "--start-hook").values()) == {"unchanged"}
     assert {key for key, state in states(dsh, "uninstall").items() if state == "removed"} == components.keys()
@@ -36,7 +40,7 @@ def test_it_is_idempotent_independent_of_the_other_hooks_and_undone(dsh):
 
 def test_the_start_hook_is_opt_in(dsh):
     states(dsh, "install")
-    assert {path.name for path in dsh.files()} == {"SKILL.md", "save-session", "resume-session"}
+    assert {path.name for path in dsh.files()} == {"SKILL.md", *COMMANDS}
 
 
 def test_what_is_the_users_is_left_alone(dsh):
@@ -46,13 +50,12 @@ def test_what_is_the_users_is_left_alone(dsh):
         write(dsh.home / name, "Mine")
     taken = {key for key, state in states(dsh, "install").items() if state == "taken"}
     assert taken == {
-        (None, "save-session"),
-        (None, "resume-session"),
+        *((None, name) for name in COMMANDS),
         ("cc", "save-session"),
         ("codex", "resume-session"),
     }
     edited = dsh.home / ".pi/agent/skills/save-session/SKILL.md"
-    edited.write_text(text := edited.read_text().replace("Put no secret", "Put no joke"))
+    edited.write_text(text := edited.read_text().replace("Put no secret", "Put no joke"), newline="\n")
     states(dsh, "install")
     states(dsh, "uninstall")
     assert dsh.files() == {edited: text.encode(), **{dsh.home / name: b"Mine" for name in own}}
@@ -65,6 +68,7 @@ def test_broken_settings_cost_only_the_hook(dsh):
     assert "takes no skills" in dsh("handoff", "install", "--adapter", "synapse").refusal()
 
 
+@pytest.mark.posix("Windows gets no shell commands")
 def test_the_commands(dsh):
     assert "to PATH" in dsh("handoff", "install").err
     note = dsh.project / ".session/CURRENT.md"

@@ -38,6 +38,7 @@ def unknown_words(line):
 
 
 @each_page
+@pytest.mark.not_wine("the copy of the checkout under Wine has no source")
 def test_links_lead_somewhere(page):
     assert [file for file, _ in links(page) if not file.exists()] == []
     assert [(file.name, anchor) for file, anchor in links(page) if anchor and anchor not in anchors(file)] == []
@@ -63,6 +64,7 @@ def test_the_readme_names_every_agent():
     assert set(ADAPTERS) - set(re.findall(r"`(\w+)`", table)) == set()
 
 
+@pytest.mark.not_wine("the copy of the checkout under Wine has no source")
 def test_the_source_names_only_pages_that_exist():
     sources = [file for folder in ("dsh_resume", "adapters", "benchmarks") for file in (ROOT / folder).rglob("*.py")]
     named = {name for file in sources for name in re.findall(r"\bdocs/[\w/-]+\.md", file.read_text("utf-8"))}

@@ -1,5 +1,7 @@
 """`dsh init` sets up autosave and recall, and `dsh uninstall` takes all out again."""
 
+import pytest
+
 
 def states(dsh, command):
     return {row["adapter"] for row in dsh.json(command, "status") if row["state"] == "installed"}
@@ -37,6 +39,7 @@ def test_one_command_sets_all_up_and_one_takes_it_out(dsh):
     assert "Nothing was installed" in dsh("uninstall").out
 
 
+@pytest.mark.posix("Windows always has a Startup folder for the daemon")
 def test_hooks_stand_in_for_a_service_and_a_failure_is_no_success(dsh):
     dsh.session("cc")
     (dsh.home / ".claude.json").write_text("[")

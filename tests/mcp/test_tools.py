@@ -214,7 +214,7 @@ def test_a_first_find_answers_early_and_a_thread_indexes_the_rest(dsh, recall, a
 def test_the_server_speaks_mcp_outlives_mistakes_and_ends_with_its_input(dsh):
     dsh.session("cc", "Mend the lamp", "It burns.")
     command = [*COMMAND, "mcp", f"--env=DSH_RESUME_HOME={dsh.data}"]
-    env = {"HOME": str(dsh.home), "PATH": str(dsh.bin)}
+    env = {name: os.environ[name] for name in ("HOME", "USERPROFILE", "PATH", "SYSTEMROOT") if name in os.environ}
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=env) as server:
 
         def request(method, **params):

@@ -8,6 +8,7 @@ import pytest
 
 from dsh_resume.workspace.git import remote_identity
 from tests.ops.test_drift import git
+from tests.support.windows import in_json
 from tests.support.work import CcSession, branch, kinds, words
 
 HTTPS, SCP = "https://example.invalid/team/app.git", "git@example.invalid:team/app"
@@ -122,7 +123,7 @@ def test_the_longest_entry_of_the_path_map_finds_the_project(dsh, entry, cwd, fi
     restored = dsh.json("restore", "latest", "--adapter", "pi")
     assert restored["cwd"] == str(dsh.project)
     assert "path_map" in kinds(restored)["project-found"]["message"]
-    assert f"{dsh.project}/a/b.txt" in Path(restored["path"]).read_text()
+    assert in_json(dsh.project / "a/b.txt") in Path(restored["path"]).read_text()
 
 
 def test_an_entry_covers_whole_folder_names_only(dsh):

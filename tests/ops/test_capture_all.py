@@ -11,6 +11,7 @@ from dsh_resume.ops import capture_stamps, capture_workers, snapshot_writer
 from dsh_resume.ops.snapshot_reader import SnapshotReader
 from dsh_resume.store import Store
 from tests.store.helpers import sql
+from tests.support.windows import IS_WINDOWS
 
 
 @pytest.fixture
@@ -52,6 +53,8 @@ def test_unchanged_sessions_are_not_opened_and_are_reported_as_if_they_were(dsh,
 
 
 def rewrite_keeping_size_and_time(dsh, sessions):
+    if IS_WINDOWS:
+        pytest.skip("on Windows `ctime` is the time of creation, so a rewrite that sets `mtime` back is not seen")
     path = sessions["cc"].path
     before, data = path.stat(), path.read_bytes()
     while path.stat().st_ctime_ns == before.st_ctime_ns:

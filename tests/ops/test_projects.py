@@ -341,6 +341,7 @@ def test_another_machines_project_at_the_same_path(dsh, app, abroad):
 @needs_folder_ids
 def test_a_new_plain_folder_in_the_place_of_a_renamed_one(dsh):
     session = saved(dsh, dsh.project)
+    os.chdir(dsh.home)  # Windows renames no current folder.
     old = dsh.project.rename(dsh.home / "old")
     dsh.project.mkdir()
     assert_none(dsh, dsh.project)

@@ -14,6 +14,7 @@ from dsh_resume.ops.runtime import Runtime
 from dsh_resume.system.files import NewFiles
 from tests.convert.test_round_trip import go_on
 from tests.support.sessions import AGENTS
+from tests.support.windows import END, in_json
 from tests.support.work import CcSession, kinds
 
 DAY = 86_400
@@ -59,7 +60,7 @@ def test_side_files_come_back_and_repeating_changes_nothing(dsh):
     lose_everything(dsh)
     assert "would put Fix the parser back" in dsh("restore", session.id, "--original", "--dry-run").out
     assert not (dsh.home / ".claude").exists()
-    assert dsh("restore", session.id[:8], "--original").out.endswith(f"claude --resume {session.id}\n")
+    assert dsh("restore", session.id[:8], "--original").out.endswith(f"claude --resume {session.id}{END}\n")
     assert dsh.files() == before
     modified = session.path.stat().st_mtime_ns
     for ref in (snapshot, session.id, "latest"):
@@ -101,7 +102,7 @@ def test_a_session_that_exists_anywhere_is_never_touched(dsh, agent):
     folder = dsh.home / ".codex/archived_sessions" if agent == "codex" else session.path.parent.with_name("other")
     folder.mkdir()
     for said, code in ((["One", "1", "Two", "2", "Three"], 0), (["One", "1"], 1), (["One", "1", "Else", "3", "4"], 1)):
-        dsh.session(agent, *said, session_id=session.id).path.rename(folder / session.path.name)
+        dsh.session(agent, *said, session_id=session.id).path.replace(folder / session.path.name)
         before = dsh.files()
         assert (dsh("restore", snapshot, "--original").code, dsh.files()) == (code, before)
         assert (put_back_all(dsh), dsh.files()) == (set(), before)
@@ -150,7 +151,7 @@ def test_a_move_changes_one_line_and_leaves_one_head(dsh, agent, by):
     dsh.configure(f"path_map: {{/old/shop: '{dsh.project}'}}" if by == "path_map" else "")
     restored = dsh.json("restore", session.id, "--original", *(["--cwd", "."] if by == "--cwd" else []))
     (changed,) = set(Path(restored["path"]).read_text().splitlines()) - set(before)
-    assert (str(dsh.project) in changed, "paths-not-moved" in kinds(restored)) == (True, True)
+    assert (in_json(dsh.project) in changed, "paths-not-moved" in kinds(restored)) == (True, True)
     assert [(each["session_id"], each["cwd"]) for each in dsh.json("sessions")] == [(session.id, str(dsh.project))]
     assert [len(row["heads"]) for row in dsh.json("status", "--all")["conversations"]] == [1]
     assert (dsh.json("resume")["action"], put_back_all(dsh)) == ("open", set())

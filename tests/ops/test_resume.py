@@ -5,6 +5,7 @@ import shutil
 import pytest
 
 from tests.convert.test_round_trip import go_on
+from tests.support.windows import END
 from tests.support.work import CcSession, branch, kinds
 
 LIMIT = {"role": "assistant", "model": "<synthetic>", "content": [{"type": "text", "text": "You've hit your limit"}]}
@@ -30,7 +31,7 @@ def test_an_intact_session_is_opened_and_nothing_is_written(dsh, session):
     before = dsh.files()
     resumed = dsh.json("resume")
     assert (resumed["action"], resumed["session_id"], resumed["written"]) == ("open", session.id, False)
-    assert dsh("resume").out.endswith(f"claude --resume {session.id}\n")
+    assert dsh("resume").out.endswith(f"claude --resume {session.id}{END}\n")
     assert (dsh.files(), dsh.store.exists()) == (before, False)
 
 

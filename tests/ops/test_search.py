@@ -1,7 +1,6 @@
 """`dsh search`: in snapshots, in a folder, and for the files that a session wrote."""
 
 import json
-import shlex
 import shutil
 import sqlite3
 import subprocess
@@ -10,6 +9,7 @@ from contextlib import closing
 import pytest
 
 from dsh_resume.ops.snapshot_reader import SnapshotReader
+from tests.support.windows import is_private, split_command
 
 
 def capture(dsh, *messages, agent="cc", **details):
@@ -108,7 +108,7 @@ def test_the_index_is_rebuilt(dsh, damage):
     else:
         file.write_bytes(b"junk" * 999 if damage == "garble" else file.read_bytes()[:5000])
     assert hits(dsh, "walrus") == [(key, 1)]
-    assert file.stat().st_mode & 0o777 == 0o600
+    assert is_private(file)
 
 
 def test_written_files_come_back_by_the_listed_command(dsh):
@@ -131,10 +131,21 @@ def test_written_files_come_back_by_the_listed_command(dsh):
         (False, "write"),
         (False, "workspace"),
     ]
-    assert [dsh(*shlex.split(each["command"])[1:]).out for each in files[1:]] == ["written\n", "on disk\n"]
+    assert [dsh(*split_command(each["command"])[1:]).out for each in files[1:]] == ["written\n", "on disk\n"]
     assert files[1]["command"] in dsh("search", "walrus", "--files").out
     assert "it's gone" not in dsh("search", "walrus").out
     assert "does not hold" in dsh("search", "--recover", "latest", "other").refusal()
+
+
+def test_a_file_of_a_session_from_windows_has_one_spelling(dsh):
+    session, parent = dsh.session("cc", "walrus", "ok", cwd=r"C:\shop"), "m1"
+    for key, path in enumerate([r"C:\shop\src\a.py", "C:/shop/src/a.py", r"lib\..\src/a.py"]):
+        call = {"type": "tool_use", "id": str(key), "name": "Write", "input": {"file_path": path, "content": path}}
+        record(session, f"call {key}", parent, "assistant", call)
+        parent = f"call {key}"
+    snapshot = dsh.json("capture", "--session", session.path)["id"]
+    assert [file["path"] for file in dsh.json("search", "walrus")[0]["files"]] == [r"C:\shop\src\a.py"]
+    assert dsh("search", "--recover", snapshot, r"C:\shop\src\a.py").out == path
 
 
 def test_a_folder_is_searched_without_its_secrets(dsh):

@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import shlex
 import shutil
 import subprocess
 
@@ -16,6 +15,7 @@ from tests.cli.test_bad_input import unprivileged  # noqa: F401 (a fixture)
 from tests.convert.test_round_trip import go_on, move
 from tests.convert.test_translate import spilled_in_cc, spilled_in_pi
 from tests.support.dsh import COMMAND
+from tests.support.windows import split_command
 from tests.support.work import CcSession, kinds
 
 WINDOW = ("--max-tokens", 8000)
@@ -46,7 +46,7 @@ def output(shown):
 
 def offered(dsh, *arguments):
     """Return the arguments of each command that the text offers for the whole of a call."""
-    return [shlex.split(line) for line in re.findall("All of it: dsh (.*)", dsh("show", *arguments).out)]
+    return [split_command(line) for line in re.findall("All of it: dsh (.*)", dsh("show", *arguments).out)]
 
 
 @pytest.fixture
@@ -142,7 +142,10 @@ def test_a_deleted_session_is_shown_from_the_store_and_a_damaged_one_says_so(dsh
     assert prompts(dsh.json("show", session.id))[5] == "Five"
 
 
-@pytest.mark.parametrize("key", ["toolu_1", "a b|c;$(d)", "-x"])
+@pytest.mark.parametrize(
+    "key",
+    ["toolu_1", pytest.param("a b|c;$(d)", marks=pytest.mark.posix("the printed command needs PowerShell")), "-x"],
+)
 def test_a_long_call_is_cut_and_names_the_command_for_the_whole(dsh, key):
     session = CcSession(dsh)
     session.user("Build")

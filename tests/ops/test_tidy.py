@@ -73,6 +73,7 @@ def test_a_live_session_stays(dsh, origin):
     assert listed(dsh) == [(id_, False)]
 
 
+@pytest.mark.posix("Windows does not tell who has a database open, so no thread is repaired in place or removed")
 def test_a_thread_stays_while_its_database_is_open(dsh, origin):
     id_, path = restored(dsh, "synapse")
     with path.open("rb"):

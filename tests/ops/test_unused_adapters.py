@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from tests.support.registry import ADAPTERS
+from tests.support.windows import in_json
 
 LISTING = "import sys, dsh_resume; dsh_resume.sessions(); print(*sys.modules)"
 
@@ -36,7 +37,7 @@ def test_sessions_outside_the_agents_own_folder_are_found(dsh, monkeypatch, way)
         dsh.configure(f"adapters: {{pi: {{session_dir: {folder}}}}}")
     else:
         (dsh.project / ".pi").mkdir()
-        (dsh.project / ".pi/settings.json").write_text(f'{{"sessionDir": "{folder}"}}')
+        (dsh.project / ".pi/settings.json").write_text(f'{{"sessionDir": "{in_json(folder)}"}}')
     assert listed(dsh) == ["pi"]
 
 

@@ -17,6 +17,7 @@ from dsh_resume.ops.secret_scan import SecretPolicy, SecretsFound, scan_bytes, s
 from dsh_resume.redact.scan import PLACEHOLDER
 from dsh_resume.store.model import LAYERS
 from tests.support.made_up import made_up
+from tests.support.windows import slashed
 from tests.support.work import CcSession, kinds
 
 FORMATS = ("bundle", "native", "ir", "markdown", "html")
@@ -232,7 +233,7 @@ def test_a_users_patterns_and_masks_apply(dsh, configured):
     dsh.json(*export, "--redact", *pattern, *masks)
     assert str(dsh.home) not in out.read_text()
     prompt = json.loads(out.read_text())["messages"][0]["parts"][0]["text"]
-    assert PLACEHOLDER.sub("#", prompt) == "Tell # about\n# in /home/user/my project"
+    assert PLACEHOLDER.sub("#", slashed(prompt)) == "Tell # about\n# in /home/user/my project"
 
 
 @pytest.mark.parametrize(

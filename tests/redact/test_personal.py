@@ -5,6 +5,7 @@ import json
 import pytest
 
 from tests.redact.test_export import written
+from tests.support.windows import slashed
 from tests.support.work import CcSession, kinds
 from tests.transfer.remotes.homes import unpacked
 
@@ -73,10 +74,10 @@ def test_a_plain_export_names_them_and_a_redacted_one_lacks_them(dsh, name):
     CASES[name](dsh)
     key = dsh.json("capture")["id"]
     plain = dsh.json("export", key, "-o", out := dsh.home / "plain")
-    assert (name in kinds(plain)["personal-included"]["message"], OWN in written(out)) == (True, True)
+    assert (name in slashed(kinds(plain)["personal-included"]["message"]), OWN in written(out)) == (True, True)
 
     redacted = dsh.json("export", key, "--redact", "-o", out := dsh.home / "safe")
-    assert name in kinds(redacted)["personal-left-out"]["message"]
+    assert name in slashed(kinds(redacted)["personal-left-out"]["message"])
     assert [text in written(out) for text in (OWN, "Fix the parser")] == [False, True]
     assert dsh.json("restore", redacted["snapshots"][0])["path"]
 

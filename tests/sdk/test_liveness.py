@@ -7,7 +7,6 @@ from pathlib import Path
 import pytest
 
 from dsh_resume.sdk import Owner, liveness
-from tests.support.windows import IS_WINE
 
 CLOSED = Owner(False)
 
@@ -36,7 +35,6 @@ def test_an_open_database_proves_nothing_of_its_sessions(tmp_path):
     assert owners == {"a": Owner(None, os.getpid()), "b": CLOSED}
 
 
-@pytest.mark.skipif(IS_WINE, reason="Wine does not tell of other processes")
 def test_the_last_file_written_in_an_agents_folder_is_open(tmp_path):
     script = tmp_path / f"agent{os.getpid()}.py"
     script.write_text("print(flush=True); input()")

@@ -14,8 +14,8 @@ from dsh_resume.store import Store
 from dsh_resume.store.db import MIGRATIONS
 from dsh_resume.store.extents import BLOCK
 from tests.store.helpers import lines, noise, put_ir, read, read_ir, save, saved_id, sql
+from tests.support.windows import IS_WINDOWS, resource
 
-resource = pytest.importorskip("resource")
 NOBODY = 65534
 
 
@@ -51,6 +51,7 @@ def refusal(action, *args):
     return caught.value.message
 
 
+@pytest.mark.posix("Windows has access lists in place of modes")
 def test_only_the_owner_has_access_whatever_the_umask(store):
     umask = os.umask(0)
     try:
@@ -162,7 +163,7 @@ def test_a_later_release_migrates_in_one_transaction(store):
 
 def test_a_file_in_place_of_the_folder_is_explained(store):
     store.path.write_text("mine")
-    assert "Not a directory" in refusal(save, store, b"x")
+    assert ("already exists" if IS_WINDOWS else "Not a directory") in refusal(save, store, b"x")
     assert store.path.read_text() == "mine"
 
 

@@ -198,6 +198,7 @@ def test_an_ir_alone_is_healed_by_receiving_it_again(store):
     assert store.verify() == (1, [], [], None)
 
 
+@pytest.mark.posix("Windows replaces no open file")
 def test_a_writer_goes_on_with_the_rebuilt_file(store):
     first = saved_id(store, lines(50))
 
@@ -213,6 +214,7 @@ def test_a_writer_goes_on_with_the_rebuilt_file(store):
         assert fresh.verify() == (2, [], [], None)
 
 
+@pytest.mark.posix("Windows renames no open file")
 def test_what_a_moved_store_left_behind_is_set_aside(store, tmp_path):
     saved_id(store, b"old")
     (store.path / "store.db").rename(tmp_path / "moved.db")

@@ -16,7 +16,7 @@ from click.testing import CliRunner
 from tests.support.isolation import move_home
 from tests.support.registry import ADAPTERS
 from tests.support.sessions import write_session
-from tests.support.windows import pty
+from tests.support.windows import IS_WINDOWS, as_batch_file, pty
 
 COMMAND = (sys.executable, "-m", "dsh_resume")
 
@@ -103,8 +103,9 @@ class Dsh:
 
     def program(self, name, script):
         """Puts a shell script on PATH."""
-        if os.name == "nt":
-            pytest.skip("Windows runs no shell script")
+        if IS_WINDOWS:
+            (self.bin / f"{name}.cmd").write_text(as_batch_file(script))
+            return
         (self.bin / name).write_text(f"#!/bin/sh\n{script}\n")
         (self.bin / name).chmod(0o755)
 
@@ -119,7 +120,7 @@ def dsh(tmp_path_factory, monkeypatch):
     made = Dsh(tmp_path_factory.mktemp("dsh").resolve())
     folders = [made.bin]
     for found in filter(None, map(shutil.which, ("git", "sh", "bash", "unshare", "mount", "setpriv"))):
-        if os.name == "nt":  # A program there needs the libraries beside it.
+        if IS_WINDOWS:  # A program there needs the libraries beside it.
             folders.append(Path(found).parent)
         else:
             (made.bin / Path(found).name).symlink_to(found)

@@ -5,12 +5,13 @@ from contextlib import suppress
 import psutil
 
 from tests.conformance.processes import wait_until
+from tests.support.windows import slashed
 
 
 def hook_processes(home):
     """Those whose command names this scratch folder. One that has ended has no command."""
-    mark = f"DSH_RESUME_HOME={home}"
-    return [each for each in psutil.process_iter(["cmdline"]) if mark in (each.info["cmdline"] or ())]
+    mark = slashed(f"DSH_RESUME_HOME={home}")
+    return [each for each in psutil.process_iter(["cmdline"]) if mark in map(slashed, each.info["cmdline"] or ())]
 
 
 def wait_for_hooks(home):

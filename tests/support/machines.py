@@ -28,6 +28,7 @@ class Desk:
     def go_to(self, machine):
         self.home = self._root / f"at {machine}"
         self._patch.setenv("HOME", str(self.home))
+        self._patch.setenv("USERPROFILE", str(self.home))
         self._patch.setenv("DSH_RESUME_HOME", str(self.home / "dsh"))
         if not self.home.exists():
             (self.home / "dsh").mkdir(parents=True)

@@ -9,11 +9,13 @@ from pathlib import Path
 
 import pytest
 
+from dsh_resume.errors import DshError
 from dsh_resume.ops.runtime import Runtime
+from dsh_resume.store import Store
 from dsh_resume.system.programs import run_in_terminal
 from dsh_resume.system.shell import command_line
 from tests.support.registry import ADAPTERS
-from tests.support.windows import IS_WINDOWS, IS_WINE
+from tests.support.windows import IS_WINDOWS, IS_WINE, is_private
 
 pytestmark = pytest.mark.skipif(not IS_WINDOWS, reason="needs Windows, or `tests/run.py --wine`")
 
@@ -68,6 +70,10 @@ def test_a_folder_is_the_project_however_it_is_spelled(dsh, spell):
     folder = spell(str(dsh.project))
     ids = {dsh.session(agent, cwd=folder).id for agent in (["codex"] if "?" in folder else ["cc", "codex"])}
     assert {session["session_id"] for session in dsh.json("sessions")} == ids
+    assert dsh.json("find", "parser")
+    for pattern in (dsh.project, dsh.project.as_posix().lower(), "My Proj*"):
+        dsh.configure(json.dumps({"exclude": [str(pattern)]}))
+        assert dsh.json("find", "parser") == [], pattern
 
 
 @pytest.mark.parametrize("shell", ["cmd", "powershell"])
@@ -137,6 +143,17 @@ def test_sync_gc_and_repair(dsh):
     assert "Fix the walrus" in dsh("show", snapshot["id"]).out
 
 
+def test_a_store_that_is_in_use_is_not_repaired_and_stays_whole(dsh):
+    dsh.session("cc")
+    snapshot = dsh.json("capture")["id"]
+    with Store(dsh.store) as reader, Store(dsh.store) as store:
+        reader.snapshots()
+        with pytest.raises(DshError, match="another process keeps it locked"):
+            store.repairer().rebuild(["cc"], lambda *_: None)
+    assert [each["id"] for each in dsh.json("list")] == [snapshot]
+    assert dsh.json("verify")["findings"] == []
+
+
 def test_a_hook_returns_while_its_input_is_open_and_saves_the_session(dsh, started):
     session = dsh.session("cc")
     assert dsh.json("hooks", "install", "--adapter", "cc")[0]["state"] == "installed"
@@ -175,15 +192,7 @@ def _all_have_an_ir():
 
 
 def test_an_export_is_for_its_owner_alone(dsh):
-    import ctypes
-
     dsh.session("cc")
     dsh.json("export", dsh.json("capture")["id"], "-o", "a.dsh")
-    for path in (dsh.project / "a.dsh", dsh.store / "store.db"):
-        descriptor, size, text = ctypes.create_string_buffer(4096), ctypes.c_ulong(), ctypes.c_wchar_p()
-        assert ctypes.windll.advapi32.GetFileSecurityW(str(path), 4, descriptor, 4096, ctypes.byref(size))
-        convert = ctypes.windll.advapi32.ConvertSecurityDescriptorToStringSecurityDescriptorW
-        assert convert(descriptor, 1, 4, ctypes.byref(text), None)
-        users = {entry.rpartition(";")[2] for entry in text.value.split(")")[:-1]}
-        assert users
-        assert not users & {"WD", "BU", "AU"}, text.value  # everyone, all users, and all who are logged in
+    assert is_private(dsh.project / "a.dsh")
+    assert is_private(dsh.store / "store.db")

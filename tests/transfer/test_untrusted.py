@@ -36,6 +36,7 @@ def mutated(data, rng):
     return data[:at] + rng.choice(rests)
 
 
+@pytest.mark.posix("Windows has no module resource")
 def test_mutations_and_bombs_are_refused_under_a_memory_cap(dsh):
     """With the last line made right again, a change to what no id covers, such as a title, is a valid bundle."""
     data, rng, folder = FIXTURE.read_bytes(), random.Random(9), dsh.home / "mutants"

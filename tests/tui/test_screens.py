@@ -11,6 +11,7 @@ from dsh_resume.ops.conversations import Conversations
 from dsh_resume.tui import list_screen
 from dsh_resume.tui.app import Browser
 from tests.convert.test_round_trip import go_on
+from tests.support.windows import IS_WINDOWS, slashed
 from tests.support.work import CcSession
 from tests.tui.driving import browse, screen, settle
 from tests.tui.shop import SESSION_ID, cart_session
@@ -31,7 +32,7 @@ def test_the_list_has_every_agent_and_project_and_what_only_the_store_has(dsh):
     start, second, snapshot, form = browse("down", "up tab down down", "ctrl+r")
     assert start.index("Deleted long ago") < start.index("Never captured")
     assert "in the store · 1 snapshot" in start
-    assert "not captured · ~/elsewhere" in second
+    assert "not captured · ~/elsewhere" in slashed(second)
     assert f"$ dsh resume {short_id}" in snapshot
     assert f"└ {short_id} milestone" in snapshot
     assert f"$ dsh restore {short_id} --adapter pi" in form
@@ -163,7 +164,7 @@ def test_a_project_that_is_gone_can_be_given_its_new_folder(dsh):
     _, refused, _, moved = browse("ctrl+r", "down down", ">~/my project", size=(100, 24))
     assert "--cwd DIR" in refused
     assert "Nothing of the conversation is lost" in moved
-    assert "project'" in moved.partition("$ dsh switch")[2].partition("--cwd")[2]
+    assert ('project"' if IS_WINDOWS else "project'") in moved.partition("$ dsh switch")[2].partition("--cwd")[2]
 
 
 def test_session_text_is_never_markup_or_an_escape_code(dsh):

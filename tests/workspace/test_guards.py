@@ -37,7 +37,7 @@ def test_no_configured_program_runs(repo):
 @pytest.mark.parametrize("path", ["../out", "{home}/out", "a/../../out", ".git/config", "a/.GIT./x", "", "a\0"])
 @pytest.mark.parametrize("field", ["changes", "cwd"])
 def test_a_path_that_leads_out_is_refused(dsh, path, field):
-    path = path.format(home=dsh.home)
+    path = path.format(home=dsh.home.as_posix().removeprefix(dsh.home.drive))
     state = structs.replace(Workspace(1, "/"), **{field: path if field == "cwd" else (Change(path, "added", FILE),)})
     with pytest.raises(DshError, match="could lead out"):
         build(state, lambda _: [b"x"], dsh.project)

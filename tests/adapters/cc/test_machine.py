@@ -12,6 +12,7 @@ from dsh_cc import ClaudeCode
 from dsh_cc.locate import folder_name
 from dsh_resume.sdk import Setup, read_session
 from tests.adapters.cc.build import SESSION, assistant, attachment, encode, user
+from tests.support.windows import slashed
 
 
 def put(path, data):
@@ -69,7 +70,9 @@ def test_the_user_can_name_the_session_folder(tmp_path, name, own_config, folder
     env = {"CLAUDE_CODE_PROJECT_DIR_NAME": name, "CLAUDE_CONFIG_DIR": str(tmp_path / ".claude") * own_config}
     adapter = ClaudeCode(Setup(tmp_path, env))
     path = put(adapter.target(Path("/proj"), datetime.now(UTC)).path, b"")
-    assert path.parent == tmp_path / ".claude/projects" / folder
+    assert path.parent == tmp_path / ".claude/projects" / folder.replace(
+        "-proj", folder_name(str(Path("/proj").absolute()))
+    )
     assert [source.path for source in adapter.locate(Path("/proj"))] == [path]
 
 
@@ -138,7 +141,7 @@ def test_managed_settings_come_before_the_users(tmp_path, monkeypatch):
 
 def installed(home, cwd, *kinds):
     items = ClaudeCode(Setup(home)).working_context(cwd)
-    return [item.name.removeprefix(f"{home}/") for item in items if item.kind in kinds]
+    return [slashed(item.name).removeprefix(f"{home.as_posix()}/") for item in items if item.kind in kinds]
 
 
 def test_the_files_that_a_session_would_load(tmp_path):
@@ -147,7 +150,7 @@ def test_the_files_that_a_session_would_load(tmp_path):
         put(tmp_path / name, b"@CLAUDE.md")
     put(project / ".claude/rules/some.md", b"\xef\xbb\xbf---\r\npaths: [src]\r\n---\r\n")
     memory = put(tmp_path / ".claude/projects" / folder_name(str(project)) / "memory/MEMORY.md", b"")
-    rest = ["proj/.claude/rules/always.md", str(memory.relative_to(tmp_path))]
+    rest = ["proj/.claude/rules/always.md", memory.relative_to(tmp_path).as_posix()]
     assert installed(tmp_path, project, "instructions", "memory") == ["proj/AGENTS.md", *rest]
     put(project / "CLAUDE.md", b"\xff @a\\ b.md ` @code.md ` @~/private.md @../private.md @gone.md @\0")
     assert installed(tmp_path, project, "instructions", "memory") == ["proj/CLAUDE.md", "proj/a b.md", *rest]
@@ -162,7 +165,10 @@ def test_the_skills_and_servers_that_a_session_would_have(tmp_path):
     ):
         put(file, b"")
     local = {"mcpServers": {"local": {}}, "disabledMcpServers": ["off"]}
-    put(tmp_path / ".claude.json", encode({"mcpServers": {"user": {}, "off": {}}, "projects": {str(project): local}}))
+    put(
+        tmp_path / ".claude.json",
+        encode({"mcpServers": {"user": {}, "off": {}}, "projects": {project.as_posix(): local}}),
+    )
     put(project / ".mcp.json", encode({"mcpServers": {"shared": {}}}))
     put(plugin / ".mcp.json", encode({"db": {}}))
     put(tmp_path / ".claude/settings.json", encode({"enabledPlugins": {"kit@shop": True}}))

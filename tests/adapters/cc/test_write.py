@@ -51,7 +51,8 @@ def test_translated_nodes_read_back_as_they_were():
     assert [(node.role, node.parts) for node in back] == [(node.role, node.parts) for node in (*nodes, MOVED)]
     assert back[2].reply == back[3].reply != back[6].reply
     assert back[-1].ours
-    assert (session.head.title, session.head.origin, session.head.environment.cwd) == ("Title", ORIGIN, "/new place")
+    assert (session.head.title, session.head.origin) == ("Title", ORIGIN)
+    assert session.head.environment.cwd == str(Path("/new place").absolute())
 
 
 def test_a_compaction_hides_the_past_and_keeps_it():

@@ -134,9 +134,16 @@ def test_another_home_is_named_in_the_resume_command(tmp_path):
     assert r.codex(tmp_path, CODEX_HOME=str(tmp_path / "x")).session_dir == tmp_path / "x/sessions"
     adapter = Codex(Setup(tmp_path, session_dir=tmp_path / "y/sessions"))
     target = adapter.target(tmp_path, r.NOW)
-    assert adapter.resume_command(target) == ["env", f"CODEX_HOME={tmp_path}/y", "codex", "resume", target.session_id]
+    assert adapter.resume_command(target) == [
+        "env",
+        f"CODEX_HOME={tmp_path / 'y'}",
+        "codex",
+        "resume",
+        target.session_id,
+    ]
 
 
+@pytest.mark.posix("Windows does not tell who holds a lock")
 def test_without_the_kernels_list_only_a_thread_with_a_lock_file_is_unknown(tmp_path, monkeypatch):
     def missing():
         raise FileNotFoundError

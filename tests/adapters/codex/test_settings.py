@@ -8,6 +8,7 @@ import pytest
 
 from dsh_codex import config as config_module
 from tests.adapters.codex import rollouts as r
+from tests.support.windows import in_json
 
 
 def create(path, text="text"):
@@ -39,6 +40,7 @@ def test_the_window_is_the_one_that_codex_uses(tmp_path, config, window):
     assert r.codex(tmp_path, config).target(tmp_path, r.NOW).window == window
 
 
+@pytest.mark.posix("on Windows, Codex has these files in other folders")
 def test_the_user_outranks_the_system_and_the_administrator_both(tmp_path, system):
     create(system / "config.toml", 'model_provider = "system"')
     assert r.codex(tmp_path).target(tmp_path, r.NOW).signer == "system"
@@ -51,7 +53,7 @@ def test_the_user_outranks_the_system_and_the_administrator_both(tmp_path, syste
 def test_only_a_trusted_project_sets_the_window_and_none_the_provider(tmp_path, trusted, window):
     create(tmp_path / "tree/.git", f"gitdir: {tmp_path}/main/.git/worktrees/tree\n")
     create(tmp_path / "tree/.codex/config.toml", 'model_context_window = 64000\nmodel_provider = "acme"')
-    adapter = r.codex(tmp_path, f'projects."{tmp_path / trusted}".trust_level = "trusted"')
+    adapter = r.codex(tmp_path, f'projects."{in_json(tmp_path / trusted)}".trust_level = "trusted"')
     target = adapter.target(tmp_path / "tree/src", r.NOW)
     assert (target.window, target.signer) == (window, "openai")
 

@@ -7,6 +7,7 @@ from dsh_resume.ir import Image, Node, Report, Run, Text, ToolCall, ToolResult
 from dsh_resume.sdk import Transcript
 from tests.adapters.codex import rollouts as r
 from tests.adapters.codex.rollouts import item, output, say
+from tests.support.windows import IS_WINDOWS, is_private
 
 MOVED = Node("context", (Text("[DSH-Resume] moved"),), ours=True)
 IMAGE = Image("image/png", "AAAA")
@@ -108,10 +109,12 @@ def install(home, answer=None, config=None):
             f"    print(json.dumps({{'id': json.loads(line).get('id'), **{answer}}}), flush=True)\n"
         )
         (home / "codex").chmod(0o700)
+        if IS_WINDOWS:
+            (home / "codex.cmd").write_text(f'@"{sys.executable}" "%~dp0codex" %*\n')
     adapter, report = r.codex(home, config, PATH=str(home)), Report()
     target, transcript = adapter.target(home, r.NOW), Transcript("A title", r.ORIGIN, [MOVED])
     adapter.install(adapter.write(transcript, target), transcript, target, report)
-    assert target.path.stat().st_mode & 0o777 == 0o600
+    assert is_private(target.path)
     return target.session_id, report.notes
 
 

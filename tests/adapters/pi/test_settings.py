@@ -5,6 +5,7 @@ import pytest
 from dsh_pi import Pi
 from dsh_resume.sdk import Setup
 from tests.adapters.pi.helpers import NOW, assistant, chain, put, read, user
+from tests.support.windows import slashed
 
 DEFAULT = {"defaultProvider": "acme", "defaultModel": "m"}
 CATALOG = "node_modules/@earendil-works/pi-ai/dist/providers/data/acme.json"
@@ -107,7 +108,7 @@ def test_a_pi_session_is_fitted_to_its_own_model(tmp_path, provider, model, wind
 
 def context_of(home, cwd, kind):
     names = (item.name for item in Pi(Setup(home)).working_context(cwd) if item.kind == kind)
-    return {name.removeprefix(f"{home}/") for name in names}
+    return {slashed(name).removeprefix(f"{home.as_posix()}/") for name in names}
 
 
 @pytest.mark.parametrize("trusted", [False, True])

@@ -51,6 +51,7 @@ def test_an_unknown_channel_is_a_loss_wherever_it_shows(thread, add, name):
     assert notes(thread) == [("record-unknown", "loss", [f"channel {name}"])]
 
 
+@pytest.mark.posix("Windows does not tell who has a database open, so no thread is repaired in place or removed")
 def test_an_application_with_channels_of_its_own_is_healthy_and_is_repaired_in_place(dsh):
     thread = Thread(dsh.home / "app.db").chat("one", "two").checkpoint({"topic": "tides"})
     assert dsh("doctor", "--session", thread.path).code == 0
@@ -269,6 +270,7 @@ def test_threads_behind_a_linked_folder_are_found(dsh):
     assert dsh.json("capture")["title"] == "hello"
 
 
+@pytest.mark.posix("a temporary file has a name on Windows")
 def test_a_long_thread_is_spooled_to_a_file_without_a_name(thread, monkeypatch, tmp_path):
     (folder := tmp_path / "spools").mkdir()
     monkeypatch.setattr("dsh_resume.system.spool.IN_MEMORY", 200)

@@ -85,6 +85,7 @@ def test_an_unfinished_goal_travels_though_no_message_has_it(dsh, thread):
     assert thread.context_texts() == ["one", "two"]
 
 
+@pytest.mark.posix("Windows does not tell who has a database open, so no thread is repaired in place or removed")
 def test_a_restored_thread_has_the_goal_paused_and_is_told_once(dsh, thread):
     set_goal(thread.chat("one", "two"), "Sail")
     outcome = dsh.json("restore", capture(dsh, thread)["id"])

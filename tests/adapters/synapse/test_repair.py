@@ -32,6 +32,7 @@ def transcript_events(thread):
     return [(row[3], "[cancelled]" in row[4]) for row in rows["transcript_events"]]
 
 
+@pytest.mark.posix("Windows does not tell who has a database open, so no thread is repaired in place or removed")
 def test_a_repair_only_adds_and_undo_takes_exactly_that_back(dsh, crashed):
     before = stored(crashed)
     plan = dsh.json("repair", "--dry-run")
@@ -53,6 +54,7 @@ def test_a_repair_only_adds_and_undo_takes_exactly_that_back(dsh, crashed):
     assert transcript_events(crashed) == [("user", False), ("tools", False)]
 
 
+@pytest.mark.posix("Windows does not tell who has a database open, so no thread is repaired in place or removed")
 def test_undo_is_refused_without_a_repair_and_after_a_turn(dsh, crashed):
     assert "does not end with a repair" in dsh("repair", "--undo").refusal()
     dsh.json("repair")
@@ -75,6 +77,7 @@ def test_an_open_database_is_refused_even_where_processes_cannot_be_seen(dsh, cr
     assert stored(crashed) == before
 
 
+@pytest.mark.posix("Windows does not tell who has a database open, so no thread is repaired in place or removed")
 def test_a_transcript_that_cannot_be_written_leaves_the_thread_as_it_was(dsh, crashed):
     crashed.path.with_name("transcript.sqlite").write_text("not a database")
     before = stored(crashed)
@@ -82,6 +85,7 @@ def test_a_transcript_that_cannot_be_written_leaves_the_thread_as_it_was(dsh, cr
     assert stored(crashed) == before
 
 
+@pytest.mark.posix("Windows does not tell who has a database open, so no thread is repaired in place or removed")
 def test_a_call_left_open_before_a_summary_does_not_move_the_cut(dsh):
     messages = [message("human", "Go."), calling("a"), message("human", "Again."), message("ai", "Done.")]
     event = {"cutoff_index": 2, "summary_message": message("human", "In short.")}

@@ -193,6 +193,7 @@ def test_hooks_count_as_autosave(dsh):
     assert {"hooks", "not-kept"} & set(general(dsh)) == {"hooks"}
 
 
+@pytest.mark.not_wine("Wine does not tell which process listens on a port")
 def test_a_task_is_traced_to_its_session_by_pid_or_port(dsh, server):
     session = dsh.session("cc")
     register(dsh, session, os.getpid())

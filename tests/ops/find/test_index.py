@@ -21,6 +21,7 @@ from dsh_resume.system import detach
 from tests.adapters.synapse.threads import Thread
 from tests.support.sessions import AGENTS
 from tests.support.shared import shared_files
+from tests.support.windows import is_private
 
 
 def rows(desk, *words):
@@ -235,7 +236,7 @@ def test_a_damaged_index_is_rebuilt(desk, damage):
     else:
         file.write_bytes({"garble": b"junk" * 999, "cut": file.read_bytes()[:9000], "empty": b""}[damage])
     assert rows(desk, "walrus") == before
-    assert damage == "folder" or file.stat().st_mode & 0o777 == 0o600
+    assert damage == "folder" or is_private(file)
 
 
 def test_an_interrupted_build_goes_on(desk, monkeypatch, counts):

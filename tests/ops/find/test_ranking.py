@@ -2,13 +2,13 @@
 
 import json
 import random
-import shlex
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
 import dsh_resume
 from tests.support.agents import PLAYERS
+from tests.support.windows import split_command
 
 
 def begin(dsh, *prompts, agent="cc", cwd=None, days_ago=0):
@@ -42,7 +42,7 @@ def test_a_row_has_what_status_has_and_the_best_excerpt(dsh):
     (listed,) = (each for each in dsh.json("status")["conversations"] if each["id"] == row["id"])
     assert row.items() >= listed.items()
     assert (row["turn"], row["excerpt"], row["missing"]) == (4, "Now walrus tusks \x1b[2J again", [])
-    assert dsh.json(*shlex.split(row["command"])[1:])["session_id"] == wanted.id
+    assert dsh.json(*split_command(row["command"])[1:])["session_id"] == wanted.id
     assert dsh("find", "tusks", "walrus").out.splitlines() == [
         "Hello",
         "  my project · just now · codex · 4 turns",

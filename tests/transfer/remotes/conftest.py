@@ -3,12 +3,15 @@ import os
 import pytest
 
 from tests.conformance.install import Unavailable
+from tests.support.windows import IS_WINDOWS
 from tests.transfer.remotes.homes import Machine
 from tests.transfer.remotes.seaweed import Seaweed
 
 
 @pytest.fixture(scope="session")
 def seaweed(tmp_path_factory):
+    if IS_WINDOWS:
+        pytest.skip("the S3 server is installed only on Linux")
     try:
         server = Seaweed(tmp_path_factory.mktemp("seaweed"))
     except Unavailable as reason:

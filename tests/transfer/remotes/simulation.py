@@ -27,7 +27,7 @@ _CONFIG = "remotes: {{drive: '{}'}}\nstorage: {{max_snapshots: 2}}\nworkspace: {
 _WEIGHTS = {"work": 12, "resume": 3, "capture": 4, "tag": 6, "untag": 2, "forget": 3, "forget_session": 2, "gc": 3}
 _WEIGHTS |= {"sync": 12, "push": 4, "pull": 2, "push_again": 1, "deliver": 12, "hide": 2, "duplicate": 1, "skew": 3}
 _WEIGHTS |= {"clone": 2, "back_up": 2, "put_back": 2, "lose_sync_state": 1, "empty_remote": 0.5}
-_PROJECT = Path("/")  # It is part of each snapshot's id, so it must be the same in every run of a seed.
+_PROJECT = Path("/").absolute()  # It is part of each snapshot's id, so it must be the same in every run of a seed.
 _SKEWS = [timedelta(days=-400), timedelta(hours=-3), timedelta(), timedelta(minutes=10), timedelta(days=30)]
 
 

@@ -147,6 +147,7 @@ def test_a_missing_bucket_is_an_error_and_is_not_created(dsh, seaweed):
         assert "Create the bucket" in dsh.process(command, **options).refusal()
 
 
+@pytest.mark.posix("Windows cannot send Ctrl-C to one process")
 def test_ctrl_c_ends_a_transfer_with_a_server_that_never_answers(dsh, monkeypatch):
     for variable in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
         monkeypatch.setenv(variable, "made-up")

@@ -16,6 +16,7 @@ from dsh_resume.transfer.remote_format import Logs
 from tests.adapters.opencode import helpers as opencode
 from tests.conformance.processes import wait_until
 from tests.support.made_up import made_up
+from tests.support.windows import IS_WINDOWS
 from tests.transfer.remotes.homes import Machine, noise, objects, unpacked
 
 SECRET = made_up()["Anthropic"]
@@ -278,10 +279,11 @@ def test_late_entries_an_emptied_remote_and_a_copied_store(dsh, machine, share, 
 def test_adding_and_removing_remotes_leaves_the_rest_of_the_config(dsh, newline):
     text = "# mine\nremotes:\n  old: ~/old\n\n# kept\nstorage:\n  max_snapshots: 7  # few\n".replace("\n", newline)
     dsh.configure(text)
-    dsh.json("remote", "add", "new", "a: folder", "--auto-push")
+    folder = "a #folder" if IS_WINDOWS else "a: folder"  # YAML needs either in quotes.
+    dsh.json("remote", "add", "new", folder, "--auto-push")
     assert [(row["name"], row["url"]) for row in dsh.json("remote", "list")] == [
         ("old", str(dsh.home / "old")),
-        ("new", str(dsh.project / "a: folder")),
+        ("new", str(dsh.project / folder)),
     ]
     assert "2 remotes" in dsh("push").refusal()
     assert "already" in dsh("remote", "add", "old", "x").refusal()
