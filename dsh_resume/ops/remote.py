@@ -226,9 +226,10 @@ def _check_drive(remote: RemoteSettings, connection: Connection, *, any_drive: b
     earlier, mount = connection.state.fact("mount"), _mount_of(remote)
     if mount is None or mount == earlier:
         return
-    if isinstance(earlier, bytes) and not any_drive and not os.path.ismount(earlier) and not connection.logs.writers():
+    point = os.fsdecode(earlier) if isinstance(earlier, bytes) else None  # Windows's `ismount` takes no bytes.
+    if point and not any_drive and not os.path.ismount(point) and not connection.logs.writers():
         raise DshError(
-            f"The remote's folder {remote.url} is empty, and nothing is mounted at {os.fsdecode(earlier)}.",
+            f"The remote's folder {remote.url} is empty, and nothing is mounted at {point}.",
             hint="Mount the drive. To use the folder as it is, run `dsh push --again`.",
         )
     connection.state.set_fact("mount", mount)
