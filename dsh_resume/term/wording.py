@@ -1,5 +1,6 @@
 """Puts counts, times, ids and paths into words."""
 
+import os
 import re
 from collections.abc import Sequence
 from datetime import datetime, timedelta
@@ -58,6 +59,6 @@ def local_time(time: datetime | None) -> str:
 def from_home(path: str) -> str:
     """Return the path with `~` for the home folder, if it is inside that."""
     home = str(Path.home())
-    if home != "/" and path.startswith(home.rstrip("/") + "/"):
+    if home != os.sep and path.startswith(home.rstrip(os.sep) + os.sep):
         return "~" + path.removeprefix(home)
     return path
