@@ -1,10 +1,13 @@
 """The contract suite can fail, and asks of an adapter only what it declares."""
 
+from tests.support.windows import IS_WINDOWS
+
 
 def test_each_fault_is_caught_by_the_test_for_it(site):
     from tests.contract import database, faulty
 
     kinds = [kind for module in (faulty, database) for kind in vars(module).values() if hasattr(kind, "caught_by")]
+    kinds = [kind for kind in kinds if not (IS_WINDOWS and kind.name == "public")]  # Its fault is a file's mode.
     site.register(
         absent="no_such_module:Adapter", **{kind.name: f"{kind.__module__}:{kind.__name__}" for kind in kinds}
     )
