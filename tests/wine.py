@@ -96,13 +96,13 @@ def _not_copied(folder, names):
     return [name for name in names if name in packages or (folder == ROOT and name.startswith("."))]
 
 
-def on_windows(*arguments, cwd):
+def on_windows(*arguments, cwd, env=ENV):
     """Run Windows's Python, and return its exit code. Its output is piped, since it cannot use a terminal of Linux."""
     command = [WINE, r"C:\py\python.exe", *arguments]
     # `cat` is not waited for: a daemon that a failed test left behind would hold the pipe open.
     output = subprocess.Popen(["cat"], stdin=subprocess.PIPE)
     with output.stdin as pipe:
-        return subprocess.call(command, cwd=cwd, env=ENV, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe)
+        return subprocess.call(command, cwd=cwd, env=env, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe)
 
 
 def cross(checkout):
@@ -131,9 +131,13 @@ def main(arguments):
     try:
         run(WINE, "wineboot", env=ENV, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
         selection = (*PARALLEL, *SELECTION, *(arguments or ("tests", "--pyargs", "dsh_resume.contract")))
-        # Only the tests' own files need -X. One test can see another's stand-in for an agent, so it gets a second run.
-        tests = ("-X", "utf8", "-m", "pytest", "-q", "--timeout=900", "--reruns=1", *selection)
-        return on_windows("examples/quickstart.py", cwd=checkout) or cross(checkout) or on_windows(*tests, cwd=checkout)
+        # One test can see another's stand-in for an agent, so it gets a second run.
+        tests = ("-m", "pytest", "-q", "--timeout=900", "--reruns=1", *selection)
+        return (
+            on_windows("examples/quickstart.py", cwd=checkout)
+            or cross(checkout)
+            or on_windows(*tests, cwd=checkout, env=ENV | {"PYTHONUTF8": "1"})  # The tests' own files name no encoding.
+        )
     finally:
         subprocess.call([SERVER, "-k"], env=ENV)  # It ends only the programs of this prefix.
 

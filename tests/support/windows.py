@@ -126,6 +126,7 @@ def skips_on_windows():
 
     with pytest.MonkeyPatch.context() as patch:
         if IS_WINDOWS:
+            patch.delenv("PYTHONUTF8", raising=False)  # A process of `dsh` has to do without it.
             patch.setattr(subprocess, "run", run_or_skip)
             patch.setattr(Path, "symlink_to", link_or_skip)
             patch.setattr(os, "geteuid", lambda: pytest.skip("Windows has no modes or mounts"), raising=False)
