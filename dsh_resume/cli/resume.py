@@ -23,6 +23,9 @@ if TYPE_CHECKING:
     from dsh_resume.ops.resume import Resumed
     from dsh_resume.ops.runtime import Runtime
 
+_DOUBTS = frozenset({"rewind-not-taken", "pull-old", "files-differ", "session-damaged", "clock-wrong"})
+"""The notes which say that this may not be the state that the user wants. An agent's screen would hide them."""
+
 
 @command(
     "dsh resume", "dsh resume --in codex", "dsh resume --apply", "dsh resume rounding bug --prompt 'Now add a test'"
@@ -82,6 +85,9 @@ def _launch(runtime: Runtime, console: Console, resumed: Resumed, *, verbose: bo
     can_start = bool(resumed.argv) and all(note.kind != "agent-missing" for note in resumed.notes)
     console.result(resumed, _lines(resumed, console.width, verbose=verbose, with_command=not can_start))
     if not can_start or (resumed.live and not console.confirm("Open it a second time?")):
+        return None
+    is_in_doubt = not resumed.live and any(note.kind in _DOUBTS for note in resumed.notes)
+    if is_in_doubt and not console.confirm(f"Start {resumed.adapter} anyway?", default=True):
         return None
     runtime.store.close()
     try:

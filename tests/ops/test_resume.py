@@ -148,6 +148,17 @@ def test_inside_an_agent_a_command_means_that_session_and_launches_nothing(dsh, 
     assert ("Fix the total" in shown, "codex resume" in shown, "LAUNCHED" in shown) == (True, True, False)
 
 
+def test_a_doubt_is_shown_before_the_agent_takes_the_screen(dsh, session):
+    dsh.program("claude", "echo LAUNCHED")
+    shown = dsh.terminal("resume").out
+    assert ("LAUNCHED" in shown, "anyway?" in shown) == (True, False)
+    session = dsh.session("cc", "One", "Done.", "Two", "Done.", started=60)
+    dsh.json("restore", dsh.json("capture", "--session", session.id)["id"], "--turn", "1")
+    for keys, starts in (("n\n", False), ("\n", True)):
+        shown = dsh.terminal("resume", session.id, keys=keys).out
+        assert ("Start cc anyway?" in shown, "LAUNCHED" in shown) == (True, starts)
+
+
 def test_at_a_usage_limit_the_other_agents_are_offered(dsh, session):
     session.record("assistant", message=LIMIT, isApiErrorMessage=True)
     dsh.program("claude", "echo CLAUDE")
