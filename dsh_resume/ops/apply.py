@@ -18,6 +18,7 @@ from dsh_resume.ops.runtime import Runtime
 from dsh_resume.ops.snapshot_reader import SavedWorkspace, SnapshotReader, is_redacted, saved_workspace
 from dsh_resume.ops.states import SessionKey
 from dsh_resume.ops.undo import journal_of, recover
+from dsh_resume.redact.replace import STAND_IN
 from dsh_resume.redact.scan import PLACEHOLDER
 from dsh_resume.store import Snapshot
 from dsh_resume.store.model import Shape
@@ -160,7 +161,7 @@ def _request(
         received=workspace.received,
         fetch=fetch,
         settled=_settled(workspace.state, known, journal),
-        placeholder=PLACEHOLDER if workspace.received or is_redacted(workspace.snapshot) else None,
+        placeholder=STAND_IN if is_redacted(workspace.snapshot) else PLACEHOLDER if workspace.received else None,
     )
 
 

@@ -24,7 +24,7 @@ _LEFT: dict[Why, str] = {
     "link": "Links that lead out of the folder or into .git are not applied",
     "nested": "Files inside another repository are not applied",
     "settings": "Received agent settings and hooks are not applied",
-    "redacted": "Files that would get a placeholder where yours may have the secret are not applied",
+    "redacted": "Files that would get a placeholder where yours may have the real text are not applied",
 }
 
 
@@ -90,7 +90,7 @@ def left_notes(plan: Plan, settings: Sequence[str]) -> Iterator[Note]:
             else:
                 yield Note(f"apply-{why}", message, "warning", len(names), {"which": names})
     if names := sorted(printable(path) for path in plan.redacted if path in plan.files):
-        message = f"These files have placeholders where secrets were redacted: {listed(names)}."
+        message = f"These files have placeholders where text was redacted: {listed(names)}."
         yield Note("placeholders-applied", message, "warning", len(names), {"which": names})
     if settings and not plan.held:
         names = [printable(path) for path in settings]

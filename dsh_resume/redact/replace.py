@@ -8,7 +8,7 @@ from typing import Any, TypeVar, cast
 from msgspec import Struct, structs
 
 from dsh_resume.ir import Hunk, Image
-from dsh_resume.redact.scan import SecretMatch, Span, find_secrets, merge_spans
+from dsh_resume.redact.scan import PLACEHOLDER, SecretMatch, Span, find_secrets, merge_spans
 
 _T = TypeVar("_T")
 
@@ -17,6 +17,9 @@ _FIXED_FIELDS = frozenset({"role", "status", "output", "level", "autocrlf", "eol
 
 _FOLDER_NAME = r"""[^\s/\\"'`:;,<>|*?()\[\]{}$]+"""
 _HOME_FOLDER_NAME = re.compile(rf"(?:(?<=/home/)|(?<=[/\\]Users/)|(?<=\\Users\\)|(?<=\\Users\\\\)){_FOLDER_NAME}")
+STAND_IN = re.compile(rf"{PLACEHOLDER.pattern}|(?:/home/|[/\\]Users[/\\]+)user\b")
+"""Matches what a redacted copy has in place of a secret, an e-mail address or a home folder."""
+
 _EMAIL = re.compile(
     r"(?:(?<![\w.+%\\-])|(?<=\\[nrt]))(?!git@)[\w.+%-]{1,64}+@(?!\dx\.)(?:[\w-]{1,63}\.){1,8}[A-Za-z]{2,24}\b"
 )

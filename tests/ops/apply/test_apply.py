@@ -300,6 +300,16 @@ def test_a_placeholder_does_not_replace_the_secret_that_it_stands_for(laptops):
     assert laptops.sh("cat settings.ini src/a.txt").split() == [f"token={TOKEN}", "two"]
 
 
+def test_a_masked_home_folder_is_named_and_does_not_replace_the_real_one(laptops):
+    laptops.turn("echo /home/anna/key > settings.ini")
+    laptops.travel("--redact", "--mask-home")
+    assert "settings.ini" in warnings(laptops.apply())["placeholders-applied"]
+    laptops.turn("echo two > src/a.txt")
+    laptops.travel("--redact", "--mask-home")
+    assert "settings.ini" in laptops.dsh("resume", "--apply").refusal()
+    assert laptops.sh("cat settings.ini") == "/home/anna/key"
+
+
 def test_the_newest_files_are_taken_whichever_redacted_copy_was_made_first(laptops, tmp_path):
     laptops.turn(f"echo token={TOKEN} > settings.ini")
     laptops.turn("echo two > src/a.txt")
