@@ -86,8 +86,7 @@ def add_remote(
     with using(runtime) as runtime:
         remote = _validate_new_remote(runtime, name, remote)
         if not remote.url.startswith(S3_SCHEME):
-            with os_errors(f"create {remote.url}"):
-                Path(remote.url).mkdir(mode=0o700, parents=True, exist_ok=True)
+            _create_folder(runtime, name, Path(remote.url))
         backend = open_backend(remote.url, remote.endpoint, remote.region)
         _update_config(runtime, name, remote)
         if mount := _mount_of(remote):
@@ -270,6 +269,19 @@ def _update_config(runtime: Runtime, name: str, remote: RemoteSettings | None) -
 
     settings = set_remote(runtime.folders.config_file, name, remote, runtime.user)
     runtime.settings = replace(runtime.settings, remotes=settings.remotes)
+
+
+def _create_folder(runtime: Runtime, name: str, folder: Path) -> None:
+    """Create a remote's folder. Warn if its parent is missing too, as after a typo or with a drive not mounted."""
+    with os_errors(f"create {folder}"):
+        had_parent = folder.parent.exists()
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if not had_parent:
+        message = (
+            f"{folder.parent} did not exist, and was created. If you meant a shared folder, no other machine will see "
+            f"this one: run `{command_line(['dsh', 'remote', 'remove', name])}`, and check the path."
+        )
+        runtime.warnings.add(Note("remote-folder-created", message, "warning"))
 
 
 def _warn_if_unwritable(runtime: Runtime, backend: Remote) -> None:

@@ -139,6 +139,11 @@ def test_an_encoded_secret_is_found_in_a_state_that_a_longer_one_has_replaced(ds
     assert encoded.encode() not in unpacked(share)
 
 
+def test_a_remote_in_a_folder_that_is_missing_gets_a_warning(dsh):
+    assert "did not exist" in " ".join(dsh("remote", "add", "typo", "~/Dropbx/dsh").err.split())
+    assert dsh("remote", "add", "beside", "~/Dropbx/other").err == ""
+
+
 def test_a_secret_that_two_pushes_would_split_or_that_is_a_name_is_found(machine, share):
     a, start = machine("a"), b"line\n" * 200 + SECRET.text.encode()[:8]
     key = a.save(start)
