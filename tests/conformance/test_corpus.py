@@ -53,7 +53,9 @@ def test_the_agent_resumes_the_session_with_a_valid_history(world, monkeypatch, 
     honour_signatures(monkeypatch, path)
     target = world.agent(name)
     snapshot = world.dsh_json("capture", "--session", path)
-    restored = world.dsh_json("restore", snapshot["id"], "--adapter", name, "--cwd", world.project)
+    # Claude Code resumes its own records with the older model that wrote them, and would compact to fit its window.
+    window = ("--max-tokens", "200000") if name == snapshot["adapter"] == "cc" else ()
+    restored = world.dsh_json("restore", snapshot["id"], "--adapter", name, "--cwd", world.project, *window)
     assert Path(restored["path"]) == target.path(restored["session_id"])
 
     request = target.resume(restored["session_id"], "Go on with the corpus session.")
